@@ -1,0 +1,1 @@
+"""Back ends: memory and the three primitives, on each kind of device."""

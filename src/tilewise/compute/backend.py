@@ -1,0 +1,104 @@
+"""What a back end supplies, and how one of its kernels is chosen for a table."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.errors import DeviceError
+from tilewise.tables import Table
+
+HostBytes: TypeAlias = NDArray[np.uint8]
+
+
+class Buffer:
+    """Untyped memory on one device, aligned at least to the elements that it holds."""
+
+    __slots__ = ("__weakref__", "address", "memory", "nbytes")
+
+    def __init__(self, memory: Any, address: int, nbytes: int) -> None:
+        self.memory = memory  # a flat array of bytes, NumPy's on the host; it keeps them alive
+        self.address = address
+        self.nbytes = nbytes
+
+    def part(self, start: int, nbytes: int) -> "Buffer":
+        """A window on these bytes, valid while this buffer lives."""
+        return Buffer(self.memory[start : start + nbytes], self.address + start, nbytes)
+
+
+class Settings(NamedTuple):
+    """The options that kernels depend on."""
+
+    threads: int = 1
+    deterministic: bool = True
+    tf32: bool = False
+
+
+# run(out, inputs, scalars, workspace). Scalars are NumPy scalars of the types that the table asks
+# for. It may be called many times, from several threads at once, and with other buffers each time.
+Run: TypeAlias = Callable[[Buffer, Sequence[Buffer], Sequence[Any], Buffer], None]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel made ready for one table."""
+
+    run: Run
+    detail: str = ""  # the variant that was chosen, for ``explain``
+    workspace: int = 0  # bytes of scratch that ``run`` needs; they come aligned, holding anything
+    nbytes: int = 0  # bytes that the launch keeps for as long as its plan is cached
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One way to run one kind of table. ``prepare`` declines by returning its reason."""
+
+    name: str
+    takes: type[Table]
+    prepare: Callable[[Any, Settings], Launch | str]
+
+
+class Backend(Protocol):
+    """Memory on one device, and an ordered list of kernels that work on it."""
+
+    device: str
+    on_host: bool  # whether its buffers hold NumPy arrays
+    kernels: Sequence[Kernel]
+
+    def allocate(self, nbytes: int) -> Buffer:
+        """Uninitialised memory, aligned for any kernel; raises ``TooLargeError``."""
+
+    def upload(self, data: HostBytes) -> Buffer:
+        """A copy of contiguous host bytes."""
+
+    def download(self, buffer: Buffer) -> HostBytes:
+        """A copy on the host, made after all queued work has ended."""
+
+    def synchronize(self) -> None:
+        """Wait for queued work, and raise its errors."""
+
+    def describe(self) -> dict[str, Any]:
+        """Facts about the device, fit for JSON."""
+
+
+class Choice(NamedTuple):
+    """The kernel that accepted a table, and the names and reasons of those that declined it."""
+
+    kernel: str
+    launch: Launch
+    declined: tuple[tuple[str, str], ...]
+
+
+def choose_kernel(backend: Backend, table: Table, settings: Settings) -> Choice:
+    """Prepare the first of the back end's kernels that accepts ``table``."""
+    declined: list[tuple[str, str]] = []
+    for kernel in backend.kernels:
+        if isinstance(table, kernel.takes):
+            launch = kernel.prepare(table, settings)
+            if isinstance(launch, Launch):
+                return Choice(kernel.name, launch, tuple(declined))
+            declined.append((kernel.name, launch))
+    reasons = "; ".join(f"{name}: {reason}" for name, reason in declined)
+    raise DeviceError(f"no kernel on {backend.device} takes this {type(table).__name__}: {reasons}")

@@ -1,0 +1,124 @@
+"""Tables of the *contract* primitive: ``C = α·A·B``, or ``C += α·A·B``.
+
+α is the one scalar of a launch. It has C's type, and is finite and not zero.
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.dtypes import DType, arithmetic_type
+from tilewise.tables.elementwise import Ints
+
+
+@dataclass(frozen=True, eq=False)
+class _Product:
+    dtype: DType  # of both A and B
+    conj_a: bool
+    conj_b: bool
+    accumulate: bool  # if not, C is never read and may hold anything
+
+    @property
+    def out_dtype(self) -> DType:
+        """The type of C and of the sums: float32 for 16-bit floats, otherwise that of A and B."""
+        return arithmetic_type(self.dtype)
+
+    @property
+    def _flops_per_term(self) -> int:
+        return 8 if self.dtype.kind == "c" else 2
+
+    def _traffic(self, read: int, written: int) -> int:
+        passes = 2 if self.accumulate else 1
+        return read * self.dtype.itemsize + passes * written * self.out_dtype.itemsize
+
+
+class Dim(NamedTuple):
+    """One index: its extent and its stride in A, B and C, zero in a tensor that lacks it."""
+
+    extent: int
+    a: int
+    b: int
+    c: int
+
+
+@dataclass(frozen=True, eq=False)
+class Contraction(_Product):
+    """``C[batch, m, n] = α Σ_k A[batch, m, k] B[batch, k, n]`` on three strided tensors.
+
+    Each of the four groups has any number of indices, or none. They are listed slowest first: by
+    their strides in A for ``k``, and in C for the others. No extent is 1, and indices that are
+    contiguous with each other in all three tensors have been fused.
+    """
+
+    batch: tuple[Dim, ...]
+    m: tuple[Dim, ...]
+    n: tuple[Dim, ...]
+    k: tuple[Dim, ...]
+    offsets: tuple[int, int, int]  # of A, B and C
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Elements in each of the groups batch, m, n and k."""
+        return tuple(prod(d.extent for d in dims) for dims in (self.batch, self.m, self.n, self.k))
+
+    @property
+    def flops(self) -> int:
+        return self._flops_per_term * prod(self.sizes)
+
+    @property
+    def traffic(self) -> int:
+        batch, m, n, k = self.sizes
+        return self._traffic(batch * (m + n) * k, batch * m * n)
+
+    @property
+    def nbytes(self) -> int:
+        return 0
+
+
+class Matrices(NamedTuple):
+    """Strided stacks of matrices in one buffer, each of a shape of its own."""
+
+    offsets: Ints  # (stacks,)
+    extents: Ints  # (stacks, 3): batch, rows, columns
+    strides: Ints  # (stacks, 3); meaningless where the extent is 1
+
+    @property
+    def elements(self) -> int:
+        return int(self.extents.prod(axis=1).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class GroupedContraction(_Product):
+    """``c[j] = α Σ_p a[pair_a[p]] @ b[pair_b[p]]`` for ``p`` from ``first[j]`` to ``first[j + 1]``.
+
+    Every output has at least one pair, and every stack of ``a`` and ``b`` is in one. Outputs that
+    use the same row of A's tiles are neighbours, in the order of B's columns.
+    """
+
+    a: Matrices  # batch, m, k
+    b: Matrices  # batch, k, n
+    c: Matrices  # batch, m, n
+    first: Ints  # (outputs + 1,)
+    pair_a: NDArray[np.int32]
+    pair_b: NDArray[np.int32]
+
+    @property
+    def depths(self) -> Ints:
+        """The length of the whole sum behind each output."""
+        return np.add.reduceat(self.a.extents[:, 2][self.pair_a], self.first[:-1])
+
+    @property
+    def flops(self) -> int:
+        return self._flops_per_term * int(self.c.extents.prod(axis=1) @ self.depths)
+
+    @property
+    def traffic(self) -> int:
+        return self._traffic(self.a.elements + self.b.elements, self.c.elements)
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (*self.a, *self.b, *self.c, self.first, self.pair_a, self.pair_b)
+        return sum(array.nbytes for array in arrays)
