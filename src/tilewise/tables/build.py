@@ -31,7 +31,7 @@ def make_reduction(
     inputs: Sequence[Placement],
     kept: int,
 ) -> Reduction:
-    """A reduction over all but the first ``kept`` axes; boxes with one output offset are a group."""
+    """A reduction over all but the first ``kept`` axes, grouping boxes by output offset."""
     order = np.argsort(out.offsets, kind="stable")
     extents = extents[order]
     offsets, strides = _stack([place.take(order) for place in (out, *inputs)])
