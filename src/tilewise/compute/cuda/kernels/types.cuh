@@ -1,0 +1,115 @@
+// The element types, under NumPy's names and with NumPy's arithmetic. Needs no toolkit header.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+
+using int8 = signed char;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned int;
+using uint64 = unsigned long long;
+using float32 = float;
+using float64 = double;
+
+// The 16-bit floats are for storage: `cast` them to compute.
+struct float16 { uint16 bits; };
+struct bfloat16 { uint16 bits; };
+
+template <class R> struct alignas(2 * sizeof(R)) Complex { R re, im; };
+using complex64 = Complex<float>;
+using complex128 = Complex<double>;
+
+// N elements that move in one access of at most 16 bytes, or in several of 16.
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
+  T at[N];
+};
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+template <class T> constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
+template <class T> constexpr bool is_half = is_same<T, float16> || is_same<T, bfloat16>;
+template <class T> constexpr bool is_float = is_same<T, float> || is_same<T, double>;
+
+template <class R> DEVICE Complex<R> operator-(Complex<R> x) { return {-x.re, -x.im}; }
+template <class R> DEVICE Complex<R> operator+(Complex<R> x, Complex<R> y) {
+  return {x.re + y.re, x.im + y.im};
+}
+template <class R> DEVICE Complex<R> operator-(Complex<R> x, Complex<R> y) {
+  return {x.re - y.re, x.im - y.im};
+}
+template <class R> DEVICE Complex<R> operator*(Complex<R> x, Complex<R> y) {
+  return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+}
+// Smith's division, which does not square the divisor and so does not overflow early.
+template <class R> DEVICE Complex<R> operator/(Complex<R> x, Complex<R> y) {
+  if (y.re == 0 && y.im == 0) return {x.re / R(0), x.im / R(0)};
+  if (fabs(y.re) >= fabs(y.im)) {
+    const R ratio = y.im / y.re, scale = 1 / (y.re + y.im * ratio);
+    return {(x.re + x.im * ratio) * scale, (x.im - x.re * ratio) * scale};
+  }
+  const R ratio = y.re / y.im, scale = 1 / (y.im + y.re * ratio);
+  return {(x.re * ratio + x.im) * scale, (x.im * ratio - x.re) * scale};
+}
+
+template <class T> DEVICE T conj(T x) {
+  if constexpr (is_complex<T>) x.im = -x.im;
+  return x;
+}
+
+DEVICE float widen(bfloat16 x) { return __uint_as_float(uint32(x.bits) << 16); }
+DEVICE float widen(float16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+DEVICE float16 to_float16(double x) {
+  float16 narrow;
+  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(x));
+  return narrow;
+}
+DEVICE float16 to_float16(float x) {
+  float16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+  return narrow;
+}
+// Round to nearest, ties to even; in integers, since cards before Ampere lack the instruction.
+DEVICE bfloat16 to_bfloat16(float x) {
+  const uint32 bits = __float_as_uint(x);
+  return {uint16(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+// NumPy's `astype`.
+template <class To, class From> DEVICE To cast(From x) {
+  if constexpr (is_same<To, From>) return x;
+  else if constexpr (is_half<From>) return cast<To>(widen(x));
+  else if constexpr (is_complex<From> && is_same<To, bool>) return x.re != 0 || x.im != 0;
+  else if constexpr (is_complex<From> && is_complex<To>) {
+    return {decltype(To::re)(x.re), decltype(To::re)(x.im)};
+  } else if constexpr (is_complex<From>) return cast<To>(x.re);
+  else if constexpr (is_complex<To>) return {decltype(To::re)(x), 0};
+  else if constexpr (is_same<To, float16> && is_same<From, double>) return to_float16(x);
+  else if constexpr (is_same<To, float16>) return to_float16(float(x));
+  else if constexpr (is_same<To, bfloat16>) return to_bfloat16(float(x));
+  // The card saturates where NumPy wraps round, so narrow integers are reached through wide ones.
+  else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
+    return sizeof(To) == 8 && x > 0 ? To(uint64(x)) : To(int64(x));
+  } else return To(x);
+}
+
+// Returns once the kernel ahead in the stream has ended and its writes are visible.
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel, if it was launched `early`, be set up while this one runs.
+DEVICE void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
