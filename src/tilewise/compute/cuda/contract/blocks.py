@@ -1,0 +1,111 @@
+"""The few shapes of block that are ever compiled, and what a block of each costs."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from tilewise.compute.cuda.card import Card
+from tilewise.compute.cuda.compiler import Code
+from tilewise.compute.cuda.contract.route import (
+    WIDE_BYTES,
+    element_macro,
+    has_float64_tensor_cores,
+)
+from tilewise.compute.cuda.gpu import Grid
+from tilewise.dtypes import TUNED, DType, arithmetic_type
+
+# The bits of an operand's mode, as in ``contract_stage.cuh``.
+ALONG_ROWS, WIDE_COPIES = 1, 2
+_COPIERS = 128
+
+
+class Block(NamedTuple):
+    rows: int
+    columns: int
+    depth: int  # terms in a stage
+    warp_rows: int
+    warp_columns: int
+    stages: int
+    resident: int  # blocks on a multiprocessor
+    helped: bool = False  # whether four warps do nothing but copy
+    tensor: bool = True
+    extra: Any = ()
+
+    @property
+    def threads(self) -> int:
+        warps = self.rows // self.warp_rows * (self.columns // self.warp_columns)
+        return 32 * warps + _COPIERS * self.helped
+
+    def __str__(self) -> str:
+        return f"{self.rows}×{self.columns}"
+
+    def code(self, entry: str, dtype: DType) -> Code:
+        extra: Any = {"FIXED": -1, "WHOLE": 0, "KEEP_A": 0, "KEEP_B": 0, "STREAM": 0, "HINT": '""'}
+        return Code.of(
+            f"{entry}.cu",
+            entry,
+            ELEMENT=element_macro(dtype),
+            BM=self.rows,
+            BN=self.columns,
+            BK=self.depth,
+            WM=self.warp_rows,
+            WN=self.warp_columns,
+            STAGES=self.stages,
+            RESIDENT=self.resident,
+            HELPED=self.helped,
+            TENSOR=self.tensor,
+            **(extra | dict(self.extra)),
+        )
+
+    def grid(self, blocks: int, dtype: DType, early: bool = False) -> Grid:
+        """Shared memory holds the stages and then, in either orientation, the sums."""
+        stages = self.stages * (self.rows + self.columns) * self.depth * dtype.itemsize
+        sides = (self.rows, self.columns), (self.columns, self.rows)
+        sheet = max(((fast + fast // 16 + 1) // 4 * 4 + 2) * slow for fast, slow in sides)
+        shared = max(stages, sheet * arithmetic_type(dtype).itemsize)
+        return Grid(blocks, self.threads, shared, early)
+
+    def wide(self, dtype: DType) -> int:
+        """Elements in its widest copy."""
+        return WIDE_BYTES // dtype.itemsize if self.tensor else 1
+
+
+_REAL = (
+    Block(128, 64, 16, 64, 32, 3, 2),
+    Block(128, 72, 16, 32, 72, 3, 2),
+    Block(64, 64, 16, 32, 32, 3, 4),
+    Block(128, 48, 16, 32, 48, 3, 3),
+    Block(128, 32, 16, 32, 32, 3, 3),
+    Block(128, 8, 16, 32, 8, 3, 4),
+    Block(32, 32, 16, 16, 32, 3, 8),
+    Block(16, 16, 16, 16, 16, 3, 16),
+)
+_COMPLEX = (
+    Block(64, 64, 16, 32, 32, 3, 2),
+    Block(64, 48, 16, 16, 48, 3, 2),
+    Block(64, 32, 16, 16, 32, 3, 3),
+    Block(64, 8, 16, 16, 8, 3, 4),
+    Block(32, 32, 16, 16, 16, 3, 4),
+    Block(16, 16, 16, 16, 16, 3, 8),
+)
+_PORTABLE = (
+    Block(64, 32, 16, 32, 16, 2, 2, tensor=False),
+    Block(16, 16, 16, 16, 16, 2, 8, tensor=False),
+)
+
+
+@cache
+def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
+    """The blocks for a type on a card; all have one depth."""
+    if dtype in TUNED and has_float64_tensor_cores(card):
+        return _COMPLEX if dtype.kind == "c" else _REAL
+    return _PORTABLE
+
+
+def describe(block: Block) -> str:
+    unit = "on the float64 tensor cores" if block.tensor else "in plain arithmetic"
+    return f"{block} blocks {unit}"
+
+
+def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
+    """Tiles of any shape meet in one table, so fewer blocks serve, and fewer launches."""
+    return tuple(block for block in menu(card, dtype) if block.columns in (16, 32, 64))

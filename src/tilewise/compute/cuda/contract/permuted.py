@@ -1,0 +1,161 @@
+"""Permute, then GEMM: the tensors that cuBLAS cannot take are laid out anew in the workspace."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import combinations
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.cuda.contract import cublas
+from tilewise.compute.cuda.contract.gemm import gemm_route
+from tilewise.compute.cuda.contract.indexing import A, B, C, nearest, reach
+from tilewise.compute.cuda.contract.route import (
+    LAUNCH_CYCLES,
+    WIDE_BYTES,
+    Route,
+    memory_cycles,
+    round_up,
+)
+from tilewise.compute.cuda.contract.slices import halves, in_turn
+from tilewise.compute.cuda.gpu import Gpu
+from tilewise.compute.cuda.mapping import prepare_map
+from tilewise.tables import Contraction, Dim, Instruction, Map, Placement, Program
+from tilewise.tables.build import make_contraction, make_map
+
+_GROUPS = ((1, 3), (2, 3), (1, 2))  # of A, B and C besides the batch, among batch, m, n and k
+_COPY_EFFICIENCY = 0.85
+_ALIGNMENT = 256
+
+
+def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
+    if reason := cublas.refusal(gpu.card, table.dtype):
+        return reason
+    budget = sum(_nbytes(table, slot) for slot in (A, B, C))
+    if (route := _cheapest(gpu, table, settings, budget)) is not None:
+        return route
+    # Copies of all three tensors would take too much room, so two halves take turns in it.
+    outputs = table.batch + table.m + table.n
+    if outputs:
+        pieces = halves(table, max(outputs, key=lambda dim: abs(dim.c)))
+        first, second = (_cheapest(gpu, piece, settings, budget) for piece in pieces)
+        if first is not None and second is not None:
+            both = (first, second)
+            return Route(first.cycles + second.cycles, lambda: in_turn([r.build() for r in both]))
+    return "its copies would be larger than the operands and the result"
+
+
+def _nbytes(table: Contraction, slot: int) -> int:
+    sizes, dtype = table.sizes, table.out_dtype if slot == C else table.dtype
+    return sizes[0] * prod(sizes[group] for group in _GROUPS[slot]) * dtype.itemsize
+
+
+def _cheapest(gpu: Gpu, table: Contraction, settings: Settings, budget: int) -> Route | None:
+    choices = (moved for count in (1, 2, 3) for moved in combinations((A, B, C), count))
+    routes = [_moving(gpu, table, settings, moved, budget) for moved in choices]
+    return min(filter(None, routes), key=lambda route: route.cycles, default=None)
+
+
+def _moving(
+    gpu: Gpu, table: Contraction, settings: Settings, moved: tuple[int, ...], budget: int
+) -> Route | None:
+    """The route that copies the tensors ``moved``, if that leaves a GEMM and fits the budget."""
+    old = [_ordered(dims, moved) for dims in (table.batch, table.m, table.n, table.k)]
+    new, starts, workspace = list(old), {}, 0
+    for slot in moved:
+        itemsize = (table.out_dtype if slot == C else table.dtype).itemsize
+        starts[slot] = round_up(workspace, _ALIGNMENT)
+        workspace = starts[slot] + _compact(new, slot, WIDE_BYTES // itemsize) * itemsize
+    if workspace >= budget:
+        return None
+    a, b, c = (0 if slot in moved else table.offsets[slot] for slot in (A, B, C))
+    product = make_contraction(
+        table.dtype,
+        new,
+        (a, b, c),
+        conj_a=table.conj_a and A not in moved,
+        conj_b=table.conj_b and B not in moved,
+        accumulate=table.accumulate and C not in moved,
+    )
+    gemm = gemm_route(gpu, product, settings)
+    if isinstance(gemm, str):
+        return None
+    passes = (2, 2, 2 + table.accumulate)
+    copied = sum(passes[slot] * _nbytes(table, slot) for slot in moved)
+    cycles = len(moved) * LAUNCH_CYCLES + memory_cycles(gpu.card, copied / _COPY_EFFICIENCY)
+
+    def copy(slot: int) -> Launch:
+        return prepare_map(gpu, _copy_table(table, slot, old, new), settings)
+
+    build = partial(_launch, gemm.build, copy, starts, workspace, table.accumulate)
+    return Route(gemm.cycles + cycles, build)
+
+
+def _ordered(dims: Sequence[Dim], moved: tuple[int, ...]) -> list[Dim]:
+    """A group, fastest first, in the order of a tensor that has it and stays where it is."""
+    holders = [slot for slot in (A, B, C) if any(dim[1 + slot] for dim in dims)]
+    lead = min(holders, key=lambda slot: (slot in moved, nearest(dims, slot)), default=A)
+    return sorted(dims, key=lambda dim: reach(dim[1:], lead))
+
+
+def _compact(groups: list[list[Dim]], slot: int, multiple: int) -> int:
+    """Give one tensor the strides of a stack of matrices, and return its size.
+
+    It keeps its faster side fastest, which is the cheaper copy. Long rows are padded to
+    ``multiple``, which cuBLAS's best kernels need.
+    """
+    fast, slow = sorted(_GROUPS[slot], key=lambda group: nearest(groups[group], slot))
+    size = 1
+    for group in (fast, slow, 0):
+        dims = []
+        for extent, *strides in groups[group]:
+            strides[slot], size = size, size * extent
+            dims.append(Dim(extent, *strides))
+        groups[group] = dims
+        if group == fast and size > 8 * multiple:
+            size = round_up(size, multiple)
+    return size
+
+
+def _copy_table(table: Contraction, slot: int, old: list[list[Dim]], new: list[list[Dim]]) -> Map:
+    def column(groups: list[list[Dim]], field: int) -> Any:
+        values = [dim[field] for group in (0, *_GROUPS[slot]) for dim in groups[group]]
+        return np.array([values or [1]], np.int64)
+
+    given = Placement(np.array([table.offsets[slot]], np.int64), column(old, 1 + slot))
+    copied = Placement(np.zeros(1, np.int64), column(new, 1 + slot))
+    dtype = table.out_dtype if slot == C else table.dtype
+    program: Program = (Instruction("input", dtype, (0,)),)
+    if slot != C:
+        if (table.conj_a, table.conj_b)[slot] and dtype.kind == "c":
+            program += (Instruction("conj", dtype, (0,)),)
+        return make_map(program, column(old, 0), copied, [given])
+    if table.accumulate:
+        program += (Instruction("input", dtype, (1,)), Instruction("add", dtype, (0, 1)))
+    return make_map(program, column(old, 0), given, [copied, given][: 1 + table.accumulate])
+
+
+def _launch(
+    build_gemm: Callable[[], Launch],
+    build_copy: Callable[[int], Launch],
+    starts: dict[int, int],
+    workspace: int,
+    accumulate: bool,
+) -> Launch:
+    gemm, copies = build_gemm(), {slot: build_copy(slot) for slot in starts}
+
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
+        tensors = [*inputs, out]
+        for slot, start in starts.items():
+            tensors[slot] = Buffer(space.memory, space.address + start, space.nbytes - start)
+            if slot != C:
+                copies[slot].run(tensors[slot], [inputs[slot]], (), space)
+        gemm.run(tensors[C], tensors[:C], scalars, space)
+        if C in starts:
+            copies[C].run(out, [tensors[C], out][: 1 + accumulate], (), space)
+
+    names = " and ".join("ABC"[slot] for slot in starts)
+    nbytes = sum(copy.nbytes for copy in copies.values())
+    return Launch(run, f"{names} permuted, {gemm.detail}", workspace, nbytes)

@@ -1,0 +1,77 @@
+// The instructions that have no C++ spelling.
+#pragma once
+#include "types.cuh"
+
+// Starts to copy BYTES into shared memory, or to clear them; then `from` may be any address.
+template <int BYTES, bool KEEP_IN_L1> DEVICE void copy_async(void* to, const void* from, bool clear) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (BYTES >= 4) {
+    const uint32 shared = uint32(__cvta_generic_to_shared(to));
+    if constexpr (BYTES == 16 && !KEEP_IN_L1) {
+      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0;"
+                   "cp.async.cg.shared.global" HINT " [%0], [%1], 16, p;}"
+                   ::"r"(shared), "l"(from), "r"(uint32(clear)));
+    } else {
+      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0;"
+                   "cp.async.ca.shared.global" HINT " [%0], [%1], %3, p;}"
+                   ::"r"(shared), "l"(from), "r"(uint32(clear)), "n"(BYTES));
+    }
+    return;
+  }
+#endif
+  using Bytes = Pack<uint8, BYTES>;
+  *static_cast<Bytes*>(to) = clear ? Bytes{} : *static_cast<const Bytes*>(from);
+}
+
+DEVICE void close_copy_group() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int STILL_OPEN> DEVICE void wait_for_copy_groups() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(STILL_OPEN) : "memory");
+#endif
+}
+
+// The thread's number, hidden from the compiler: what follows from it is then worked out where it
+// is used, and not kept in registers that the accumulators need.
+DEVICE uint32 fresh_thread_index() {
+  uint32 thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
+// A value that the compiler must keep in a register, because it cannot work it out again.
+DEVICE uint32 pinned(uint32 x) { return __shfl_sync(0xffffffff, x, threadIdx.x % 32); }
+
+// Moves registers between the groups of four warps in a block.
+template <int COUNT, bool MORE> DEVICE void set_register_count() {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (MORE) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+  else asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+#endif
+}
+
+// A barrier for the block's first COUNT threads, which may reach it at different instructions.
+template <int NAME, int COUNT> DEVICE void meet() {
+  asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(COUNT) : "memory");
+}
+
+// c += a b for 16 x 8 by 8 x 8. With g = lane / 4 and t = lane % 4, a lane holds
+// a[g + 8 (i % 2)][t + 4 (i / 2)], b[t + 4 i][g] and c[g + 8 (i / 2)][2 t + i % 2].
+DEVICE void tensor_multiply(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+               "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+               : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+               : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#endif
+}
+
+template <class V> DEVICE void store_streaming(V* to, V value) {
+  if constexpr (sizeof(V) == 8 && STREAM) {
+    asm volatile("st.global.cs.b64 [%0], %1;" ::"l"(to), "l"(*reinterpret_cast<uint64*>(&value)));
+  } else *to = value;
+}

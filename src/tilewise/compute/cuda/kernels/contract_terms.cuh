@@ -1,0 +1,63 @@
+// The arithmetic that all contraction kernels share. Macro: ELEMENT, the type of A and B.
+#pragma once
+#include "types.cuh"
+
+template <bool FIRST, class A, class B> struct Pick { using type = A; };
+template <class A, class B> struct Pick<false, A, B> { using type = B; };
+template <bool FIRST, class A, class B> using Either = typename Pick<FIRST, A, B>::type;
+
+using T = ELEMENT;
+using Out = Either<is_half<T>, float, T>;
+// Integers come as unsigned, so they wrap round and may be summed in a wider register.
+using Register = Either<sizeof(Out) < 4, uint32, Out>;
+
+constexpr uint32 CONJ_A = 1, CONJ_B = 2, ACCUMULATE = 4;
+
+__host__ __device__ constexpr int least(int x, int y) { return x < y ? x : y; }
+__host__ __device__ constexpr int most(int x, int y) { return x < y ? y : x; }
+__host__ __device__ constexpr int ceil_div(int x, int y) { return (x + y - 1) / y; }
+__host__ __device__ constexpr int ceil_pow2(int x) {
+  return x <= 1 ? 1 : 2 * ceil_pow2((x + 1) / 2);
+}
+
+// An element as it enters a product.
+template <class Sum, class From> DEVICE Sum factor(From x, bool conjugated) {
+  return cast<Sum>(conjugated ? conj(x) : x);
+}
+
+template <class Sum> DEVICE Sum plus(Sum x, Sum y) {
+  if constexpr (is_same<T, bool>) return x | y;
+  else return x + y;
+}
+
+template <class Sum> DEVICE void add_product(Sum& sum, Sum a, Sum b) {
+  if constexpr (is_complex<Sum>) {
+    sum.re = fma(-a.im, b.im, fma(a.re, b.re, sum.re));
+    sum.im = fma(a.im, b.re, fma(a.re, b.im, sum.im));
+  } else if constexpr (is_same<T, bool>) sum |= a & b;
+  else sum += a * b;
+}
+
+template <class Sum> DEVICE Out scaled(Sum sum, Out alpha) {
+  const Sum by = cast<Sum>(alpha);
+  // A full complex product would turn an infinite sum into NaN.
+  if constexpr (is_complex<Sum>) {
+    if (by.im == 0) return cast<Out>(Sum{by.re * sum.re, by.re * sum.im});
+  }
+  return cast<Out>(by * sum);
+}
+
+template <class Sum> DEVICE void write_sum(Out* to, Sum sum, Out alpha, uint32 flags) {
+  const Out value = scaled(sum, alpha);
+  *to = flags & ACCUMULATE ? plus(*to, value) : value;
+}
+
+// Adds the sums of `lanes` threads, `1 << shift` apart, in a fixed tree. Lane 0 gets the total.
+template <class Sum> DEVICE Sum add_lanes(Sum sum, Sum* shared, int lane, int lanes, int shift) {
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    if (lane >= half && lane < 2 * half) shared[threadIdx.x] = sum;
+    __syncthreads();
+    if (lane < half) sum = plus(sum, shared[threadIdx.x + (half << shift)]);
+  }
+  return sum;
+}

@@ -1,0 +1,96 @@
+// Sums of products of matrices of any shapes: each block runs one job through its list of pairs.
+#include "contract_block.cuh"
+#include "grouped_tables.cuh"
+
+constexpr int CHUNK = 16;  // pairs that are looked up together, a step before they are needed
+
+// The block's rows of one matrix; strides in bytes.
+struct alignas(16) Panel {
+  const char* start;
+  int64 row_stride, column_stride, depth;
+};
+
+struct Tables {
+  Target target;
+  Panel panels[2 * CHUNK][2];
+};
+
+struct Source {
+  const char* start;
+  int64 row_stride, column_stride;
+  uint32 rows, terms;
+
+  DEVICE Source(const Panel& panel, int64 done, uint32 rows, uint32 terms)
+      : start(panel.start + done * panel.column_stride), row_stride(panel.row_stride),
+        column_stride(panel.column_stride), rows(rows), terms(terms) {}
+  DEVICE int64 row(uint32 r, int together) const { return min(r, rows - together) * row_stride; }
+  DEVICE const char* column(uint32 k) const {
+    return k < terms ? start + k * column_stride : nullptr;
+  }
+};
+
+struct Feed {
+  const Work& work;
+  Tables& tables;
+  const int a_mode, b_mode;
+  const uint32 rows, columns;
+  int64 done;       // terms of the present pair
+  uint32 pair = 0;  // counted from the job's first
+
+  DEVICE void look_ahead() {
+    const uint32 thread = threadIdx.x - FIRST_COPIER;
+    if (thread >= 2 * CHUNK) return;
+    const Job job = work.jobs[blockIdx.x];
+    const uint32 ahead = pair + thread / 2, side = thread % 2;
+    if (job.pair + ahead >= job.end) return;
+    const Stack stack = (side ? work.b : work.a)[(side ? work.pair_b : work.pair_a)[job.pair + ahead]];
+    const T* start = (side ? work.b_data : work.a_data) + stack.offset +
+                     job.batch * stack.batch_stride + (side ? job.left : job.top) * stack.row_stride;
+    constexpr int64 SIZE = sizeof(T);
+    tables.panels[ahead % (2 * CHUNK)][side] = {reinterpret_cast<const char*>(start),
+        stack.row_stride * SIZE, stack.column_stride * SIZE, stack.columns};
+  }
+
+  DEVICE uint32 fill(T* stage_a, T* stage_b) {
+    const Panel* panels = tables.panels[pair % (2 * CHUNK)];
+    const int64 left = panels[0].depth - done;
+    const uint32 terms = left < BK ? left : BK;
+    fill_stage<BM, KEEP_A>(stage_a, Source(panels[0], done, rows, terms), a_mode, FIXED >= 0);
+    fill_stage<BN, KEEP_B>(stage_b, Source(panels[1], done, columns, terms), b_mode, FIXED >= 0);
+    done += BK;
+    if (left <= BK) {
+      done = 0;
+      if (++pair % CHUNK == 0) look_ahead();
+    }
+    return terms;
+  }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    grouped_blocks(const __grid_constant__ Work work, Out alpha, int a_mode, int b_mode) {
+  extern __shared__ __align__(128) char memory[];
+  __shared__ Tables tables;
+  release_next_kernel();
+  if (FIXED >= 0) a_mode = FIXED & 3, b_mode = FIXED >> 2;
+
+  const Job job = work.jobs[blockIdx.x];
+  const Stack c = work.c[job.output];
+  const uint32 rows = min(c.rows - job.top, int64(BM)), columns = min(c.columns - job.left, int64(BN));
+  Feed feed{work, tables, a_mode, b_mode, rows, columns, int64(job.skipped) * BK};
+  feed.look_ahead();
+  constexpr int64 SIZE = sizeof(Out);
+  for (uint32 r = threadIdx.x; r < BM; r += THREADS) {
+    tables.target.rows[r] = r < rows ? (job.top + r) * c.row_stride * SIZE : MISSING;
+  }
+  for (uint32 n = threadIdx.x; n < BN; n += THREADS) {
+    tables.target.columns[n] = n < columns ? (job.left + n) * c.column_stride * SIZE : MISSING;
+  }
+
+  const bool is_part = job.output >= work.outputs;
+  const Storing how{
+      (is_part ? work.workspace : work.out) + (c.offset + job.batch * c.batch_stride) * SIZE,
+      is_part ? cast<Out>(1) : alpha, is_part ? work.flags & ~ACCUMULATE : work.flags,
+      c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride)), 0};
+  run_block(feed, job.steps, rows, columns, memory, tables.target, how);
+  end_in_order();
+}

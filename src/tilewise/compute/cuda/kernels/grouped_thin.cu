@@ -1,0 +1,56 @@
+// Grouped outputs too thin for a block's tile, element by element. Macros: ELEMENT; PRODUCT, without
+// which a job adds up the parts `pair` to `end` of a split sum.
+#include "grouped_tables.cuh"
+
+constexpr int THREADS = 64;
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    grouped_thin(const __grid_constant__ Work work, Out alpha, int step) {
+  __shared__ Register shared[THREADS];
+  const Job job = work.jobs[blockIdx.x];
+  const Stack c = work.c[job.output];
+  // An element's threads are spread over k, and then over the pairs.
+  const uint32 term_bits = job.left & 255, lane_bits = term_bits + (job.left >> 8);
+  const uint32 lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1);
+  const uint32 element = job.top + (threadIdx.x >> lane_bits), width = c.columns;
+  const uint32 n = element % width, m = element / width % uint32(c.rows);
+  const uint32 batch = element / width / uint32(c.rows);
+  const bool exists = batch < job.batch;
+
+  Register sum{};
+#if PRODUCT
+  release_next_kernel();
+  const int64 term_lanes = 1 << term_bits;
+  for (int pair = job.pair + (lane >> term_bits); exists && pair < job.end; pair += lanes >> term_bits) {
+    const Stack a = work.a[work.pair_a[pair]], b = work.b[work.pair_b[pair]];
+    const T* x = work.a_data + a.offset + batch * a.batch_stride + m * a.row_stride;
+    const T* y = work.b_data + b.offset + batch * b.batch_stride + n * b.row_stride;
+    const int64 first = pair == job.pair ? int64(job.skipped) * step : 0;
+    const int64 end = pair == job.end - 1 ? min(int64(job.steps) * step, a.columns) : a.columns;
+    Register of_pair{};
+#pragma unroll 4
+    for (int64 k = first + (lane & (term_lanes - 1)); k < end; k += term_lanes) {
+      add_product(of_pair, factor<Register>(x[k * a.column_stride], work.flags & CONJ_A),
+                  factor<Register>(y[k * b.column_stride], work.flags & CONJ_B));
+    }
+    sum = plus(sum, of_pair);
+  }
+#else
+  // Parts are compact and follow each other.
+  const int64 size = job.batch * c.rows * c.columns;
+  const Out* parts = reinterpret_cast<Out*>(work.workspace) + work.c[job.pair].offset + element;
+  wait_for_previous_kernel();
+#pragma unroll 8
+  for (int part = lane; exists && part < job.end - job.pair; part += lanes) {
+    sum = plus(sum, cast<Register>(parts[part * size]));
+  }
+#endif
+  sum = add_lanes(sum, shared, lane, lanes, 0);
+  if (exists && lane == 0) {
+    const bool is_part = job.output >= work.outputs;
+    Out* to = reinterpret_cast<Out*>(is_part ? work.workspace : work.out) + c.offset +
+              batch * c.batch_stride + m * c.row_stride + n * c.column_stride;
+    write_sum(to, sum, is_part ? cast<Out>(1) : alpha, is_part ? 0 : work.flags);
+  }
+  end_in_order();
+}
