@@ -1,0 +1,61 @@
+"""The back end itself. The compiler is imported only when a kernel is first asked for."""
+
+import platform
+from collections.abc import Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tilewise.compute.backend import Kernel
+from tilewise.compute.cpu.memory import PooledMemory
+from tilewise.tables import Contraction, GroupedContraction, Map, Reduction
+
+if TYPE_CHECKING:
+    from tilewise.compute.cpu.machine import Machine
+
+
+class CpuBackend(PooledMemory):
+    """``machine`` overrides the vector unit and the cache sizes that kernels are shaped for."""
+
+    device = "cpu"
+
+    def __init__(self, machine: "Machine | None" = None) -> None:
+        super().__init__()
+        self._machine = machine
+
+    @cached_property
+    def machine(self) -> "Machine":
+        from tilewise.compute.cpu.machine import host_machine
+
+        return self._machine or host_machine()
+
+    @cached_property
+    def kernels(self) -> Sequence[Kernel]:
+        from tilewise.compute.cpu.contract.thin import prepare_thin
+        from tilewise.compute.cpu.elementwise.map import prepare_map
+        from tilewise.compute.cpu.elementwise.reduce import prepare_reduction
+        from tilewise.compute.reference import ReferenceBackend
+
+        return (
+            Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
+            ReferenceBackend.kernels[1],
+            Kernel("fused map", Map, partial(prepare_map, self.machine)),
+            Kernel("fused reduce", Reduction, partial(prepare_reduction, self.machine)),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "processor": _processor(),
+            "vector_unit": self.machine.unit,
+            "vector_bits": 8 * self.machine.vector_bytes,
+        }
+
+
+def _processor() -> str:
+    try:
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+    except OSError:
+        lines = []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())

@@ -1,0 +1,1 @@
+"""CPU kernels for dense and block-sparse contractions."""

@@ -1,0 +1,54 @@
+"""Contractions with too little reuse to repay packing, run as maps or reductions.
+
+These are elementwise and outer products, dot products, and products of a matrix with a vector.
+"""
+
+import numpy as np
+
+from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.cpu.elementwise.boxes import Boxes
+from tilewise.compute.cpu.elementwise.map import map_boxes
+from tilewise.compute.cpu.elementwise.reduce import Fold, prepare_fold
+from tilewise.compute.cpu.machine import Machine
+from tilewise.tables import Contraction, Dim, Instruction, Program
+
+_UNIT = Dim(1, 0, 0, 0)
+
+
+def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
+    batch, m, n, k = table.sizes
+    outer = table.batch + table.m + table.n
+    program = _product(table)
+    if not table.k and not table.accumulate:
+        dims = sorted(outer, key=lambda dim: -abs(dim.c)) or [_UNIT]
+        dtype, last = table.out_dtype, len(program) - 1
+        program += (Instruction("scalar", dtype, (0,)), Instruction("mul", dtype, (last, last + 1)))
+        return map_boxes(machine, program, _box(table, dims), settings.threads)
+    # The larger operand decides the order of the loops; the other is more likely to be in cache.
+    lead, other = (1, 2) if m >= n else (2, 1)
+
+    def slowest_first(dim: Dim) -> int:
+        return -abs(dim[lead] or dim[other])
+
+    kept, summed = sorted(outer, key=slowest_first), sorted(table.k, key=slowest_first) or [_UNIT]
+    box = _box(table, kept + summed)
+    fold = Fold("sum", program, box, len(kept), np.arange(2), True, table.accumulate)
+    return prepare_fold(machine, fold, settings.threads)
+
+
+def _box(table: Contraction, dims: list[Dim]) -> Boxes:
+    columns, (a, b, c) = np.array([dims], np.int64), table.offsets
+    return Boxes(columns[..., 0], np.array([[c, a, b]], np.int64), columns[..., [3, 1, 2]])
+
+
+def _product(table: Contraction) -> Program:
+    steps: list[Instruction] = []
+    factors = []
+    for slot, conjugated in enumerate((table.conj_a, table.conj_b)):
+        steps.append(Instruction("input", table.dtype, (slot,)))
+        if table.dtype != table.out_dtype:
+            steps.append(Instruction("cast", table.out_dtype, (len(steps) - 1,)))
+        if conjugated:
+            steps.append(Instruction("conj", table.out_dtype, (len(steps) - 1,)))
+        factors.append(len(steps) - 1)
+    return (*steps, Instruction("mul", table.out_dtype, tuple(factors)))

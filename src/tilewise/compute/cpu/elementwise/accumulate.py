@@ -1,0 +1,181 @@
+"""Emits the reduction kernel, which gathers each group's totals on the stack and then stores them."""
+
+from collections.abc import Sequence
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewise.compute.cpu.elementwise.boxes import Access
+from tilewise.compute.cpu.elementwise.formula import combine, evaluate, load_scalars
+from tilewise.compute.cpu.elementwise.map import operand_types
+from tilewise.compute.cpu.elementwise.walk import Sheet, Walker, widths
+from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.launch import KernelFunction
+from tilewise.compute.cpu.native.numbers import Number, decode, encode, stored_type
+from tilewise.compute.cpu.native.pool import each_task
+from tilewise.compute.cpu.native.values import Value, Variable
+from tilewise.dtypes import BOOL
+from tilewise.tables import Program
+from tilewise.tables.elementwise import ReduceOp
+from tilewise.tables.program import slot_types
+
+TOTALS_BYTES = 24 << 10
+_BAND = 8  # rows that are added in registers before they meet the totals
+
+
+class Plan(NamedTuple):
+    boxes: Address  # operand 0 is the totals
+    rank: Field
+    first: Address  # of each group's boxes
+    outputs: Address  # a box for each group, of the output and the totals
+    output_rank: Field
+    sizes: Address  # of each group's totals
+    bounds: Address  # of each task's groups
+    accumulate: Field
+
+
+class Variant(NamedTuple):
+    op: ReduceOp
+    program: Program
+    accesses: tuple[Access, ...]  # the totals are "unit" if the last axis is kept, or else "fixed"
+    rows_kept: bool
+    lanes: int
+    scaled: bool  # whether one more scalar multiplies the totals, which may be added to the output
+
+
+def reduce(variant: Variant) -> Function:
+    types, scalar_types = operand_types(variant.program), slot_types(variant.program, "scalar")
+    dtype = types[0]
+    scalar_types += (dtype,) * variant.scaled
+    f = KernelFunction(len(types) - 1, scalar_types)
+    plan, scalars = f.read(Plan, f.header.plan), load_scalars(f.scalars, scalar_types)
+    folder, totals = _Folder(f, variant, scalars), f.stack(2 * TOTALS_BYTES)
+    operands = list(zip((totals, *f.inputs), types, variant.accesses, strict=True))
+    reader = Walker(f, plan.boxes, plan.rank, operands)
+    ends: list[tuple[Value, np.dtype, Access]] = [
+        (base, dtype, "strided") for base in (f.header.out, totals)
+    ]
+    writer = Walker(f, plan.outputs, plan.output_rank, ends)
+    with (
+        each_task(f, f.counter, f.header.tasks) as task,
+        f.loop(plan.bounds[task], plan.bounds[task + 1]) as group,
+    ):
+        with f.loop(0, plan.sizes[group], variant.lanes) as index:
+            (totals + index * dtype.itemsize).store(encode(folder.identity(variant.lanes), dtype))
+        with f.loop(plan.first[group], plan.first[group + 1]) as box, reader.sheets(box) as sheet:
+            if variant.accesses[0] == "unit":
+                folder.down_columns(sheet)
+            else:
+                folder.along_rows(sheet)
+        with (
+            writer.sheets(group) as sheet,
+            f.loop(0, sheet.rows) as row,
+            f.loop(0, sheet.columns) as column,
+        ):
+            out, source = sheet.operands
+            total = decode(source.load(row, column, 1), dtype)
+            if variant.scaled:
+                total = _finish(f, total, scalars[-1], out.at(row, column), plan.accumulate, dtype)
+            out.store(row, column, encode(total, dtype))
+    return f
+
+
+def _finish(
+    f: Function, total: Number, alpha: Number, out: Value, accumulate: Value, dtype: np.dtype
+) -> Number:
+    scaled = combine("mul", alpha, total, dtype)
+    if dtype.kind == "c":  # a real factor must not turn an infinite part into NaN
+        real = alpha[1].equals(0)
+        scaled = tuple(real.select(t * alpha[0], s) for t, s in zip(total, scaled, strict=True))
+    result = [f.variable(part) for part in scaled]
+    with f.when(accumulate.differs(0)):
+        old = decode(out.load(stored_type(dtype, 1)), dtype)
+        _assign(result, combine("add", old, scaled, dtype))
+    return tuple(result)
+
+
+def _assign(variables: Sequence[Variable], number: Number) -> None:
+    for variable, part in zip(variables, number, strict=True):
+        variable.set(part)
+
+
+class _Folder:
+    """Folds one sheet into the totals."""
+
+    def __init__(self, f: Function, variant: Variant, scalars: Sequence[Number]) -> None:
+        self.f, self.variant, self.scalars = f, variant, scalars
+        self.dtype = variant.program[-1].dtype
+        self.op = {"sum": "add", "prod": "mul"}.get(variant.op, variant.op)
+        # Several registers at a time hide the latency of each addition.
+        registers = 2 if self.dtype.kind == "c" or len(variant.program) > 8 else 4
+        self.widths = widths(variant.lanes, variant.accesses, registers)
+
+    def identity(self, lanes: int) -> Number:
+        value: float = self.op == "mul"
+        if self.op in ("min", "max"):
+            low, high = (-inf, inf) if self.dtype != BOOL else (0, 1)
+            if self.dtype.kind in "iu":
+                low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+            value = high if self.op == "min" else low
+        stored = stored_type(self.dtype, lanes)
+        parts = [value, 0] if self.dtype.kind == "c" else [value]
+        return decode(self.f.vector(parts * lanes, stored.scalar), self.dtype)
+
+    def down_columns(self, sheet: Sheet) -> None:
+        f = self.f
+        with f.loop(0, sheet.rows, _BAND) as top:
+            index = f.variable(0)
+            for width in self.widths:
+                with f.steps(index, sheet.columns, width) as column:
+                    partial = self._start(width)
+                    with f.loop(top, sheet.rows.min(top + _BAND)) as row:
+                        self._add_term(partial, sheet, row, column)
+                    self._add_to_totals(tuple(partial), sheet, top, column)
+
+    def along_rows(self, sheet: Sheet) -> None:
+        f, zero = self.f, self.f.constant(0)
+
+        def add_row(partials: list[list[Variable]], row: Value) -> None:
+            index = f.variable(0)
+            for width, partial in zip(self.widths, partials, strict=True):
+                with f.steps(index, sheet.columns, width) as column:
+                    self._add_term(partial, sheet, row, column)
+
+        if self.variant.rows_kept:
+            with f.loop(0, sheet.rows) as row:
+                partials = [self._start(width) for width in self.widths]
+                add_row(partials, row)
+                self._add_to_totals(self._collapse(partials), sheet, row, zero)
+        else:
+            partials = [self._start(width) for width in self.widths]
+            with f.loop(0, sheet.rows) as row:
+                add_row(partials, row)
+            self._add_to_totals(self._collapse(partials), sheet, zero, zero)
+
+    def _start(self, width: int) -> list[Variable]:
+        return [self.f.variable(part) for part in self.identity(width)]
+
+    def _add_term(self, partial: list[Variable], sheet: Sheet, row: Value, column: Value) -> None:
+        width = partial[0].type.lanes
+        inputs = [strip.load(row, column, width) for strip in sheet.operands[1:]]
+        term = evaluate(self.f, self.variant.program, inputs, self.scalars, width)
+        _assign(partial, combine(self.op, tuple(partial), term, self.dtype))
+
+    def _add_to_totals(self, partial: Number, sheet: Sheet, row: Value, column: Value) -> None:
+        totals, dtype = sheet.operands[0], self.dtype
+        old = decode(totals.load(row, column, partial[0].type.lanes), dtype)
+        totals.at(row, column).store(encode(combine(self.op, old, partial, dtype), dtype))
+
+    def _collapse(self, partials: list[list[Variable]]) -> Number:
+        """One lane from vectors of falling widths, by halving."""
+        total: Number = tuple(partials[0])
+        for partial in partials[1:]:
+            while (lanes := total[0].type.lanes) > partial[0].type.lanes:
+                low, high = (
+                    tuple(part.shuffle(half) for part in total)
+                    for half in (range(lanes // 2), range(lanes // 2, lanes))
+                )
+                total = combine(self.op, low, high, self.dtype)
+            total = combine(self.op, total, tuple(partial), self.dtype)
+        return total

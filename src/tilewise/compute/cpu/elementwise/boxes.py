@@ -1,0 +1,117 @@
+"""Lists of strided boxes, and how they are cut into pieces that suit caches and threads."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilewise.compute.cpu.native.launch import Tables
+from tilewise.tables import Map, Reduction
+from tilewise.tables.elementwise import Ints
+
+# How an operand moves along the last axis. "across" is strided there, and unit on the axis before.
+Access: TypeAlias = Literal["unit", "fixed", "across", "strided"]
+
+
+class Boxes(NamedTuple):
+    """Operand 0 is the output. Offsets and strides count elements."""
+
+    extents: Ints  # (boxes, rank)
+    offsets: Ints  # (boxes, operands)
+    strides: Ints  # (boxes, rank, operands)
+
+    @classmethod
+    def of(cls, table: Map | Reduction) -> "Boxes":
+        places = (table.out, *table.inputs)
+        offsets = np.stack([place.offsets for place in places], axis=-1)
+        return cls(table.extents, offsets, np.stack([place.strides for place in places], axis=-1))
+
+    @property
+    def rank(self) -> int:
+        return int(self.extents.shape[1])
+
+    @property
+    def sizes(self) -> Ints:
+        sizes: Ints = self.extents.prod(axis=1)
+        return sizes
+
+    def take(self, rows: Ints) -> "Boxes":
+        return Boxes(self.extents[rows], self.offsets[rows], self.strides[rows])
+
+    def with_axes(self, axes: Sequence[int | None]) -> "Boxes":
+        """The given axes in the given order, with a unit axis for each None."""
+        if list(axes) == list(range(self.rank)):
+            return self
+        count, _, operands = self.strides.shape
+        extents = np.ones((count, len(axes)), np.int64)
+        strides = np.zeros((count, len(axes), operands), np.int64)
+        for new, old in enumerate(axes):
+            if old is not None:
+                extents[:, new], strides[:, new] = self.extents[:, old], self.strides[:, old]
+        return Boxes(extents, self.offsets, strides)
+
+    def has_stride(self, axis: int, operand: int, stride: int) -> bool:
+        return bool(
+            ((self.strides[:, axis, operand] == stride) | (self.extents[:, axis] == 1)).all()
+        )
+
+    def unit_axis(self, operand: int) -> int | None:
+        """The axis along which an operand is contiguous in every box, if there is one."""
+        for axis in reversed(range(self.rank)):
+            if self.has_stride(axis, operand, 1) and self.extents[:, axis].max() > 1:
+                return axis
+        return None
+
+    def access(self, operand: int) -> Access:
+        if self.has_stride(-1, operand, 1):
+            return "unit"
+        return "fixed" if self.has_stride(-1, operand, 0) else "strided"
+
+    def cut(self, chunks: Ints) -> tuple["Boxes", Ints, Ints]:
+        """Pieces of at most ``chunks``, the box that each came from, and its place among those."""
+        counts = -(-self.extents // chunks)
+        parent, number = spread(counts.prod(axis=1))
+        if len(parent) == len(counts):
+            return self, parent, number
+        pieces, rest = self.take(parent), number
+        for axis in np.flatnonzero((counts > 1).any(axis=0))[::-1]:
+            rest, position = np.divmod(rest, counts[parent, axis])
+            chunk = chunks[parent, axis]
+            start = position * chunk
+            pieces.offsets[:] += start[:, None] * pieces.strides[:, axis]
+            pieces.extents[:, axis] = np.minimum(chunk, pieces.extents[:, axis] - start)
+        return pieces, parent, number
+
+    def store(self, tables: Tables, itemsizes: Sequence[int]) -> int:
+        """Add the rows that ``walk`` reads: byte offsets, then each axis, fastest first."""
+        count, rank, operands = self.strides.shape
+        rows = np.empty((count, rank + 1, operands + 1), np.int64)
+        rows[:, 0, 0], rows[:, 1:, 0] = 0, self.extents[:, ::-1]
+        np.multiply(self.offsets, itemsizes, out=rows[:, 0, 1:])
+        np.multiply(self.strides[:, ::-1], itemsizes, out=rows[:, 1:, 1:])
+        return tables.add(rows)
+
+
+def spread(counts: Ints) -> tuple[Ints, Ints]:
+    """For items that each become ``counts`` pieces: every piece's item, and its number within."""
+    parent = np.repeat(np.arange(len(counts)), counts)
+    return parent, np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
+
+
+def fill_chunks(extents: Ints, room: Ints | int, last_at_most: int | None = None) -> Ints:
+    """Even chunks of about ``room`` elements, given to the last axes first."""
+    chunks = np.empty_like(extents)
+    for axis in reversed(range(extents.shape[1])):
+        extent = extents[:, axis]
+        most = np.minimum(room, last_at_most) if last_at_most else room
+        chunk = -(-extent // -(-extent // most))
+        # Pieces that start on whole vectors leave no scalar remainders.
+        chunks[:, axis] = np.where((chunk > 16) & (chunk < extent), chunk + -chunk % 16, chunk)
+        room, last_at_most = np.maximum(room // chunks[:, axis], 1), None
+    return chunks
+
+
+def dense_strides(extents: Ints) -> Ints:
+    strides = np.ones_like(extents)
+    strides[:, :-1] = np.cumprod(extents[:, :0:-1], axis=1)[:, ::-1]
+    return strides

@@ -1,0 +1,96 @@
+"""Emits a table's program on vectors, with NumPy's arithmetic."""
+
+from collections.abc import Sequence
+from math import inf
+
+from tilewise.compute.cpu.machine import Machine
+from tilewise.compute.cpu.native.numbers import Number, cast, decode, stored_type
+from tilewise.compute.cpu.native.values import Code, Value
+from tilewise.dtypes import BOOL, DType, real_type
+from tilewise.tables import Program
+
+
+def lanes_for(machine: Machine, program: Program) -> int:
+    """Elements to take at a time, so that the widest value fills a register."""
+    return machine.vector_bytes // max(real_type(step.dtype).itemsize for step in program)
+
+
+def load_scalars(addresses: Sequence[Value], types: Sequence[DType]) -> list[Number]:
+    return [
+        decode(address.load(stored_type(dtype, 1)), dtype)
+        for address, dtype in zip(addresses, types, strict=True)
+    ]
+
+
+def evaluate(
+    code: Code, program: Program, inputs: Sequence[Value], scalars: Sequence[Number], lanes: int
+) -> Number:
+    """The program's result, from inputs as they are stored and scalars of one lane."""
+    values: list[Number] = []
+    for op, dtype, args in program:
+        if op == "input":
+            value = decode(inputs[args[0]], dtype)
+        elif op == "scalar":
+            value = tuple(part.shuffle([0] * lanes) for part in scalars[args[0]])
+        elif op == "zero":
+            value = decode(code.constant(0, stored_type(dtype, lanes)), dtype)
+        elif op == "cast":
+            value = cast(values[args[0]], program[args[0]].dtype, dtype)
+        elif len(args) == 1:
+            value = _unary(op, values[args[0]], program[args[0]].dtype)
+        else:
+            value = combine(op, values[args[0]], values[args[1]], dtype)
+        values.append(value)
+    return values[-1]
+
+
+def combine(op: str, x: Number, y: Number, dtype: DType) -> Number:
+    """One of add, sub, mul, div, min and max; the last two keep a NaN."""
+    if dtype == BOOL:
+        return (x[0] | y[0] if op in ("add", "max") else x[0] & y[0],)
+    if op in ("add", "sub"):
+        return tuple(p + q if op == "add" else p - q for p, q in zip(x, y, strict=True))
+    if dtype.kind == "c":
+        (a, b), (c, d) = x, y
+        return (a * c - b * d, a * d + b * c) if op == "mul" else _divide(a, b, c, d)
+    (p,), (q,) = x, y
+    if op in ("mul", "div"):
+        return (p * q if op == "mul" else p / q,)
+    if dtype.kind in "iu":
+        return (p.apply(("s" if dtype.kind == "i" else "u") + op, q),)
+    return (((q < p if op == "min" else q > p) | q.differs(q)).select(q, p),)
+
+
+def _unary(op: str, x: Number, dtype: DType) -> Number:
+    if op == "neg":
+        return tuple(-part for part in x)
+    if op == "conj":
+        return (x[0], *(-part for part in x[1:]))
+    if op == "abs2":
+        return (x[0] * x[0] + x[1] * x[1] if dtype.kind == "c" else x[0] * x[0],)
+    if dtype.kind == "c":
+        return (_hypot(*x),)
+    if dtype.kind == "i":
+        return ((x[0] < 0).select(-x[0], x[0]),)
+    return (x[0].apply("fabs"),) if dtype.kind == "f" else x
+
+
+def _hypot(a: Value, b: Value) -> Value:
+    a, b = a.apply("fabs"), b.apply("fabs")
+    large, small = (a > b).select(a, b), (a > b).select(b, a)
+    ratio = small / large
+    length = large * (ratio * ratio + 1).apply("sqrt")
+    length = (a + b).equals(0).select(a, length)
+    return (a.equals(inf) | b.equals(inf)).select(a.like(inf), length)
+
+
+def _divide(a: Value, b: Value, c: Value, d: Value) -> Number:
+    """(a + bi) / (c + di) by Smith's method, which squares nothing and so does not overflow."""
+    wide = c.apply("fabs") >= d.apply("fabs")
+    large, small = wide.select(c, d), wide.select(d, c)
+    ratio = small / large
+    scale = c.like(1) / (large + small * ratio)
+    real = wide.select(a + b * ratio, a * ratio + b) * scale
+    imaginary = wide.select(b - a * ratio, b * ratio - a) * scale
+    by_zero = c.equals(0) & d.equals(0)
+    return by_zero.select(a * inf, real), by_zero.select(b * inf, imaginary)

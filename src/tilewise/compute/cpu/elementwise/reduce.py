@@ -1,0 +1,205 @@
+"""Plans reductions. Long ones are split into parts, whose results a second reduction combines.
+
+The cuts depend on the shapes alone, so the bits are the same on any number of threads.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.cpu.elementwise.accumulate import TOTALS_BYTES, Plan, Variant, reduce
+from tilewise.compute.cpu.elementwise.boxes import Boxes, dense_strides, fill_chunks
+from tilewise.compute.cpu.elementwise.formula import lanes_for
+from tilewise.compute.cpu.elementwise.map import operand_types
+from tilewise.compute.cpu.machine import LINE, Machine
+from tilewise.compute.cpu.native.jit import compiled
+from tilewise.compute.cpu.native.launch import Tables, balance, bind, useful_threads
+from tilewise.tables import Program, Reduction
+from tilewise.tables.elementwise import Ints, ReduceOp
+from tilewise.tables.program import copy_program, slot_types
+
+_PIECE = 1 << 14  # elements that registers add up before they meet the totals
+_PIECES_IN_PART = 4
+_MOST_PARTIALS = 1 << 18  # elements of workspace, beyond which parts grow longer instead
+
+
+class Fold(NamedTuple):
+    """A reduction, whose results may be scaled by one more scalar and added to the output."""
+
+    op: ReduceOp
+    program: Program
+    boxes: Boxes
+    kept: int
+    first: Ints
+    scaled: bool = False
+    accumulate: bool = False
+
+
+def prepare_reduction(machine: Machine, table: Reduction, settings: Settings) -> Launch:
+    fold = Fold(table.op, table.program, Boxes.of(table), table.kept, table.first)
+    return prepare_fold(machine, fold, settings.threads)
+
+
+def prepare_fold(machine: Machine, fold: Fold, threads: int) -> Launch:
+    across = _runs_across_outputs(fold)
+    fold = _cut(fold, across)
+    boxes, kept, first = fold.boxes, fold.kept, fold.first
+    outputs = boxes.extents[first[:-1], :kept].prod(axis=1)
+    sizes = boxes.sizes
+    lengths = np.add.reduceat(sizes, first[:-1])
+    # A part is long enough to make the writing of its totals cheap.
+    part = np.maximum(_PIECE * _PIECES_IN_PART, 128 * outputs)
+    part *= max(1, int((lengths // part) @ outputs) // _MOST_PARTIALS)
+    if (lengths < 2 * part).all():
+        return _single_pass(machine, fold, across, threads)
+
+    group = np.repeat(np.arange(len(outputs)), np.diff(first))
+    before = np.cumsum(sizes) - sizes
+    number = (before - before[first[:-1]][group]) // part[group]
+    opens = np.append(True, (np.diff(group) != 0) | (np.diff(number) != 0))
+    starts = np.flatnonzero(opens)
+    part_outputs = outputs[group[starts]]
+    places = np.cumsum(part_outputs) - part_outputs
+    first_part = np.searchsorted(starts, first)
+
+    spilled = Boxes(boxes.extents, boxes.offsets.copy(), boxes.strides.copy())
+    spilled.offsets[:, 0] = places[np.cumsum(opens) - 1]
+    spilled.strides[:, :kept, 0] = dense_strides(boxes.extents[:, :kept])
+    parts = Fold(fold.op, fold.program, spilled, kept, np.append(starts, len(sizes)))
+
+    heads = boxes.take(first[:-1]).with_axes([*range(kept), None])
+    heads.extents[:, kept] = np.diff(first_part)
+    strides = np.stack([heads.strides[..., 0], spilled.strides[first[:-1], : kept + 1, 0]], axis=-1)
+    strides[:, kept] = np.stack([0 * outputs, outputs], axis=-1)
+    offsets = np.stack([heads.offsets[:, 0], places[first_part[:-1]]], axis=-1)
+    dtype = fold.program[-1].dtype
+    last = fold._replace(
+        program=copy_program(dtype, dtype),
+        boxes=Boxes(heads.extents, offsets, strides),
+        first=np.arange(len(first)),
+    )
+    return in_two_passes(
+        _single_pass(machine, parts, across, threads),
+        prepare_fold(machine, last, threads),
+        int(part_outputs.sum()) * dtype.itemsize,
+        len(slot_types(fold.program, "scalar")),
+    )
+
+
+def in_two_passes(first: Launch, second: Launch, nbytes: int, first_scalars: int) -> Launch:
+    """``first`` writes ``nbytes`` of workspace, which are the one input of ``second``."""
+    nbytes += -nbytes % LINE
+    run_first, run_second = first.run, second.run
+
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
+        rest = work.part(nbytes, work.nbytes - nbytes)
+        run_first(work, inputs, scalars[:first_scalars], rest)
+        run_second(out, (work,), scalars[first_scalars:], rest)
+
+    workspace = nbytes + max(first.workspace, second.workspace)
+    return Launch(run, f"split sum, {first.detail}", workspace, first.nbytes + second.nbytes)
+
+
+def _runs_across_outputs(fold: Fold) -> bool:
+    """Whether vectors should span outputs, rather than the terms of one output."""
+    if not fold.kept:
+        return False
+    boxes = fold.boxes
+
+    def cost(axis: int) -> float:
+        inputs = range(1, boxes.offsets.shape[1])
+        gathers = sum(
+            not (boxes.has_stride(axis, n, 1) or boxes.has_stride(axis, n, 0)) for n in inputs
+        )
+        return float(gathers + 8 / boxes.extents[:, axis].mean())
+
+    return cost(fold.kept - 1) < cost(boxes.rank - 1)
+
+
+def _cut(fold: Fold, across: bool) -> Fold:
+    """Cut groups until their totals fit the stack, and boxes until their sums are short."""
+    boxes, kept, first = fold.boxes, fold.kept, fold.first
+    most = min(TOTALS_BYTES // fold.program[-1].dtype.itemsize, 2048)
+    if boxes.sizes.max() <= _PIECE and boxes.extents[:, :kept].prod(axis=1).max() <= most:
+        return fold
+    group = np.repeat(np.arange(len(first) - 1), np.diff(first))
+    if kept:
+        depth = np.add.reduceat(boxes.extents[:, kept:].prod(axis=1), first[:-1])
+        room = most if across else np.clip(2 * _PIECE // depth, 16, most)[group]
+        chunks = boxes.extents.copy()
+        chunks[:, :kept] = fill_chunks(boxes.extents[:, :kept], room)
+        boxes, parent, number = boxes.cut(chunks)
+        order = np.lexsort((number, group[parent]))
+        boxes, group, number = boxes.take(order), group[parent[order]], number[order]
+        group = np.cumsum(np.append(False, (np.diff(group) != 0) | (np.diff(number) != 0)))
+    chunks, side = boxes.extents.copy(), None
+    if across:
+        room = np.maximum(_PIECE // boxes.extents[:, :kept].prod(axis=1), 128)
+    else:
+        room = _PIECE
+        if (axis := _transposed_axis(boxes, kept)) is not None:
+            others = [a for a in range(boxes.rank - 1) if a != axis]
+            boxes, side = boxes.with_axes([*others, axis, boxes.rank - 1]), 64
+    chunks[:, kept:] = fill_chunks(boxes.extents[:, kept:], room, side)
+    boxes, parent, _ = boxes.cut(chunks)
+    first = np.searchsorted(group[parent], np.arange(group[-1] + 2))
+    return fold._replace(boxes=boxes, first=first)
+
+
+def _transposed_axis(boxes: Boxes, kept: int) -> int | None:
+    """A summed axis, other than the last, along which an input is contiguous."""
+    axes = (boxes.unit_axis(operand) for operand in range(1, boxes.offsets.shape[1]))
+    return next((a for a in axes if a is not None and kept <= a < boxes.rank - 1), None)
+
+
+def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> Launch:
+    boxes, kept, first, rank = fold.boxes, fold.kept, fold.first, fold.boxes.rank
+    itemsizes = [dtype.itemsize for dtype in operand_types(fold.program)]
+    totals = dense_strides(boxes.extents[:, :kept])
+
+    heads = boxes.take(first[:-1])
+    outputs = Boxes(
+        heads.extents[:, :kept],
+        np.stack([heads.offsets[:, 0], np.zeros(len(first) - 1, np.int64)], axis=-1),
+        np.stack([heads.strides[:, :kept, 0], totals[first[:-1]]], axis=-1),
+    ).with_axes([*[None] * (2 - kept), *range(kept)])
+
+    boxes = Boxes(boxes.extents, boxes.offsets.copy(), boxes.strides.copy())
+    boxes.offsets[:, 0], boxes.strides[:, :kept, 0] = 0, totals
+    if across:
+        boxes = boxes.with_axes([*range(kept - 1), *range(kept, rank), kept - 1])
+    elif rank == 1:
+        boxes = boxes.with_axes([None, 0])
+    accesses = tuple(boxes.access(operand) for operand in range(1, len(itemsizes)))
+    variant = Variant(
+        fold.op,
+        fold.program,
+        ("unit" if across else "fixed", *accesses),
+        not across and kept > 0 and kept == rank - 1,
+        lanes_for(machine, fold.program),
+        fold.scaled,
+    )
+    costs = np.add.reduceat(boxes.sizes + 64, first[:-1])
+    threads = useful_threads(threads, int(costs.sum()) * max(sum(itemsizes[1:]), 4) / 40)
+    tables, bounds = Tables(), balance(costs, threads, 4)
+    plan = Plan(
+        boxes.store(tables, itemsizes),
+        boxes.rank,
+        tables.add(first),
+        outputs.store(tables, itemsizes[:1] * 2),
+        outputs.rank,
+        tables.add(outputs.sizes),
+        tables.add(bounds),
+        fold.accumulate,
+    )
+    return bind(
+        compiled(reduce, variant),
+        plan,
+        tables,
+        inputs=len(accesses),
+        tasks=len(bounds) - 1,
+        threads=threads,
+        detail=f"{variant.lanes} lanes {'across outputs' if across else 'along the sum'}",
+    )

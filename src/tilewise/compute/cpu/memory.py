@@ -1,0 +1,119 @@
+"""Host memory that reuses large blocks, since the first touch of a fresh page costs a fault."""
+
+import contextlib
+import ctypes
+import os
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tilewise.compute.backend import Buffer, HostBytes
+from tilewise.compute.host import HostMemory
+from tilewise.errors import TooLargeError
+
+_ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
+_LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
+_MOST_BLOCKS = 128
+_addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+
+
+class _Lease:
+    """The owner of a pooled block: NumPy keeps it alive for as long as any view of it."""
+
+    __slots__ = ("__array_interface__", "block", "pool")
+
+    def __init__(self, pool: "PooledMemory", block: Buffer, nbytes: int) -> None:
+        self.pool, self.block = pool, block
+        data = (block.address, False)
+        self.__array_interface__ = {
+            "data": data,
+            "shape": (nbytes,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        self.pool.take_back(self.block)
+
+
+class PooledMemory(HostMemory):
+    """Blocks come back from any thread, even in mid-allocation, so each step is one list call."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit = min(_total_memory() // 8, 8 << 30) if limit is None else limit
+        self._idle: list[Buffer] = []  # oldest first
+
+    def allocate(self, nbytes: int) -> Buffer:
+        if 0 <= nbytes < _LEAST_POOLED:
+            memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+            address = _addressof(_first_byte(memory))
+            start = -address % _ALIGNMENT
+            return Buffer(memory[start : start + nbytes], address + start, nbytes)
+        block = self._reuse(nbytes) or self._fresh(nbytes)
+        view: HostBytes = np.asarray(_Lease(self, block, nbytes))
+        return Buffer(view, block.address, nbytes)
+
+    @property
+    def idle_bytes(self) -> int:
+        return sum([block.nbytes for block in self._idle.copy()])
+
+    def release(self) -> None:
+        """Return every idle block to the system."""
+        self._idle.clear()
+
+    def take_back(self, block: Buffer) -> None:
+        if block.nbytes > self.limit:
+            return
+        self._idle.append(block)
+        while len(self._idle) > _MOST_BLOCKS or self.idle_bytes > self.limit:
+            del self._idle[:1]
+
+    def _reuse(self, nbytes: int) -> Buffer | None:
+        # The newest block is the most likely to be in cache.
+        for block in self._idle[::-1]:
+            if nbytes <= block.nbytes <= nbytes + nbytes // 4:
+                with contextlib.suppress(ValueError):  # another thread was quicker
+                    self._idle.remove(block)
+                    return block
+        return None
+
+    def _fresh(self, nbytes: int) -> Buffer:
+        if self._idle and _available_memory() < 2 * nbytes + self.limit:
+            self.release()
+        # NumPy asks for huge pages for large arrays, which only whole aligned ones can get.
+        alignment = _HUGE_PAGE if nbytes >= 4 * _HUGE_PAGE else _ALIGNMENT
+        try:
+            block = super().allocate(nbytes + alignment)
+        except TooLargeError:
+            if not self._idle:
+                raise TooLargeError(f"cannot allocate {nbytes:,} bytes of host memory") from None
+            self.release()
+            return self._fresh(nbytes)
+        return block.part(-block.address % alignment, nbytes)
+
+
+def _read_number(path: str, label: str = "") -> int | None:
+    """The number that follows ``label`` in one of the system's files."""
+    try:
+        return int(Path(path).read_text().split(label or None, 1)[bool(label)].split()[0])
+    except (OSError, ValueError, IndexError):
+        return None
+
+
+@cache
+def _total_memory() -> int:
+    try:
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, OSError, ValueError):
+        total = 8 << 30
+    return min(total, _read_number("/sys/fs/cgroup/memory.max") or total)
+
+
+def _available_memory() -> int:
+    """What the system, and the container if there is one, could still give."""
+    kilobytes = _read_number("/proc/meminfo", "MemAvailable:")
+    used = _read_number("/sys/fs/cgroup/memory.stat", "anon ") or 0
+    room = _total_memory() - used
+    return room if kilobytes is None else min(room, kilobytes << 10)

@@ -1,0 +1,99 @@
+"""Compiles functions for this processor, through the disk cache, and keeps them loaded."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tilewise.compute.cache import cached
+from tilewise.compute.cpu.native.function import Function
+from tilewise.errors import CompileError
+
+_addresses: dict[Hashable, int] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit a compiler that another thread was in the middle of using.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def compiled(build: Callable[..., Function], *args: Hashable) -> int:
+    """The address of the function that ``build(*args)`` describes, valid until the process ends."""
+    key = (build, *args)
+    if key not in _addresses:
+        with _lock:
+            if key not in _addresses:
+                _addresses[key] = _load(build(*args), build.__name__.strip("_"))
+    return _addresses[key]
+
+
+@cache
+def host_target() -> tuple[str, str, str]:
+    """LLVM's triple, its name for the processor, and the processor's features."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some systems the name alone implies them
+        features = ""
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _load(function: Function, label: str) -> int:
+    digest = hashlib.sha256(function.text(label).encode()).hexdigest()
+    name = f"{label}_{digest[:24]}"
+    engine = _engine()
+    if not (address := engine.get_function_address(name)):
+        key = repr((digest, host_target(), llvm.llvm_version_info))
+        code = cached("cpu", key, lambda: _compile(function.text(name), label))
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        address = engine.get_function_address(name)
+    if not address:
+        raise CompileError(f"the CPU kernel {label!r} could not be loaded")
+    return int(address)
+
+
+def _compile(text: str, label: str) -> bytes:
+    machine, builder = _compiler()
+    try:
+        module = llvm.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # Kernels come vectorised and unrolled, so tidying is all that they need.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_dead_code_elimination_pass()
+        passes.run(module, llvm.create_pass_builder(machine, builder))
+        return bytes(machine.emit_object(module))
+    except RuntimeError as error:
+        raise CompileError(f"the CPU kernel {label!r} did not compile: {error}") from error
+
+
+def _target_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    triple, processor, features = host_target()
+    relocation = "static" if triple.startswith("x86") else "default"
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=processor, features=features, opt=2, reloc=relocation, codemodel="jitdefault", jit=True
+    )
+
+
+@cache
+def _compiler() -> tuple[Any, Any]:
+    return _target_machine(), llvm.create_pipeline_tuning_options(speed_level=1)
+
+
+@cache
+def _engine() -> Any:
+    machine = _target_machine()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    # Workers may still be running its code while the interpreter shuts down.
+    engine.close = engine._dispose = lambda: None
+    return engine

@@ -1,0 +1,98 @@
+"""Binds a compiled kernel to its tables, so that running it is one foreign call."""
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilewise.compute.backend import Buffer, Launch
+from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cpu.native.pool import MAX_THREADS, Header, the_pool
+from tilewise.compute.cpu.native.values import I64, POINTER, Value
+from tilewise.compute.host import address_of
+from tilewise.dtypes import DType
+from tilewise.tables.elementwise import Ints
+
+
+class Tables:
+    """Keeps alive the arrays that a plan points to."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Any] = []
+
+    def add(self, table: ArrayLike, dtype: type = np.int64) -> int:
+        """The address of a contiguous table."""
+        self.arrays.append(np.ascontiguousarray(table, dtype))
+        return address_of(self.arrays[-1])
+
+    def add_columns(self, columns: Iterable[Any]) -> int:
+        """The address of a table of records, given by fields that are arrays or numbers."""
+        return self.add(np.stack(np.broadcast_arrays(*columns), axis=-1))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+
+class KernelFunction(Function):
+    """A function that the pool can run, with its frame unpacked."""
+
+    def __init__(self, inputs: int, scalars: Sequence[DType]) -> None:
+        super().__init__(POINTER, POINTER, I64)
+        frame, self.counter, self.thread = self.args
+        self.header = self.read(Header, frame)
+        start = 8 * len(Header._fields)
+        self.inputs = [(frame + (start + 8 * n)).load(POINTER) for n in range(inputs)]
+        self.scalars: list[Value] = []  # their addresses
+        start += 8 * inputs
+        for dtype in scalars:
+            self.scalars.append(frame + start)
+            start += dtype.itemsize
+
+
+def useful_threads(threads: int, nanoseconds: float) -> int:
+    """How many threads are worth waking for work that takes one about this long."""
+    return max(1, min(threads, MAX_THREADS, int(nanoseconds / 8000)))
+
+
+def balance(costs: Any, threads: int, tasks_each: int = 8) -> Ints:
+    """The bounds of runs of consecutive items, each run of about the same cost."""
+    if threads == 1:
+        return np.array([0, len(costs)])
+    total = np.cumsum(costs, dtype=np.float64)
+    marks = np.linspace(0, total[-1], threads * tasks_each + 1)[1:-1]
+    bounds: Ints = np.unique([0, *np.searchsorted(total - costs / 2, marks), len(costs)])
+    return bounds
+
+
+def bind(
+    kernel: int,
+    plan: Sequence[int],
+    tables: Tables,
+    *,
+    inputs: int,
+    tasks: int,
+    threads: int,
+    detail: str,
+    workspace: int = 0,
+) -> Launch:
+    pool, threads = the_pool(), min(threads, tasks)
+    head = struct.pack("5q", kernel, pool.address, tables.add(plan), tasks, threads)
+    dispatch, join, pack = pool.dispatch, b"".join, struct.Struct(f"{2 + inputs}Q").pack
+
+    def run(
+        out: Buffer,
+        inputs: Sequence[Buffer],
+        scalars: Sequence[Any],
+        workspace: Buffer,
+        _alive: Tables = tables,
+    ) -> None:
+        if threads > pool.threads:
+            pool.grow(threads)
+        addresses = pack(out.address, workspace.address, *[each.address for each in inputs])
+        dispatch(join((head, addresses, *scalars)))
+
+    count = "1 thread" if threads == 1 else f"{threads} threads"
+    return Launch(run, f"{detail}, {count}", workspace, tables.nbytes)
