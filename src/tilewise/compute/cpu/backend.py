@@ -31,24 +31,31 @@ class CpuBackend(PooledMemory):
 
     @cached_property
     def kernels(self) -> Sequence[Kernel]:
+        from tilewise.compute.cpu.contract.blas import prepare_blas
+        from tilewise.compute.cpu.contract.dense import prepare_dense
+        from tilewise.compute.cpu.contract.grouped import prepare_grouped
         from tilewise.compute.cpu.contract.thin import prepare_thin
         from tilewise.compute.cpu.elementwise.map import prepare_map
         from tilewise.compute.cpu.elementwise.reduce import prepare_reduction
-        from tilewise.compute.reference import ReferenceBackend
 
         return (
+            Kernel("blas", Contraction, prepare_blas),
             Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
-            ReferenceBackend.kernels[1],
+            Kernel("packing contract", Contraction, partial(prepare_dense, self.machine)),
+            Kernel("grouped contract", GroupedContraction, partial(prepare_grouped, self.machine)),
             Kernel("fused map", Map, partial(prepare_map, self.machine)),
             Kernel("fused reduce", Reduction, partial(prepare_reduction, self.machine)),
         )
 
     def describe(self) -> dict[str, Any]:
+        from tilewise.compute.cpu.contract.blas import describe_blas
+
         return {
             "device": self.device,
             "processor": _processor(),
             "vector_unit": self.machine.unit,
             "vector_bits": 8 * self.machine.vector_bytes,
+            **describe_blas(),
         }
 
 

@@ -16,7 +16,9 @@ _UNIT = Dim(1, 0, 0, 0)
 
 
 def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
-    batch, m, n, k = table.sizes
+    _, m, n, k = table.sizes
+    if min(m, n) > 1 and m * n * k > 16 * 2:
+        return f"its operands are reused over {m} rows and {n} columns"
     outer = table.batch + table.m + table.n
     program = _product(table)
     if not table.k and not table.accumulate:

@@ -88,14 +88,19 @@ def prepare_fold(machine: Machine, fold: Fold, threads: int) -> Launch:
     )
 
 
-def in_two_passes(first: Launch, second: Launch, nbytes: int, first_scalars: int) -> Launch:
-    """``first`` writes ``nbytes`` of workspace, which are the one input of ``second``."""
+def in_two_passes(
+    first: Launch, second: Launch, nbytes: int, first_scalars: int, constants: Sequence[Any] = ()
+) -> Launch:
+    """``first`` writes ``nbytes`` of workspace, which are the one input of ``second``.
+
+    It takes the leading scalars, followed by ``constants``; ``second`` takes the others.
+    """
     nbytes += -nbytes % LINE
     run_first, run_second = first.run, second.run
 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
         rest = work.part(nbytes, work.nbytes - nbytes)
-        run_first(work, inputs, scalars[:first_scalars], rest)
+        run_first(work, inputs, (*scalars[:first_scalars], *constants), rest)
         run_second(out, (work,), scalars[first_scalars:], rest)
 
     workspace = nbytes + max(first.workspace, second.workspace)

@@ -1,0 +1,141 @@
+"""Large matrix products, handed to the very BLAS that NumPy uses."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy._core import _multiarray_umath
+from threadpoolctl import ThreadpoolController
+
+from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.tables import Contraction
+from tilewise.tables.gemm import as_gemm
+
+LEAST_EXTENT = 512  # below this the packing kernel is faster, and needs no second pool of threads
+_LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+_SPELLINGS = (
+    ("scipy_cblas_{}gemm64_", ctypes.c_int64),
+    ("cblas_{}gemm64_", ctypes.c_int64),
+    ("cblas_{}gemm$NEWLAPACK$ILP64", ctypes.c_int64),
+    ("scipy_cblas_{}gemm", ctypes.c_int),
+    ("cblas_{}gemm", ctypes.c_int),
+)
+_COLUMN_MAJOR, _TRANSPOSITIONS = 102, {"N": 111, "T": 112, "C": 113}
+
+
+class Blas(NamedTuple):
+    library: ctypes.CDLL
+    spelling: str
+    integer: type
+    controller: Any  # threadpoolctl's; None for a library whose threads cannot be set
+
+    def gemm(self, letter: str) -> Callable[..., None]:
+        pointer, size = ctypes.c_void_p, self.integer
+        scalar = {"s": ctypes.c_float, "d": ctypes.c_double}.get(letter, ctypes.c_char_p)
+        parameters = (*[ctypes.c_int] * 3, *[size] * 3, scalar, *[pointer, size] * 2)
+        prototype = ctypes.CFUNCTYPE(None, *parameters, scalar, pointer, size)
+        return prototype((self.spelling.format(letter), self.library))
+
+
+class _ThreadCount:
+    """A BLAS has one thread count for the process, so calls that want different ones take turns."""
+
+    def __init__(self) -> None:
+        self.reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        self.changed = threading.Condition()
+        self.users = self.current = self.original = 0
+
+    @contextmanager
+    def set_to(self, controller: Any, threads: int) -> Iterator[None]:
+        with self.changed:
+            self.changed.wait_for(lambda: not self.users or self.current == threads)
+            if not self.users:
+                self.current, self.original = threads, controller and controller.num_threads
+                if controller and self.original != threads:
+                    controller.set_num_threads(threads)
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self.changed:
+                self.users -= 1
+                if not self.users and controller and self.original != threads:
+                    controller.set_num_threads(self.original)
+                self.changed.notify_all()
+
+
+_thread_count = _ThreadCount()
+
+
+@cache
+def find_blas() -> Blas | None:
+    controllers = ThreadpoolController().select(user_api="blas").lib_controllers
+    libraries = [each.dynlib for each in controllers if "numpy" in each.filepath]
+    with suppress(OSError):
+        # Except on Windows, looking a name up in NumPy's module searches what it is linked to.
+        libraries.insert(0, ctypes.CDLL(_multiarray_umath.__file__))
+    for library in libraries:
+        for spelling, integer in _SPELLINGS:
+            name = spelling.format("d")
+            if address := _address(library, name):
+                owner = next((c for c in controllers if _address(c.dynlib, name) == address), None)
+                # A library that is not recognised may be the unoptimised reference BLAS.
+                if owner or "NEWLAPACK" in spelling:
+                    return Blas(library, spelling, integer, owner)
+    return None
+
+
+def _address(library: ctypes.CDLL, name: str) -> int | None:
+    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+
+
+def describe_blas() -> dict[str, Any]:
+    blas = find_blas()
+    if blas is None or blas.controller is None:
+        return {"blas": blas and "accelerate", "blas_version": None, "blas_threads": None}
+    found = blas.controller
+    return {
+        "blas": found.internal_api,
+        "blas_version": found.version,
+        "blas_threads": found.num_threads,
+    }
+
+
+def prepare_blas(table: Contraction, settings: Settings) -> Launch | str:
+    dtype, gemm = table.dtype, as_gemm(table)
+    if dtype.name not in _LETTERS:
+        return f"BLAS has no routine for {dtype}"
+    if isinstance(gemm, str):
+        return gemm
+    if min(gemm.m, gemm.n, gemm.k) < LEAST_EXTENT:
+        return f"an extent of {gemm.m}×{gemm.n}×{gemm.k} is under {LEAST_EXTENT}"
+    if (blas := find_blas()) is None:
+        return "NumPy is linked to no optimised BLAS that is recognised"
+    letter, size = _LETTERS[dtype.name], dtype.itemsize
+    function, (left, right) = blas.gemm(letter), (gemm.left, gemm.right)
+    head = (_COLUMN_MAJOR, *(_TRANSPOSITIONS[side.trans] for side in (left, right)), *gemm[1:4])
+    strides = (left.batch_stride, right.batch_stride, gemm.c_batch_stride)
+    offsets = [table.offsets[slot] for slot in (left.slot, right.slot, 2)]
+    convert = np.generic.tobytes if dtype.kind == "c" else float
+    beta = convert(dtype.type(table.accumulate))
+
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], _: Buffer) -> None:
+        alpha, buffers = convert(scalars[0]), (inputs[left.slot], inputs[right.slot], out)
+        with _thread_count.set_to(blas.controller, settings.threads):
+            for index in range(gemm.batch):
+                a, b, c = (
+                    buffer.address + (offset + index * stride) * size
+                    for buffer, offset, stride in zip(buffers, offsets, strides, strict=True)
+                )
+                function(*head, alpha, a, left.leading, b, right.leading, beta, c, gemm.c_leading)
+
+    return Launch(run, f"{letter}gemm {left.trans}{right.trans}")

@@ -1,0 +1,193 @@
+"""Shapes a dense contraction for the packing kernel: its orientation, blocks and tasks.
+
+A block is a box over several indices, grown so that every tensor has long contiguous runs in it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, prod
+from typing import NamedTuple, TypeAlias
+
+from tilewise.compute.cpu.contract.micro import Shape
+from tilewise.compute.cpu.machine import Machine
+from tilewise.tables import Contraction, Dim
+
+A, B, C = 1, 2, 3  # positions of the strides in a Dim
+Chunks: TypeAlias = tuple[list[int], ...]  # for each index of m, n and k, its extent in a block
+
+# Rough costs in cycles, for each element.
+SCATTER_COST = 1.5
+_PACK_COST = 1.0
+_NARROW = 400  # with fewer rows or columns than this, waiting for packing's reads would show
+
+
+class Budget(NamedTuple):
+    """The most rows, columns and terms in a block."""
+
+    m: int
+    n: int
+    k: int
+
+
+def contiguous_run(dims: Sequence[Dim]) -> list[int]:
+    """The positions of those indices that form C's fastest run, fastest first."""
+    run, length = [], 1
+    for position in reversed(range(len(dims))):
+        if dims[position].c != length:
+            break
+        run.append(position)
+        length *= dims[position].extent
+    return run
+
+
+def swapped(table: Contraction) -> Contraction:
+    """The same contraction with A and B in each other's roles."""
+    batch, m, n, k = (
+        tuple(Dim(dim.extent, dim.b, dim.a, dim.c) for dim in dims)
+        for dims in (table.batch, table.n, table.m, table.k)
+    )
+    a, b, c = table.offsets
+    return replace(
+        table,
+        batch=batch,
+        m=m,
+        n=n,
+        k=k,
+        offsets=(b, a, c),
+        conj_a=table.conj_b,
+        conj_b=table.conj_a,
+    )
+
+
+def cycles_per_output(table: Contraction, shape: Shape, scatters: bool) -> float:
+    """The micro-kernel's time, with what padding wastes."""
+    _, m, n, k = table.sizes
+    run = n if scatters else prod(table.n[p].extent for p in contiguous_run(table.n))
+    vectors, rows = ceil(run / shape.lanes) * (n // run), m + -m % (shape.rows // 2)
+    parts = 2 if shape.dtype.kind == "c" else 1
+    # Two units, of four cycles' latency, need eight independent sums.
+    starved = max(1, 8 / (min(rows, shape.rows) * parts * min(vectors, shape.vectors)))
+    stores = ceil(k / shape.depth) * (SCATTER_COST if scatters else 2 * vectors / n)
+    return k * parts * vectors * rows * starved / (2 * m * n) + stores
+
+
+def orient(table: Contraction, shape: Shape) -> tuple[Contraction, bool, bool]:
+    """The cheapest form: the table, whether it was swapped, and whether C is scattered."""
+    forms = [(table, False), (swapped(table), True)]
+    options = [(form, swap, scatters) for scatters in (False, True) for form, swap in forms]
+    return min(options, key=lambda option: cycles_per_output(option[0], shape, option[2]))
+
+
+def is_narrow(table: Contraction) -> bool:
+    return min(table.sizes[1:3]) < _NARROW
+
+
+def budget_for(machine: Machine, table: Contraction, shape: Shape) -> Budget:
+    """B's block stays in the second cache, with room for the next block of a narrow product."""
+    _, m, n, k = table.sizes
+    depth = ceil(k / ceil(k / shape.depth))
+    room = machine.level2 // (depth * shape.dtype.itemsize)
+    if not is_narrow(table):
+        return Budget(min(6 * room, 4096), min(room // 2, 2048), shape.depth)
+    long_side = max(min(room // 5, 1024), 2 * shape.columns)
+    if m <= n:
+        return Budget(m, n if n <= 2 * long_side else long_side, shape.depth)
+    return Budget(m if m <= 2 * long_side else long_side, n, shape.depth)
+
+
+def choose_chunks(
+    table: Contraction, shape: Shape, budget: Budget, k_chunks: list[int] | None = None
+) -> Chunks:
+    groups = (table.m, table.n, table.k)
+    chunks = tuple([1] * len(dims) for dims in groups)
+    limits = list(budget)
+    if k_chunks:
+        chunks[2][:], limits[2] = k_chunks, 0
+    _, m, n, k = table.sizes
+    traffic = {A: m * k, B: n * k, C: 2 * m * n}
+    indices = [(g, p) for g, dims in enumerate(groups) for p in range(len(dims))]
+    orders = {
+        tensor: sorted(
+            (index for index in indices if groups[index[0]][index[1]][tensor]),
+            key=lambda index, tensor=tensor: abs(groups[index[0]][index[1]][tensor]),
+        )
+        for tensor in traffic
+    }
+
+    def grow(group: int, position: int) -> bool:
+        old, extent = chunks[group][position], groups[group][position].extent
+        most = limits[group] * old // prod(chunks[group])
+        # A whole index is worth a little more room: it has no ragged end.
+        whole = extent <= 3 * old and 4 * extent <= 5 * most
+        chunks[group][position] = max(old, extent if whole else min(2 * old, most, extent))
+        return chunks[group][position] > old
+
+    def frontier(tensor: int) -> tuple[float, tuple[int, int] | None]:
+        """The tensor's contiguous runs in all, and the index that would make them longer."""
+        run = 1
+        for group, position in orders[tensor]:
+            run *= chunks[group][position]
+            if chunks[group][position] < groups[group][position].extent:
+                return traffic[tensor] / run, (group, position)
+        return 0, None
+
+    for position in contiguous_run(table.n):
+        while prod(chunks[1]) < shape.columns and grow(1, position):
+            pass
+    while any(
+        index and grow(*index)
+        for _, index in sorted(map(frontier, traffic), key=lambda entry: -entry[0])
+    ):
+        pass
+    for tensor in sorted(traffic, key=lambda tensor: -traffic[tensor]):
+        for index in orders[tensor]:
+            while grow(*index):
+                pass
+    for group, position in indices[: len(indices) - len(k_chunks or ())]:
+        dim, chunk = groups[group][position], chunks[group][position]
+        chunk = ceil(dim.extent / ceil(dim.extent / chunk))
+        if chunk < dim.extent:
+            chunk = _rounded(chunk, group, dim, len(groups[group]), shape)
+        chunks[group][position] = min(chunk, dim.extent)
+    return chunks
+
+
+def _rounded(chunk: int, group: int, dim: Dim, rank: int, shape: Shape) -> int:
+    """Whole tiles along an index that supplies the lanes, and whole vectors where contiguous."""
+    if group == 1 and (dim.c == 1 or rank == 1):
+        grain = shape.columns if chunk > 1.5 * shape.columns else shape.lanes
+    else:
+        grain = shape.rows if group == 0 and (rank == 1 or dim.a == 1) else 4 if 1 in dim[1:] else 1
+    return chunk + -chunk % grain
+
+
+def split_work(
+    table: Contraction, shape: Shape, threads: int, counts: tuple[int, int, int], repeats: int
+) -> tuple[int, int, int]:
+    """Into how many ranges to cut the batch, m and n, which have ``counts`` blocks each.
+
+    Each task packs for itself, so finer cuts balance better but pack more. Every combination of
+    ranges makes ``repeats`` tasks.
+    """
+    if threads == 1:
+        return 1, 1, 1
+    _, m, n, _ = table.sizes
+    batches = min(counts[0], 4 * threads)
+    rate = 2 * shape.lanes / (2 if shape.dtype.kind == "c" else 1)
+
+    def time(cuts: tuple[int, int]) -> float:
+        rows, columns = (
+            size * ceil(count / cut) / count
+            for size, count, cut in zip((m, n), counts[1:], cuts, strict=True)
+        )
+        task = rows * columns / rate + _PACK_COST * (rows + columns)
+        # The fraction stands for a thread that starts late or is interrupted.
+        return task * (ceil(batches * repeats * cuts[0] * cuts[1] / threads) + 0.25)
+
+    most = ceil(8 * threads / (batches * repeats))
+    options = [
+        (rows, min(counts[2], ceil(threads * waves / (batches * repeats * rows))))
+        for rows in range(1, min(counts[1], most) + 1)
+        for waves in (1, 2, 3, 4, 6, 8)
+    ]
+    return batches, *min(options, key=time)
