@@ -1,1 +1,48 @@
-"""Dense and block-sparse tiled tensor algebra."""
+"""Dense and block-sparse tiled tensor algebra, on CPUs and GPUs."""
+
+from tilewise.array.array import Array
+from tilewise.array.asarray import asarray
+from tilewise.array.assemble import from_function, from_tiles
+from tilewise.array.creation import eye, full, ones, random, zeros
+from tilewise.array.einsum import einsum, explain
+from tilewise.array.expression import Expression
+from tilewise.compute.selection import synchronize
+from tilewise.errors import (
+    BackendUnavailableError,
+    CancelledError,
+    CompileError,
+    DeviceError,
+    Error,
+    InvalidError,
+    TooLargeError,
+)
+from tilewise.runtime.options import configure, options
+from tilewise.structure.axis import Axis
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Axis",
+    "BackendUnavailableError",
+    "CancelledError",
+    "CompileError",
+    "DeviceError",
+    "Error",
+    "Expression",
+    "InvalidError",
+    "TooLargeError",
+    "asarray",
+    "configure",
+    "einsum",
+    "explain",
+    "eye",
+    "from_function",
+    "from_tiles",
+    "full",
+    "ones",
+    "options",
+    "random",
+    "synchronize",
+    "zeros",
+]

@@ -1,6 +1,7 @@
 """Element types: which exist, how they promote, and in which of them arithmetic runs."""
 
 from collections.abc import Iterable
+from enum import Enum
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -9,8 +10,19 @@ import numpy as np
 from tilewise.errors import InvalidError
 
 DType: TypeAlias = np.dtype[Any]
-# Python's own numbers are weak, as in NumPy 2: they adopt the width of the arrays beside them.
-WeakType: TypeAlias = type[bool] | type[int] | type[float] | type[complex]
+
+
+class WeakType(Enum):
+    """Python's own numbers, which as in NumPy 2 adopt the width of the arrays beside them.
+
+    The bare types would not do in a cache's key, since NumPy finds ``float`` equal to float64.
+    """
+
+    BOOL = bool
+    INT = int
+    FLOAT = float
+    COMPLEX = complex
+
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)
@@ -25,11 +37,14 @@ TUNED = (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 SUPPORTED = (BOOL, *INTEGERS, *HALVES, *TUNED)
 
+_NATIVE = {dtype: dtype for dtype in SUPPORTED}
 _BY_NAME = {dtype.name: dtype for dtype in SUPPORTED}
 
 
 def as_dtype(spec: Any) -> DType:
     """Return the supported type, in native byte order, that ``spec`` names."""
+    if isinstance(spec, np.dtype) and spec in _NATIVE:
+        return _NATIVE[spec]
     try:
         name = np.dtype(spec).name
     except (TypeError, ValueError) as error:
@@ -48,7 +63,7 @@ def promote(types: Iterable[DType | WeakType]) -> DType:
     """NumPy 2's promotion; bfloat16 promotes as float16 does, and the two mixed give float32."""
     given = list(types)
     strong = [t for t in given if isinstance(t, np.dtype)]
-    weak = [t() for t in given if not isinstance(t, np.dtype)]
+    weak = [t.value() for t in given if not isinstance(t, np.dtype)]
     result = np.result_type(*(FLOAT16 if t == BFLOAT16 else t for t in strong), *weak)
     if result == FLOAT16 and BFLOAT16 in strong:
         return FLOAT32 if FLOAT16 in strong else BFLOAT16

@@ -65,7 +65,10 @@ class Backend(Protocol):
 
     device: str
     on_host: bool  # whether its buffers hold NumPy arrays
-    kernels: Sequence[Kernel]
+
+    @property
+    def kernels(self) -> Sequence[Kernel]:
+        """In the order in which they are offered a table."""
 
     def allocate(self, nbytes: int) -> Buffer:
         """Uninitialised memory, aligned for any kernel; raises ``TooLargeError``."""

@@ -22,6 +22,8 @@ def canonical_device(name: object) -> str:
 
 def get_backend(name: str) -> Backend:
     """The one back end of a device; raises ``BackendUnavailableError`` if it is not usable."""
+    if isinstance(name, str) and name in _backends:
+        return _backends[name]
     device = canonical_device(name)
     with _lock:
         if device not in _backends:

@@ -1,0 +1,1 @@
+"""The public array, its constructors and its expressions."""

@@ -1,0 +1,236 @@
+"""The array: a mutable handle on a tensor, written only by assignment to its indices."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tilewise.array import convert
+from tilewise.array.expression import Expression, as_expression, index_names
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import DType, as_dtype
+from tilewise.errors import InvalidError
+from tilewise.notation.form import Form, Names, operand_form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.options import as_threshold
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import TileSpec, make_tiling, tile_number
+
+if TYPE_CHECKING:
+    from tilewise.array.blocks import BlockIndexer
+
+
+class Array:
+    """A tiled tensor, dense or block-sparse, on one device.
+
+    ``Array()`` is empty, and takes its shape, tiling, type and device from what is first assigned
+    to it. :func:`asarray`, :func:`zeros` and their kin make arrays with contents.
+    """
+
+    __slots__ = ("__weakref__", "_screening_error", "_tensor")
+    # Integers index nothing here, so Python must not try them to iterate.
+    __iter__ = None
+
+    def __init__(self) -> None:
+        self._tensor: Tensor | None = None
+        self._screening_error = 0.0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._contents().layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._contents().dtype
+
+    @property
+    def device(self) -> str:
+        return self._contents().backend.device
+
+    @property
+    def sparse(self) -> bool:
+        return self._contents().layout.sparse
+
+    @property
+    def tiles(self) -> tuple[tuple[int, ...], ...]:
+        """The sizes of the tiles along each axis."""
+        return tuple(axis.sizes for axis in self._contents().layout.tiling)
+
+    @property
+    def stored_tiles(self) -> int:
+        return self._contents().layout.stored_tiles
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the stored elements."""
+        return self._contents().layout.elements * self.dtype.itemsize
+
+    @property
+    def screening_error(self) -> float:
+        """A bound on the norm of all that the last statement to write here left out."""
+        return self._screening_error
+
+    @property
+    def blocks(self) -> BlockIndexer:
+        """Views of whole tiles, to read or to assign: ``A.blocks[0:2, 1]``, as in Dask."""
+        from tilewise.array.blocks import BlockIndexer
+
+        return BlockIndexer(self)
+
+    def __getitem__(self, names: str) -> Expression:
+        if not isinstance(names, str):
+            index_names(names)
+        return Expression(operand_form(names), (self,))
+
+    def __setitem__(self, names: str, value: Expression | complex) -> None:
+        left, right = index_names(names), as_expression(value)
+        if self._tensor is None:
+            right = self._from_zero(left, right)
+        self._assign(right._form, left, right._tensors(), right._scalars)
+
+    def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:
+        """A copy of one tile's values; zeros if it is absent."""
+        tiling = self._contents().layout.tiling
+        numbers = tuple(index) if isinstance(index, tuple | list | np.ndarray) else (index,)
+        if len(numbers) != len(tiling):
+            raise InvalidError(f"tile {numbers} needs one number for each of {len(tiling)} axes")
+        return self.blocks[tuple(map(tile_number, numbers, tiling))].to_numpy()
+
+    def to_numpy(self) -> NDArray[Any]:
+        """A dense copy on the host."""
+        return convert.to_numpy(self._contents())
+
+    def to_device(self, device: str) -> Array:
+        """A copy on ``device``."""
+        return holding(convert.moved(self._contents(), get_backend(device)))
+
+    def astype(self, dtype: DTypeLike) -> Array:
+        """A copy of another type, cast as ``numpy.ndarray.astype`` does."""
+        wanted = as_dtype(dtype)
+        warn_if_imaginary_is_lost(self.dtype, wanted)
+        return holding(convert.converted(self._contents(), wanted))
+
+    def copy(self) -> Array:
+        return holding(convert.converted(self._contents()))
+
+    def retile(self, tiles: TileSpec) -> Array:
+        """A copy with other tiles; a sparse one stores those that are not zero."""
+        tensor, tiling = self._contents(), make_tiling(tiles, self.shape, self.sparse)
+        if self.sparse:
+            return holding(convert.without_zeros(tensor, tiling))
+        return holding(convert.converted(tensor, tiling=tiling))
+
+    def truncate(self, threshold: float = 0.0) -> Array:
+        """A sparse copy without the tiles that are zero, or whose norm is under ``threshold``."""
+        tensor = self._contents()
+        return holding(convert.without_zeros(tensor, tensor.layout.tiling, as_threshold(threshold)))
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if any(extent != 1 for extent in self.shape):
+            raise InvalidError(f"an array of shape {self.shape} is not one number")
+        return self.to_numpy().item()
+
+    def __float__(self) -> float:
+        return float(self._real_item())
+
+    def __int__(self) -> int:
+        return int(self._real_item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if not self._contents().backend.on_host:
+            raise InvalidError(f"this array is on {self.device}; copy it with to_numpy()")
+        if copy is False:
+            raise InvalidError("NumPy can have only a copy of a tilewise array")
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __copy__(self) -> Array:
+        return Array() if self._tensor is None else self.copy()
+
+    def __deepcopy__(self, memo: Any) -> Array:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidError("a tilewise array cannot be pickled; pickle its to_numpy()")
+
+    def __repr__(self) -> str:
+        if self._tensor is None:
+            return "tilewise.Array()"
+        grid = "x".join(str(len(axis)) for axis in self._tensor.layout.tiling) or "1"
+        kind = f"{self.stored_tiles} of {grid}" if self.sparse else f"dense, {grid}"
+        return f"<tilewise.Array {self.shape} {self.dtype} on {self.device}, {kind} tiles>"
+
+    def _real_item(self) -> Any:
+        if self.dtype.kind == "c":
+            raise InvalidError("this array is complex; convert it with complex()")
+        return self.item()
+
+    def _contents(self) -> Tensor:
+        tensor = self._tensor
+        if tensor is None:
+            raise InvalidError("this array is empty: nothing has been assigned to it yet")
+        return tensor
+
+    def _assign(
+        self,
+        form: Form,
+        left: Names,
+        operands: list[Tensor],
+        scalars: tuple[Any, ...] = (),
+        dtype: DType | None = None,
+    ) -> None:
+        target = self._tensor
+        if target is not None and target.read_only:
+            raise InvalidError("the target is read-only, or reaches some of its elements twice")
+        result, error, _ = evaluate(form, left, operands, scalars, target, dtype, screened=True)
+        if result is target:
+            self._written(error)
+        else:
+            self._replace(result, error)
+
+    def _written(self, screening_error: float) -> None:
+        """Note that the values changed in place."""
+        self._screening_error = screening_error
+        self._contents().norms = None
+
+    def _replace(self, result: Tensor, screening_error: float) -> None:
+        if self._tensor is not None and self._tensor.shared:
+            convert.write(self._tensor, result)
+        else:
+            self._tensor = result
+        self._screening_error = screening_error
+
+    def _from_zero(self, left: Names, right: Expression) -> Expression:
+        """Drop the first term if it is this empty array, as in ``C["i"] += …``."""
+        form = right._form
+        is_update = form.kind == "sum" and form.parts[0] == Form("operand", (), left)
+        if not is_update or right._arrays[0] is not self:
+            return right
+        first, *others = form.parts[1:]
+        first = Form("neg", first.parts) if first.kind == "minus" else first
+        return Expression(Form("sum", (first, *others)), right._arrays[1:], right._scalars)
+
+
+def holding(tensor: Tensor) -> Array:
+    array = Array()
+    array._tensor = tensor
+    return array
+
+
+def warn_if_imaginary_is_lost(source: DType, target: DType) -> None:
+    if source.kind == "c" and target.kind not in "cb":
+        message = f"casting {source} to {target} discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)

@@ -1,0 +1,123 @@
+"""Copies of tensors with another type, tiling, pattern or device. None heeds the threshold."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.backend import Backend
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import DType
+from tilewise.notation.form import Form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.measure import measure, tile_norms
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import Tiling
+from tilewise.structure.layout import (
+    Layout,
+    dense_layout,
+    embedded_layout,
+    sparse_layout,
+    tiles_outside,
+    whole,
+)
+from tilewise.structure.pattern import Pattern
+
+
+@cache
+def identity(rank: int) -> Form:
+    """An operand with a name of its own on each axis."""
+    return Form("operand", (), tuple(f"i{axis}" for axis in range(rank)))
+
+
+def write(target: Tensor, source: Tensor) -> Tensor:
+    """``target = source``; the result is a new tensor if the pattern changes."""
+    form = identity(len(source.layout.shape))
+    return evaluate(form, form.names, [source], (), target).tensor
+
+
+def converted(
+    source: Tensor,
+    dtype: DType | None = None,
+    tiling: Tiling | None = None,
+    sparse: bool | None = None,
+    keep: Pattern | None = None,
+) -> Tensor:
+    """A packed copy, of only the part inside ``keep``. Any cast is allowed."""
+    tiling = source.layout.tiling if tiling is None else tiling
+    sparse = source.layout.sparse if sparse is None else sparse
+    form = operand = identity(len(tiling))
+    operands = [source]
+    if keep is not None:
+        form = Form("mask", (operand, operand))
+        operands.append(_like(source, sparse_layout(tiling, keep)))
+    layout = sparse_layout(tiling, whole(tiling)) if sparse else dense_layout(tiling)
+    dtype = source.dtype if dtype is None else dtype
+    return evaluate(Form("astype", (form,)), operand.names, operands, (), layout, dtype).tensor
+
+
+def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Tensor:
+    """A sparse copy on ``tiling``, less the tiles that are zero or have a norm under threshold."""
+    layout = source.layout
+    if layout.tiling != tiling:
+        # The places of the elements stay, unless the new tiles reach into absent ones.
+        source = retiled(source, tiling) or converted(source, tiling=tiling)
+    if threshold:
+        tiles, norms = tile_norms(source)
+        kept = ~(norms < threshold)
+    else:
+        tiles, kept = source.layout.tiles(), measure(source, "nonzero")
+    return converted(source, sparse=True, keep=tiles.take(kept))
+
+
+def retiled(source: Tensor, tiling: Tiling) -> Tensor | None:
+    """The same memory under another tiling, if it is one whole block."""
+    blocks = source.layout.blocks
+    if len(blocks.pattern) > 1 or not blocks.pattern.is_full:
+        return None
+    layout = dense_layout(tiling, int(blocks.offsets.sum()), tuple(blocks.strides.ravel().tolist()))
+    return Tensor(source.backend, source.buffer, layout, source.dtype, True, source.read_only)
+
+
+def spliced(parent: Tensor, part: Tensor, chosen: Sequence[Sequence[int]]) -> Tensor:
+    """A copy of a sparse tensor with ``part`` in place of the chosen tiles."""
+    tiling = parent.layout.tiling
+    operand = identity(len(tiling))
+    outside = _like(parent, sparse_layout(tiling, tiles_outside(parent.layout, chosen)))
+    inside = _like(part, embedded_layout(part.layout, tiling, chosen))
+    form = Form("sum", (Form("mask", (operand, operand)), operand))
+    operands = [parent, outside, inside]
+    return evaluate(form, operand.names, operands, (), parent.layout, parent.dtype).tensor
+
+
+def moved(source: Tensor, backend: Backend) -> Tensor:
+    """A packed copy on a device."""
+    if source.backend is backend:
+        return converted(source)
+    if source.shared:
+        source = converted(source)
+    data = (
+        source.buffer.memory if source.backend.on_host else source.backend.download(source.buffer)
+    )
+    return Tensor(backend, backend.upload(data), source.layout, source.dtype)
+
+
+def to_numpy(source: Tensor) -> NDArray[Any]:
+    layout = source.layout
+    if len(layout.blocks.pattern) > 1 and not source.backend.on_host:
+        # Only stored tiles cross the bus.
+        source = moved(source, get_backend("cpu"))
+    blocks = source.layout.blocks
+    if len(blocks.pattern) == 1 and blocks.pattern.is_full and source.backend.on_host:
+        size = source.dtype.itemsize
+        offset, strides = int(blocks.offsets[0]) * size, (blocks.strides[0] * size).tolist()
+        return np.ndarray(layout.shape, source.dtype, source.buffer.memory, offset, strides).copy()
+    if source.shared or source.layout is not dense_layout(layout.tiling):
+        source = converted(source, sparse=False)
+    return source.backend.download(source.buffer).view(source.dtype).reshape(layout.shape)
+
+
+def _like(tensor: Tensor, layout: Layout) -> Tensor:
+    return Tensor(tensor.backend, tensor.buffer, layout, tensor.dtype, shared=True)

@@ -1,0 +1,134 @@
+"""Constructors that make their own values.
+
+Each takes ``dtype``, ``tiles``, ``sparse`` and ``device`` as :func:`asarray` does.
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewise.array import convert, foreign
+from tilewise.array.array import Array, holding
+from tilewise.array.scatter import backend_for, from_entries, host_for, placed
+from tilewise.dtypes import BFLOAT16, FLOAT64, as_dtype, kind_of, real_type
+from tilewise.errors import InvalidError
+from tilewise.notation.form import SCALAR
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.tensor import allocate
+from tilewise.structure.axis import (
+    TileSpec,
+    as_integer,
+    as_shape,
+    make_tiling,
+)
+from tilewise.structure.layout import dense_layout, sparse_layout, whole
+
+Shape: TypeAlias = int | Sequence[int]
+
+# Elements that are generated at a time, to bound the memory beyond the result's.
+CHUNK = 2**22
+
+
+def full(
+    shape: Shape,
+    fill_value: complex,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+) -> Array:
+    """An array with every element ``fill_value``."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    given = foreign.host_array([fill_value], wanted)
+    if given.shape != (1,):
+        raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
+    value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[0]
+    tiling = make_tiling(tiles, as_shape(shape), sparse)
+    if sparse:
+        everything = whole(tiling)
+        layout = sparse_layout(tiling, everything.take(np.full(len(everything), value != 0)))
+    else:
+        layout = dense_layout(tiling)
+    tensor = allocate(backend_for(device), layout, value.dtype)
+    if layout.elements:
+        evaluate(SCALAR, convert.identity(len(tiling)).names, [], [value], tensor)
+    return holding(tensor)
+
+
+def zeros(
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+) -> Array:
+    """An array of zeros; a sparse one stores nothing."""
+    return full(shape, 0.0, dtype, tiles=tiles, sparse=sparse, device=device)
+
+
+def ones(
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+) -> Array:
+    """An array of ones."""
+    return full(shape, 1.0, dtype, tiles=tiles, sparse=sparse, device=device)
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+) -> Array:
+    """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
+    height, width = shape = as_shape((N, N if M is None else M))
+    shift, tiling = as_integer(k, "k"), make_tiling(tiles, shape, sparse)
+    shift = max(-height, min(width, shift))
+    rows = np.arange(max(0, -shift), min(height, width - shift))
+    values = np.ones(len(rows), as_dtype(dtype))
+    return holding(from_entries((rows, rows + shift), values, tiling, sparse, backend_for(device)))
+
+
+def random(
+    shape: Shape,
+    seed: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+) -> Array:
+    """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
+
+    In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``.
+    """
+    wanted, backend = as_dtype(dtype), backend_for(device)
+    if kind_of(wanted) not in "fc":
+        raise InvalidError(f"random makes floats or complex numbers, not {wanted}")
+    if as_integer(seed, "a seed") < 0:
+        raise InvalidError(f"a seed cannot be negative, as {seed} is")
+    tiling = make_tiling(tiles, as_shape(shape), sparse)
+    layout = sparse_layout(tiling, whole(tiling)) if sparse else dense_layout(tiling)
+    tensor, real = allocate(host_for(backend), layout, wanted), real_type(wanted)
+    parts = tensor.buffer.memory.view(real)
+    generator = np.random.Generator(np.random.PCG64(seed))
+    # Rounding down to the type's precision keeps the values below 1.
+    steps = 2.0 ** (8 if real == BFLOAT16 else np.finfo(real).nmant + 1)
+    for start in range(0, len(parts), CHUNK):
+        values = generator.random(min(CHUNK, len(parts) - start))
+        parts[start : start + CHUNK] = (
+            values if real == FLOAT64 else np.floor(values * steps) / steps
+        )
+    return holding(placed(tensor, backend))

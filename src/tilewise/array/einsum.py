@@ -1,0 +1,80 @@
+"""``einsum`` and ``explain``: NumPy's notation, through the same planner as index expressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tilewise.array import convert, foreign
+from tilewise.array.array import Array
+from tilewise.array.asarray import asarray
+from tilewise.dtypes import as_dtype
+from tilewise.notation.einsum import einsum_form, split_arguments
+from tilewise.notation.form import Form, Names
+from tilewise.runtime.evaluate import plan_only
+from tilewise.runtime.explain import Explanation, describe
+from tilewise.runtime.tensor import Tensor
+
+
+def einsum(
+    *arguments: Any, out: Any = None, dtype: DTypeLike | None = None, optimize: Any = True
+) -> Array:
+    """Evaluate ``numpy.einsum``'s notation, in either of its forms.
+
+    Parameters
+    ----------
+    out
+        An array to write into: tilewise's, or one whose memory :func:`asarray` can share.
+    dtype
+        The result's type. Sums run in at least that.
+    optimize
+        Accepted for NumPy's sake; the library always picks the order.
+    """
+    form, left, operands = _parse(arguments)
+    wanted = None if dtype is None else as_dtype(dtype)
+    result = Array() if out is None else _as_target(out)
+    if wanted is None or result._tensor is None or result.dtype == wanted:
+        result._assign(form, left, operands, dtype=wanted)
+        return result
+    typed = einsum(*arguments, dtype=wanted)
+    copy = convert.identity(len(left))
+    result._assign(copy, copy.names, [typed._contents()])
+    result._screening_error += typed.screening_error
+    return result
+
+
+def explain(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None) -> Explanation:
+    """How :func:`einsum` would work: the order, the kernels, the flops and the bytes."""
+    form, left, operands = _parse(arguments)
+    target = None if out is None else _as_target(out)._tensor
+    wanted = None if dtype is None else as_dtype(dtype)
+    return describe(*plan_only(form, left, operands, (), target, wanted), len(operands))
+
+
+def _as_target(out: Any) -> Array:
+    if isinstance(out, Array):
+        return out
+    return asarray(out, device=None if foreign.is_on_gpu(out) else "cpu", copy=False)
+
+
+def _parse(arguments: Sequence[Any]) -> tuple[Form, Names, list[Tensor]]:
+    subscripts, given = split_arguments(arguments)
+    tensors = [x._contents() for x in given if isinstance(x, Array)]
+    if len(tensors) < len(given):
+        tensors = _as_tensors(given)
+    form, left = einsum_form(subscripts, tuple([tensor.layout.shape for tensor in tensors]))
+    return form, left, tensors
+
+
+def _as_tensors(given: Sequence[Any]) -> list[Tensor]:
+    """Numbers and lists have no device of their own, so they join the arrays."""
+    arrays = {
+        n: asarray(x, copy=None)
+        for n, x in enumerate(given)
+        if getattr(x, "ndim", 0) or isinstance(x, Array)
+    }
+    device = next((array.device for array in arrays.values()), None)
+    return [
+        (arrays[n] if n in arrays else asarray(x, device=device, copy=None))._contents()
+        for n, x in enumerate(given)
+    ]

@@ -1,0 +1,214 @@
+"""Index expressions: immutable and lazy, they read their arrays only when assigned or reduced."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilewise.array.reductions import reduce
+from tilewise.errors import InvalidError, TooLargeError
+from tilewise.notation.form import SCALAR, Form, Kind, Names, mentioned, parse_names
+from tilewise.runtime.evaluate import plan_only
+from tilewise.runtime.explain import Explanation, describe
+from tilewise.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tilewise.array.array import Array
+
+MAX_DEPTH = 64
+MAX_OPERANDS = 10_000
+
+
+class Expression:
+    """What ``A["i,j"]`` gives, and what ``+ - * /`` make of such things and of numbers."""
+
+    __slots__ = ("_arrays", "_depth", "_form", "_scalars")
+    # Makes ``numpy.float64(2) * expression`` come here and not into NumPy.
+    __array_ufunc__ = None
+
+    def __init__(
+        self, form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...] = (), depth: int = 0
+    ) -> None:
+        self._form, self._arrays, self._scalars, self._depth = form, arrays, scalars, depth
+
+    def __add__(self, other: Expression | complex) -> Expression:
+        return _join("sum", self, other)
+
+    def __radd__(self, other: complex) -> Expression:
+        # Python's sum() starts from 0, which must not make a sum of sparse terms dense.
+        return self if type(other) is int and other == 0 else _join("sum", other, self)
+
+    def __sub__(self, other: Expression | complex) -> Expression:
+        return _join("sum", self, other, "minus")
+
+    def __rsub__(self, other: complex) -> Expression:
+        return _join("sum", other, self, "minus")
+
+    def __mul__(self, other: Expression | complex) -> Expression:
+        return _join("product", self, other)
+
+    def __rmul__(self, other: complex) -> Expression:
+        return _join("product", other, self)
+
+    def __truediv__(self, other: Expression | complex) -> Expression:
+        return _join("product", self, other, "inverse")
+
+    def __rtruediv__(self, other: complex) -> Expression:
+        return _join("product", other, self, "inverse")
+
+    def __neg__(self) -> Expression:
+        return self._wrap("neg")
+
+    def __pos__(self) -> Expression:
+        return self
+
+    def __bool__(self) -> bool:
+        raise InvalidError("an expression has no truth value; reduce it first, as with .norm()")
+
+    def __repr__(self) -> str:
+        return f'<tilewise.Expression over "{",".join(mentioned(self._form))}">'
+
+    def conj(self) -> Expression:
+        """The complex conjugate."""
+        return self._wrap("conj")
+
+    def keep(self, names: str) -> Expression:
+        """Hold these names free, though they are repeated."""
+        return self._wrap("keep", self._own(index_names(names), "keep"))
+
+    def mask(self, pattern: Expression) -> Expression:
+        """This expression in the tiles that ``pattern``, as in ``S["i,j"]``, stores; else zero."""
+        if not isinstance(pattern, Expression) or pattern._form.kind != "operand":
+            raise InvalidError('a mask is one array with its indices, as in .mask(S["i,j"])')
+        self._own(pattern._form.names, "mask")
+        form = Form("mask", (self._form, pattern._form))
+        return _checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
+
+    def sum(self, names: str | None = None) -> Any:
+        """With names, the expression summed over those; without, the sum of all, as a number."""
+        if names is None:
+            return self._reduce("sum")
+        summed = self._own(index_names(names), "sum")
+        if len(set(summed)) < len(summed):
+            raise InvalidError(f"an index stands twice in .sum({names!r})")
+        return self._wrap("total", summed)
+
+    def dot(self, other: Expression) -> Any:
+        """``Σ self·other`` over the free names, which must be the same on both sides."""
+        return self._paired(other, "dot")._reduce("dot")
+
+    def inner(self, other: Expression) -> Any:
+        """``Σ conj(self)·other`` over the free names, which must be the same on both sides."""
+        return self._paired(other, "inner")._reduce("inner")
+
+    def norm(self) -> float:
+        """The Frobenius norm."""
+        return float(self._reduce("norm"))
+
+    def squared_norm(self) -> float:
+        """``Σ |x|²``."""
+        return float(self._reduce("squared_norm"))
+
+    def prod(self) -> Any:
+        """The product of all elements."""
+        return self._reduce("prod")
+
+    def min(self) -> Any:
+        """The least element."""
+        return self._reduce("min")
+
+    def max(self) -> Any:
+        """The greatest element."""
+        return self._reduce("max")
+
+    def abs_min(self) -> Any:
+        """The least magnitude."""
+        return self._reduce("abs_min")
+
+    def abs_max(self) -> Any:
+        """The greatest magnitude."""
+        return self._reduce("abs_max")
+
+    def explain(self, names: str) -> Explanation:
+        """How a new array with these indices would be computed from this expression."""
+        plan, backend = plan_only(self._form, index_names(names), self._tensors(), self._scalars)
+        return describe(plan, backend, len(self._arrays))
+
+    def _tensors(self) -> list[Tensor]:
+        return [array._contents() for array in self._arrays]
+
+    def _reduce(self, name: str) -> Any:
+        return reduce(name, self._form, self._tensors(), self._scalars)
+
+    def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
+        return _checked(
+            Form(kind, (self._form,), names), self._arrays, self._scalars, self._depth + 1
+        )
+
+    def _paired(self, other: Expression, method: str) -> Expression:
+        if not isinstance(other, Expression):
+            raise InvalidError(f'{method} takes an expression, as in .{method}(B["i,j"])')
+        form = Form("dot", (self._form, other._form))
+        return Expression(form, self._arrays + other._arrays, self._scalars + other._scalars)
+
+    def _own(self, names: Names, method: str) -> Names:
+        used = mentioned(self._form)
+        for name in names:
+            if name not in used:
+                raise InvalidError(
+                    f'.{method} names index "{name}", but the expression has "{",".join(used)}"'
+                )
+        return names
+
+
+def index_names(text: Any) -> Names:
+    if not isinstance(text, str):
+        raise InvalidError(f'indices are names in one string, as in A["i,j"], not {text!r}')
+    return parse_names(text)
+
+
+def as_expression(value: Any) -> Expression:
+    """An expression as it is, or a number as one."""
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not isinstance(value, np.generic):
+        kind = next((t for t in (float, bool, int, complex) if isinstance(value, t)), None)
+        if kind is None:
+            raise InvalidError(
+                f"a {type(value).__name__} cannot stand in an expression; that takes numbers, and "
+                'tilewise arrays with their indices, as in tw.asarray(x)["i,j"]'
+            )
+        value = kind(value)
+    return Expression(SCALAR, (), (value,))
+
+
+def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Expression:
+    """Python hides brackets, so a chain of sums, or of products, is one form."""
+    first = left if type(left) is Expression else as_expression(left)
+    second = right if type(right) is Expression else as_expression(right)
+    head, tail = first._form, second._form
+    if head.kind == kind:
+        parts, depth = head.parts, first._depth
+    else:
+        parts, depth = (head,), first._depth + 1
+    if wrapper is None and kind == tail.kind == "product":
+        parts, depth = parts + tail.parts, max(depth, second._depth)
+    else:
+        parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
+        depth = max(depth, second._depth + 1)
+    arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
+    return _checked(Form(kind, parts), arrays, scalars, depth)
+
+
+def _checked(
+    form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...], depth: int
+) -> Expression:
+    if depth > MAX_DEPTH or len(arrays) + len(scalars) > MAX_OPERANDS:
+        raise TooLargeError(
+            f"an expression can nest {MAX_DEPTH} deep and hold {MAX_OPERANDS:,} operands; "
+            "assign part of this one to an array"
+        )
+    return Expression(form, arrays, scalars, depth)

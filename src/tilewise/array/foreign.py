@@ -1,0 +1,106 @@
+"""Other libraries' arrays as tensors, sharing their memory where it can be shared."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.backend import Backend, Buffer
+from tilewise.compute.host import address_of
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import BFLOAT16, DType, as_dtype
+from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import Tiling, as_shape, make_tiling
+from tilewise.structure.layout import dense_layout
+
+# DLPack's device types: CUDA memory, plain and managed.
+_DLPACK_CUDA = (2, 13)
+
+
+def is_scipy_sparse(value: Any) -> bool:
+    module = sys.modules.get("scipy.sparse")
+    return module is not None and bool(module.issparse(value))
+
+
+def is_on_gpu(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return False
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def gpu_tensor(value: Any) -> Tensor:
+    from tilewise.compute.cuda import ordinal_of
+
+    backend: Any = get_backend(f"cuda:{ordinal_of(value)}")
+    buffer, dtype, shape, offset, strides = backend.adopt(value)
+    layout = dense_layout(make_tiling(None, as_shape(shape)), offset, tuple(strides))
+    return Tensor(backend, buffer, layout, as_dtype(dtype), True, _overlaps_itself(shape, strides))
+
+
+def host_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
+    """``value`` as a NumPy array of a supported type; ``dtype`` only guides Python numbers."""
+    if type(value) is not np.ndarray:
+        try:
+            value = _read(value, dtype)
+        except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+            raise InvalidError(f"cannot read this {type(value).__name__}: {error}") from error
+    as_dtype(value.dtype)
+    array: NDArray[Any] = value
+    return array
+
+
+def can_share(array: NDArray[Any]) -> bool:
+    size = array.itemsize
+    even = all(stride % size == 0 for stride in array.strides)
+    return array.dtype.isnative and even and address_of(array) % size == 0
+
+
+def host_tensor(array: NDArray[Any], backend: Backend, tiling: Tiling) -> Tensor:
+    """The memory of an array that :func:`can_share` accepts."""
+    size, read_only = array.itemsize, not array.flags.writeable
+    if array.flags.c_contiguous or not array.size:
+        flat, layout = array.reshape(-1), dense_layout(tiling)
+    else:
+        strides = tuple(stride // size for stride in array.strides)
+        reach = [(extent - 1) * stride for extent, stride in zip(array.shape, strides, strict=True)]
+        lowest = array[tuple(slice(-1, None) if r < 0 else slice(1) for r in reach)]
+        flat = np.lib.stride_tricks.as_strided(lowest, (1 + sum(map(abs, reach)),), (size,))
+        layout = dense_layout(tiling, -sum(r for r in reach if r < 0), strides)
+        read_only = read_only or _overlaps_itself(array.shape, strides)
+    memory = flat.view(np.uint8)
+    buffer = Buffer(memory, address_of(memory), memory.nbytes)
+    return Tensor(backend, buffer, layout, as_dtype(array.dtype), True, read_only)
+
+
+def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
+    if isinstance(value, np.ndarray):
+        if np.ma.is_masked(value):
+            raise ValueError("its mask would be lost; call .filled() first")
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        array = np.asarray(value)
+        # Integers past 64 bits, or out of the wanted type's range, need NumPy's own checks.
+        exact = dtype is not None and array.dtype.kind in "iuO" and isinstance(value, list | tuple)
+        return np.asarray(value, dtype) if exact and array.size else array
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        # PyTorch's conjugate and negative views are flags that DLPack does not carry.
+        value = value.resolve_conj().resolve_neg()
+        if value.dtype == torch.bfloat16:
+            return np.from_dlpack(value.view(torch.int16)).view(BFLOAT16)
+    return np.from_dlpack(value)
+
+
+def _overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:
+    """Whether two elements may share an address."""
+    reach = 0
+    for stride, extent in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
+        if stride <= reach:
+            return 0 not in shape
+        reach += stride * (extent - 1)
+    return False

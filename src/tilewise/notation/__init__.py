@@ -1,0 +1,1 @@
+"""What was written: index names, expression forms, and which names are summed where."""

@@ -1,0 +1,109 @@
+"""The grammar of ``numpy.einsum``, translated into a form."""
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from string import ascii_letters
+from typing import Any, TypeAlias
+
+from tilewise.errors import InvalidError
+from tilewise.notation.form import BROADCAST, Form, Names
+
+_ELLIPSIS = "..."
+# The labels of each operand, and those of the output if it is explicit.
+Subscripts: TypeAlias = tuple[tuple[Names, ...], Names | None]
+
+
+def split_arguments(arguments: Sequence[Any]) -> tuple[Subscripts, Sequence[Any]]:
+    """The subscripts and the operands, from either of NumPy's calling conventions."""
+    if not arguments:
+        raise InvalidError("einsum needs subscripts and at least one operand")
+    first = arguments[0]
+    if isinstance(first, str):
+        return _parse_text(first), arguments[1:]
+    if isinstance(first, bytes):
+        return _parse_text(first.decode("latin-1")), arguments[1:]
+    if len(arguments) == 1:
+        raise InvalidError("einsum needs a subscript string, or a list of labels for each operand")
+    output = _parse_sublist(arguments[-1]) if len(arguments) % 2 else None
+    return (tuple(map(_parse_sublist, arguments[1::2])), output), arguments[:-1:2]
+
+
+@lru_cache(maxsize=4096)
+def einsum_form(subscripts: Subscripts, shapes: tuple[tuple[int, ...], ...]) -> tuple[Form, Names]:
+    """The form for operands of these shapes, and the output's names."""
+    terms, output = subscripts
+    if len(terms) != len(shapes):
+        raise InvalidError(f"the subscripts name {len(terms)} operands, but {len(shapes)} came")
+    spans = [_ellipsis_span(n, *pair) for n, pair in enumerate(zip(terms, shapes, strict=True))]
+    hidden = tuple(f"_{n}" for n in range(max(spans)))
+    inputs = [
+        _expand(t, hidden[len(hidden) - span :]) for t, span in zip(terms, spans, strict=True)
+    ]
+    uses = Counter(name for names in inputs for name in names)
+
+    if output is None:
+        lone = (name for name, count in uses.items() if count == 1 and name not in hidden)
+        # Integer labels sort by value, letters by their codes.
+        output = (_ELLIPSIS, *sorted(lone, key=lambda name: (len(name), name)))
+    elif hidden and _ELLIPSIS not in output:
+        raise InvalidError('the operands have axes under "...", so the output needs "..." too')
+    output = _expand(output, hidden)
+    for name in output:
+        if name not in uses:
+            raise InvalidError(f'output index "{name}" is in no operand')
+
+    long = {
+        name
+        for names, shape in zip(inputs, shapes, strict=True)
+        for name, extent in zip(names, shape, strict=True)
+        if extent != 1
+    }
+    operands = tuple(_operand(*pair, long) for pair in zip(inputs, shapes, strict=True))
+    return Form("einsum", operands, tuple(name for name in uses if name not in output)), output
+
+
+def _operand(names: Names, shape: tuple[int, ...], long: set[str]) -> Form:
+    # A diagonal is never broadcast against itself: unequal extents there stay, to be refused.
+    stretched = long - {name for name, extent in zip(names, shape, strict=True) if extent != 1}
+    return Form("operand", (), tuple(BROADCAST if name in stretched else name for name in names))
+
+
+def _ellipsis_span(number: int, labels: Names, shape: tuple[int, ...]) -> int:
+    named = len(labels) - (_ELLIPSIS in labels)
+    if named > len(shape) or (named < len(shape) and _ELLIPSIS not in labels):
+        raise InvalidError(f"operand {number + 1} has shape {shape}, but {named} subscripts")
+    return len(shape) - named
+
+
+def _expand(labels: Names, hidden: Names) -> Names:
+    return tuple(name for label in labels for name in (hidden if label == _ELLIPSIS else (label,)))
+
+
+@lru_cache(maxsize=4096)
+def _parse_text(text: str) -> Subscripts:
+    inputs, arrow, output = text.partition("->")
+    terms = tuple(_parse_term(term, text) for term in inputs.split(","))
+    return terms, _parse_term(output, text) if arrow else None
+
+
+def _parse_term(term: str, text: str) -> Names:
+    before, ellipsis, after = (part.replace(" ", "") for part in term.partition(_ELLIPSIS))
+    for letter in before + after:
+        if letter not in ascii_letters:
+            raise InvalidError(
+                f"{letter!r} cannot stand there in the subscripts {text!r}: each operand and the "
+                'output take letters and at most one "..."'
+            )
+    return (*before, *([ellipsis] if ellipsis else []), *after)
+
+
+def _parse_sublist(labels: Any) -> Names:
+    try:
+        values = [label if label is Ellipsis else operator.index(label) for label in labels]
+    except TypeError as error:
+        raise InvalidError(f"labels must be a list of integers and ..., not {labels!r}") from error
+    if values.count(Ellipsis) > 1 or any(isinstance(v, int) and v < 0 for v in values):
+        raise InvalidError(f"labels {labels!r} have a negative number or a second ellipsis")
+    return tuple(_ELLIPSIS if value is Ellipsis else str(value) for value in values)

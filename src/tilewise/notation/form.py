@@ -1,0 +1,69 @@
+"""The form of an expression: its structure and index names, without its arrays and scalars.
+
+Operands and scalars are numbered by their place, left to right, so a form can key a cached plan.
+"""
+
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
+
+from tilewise.errors import InvalidError
+
+Names: TypeAlias = tuple[str, ...]
+Kind: TypeAlias = Literal[
+    "operand",  # names label its axes
+    "scalar",
+    "sum",  # of its parts
+    "minus",  # a part of a sum that is subtracted
+    "product",  # of its parts
+    "inverse",  # a part of a product that divides
+    "neg",
+    "conj",
+    "total",  # an explicit sum over names
+    "einsum",  # the product of its parts, summed over names and no others
+    "keep",  # names are held free
+    "mask",  # the first part where the second, an operand, stores tiles
+    "astype",  # its part, cast to the target's type whatever is lost
+    "dot",  # of two parts with the same free names
+    "reduce",  # over all free names; the one name is the reduction's
+]
+
+# In einsum, the name of an axis of extent 1 that is broadcast against a longer one.
+BROADCAST = ""
+
+
+class Form(NamedTuple):
+    kind: Kind
+    parts: tuple["Form", ...] = ()
+    names: Names = ()
+
+
+SCALAR = Form("scalar")
+
+
+@lru_cache(maxsize=4096)
+def parse_names(text: str) -> Names:
+    """The names in a string such as ``"i, j"``."""
+    if not text.strip():
+        return ()
+    names = tuple(name.strip() for name in text.split(","))
+    for name in names:
+        if not name.isidentifier():
+            raise InvalidError(
+                f"{name!r} in {text!r} is not an index name; "
+                'write identifiers between commas, as in "i,j"'
+            )
+    return names
+
+
+@lru_cache(maxsize=4096)
+def operand_form(text: str) -> Form:
+    return Form("operand", (), parse_names(text))
+
+
+def mentioned(form: Form) -> Names:
+    """The names that a form uses, in order, except those bound by a sum of its own."""
+    if form.kind == "operand":
+        return tuple(dict.fromkeys(form.names))
+    names = dict.fromkeys(name for part in form.parts for name in mentioned(part))
+    bound = form.names if form.kind in ("total", "einsum") else ()
+    return tuple(name for name in names if name not in bound)

@@ -1,0 +1,143 @@
+"""Einstein's rule: decides where each name is summed, and gives each such use a number."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewise.errors import InvalidError
+from tilewise.notation.form import BROADCAST, Form, Kind, Names, mentioned
+from tilewise.structure.blocks import UNUSED
+
+
+class Term(NamedTuple):
+    """A form with numbers for names. A product or an operand is summed over ``summed``."""
+
+    kind: Kind
+    parts: tuple["Term", ...] = ()
+    summed: tuple[int, ...] = ()
+    labels: tuple[int, ...] = ()  # of an operand's axes
+    slot: int = 0  # an operand's or a scalar's place
+
+
+class Scoped(NamedTuple):
+    term: Term
+    free: tuple[int, ...]  # the left side's indices; in a reduction, those that it runs over
+    names: Names  # of every index, by number
+
+
+def resolve(form: Form, left: Names) -> Scoped:
+    """Apply the rule to the statement ``left = form``, or to a reduction."""
+    for name, count in Counter(left).items():
+        if count > 1:
+            raise InvalidError(f'index "{name}" stands twice on the left side')
+    scope = _Scope()
+    held = {name: scope.free_index(name) for name in left}
+    if form.kind == "reduce":
+        term = scope.reduction(form.parts[0], form.names[0])
+    else:
+        term = scope.visit(form, held, frozenset())
+        for name in scope.free:
+            if name not in held:
+                raise InvalidError(
+                    f'index "{name}" is neither summed nor on the left side "{",".join(left)}"; '
+                    f'to sum it, write .sum("{name}")'
+                )
+    return Scoped(term, tuple(scope.free.values()), tuple(scope.names))
+
+
+@dataclass
+class _Scope:
+    names: list[str] = field(default_factory=list)
+    free: dict[str, int] = field(default_factory=dict)
+    slots: Counter[str] = field(default_factory=Counter)
+
+    def free_index(self, name: str) -> int:
+        if name not in self.free:
+            self.free.update(self.new_indices((name,)))
+        return self.free[name]
+
+    def new_indices(self, names: Names) -> dict[str, int]:
+        first = len(self.names)
+        self.names.extend(names)
+        return {name: first + n for n, name in enumerate(names)}
+
+    def reduction(self, form: Form, operation: str) -> Term:
+        if form.kind == "dot":
+            sides = [self.visit(part, {}, frozenset()) for part in form.parts]
+            left, right = ([n for n, i in self.free.items() if _uses(s, i)] for s in sides)
+            if left != right:
+                raise InvalidError(
+                    f"{operation} needs the same free names on both sides, "
+                    f'not "{",".join(left)}" and "{",".join(right)}"'
+                )
+            term = Term("dot", tuple(sides))
+        else:
+            term = self.visit(form, {}, frozenset())
+        if not self.free and operation != "sum":
+            raise InvalidError(
+                f"{operation} needs a free index, and this expression sums all of its own; "
+                'use .sum() for its value, or hold names free with .keep("i,j")'
+            )
+        return term
+
+    def visit(self, form: Form, held: Mapping[str, int], outside: frozenset[str]) -> Term:
+        """``held`` are the names that may not be summed here; outer factors use ``outside``."""
+        kind = form.kind
+        if kind in ("keep", "mask"):
+            names = form.names if kind == "keep" else form.parts[1].names
+            held = {**held, **{n: self.free_index(n) for n in names if n not in held}}
+            outside -= set(names)
+        if kind == "sum":
+            _refuse_ambiguity(form, outside)
+        if kind in ("total", "einsum"):
+            bound = self.new_indices(form.names)
+            outside -= set(form.names)
+        else:
+            bound = self.new_indices(tuple(n for n in _repeated_here(form) if n not in held))
+        held, summed = {**held, **bound}, tuple(bound.values())
+
+        if kind in ("operand", "scalar"):
+            labels = tuple(
+                UNUSED if n == BROADCAST else held[n] if n in held else self.free_index(n)
+                for n in form.names
+            )
+            self.slots[kind] += 1
+            return Term(kind, (), summed, labels, self.slots[kind] - 1)
+        if kind == "product":
+            outside |= set(_repeated_here(form))
+        parts = tuple(self.visit(part, held, outside) for part in form.parts)
+        return parts[0] if kind == "keep" else Term(kind, parts, summed)
+
+
+def _repeated_here(form: Form) -> Names:
+    """The names that two factors of this product carry, or two axes of this operand."""
+    if form.kind == "operand":
+        uses = Counter(name for name in form.names if name != BROADCAST)
+    elif form.kind == "product":
+        uses = Counter(name for part in form.parts for name in mentioned(part))
+    else:
+        return ()
+    return tuple(name for name, count in uses.items() if count > 1)
+
+
+def _repeated(form: Form) -> set[str]:
+    """The names that a form would sum if it stood alone."""
+    names = set(_repeated_here(form)).union(*map(_repeated, form.parts))
+    if form.kind == "mask":
+        return names - set(form.parts[1].names)
+    return names - set(form.names) if form.kind in ("keep", "total") else names
+
+
+def _refuse_ambiguity(form: Form, outside: frozenset[str]) -> None:
+    for name in sorted(outside & _repeated(form)) if outside else ():
+        if any(name not in mentioned(term) for term in form.parts):
+            raise InvalidError(
+                f'index "{name}" is ambiguous: one term of a bracketed sum repeats it, another '
+                "lacks it, and a factor outside the bracket uses it. Rename it if that term sums "
+                f'it, or write .keep("{name}") on that term if not'
+            )
+
+
+def _uses(term: Term, index: int) -> bool:
+    return index in term.labels or any(_uses(part, index) for part in term.parts)

@@ -1,0 +1,164 @@
+"""From a statement's tree to its steps: what is stored, in what order, and where."""
+
+from dataclasses import dataclass
+
+from tilewise.dtypes import HALVES
+from tilewise.plan.fuse import load_of, map_steps, reduce_step
+from tilewise.plan.nodes import Node, Operand, Product, Shape, Total, combine, is_op
+from tilewise.plan.pair import Groups
+from tilewise.plan.product import Multiplication, schedule_product
+from tilewise.plan.request import APART, SAME, TARGET
+from tilewise.plan.statement import Statement
+from tilewise.plan.steps import Plan, Schedule
+from tilewise.plan.terms import Scaled, split_products, without_term
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.layout import Layout, dense_layout, sparse_layout
+from tilewise.structure.pattern import Pattern, common_cuts
+
+
+def lower(statement: Statement) -> Plan:
+    request, value = statement.request, statement.value
+    if statement.sparse:
+        layout = sparse_layout(statement.tiling, value.pattern.arranged(statement.shape))
+    else:
+        layout = dense_layout(statement.tiling)
+    in_place = _fits_in_place(statement, layout)
+    if in_place and request.target is not None:
+        layout = request.target
+    out = Operand(value.dtype, (), TARGET, layout.blocks.labelled(tuple(statement.shape)))
+
+    schedule = Schedule(first_scratch=1 + len(request.operands))
+    held = [o for o in value.operands() if in_place and is_target(statement, o)]
+    _Lowering(schedule, request.literal).store(value, out, held)
+    skips_zeros = isinstance(value, Total) and not value.args[0].pattern.is_full
+    steps, scratch = tuple(schedule.steps), schedule.arena()
+    return Plan(steps, layout, value.dtype, in_place, scratch, statement.names, skips_zeros)
+
+
+def is_target(statement: Statement, node: Node) -> bool:
+    """Whether each element of this operand is the very one that the statement writes."""
+    return (
+        isinstance(node, Operand)
+        and statement.request.operands[node.slot - 1][2] == SAME
+        and node.labels == tuple(statement.shape)
+    )
+
+
+def _fits_in_place(statement: Statement, layout: Layout) -> bool:
+    """Whether the target keeps its pattern, and no write can come before a read that it spoils."""
+    request = statement.request
+    if request.target is None or not request.target_exists:
+        return False
+    if statement.sparse and not layout.same_pattern(request.target):
+        return False
+
+    def overlaps(operand: Operand) -> bool:
+        return request.operands[operand.slot - 1][2] != APART
+
+    rest, products = split_products(statement.value, statement.shape, request.literal)
+    if any(overlaps(operand) for _, product in products for operand in product.operands()):
+        return False
+    # The elementwise part is written first, and whatever it sums is in scratch by then.
+    read = [operand for operand in (rest.operands() if rest else ()) if overlaps(operand)]
+    return not read or (not isinstance(rest, Total) and all(is_target(statement, o) for o in read))
+
+
+@dataclass
+class _Lowering:
+    schedule: Schedule
+    literal: bool
+
+    def store(self, node: Node, out: Operand, held: list[Operand]) -> None:
+        """Write ``node`` to all that ``out`` stores; operands in ``held`` are ``out`` itself."""
+        rest, products = split_products(node, out.shape, self.literal)
+        products = [scaled for scaled in products if len(scaled.product.pattern)]
+        if rest is None:
+            self._zero_outside(products[0].product.pattern if products else None, out)
+        elif isinstance(rest, Total) and len(rest.shape) == len(out.shape):
+            self._reduce(rest, out)
+        else:
+            self._map(rest, out, held)
+        for position, scaled in enumerate(products):
+            self._multiply(scaled, out, accumulate=rest is not None or position > 0)
+
+    def stored(self, node: Node) -> Operand:
+        """``node`` as an operand, evaluated into scratch if it is not one."""
+        if isinstance(node, Operand):
+            return node
+        pattern = node.pattern.arranged(_memory_order(node)).coarsened()
+        out = self.schedule.scratch(node.dtype, Blocks.packed(pattern))
+        if len(pattern):
+            self.store(node, out, [])
+        return out
+
+    def _map(self, node: Node, out: Operand, held: list[Operand]) -> None:
+        change, kept = without_term(node, lambda term: term in held)
+        if kept == 1 and change is None:
+            return
+        # An update leaves alone the tiles to which nothing is added.
+        region = change.pattern if kept == 1 and change is not None else out.pattern
+        if len(region) and len(out.pattern):
+            self.schedule.steps.extend(map_steps(self._fusable(node), out, region))
+
+    def _reduce(self, total: Total, out: Operand) -> None:
+        self._zero_outside(total.pattern, out)
+        if not len(total.pattern):
+            return
+        argument = self._fusable(total.args[0])
+        step = reduce_step(Total(total.dtype, (argument,), total.summed, total.op), out)
+        if step is None:
+            stored = (self.stored(argument),)
+            step = reduce_step(Total(total.dtype, stored, total.summed, total.op), out)
+        assert step is not None
+        self.schedule.steps.append(step)
+
+    def _multiply(self, scaled: Scaled, out: Operand, accumulate: bool) -> None:
+        factors = scaled.product.args
+        conj_a, conj_b = (is_op(factor, "conj") for factor in factors)
+        plain = [factor.args[0] if is_op(factor, "conj") else factor for factor in factors]
+        narrow = [factor.args[0] for factor in plain if is_op(factor, "cast")]
+        if len(narrow) == 2 and narrow[0].dtype == narrow[1].dtype in HALVES:
+            # Kernels widen 16-bit floats as they read, but only as far as float32.
+            plain = narrow if out.dtype == "float32" else plain
+        a, b = map(self.stored, plain)
+        job = Multiplication(scaled.product, a, b, out, (conj_a, conj_b), scaled.alpha, accumulate)
+        schedule_product(job, self.schedule)
+
+    def _zero_outside(self, written: Pattern | None, out: Operand) -> None:
+        region = out.pattern
+        if written is not None:
+            if written.is_full:
+                return
+            region = region.regrid(common_cuts([region, written]))[0]
+            region = region.take(written.find(region) < 0).coarsened()
+        if len(region):
+            self.schedule.steps.extend(map_steps(None, out, region))
+
+    def _fusable(self, node: Node) -> Node:
+        """An elementwise tree that one kernel can take, with all else evaluated into scratch."""
+        if isinstance(node, Total | Product):
+            return self.stored(node)
+        if is_op(node, "add") and len(split_products(node, node.shape, self.literal)[1]) > 1:
+            return self.stored(node)
+        args: list[Node] = []
+        for given in node.args:
+            arg = self._fusable(given)
+            if args and sum(map(load_of, [*args, arg])) > 1:
+                args = [self.stored(combine("add" if is_op(node, "add") else "mul", args))]
+                arg = self.stored(arg) if load_of(args[0]) + load_of(arg) > 1 else arg
+            args.append(arg)
+        return node.with_args(args)
+
+
+def _memory_order(node: Node) -> Shape:
+    """An order of a scratch tensor's indices in which it is cheap to write."""
+    shape = node.shape
+    if isinstance(node, Operand):
+        weight = abs(node.blocks.strides).sum(axis=0).tolist()
+        return {i: shape[i] for _, i in sorted(zip(weight, shape, strict=True), reverse=True)}
+    orders = [_memory_order(arg) for arg in node.args]
+    if isinstance(node, Product):
+        groups = Groups.of(tuple(orders[0]), tuple(orders[1]), node.summed)
+        return {index: shape[index] for index in groups.batch + groups.m + groups.n}
+    orders = [*sorted(orders, key=len, reverse=True), shape]
+    return {index: shape[index] for order in orders for index in order if index in shape}

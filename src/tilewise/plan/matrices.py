@@ -1,0 +1,85 @@
+"""Blocks of any rank as stacks of matrices: where they lie if strides allow, else in scratch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tilewise.dtypes import DType
+from tilewise.plan.merge import Merged
+from tilewise.plan.pair import Entries
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.rows import Ints, offsets_of, row_major_strides
+from tilewise.tables import Matrices
+from tilewise.tables.build import fuse_axes
+
+# The batch, row and column indices of one tensor, each slowest first.
+Axes: TypeAlias = Sequence[tuple[int, ...]]
+
+_VECTOR_BYTES = 16
+
+
+class Gathered(NamedTuple):
+    matrices: Matrices
+    blocks: Blocks  # where each original block lies among them
+    elements: int
+
+
+def by_stride(blocks: Blocks, indices: tuple[int, ...]) -> tuple[int, ...]:
+    """The indices in the order of this tensor's memory, slowest first."""
+    weight = np.abs(blocks.strides[:, blocks.pattern.columns(indices)]).sum(axis=0)
+    return tuple(indices[n] for n in np.argsort(-weight, kind="stable"))
+
+
+def in_place(blocks: Blocks, axes: Axes) -> Matrices | None:
+    """Each block as a stack of matrices, if the indices of each group fuse."""
+    extents, sizes, strides = blocks.pattern.extents, [], []
+    for group in axes:
+        columns = blocks.pattern.columns(group)
+        fused = fuse_axes(extents[:, columns], blocks.strides[:, columns])
+        if fused is None:
+            return None
+        sizes.append(extents[:, columns].prod(axis=1))
+        strides.append(fused)
+    return Matrices(blocks.offsets, np.stack(sizes, axis=1), np.stack(strides, axis=1))
+
+
+def gathered(
+    blocks: Blocks, axes: Axes, entries: Entries, merged: Merged, dtype: DType
+) -> Gathered:
+    """A layout of scratch in which the merged matrices are contiguous."""
+    pattern, holder = blocks.pattern, merged.holder
+    extents, columns = pattern.extents, [pattern.columns(group) for group in axes]
+    sizes = np.empty((len(merged.entries.rows), 3), np.int64)
+    sizes[holder, 0] = extents[:, columns[0]].prod(axis=1)
+    sizes[:, 1] = merged.rows.size[merged.entries.rows]
+    sizes[:, 2] = merged.columns.size[merged.entries.columns]
+
+    # The tensor's fastest index stays fastest, so that the copy streams.
+    moving = tuple(i for i in (*axes[1], *axes[2]) if pattern.shape[i] > 1)
+    order = [0, 2, 1] if moving and by_stride(blocks, moving)[-1] in axes[1] else [0, 1, 2]
+    padded = sizes[:, order]
+    padded[:, 2] = _padded(padded[:, 2], dtype)
+    strides = row_major_strides(padded)[:, order]
+    offsets = offsets_of(_padded(padded.prod(axis=1), dtype))
+
+    block_strides = np.empty_like(extents)
+    for role, group in enumerate(columns):
+        block_strides[:, group] = row_major_strides(extents[:, group]) * strides[holder, role, None]
+    corners = (
+        offsets[holder]
+        + merged.rows.start[entries.rows] * strides[holder, 1]
+        + merged.columns.start[entries.columns] * strides[holder, 2]
+    )
+    matrices = Matrices(offsets[:-1], sizes, strides)
+    return Gathered(matrices, Blocks(pattern, corners, block_strides), int(offsets[-1]))
+
+
+def take(matrices: Matrices, rows: Ints) -> Matrices:
+    return Matrices(*(column[rows] for column in matrices))
+
+
+def _padded(lengths: Ints, dtype: DType) -> Ints:
+    """Rounded up to whole vectors, except where that would waste much."""
+    width = max(1, _VECTOR_BYTES // dtype.itemsize)
+    return np.where(lengths >= 8 * width, -(-lengths // width) * width, lengths)

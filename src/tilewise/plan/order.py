@@ -1,0 +1,54 @@
+"""Turns a summed product of any number of factors into a tree of pairwise steps."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from tilewise.plan.nodes import Node, Product, Total, combine
+
+
+def sum_of_product(factors: Sequence[Node], summed: Collection[int]) -> Node:
+    """``Σ_summed Π factors``, in the cheapest order found."""
+    if not summed:
+        return combine("mul", factors)
+    tensors = [factor for factor in factors if factor.shape]
+    constants = [factor for factor in factors if not factor.shape]
+    uses = Counter(index for tensor in tensors for index in tensor.shape)
+    tensors = [_total(t, [i for i in t.shape if i in summed and uses[i] == 1]) for t in tensors]
+    for positions in _path(tensors, summed):
+        group = [tensors[position] for position in sorted(positions)]
+        tensors = [t for position, t in enumerate(tensors) if position not in positions]
+        node = group.pop(0)
+        while group:
+            other = group.pop(0)
+            later = {index for tensor in (*tensors, *group) for index in tensor.shape}
+            node = _pair(node, other, [i for i in node.shape if i in summed and i not in later])
+        tensors.append(node)
+    return combine("mul", [*tensors, *constants])
+
+
+def _total(node: Node, summed: Sequence[int]) -> Node:
+    return Total(node.dtype, (node,), tuple(summed)) if summed else node
+
+
+def _pair(left: Node, right: Node, summed: Sequence[int]) -> Node:
+    own = left.shape.keys() ^ right.shape.keys()
+    extents = left.shape | right.shape
+    if summed and any(extents[index] > 1 for index in own):
+        return Product(left.dtype, (left, right), tuple(summed))
+    # With no row or column index there is no reuse, so a fused pass is as fast as anything.
+    return _total(combine("mul", [left, right]), summed)
+
+
+def _path(tensors: Sequence[Node], summed: Collection[int]) -> Sequence[Sequence[int]]:
+    """Steps in opt_einsum's form: the positions to take out, their product going on the end."""
+    if len(tensors) <= 2:
+        return [range(len(tensors))]
+    from opt_einsum import get_symbol, paths
+
+    extents = {index: extent for tensor in tensors for index, extent in tensor.shape.items()}
+    path: Sequence[Sequence[int]] = paths.auto(
+        [frozenset(map(get_symbol, tensor.shape)) for tensor in tensors],
+        frozenset(get_symbol(index) for index in extents if index not in summed),
+        {get_symbol(index): max(extent, 1) for index, extent in extents.items()},
+    )
+    return path

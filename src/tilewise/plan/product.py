@@ -1,0 +1,254 @@
+"""Turns one contraction of stored operands into tables."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.plan import matrices
+from tilewise.plan.coefficient import Coefficient
+from tilewise.plan.merge import Direction, Merged, like_segments
+from tilewise.plan.nodes import Operand, Product
+from tilewise.plan.pair import Entries, Groups, Pairs, list_pairs, number_segments
+from tilewise.plan.steps import Schedule, Step
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.pattern import Pattern, common_cuts
+from tilewise.structure.rows import Ints, offsets_of
+from tilewise.tables import Dim, GroupedContraction, Instruction, Matrices, Placement
+from tilewise.tables.build import make_contraction, make_map
+from tilewise.tables.program import copy_program
+
+# Costs in multiply-adds. Kernels work on register tiles, so they round a matrix's sides up.
+_SIDE, _DEPTH = 16, 4
+_PER_PAIR, _PER_COPIED_ELEMENT, _PER_COPIED_BLOCK = 512, 32, 512
+
+
+class Multiplication(NamedTuple):
+    """``out (+)= α·a·b``, on the pattern of ``product``."""
+
+    product: Product
+    a: Operand
+    b: Operand
+    out: Operand
+    conj: tuple[bool, bool]
+    alpha: Coefficient
+    accumulate: bool
+
+
+class _Grid(NamedTuple):
+    """The blocks of A, B and C that take part, on one grid."""
+
+    blocks: Sequence[Blocks]
+    entries: Sequence[Entries]
+    sizes: Sequence[Ints]  # of the row, column and inner segments
+
+
+def schedule_product(job: Multiplication, schedule: Schedule) -> None:
+    node = job.product
+    if not len(node.pattern):
+        return
+    groups = Groups.of(tuple(job.a.shape), tuple(job.b.shape), node.summed)
+    screened = [] if node.pairs is None else [node.pairs]
+    cuts = common_cuts([job.a.pattern, job.b.pattern, job.out.pattern, node.pattern, *screened])
+    patterns = [p.regrid(cuts)[0] for p in (job.a.pattern, job.b.pattern, node.pattern)]
+    if node.pairs is not None:
+        pairs = node.pairs.regrid(cuts)[0]
+        patterns[:2] = (pairs.project(pattern.indices)[0] for pattern in patterns[:2])
+    elif any(len(pattern) > 1 for pattern in patterns):
+        patterns = _without_idle_blocks(patterns, groups)
+    blocks = [t.blocks.locate(p) for t, p in zip((job.a, job.b, job.out), patterns, strict=True)]
+    if all(len(pattern) == 1 for pattern in patterns):
+        schedule.steps.append(_single(job, (job.a, job.b, job.out), _dims(blocks, groups), blocks))
+    else:
+        _schedule_grouped(job, _number(blocks, groups), groups, cuts, schedule)
+
+
+def _axes(groups: Groups) -> list[matrices.Axes]:
+    batch, m, n, k = groups
+    return [(batch, m, k), (batch, k, n), (batch, m, n)]
+
+
+def _segments(patterns: Sequence[Pattern], groups: Groups) -> tuple[list[Entries], list[Pattern]]:
+    a, b, c = patterns
+    rows, (a_row, c_row) = number_segments([a, c], groups.batch + groups.m)
+    columns, (b_column, c_column) = number_segments([b, c], groups.batch + groups.n)
+    inner, (a_inner, b_inner) = number_segments([a, b], groups.batch + groups.k)
+    entries = [Entries(a_row, a_inner), Entries(b_inner, b_column), Entries(c_row, c_column)]
+    return entries, [rows, columns, inner]
+
+
+def _without_idle_blocks(patterns: Sequence[Pattern], groups: Groups) -> list[Pattern]:
+    (a, b, c), _ = _segments(patterns, groups)
+    a_useful = np.isin(a.rows, c.rows) & np.isin(a.columns, b.rows)
+    b_useful = np.isin(b.columns, c.columns) & np.isin(b.rows, a.columns[a_useful])
+    a_useful &= np.isin(a.columns, b.rows[b_useful])
+    return [patterns[0].take(a_useful), patterns[1].take(b_useful), patterns[2]]
+
+
+def _number(blocks: Sequence[Blocks], groups: Groups) -> _Grid:
+    entries, segments = _segments([b.pattern for b in blocks], groups)
+    return _Grid(
+        blocks, entries, [s.extents[:, len(groups.batch) :].prod(axis=1) for s in segments]
+    )
+
+
+def _dims(blocks: Sequence[Blocks], groups: Groups) -> list[list[Dim]]:
+    extents: dict[int, int] = {}
+    strides = []
+    for tensor in blocks:
+        extents.update(zip(tensor.pattern.indices, tensor.pattern.extents[0].tolist(), strict=True))
+        strides.append(dict(zip(tensor.pattern.indices, tensor.strides[0].tolist(), strict=True)))
+    return [[Dim(extents[i], *(s.get(i, 0) for s in strides)) for i in group] for group in groups]
+
+
+def _single(
+    job: Multiplication,
+    tensors: Sequence[Operand],
+    dims: Sequence[Sequence[Dim]],
+    places: Sequence[Blocks | Matrices],
+) -> Step:
+    a, b, c = (int(place.offsets[0]) for place in places)
+    table = make_contraction(
+        job.a.dtype,
+        dims,
+        (a, b, c),
+        conj_a=job.conj[0],
+        conj_b=job.conj[1],
+        accumulate=job.accumulate and tensors[2] is job.out,
+    )
+    return Step(table, tensors[2], (tensors[0], tensors[1]), (job.alpha,))
+
+
+def _schedule_grouped(
+    job: Multiplication, grid: _Grid, groups: Groups, cuts: dict[int, Ints], schedule: Schedule
+) -> None:
+    groups, direct = _best_orders(grid.blocks, groups)
+    merged, direct = _best_merge(grid, direct, allowed=job.product.pairs is None)
+    tensors, stacks = [job.a, job.b, job.out], []
+    for role, axes in enumerate(_axes(groups)):
+        if (found := direct[role]) is not None:
+            stacks.append(matrices.take(found, np.argsort(merged[role].holder)))
+            continue
+        tensor, blocks = tensors[role], grid.blocks[role]
+        copy = matrices.gathered(blocks, axes, grid.entries[role], merged[role], tensor.dtype)
+        tensors[role] = schedule.scratch(tensor.dtype, copy.blocks, copy.elements)
+        stacks.append(copy.matrices)
+        if role < 2:
+            schedule.steps.append(_copy(tensors[role], copy.blocks, tensor, blocks, add=False))
+
+    if job.product.pairs is None:
+        pairs = list_pairs(*(tensor.entries for tensor in merged))
+    else:
+        pairs = _listed_pairs(job.product.pairs.regrid(cuts)[0], grid, merged)
+    schedule.steps.append(_multiply_stacks(job, tensors, stacks, pairs))
+    if (result := tensors[2]) is not job.out:
+        schedule.steps.append(_copy(job.out, grid.blocks[2], result, result.blocks, job.accumulate))
+
+
+def _best_orders(blocks: Sequence[Blocks], groups: Groups) -> tuple[Groups, list[Matrices | None]]:
+    """The order within each group of indices that leaves the most elements where they are."""
+    sharers = (blocks, (blocks[0], blocks[2]), (blocks[1], blocks[2]), (blocks[0], blocks[1]))
+    orders = [
+        dict.fromkeys(matrices.by_stride(tensor, group) for tensor in tensors)
+        for group, tensors in zip(groups, sharers, strict=True)
+    ]
+    options = [
+        (choice, list(map(matrices.in_place, blocks, _axes(choice))))
+        for choice in itertools.starmap(Groups, itertools.product(*orders))
+    ]
+    return max(options, key=lambda option: sum(m.elements for m in option[1] if m is not None))
+
+
+def _best_merge(
+    grid: _Grid, direct: list[Matrices | None], allowed: bool
+) -> tuple[list[Merged], list[Matrices | None]]:
+    """The tensors as matrices, merged if that pays for the copies; and those needing no copy."""
+
+    def as_matrices(rows: Direction, columns: Direction, inner: Direction) -> list[Merged]:
+        return list(map(Merged.of, grid.entries, (rows, inner, rows), (inner, columns, columns)))
+
+    plain = as_matrices(*map(Direction.unmerged, grid.sizes))
+    if not allowed:
+        return plain, direct
+    a, b, c = grid.entries
+    a_t, b_t, c_t = (Entries(e.columns, e.rows) for e in grid.entries)
+    neighbours = ((a, c), (b_t, c_t), (a_t, b))
+    directions = [like_segments(s, *n) for s, n in zip(grid.sizes, neighbours, strict=True)]
+    if not any(direction.merges for direction in directions):
+        return plain, direct
+    merged = as_matrices(*directions)
+    if not all(tensor.is_complete for tensor in merged):
+        return plain, direct
+    stays = [
+        None if tensor.rows.merges or tensor.columns.merges else found
+        for tensor, found in zip(merged, direct, strict=True)
+    ]
+    return min((plain, direct), (merged, stays), key=lambda option: _cost(grid, *option))
+
+
+def _cost(grid: _Grid, tensors: Sequence[Merged], direct: Sequence[Matrices | None]) -> float:
+    a, b, _ = tensors
+    inner = len(a.columns.size)
+
+    def rounded(sizes: Ints, unit: int) -> Ints:
+        return -(-sizes // unit) * unit
+
+    heights = np.bincount(a.entries.columns, rounded(a.rows.size, _SIDE)[a.entries.rows], inner)
+    widths = np.bincount(b.entries.rows, rounded(b.columns.size, _SIDE)[b.entries.columns], inner)
+    pairs = np.bincount(a.entries.columns, None, inner) @ np.bincount(b.entries.rows, None, inner)
+    # Both terms are for one element of the batch, which scales all options alike.
+    cost = float((heights * widths) @ rounded(a.columns.size, _DEPTH)) + _PER_PAIR * float(pairs)
+    for tensor, found in zip(tensors, direct, strict=True):
+        if found is None:
+            rows, columns = tensor.entries
+            elements = float(tensor.rows.size[rows] @ tensor.columns.size[columns])
+            cost += _PER_COPIED_ELEMENT * elements + _PER_COPIED_BLOCK * len(tensor.holder)
+    return cost
+
+
+def _listed_pairs(pairs: Pattern, grid: _Grid, tensors: Sequence[Merged]) -> Pairs:
+    a, b, c = (t.holder[b.pattern.find(pairs)] for t, b in zip(tensors, grid.blocks, strict=True))
+    order = np.lexsort((a, c))
+    return Pairs(offsets_of(np.bincount(c)), a[order].astype(np.int32), b[order].astype(np.int32))
+
+
+def _multiply_stacks(
+    job: Multiplication, tensors: Sequence[Operand], stacks: Sequence[Matrices], pairs: Pairs
+) -> Step:
+    a, pair_a = _used(stacks[0], pairs.a)
+    b, pair_b = _used(stacks[1], pairs.b)
+    c = stacks[2]
+    if len(pair_a) == 1:
+        (batch, m, k), n = a.extents[0].tolist(), int(b.extents[0, 2])
+        sa, sb, sc = (stack.strides[0].tolist() for stack in (a, b, c))
+        dims = [
+            [Dim(batch, sa[0], sb[0], sc[0])],
+            [Dim(m, sa[1], 0, sc[1])],
+            [Dim(n, 0, sb[2], sc[2])],
+            [Dim(k, sa[2], sb[1], 0)],
+        ]
+        return _single(job, tensors, dims, (a, b, c))
+    accumulate = job.accumulate and tensors[2] is job.out
+    table = GroupedContraction(
+        job.a.dtype, *job.conj, accumulate, a, b, c, pairs.first, pair_a, pair_b
+    )
+    return Step(table, tensors[2], (tensors[0], tensors[1]), (job.alpha,))
+
+
+def _used(stacks: Matrices, chosen: NDArray[np.int32]) -> tuple[Matrices, NDArray[np.int32]]:
+    used = np.zeros(len(stacks.offsets), bool)
+    used[chosen] = True
+    if used.all():
+        return stacks, chosen
+    return matrices.take(stacks, np.flatnonzero(used)), np.cumsum(used, dtype=np.int32)[chosen] - 1
+
+
+def _copy(out: Operand, to: Blocks, source: Operand, origin: Blocks, add: bool) -> Step:
+    target, given = Placement(to.offsets, to.strides), Placement(origin.offsets, origin.strides)
+    program, extents = copy_program(out.dtype, out.dtype), to.pattern.extents
+    if not add:
+        return Step(make_map(program, extents, target, [given]), out, (source,))
+    program += (Instruction("input", out.dtype, (1,)), Instruction("add", out.dtype, (0, 1)))
+    return Step(make_map(program, extents, target, [target, given]), out, (out, source))

@@ -1,0 +1,103 @@
+"""Checks a statement's extents and types, and settles what its result will be."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tilewise.dtypes import DType, arithmetic_type, casts_same_kind, promote
+from tilewise.errors import InvalidError
+from tilewise.notation.form import Names
+from tilewise.notation.scope import Scoped, Term, resolve
+from tilewise.plan.algebra import Algebra
+from tilewise.plan.nodes import Node, Shape, cast, restrict
+from tilewise.plan.request import Request
+from tilewise.structure.axis import Axis, Tiling
+from tilewise.structure.blocks import UNUSED
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """``target[shape] = value``, with the factors of every product in order."""
+
+    request: Request
+    value: Node  # of the target's type
+    shape: Shape
+    tiling: Tiling
+    sparse: bool
+    names: Names
+
+
+def analyse(request: Request) -> Statement:
+    scoped = resolve(request.form, request.left)
+    _check_extents(request, scoped)
+    algebra = Algebra(request)
+    if request.form.kind == "reduce":
+        value = algebra.reduction(scoped.term, request.form.names[0], scoped.free)
+        return Statement(request, restrict(value), {}, (), False, scoped.names)
+
+    value = _typed_value(algebra, scoped.term, request.target_dtype)
+    if request.target is None:
+        sparse = value.sparse and bool(scoped.free)
+        tiling = tuple(_inherited_axis(request, scoped, index, sparse) for index in scoped.free)
+    else:
+        sparse, tiling = request.target.sparse, request.target.tiling
+    shape = {index: axis.extent for index, axis in zip(scoped.free, tiling, strict=True)}
+    return Statement(request, restrict(value), shape, tiling, sparse, scoped.names)
+
+
+def _typed_value(algebra: Algebra, term: Term, wanted: DType | None) -> Node:
+    monomial = algebra.monomial(term.parts[0] if term.kind == "astype" else term)
+    # A lone number takes on the target's type, where its kind allows.
+    adopted = [wanted] if term.kind == "scalar" and wanted is not None else []
+    nominal = promote([monomial.nominal, *adopted])
+    dtype = nominal if wanted is None else wanted
+    if term.kind != "astype" and not casts_same_kind(nominal, dtype):
+        lost = "its imaginary part" if nominal.kind == "c" else "information"
+        raise InvalidError(
+            f"a {nominal} result would lose {lost} in a {dtype} array (NumPy's same_kind rule)"
+        )
+    return cast(monomial.closed(arithmetic_type(nominal)), dtype)
+
+
+def _leaves(term: Term, masks: bool | None = None) -> Iterator[Term]:
+    """The operands, left to right; with ``masks`` set, only those that are masks."""
+    if term.kind == "operand" and not masks:
+        yield term
+    for position, part in enumerate(term.parts):
+        yield from _leaves(part, masks and not (term.kind == "mask" and position == 1))
+
+
+def _check_extents(request: Request, scoped: Scoped) -> None:
+    users: list[tuple[str, Sequence[int], Sequence[int]]] = [
+        (f"operand {leaf.slot + 1}", leaf.labels, request.operands[leaf.slot][0].shape)
+        for leaf in _leaves(scoped.term)
+    ]
+    if request.target is not None:
+        users.append(("the target", scoped.free, request.target.shape))
+    seen: dict[int, tuple[int, str]] = {}
+    for role, labels, shape in users:
+        names = ",".join("1" if label == UNUSED else scoped.names[label] for label in labels)
+        user = f'{role} ["{names}"] of shape {shape}'
+        if len(labels) != len(shape):
+            raise InvalidError(f"{user} needs {len(shape)} index names, not {len(labels)}")
+        for label, extent in zip(labels, shape, strict=True):
+            first_extent, first_user = seen.setdefault(label, (extent, user))
+            if extent != first_extent:
+                raise InvalidError(
+                    f'index "{scoped.names[label]}" has extent {first_extent} in {first_user}, '
+                    f"but {extent} in {user}"
+                )
+
+
+def _inherited_axis(request: Request, scoped: Scoped, index: int, sparse: bool) -> Axis:
+    """The tiles of the first operand with this index; for a sparse result, masks and sparse
+    operands come first, so that the result follows their zeros exactly."""
+    leaves = list(_leaves(scoped.term))
+    if sparse:
+        leaves = [*_leaves(scoped.term, masks=True), *leaves]
+        leaves.sort(key=lambda leaf: not request.operands[leaf.slot][0].sparse)
+    for leaf in leaves:
+        if index in leaf.labels:
+            return request.operands[leaf.slot][0].tiling[leaf.labels.index(index)]
+    raise InvalidError(
+        f'index "{scoped.names[index]}" is on the left side alone, so its extent is unknown'
+    )

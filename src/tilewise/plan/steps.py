@@ -1,0 +1,77 @@
+"""A plan: tables in order, the buffers that each uses, and where scratch lies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewise.dtypes import DType
+from tilewise.plan.coefficient import Coefficient
+from tilewise.plan.nodes import Operand
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.layout import Layout
+from tilewise.tables import Table
+
+ALIGNMENT = 256
+
+
+class Step(NamedTuple):
+    table: Table
+    out: Operand
+    inputs: tuple[Operand, ...]
+    scalars: tuple[Coefficient, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    steps: tuple[Step, ...]
+    layout: Layout  # of the result
+    dtype: DType
+    in_place: bool  # if not, the result needs a buffer of its own
+    scratch: tuple[tuple[int, int], ...] = ()  # start and bytes of each, in one arena
+    names: tuple[str, ...] = ()
+    # Whether a reduction left out absent tiles, whose zeros the caller must take into account.
+    skips_zeros: bool = False
+
+    @property
+    def arena(self) -> int:
+        return max((start + aligned(nbytes) for start, nbytes in self.scratch), default=0)
+
+
+@dataclass
+class Schedule:
+    """Collects steps, and hands out scratch."""
+
+    first_scratch: int
+    steps: list[Step] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+
+    def scratch(self, dtype: DType, blocks: Blocks, elements: int | None = None) -> Operand:
+        self.sizes.append((blocks.elements if elements is None else elements) * dtype.itemsize)
+        return Operand(dtype, (), self.first_scratch + len(self.sizes) - 1, blocks)
+
+    def arena(self) -> tuple[tuple[int, int], ...]:
+        """Places for the scratch, such that buffers whose lives do not overlap share memory."""
+        lives: dict[int, tuple[int, int]] = {}
+        for time, step in enumerate(self.steps):
+            for operand in (step.out, *step.inputs):
+                if (number := operand.slot - self.first_scratch) >= 0:
+                    lives[number] = (lives.get(number, (time, time))[0], time)
+        placed: dict[int, tuple[int, int]] = {}
+        for number in sorted(lives, key=lambda n: -self.sizes[n]):
+            born, dies = lives[number]
+            taken = [at for n, at in placed.items() if lives[n][0] <= dies and born <= lives[n][1]]
+            placed[number] = (_first_gap(taken, self.sizes[number]), self.sizes[number])
+        return tuple(placed.get(number, (0, 0)) for number in range(len(self.sizes)))
+
+
+def aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def _first_gap(taken: Sequence[tuple[int, int]], nbytes: int) -> int:
+    position = 0
+    for start, size in sorted(taken):
+        if position + nbytes <= start:
+            break
+        position = max(position, start + aligned(size))
+    return position

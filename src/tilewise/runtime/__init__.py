@@ -1,0 +1,1 @@
+"""Runs statements: settings, the plan cache, and the executor."""

@@ -1,0 +1,76 @@
+"""Binds a plan to a back end's kernels, and runs it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel
+from tilewise.plan.coefficient import Coefficient
+from tilewise.plan.steps import Plan
+from tilewise.runtime.tensor import Tensor
+from tilewise.tables import Contraction, GroupedContraction
+
+# What a cached plan is taken to hold in Python objects, for each step.
+_STEP_OVERHEAD = 4096
+
+
+class _Call(NamedTuple):
+    run: Run
+    out: int
+    inputs: tuple[int, ...]
+    scalars: slice  # of the values of all the plan's coefficients
+
+
+class Executable:
+    """A plan whose kernels are all compiled, so that running it cannot be refused half-way."""
+
+    def __init__(self, plan: Plan, backend: Backend, settings: Settings) -> None:
+        self.backend, self.layout, self.dtype = backend, plan.layout, plan.dtype
+        self.in_place, self.skips_zeros = plan.in_place, plan.skips_zeros
+        self.nbytes = plan.layout.nbytes + _STEP_OVERHEAD
+        self._result_bytes = plan.layout.elements * plan.dtype.itemsize
+        self._calls: list[_Call] = []
+        self._coefficients: list[Coefficient] = []
+        self._alphas: list[Coefficient] = []
+        workspace = 0
+        for table, out, inputs, scalars in plan.steps:
+            launch = choose_kernel(backend, table, settings).launch
+            first = len(self._coefficients)
+            self._coefficients += scalars
+            slots = tuple(operand.slot for operand in inputs)
+            self._calls.append(
+                _Call(launch.run, out.slot, slots, slice(first, first + len(scalars)))
+            )
+            if isinstance(table, Contraction | GroupedContraction) and scalars[0].factors:
+                self._alphas.append(scalars[0])
+            workspace = max(workspace, launch.workspace)
+            self.nbytes += max(table.nbytes, launch.nbytes) + _STEP_OVERHEAD
+        self._scratch = (*plan.scratch, (plan.arena, workspace))
+        self._arena_bytes = plan.arena + workspace
+        self._no_scratch = [backend.allocate(0)] * len(self._scratch)
+        constant = not any(coefficient.factors for coefficient in self._coefficients)
+        self._constants = self._values(()) if constant else None
+
+    def accepts(self, scalars: Sequence[complex]) -> bool:
+        """Whether these scalars may be folded into the products as the plan does."""
+        return not self._alphas or all(alpha.is_ordinary(scalars) for alpha in self._alphas)
+
+    def run(
+        self, target: Tensor | None, operands: list[Buffer], scalars: Sequence[complex] = ()
+    ) -> Tensor:
+        """Return the result: ``target`` itself if the plan works in place."""
+        values = self._values(scalars) if self._constants is None else self._constants
+        backend = self.backend
+        if target is None or not self.in_place:
+            target = Tensor(backend, backend.allocate(self._result_bytes), self.layout, self.dtype)
+        scratch = self._no_scratch
+        if self._arena_bytes:
+            arena = backend.allocate(self._arena_bytes)
+            scratch = [arena.part(*place) for place in self._scratch]
+        buffers = [target.buffer, *operands, *scratch]
+        target.norms = None
+        for run, out, inputs, own in self._calls:
+            run(buffers[out], [buffers[slot] for slot in inputs], values[own], buffers[-1])
+        return target
+
+    def _values(self, scalars: Sequence[complex]) -> list[Any]:
+        return [coefficient.value(scalars) for coefficient in self._coefficients]

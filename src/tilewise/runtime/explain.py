@@ -1,0 +1,100 @@
+"""A plan in words: the order of the work, the kernels chosen, and what they cost."""
+
+from tilewise.compute.backend import Backend, choose_kernel
+from tilewise.plan.nodes import Operand
+from tilewise.plan.request import TARGET
+from tilewise.plan.steps import Plan, Step
+from tilewise.runtime.options import current
+from tilewise.tables import Contraction, GroupedContraction, Map
+
+
+class Explanation(str):
+    """The text of a plan, with its figures as attributes.
+
+    Attributes
+    ----------
+    kernels : tuple of str
+        The kernel of each step, in order.
+    flops : int
+        Arithmetic operations; a complex multiply-add counts as eight.
+    bytes : int
+        Bytes that the steps must read and write.
+    scratch : int
+        Bytes of memory needed beyond the operands and the result.
+    traffic : int
+        Bytes sent between processes.
+    """
+
+    kernels: tuple[str, ...]
+    flops: int
+    bytes: int
+    scratch: int
+    traffic: int = 0
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def describe(plan: Plan, backend: Backend, operands: int) -> Explanation:
+    choices = [choose_kernel(backend, step.table, current().settings) for step in plan.steps]
+    flops = sum(step.table.flops for step in plan.steps)
+    moved = sum(step.table.traffic for step in plan.steps)
+    scratch = plan.arena + max((choice.launch.workspace for choice in choices), default=0)
+    layout = plan.layout
+    kind = f"sparse, {layout.stored_tiles:,} tiles" if layout.sparse else "dense"
+    lines = [f"result: {plan.dtype} {layout.shape}, {kind}, on {backend.device}", "order:"]
+    for number, (step, choice) in enumerate(zip(plan.steps, choices, strict=True), 1):
+        detail = f" ({choice.launch.detail})" if choice.launch.detail else ""
+        lines += [
+            f"  {number}. {_equation(step, plan, operands)}",
+            f"     {_work(step)}; {step.table.flops:,} flops, {step.table.traffic:,} bytes",
+            f"     kernel: {choice.kernel}{detail}",
+            *(f"     not {name}: {reason}" for name, reason in choice.declined),
+        ]
+    lines.append(
+        f"total: {flops:,} flops, {moved:,} bytes moved, {scratch:,} bytes of scratch, "
+        "no traffic between ranks"
+    )
+    text = Explanation("\n".join(lines))
+    text.kernels = tuple(choice.kernel for choice in choices)
+    text.flops, text.bytes, text.scratch = flops, moved, scratch
+    return text
+
+
+def _equation(step: Step, plan: Plan, operands: int) -> str:
+    def name(operand: Operand) -> str:
+        slot = operand.slot
+        base = f"x{slot}" if slot <= operands else f"t{slot - operands}"
+        indices = ",".join(plan.names[index] for index in operand.shape)
+        return f"{'result' if slot == TARGET else base}[{indices}]"
+
+    table, inputs = step.table, [name(operand) for operand in step.inputs]
+    if isinstance(table, Contraction | GroupedContraction):
+        return f"{name(step.out)} {'+=' if table.accumulate else '='} {' * '.join(inputs)}"
+    values: list[str] = []
+    for op, dtype, args in table.program:
+        if op in ("input", "scalar", "zero"):
+            values.append(inputs[args[0]] if op == "input" else "c" if args else "0")
+        elif op in _SYMBOLS:
+            values.append(f"({values[args[0]]} {_SYMBOLS[op]} {values[args[1]]})")
+        else:
+            values.append(f"{dtype if op == 'cast' else op}({_bare(values[args[0]])})")
+    value = _bare(values[-1])
+    return f"{name(step.out)} = {value if isinstance(table, Map) else f'{table.op}({value})'}"
+
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+def _bare(text: str) -> str:
+    return text[1:-1] if text.startswith("(") else text
+
+
+def _work(step: Step) -> str:
+    table = step.table
+    if isinstance(table, Contraction):
+        return "contract, batch={} m={} n={} k={}".format(*table.sizes)
+    if isinstance(table, GroupedContraction):
+        return f"contract, {len(table.pair_a):,} pairs into {len(table.first) - 1:,} blocks"
+    verb = "map" if isinstance(table, Map) else "reduce"
+    return f"{verb}, {table.elements:,} elements in {len(table.extents):,} blocks"

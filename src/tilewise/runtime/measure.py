@@ -1,0 +1,45 @@
+"""Measurements of each stored tile of a tensor, brought to the host."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.plan.screen import Norms
+from tilewise.plan.tiles import Measure, measure_tiles
+from tilewise.runtime.cache import plans
+from tilewise.runtime.executor import Executable
+from tilewise.runtime.options import current
+from tilewise.runtime.tensor import Tensor
+
+# A sum of squares under this may have lost terms to underflow.
+LEAST_SAFE_SQUARE = 1e-280
+
+
+def measure(tensor: Tensor, what: Measure) -> NDArray[Any]:
+    """One value for each row of ``tensor.layout.tiles()``."""
+    backend, settings = tensor.backend, current().settings
+    key = (what, tensor.layout, tensor.dtype, backend, settings)
+    executable: Executable | None = plans.get(key)
+    if executable is None:
+        executable = Executable(measure_tiles(tensor.layout, tensor.dtype, what), backend, settings)
+        plans.put(key, executable, executable.nbytes + tensor.layout.nbytes)
+    result = executable.run(None, [tensor.buffer])
+    return backend.download(result.buffer).view(result.dtype)
+
+
+def tile_norms(tensor: Tensor) -> Norms:
+    """The Frobenius norm of each tile; an upper bound where squares leave the range of floats."""
+    if tensor.norms is not None:
+        return tensor.norms
+    tiles, squares = tensor.layout.tiles(), measure(tensor, "squared_norm")
+    values = np.sqrt(squares)
+    unsafe = (squares < LEAST_SAFE_SQUARE) | np.isinf(squares)
+    if unsafe.any():
+        with np.errstate(over="ignore"):
+            bounds = measure(tensor, "abs_max") * np.sqrt(tiles.extents.prod(axis=1))
+        values = np.where(unsafe, bounds, values)
+    norms = Norms(tiles, values)
+    if not tensor.shared:
+        tensor.norms = norms
+    return norms

@@ -1,0 +1,1 @@
+"""Where tiles are and where their elements lie: no data, no devices."""

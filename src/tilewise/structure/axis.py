@@ -1,0 +1,140 @@
+"""How axes are cut into tiles, and the spellings that users have for that."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewise.errors import InvalidError, TooLargeError
+from tilewise.structure.rows import Ints, digest_of, offsets_of
+
+MAX_RANK = 64
+MAX_TILES_PER_AXIS = 2**26
+MAX_EXTENT = 2**48
+
+# Elements in a tile that the library chooses. Sparse tiles are small so as to follow the zeros.
+_DENSE_TILE, _SPARSE_TILE = 2**20, 2**12
+
+
+class Axis:
+    """The sizes of the tiles along one axis, in order. A size may be zero."""
+
+    def __init__(self, sizes: Iterable[int]) -> None:
+        try:
+            given = np.asarray(sizes if isinstance(sizes, np.ndarray) else list(sizes))
+        except (TypeError, ValueError) as error:
+            raise InvalidError(f"tile sizes must be a list of integers, not {sizes!r}") from error
+        if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
+            raise InvalidError(f"tile sizes must be integers, none negative, not {sizes!r}")
+        if given.sum(dtype=float) > MAX_EXTENT:
+            raise TooLargeError(f"an axis can have at most {MAX_EXTENT:,} elements")
+        self._bounds = offsets_of(given.astype(np.int64))
+        self._digest = digest_of([self._bounds])
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(np.diff(self._bounds).tolist())
+
+    @property
+    def extent(self) -> int:
+        return int(self._bounds[-1])
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Axis) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        return f"Axis({self.sizes})"
+
+
+Tiling: TypeAlias = tuple[Axis, ...]
+TileSpec: TypeAlias = int | Axis | Sequence[int | Sequence[int] | Axis] | None
+
+
+def bounds_of(axis: Axis) -> Ints:
+    """Where each tile starts, and then the extent."""
+    return axis._bounds
+
+
+def cuts_of(axis: Axis) -> Ints:
+    """The bounds of the tiles that hold elements."""
+    return np.unique(axis._bounds)
+
+
+def as_integer(value: Any, what: str) -> int:
+    try:
+        if not isinstance(value, bool):
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise InvalidError(f"{what} must be an integer, not {value!r}")
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    """Check a shape, given as one extent or several."""
+    extents = tuple(as_integer(n, "an extent") for n in (shape if np.iterable(shape) else [shape]))
+    if any(extent < 0 for extent in extents):
+        raise InvalidError(f"shape {extents} has a negative extent")
+    if len(extents) > MAX_RANK:
+        raise TooLargeError(f"rank {len(extents)} is past the limit of {MAX_RANK}")
+    if any(extent > MAX_EXTENT for extent in extents):
+        raise TooLargeError(f"shape {extents} has an extent past the limit of {MAX_EXTENT:,}")
+    return extents
+
+
+def make_tiling(tiles: Any, shape: Sequence[int], sparse: bool = False) -> Tiling:
+    """The tiling of ``shape`` that ``tiles`` describes; for None, the library's choice."""
+    if tiles is None:
+        long_axes = max(1, sum(extent > 1 for extent in shape))
+        tiles = max(2, round((_SPARSE_TILE if sparse else _DENSE_TILE) ** (1 / long_axes)))
+    if isinstance(tiles, str) or not np.iterable(tiles):
+        tiles = [tiles] * len(shape)
+    specs = list(tiles)
+    if len(specs) != len(shape):
+        raise InvalidError(f"tiles has {len(specs)} entries, but the array has {len(shape)} axes")
+    return tuple(map(_make_axis, specs, shape, range(len(shape))))
+
+
+def tile_count(tiling: Tiling) -> int:
+    return prod(len(axis) for axis in tiling)
+
+
+def _make_axis(spec: Any, extent: int, position: int) -> Axis:
+    if isinstance(spec, Axis) or (np.iterable(spec) and not isinstance(spec, str)):
+        axis = spec if isinstance(spec, Axis) else Axis(spec)
+        if axis.extent != extent:
+            raise InvalidError(
+                f"the tile sizes of axis {position} add up to {axis.extent}, "
+                f"but its extent is {extent}"
+            )
+        return axis
+    edge = as_integer(spec, "a tile edge")
+    if edge < 1:
+        raise InvalidError(f"a tile edge must be positive, not {edge}")
+    if extent > edge * MAX_TILES_PER_AXIS:
+        raise TooLargeError(
+            f"edge {edge} cuts axis {position} into more than {MAX_TILES_PER_AXIS:,} tiles"
+        )
+    return _even_axis(extent, min(edge, max(extent, 1)))
+
+
+@lru_cache(maxsize=256)
+def _even_axis(extent: int, edge: int) -> Axis:
+    # As in Dask, an axis of extent zero has one empty tile.
+    return Axis(np.diff(np.arange(0, max(extent, 1), edge), append=extent))
+
+
+def tile_number(value: Any, axis: Axis) -> int:
+    """Check the number of a tile; a negative one counts from the end."""
+    number = as_integer(value, "a tile number")
+    if not -len(axis) <= number < len(axis):
+        raise InvalidError(f"tile {number} is out of range for an axis of {len(axis)} tiles")
+    return number % len(axis)

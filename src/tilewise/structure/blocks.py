@@ -1,0 +1,75 @@
+"""A pattern together with the place of each of its boxes in a buffer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import Ints, offsets_of, row_major_strides
+
+# Labels an axis of extent 1 that takes no part in a statement.
+UNUSED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Element ``x`` of box ``n``, counted from the box's corner, is at
+    ``offsets[n] + strides[n] @ x``."""
+
+    pattern: Pattern
+    offsets: Ints
+    strides: Ints
+
+    @staticmethod
+    def packed(pattern: Pattern) -> "Blocks":
+        """Row-major boxes, end to end."""
+        extents = pattern.extents
+        return Blocks(pattern, offsets_of(extents.prod(axis=1))[:-1], row_major_strides(extents))
+
+    @property
+    def elements(self) -> int:
+        return int(self.pattern.extents.prod(axis=1).sum())
+
+    def locate(self, finer: Pattern) -> "Blocks":
+        """The places of the boxes of a pattern on a finer grid; offset -1 where there is none.
+
+        Strides are zero along indices that only ``finer`` has.
+        """
+        strides = np.zeros_like(finer.coords)
+        if not len(self.pattern):
+            return Blocks(finer, np.full(len(finer), -1), strides)
+        rows, columns = self.pattern.find(finer), finer.columns(self.pattern.indices)
+        strides[:, columns] = own = self.strides[rows]
+        within = finer.starts[:, columns] - self.pattern.starts[rows]
+        offsets = self.offsets[rows] + (within * own).sum(axis=1)
+        return Blocks(finer, np.where(rows < 0, -1, offsets), strides)
+
+    def labelled(self, labels: Sequence[int]) -> "Blocks":
+        """These blocks with axis ``n`` called ``labels[n]``; a repeated label takes a diagonal."""
+        axes: dict[int, list[int]] = {}
+        for axis, label in enumerate(labels):
+            if label != UNUSED:
+                axes.setdefault(label, []).append(axis)
+        blocks = self
+        for repeats in axes.values():
+            if len(repeats) > 1:
+                blocks = blocks._diagonal(repeats)
+        first = [repeats[0] for repeats in axes.values()]
+        cuts = tuple(blocks.pattern.cuts[axis] for axis in first)
+        strides = np.zeros((len(blocks.offsets), len(axes)), np.int64)
+        for column, repeats in enumerate(axes.values()):
+            strides[:, column] = blocks.strides[:, repeats].sum(axis=1)
+        pattern = Pattern(tuple(axes), cuts, blocks.pattern.coords[:, first])
+        return Blocks(pattern, blocks.offsets, strides)
+
+    def _diagonal(self, axes: list[int]) -> "Blocks":
+        pattern = self.pattern
+        cuts = reduce(np.union1d, (pattern.cuts[axis] for axis in axes))
+        lead = pattern.regrid({pattern.indices[axes[0]]: cuts})[0]
+        coords, all_cuts = lead.coords.copy(), list(lead.cuts)
+        for axis in axes:
+            coords[:, axis], all_cuts[axis] = lead.coords[:, axes[0]], cuts
+        candidates = Pattern(pattern.indices, tuple(all_cuts), coords).project(pattern.indices)[0]
+        return self.locate(candidates.take(pattern.find(candidates) >= 0))

@@ -1,0 +1,162 @@
+"""The layout of an array: its tiling, its stored tiles, and where they lie in one flat buffer.
+
+Neighbouring slabs of tiles with the same pattern are stored as one block. So a dense array, and a
+sparse one that stores every tile, is a single strided block whatever its tiling.
+"""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import prod
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tilewise.errors import TooLargeError
+from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, tile_count
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import Ints, digest_of, match_keys
+
+MAX_ELEMENTS = 2**56
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Immutable and interned, so equal layouts are one object. Its indices are the axis numbers."""
+
+    tiling: Tiling
+    sparse: bool
+    blocks: Blocks
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in self.tiling)
+
+    @cached_property
+    def elements(self) -> int:
+        """How many elements are stored."""
+        return self.blocks.elements
+
+    @cached_property
+    def stored_tiles(self) -> int:
+        if not self.sparse:
+            return tile_count(self.tiling)
+        pattern = self.blocks.pattern
+        ranks = map(np.searchsorted, map(cuts_of, self.tiling), pattern.cuts)
+        counted_in_tiles = Pattern(pattern.indices, tuple(ranks), pattern.coords)
+        return int(counted_in_tiles.extents.prod(axis=1).sum())
+
+    @property
+    def nbytes(self) -> int:
+        """Size of the layout itself."""
+        axes = sum(bounds_of(axis).nbytes for axis in self.tiling)
+        return axes + self.blocks.offsets.nbytes + 2 * self.blocks.strides.nbytes
+
+    def tiles(self) -> Pattern:
+        """The stored tiles that hold elements, one a row."""
+        return self.blocks.pattern.regrid(dict(enumerate(map(cuts_of, self.tiling))))[0]
+
+    def same_pattern(self, other: "Layout") -> bool:
+        return self is other or self._pattern_digest == other._pattern_digest
+
+    @cached_property
+    def _pattern_digest(self) -> bytes:
+        pattern = self.blocks.pattern.coarsened()
+        return digest_of([*pattern.cuts, pattern.coords])
+
+
+_interned: WeakValueDictionary[tuple[Tiling, bool, bytes], Layout] = WeakValueDictionary()
+_lock = threading.Lock()
+
+
+def _intern(tiling: Tiling, sparse: bool, blocks: Blocks) -> Layout:
+    pattern = blocks.pattern
+    digest = digest_of([*pattern.cuts, pattern.coords, blocks.offsets, blocks.strides])
+    with _lock:
+        return _interned.setdefault((tiling, sparse, digest), Layout(tiling, sparse, blocks))
+
+
+def whole(tiling: Tiling) -> Pattern:
+    return Pattern.full({number: axis.extent for number, axis in enumerate(tiling)})
+
+
+@lru_cache(maxsize=1024)
+def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | None = None) -> Layout:
+    """One block: row-major, unless ``strides`` says otherwise."""
+    pattern = whole(tiling)
+    _check_size(prod(pattern.shape.values()))
+    if strides is None or not len(pattern):
+        return _intern(tiling, False, Blocks.packed(pattern))
+    return _intern(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
+
+
+def sparse_layout(tiling: Tiling, pattern: Pattern) -> Layout:
+    """Stores the tiles that ``pattern`` touches; its indices are taken in the order of the axes."""
+    axes = tuple(range(len(tiling)))
+    snapped = {n: _snap(pattern.cuts[n], cuts_of(tiling[n])) for n in axes}
+    tiles = Pattern(axes, pattern.cuts, pattern.coords).regrid(snapped)[0].project(axes)[0]
+    _check_size(tiles.extents.prod(axis=1, dtype=float).sum())
+    return _intern(tiling, True, Blocks.packed(tiles.coarsened()))
+
+
+@lru_cache(maxsize=256)
+def view_layout(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Layout:
+    """The layout, in the parent's buffer, of the tiles chosen along each axis."""
+    blocks = parent.blocks
+    coords, offsets, strides = blocks.pattern.coords, blocks.offsets, blocks.strides
+    tiling, cuts = [], []
+    for column, (axis, tiles) in enumerate(zip(parent.tiling, chosen, strict=True)):
+        numbers = np.array(tiles, np.int64)
+        starts, sizes = bounds_of(axis)[numbers], np.diff(bounds_of(axis))[numbers]
+        tiling.append(Axis(sizes))
+        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
+        # A segment of the view is a run of tiles that follow each other in one parent segment.
+        holder = np.searchsorted(blocks.pattern.cuts[column], starts, side="right") - 1
+        begins = np.ones(len(starts), bool)
+        begins[1:] = (starts[1:] != (starts + sizes)[:-1]) | (holder[1:] != holder[:-1])
+        cuts.append(np.append((np.cumsum(sizes) - sizes)[begins], sizes.sum()))
+        shift = (starts - blocks.pattern.cuts[column][holder])[begins]
+        rows, segments = match_keys(coords[:, column], holder[begins])
+        coords, strides = coords[rows], strides[rows]
+        coords[:, column] = segments
+        offsets = offsets[rows] + shift[segments] * strides[:, column]
+    pattern = Pattern(blocks.pattern.indices, tuple(cuts), coords)
+    return _intern(tuple(tiling), parent.sparse, Blocks(pattern, offsets, strides))
+
+
+def embedded_layout(part: Layout, tiling: Tiling, chosen: Sequence[Sequence[int]]) -> Layout:
+    """The inverse of a view: ``part``, in its own buffer, as the chosen tiles of a larger array."""
+    tiles = part.blocks.locate(part.tiles())
+    coords = np.empty_like(tiles.pattern.coords)
+    for column, segments in enumerate(map(_segments, tiling, chosen)):
+        coords[:, column] = segments[tiles.pattern.coords[:, column]]
+    pattern = Pattern(tiles.pattern.indices, tuple(map(cuts_of, tiling)), coords)
+    return _intern(tiling, True, Blocks(pattern, tiles.offsets, tiles.strides))
+
+
+def tiles_outside(layout: Layout, chosen: Sequence[Sequence[int]]) -> Pattern:
+    """The stored tiles that a view leaves out."""
+    tiles = layout.tiles()
+    inside = np.ones(len(tiles), bool)
+    for column, segments in enumerate(map(_segments, layout.tiling, chosen)):
+        inside &= np.isin(tiles.coords[:, column], segments)
+    return tiles.take(~inside)
+
+
+def _segments(axis: Axis, tiles: Sequence[int]) -> Ints:
+    """The places of these tiles among those that hold elements; empty ones are dropped."""
+    numbers, holds = np.array(tiles, np.int64), np.diff(bounds_of(axis)) > 0
+    return (np.cumsum(holds) - 1)[numbers[holds[numbers]]]
+
+
+def _snap(cuts: Ints, tile_cuts: Ints) -> Ints:
+    """The tile bounds on either side of each cut."""
+    below = tile_cuts[np.searchsorted(tile_cuts, cuts, side="right") - 1]
+    return np.union1d(below, tile_cuts[np.searchsorted(tile_cuts, cuts)])
+
+
+def _check_size(elements: float) -> None:
+    if elements > MAX_ELEMENTS:
+        raise TooLargeError(f"an array can store at most {MAX_ELEMENTS:,} elements")

@@ -1,0 +1,194 @@
+"""Patterns: which boxes of an index space may hold values other than zero.
+
+A pattern is a relation, one row a box, on a grid of its own. Patterns on different grids meet on
+the common refinement, and one that lacks an index holds along all of it.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.errors import TooLargeError
+from tilewise.structure.rows import (
+    Ints,
+    distinct,
+    find_keys,
+    match_keys,
+    row_keys,
+    shared_keys,
+    spread,
+)
+
+MAX_BOXES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    indices: tuple[int, ...]  # distinct
+    cuts: tuple[Ints, ...]  # for each index, rising strictly from 0 to its extent
+    coords: Ints  # (boxes, indices): distinct rows of segment numbers
+
+    @staticmethod
+    def full(extents: Mapping[int, int]) -> "Pattern":
+        """One box over everything, or none if an extent is zero."""
+        cuts = tuple(np.array([0, n] if n else [0]) for n in extents.values())
+        boxes = int(all(extents.values()))
+        return Pattern(tuple(extents), cuts, np.zeros((boxes, len(cuts)), np.int64))
+
+    def __len__(self) -> int:
+        return len(self.coords)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        return tuple(len(cuts) - 1 for cuts in self.cuts)
+
+    @property
+    def shape(self) -> dict[int, int]:
+        return {index: int(cuts[-1]) for index, cuts in zip(self.indices, self.cuts, strict=True)}
+
+    @property
+    def is_full(self) -> bool:
+        return len(self) == prod(self.grid)
+
+    @property
+    def starts(self) -> Ints:
+        """The first element of each box."""
+        return self._look_up([cuts[:-1] for cuts in self.cuts])
+
+    @property
+    def extents(self) -> Ints:
+        return self._look_up([np.diff(cuts) for cuts in self.cuts])
+
+    def columns(self, indices: Iterable[int]) -> list[int]:
+        return [self.indices.index(index) for index in indices]
+
+    def take(self, rows: Ints | NDArray[np.bool_]) -> "Pattern":
+        return Pattern(self.indices, self.cuts, self.coords[rows])
+
+    def arranged(self, shape: Mapping[int, int]) -> "Pattern":
+        """The same boxes over the indices of ``shape``, in its order, spanning those that are new.
+
+        Row ``n`` stays row ``n``, unless a new extent is zero and no box is left.
+        """
+        if tuple(shape) == self.indices:
+            return self
+        whole = Pattern.full(shape)
+        cuts, coords = list(whole.cuts), np.zeros((len(self), len(shape)), np.int64)
+        for source, column in enumerate(whole.columns(self.indices)):
+            cuts[column], coords[:, column] = self.cuts[source], self.coords[:, source]
+        return Pattern(whole.indices, tuple(cuts), coords[: len(self) * len(whole)])
+
+    def regrid(self, cuts: Mapping[int, Ints]) -> tuple["Pattern", Ints]:
+        """The cells of another grid that each box overlaps, and the box behind each.
+
+        The rows are distinct only if the new grid is a refinement.
+        """
+        coords, source = self.coords, np.arange(len(self))
+        new_cuts = tuple(cuts.get(i, old) for i, old in zip(self.indices, self.cuts, strict=True))
+        for column, (old, new) in enumerate(zip(self.cuts, new_cuts, strict=True)):
+            if old is new or np.array_equal(old, new):
+                continue
+            first = np.searchsorted(new, old[:-1], side="right") - 1
+            counts = (np.searchsorted(new, old[1:]) - first)[coords[:, column]]
+            if counts.sum() > MAX_BOXES:
+                raise TooLargeError(f"the tilings cut the work into over {MAX_BOXES:,} boxes")
+            rows, segments = spread(first[coords[:, column]], counts)
+            coords, source = coords[rows], source[rows]
+            coords[:, column] = segments
+        return Pattern(self.indices, new_cuts, coords), source
+
+    def project(self, indices: Iterable[int]) -> tuple["Pattern", Ints]:
+        """The shadow on some indices, sorted and distinct, and the row on which each box falls."""
+        indices = tuple(indices)
+        columns = self.columns(indices)
+        cuts, coords = tuple(self.cuts[c] for c in columns), self.coords[:, columns]
+        first, rows = distinct(row_keys(coords, [len(c) - 1 for c in cuts]))
+        return Pattern(indices, cuts, coords[first]), rows
+
+    def join(self, other: "Pattern") -> tuple["Pattern", Ints, Ints]:
+        """The intersection, over the indices of both, and the two boxes behind each of its own."""
+        cuts = common_cuts([self, other])
+        # Only an index that both sides cut can rule a pair out; refining on others is wasted.
+        keys = [i for i in self._cut_indices() if i in other._cut_indices()]
+        left, left_source = self.regrid({i: cuts[i] for i in keys})
+        right, right_source = other.regrid({i: cuts[i] for i in keys})
+        on_keys = [side.coords[:, side.columns(keys)] for side in (left, right)]
+        left_rows, right_rows = match_keys(*shared_keys(on_keys, [len(cuts[i]) for i in keys]))
+        indices = tuple(cuts)
+        coords = np.zeros((len(left_rows), len(indices)), np.int64)
+        for side, rows in ((left, left_rows), (right, right_rows)):
+            for index in side._cut_indices():
+                coords[:, indices.index(index)] = side.coords[rows, side.indices.index(index)]
+        joined = Pattern(indices, tuple(cuts.values()), coords)
+        return joined, left_source[left_rows], right_source[right_rows]
+
+    def find(self, finer: "Pattern") -> Ints:
+        """For each box of a pattern on a finer grid, the box here that holds it, or -1."""
+        coords = np.empty((len(finer), len(self.indices)), np.int64)
+        for column, source in enumerate(finer.columns(self.indices)):
+            holder = np.searchsorted(self.cuts[column], finer.cuts[source][:-1], side="right") - 1
+            coords[:, column] = holder[finer.coords[:, source]]
+        return find_keys(*shared_keys([self.coords, coords], self.grid))
+
+    def coarsened(self) -> "Pattern":
+        """The same set on the coarsest grid, rows sorted: equal sets give equal patterns."""
+        if len(self) and self.is_full:
+            return Pattern.full(self.shape)
+        cuts, coords = list(self.cuts), self.coords
+        for column in range(len(cuts)):
+            grid = [len(c) for c in cuts]
+            segment, shifted = coords[:, column], coords.copy()
+            shifted[:, column] += 1
+            has_next = find_keys(*shared_keys([coords, shifted], grid)) >= 0
+            boxes = np.bincount(segment, minlength=grid[column] - 1)
+            matched = np.bincount(segment[has_next], minlength=grid[column] - 1)
+            begins = np.ones(grid[column], bool)
+            begins[1:-1] = (matched[:-1] != boxes[:-1]) | (matched[:-1] != boxes[1:])
+            cuts[column], coords = cuts[column][begins], coords[begins[segment]]
+            coords[:, column] = (np.cumsum(begins) - 1)[coords[:, column]]
+        return Pattern(self.indices, tuple(cuts), coords).project(self.indices)[0]
+
+    def _cut_indices(self) -> list[int]:
+        return [i for i, cuts in zip(self.indices, self.cuts, strict=True) if len(cuts) > 2]
+
+    def _look_up(self, tables: Sequence[Ints]) -> Ints:
+        values = np.empty_like(self.coords)
+        for column, table in enumerate(tables):
+            values[:, column] = table[self.coords[:, column]]
+        return values
+
+
+def common_cuts(patterns: Iterable[Pattern]) -> dict[int, Ints]:
+    """The coarsest grid that refines those of all the patterns."""
+    cuts: dict[int, Ints] = {}
+    for pattern in patterns:
+        for index, new in zip(pattern.indices, pattern.cuts, strict=True):
+            old = cuts.get(index)
+            if old is None or len(old) <= 2:
+                cuts[index] = new
+            elif len(new) > 2 and new is not old:
+                cuts[index] = np.union1d(old, new)
+    return cuts
+
+
+def intersection(patterns: Iterable[Pattern]) -> Pattern:
+    return reduce(lambda left, right: left.join(right)[0], patterns)
+
+
+def stacked(patterns: Sequence[Pattern], shape: Mapping[int, int]) -> tuple[Pattern, list[Ints]]:
+    """All the patterns' rows on their common grid, repeats included, and the box behind each."""
+    arranged = [pattern.arranged(shape) for pattern in patterns]
+    cuts = common_cuts(arranged)
+    parts = [pattern.regrid(cuts) for pattern in arranged]
+    coords = np.concatenate([part.coords for part, _ in parts])
+    return Pattern(tuple(shape), tuple(cuts.values()), coords), [rows for _, rows in parts]
+
+
+def union(patterns: Sequence[Pattern], shape: Mapping[int, int]) -> Pattern:
+    if any(len(pattern) and pattern.is_full for pattern in patterns):
+        return Pattern.full(shape)
+    return stacked(patterns, shape)[0].project(shape)[0]

@@ -1,0 +1,94 @@
+"""Set operations on rows of small integers, the form in which tile coordinates are kept."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints: TypeAlias = NDArray[np.int64]
+
+_MAX_KEY = 2**62
+
+
+def row_keys(rows: Ints, sizes: Sequence[int]) -> Ints:
+    """One integer a row, in lexicographic order; column ``c`` holds values below ``sizes[c]``."""
+    keys, bound = np.zeros(len(rows), np.int64), 1
+    for column, size in enumerate(sizes):
+        if size <= 1:
+            continue
+        if bound * size > _MAX_KEY:
+            # A grid of high rank has more cells than 64 bits count, but few of them are in use.
+            keys, bound = np.unique(keys, return_inverse=True)[1], len(rows)
+        keys, bound = keys * size + rows[:, column], bound * size
+    return keys
+
+
+def shared_keys(tables: Sequence[Ints], sizes: Sequence[int]) -> list[Ints]:
+    """Keys for the rows of several tables, comparable across them."""
+    return _split_like(row_keys(np.concatenate(tables), sizes), tables)
+
+
+def shared_ids(tables: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, list[Ints]]:
+    """The distinct rows of several tables, sorted, and each table as positions among them."""
+    rows = np.concatenate(tables)
+    first, ids = distinct(row_keys(rows, sizes))
+    return rows[first], _split_like(ids, tables)
+
+
+def distinct(keys: Ints) -> tuple[Ints, Ints]:
+    """Where each distinct key first stands, in key order, and each key's place in that order."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first, inverse
+
+
+def find_keys(keys: Ints, wanted: Ints) -> Ints:
+    """The position of each wanted key among distinct ``keys``, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1, np.int64)
+    order = np.argsort(keys, kind="stable")
+    found = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    return np.where(keys[found] == wanted, found, -1)
+
+
+def spread(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
+    """All of the ranges ``starts[n] + arange(counts[n])``: each member's ``n``, and its value."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) + (starts - offsets_of(counts)[:-1])[owner]
+
+
+def match_keys(left: Ints, right: Ints) -> tuple[Ints, Ints]:
+    """The positions of every pair of equal keys, in the order of ``left``."""
+    order = np.argsort(right, kind="stable")
+    ordered = right[order]
+    starts = np.searchsorted(ordered, left)
+    rows, found = spread(starts, np.searchsorted(ordered, left, side="right") - starts)
+    return rows, order[found]
+
+
+def offsets_of(sizes: Ints) -> Ints:
+    """Where each item starts when laid end to end, and then where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def row_major_strides(extents: Ints) -> Ints:
+    """The strides of contiguous boxes, one a row."""
+    strides = np.ones_like(extents)
+    strides[:, :-1] = np.cumprod(extents[:, :0:-1], axis=1)[:, ::-1]
+    return strides
+
+
+def digest_of(arrays: Iterable[Ints]) -> bytes:
+    """A fingerprint of the arrays' shapes and values."""
+    state = hashlib.blake2b(digest_size=20)
+    for array in arrays:
+        state.update(repr(array.shape).encode())
+        state.update(np.ascontiguousarray(array, np.int64).tobytes())
+    return state.digest()
+
+
+def _split_like(values: Ints, tables: Sequence[Ints]) -> list[Ints]:
+    return np.split(values, np.cumsum([len(table) for table in tables[:-1]]))
