@@ -89,7 +89,7 @@ class _Store:
     def _slots_of(self, records: Records) -> Indices:
         indices = records.indices
         if indices.min() < 0 or indices.max() > self.orbitals:
-            outside = ((indices < 0) | (indices > self.orbitals)).any(axis=0)
+            outside = (indices.min(axis=0) < 0) | (indices.max(axis=0) > self.orbitals)
             records.refuse(outside, f"has an orbital index out of range: NORB is {self.orbitals}")
         p, q, r, s = indices - 1
         pq = pair_index(p, q)
@@ -105,7 +105,7 @@ class _Store:
         )
         one_electron, energies, core = self.starts
         others = [one_electron + pq, energies + p, core]
-        return np.select([count == 2, count == 1, count == 0], others, slots)
+        return np.asarray(np.select([count == 2, count == 1, count == 0], others, slots))
 
     def first_gap(self, ends_with_core: bool) -> str | None:
         """Something that every whole file has and this one lacks.

@@ -1,0 +1,5 @@
+"""The ``tilewise`` command."""
+
+from tilewise.cli.entry import main
+
+__all__ = ["main"]

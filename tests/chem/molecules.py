@@ -1,0 +1,91 @@
+"""The test molecules, and ways to write them again that share no code with the reader."""
+
+import gzip
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tilewise.chem import Hamiltonian, read_fcidump
+
+DATA = Path(__file__).parent / "data"
+EXAMPLES = Path(__file__).parents[2] / "examples" / "molecules"
+WATER = EXAMPLES / "h2o_sto3g.fcidump.gz"
+
+# PySCF's energies for each molecule, by the names of the result's attributes.
+ENERGIES = json.loads((DATA / "energies.json").read_text())["cases"] | {
+    name: {
+        "frozen": 0,
+        "e_hf": case["e_hf"],
+        "e_mp2": case["e_mp2_corr"],
+        "e_ccsd": case["e_ccsd_corr"],
+        "e_triples": case["e_t"],
+    }
+    for name, case in json.loads((EXAMPLES / "reference.json").read_text())["cases"].items()
+}
+
+
+def path_of(name):
+    own = DATA / f"{name}.fcidump.gz"
+    return own if own.exists() else EXAMPLES / own.name
+
+
+@cache
+def load(name):
+    return read_fcidump(path_of(name))
+
+
+def text_of(path):
+    return gzip.decompress(path.read_bytes()).decode()
+
+
+def full_repulsion(hamiltonian):
+    """(pq|rs) with all four indices."""
+
+    def unpack(packed, n):
+        square = np.empty((n, n, *packed.shape[1:]))
+        p, q = np.tril_indices(n)
+        square[p, q] = square[q, p] = packed
+        return square
+
+    n = hamiltonian.orbitals
+    pairs = unpack(hamiltonian.two_electron, n * (n + 1) // 2)
+    return unpack(unpack(pairs, n).transpose(2, 0, 1), n)
+
+
+def from_full(electrons, h, eri, core_energy=0.0, orbital_energies=None):
+    p, q = np.tril_indices(len(h))
+    packed = eri[p, q][:, p, q][np.tril_indices(len(p))]
+    return Hamiltonian(electrons, h, packed, core_energy, orbital_energies)
+
+
+def transformed(hamiltonian, u, orbital_energies=None):
+    """The same Hamiltonian over the orbitals in the columns of ``u``."""
+    eri = full_repulsion(hamiltonian)
+    for _ in range(4):
+        eri = np.tensordot(eri, u, (0, 0))
+    h = u.T @ hamiltonian.one_electron @ u
+    return from_full(hamiltonian.electrons, h, eri, hamiltonian.core_energy, orbital_energies)
+
+
+def fock_matrix(hamiltonian):
+    """With the first orbitals occupied."""
+    o, eri = slice(hamiltonian.electrons // 2), full_repulsion(hamiltonian)
+    coulomb, exchange = np.einsum("iipq->pq", eri[o, o]), np.einsum("ipiq->pq", eri[o, :, o])
+    return hamiltonian.one_electron + 2 * coulomb - exchange
+
+
+def mixing(hamiltonian, rng):
+    """A random rotation among the occupied orbitals, and another among the virtual ones."""
+    n, o = hamiltonian.orbitals, hamiltonian.electrons // 2
+    u = np.zeros((n, n))
+    for space, size in ((slice(o), o), (slice(o, n), n - o)):
+        u[space, space] = np.linalg.qr(rng.normal(size=(size, size)))[0]
+    return u
+
+
+def tilted(hamiltonian, rng, angle=0.03):
+    """Orbitals that are not Hartree-Fock's: the occupied ones take in some virtual character."""
+    n = hamiltonian.orbitals
+    return transformed(hamiltonian, np.linalg.qr(np.eye(n) + angle * rng.normal(size=(n, n)))[0])

@@ -1,0 +1,78 @@
+"""The occupied orbitals are found wherever they stand, or asked for."""
+
+import numpy as np
+import pytest
+
+import tilewise as tw
+from chem.molecules import ENERGIES, fock_matrix, load, mixing, tilted, transformed
+from tilewise.chem.occupation import reference_determinant
+
+
+def reordered(hamiltonian, order, rotation=None, energies=False):
+    """The Hamiltonian with its orbitals in that order, and the numbers of the occupied ones."""
+    u = np.eye(hamiltonian.orbitals) if rotation is None else rotation
+    levels = fock_matrix(hamiltonian).diagonal()[order] if energies else None
+    occupied = tuple(np.flatnonzero(np.array(order) < hamiltonian.electrons // 2) + 1)
+    return transformed(hamiltonian, u[:, order], levels), occupied
+
+
+@pytest.mark.parametrize("name", ENERGIES)
+def test_orbitals_in_order_of_energy(name):
+    found = reference_determinant(load(name), None)
+    assert found.numbers == tuple(range(1, load(name).electrons // 2 + 1))
+    assert found.energy == pytest.approx(ENERGIES[name]["e_hf"], abs=1e-9)
+
+
+@pytest.mark.parametrize("kind", ["canonical", "with energies", "mixed"])
+@pytest.mark.parametrize("name", sorted(set(ENERGIES) - {"o2_singlet"}))
+def test_shuffled_orbitals(name, kind):
+    rng, original = np.random.default_rng(1), load(name)
+    for _ in range(3):
+        rotation = mixing(original, rng) if kind == "mixed" else None
+        order = rng.permutation(original.orbitals)
+        shuffled, occupied = reordered(original, order, rotation, kind == "with energies")
+        assert reference_determinant(shuffled, None).numbers == occupied
+
+
+def test_an_excited_state_listed_first_is_passed_over():
+    # By symmetry σu² is as stationary as σg².
+    assert reference_determinant(reordered(load("h2"), [1, 0])[0], None).numbers == (2,)
+
+
+def test_a_loosely_converged_field_is_accepted():
+    loose = tilted(load("h2o_sto3g"), np.random.default_rng(2), angle=1e-5)
+    assert reference_determinant(loose, None).numbers == (1, 2, 3, 4, 5)
+
+
+def test_a_half_filled_degenerate_shell_needs_orbital_energies_or_a_choice():
+    order = list(range(10))[::-1]
+    oxygen, occupied = reordered(load("o2_singlet"), order)
+    with pytest.raises(tw.InvalidError, match=r"ambiguous.*--occupied 3,4,5,6,7,8,9,10"):
+        reference_determinant(oxygen, None)
+    assert reference_determinant(oxygen, occupied).numbers == occupied
+    oxygen, _ = reordered(load("o2_singlet"), order, energies=True)
+    assert reference_determinant(oxygen, None).numbers == occupied
+
+
+def test_other_orbitals_than_hartree_focks_need_a_choice():
+    water = tilted(load("h2o_sto3g"), np.random.default_rng(3))
+    with pytest.raises(tw.InvalidError, match=r"cannot tell.*--occupied 1,2,3,4,5$"):
+        reference_determinant(water, None)
+    with pytest.warns(UserWarning, match="not a Hartree-Fock solution"):
+        assert reference_determinant(water, np.array([5, 4, 3, 2, 1])).numbers == (1, 2, 3, 4, 5)
+
+
+@pytest.mark.parametrize(
+    ("occupied", "message"),
+    [
+        ([0, 1, 2, 3, 4], "numbered from 1 to 7"),
+        ([1, 2, 3, 4, 8], "orbital 8 does not exist"),
+        ([1, 2, 3, 4, 4], "listed twice"),
+        ([1, 2, 3], "need 5 occupied"),
+        ([1.0, 2, 3, 4, 5], "must list orbital numbers"),
+        (5, "must list orbital numbers"),
+    ],
+)
+def test_bad_choices(occupied, message):
+    with pytest.raises(tw.InvalidError, match=message):
+        reference_determinant(load("h2o_sto3g"), occupied)

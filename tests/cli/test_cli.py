@@ -1,0 +1,153 @@
+"""The command line: its streams, its messages and its exit statuses."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tilewise as tw
+from chem.molecules import ENERGIES, WATER, path_of, text_of
+from tilewise.cli import main
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes and signals")
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def start(*arguments, **streams):
+    environment = os.environ | {"PYTHONPATH": str(Path(tw.__file__).parents[1]), "TERM": "xterm"}
+    command = [sys.executable, "-m", "tilewise", *map(str, arguments)]
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    return subprocess.Popen(command, env=environment, text=True, **streams)
+
+
+def test_json(run):
+    status, out, err = run("ccsd", WATER, "--triples", "--json", "--threads", 1)
+    found, expected = json.loads(out), ENERGIES["h2o_sto3g"]
+    assert status == 0
+    assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-8, rel=0)
+    assert found["e_total"] == found["e_hf"] + found["e_ccsd"] + found["e_triples"]
+    assert (found["converged"], found["excitations"], found["device"]) == (True, [], "cpu")
+    assert found["occupied"] == [1, 2, 3, 4, 5]
+    assert found["iterations"] > 0 and found["seconds_per_iteration"] > 0
+    assert "Occupied orbitals: 1,2,3,4,5" in err and "(T) 100%" in err and "\x1b" not in err
+
+
+def test_summary(run):
+    status, out, _ = run("ccsd", path_of("neon"), "--frozen", 1, "--occupied", "5,1-4")
+    rows = {line[:22].strip(): line[22:].strip() for line in out.splitlines()}
+    assert status == 0
+    assert rows["Occupied orbitals"] == "1,2,3,4,5 (1 frozen)"
+    total = ENERGIES["neon"]["e_hf"] + ENERGIES["neon"]["e_ccsd"]
+    assert float(rows["CCSD total energy"].split()[0]) == pytest.approx(total, abs=1e-8, rel=0)
+    assert "(T)" not in out
+
+
+def test_not_converged(run):
+    status, out, err = run("ccsd", WATER, "--triples", "--max-iterations", 2)
+    assert status == 1
+    assert "NOT CONVERGED" in out and "did not converge" in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "required"),
+        (["ccsd"], "FILE"),
+        (["ccsd", "absent"], "cannot read absent"),
+        (["ccsd", __file__], "not an FCIDUMP file"),
+        (["ccsd", WATER, "--frozen", "-1"], "from 0 up"),
+        (["ccsd", WATER, "--frozen", "6"], "only 5 are occupied"),
+        (["ccsd", WATER, "--threads", "0"], "from 1 up"),
+        (["ccsd", WATER, "--occupied", "a,b"], "like 1,2,5"),
+        (["ccsd", WATER, "--occupied", "5-1"], "like 1,2,5"),
+        (["ccsd", WATER, "--occupied", "1,2"], "need 5 occupied"),
+        (["ccsd", WATER, "--device", "tpu"], "unknown device"),
+        (["ccsd", WATER, "--device", "cuda:99"], "cuda"),
+    ],
+)
+def test_bad_input_gets_one_line(run, arguments, message):
+    status, out, err = run(*arguments)
+    assert (status, out) == (2, "")
+    assert err.startswith("tilewise: error: ") and message in err and err.count("\n") == 1
+
+
+def test_warnings_are_plain_lines(run, tmp_path):
+    path = tmp_path / "FCIDUMP"
+    path.write_text("\n".join(text_of(path_of("helium")).splitlines()[:-1]))
+    status, _, err = run("ccsd", path)
+    assert status == 0
+    assert err.startswith(f"tilewise: warning: {path} has no core energy")
+
+
+def test_version(run):
+    assert run("--version") == (0, f"tilewise {tw.__version__}\n", "")
+
+
+def test_info(run):
+    with tw.options(threads=1):
+        status, out, _ = run("info", "--json")
+    facts = json.loads(out)
+    cpu, cuda, *_ = facts["devices"]
+    assert (status, facts["version"], facts["threads"]) == (0, tw.__version__, 1)
+    assert (cpu["device"], cpu["usable"], cuda["device"]) == ("cpu", True, "cuda")
+    assert cuda["usable"] or cuda["reason"]
+    text = run("info")[1].lower()
+    assert all(word in text for word in ("cpu: usable", "cuda:", "blas", "threads", "vector"))
+
+
+@posix
+def test_a_closed_pipe_ends_quietly():
+    with start("ccsd", path_of("helium")) as process:
+        process.stdout.close()
+        assert "Error" not in process.stderr.read()
+    assert process.returncode == 141
+
+
+@posix
+def test_results_survive_the_reader_of_the_progress():
+    with start("ccsd", "/dev/stdin", "--json", stdin=subprocess.PIPE) as process:
+        process.stderr.close()
+        process.stdin.write(text_of(path_of("helium")))
+        process.stdin.close()
+        assert json.load(process.stdout)["converged"]
+    assert process.returncode == 0
+
+
+@posix
+def test_ctrl_c(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    # Opening a pipe waits for its reader, so the signal comes once the command is running.
+    with start("ccsd", tmp_path / "pipe") as process, open(tmp_path / "pipe", "w"):
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60) == ("", "tilewise: interrupted\n")
+    assert process.returncode == 130
+
+
+@posix
+def test_a_terminal_gets_live_progress_and_stdout_stays_clean():
+    screen, terminal = os.openpty()
+    shown = b""
+    with start("ccsd", path_of("h2"), "--triples", "--json", stderr=terminal) as process:
+        os.close(terminal)
+        try:
+            while piece := os.read(screen, 4096):
+                shown += piece
+        except OSError:  # Linux's way to say that the command has closed its end
+            pass
+        assert json.load(process.stdout)["converged"]
+    os.close(screen)
+    hide_cursor, show_cursor = b"\x1b[?25l", b"\x1b[?25h"
+    assert b"Occupied orbitals: 1" in shown
+    assert shown.index(hide_cursor) < shown.rindex(show_cursor)
