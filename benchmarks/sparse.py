@@ -1,0 +1,144 @@
+"""Block-sparse products: random, banded, uneven, with symmetry blocks, and fully stored."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+import tilewise as tw
+from benchmarks.blocks import Blocks, Peer, Side, batched_peers, bsr_peer
+from benchmarks.machine import Machine
+from benchmarks.race import Limit, flops_per_term, gemm_limit, race
+from benchmarks.results import OURS, Aim, Case, Row
+
+# For each tile edge, the target and the goal as shares of the GEMM rate.
+CPU_AIMS = {8: (0.3, 0.6), 16: (0.5, 0.8), 32: (0.7, 0.9), 128: (0.75, 0.9)}
+GPU_AIMS = {32: (0.45, 0.7), 64: (0.65, 0.85), 128: (0.75, 0.9), 256: (0.8, 0.95)}
+
+# Says which tiles are stored, given the sides of a matrix.
+Pattern = Callable[[Side, Side], np.ndarray]
+
+
+def sparse(machine: Machine) -> Iterator[Case]:
+    n = machine.extent(machine.choose(2048, 8192, 16384), 2)
+    half = machine.extent(machine.choose(2048, 4096, 8192), 2)
+    edge = 64 if machine.on_gpu else 16
+    for dtype in machine.types():
+        for size, aim in (GPU_AIMS if machine.on_gpu else CPU_AIMS).items():
+            measure = partial(_product, machine, [even(n, size)] * 3, at_random(0.1))
+            aims = (Aim("limit", "each", *aim),) if dtype == "float64" else ()
+            yield Case(f"Block-sparse, n = {n}", f"edge {size}", dtype, measure, aims)
+        others = {
+            f"banded, n = {half}, edge {edge}": ([even(half, edge)] * 3, _banded),
+            f"uneven, n = {half}, edges {edge // 4 + 1} to {5 * edge // 2}": (
+                [_uneven(half, edge, seed) for seed in range(3)],
+                at_random(0.1),
+            ),
+            "rank 4, symmetry blocks": _symmetric(machine),
+        }
+        for name, (sides, pattern) in others.items():
+            measure = partial(_product, machine, sides, pattern)
+            yield Case("Other block patterns", name, dtype, measure, (Aim("peer", "each", 1),))
+        for size in (edge, 4 * edge):
+            measure = partial(_fully_stored, machine, machine.choose(half // 2, half, half), size)
+            aims = (Aim("limit", "each", 1 / 1.15, 1),)
+            yield Case("Fully stored sparse", f"edge {size}", dtype, measure, aims)
+
+
+def even(n: int, edge: int) -> Side:
+    return Side([[edge] * max(2, n // edge)])
+
+
+def at_random(fill: float, seed: int = 0) -> Pattern:
+    rng = np.random.default_rng(seed)
+
+    def pattern(rows: Side, columns: Side) -> np.ndarray:
+        stored = rng.random((len(rows.edges), len(columns.edges))) < fill
+        stored[0, 0] = True  # so that even a dry run has a product
+        return stored
+
+    return pattern
+
+
+def _banded(rows: Side, columns: Side) -> np.ndarray:
+    i, j = np.ogrid[: len(rows.edges), : len(columns.edges)]
+    return abs(i - j) <= len(rows.edges) // 20
+
+
+def _uneven(n: int, edge: int, seed: int) -> Side:
+    sizes = [edge // 4 + 1, edge // 2 + 1, edge - 3, edge + 2, 5 * edge // 2]
+    repeats = max(1, round(n / sum(sizes)))
+    return Side([np.random.default_rng(seed).permutation(sizes * repeats).tolist()])
+
+
+def _symmetric(machine: Machine) -> tuple[list[Side], Pattern]:
+    """``t[i,j,c,d] V[c,d,a,b]`` in a group of eight irreps, with a median block of about 80."""
+    rng = np.random.default_rng(0)
+    counts = (8, 8) if machine.shrink > 1 else machine.choose((8, 16), (16, 16), (16, 24))
+    occupied, virtual = (rng.permutation([1, 2, 2, 3, 3, 4, 5, 8] * (n // 8)) for n in counts)
+
+    def irreps(side: Side) -> np.ndarray:
+        first, second = (np.arange(len(axis)) * 8 // len(axis) for axis in side.axes)
+        return (first[:, None] ^ second).ravel()
+
+    sides = [Side([edges.tolist()] * 2) for edges in (occupied, virtual, virtual)]
+    return sides, lambda rows, columns: irreps(rows)[:, None] == irreps(columns)
+
+
+def blocks(machine: Machine, dtype: str, rows: Side, columns: Side, pattern: Pattern) -> Blocks:
+    stored = pattern(rows, columns)
+    absent = torch.from_numpy(~stored[:, columns.tile_of_row]).to(machine.device)
+    absent = absent[torch.from_numpy(rows.tile_of_row).to(machine.device)]
+    dense = machine.random(absent.shape, dtype).masked_fill_(absent, 0)
+    return Blocks(dense, rows, columns, stored)
+
+
+def as_sparse(machine: Machine, matrix: Blocks) -> tw.Array:
+    tiles = tuple(tuple(edges) for side in (matrix.rows, matrix.columns) for edges in side.axes)
+    tensor = matrix.dense.view(matrix.rows.shape + matrix.columns.shape)
+    return tw.asarray(machine.native(tensor), tiles=tiles, sparse=True)
+
+
+def _product(machine: Machine, sides: Sequence[Side], pattern: Pattern, row: Row) -> None:
+    rows, depth, columns = sides
+    a = blocks(machine, row.dtype, rows, depth, pattern)
+    b = blocks(machine, row.dtype, depth, columns, pattern)
+    terms = int((rows.edges @ a.stored) * depth.edges @ (b.stored @ columns.edges))
+    row.flops = flops_per_term(row.dtype) * terms
+    subscripts = "ik,kj->ij" if len(rows.axes) == 1 else "ijcd,cdab->ijab"
+
+    def apply(c: Any, vector: torch.Tensor) -> torch.Tensor:
+        return machine.tensor(c).view(len(a.dense), -1) @ vector
+
+    ours = partial(tw.einsum, subscripts, as_sparse(machine, a), as_sparse(machine, b))
+    peers = {OURS: Peer(ours, apply), **batched_peers(machine, a, b)}
+    if "SciPy" in machine.peers and all(len(set(side.edges)) == 1 for side in sides):
+        peers["SciPy BSR"] = bsr_peer(machine, a, b)
+    # A dense GEMM runs where it is affordable; elsewhere it does a hundred times the work.
+    if prod(prod(side.shape) for side in sides) <= machine.choose(2**32, 2**36.2, 2**39.2):
+        peers["Dense GEMM"] = Peer(partial(torch.mm, a.dense, b.dense), apply)
+
+    # Multiplying by a random vector checks every element, and spares a dense product.
+    vector = machine.random([b.dense.shape[1]], row.dtype)
+    race(
+        machine,
+        row,
+        {name: peer.call for name, peer in peers.items()},
+        gemm_limit(machine, row.dtype, row.flops),
+        expected=a.dense @ (b.dense @ vector),
+        read=lambda name, result: peers[name].apply(result, vector),
+    )
+
+
+def _fully_stored(machine: Machine, n: int, edge: int, row: Row) -> None:
+    a, b = (machine.random((n, n), row.dtype) for _ in "ab")
+    A, B = (tw.asarray(machine.native(x), tiles=edge, sparse=True) for x in (a, b))
+    dense = partial(tw.einsum, "ik,kj->ij", machine.shared(a), machine.shared(b))
+    row.flops = flops_per_term(row.dtype) * n**3
+    contestants = {OURS: partial(tw.einsum, "ik,kj->ij", A, B)}
+    race(
+        machine, row, contestants, Limit("Dense tilewise", {OURS: dense}), expected=a @ b, rounds=2
+    )
