@@ -55,17 +55,20 @@ def make_ladder(hamiltonian: Hamiltonian, occupied: Space, virtual: Space) -> La
 
 
 def _packed_integrals(hamiltonian: Hamiltonian, virtual: Indices) -> Floats:
-    c, d = (virtual[index] for index in np.tril_indices(len(virtual)))
-    weight = np.where(c == d, 0.5, 1.0)
-    packed = np.empty((2, len(c), len(c)))
-    for row, a in enumerate(virtual):
-        # The matrices are symmetric, so only the pairs cd up to this row's are looked up.
-        start, stop = pair_count(row), pair_count(row + 1)
-        b, scale = virtual[: row + 1, None], weight[start:stop, None] * weight[:stop]
-        direct = hamiltonian.repulsion(a, c[:stop], b, d[:stop]) * scale
-        exchange = hamiltonian.repulsion(a, d[:stop], b, c[:stop]) * scale
-        packed[:, start:stop, :stop] = direct + exchange, direct - exchange
-        packed[:, :start, start:stop] = packed[:, start:stop, :start].transpose(0, 2, 1)
+    rows, columns = np.tril_indices(len(virtual))
+    packed = np.empty((2, len(rows), len(rows)))
+    for n, a in enumerate(virtual, 1):
+        # The matrices are symmetric, so b, c and d all need go no further than a.
+        start, stop = pair_count(n - 1), pair_count(n)
+        b, c, d = np.ix_(*[virtual[:n]] * 3)
+        slab = hamiltonian.repulsion(a, c, b, d).reshape(n, n * n)
+        slab[-1] *= 0.5
+        slab[:, :: n + 1] *= 0.5
+        direct = slab.take(n * rows[:stop] + columns[:stop], axis=1)
+        exchange = slab.take(n * columns[:stop] + rows[:stop], axis=1)
+        for matrix, part in zip(packed, (direct + exchange, direct - exchange), strict=True):
+            matrix[start:stop, :stop] = part
+            matrix[:start, start:stop] = part[:, :start].T
     return packed
 
 

@@ -3,7 +3,8 @@
 In the form of Rendell, Lee and Komornicki (1991), with P summing over the six orders of the
 pairs (i, a), (j, b), (k, c):
 
-    W = P [ <ib|ad> t[j,k,d,c] - t[i,l,a,b] <jk|lc> ]
+    X = <ib|ad> t[j,k,d,c] - t[i,l,a,b] <jk|lc>
+    W = P X
     V = W + P [ <ij|ab> t[k,c] + t[i,j,a,b] f[k,c] ] / 2
     Z = (4 W_abc + W_bca + W_cab - 2 W_acb - 2 W_bac - 2 W_cba) / D
     D = ε_i + ε_j + ε_k - ε_a - ε_b - ε_c
@@ -14,7 +15,8 @@ The sum over a, b, c does not depend on the order of i, j, k, so only tiles I �
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations_with_replacement, permutations
+from itertools import combinations_with_replacement, permutations, product
+from typing import TypeAlias
 
 import tilewise as tw
 from tilewise.chem.equations import Amplitudes
@@ -26,27 +28,27 @@ _HOST_SLICE = 1 << 17
 _GPU_SLICE = 1 << 24
 _REPORTS = 50
 
+_Tiles: TypeAlias = dict[tuple[int, ...], tw.Array]
+
 
 @dataclass(frozen=True, eq=False)
 class _Operands:
-    """What a slice reads, with the occupied axes that it cuts in front and tiled."""
+    """What the slices read, cut into one contiguous array for each tile of occupied orbitals."""
 
-    # Joining the summed indices d and l into one, p, makes each term of W a single product.
-    left: tw.Array  # [i, a, b, p]: <ib|ad>, then -t[i,l,a,b]
-    right: tw.Array  # [j, k, p, c]: t[j,k,d,c], then <jk|lc>
-    disconnected: list[tuple[tw.Array, tw.Array]]  # factors [i, j, a, b] and [k, c]
-    e_occupied: tw.Array
+    # Joining the summed indices d and l into one, p, makes X a single GEMM.
+    left: _Tiles  # [i, a, b, p]: <ib|ad>, then -t[i,l,a,b]
+    right: _Tiles  # [j, k, c, p]: t[j,k,d,c], then <jk|lc>
+    disconnected: list[tuple[_Tiles, _Tiles]]  # factors [i, j, a, b] and [k, c]
+    e_occupied: _Tiles
     e_virtual: tw.Array
 
 
-def triples_energy(
-    g: Integrals, t: Amplitudes, report: Callable[[int, int], None], edge: int | None = None
-) -> float:
-    """The correction; ``report(done, total)`` follows the slices, of ``edge``³ triples each."""
+def triples_energy(g: Integrals, t: Amplitudes, report: Callable[[int, int], object]) -> float:
+    """The correction; ``report(done, total)`` follows the slices."""
     o, v = t.t1.shape
-    edge = edge or _tile_edge(o, v, on_host=t.t1.device in ("cpu", "reference"))
+    edge = _tile_edge(o, v, on_host=t.t1.device in ("cpu", "reference"))
     operands = _operands(g, t, edge)
-    tiles = range(len(operands.e_occupied.tiles[0]))
+    tiles = range(len(operands.e_occupied))
     # Three electrons cannot leave one orbital, so i = j = k adds nothing.
     slices = [s for s in combinations_with_replacement(tiles, 3) if edge > 1 or len(set(s)) > 1]
     energy = tw.zeros(())
@@ -66,41 +68,54 @@ def _tile_edge(o: int, v: int, on_host: bool) -> int:
 
 
 def _operands(g: Integrals, t: Amplitudes, edge: int) -> _Operands:
+    def cut(array: tw.Array, axes: int) -> _Tiles:
+        numbers = product(*(range(len(sizes)) for sizes in array.tiles[:axes]))
+        return {tile: array.blocks[tile].copy() for tile in numbers}
+
     o, v = t.t1.shape
     left = tw.zeros((o, v, v, v + o), tiles=(edge, v, v, (v, o)))
-    left.blocks[:, :, :, 0]["i,a,b,d"] = g.ovvv["i,b,a,d"]
-    left.blocks[:, :, :, 1]["i,a,b,l"] = -t.t2["i,l,a,b"]
-    right = tw.zeros((o, o, v + o, v), tiles=(edge, edge, (v, o), v))
-    right.blocks[:, :, 0]["j,k,d,c"] = t.t2["j,k,d,c"]
-    right.blocks[:, :, 1]["j,k,l,c"] = g.ooov["j,k,l,c"]
+    left.blocks[..., 0]["i,a,b,d"] = g.ovvv["i,b,a,d"]
+    left.blocks[..., 1]["i,a,b,l"] = -t.t2["i,l,a,b"]
+    right = tw.zeros((o, o, v, v + o), tiles=(edge, edge, v, (v, o)))
+    right.blocks[..., 0]["j,k,c,d"] = t.t2["j,k,d,c"]
+    right.blocks[..., 1]["j,k,c,l"] = g.ooov["j,k,l,c"]
     factors = [(g.oovv, t.t1)] if g.hartree_fock else [(g.oovv, t.t1), (t.t2, g.fov)]
-    disconnected = [(x.retile((edge, edge, v, v)), y.retile((edge, v))) for x, y in factors]
-    return _Operands(left, right, disconnected, g.e_occupied.retile(edge), g.e_virtual)
+    return _Operands(
+        left=cut(left, 1),
+        right=cut(right, 2),
+        disconnected=[
+            (cut(pair.retile((edge, edge, v, v)), 2), cut(single.retile((edge, v)), 1))
+            for pair, single in factors
+        ],
+        e_occupied=cut(g.e_occupied.retile(edge), 1),
+        e_virtual=g.e_virtual,
+    )
 
 
-def _add_slice(energy: tw.Array, operands: _Operands, *tiles: int) -> None:
-    i, j, k = tiles
-    A, B = operands.left.blocks, operands.right.blocks
-    eo, ev = operands.e_occupied.blocks, operands.e_virtual
-    W, S, Z = tw.Array(), tw.Array(), tw.Array()
+def _add_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
+    # Where two tiles coincide, so do some of the six products.
+    X = {order: tw.Array() for order in permutations((i, j, k))}
+    for (x, y, z), term in X.items():
+        term["i,a,b,j,k,c"] = operands.left[x,]["i,a,b,p"] * operands.right[y, z]["j,k,c,p"]
+    W, S = tw.Array(), tw.Array()
     W["i,j,k,a,b,c"] = (
-        A[i]["i,a,b,p"] * B[j, k]["j,k,p,c"]
-        + A[i]["i,a,c,p"] * B[k, j]["k,j,p,b"]
-        + A[j]["j,b,a,p"] * B[i, k]["i,k,p,c"]
-        + A[j]["j,b,c,p"] * B[k, i]["k,i,p,a"]
-        + A[k]["k,c,a,p"] * B[i, j]["i,j,p,b"]
-        + A[k]["k,c,b,p"] * B[j, i]["j,i,p,a"]
+        X[i, j, k]["i,a,b,j,k,c"]
+        + X[i, k, j]["i,a,c,k,j,b"]
+        + X[j, i, k]["j,b,a,i,k,c"]
+        + X[j, k, i]["j,b,c,k,i,a"]
+        + X[k, i, j]["k,c,a,i,j,b"]
+        + X[k, j, i]["k,c,b,j,i,a"]
     )
     # The odd permutations of W are the even ones with a and b swapped.
     S["i,j,k,a,b,c"] = W["i,j,k,a,b,c"] + W["i,j,k,b,c,a"] + W["i,j,k,c,a,b"]
-    Z["i,j,k,a,b,c"] = (3 * W["i,j,k,a,b,c"] + S["i,j,k,a,b,c"] - 2 * S["i,j,k,b,a,c"]) / (
-        eo[i]["i"] + eo[j]["j"] + eo[k]["k"] - ev["a"] - ev["b"] - ev["c"]
-    )
-    weight, z = len(set(permutations(tiles))) / 3, Z["i,j,k,a,b,c"]
-    energy[""] += weight * z * W["i,j,k,a,b,c"]
+    eo, ev = operands.e_occupied, operands.e_virtual
+    D = eo[i,]["i"] + eo[j,]["j"] + eo[k,]["k"] - ev["a"] - ev["b"] - ev["c"]
+    Z = (3 * W["i,j,k,a,b,c"] + S["i,j,k,a,b,c"] - 2 * S["i,j,k,b,a,c"]) / D
+    V = W["i,j,k,a,b,c"]
     for pair, single in operands.disconnected:
-        energy[""] += (
-            weight * z * pair.blocks[i, j]["i,j,a,b"] * single.blocks[k]["k,c"]
-            + weight * z * pair.blocks[i, k]["i,k,a,c"] * single.blocks[j]["j,b"]
-            + weight * z * pair.blocks[j, k]["j,k,b,c"] * single.blocks[i]["i,a"]
+        V += (
+            pair[i, j]["i,j,a,b"] * single[k,]["k,c"]
+            + pair[i, k]["i,k,a,c"] * single[j,]["j,b"]
+            + pair[j, k]["j,k,b,c"] * single[i,]["i,a"]
         )
+    energy[""] += len(X) / 3 * V * Z
