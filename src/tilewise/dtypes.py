@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tilewise.errors import InvalidError
@@ -26,53 +25,82 @@ class WeakType(Enum):
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)
 
-HALVES = (FLOAT16, BFLOAT16)
 TUNED = (FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
 INTEGERS = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-SUPPORTED = (BOOL, *INTEGERS, *HALVES, *TUNED)
 
-_NATIVE = {dtype: dtype for dtype in SUPPORTED}
-_BY_NAME = {dtype.name: dtype for dtype in SUPPORTED}
+_NUMPY_TYPES = {dtype: dtype for dtype in (BOOL, *INTEGERS, FLOAT16, *TUNED)}
+
+
+def bfloat16() -> DType:
+    """Loaded only when asked for, since ``ml_dtypes`` takes several times NumPy's import."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.type.__name__ == "bfloat16"
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype == FLOAT16 or is_bfloat16(dtype)
+
+
+def supported() -> tuple[DType, ...]:
+    return (*_NUMPY_TYPES, bfloat16())
+
+
+def __getattr__(name: str) -> Any:
+    if name == "BFLOAT16":
+        return bfloat16()
+    if name == "HALVES":
+        return FLOAT16, bfloat16()
+    if name == "SUPPORTED":
+        return supported()
+    raise AttributeError(name)
 
 
 def as_dtype(spec: Any) -> DType:
     """Return the supported type, in native byte order, that ``spec`` names."""
-    if isinstance(spec, np.dtype) and spec in _NATIVE:
-        return _NATIVE[spec]
+    if isinstance(spec, str) and spec == "bfloat16":
+        return bfloat16()
     try:
-        name = np.dtype(spec).name
+        dtype = np.dtype(spec)
     except (TypeError, ValueError) as error:
         raise InvalidError(f"{spec!r} is not an element type") from error
-    if name not in _BY_NAME:
-        raise InvalidError(f"element type {name} is not supported; use {', '.join(_BY_NAME)}")
-    return _BY_NAME[name]
+    known = _NUMPY_TYPES.get(dtype if dtype.isnative else dtype.newbyteorder())
+    if known is not None:
+        return known
+    if is_bfloat16(dtype):
+        return bfloat16()
+    names = ", ".join(map(str, _NUMPY_TYPES))
+    raise InvalidError(f"element type {dtype} is not supported; use {names} or bfloat16")
 
 
 def kind_of(dtype: DType) -> str:
     """NumPy's kind letter, with bfloat16 counted among the floats."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    return _stand_in(dtype).kind
 
 
 def promote(types: Iterable[DType | WeakType]) -> DType:
     """NumPy 2's promotion; bfloat16 promotes as float16 does, and the two mixed give float32."""
     given = list(types)
     strong = [t for t in given if isinstance(t, np.dtype)]
-    weak = [t.value() for t in given if not isinstance(t, np.dtype)]
-    result = np.result_type(*(FLOAT16 if t == BFLOAT16 else t for t in strong), *weak)
-    if result == FLOAT16 and BFLOAT16 in strong:
-        return FLOAT32 if FLOAT16 in strong else BFLOAT16
+    weak = [t.value() for t in given if isinstance(t, WeakType)]
+    result = np.result_type(*map(_stand_in, strong), *weak)
+    if result == FLOAT16 and any(map(is_bfloat16, strong)):
+        return FLOAT32 if FLOAT16 in strong else bfloat16()
     return as_dtype(result)
 
 
 def arithmetic_type(dtype: DType) -> DType:
     """The type in which values stored as ``dtype`` are computed and summed."""
-    return FLOAT32 if dtype in HALVES else dtype
+    return FLOAT32 if is_half(dtype) else dtype
 
 
 def real_type(dtype: DType) -> DType:
@@ -82,5 +110,8 @@ def real_type(dtype: DType) -> DType:
 
 def casts_same_kind(source: DType, target: DType) -> bool:
     """NumPy's ``same_kind`` rule, extended to bfloat16."""
-    source, target = (FLOAT16 if t == BFLOAT16 else t for t in (source, target))
-    return np.can_cast(source, target, "same_kind")
+    return np.can_cast(_stand_in(source), _stand_in(target), "same_kind")
+
+
+def _stand_in(dtype: DType) -> DType:
+    return FLOAT16 if is_bfloat16(dtype) else dtype

@@ -27,7 +27,7 @@ def value(names, expression):
 
 
 def test_where_names_are_summed(arrays):
-    A, B, C, V = arrays
+    A, B, _, V = arrays
     assert_allclose(value("i,j", A["i,k"] * B["k,j"]), a @ b)
     assert_allclose(value("i,j", A["i,j"] * B["i,j"]), a * b)
     assert_allclose(value("i", A["i,j"] * B["i,j"]), (a * b).sum(1))

@@ -8,9 +8,9 @@ from ml_dtypes import bfloat16
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
-from tilewise.dtypes import SUPPORTED
+from tilewise.dtypes import supported
 
-NUMPYS = [dtype for dtype in SUPPORTED if dtype != bfloat16]
+NUMPYS = [dtype for dtype in supported() if dtype != bfloat16]
 x = np.array([[1, 2, 0, 0], [3, 1, 0, 0], [0, 0, 2, 1], [1, 0, 0, 3]])
 
 
@@ -20,7 +20,7 @@ def result_of(expression, names="i,j"):
     return result.to_numpy()
 
 
-@pytest.mark.parametrize("dtype", SUPPORTED, ids=str)
+@pytest.mark.parametrize("dtype", supported(), ids=str)
 def test_each_type_is_kept(device, dtype):
     given = x.astype(dtype)
     expected = (x @ x + x.T).astype(dtype)

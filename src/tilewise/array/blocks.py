@@ -10,7 +10,7 @@ from tilewise.array.array import Array
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, tile_number
-from tilewise.structure.layout import view_layout
+from tilewise.structure.layout import view_of
 
 
 class BlockIndexer:
@@ -61,9 +61,11 @@ class _View(Array):
     @property
     def _tensor(self) -> Tensor:  # type: ignore[override]
         parent = self._parent._contents()
-        layout = view_layout(parent.layout, self._chosen)
+        layout, start, length = view_of(parent.layout, self._chosen)
+        size = parent.dtype.itemsize
+        buffer = parent.buffer.part(start * size, length * size)
         read_only = parent.read_only or self._repeats
-        return Tensor(parent.backend, parent.buffer, layout, parent.dtype, True, read_only)
+        return Tensor(parent.backend, buffer, layout, parent.dtype, True, read_only)
 
     def _written(self, screening_error: float) -> None:
         self._screening_error = screening_error

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding
 from tilewise.array.scatter import backend_for, from_entries, host_for, placed
-from tilewise.dtypes import BFLOAT16, FLOAT64, as_dtype, kind_of, real_type
+from tilewise.dtypes import FLOAT64, as_dtype, is_bfloat16, kind_of, real_type
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR
 from tilewise.runtime.evaluate import evaluate
@@ -125,7 +125,7 @@ def random(
     parts = tensor.buffer.memory.view(real)
     generator = np.random.Generator(np.random.PCG64(seed))
     # Rounding down to the type's precision keeps the values below 1.
-    steps = 2.0 ** (8 if real == BFLOAT16 else np.finfo(real).nmant + 1)
+    steps = 2.0 ** (8 if is_bfloat16(real) else np.finfo(real).nmant + 1)
     for start in range(0, len(parts), CHUNK):
         values = generator.random(min(CHUNK, len(parts) - start))
         parts[start : start + CHUNK] = (

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
+from tilewise.array.scatter import backend_for
 from tilewise.dtypes import as_dtype
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.evaluate import plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import default_tiling
 
 
 def einsum(
@@ -68,6 +71,9 @@ def _parse(arguments: Sequence[Any]) -> tuple[Form, Names, list[Tensor]]:
 
 def _as_tensors(given: Sequence[Any]) -> list[Tensor]:
     """Numbers and lists have no device of their own, so they join the arrays."""
+    backend = backend_for(None)
+    if backend.on_host and all(type(x) is np.ndarray and foreign.can_share(x) for x in given):
+        return [foreign.host_tensor(x, backend, default_tiling(x.shape)) for x in given]
     arrays = {
         n: asarray(x, copy=None)
         for n, x in enumerate(given)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import BFLOAT16, DType, as_dtype
+from tilewise.dtypes import DType, as_dtype, bfloat16
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, as_shape, make_tiling
@@ -56,13 +56,14 @@ def host_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
 
 def can_share(array: NDArray[Any]) -> bool:
     size = array.itemsize
-    even = all(stride % size == 0 for stride in array.strides)
-    return array.dtype.isnative and even and address_of(array) % size == 0
+    if not size or not array.dtype.isnative or address_of(array) % size:
+        return False
+    return array.flags.c_contiguous or all(stride % size == 0 for stride in array.strides)
 
 
 def host_tensor(array: NDArray[Any], backend: Backend, tiling: Tiling) -> Tensor:
     """The memory of an array that :func:`can_share` accepts."""
-    size, read_only = array.itemsize, not array.flags.writeable
+    dtype, size, read_only = as_dtype(array.dtype), array.itemsize, not array.flags.writeable
     if array.flags.c_contiguous or not array.size:
         flat, layout = array.reshape(-1), dense_layout(tiling)
     else:
@@ -74,7 +75,7 @@ def host_tensor(array: NDArray[Any], backend: Backend, tiling: Tiling) -> Tensor
         read_only = read_only or _overlaps_itself(array.shape, strides)
     memory = flat.view(np.uint8)
     buffer = Buffer(memory, address_of(memory), memory.nbytes)
-    return Tensor(backend, buffer, layout, as_dtype(array.dtype), True, read_only)
+    return Tensor(backend, buffer, layout, dtype, True, read_only)
 
 
 def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
@@ -92,7 +93,7 @@ def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
         # PyTorch's conjugate and negative views are flags that DLPack does not carry.
         value = value.resolve_conj().resolve_neg()
         if value.dtype == torch.bfloat16:
-            return np.from_dlpack(value.view(torch.int16)).view(BFLOAT16)
+            return np.from_dlpack(value.view(torch.int16)).view(bfloat16())
     return np.from_dlpack(value)
 
 

@@ -24,7 +24,7 @@ class Buffer:
         self.nbytes = nbytes
 
     def part(self, start: int, nbytes: int) -> "Buffer":
-        """A window on these bytes, valid while this buffer lives."""
+        """A window on these bytes."""
         return Buffer(self.memory[start : start + nbytes], self.address + start, nbytes)
 
 

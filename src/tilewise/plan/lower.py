@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilewise.dtypes import HALVES
+from tilewise.dtypes import FLOAT32, is_half
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
 from tilewise.plan.nodes import Node, Operand, Product, Shape, Total, combine, is_op
 from tilewise.plan.pair import Groups
@@ -12,7 +12,7 @@ from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.layout import Layout, dense_layout, sparse_layout
+from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_layout
 from tilewise.structure.pattern import Pattern, common_cuts
 
 
@@ -86,6 +86,7 @@ class _Lowering:
         if isinstance(node, Operand):
             return node
         pattern = node.pattern.arranged(_memory_order(node)).coarsened()
+        check_size(pattern)
         out = self.schedule.scratch(node.dtype, Blocks.packed(pattern))
         if len(pattern):
             self.store(node, out, [])
@@ -117,9 +118,9 @@ class _Lowering:
         conj_a, conj_b = (is_op(factor, "conj") for factor in factors)
         plain = [factor.args[0] if is_op(factor, "conj") else factor for factor in factors]
         narrow = [factor.args[0] for factor in plain if is_op(factor, "cast")]
-        if len(narrow) == 2 and narrow[0].dtype == narrow[1].dtype in HALVES:
-            # Kernels widen 16-bit floats as they read, but only as far as float32.
-            plain = narrow if out.dtype == "float32" else plain
+        # Kernels widen 16-bit floats as they read them, but only as far as float32.
+        if len(narrow) == 2 and narrow[0].dtype == narrow[1].dtype and out.dtype == FLOAT32:
+            plain = narrow if is_half(narrow[0].dtype) else plain
         a, b = map(self.stored, plain)
         job = Multiplication(scaled.product, a, b, out, (conj_a, conj_b), scaled.alpha, accumulate)
         schedule_product(job, self.schedule)
@@ -127,7 +128,7 @@ class _Lowering:
     def _zero_outside(self, written: Pattern | None, out: Operand) -> None:
         region = out.pattern
         if written is not None:
-            if written.is_full:
+            if written.elements == region.elements:
                 return
             region = region.regrid(common_cuts([region, written]))[0]
             region = region.take(written.find(region) < 0).coarsened()

@@ -9,7 +9,7 @@ from tilewise.dtypes import DType
 from tilewise.plan.merge import Merged
 from tilewise.plan.pair import Entries
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.rows import Ints, offsets_of, row_major_strides
+from tilewise.structure.rows import Ints, offsets_of, row_major_strides, volumes
 from tilewise.tables import Matrices
 from tilewise.tables.build import fuse_axes
 
@@ -39,7 +39,7 @@ def in_place(blocks: Blocks, axes: Axes) -> Matrices | None:
         fused = fuse_axes(extents[:, columns], blocks.strides[:, columns])
         if fused is None:
             return None
-        sizes.append(extents[:, columns].prod(axis=1))
+        sizes.append(volumes(extents[:, columns]))
         strides.append(fused)
     return Matrices(blocks.offsets, np.stack(sizes, axis=1), np.stack(strides, axis=1))
 
@@ -76,7 +76,7 @@ def gathered(
 
 
 def take(matrices: Matrices, rows: Ints) -> Matrices:
-    return Matrices(*(column[rows] for column in matrices))
+    return Matrices(*(column.take(rows, axis=0) for column in matrices))
 
 
 def _padded(lengths: Ints, dtype: DType) -> Ints:

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from tilewise.errors import TooLargeError
 from tilewise.structure.pattern import Pattern, common_cuts
-from tilewise.structure.rows import Ints, offsets_of, shared_ids, spread
+from tilewise.structure.rows import Ints, find_keys, offsets_of, shared_ids, spread
 
 MAX_PAIRS = 2**31 - 1
 # Candidate pairs sorted at a time: small enough to stay in cache, large enough to hide Python.
-_PANEL = 2**16
+_PANEL = 2**15
 
 
 class Groups(NamedTuple):
@@ -99,20 +99,18 @@ def list_pairs(a: Entries, b: Entries, c: Entries) -> Pairs:
     _, opens_panel = np.unique(work[row_starts] // _PANEL, return_index=True)
     bounds = np.append(row_starts[opens_panel], len(a.rows))
 
-    c_keys = np.append(c.rows * width + c.columns, -1)
+    a_keys, c_keys = a.rows * width, c.rows * width + c.columns
     counts = np.zeros(len(c.rows), np.int64)
     pair_a, pair_b = [], []
     for start, stop in pairwise(bounds):
-        in_a, in_b = spread(b_starts[start:stop], partners[start:stop])
-        keys = a.rows[start:stop][in_a] * width + b.columns[in_b]
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
         low, high = np.searchsorted(c.rows, [a.rows[start], a.rows[stop - 1] + 1])
-        outputs = np.searchsorted(c_keys[low:high], keys)
-        wanted = c_keys[low + outputs] == keys
-        if not wanted.all():
-            order, outputs = order[wanted], outputs[wanted]
-        counts[low:high] = np.bincount(outputs, minlength=high - low)
+        in_a, in_b = spread(b_starts[start:stop], partners[start:stop])
+        keys = (a_keys[start:stop] - a_keys[start])[in_a] + b.columns[in_b]
+        # Candidates outside the result fall in bin 0. NumPy sorts 16-bit numbers in linear time.
+        bins = find_keys(c_keys[low:high] - a_keys[start], keys) + 1
+        sizes = np.bincount(bins, minlength=high - low + 1)
+        order = np.argsort(bins.astype(np.min_scalar_type(high - low)), kind="stable")[sizes[0] :]
+        counts[low:high] = sizes[1:]
         pair_a.append((start + in_a[order]).astype(np.int32))
         pair_b.append(in_b[order].astype(np.int32))
     return Pairs(offsets_of(counts), np.concatenate(pair_a), np.concatenate(pair_b))

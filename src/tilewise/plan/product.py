@@ -158,6 +158,8 @@ def _best_orders(blocks: Sequence[Blocks], groups: Groups) -> tuple[Groups, list
         (choice, list(map(matrices.in_place, blocks, _axes(choice))))
         for choice in itertools.starmap(Groups, itertools.product(*orders))
     ]
+    if len(options) == 1:
+        return options[0]
     return max(options, key=lambda option: sum(m.elements for m in option[1] if m is not None))
 
 

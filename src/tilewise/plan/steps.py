@@ -45,8 +45,8 @@ class Schedule:
     steps: list[Step] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
 
-    def scratch(self, dtype: DType, blocks: Blocks, elements: int | None = None) -> Operand:
-        self.sizes.append((blocks.elements if elements is None else elements) * dtype.itemsize)
+    def scratch(self, dtype: DType, blocks: Blocks, elements: int = 0) -> Operand:
+        self.sizes.append((elements or blocks.pattern.elements) * dtype.itemsize)
         return Operand(dtype, (), self.first_scratch + len(self.sizes) - 1, blocks)
 
     def arena(self) -> tuple[tuple[int, int], ...]:

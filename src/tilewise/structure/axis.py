@@ -93,14 +93,20 @@ def as_shape(shape: Any) -> tuple[int, ...]:
 def make_tiling(tiles: Any, shape: Sequence[int], sparse: bool = False) -> Tiling:
     """The tiling of ``shape`` that ``tiles`` describes; for None, the library's choice."""
     if tiles is None:
-        long_axes = max(1, sum(extent > 1 for extent in shape))
-        tiles = max(2, round((_SPARSE_TILE if sparse else _DENSE_TILE) ** (1 / long_axes)))
+        return default_tiling(tuple(shape), sparse)
     if isinstance(tiles, str) or not np.iterable(tiles):
         tiles = [tiles] * len(shape)
     specs = list(tiles)
     if len(specs) != len(shape):
         raise InvalidError(f"tiles has {len(specs)} entries, but the array has {len(shape)} axes")
     return tuple(map(_make_axis, specs, shape, range(len(shape))))
+
+
+@lru_cache(maxsize=1024)
+def default_tiling(shape: tuple[int, ...], sparse: bool = False) -> Tiling:
+    long_axes = max(1, sum(extent > 1 for extent in shape))
+    edge = max(2, round((_SPARSE_TILE if sparse else _DENSE_TILE) ** (1 / long_axes)))
+    return make_tiling(edge, shape)
 
 
 def tile_count(tiling: Tiling) -> int:

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, offsets_of, row_major_strides
+from tilewise.structure.rows import Ints, offsets_of, row_major_strides, volumes
 
 # Labels an axis of extent 1 that takes no part in a statement.
 UNUSED = -1
@@ -26,11 +26,7 @@ class Blocks:
     def packed(pattern: Pattern) -> "Blocks":
         """Row-major boxes, end to end."""
         extents = pattern.extents
-        return Blocks(pattern, offsets_of(extents.prod(axis=1))[:-1], row_major_strides(extents))
-
-    @property
-    def elements(self) -> int:
-        return int(self.pattern.extents.prod(axis=1).sum())
+        return Blocks(pattern, offsets_of(volumes(extents))[:-1], row_major_strides(extents))
 
     def locate(self, finer: Pattern) -> "Blocks":
         """The places of the boxes of a pattern on a finer grid; offset -1 where there is none.
@@ -41,9 +37,13 @@ class Blocks:
         if not len(self.pattern):
             return Blocks(finer, np.full(len(finer), -1), strides)
         rows, columns = self.pattern.find(finer), finer.columns(self.pattern.indices)
-        strides[:, columns] = own = self.strides[rows]
-        within = finer.starts[:, columns] - self.pattern.starts[rows]
-        offsets = self.offsets[rows] + (within * own).sum(axis=1)
+        offsets = self.offsets[rows]
+        for axis, (column, cuts) in enumerate(zip(columns, self.pattern.cuts, strict=True)):
+            strides[:, column] = stride = self.strides[:, axis][rows]
+            starts = finer.cuts[column][:-1]
+            within = starts - cuts[np.searchsorted(cuts, starts, side="right") - 1]
+            if within.any():
+                offsets += within[finer.coords[:, column]] * stride
         return Blocks(finer, np.where(rows < 0, -1, offsets), strides)
 
     def labelled(self, labels: Sequence[int]) -> "Blocks":

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -37,7 +38,7 @@ class Layout:
     @cached_property
     def elements(self) -> int:
         """How many elements are stored."""
-        return self.blocks.elements
+        return self.blocks.pattern.elements
 
     @cached_property
     def stored_tiles(self) -> int:
@@ -45,8 +46,7 @@ class Layout:
             return tile_count(self.tiling)
         pattern = self.blocks.pattern
         ranks = map(np.searchsorted, map(cuts_of, self.tiling), pattern.cuts)
-        counted_in_tiles = Pattern(pattern.indices, tuple(ranks), pattern.coords)
-        return int(counted_in_tiles.extents.prod(axis=1).sum())
+        return Pattern(pattern.indices, tuple(ranks), pattern.coords).elements  # one a tile
 
     @property
     def nbytes(self) -> int:
@@ -86,7 +86,7 @@ def whole(tiling: Tiling) -> Pattern:
 def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | None = None) -> Layout:
     """One block: row-major, unless ``strides`` says otherwise."""
     pattern = whole(tiling)
-    _check_size(prod(pattern.shape.values()))
+    check_size(pattern)
     if strides is None or not len(pattern):
         return _intern(tiling, False, Blocks.packed(pattern))
     return _intern(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
@@ -96,14 +96,24 @@ def sparse_layout(tiling: Tiling, pattern: Pattern) -> Layout:
     """Stores the tiles that ``pattern`` touches; its indices are taken in the order of the axes."""
     axes = tuple(range(len(tiling)))
     snapped = {n: _snap(pattern.cuts[n], cuts_of(tiling[n])) for n in axes}
-    tiles = Pattern(axes, pattern.cuts, pattern.coords).regrid(snapped)[0].project(axes)[0]
-    _check_size(tiles.extents.prod(axis=1, dtype=float).sum())
+    tiles = Pattern(axes, pattern.cuts, pattern.coords).regrid(snapped)[0]
+    if not all(np.isin(pattern.cuts[n], snapped[n]).all() for n in axes):
+        tiles = tiles.project(axes)[0]
+    check_size(tiles)
     return _intern(tiling, True, Blocks.packed(tiles.coarsened()))
 
 
-@lru_cache(maxsize=256)
-def view_layout(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Layout:
-    """The layout, in the parent's buffer, of the tiles chosen along each axis."""
+class Window(NamedTuple):
+    """A layout within part of another's buffer. Views that differ only in ``start`` share plans."""
+
+    layout: Layout
+    start: int
+    length: int
+
+
+@lru_cache(maxsize=1024)
+def view_of(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
+    """The tiles chosen along each axis."""
     blocks = parent.blocks
     coords, offsets, strides = blocks.pattern.coords, blocks.offsets, blocks.strides
     tiling, cuts = [], []
@@ -123,7 +133,13 @@ def view_layout(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Layout:
         coords[:, column] = segments
         offsets = offsets[rows] + shift[segments] * strides[:, column]
     pattern = Pattern(blocks.pattern.indices, tuple(cuts), coords)
-    return _intern(tuple(tiling), parent.sparse, Blocks(pattern, offsets, strides))
+    start = stop = 0
+    if len(pattern):
+        reach = (pattern.extents - 1) * strides
+        start = int((offsets + reach.clip(max=0).sum(axis=1)).min())
+        stop = int((offsets + reach.clip(min=0).sum(axis=1)).max()) + 1
+    layout = _intern(tuple(tiling), parent.sparse, Blocks(pattern, offsets - start, strides))
+    return Window(layout, start, stop - start)
 
 
 def embedded_layout(part: Layout, tiling: Tiling, chosen: Sequence[Sequence[int]]) -> Layout:
@@ -157,6 +173,8 @@ def _snap(cuts: Ints, tile_cuts: Ints) -> Ints:
     return np.union1d(below, tile_cuts[np.searchsorted(tile_cuts, cuts)])
 
 
-def _check_size(elements: float) -> None:
-    if elements > MAX_ELEMENTS:
+def check_size(pattern: Pattern) -> None:
+    """Refuse a pattern whose offsets could overflow."""
+    might = prod(pattern.shape.values()) > MAX_ELEMENTS
+    if might and pattern.extents.prod(axis=1, dtype=float).sum() > MAX_ELEMENTS:
         raise TooLargeError(f"an array can store at most {MAX_ELEMENTS:,} elements")

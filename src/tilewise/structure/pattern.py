@@ -6,7 +6,7 @@ the common refinement, and one that lacks an index holds along all of it.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 
 import numpy as np
@@ -21,6 +21,7 @@ from tilewise.structure.rows import (
     row_keys,
     shared_keys,
     spread,
+    volumes,
 )
 
 MAX_BOXES = 2**28
@@ -63,6 +64,10 @@ class Pattern:
     def extents(self) -> Ints:
         return self._look_up([np.diff(cuts) for cuts in self.cuts])
 
+    @cached_property
+    def elements(self) -> int:
+        return int(volumes(self.extents).sum())
+
     def columns(self, indices: Iterable[int]) -> list[int]:
         return [self.indices.index(index) for index in indices]
 
@@ -97,7 +102,7 @@ class Pattern:
             if counts.sum() > MAX_BOXES:
                 raise TooLargeError(f"the tilings cut the work into over {MAX_BOXES:,} boxes")
             rows, segments = spread(first[coords[:, column]], counts)
-            coords, source = coords[rows], source[rows]
+            coords, source = coords.take(rows, axis=0), source[rows]
             coords[:, column] = segments
         return Pattern(self.indices, new_cuts, coords), source
 
@@ -107,7 +112,7 @@ class Pattern:
         columns = self.columns(indices)
         cuts, coords = tuple(self.cuts[c] for c in columns), self.coords[:, columns]
         first, rows = distinct(row_keys(coords, [len(c) - 1 for c in cuts]))
-        return Pattern(indices, cuts, coords[first]), rows
+        return Pattern(indices, cuts, coords.take(first, axis=0)), rows
 
     def join(self, other: "Pattern") -> tuple["Pattern", Ints, Ints]:
         """The intersection, over the indices of both, and the two boxes behind each of its own."""
@@ -141,13 +146,19 @@ class Pattern:
         cuts, coords = list(self.cuts), self.coords
         for column in range(len(cuts)):
             grid = [len(c) for c in cuts]
-            segment, shifted = coords[:, column], coords.copy()
-            shifted[:, column] += 1
-            has_next = find_keys(*shared_keys([coords, shifted], grid)) >= 0
+            segment, last = (
+                coords[:, column],
+                [*range(column), *range(column + 1, len(grid)), column],
+            )
+            # With this column last, and one spare value in it, the next box has the next key.
+            keys = row_keys(coords[:, last], [grid[c] for c in last])
+            has_next = find_keys(keys, keys + 1) >= 0
             boxes = np.bincount(segment, minlength=grid[column] - 1)
             matched = np.bincount(segment[has_next], minlength=grid[column] - 1)
             begins = np.ones(grid[column], bool)
             begins[1:-1] = (matched[:-1] != boxes[:-1]) | (matched[:-1] != boxes[1:])
+            if begins.all():
+                continue
             cuts[column], coords = cuts[column][begins], coords[begins[segment]]
             coords[:, column] = (np.cumsum(begins) - 1)[coords[:, column]]
         return Pattern(self.indices, tuple(cuts), coords).project(self.indices)[0]

@@ -39,14 +39,19 @@ def shared_ids(tables: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, list
 
 def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """Where each distinct key first stands, in key order, and each key's place in that order."""
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return first, inverse
+    if (table := _position_table(keys, 0)) is None:
+        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+        return first, inverse
+    seen = table >= 0
+    return table[seen], (np.cumsum(seen) - 1)[keys]
 
 
 def find_keys(keys: Ints, wanted: Ints) -> Ints:
     """The position of each wanted key among distinct ``keys``, or -1."""
     if not len(keys):
         return np.full(len(wanted), -1, np.int64)
+    if (table := _position_table(keys, len(wanted))) is not None:
+        return table[np.minimum(wanted, len(table) - 1)]
     order = np.argsort(keys, kind="stable")
     found = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
     return np.where(keys[found] == wanted, found, -1)
@@ -74,20 +79,41 @@ def offsets_of(sizes: Ints) -> Ints:
     return offsets
 
 
+def volumes(extents: Ints) -> Ints:
+    """The product of each row; NumPy's own reduction is slow along an axis this short."""
+    result = np.ones(len(extents), np.int64)
+    for column in extents.T:
+        result *= column
+    return result
+
+
 def row_major_strides(extents: Ints) -> Ints:
     """The strides of contiguous boxes, one a row."""
     strides = np.ones_like(extents)
-    strides[:, :-1] = np.cumprod(extents[:, :0:-1], axis=1)[:, ::-1]
+    for axis in reversed(range(extents.shape[1] - 1)):
+        strides[:, axis] = strides[:, axis + 1] * extents[:, axis + 1]
     return strides
 
 
 def digest_of(arrays: Iterable[Ints]) -> bytes:
     """A fingerprint of the arrays' shapes and values."""
-    state = hashlib.blake2b(digest_size=20)
+    state = hashlib.sha256()
     for array in arrays:
         state.update(repr(array.shape).encode())
         state.update(np.ascontiguousarray(array, np.int64).tobytes())
     return state.digest()
+
+
+def _position_table(keys: Ints, queries: int) -> Ints | None:
+    """Where each value first stands among the keys, or -1, as the last entry always is.
+
+    None unless the keys lie so close together that such a table is cheaper than sorting them.
+    """
+    if not len(keys) or keys.min() < 0 or keys.max() > 16 * (len(keys) + queries):
+        return None
+    table = np.full(keys.max() + 2, -1)
+    np.minimum.at(table.view(np.uint64), keys, np.arange(len(keys), dtype=np.uint64))
+    return table
 
 
 def _split_like(values: Ints, tables: Sequence[Ints]) -> list[Ints]:

@@ -72,6 +72,8 @@ def fuse_axes(extents: Ints, strides: Ints) -> Ints | None:
 
     ``extents`` is (boxes, rank) and ``strides`` is (..., boxes, rank).
     """
+    if extents.shape[1] == 1:
+        return strides[..., 0]
     size = np.ones(len(extents), np.int64)
     fused = np.zeros(strides.shape[:-1], np.int64)
     for axis in reversed(range(extents.shape[1])):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.dtypes import DType, arithmetic_type
-from tilewise.tables.elementwise import Ints
+from tilewise.structure.rows import Ints, volumes
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Matrices(NamedTuple):
 
     @property
     def elements(self) -> int:
-        return int(self.extents.prod(axis=1).sum())
+        return int(volumes(self.extents).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ class GroupedContraction(_Product):
 
     @property
     def flops(self) -> int:
-        return self._flops_per_term * int(self.c.extents.prod(axis=1) @ self.depths)
+        return self._flops_per_term * int(volumes(self.c.extents) @ self.depths)
 
     @property
     def traffic(self) -> int:
