@@ -9,6 +9,7 @@ from tilewise.compute.cuda.contract.route import (
     WIDE_BYTES,
     element_macro,
     has_float64_tensor_cores,
+    round_up,
 )
 from tilewise.compute.cuda.gpu import Grid
 from tilewise.dtypes import TUNED, DType, arithmetic_type
@@ -16,6 +17,7 @@ from tilewise.dtypes import TUNED, DType, arithmetic_type
 # The bits of an operand's mode, as in ``contract_stage.cuh``.
 ALONG_ROWS, WIDE_COPIES = 1, 2
 _COPIERS = 128
+_LINE_BYTES = 128
 
 
 class Block(NamedTuple):
@@ -39,7 +41,7 @@ class Block(NamedTuple):
         return f"{self.rows}×{self.columns}"
 
     def code(self, entry: str, dtype: DType) -> Code:
-        extra: Any = {"FIXED": -1, "WHOLE": 0, "KEEP_A": 0, "KEEP_B": 0, "STREAM": 0, "HINT": '""'}
+        extra: Any = {"FIXED": -1, "RAG": 1, "KEEP_A": 0, "KEEP_B": 0, "HINT": '".L2::128B"'}
         return Code.of(
             f"{entry}.cu",
             entry,
@@ -58,7 +60,9 @@ class Block(NamedTuple):
 
     def grid(self, blocks: int, dtype: DType, early: bool = False) -> Grid:
         """Shared memory holds the stages and then, in either orientation, the sums."""
-        stages = self.stages * (self.rows + self.columns) * self.depth * dtype.itemsize
+        line = _LINE_BYTES // dtype.itemsize if self.tensor else 16
+        edges = round_up(self.rows, line) + round_up(self.columns, line)
+        stages = self.stages * edges * self.depth * dtype.itemsize
         sides = (self.rows, self.columns), (self.columns, self.rows)
         sheet = max(((fast + fast // 16 + 1) // 4 * 4 + 2) * slow for fast, slow in sides)
         shared = max(stages, sheet * arithmetic_type(dtype).itemsize)
@@ -97,6 +101,8 @@ _PORTABLE = (
 def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     """The blocks for a type on a card; all have one depth."""
     if dtype in TUNED and has_float64_tensor_cores(card):
+        if dtype.itemsize == 4:
+            return tuple(block._replace(depth=32) for block in _REAL if block.columns != 72)
         return _COMPLEX if dtype.kind == "c" else _REAL
     return _PORTABLE
 

@@ -168,12 +168,20 @@ def _cycles(card: Card, table: Contraction, tiling: Tiling, parts: int) -> float
     return LAUNCH_CYCLES + busy + adding_cycles(card, table, parts)
 
 
-def _overfetch(tiling: Tiling, slot: int, itemsize: int) -> float:
-    box = [axis for group, edge in tiling.sides(slot) for axis in group.box(edge)]
-    run = run_of(box, slot)
+def _run(tiling: Tiling, slot: int) -> int:
+    return run_of([axis for group, edge in tiling.sides(slot) for axis in group.box(edge)], slot)
+
+
+def _aligned(tiling: Tiling, slot: int, itemsize: int) -> bool:
+    """Whether the runs along a tensor's contiguous side all start with a sector."""
+    group, edge = tiling.sides(slot)[not tiling.along_rows(slot)]
+    run = run_of(group.box(edge), slot)
     strides = (abs(axis.strides[slot]) for group in tiling.groups for axis in group.axes)
-    aligned = all(stride < run or stride * itemsize % SECTOR == 0 for stride in strides)
-    return overfetch(run, itemsize, aligned)
+    return all(stride < run or stride * itemsize % SECTOR == 0 for stride in strides)
+
+
+def _overfetch(tiling: Tiling, slot: int, itemsize: int) -> float:
+    return overfetch(_run(tiling, slot), itemsize, _aligned(tiling, slot, itemsize))
 
 
 def _launcher(gpu: Gpu, block: Block, parts: int, table: Contraction) -> Launcher:
@@ -198,12 +206,14 @@ def _launcher(gpu: Gpu, block: Block, parts: int, table: Contraction) -> Launche
     a_mode, b_mode = (tiling.mode(slot, block.wide(table.dtype)) for slot in (A, B))
     if dict(block.extra).get("FIXED") == "auto":
         block = block._replace(extra=(*block.extra, ("FIXED", a_mode | b_mode << 2)))
-    signature = ("P", "P", "P", f"{table.out_dtype.itemsize}s", "i", "i", f"{len(shape)}s")
+    aligned = KNOBS.get("aligned", _aligned(tiling, C, table.out_dtype.itemsize))
+    signature = ("P", "P", "P", f"{table.out_dtype.itemsize}s", *"iii", f"{len(shape)}s")
     grid = block.grid(prod(digits) * parts, table.dtype)
     start = gpu.launcher(block.code("contract_direct", table.dtype), grid, signature)
 
     def launch(c: int, a: int, b: int, alpha: bytes) -> None:
-        start(c, a, b, alpha, at_address(a_mode, a), at_address(b_mode, b), shape)
+        modes = at_address(a_mode, a), at_address(b_mode, b), aligned and c % SECTOR == 0
+        start(c, a, b, alpha, *modes, shape)
 
     return launch
 

@@ -83,7 +83,10 @@ def walk(dims: Sequence[Dim], lead: int, other: int | None = None, head: int = 1
         leading, rest = _cut(leading, piece, 1)
         others.append(rest)
     run, after = [leading], leading.extent
-    while others and after < 16 and others[0].weights == (0, 0):
+    while others and others[0].weights == (0, 0):
+        goes_on = reach(others[0].strides, lead) == after and after * others[0].extent <= 2 * _LONG_LEAD
+        if after >= 16 and not goes_on:
+            break
         after *= others[0].extent
         run.append(others.pop(0))
     others.sort(key=lambda x: min(reach(x.strides, lead), reach(x.strides, other)))

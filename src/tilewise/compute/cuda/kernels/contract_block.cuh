@@ -4,7 +4,6 @@
 #pragma once
 #include "contract_warp.cuh"
 
-constexpr int STAGE = (BM + BN) * BK;
 constexpr int64 MISSING = -0x7fffffffffffffff - 1;
 
 // Byte offsets in C of the block's rows and columns, MISSING past the edge.
@@ -18,6 +17,7 @@ struct Storing {
   uint32 flags;
   bool along_rows;  // the side along which C is contiguous
   uint32 shift;     // on that side, neighbours in C are `1 << shift` apart in the block
+  bool aligned;     // whether the runs along that side start and end with a sector
 };
 
 // The rank of row or column `x` among EDGE when neighbours in C are brought together.
@@ -25,10 +25,10 @@ template <int EDGE> DEVICE uint32 regroup(uint32 x, uint32 shift) {
   return (x & ((1 << shift) - 1)) * (EDGE >> shift) + (x >> shift);
 }
 
-// `feed.fill(a, b)` starts the copies of the next BK terms, and returns how many of them count.
+// `feed.fill(memory, stage)` starts the copies of the next BK terms, and returns how many of them count.
 template <class Feed> struct Pipeline {
   Feed& feed;
-  T* stages;
+  char* memory;
   uint32* terms;  // in each stage
   const int steps;
   int filled = 0, used = 0;
@@ -39,7 +39,7 @@ template <class Feed> struct Pipeline {
   DEVICE void refill(int step) {
     if (step == 0) return;
     if (step + STAGES - (step > 0) < steps) {
-      terms[filled] = feed.fill(stages + filled * STAGE, stages + filled * STAGE + BM * BK);
+      terms[filled] = feed.fill(memory, filled * STAGE);
       advance(filled);
     }
     close_copy_group();
@@ -51,51 +51,39 @@ template <class Feed> struct Pipeline {
     meet<0, THREADS>();
   }
 
-  DEVICE void multiply(Warp& warp, uint32 flags) {
-    T* stage = stages + used * STAGE;
-    const uint32 count = terms[used];
+  template <bool RAGGED> DEVICE void multiply(Warp& warp, uint32 flags, int rows, int columns) {
+    const uint32 stage = used * STAGE, count = terms[used];
     advance(used);
-#if WHOLE
-    if (count > BK - 8) {
-#pragma unroll
-      for (int k = 0; k < BK; k += 8) warp.multiply(stage, stage + BM * BK, k, flags);
-      return;
-    }
-#endif
 #pragma unroll
     for (int k = 0; k < BK; k += 8) {
-      if (k == 0 || k < count) warp.multiply(stage, stage + BM * BK, k, flags);
+      if (k == 0 || k < count) warp.multiply<RAGGED>(memory, stage, k, flags, rows, columns);
     }
   }
 };
 
-// The sums pass through shared memory, so that a warp writes along C's contiguous axis.
-template <bool BY_ROWS>
-DEVICE void store_sums(const Warp& warp, Out* sheet, const Target& target, const Storing& how) {
-  constexpr int FAST = BY_ROWS ? BM : BN, SLOW = BY_ROWS ? BN : BM;
-  constexpr int PITCH = (FAST + FAST / 16 + 1) / 4 * 4 + 2;
-  const Lane lane;
-#pragma unroll
-  for (int i = 0; i < MI * NI * 4; i++) {
-    const int m = i / 4 / NI, n = i / 4 % NI;
-    const uint32 r = lane.top + lane.g + 16 * m + i % 4 / 2 * 8;
-    const uint32 c = lane.left + 2 * lane.t + 8 * n + i % 2;
-    const uint32 fast = regroup<FAST>(BY_ROWS ? r : c, how.shift);
-    sheet[(BY_ROWS ? c : r) * PITCH + fast + fast / 16] = scaled(warp.sum(m, n, i % 4), how.alpha);
-  }
-  meet<1, WORKERS>();
+template <int FAST> constexpr int SHEET_PITCH = (FAST + FAST / 16 + 1) / 4 * 4 + 2;
 
-  constexpr int LANES = least(32, ceil_pow2(FAST)), RUNS = ceil_div(FAST, LANES);
-  constexpr int LINES = WORKERS / LANES, ROUNDS = ceil_div(SLOW, LINES);
-  constexpr int BATCH = least(ROUNDS, ceil_div(sizeof(Out) == 16 ? 8 : 16, RUNS));
+// Memory is slow to take a sector in two stores. With OVERLAP a warp's stores overlap by almost a
+// sector, and each takes the sectors that start in its own window.
+template <bool BY_ROWS, bool OVERLAP>
+DEVICE void write_sheet(const Out* sheet, const Target& target, const Storing& how) {
+  constexpr int FAST = BY_ROWS ? BM : BN, SLOW = BY_ROWS ? BN : BM, PITCH = SHEET_PITCH<FAST>;
+  constexpr int LANES = least(32, ceil_pow2(FAST)), IN_SECTOR = 32 / sizeof(Out);
+  constexpr int WINDOW = OVERLAP ? LANES - IN_SECTOR : LANES;
+  constexpr int RUNS = ceil_div(FAST, WINDOW), LINES = WORKERS / LANES;
+  constexpr int IN_FLIGHT = (THREADS * RESIDENT > 512 ? 64 : 128) / most(sizeof(Out), 8);
+  constexpr int BATCH = least(ceil_div(SLOW, LINES), most(1, IN_FLIGHT / most(RUNS, 2)));
+  const uint32 along = threadIdx.x % LANES;
   const int64* fast_offsets = BY_ROWS ? target.rows : target.columns;
   const int64* slow_offsets = BY_ROWS ? target.columns : target.rows;
-  const uint32 along = threadIdx.x % LANES;
   char* runs[RUNS];
+  uint32 places[RUNS];
 #pragma unroll
   for (int j = 0; j < RUNS; j++) {
-    const int64 offset = along + j * LANES < FAST ? fast_offsets[along + j * LANES] : MISSING;
+    const uint32 fast = along + j * WINDOW;
+    const int64 offset = fast < FAST ? fast_offsets[fast] : MISSING;
     runs[j] = offset == MISSING ? nullptr : how.c + offset;
+    places[j] = fast < FAST ? fast + fast / 16 : 0;
   }
 #pragma unroll 1
   for (uint32 first = threadIdx.x / LANES; first < SLOW; first += BATCH * LINES) {
@@ -103,11 +91,12 @@ DEVICE void store_sums(const Warp& warp, Out* sheet, const Target& target, const
     Out values[BATCH][RUNS];
     auto each = [&](auto action) {
 #pragma unroll
-      for (int i = 0; i < BATCH * RUNS; i++) {
-        const int64 offset = offsets[i / RUNS];
-        if (offset != MISSING && runs[i % RUNS]) {
-          action(reinterpret_cast<Out*>(runs[i % RUNS] + offset), i / RUNS, i % RUNS);
-        }
+      for (int n = 0; n < BATCH * RUNS; n++) {
+        const int i = n / RUNS, j = n % RUNS;
+        char* to = runs[j] + offsets[i];
+        const int start = along * sizeof(Out) - uint32(uint64(to)) % 32;
+        const bool mine = !OVERLAP || (start < int(WINDOW * sizeof(Out)) && (j == 0 || start >= 0));
+        if (offsets[i] != MISSING && runs[j] && mine) action(reinterpret_cast<Out*>(to), i, j);
       }
     };
 #pragma unroll
@@ -116,10 +105,7 @@ DEVICE void store_sums(const Warp& warp, Out* sheet, const Target& target, const
       const uint32 slow = inside ? first + i * LINES : 0;
       offsets[i] = inside ? slow_offsets[slow] : MISSING;
 #pragma unroll
-      for (int j = 0; j < RUNS; j++) {
-        const uint32 fast = (j + 1) * LANES > FAST ? least(along + j * LANES, FAST - 1) : along + j * LANES;
-        values[i][j] = sheet[slow * PITCH + fast + fast / 16];
-      }
+      for (int j = 0; j < RUNS; j++) values[i][j] = sheet[slow * PITCH + places[j]];
     }
     if (how.flags & ACCUMULATE) {
       Out old[BATCH][RUNS];
@@ -131,13 +117,32 @@ DEVICE void store_sums(const Warp& warp, Out* sheet, const Target& target, const
   }
 }
 
+// The sums pass through shared memory, so that a warp writes along C's contiguous axis.
+template <bool BY_ROWS>
+DEVICE void store_sums(const Warp& warp, Out* sheet, const Target& target, const Storing& how) {
+  constexpr int FAST = BY_ROWS ? BM : BN, PITCH = SHEET_PITCH<FAST>;
+  const Lane lane;
+#pragma unroll
+  for (int i = 0; i < MI * NI * 4; i++) {
+    const int m = i / 4 / NI, n = i / 4 % NI;
+    const uint32 r = lane.top + lane.g + 16 * m + i % 4 / 2 * 8;
+    const uint32 c = lane.left + 2 * lane.t + 8 * n + i % 2;
+    const uint32 fast = regroup<FAST>(BY_ROWS ? r : c, how.shift);
+    sheet[(BY_ROWS ? c : r) * PITCH + fast + fast / 16] = scaled(warp.sum(m, n, i % 4), how.alpha);
+  }
+  meet<1, WORKERS>();
+  constexpr bool MAY_OVERLAP = TENSOR && FAST > 32;
+  if (MAY_OVERLAP && !how.aligned) write_sheet<BY_ROWS, MAY_OVERLAP>(sheet, target, how);
+  else write_sheet<BY_ROWS, false>(sheet, target, how);
+}
+
 // The whole of a block's work, once its tables are written. Warps beyond `rows` x `columns` have
 // nothing to multiply. `memory` holds the stages, and then the sums.
 template <class Feed>
-DEVICE void run_block(Feed& feed, int steps, uint32 rows, uint32 columns, char* memory,
-                      const Target& target, const Storing& how) {
+DEVICE void run_block(Feed& feed, int steps, char* memory, const Target& target,
+                      const Storing& how) {
   __shared__ uint32 terms[STAGES];
-  Pipeline<Feed> pipeline{feed, reinterpret_cast<T*>(memory), terms, steps};
+  Pipeline<Feed> pipeline{feed, memory, terms, steps};
   __syncthreads();
   // Copiers hand the registers that they do not need to the workers.
   constexpr int SHARE = least(65536 / RESIDENT / THREADS / 8 * 8, 248), FEW = 56;
@@ -152,7 +157,8 @@ DEVICE void run_block(Feed& feed, int steps, uint32 rows, uint32 columns, char* 
   } else {
     if constexpr (HELPED) set_register_count<MANY, true>();
     const Lane lane;
-    const bool busy = lane.top < rows && lane.left < columns;
+    const int rows = uniform(feed.rows - lane.top), columns = uniform(feed.columns - lane.left);
+    const bool whole = !(TENSOR && RAG) || (rows > WM - 16 && columns > WN - 8);
     Warp warp(lane, feed.a_mode, feed.b_mode);
 #pragma unroll 1
     for (int step = HELPED ? 0 : -STAGES; step < steps; step++) {
@@ -161,7 +167,9 @@ DEVICE void run_block(Feed& feed, int steps, uint32 rows, uint32 columns, char* 
         if (step >= 0) pipeline.arrive(step);
         pipeline.refill(step);
       }
-      if (step >= 0 && busy) pipeline.multiply(warp, how.flags);
+      if (step < 0 || rows <= 0 || columns <= 0) continue;
+      if (whole) pipeline.template multiply<false>(warp, how.flags, rows, columns);
+      else pipeline.template multiply<true>(warp, how.flags, rows, columns);
     }
     meet<1, WORKERS>();
     if (how.along_rows) store_sums<true>(warp, reinterpret_cast<Out*>(memory), target, how);

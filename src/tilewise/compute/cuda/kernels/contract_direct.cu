@@ -20,11 +20,12 @@ struct Tables {
 };
 
 struct Source {
-  const int64* rows;
+  const int64* row_offsets;
   const char* const* columns;
+  uint32 rows;
 
-  DEVICE int64 row(uint32 r, int) const { return rows[r]; }
-  DEVICE const char* column(uint32 k) const { return columns[k]; }
+  DEVICE int64 row(uint32 r, int R) const { return row_offsets[r + R]; }
+  DEVICE const char* column(uint32 k, int K) const { return columns[k + K]; }
 };
 
 struct Feed {
@@ -32,7 +33,7 @@ struct Feed {
   Tables& tables;
   const char *a, *b;
   const int a_mode, b_mode;
-  const uint32 first, terms;
+  const uint32 rows, columns, first, terms;
   uint32 done = 0;
 
   DEVICE void look_ahead() {
@@ -43,10 +44,12 @@ struct Feed {
     }
   }
 
-  DEVICE uint32 fill(T* stage_a, T* stage_b) {
+  DEVICE uint32 fill(char* memory, uint32 stage) {
     const uint32 slot = done % (2 * CHUNK), left = terms - done;
-    fill_stage<BM, KEEP_A>(stage_a, Source{tables.a_rows, tables.a_columns + slot}, a_mode, FIXED >= 0);
-    fill_stage<BN, KEEP_B>(stage_b, Source{tables.b_rows, tables.b_columns + slot}, b_mode, FIXED >= 0);
+    const Source of_a{tables.a_rows, tables.a_columns + slot, rows};
+    const Source of_b{tables.b_rows, tables.b_columns + slot, columns};
+    fill_stage<BM, KEEP_A>(memory, stage, of_a, a_mode);
+    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, of_b, b_mode);
     done += BK;
     if (done % CHUNK == 0 && done < terms) look_ahead();
     return min(left, uint32(BK));
@@ -55,7 +58,7 @@ struct Feed {
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     contract_direct(char* c, const char* a, const char* b, Out alpha, int a_mode, int b_mode,
-                    const __grid_constant__ Shape shape) {
+                    int c_aligned, const __grid_constant__ Shape shape) {
   extern __shared__ __align__(128) char memory[];
   __shared__ Tables tables;
   release_next_kernel();
@@ -83,11 +86,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     }
   }
   const uint32 first = part * shape.part_terms, terms = min(shape.part_terms, shape.k.size - first);
-  Feed feed{shape, tables, a + base.offsets[0], b + base.offsets[1], a_mode, b_mode, first, terms};
+  Feed feed{shape, tables, a + base.offsets[0], b + base.offsets[1], a_mode, b_mode,
+            min(shape.m.size - top, uint32(BM)), min(shape.n.size - left, uint32(BN)), first, terms};
   if (int(threadIdx.x) >= FIRST_COPIER) feed.look_ahead();
 
   const Storing how{c + base.offsets[2] + part * shape.part_bytes, alpha, shape.flags,
-                    shape.c_along_rows != 0, shape.c_shift};
-  run_block(feed, ceil_div(terms, BK), shape.m.size - top, shape.n.size - left, memory,
-            tables.target, how);
+                    shape.c_along_rows != 0, shape.c_shift, c_aligned != 0};
+  run_block(feed, ceil_div(terms, BK), memory, tables.target, how);
 }

@@ -2,25 +2,26 @@
 #pragma once
 #include "types.cuh"
 
-// Starts to copy BYTES into shared memory, or to clear them; then `from` may be any address.
-template <int BYTES, bool KEEP_IN_L1> DEVICE void copy_async(void* to, const void* from, bool clear) {
+// If `wanted`, starts to copy BYTES into shared memory, or to clear them; then `from` is not read.
+template <int BYTES, bool KEEP_IN_L1>
+DEVICE void copy_async(void* to, const void* from, bool wanted, bool clear) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (BYTES >= 4) {
     const uint32 shared = uint32(__cvta_generic_to_shared(to));
     if constexpr (BYTES == 16 && !KEEP_IN_L1) {
-      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0;"
-                   "cp.async.cg.shared.global" HINT " [%0], [%1], 16, p;}"
-                   ::"r"(shared), "l"(from), "r"(uint32(clear)));
+      asm volatile("{.reg .pred w, c; setp.ne.u32 w, %2, 0; setp.ne.u32 c, %3, 0;"
+                   "@w cp.async.cg.shared.global" HINT " [%0], [%1], 16, c;}"
+                   ::"r"(shared), "l"(from), "r"(uint32(wanted)), "r"(uint32(clear)));
     } else {
-      asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0;"
-                   "cp.async.ca.shared.global" HINT " [%0], [%1], %3, p;}"
-                   ::"r"(shared), "l"(from), "r"(uint32(clear)), "n"(BYTES));
+      asm volatile("{.reg .pred w, c; setp.ne.u32 w, %2, 0; setp.ne.u32 c, %3, 0;"
+                   "@w cp.async.ca.shared.global" HINT " [%0], [%1], %4, c;}"
+                   ::"r"(shared), "l"(from), "r"(uint32(wanted)), "r"(uint32(clear)), "n"(BYTES));
     }
     return;
   }
 #endif
   using Bytes = Pack<uint8, BYTES>;
-  *static_cast<Bytes*>(to) = clear ? Bytes{} : *static_cast<const Bytes*>(from);
+  if (wanted) *static_cast<Bytes*>(to) = clear ? Bytes{} : *static_cast<const Bytes*>(from);
 }
 
 DEVICE void close_copy_group() {
@@ -46,6 +47,9 @@ DEVICE uint32 fresh_thread_index() {
 // A value that the compiler must keep in a register, because it cannot work it out again.
 DEVICE uint32 pinned(uint32 x) { return __shfl_sync(0xffffffff, x, threadIdx.x % 32); }
 
+// A value that the compiler then knows to be the same throughout the warp.
+DEVICE int uniform(int x) { return __shfl_sync(0xffffffff, x, 0); }
+
 // Moves registers between the groups of four warps in a block.
 template <int COUNT, bool MORE> DEVICE void set_register_count() {
 #if __CUDA_ARCH__ >= 900
@@ -70,8 +74,10 @@ DEVICE void tensor_multiply(double (&c)[4], const double (&a)[4], const double (
 #endif
 }
 
+// A store whose line is the first to leave the cache.
 template <class V> DEVICE void store_streaming(V* to, V value) {
-  if constexpr (sizeof(V) == 8 && STREAM) {
-    asm volatile("st.global.cs.b64 [%0], %1;" ::"l"(to), "l"(*reinterpret_cast<uint64*>(&value)));
-  } else *to = value;
+  if constexpr (is_same<V, complex128>) __stcs(reinterpret_cast<double2*>(to), {value.re, value.im});
+  else if constexpr (is_same<V, complex64>) __stcs(reinterpret_cast<float2*>(to), {value.re, value.im});
+  else if constexpr (is_float<V>) __stcs(to, value);
+  else *to = value;
 }

@@ -13,81 +13,87 @@ constexpr int WIDE = TENSOR ? 16 / sizeof(T) : 1;  // elements in the widest cop
 // elements or 16 bytes.
 constexpr int ALONG_ROWS = 1, WIDE_COPIES = 2;
 
-// A stage is made of 4 x 4 squares, so that a warp reads a fragment without bank conflicts whether
-// the squares are transposed or not. Their lines rotate from square to square, which spreads the
-// copies over the banks too. A cursor gives the places of (r + R, k + K) for constant multiples of
-// four R and K as one of four registers plus a constant.
-template <int ROWS> struct Cursor {
-  uint32 at[4];
+// A stage is made of LINE x LINE squares, transposed if the operand is read along its rows. So a
+// 128-byte line of global memory lands in one of shared memory; if it were scattered, the copy
+// would ask L2 for each piece apart. Within a line, pieces change places so that a warp reads a
+// fragment without bank conflicts.
+constexpr int LINE = TENSOR ? 128 / sizeof(T) : 16, SQUARE = LINE * LINE;
+constexpr int A_ELEMENTS = ceil_div(BM, LINE) * LINE * BK;
+constexpr int STAGE = A_ELEMENTS + ceil_div(BN, LINE) * LINE * BK;
+static_assert(BK % LINE == 0);
 
-  DEVICE Cursor(uint32 r, uint32 k, bool transposed) {
-    const uint32 square = k / 4 * (ROWS / 4) + r / 4, within = (transposed ? r : k) % 4;
-#pragma unroll
-    for (int turn = 0; turn < 4; turn++) {
-      const uint32 line = ((transposed ? k : r) + r / 4 + k / 4 + turn) % 4;
-      const uint32 place = TENSOR && sizeof(T) == 16 ? within ^ (line & 2) : within;
-      at[turn] = (16 * square + 4 * line + place) * sizeof(T);
-    }
-  }
+DEVICE uint32 square_of(uint32 r, uint32 k) {
+  return (r / LINE * (BK / LINE) + k / LINE) * SQUARE * sizeof(T);
+}
 
-  DEVICE void pin() {
-#pragma unroll
-    for (int turn = 0; turn < 4; turn++) at[turn] = pinned(at[turn]);
-  }
+DEVICE uint32 within_square(uint32 r, uint32 k, bool transposed) {
+  r %= LINE, k %= LINE;
+  const uint32 by_rows = (k * LINE + (r ^ k % 4 * (LINE / 4))) * sizeof(T);
+  return transposed ? by_rows : (r * LINE + (k ^ 4 * r % LINE)) * sizeof(T);
+}
 
-  DEVICE T* operator()(T* stage, int R, int K) const {
-    char* moved = reinterpret_cast<char*>(stage) + at[(R / 4 + K / 4) % 4];
-    return reinterpret_cast<T*>(moved) + 16 * (K / 4 * (ROWS / 4) + R / 4);
+// Element (r + R, k + K) for constant R and K, whose bits under LINE are clear in r and k.
+struct Cursor {
+  uint32 at;
+  bool transposed;
+
+  DEVICE Cursor(uint32 r, uint32 k, bool transposed)
+      : at(square_of(r, k) + within_square(r, k, transposed)), transposed(transposed) {}
+
+  // The stage starts `start` elements into `memory`.
+  DEVICE T* operator()(char* memory, uint32 start, int R, int K) const {
+    const uint32 turned = (at + start * uint32(sizeof(T))) ^ within_square(R, K, transposed);
+    return reinterpret_cast<T*>(memory + turned + square_of(R, K));
   }
 };
 
 // Element (r, k) lies at `source.column(k) + source.row(r)`. A column past the end of the sum is
-// null and reads as zeros. A row past the end repeats a valid one: its results are never stored.
+// null and reads as zeros. Rows from `source.rows` on are left as they are: their results are
+// never stored.
 template <int ROWS, bool BY_ROWS, int VEC, bool KEEP, class Source>
-DEVICE void copy_stage(T* stage, const Source& source, uint32 thread) {
-  constexpr int LINE = least(32, 128 / (VEC * sizeof(T)));
-  constexpr int WANTED = BY_ROWS ? least(most(LINE, COPIERS / BK), ceil_pow2(ROWS) / VEC) : BK / VEC;
-  constexpr int LANES = least(WANTED, COPIERS / 4);
+DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 thread) {
+  constexpr int WANTED = least(most(LINE / VEC, COPIERS / BK), ceil_pow2(ROWS) / VEC);
+  constexpr int LANES = least(BY_ROWS ? WANTED : BK / VEC, COPIERS);
   constexpr int DR = BY_ROWS ? LANES * VEC : COPIERS / LANES, NR = ceil_div(ROWS, DR);
   constexpr int DK = BY_ROWS ? COPIERS / LANES : LANES * VEC, NK = ceil_div(BK, DK);
-  static_assert(DR % 4 == 0 && DK % 4 == 0 && (DK > BK || BK % DK == 0));
   const uint32 along = thread % LANES * VEC, across = thread / LANES;
   const uint32 r = BY_ROWS ? along : across, k = BY_ROWS ? across : along;
   if (DK > BK && k >= BK) return;
 
-  const Cursor<ROWS> cursor(r, k, TENSOR && BY_ROWS);
-  const char* columns[NK];
-#pragma unroll
-  for (int j = 0; j < NK; j++) columns[j] = source.column(k + j * DK);
+  const Cursor cursor(r, k, TENSOR && BY_ROWS);
+  const int rows_left = source.rows - r;
   constexpr int BATCH = 8;  // look-ups that are in flight together
 #pragma unroll
-  for (int first = 0; first < NR; first += BATCH) {
-    int64 rows[BATCH];
+  for (int j0 = 0; j0 < NK; j0 += BATCH) {
+    const char* columns[BATCH];
 #pragma unroll
-    for (int i = first; i < least(NR, first + BATCH); i++) {
-      const bool ragged = (i + 1) * DR > ROWS;
-      rows[i - first] = source.row(ragged ? least(r + i * DR, ROWS - 1) : r + i * DR, BY_ROWS ? VEC : 1);
-    }
+    for (int j = j0; j < least(NK, j0 + BATCH); j++) columns[j - j0] = source.column(k, j * DK);
 #pragma unroll
-    for (int i = first; i < least(NR, first + BATCH); i++) {
-      if ((i + 1) * DR > ROWS && r + i * DR >= ROWS) continue;
+    for (int i0 = 0; i0 < NR; i0 += BATCH) {
+      int64 rows[BATCH];
 #pragma unroll
-      for (int j = 0; j < NK; j++) {
-        copy_async<VEC * sizeof(T), KEEP>(cursor(stage, i * DR, j * DK),
-                                          columns[j] + rows[i - first], !columns[j]);
+      for (int i = i0; i < least(NR, i0 + BATCH); i++) rows[i - i0] = source.row(r, i * DR);
+#pragma unroll
+      for (int i = i0; i < least(NR, i0 + BATCH); i++) {
+#pragma unroll
+        for (int j = j0; j < least(NK, j0 + BATCH); j++) {
+          const char* column = columns[j - j0];
+          copy_async<VEC * sizeof(T), KEEP>(cursor(memory, start, i * DR, j * DK),
+                                            column + rows[i - i0], i * DR < rows_left, !column);
+        }
       }
     }
   }
 }
 
 template <int ROWS, bool KEEP, class Source>
-DEVICE void fill_stage(T* stage, const Source& source, int mode, bool fixed) {
-  const uint32 thread = (fixed ? threadIdx.x : fresh_thread_index()) % COPIERS;
+DEVICE void fill_stage(char* memory, uint32 start, const Source& source, int mode) {
+  const uint32 thread = (FIXED >= 0 ? threadIdx.x : fresh_thread_index()) % COPIERS;
   if (WIDE > 1 && mode & WIDE_COPIES) {
-    if (mode & ALONG_ROWS) copy_stage<ROWS, true, WIDE, KEEP>(stage, source, thread);
-    else copy_stage<ROWS, false, WIDE, KEEP>(stage, source, thread);
+    if (mode & ALONG_ROWS) copy_stage<ROWS, true, WIDE, KEEP>(memory, start, source, thread);
+    else copy_stage<ROWS, false, WIDE, KEEP>(memory, start, source, thread);
   } else {
-    if (mode & ALONG_ROWS) copy_stage<ROWS, true, 1, KEEP>(stage, source, thread);
-    else copy_stage<ROWS, false, 1, KEEP>(stage, source, thread);
+    if (mode & ALONG_ROWS) copy_stage<ROWS, true, 1, KEEP>(memory, start, source, thread);
+    else copy_stage<ROWS, false, 1, KEEP>(memory, start, source, thread);
   }
 }

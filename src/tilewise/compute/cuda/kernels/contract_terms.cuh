@@ -10,6 +10,8 @@ using T = ELEMENT;
 using Out = Either<is_half<T>, float, T>;
 // Integers come as unsigned, so they wrap round and may be summed in a wider register.
 using Register = Either<sizeof(Out) < 4, uint32, Out>;
+// Single precision serves for a few terms at a time; a long sum in it would lose digits.
+using Total = Either<is_complex<T>, complex128, Either<is_float<Out>, double, Register>>;
 
 constexpr uint32 CONJ_A = 1, CONJ_B = 2, ACCUMULATE = 4;
 
@@ -36,6 +38,15 @@ template <class Sum> DEVICE void add_product(Sum& sum, Sum a, Sum b) {
     sum.im = fma(a.im, b.re, fma(a.re, b.im, sum.im));
   } else if constexpr (is_same<T, bool>) sum |= a & b;
   else sum += a * b;
+}
+
+template <int N> DEVICE Total dot(const T (&a)[N], const T (&b)[N], uint32 flags) {
+  Register sum{};
+#pragma unroll
+  for (int i = 0; i < N; i++) {
+    add_product(sum, factor<Register>(a[i], flags & CONJ_A), factor<Register>(b[i], flags & CONJ_B));
+  }
+  return cast<Total>(sum);
 }
 
 template <class Sum> DEVICE Out scaled(Sum sum, Out alpha) {

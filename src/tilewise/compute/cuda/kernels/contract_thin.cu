@@ -17,11 +17,8 @@ struct Shape {
   Axis axes[MAX_AXES];
 };
 
-// Long sums in single precision would lose digits that the other kernels keep.
-using Sum = Either<is_same<Out, float>, double, Either<is_same<Out, complex64>, complex128, Register>>;
-
 template <int N>
-DEVICE Register add_terms(const Shape& shape, const char* a, const char* b, uint32 k, uint32 end) {
+DEVICE Total add_terms(const Shape& shape, const char* a, const char* b, uint32 k, uint32 end) {
   Position at[N];
   locate(shape.axes, shape.k, k, 1 << shape.lane_bits, at);
   T x[N], y[N];
@@ -31,20 +28,17 @@ DEVICE Register add_terms(const Shape& shape, const char* a, const char* b, uint
     x[i] = counts ? *reinterpret_cast<const T*>(a + at[i].offsets[0]) : T{};
     y[i] = counts && PRODUCT ? *reinterpret_cast<const T*>(b + at[i].offsets[1]) : T{};
   }
-  Register sum{};
+  if (PRODUCT) return dot(x, y, shape.flags);
+  Total sum{};
 #pragma unroll
-  for (int i = 0; i < N; i++) {
-    const Register left = factor<Register>(x[i], shape.flags & CONJ_A);
-    if (PRODUCT) add_product(sum, left, factor<Register>(y[i], shape.flags & CONJ_B));
-    else sum = plus(sum, left);
-  }
+  for (int i = 0; i < N; i++) sum = plus(sum, cast<Total>(x[i]));
   return sum;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     contract_thin(char* c, const char* a, const char* b, Out alpha,
                   const __grid_constant__ Shape shape) {
-  __shared__ Sum shared[THREADS];
+  __shared__ Total shared[THREADS];
   const uint32 lanes = 1 << shape.lane_bits, elements = THREADS >> shape.lane_bits;
   const uint32 lane = threadIdx.x >> shape.lane_shift & (lanes - 1);
   const uint32 element = shape.lane_shift ? threadIdx.x & (elements - 1) : threadIdx.x >> shape.lane_bits;
@@ -53,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (PRODUCT) release_next_kernel();
   else wait_for_previous_kernel();
 
-  Sum sum{};
+  Total sum{};
   if (at.exists) {
     a += at.offsets[0], b += at.offsets[1];
     const uint32 first = part * shape.part_terms, end = min(first + shape.part_terms, shape.k.size);
@@ -61,10 +55,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     uint32 k = first + lane;
 #pragma unroll 1
     for (; k + MANY / 2 * lanes < end; k += MANY * lanes) {
-      sum = plus(sum, cast<Sum>(add_terms<MANY>(shape, a, b, k, end)));
+      sum = plus(sum, add_terms<MANY>(shape, a, b, k, end));
     }
-    if (k + lanes < end) sum = plus(sum, cast<Sum>(add_terms<MANY / 2>(shape, a, b, k, end)));
-    else if (k < end) sum = plus(sum, cast<Sum>(add_terms<1>(shape, a, b, k, end)));
+    if (k + lanes < end) sum = plus(sum, add_terms<MANY / 2>(shape, a, b, k, end));
+    else if (k < end) sum = plus(sum, add_terms<1>(shape, a, b, k, end));
   }
   sum = add_lanes(sum, shared, lane, lanes, shape.lane_shift);
   if (at.exists && lane == 0) {

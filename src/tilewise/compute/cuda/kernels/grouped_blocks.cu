@@ -23,9 +23,9 @@ struct Source {
   DEVICE Source(const Panel& panel, int64 done, uint32 rows, uint32 terms)
       : start(panel.start + done * panel.column_stride), row_stride(panel.row_stride),
         column_stride(panel.column_stride), rows(rows), terms(terms) {}
-  DEVICE int64 row(uint32 r, int together) const { return min(r, rows - together) * row_stride; }
-  DEVICE const char* column(uint32 k) const {
-    return k < terms ? start + k * column_stride : nullptr;
+  DEVICE int64 row(uint32 r, int R) const { return r * row_stride + R * row_stride; }
+  DEVICE const char* column(uint32 k, int K) const {
+    return k + K < terms ? start + k * column_stride + K * column_stride : nullptr;
   }
 };
 
@@ -51,12 +51,12 @@ struct Feed {
         stack.row_stride * SIZE, stack.column_stride * SIZE, stack.columns};
   }
 
-  DEVICE uint32 fill(T* stage_a, T* stage_b) {
+  DEVICE uint32 fill(char* memory, uint32 stage) {
     const Panel* panels = tables.panels[pair % (2 * CHUNK)];
     const int64 left = panels[0].depth - done;
     const uint32 terms = left < BK ? left : BK;
-    fill_stage<BM, KEEP_A>(stage_a, Source(panels[0], done, rows, terms), a_mode, FIXED >= 0);
-    fill_stage<BN, KEEP_B>(stage_b, Source(panels[1], done, columns, terms), b_mode, FIXED >= 0);
+    fill_stage<BM, KEEP_A>(memory, stage, Source(panels[0], done, rows, terms), a_mode);
+    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, Source(panels[1], done, columns, terms), b_mode);
     done += BK;
     if (left <= BK) {
       done = 0;
@@ -87,10 +87,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   }
 
   const bool is_part = job.output >= work.outputs;
-  const Storing how{
-      (is_part ? work.workspace : work.out) + (c.offset + job.batch * c.batch_stride) * SIZE,
-      is_part ? cast<Out>(1) : alpha, is_part ? work.flags & ~ACCUMULATE : work.flags,
-      c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride)), 0};
-  run_block(feed, job.steps, rows, columns, memory, tables.target, how);
+  char* start = (is_part ? work.workspace : work.out) + (c.offset + job.batch * c.batch_stride) * SIZE;
+  const bool along_rows = c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride));
+  const bool aligned = (uint64(start) | (along_rows ? c.column_stride : c.row_stride) * SIZE) % 32 == 0;
+  const Storing how{start, is_part ? cast<Out>(1) : alpha,
+                    is_part ? work.flags & ~ACCUMULATE : work.flags, along_rows, 0, aligned};
+  run_block(feed, job.steps, memory, tables.target, how);
   end_in_order();
 }

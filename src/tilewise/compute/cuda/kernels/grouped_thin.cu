@@ -2,11 +2,11 @@
 // which a job adds up the parts `pair` to `end` of a split sum.
 #include "grouped_tables.cuh"
 
-constexpr int THREADS = 64;
+constexpr int THREADS = 64, TOGETHER = 4;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     grouped_thin(const __grid_constant__ Work work, Out alpha, int step) {
-  __shared__ Register shared[THREADS];
+  __shared__ Total shared[THREADS];
   const Job job = work.jobs[blockIdx.x];
   const Stack c = work.c[job.output];
   // An element's threads are spread over k, and then over the pairs.
@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const uint32 batch = element / width / uint32(c.rows);
   const bool exists = batch < job.batch;
 
-  Register sum{};
+  Total sum{};
 #if PRODUCT
   release_next_kernel();
   const int64 term_lanes = 1 << term_bits;
@@ -27,13 +27,16 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const T* y = work.b_data + b.offset + batch * b.batch_stride + n * b.row_stride;
     const int64 first = pair == job.pair ? int64(job.skipped) * step : 0;
     const int64 end = pair == job.end - 1 ? min(int64(job.steps) * step, a.columns) : a.columns;
-    Register of_pair{};
-#pragma unroll 4
-    for (int64 k = first + (lane & (term_lanes - 1)); k < end; k += term_lanes) {
-      add_product(of_pair, factor<Register>(x[k * a.column_stride], work.flags & CONJ_A),
-                  factor<Register>(y[k * b.column_stride], work.flags & CONJ_B));
+    for (int64 k = first + (lane & (term_lanes - 1)); k < end; k += TOGETHER * term_lanes) {
+      T xs[TOGETHER], ys[TOGETHER];
+#pragma unroll
+      for (int i = 0; i < TOGETHER; i++) {
+        const int64 at = k + i * term_lanes;
+        xs[i] = at < end ? x[at * a.column_stride] : T{};
+        ys[i] = at < end ? y[at * b.column_stride] : T{};
+      }
+      sum = plus(sum, dot(xs, ys, work.flags));
     }
-    sum = plus(sum, of_pair);
   }
 #else
   // Parts are compact and follow each other.
@@ -42,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   wait_for_previous_kernel();
 #pragma unroll 8
   for (int part = lane; exists && part < job.end - job.pair; part += lanes) {
-    sum = plus(sum, cast<Register>(parts[part * size]));
+    sum = plus(sum, cast<Total>(parts[part * size]));
   }
 #endif
   sum = add_lanes(sum, shared, lane, lanes, 0);
