@@ -22,6 +22,8 @@ class WeakType(Enum):
     FLOAT = float
     COMPLEX = complex
 
+    __hash__ = object.__hash__  # an enumeration's own runs in Python
+
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)
@@ -40,7 +42,8 @@ def bfloat16() -> DType:
     """Loaded only when asked for, since ``ml_dtypes`` takes several times NumPy's import."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: DType) -> bool:

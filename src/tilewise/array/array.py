@@ -13,7 +13,7 @@ from tilewise.array.expression import Expression, as_expression, index_names
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError
-from tilewise.notation.form import Form, Names, operand_form
+from tilewise.notation.form import Form, Names, operand_form, parse_names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor
@@ -90,7 +90,8 @@ class Array:
         return Expression(operand_form(names), (self,))
 
     def __setitem__(self, names: str, value: Expression | complex) -> None:
-        left, right = index_names(names), as_expression(value)
+        left = parse_names(names) if isinstance(names, str) else index_names(names)
+        right = value if isinstance(value, Expression) else as_expression(value)
         if self._tensor is None:
             right = self._from_zero(left, right)
         self._assign(right._form, left, right._tensors(), right._scalars)
@@ -195,7 +196,7 @@ class Array:
         target = self._tensor
         if target is not None and target.read_only:
             raise InvalidError("the target is read-only, or reaches some of its elements twice")
-        result, error, _ = evaluate(form, left, operands, scalars, target, dtype, screened=True)
+        result, error, _ = evaluate(form, left, operands, scalars, target, dtype, True)
         if result is target:
             self._written(error)
         else:

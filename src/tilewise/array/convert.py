@@ -35,7 +35,7 @@ def identity(rank: int) -> Form:
 def write(target: Tensor, source: Tensor) -> Tensor:
     """``target = source``; the result is a new tensor if the pattern changes."""
     form = identity(len(source.layout.shape))
-    return evaluate(form, form.names, [source], (), target).tensor
+    return evaluate(form, form.names, [source], (), target)[0]
 
 
 def converted(
@@ -55,7 +55,7 @@ def converted(
         operands.append(_like(source, sparse_layout(tiling, keep)))
     layout = sparse_layout(tiling, whole(tiling)) if sparse else dense_layout(tiling)
     dtype = source.dtype if dtype is None else dtype
-    return evaluate(Form("astype", (form,)), operand.names, operands, (), layout, dtype).tensor
+    return evaluate(Form("astype", (form,)), operand.names, operands, (), layout, dtype)[0]
 
 
 def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Tensor:
@@ -89,7 +89,7 @@ def spliced(parent: Tensor, part: Tensor, chosen: Sequence[Sequence[int]]) -> Te
     inside = _like(part, embedded_layout(part.layout, tiling, chosen))
     form = Form("sum", (Form("mask", (operand, operand)), operand))
     operands = [parent, outside, inside]
-    return evaluate(form, operand.names, operands, (), parent.layout, parent.dtype).tensor
+    return evaluate(form, operand.names, operands, (), parent.layout, parent.dtype)[0]
 
 
 def moved(source: Tensor, backend: Backend) -> Tensor:

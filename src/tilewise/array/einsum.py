@@ -1,6 +1,7 @@
 """``einsum`` and ``explain``: NumPy's notation, through the same planner as index expressions."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from tilewise.runtime.evaluate import plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import default_tiling
+
+_shape_of = attrgetter("layout.shape")
 
 
 def einsum(
@@ -62,10 +65,10 @@ def _as_target(out: Any) -> Array:
 
 def _parse(arguments: Sequence[Any]) -> tuple[Form, Names, list[Tensor]]:
     subscripts, given = split_arguments(arguments)
-    tensors = [x._contents() for x in given if isinstance(x, Array)]
+    tensors = [x._tensor or x._contents() for x in given if isinstance(x, Array)]
     if len(tensors) < len(given):
         tensors = _as_tensors(given)
-    form, left = einsum_form(subscripts, tuple([tensor.layout.shape for tensor in tensors]))
+    form, left = einsum_form(subscripts, tuple(map(_shape_of, tensors)))
     return form, left, tensors
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 MAX_DEPTH = 64
 MAX_OPERANDS = 10_000
+
+# Form's own constructor runs in Python, and every operator of every statement calls it.
+_new_form = partial(tuple.__new__, Form)
 
 
 class Expression:
@@ -136,7 +140,7 @@ class Expression:
         return describe(plan, backend, len(self._arrays))
 
     def _tensors(self) -> list[Tensor]:
-        return [array._contents() for array in self._arrays]
+        return [array._tensor or array._contents() for array in self._arrays]
 
     def _reduce(self, name: str) -> Any:
         return reduce(name, self._form, self._tensors(), self._scalars)
@@ -172,6 +176,8 @@ def as_expression(value: Any) -> Expression:
     """An expression as it is, or a number as one."""
     if isinstance(value, Expression):
         return value
+    if type(value) in (float, int, complex):
+        return Expression(SCALAR, (), (value,))
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not isinstance(value, np.generic):
@@ -200,7 +206,7 @@ def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Exp
         parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
         depth = max(depth, second._depth + 1)
     arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
-    return _checked(Form(kind, parts), arrays, scalars, depth)
+    return _checked(_new_form((kind, parts, ())), arrays, scalars, depth)
 
 
 def _checked(

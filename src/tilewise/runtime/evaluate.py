@@ -2,34 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.compute.backend import Backend
+from tilewise.compute.backend import Backend, Settings
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.notation.form import Form, Names
 from tilewise.plan.lower import lower
-from tilewise.plan.request import APART, OVERLAPS, SAME, OperandSpec, Request
-from tilewise.plan.screen import screen
+from tilewise.plan.request import APART, OVERLAPS, SAME, Request
+from tilewise.plan.screen import Screened, screen
 from tilewise.plan.statement import Statement, analyse
 from tilewise.plan.steps import Plan
 from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.measure import tile_norms
-from tilewise.runtime.options import Options, current
+from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.layout import Layout
 
 _WEAK = {weak.value: weak for weak in WeakType}
 
-
-class Outcome(NamedTuple):
-    tensor: Tensor  # the target itself, if that was written in place
-    screening_error: float
-    skips_zeros: bool
+# A request's fields as a plain tuple, which is quicker to make: most are only looked up.
+_Fields: TypeAlias = tuple[Any, ...]
 
 
 def evaluate(
@@ -39,23 +36,30 @@ def evaluate(
     scalars: Sequence[Any] = (),
     target: Tensor | Layout | None = None,
     dtype: DType | None = None,
-    *,
     screened: bool = False,
-) -> Outcome:
+) -> tuple[Tensor, float, bool]:
     """``target[left] = form``. Only a ``screened`` statement heeds the threshold.
 
-    A layout as target asks for a new tensor of that tiling, sparse or dense as it is.
+    A layout as target asks for a new tensor of that tiling, sparse or dense as it is. Returns the
+    result, which is the target itself if that was written in place; the bound on what screening
+    left out; and whether a reduction passed over absent tiles.
     """
     options = current()
-    backend, request, numbers = _request(form, left, operands, scalars, target, dtype)
-    threshold = options.threshold if screened else 0.0
-    executable, error = _executable(request, backend, options, threshold, operands, numbers)
-    if not executable.accepts(numbers):
-        request = request._replace(literal=True)
-        executable, error = _executable(request, backend, options, threshold, operands, numbers)
-    buffers = [operand.buffer for operand in operands]
-    result = executable.run(target if isinstance(target, Tensor) else None, buffers, numbers)
-    return Outcome(result, error, executable.skips_zeros)
+    backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
+    statement, survivors, error = None, None, 0.0
+    while True:
+        if screened and options.threshold:
+            statement, survivors, error = _screened(
+                Request(*fields), options.threshold, operands, numbers
+            )
+        key = (fields, backend, options.settings, survivors)
+        executable = plans.get(key) or _prepare(key, statement)
+        if (values := executable.arguments(numbers)) is not None:
+            break
+        # A literal plan folds no scalars, so it takes any.
+        fields = Request(*fields)._replace(literal=True)
+    result = executable.run(target if isinstance(target, Tensor) else None, operands, values)
+    return result, error, executable.skips_zeros
 
 
 def plan_only(
@@ -67,12 +71,12 @@ def plan_only(
     dtype: DType | None = None,
 ) -> tuple[Plan, Backend]:
     """The plan that :func:`evaluate` would run for a screened statement."""
-    backend, request, numbers = _request(form, left, operands, scalars, target, dtype)
+    backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
+    request, threshold = Request(*fields), current().threshold
     with _within_limits():
-        statement = analyse(request)
-        if threshold := current().threshold:
-            statement = screen(statement, threshold, numbers, lambda n: tile_norms(operands[n]))[0]
-        return lower(statement), backend
+        if threshold:
+            return lower(_screened(request, threshold, operands, numbers).statement), backend
+        return lower(analyse(request)), backend
 
 
 def _request(
@@ -82,7 +86,7 @@ def _request(
     scalars: Sequence[Any],
     target: Tensor | Layout | None,
     dtype: DType | None,
-) -> tuple[Backend, Request, Sequence[complex]]:
+) -> tuple[Backend, _Fields, Sequence[complex]]:
     layout: Layout | None
     if isinstance(target, Tensor):
         backend, layout, dtype = target.backend, target.layout, target.dtype
@@ -91,14 +95,13 @@ def _request(
     else:
         backend = operands[0].backend if operands else get_backend(current().device)
         layout, start, end = target, 0, 0
-    specs: list[OperandSpec] = []
+    specs = []
     for operand in operands:
         if operand.backend is not backend:
             other = "operand 1" if layout is target else "the target"
             raise InvalidError(
-                f"operand {len(specs) + 1} is on {operand.backend.device}, but "
-                f"{other} is on {backend.device}; "
-                "move one of them with to_device"
+                f"operand {operands.index(operand) + 1} is on {operand.backend.device}, but "
+                f"{other} is on {backend.device}; move one of them with to_device"
             )
         buffer, alias = operand.buffer, APART
         if buffer.address < end and start < buffer.address + buffer.nbytes:
@@ -107,45 +110,30 @@ def _request(
         specs.append((operand.layout, operand.dtype, alias))
     types: tuple[DType | WeakType, ...] = ()
     if scalars:
-        types = tuple(
-            as_dtype(s.dtype) if isinstance(s, np.generic) else _WEAK[type(s)] for s in scalars
-        )
+        types = tuple([_WEAK.get(type(s)) or as_dtype(s.dtype) for s in scalars])
         scalars = [s.item() if isinstance(s, np.generic) else s for s in scalars]
-    exists = layout is not target
-    return backend, Request(form, left, tuple(specs), types, layout, dtype, exists), scalars
+    return backend, (form, left, tuple(specs), types, layout, dtype, layout is not target), scalars
 
 
-def _executable(
-    request: Request,
-    backend: Backend,
-    options: Options,
-    threshold: float,
-    operands: Sequence[Tensor],
-    numbers: Sequence[complex],
-) -> tuple[Executable, float]:
-    key: tuple[Any, ...] = (request, backend, options.settings)
-    statement, error = None, 0.0
-    if threshold:
-        with _within_limits():
-            statement, survivors, error = screen(
-                _analysed(request), threshold, numbers, lambda n: tile_norms(operands[n])
-            )
-        key = (key, survivors)
-    executable = plans.get(key)
-    if executable is None:
-        with _within_limits():
-            plan = lower(statement or analyse(request))
-        executable = Executable(plan, backend, options.settings)
-        plans.put(key, executable, executable.nbytes + _key_bytes(request))
-    return executable, error
+def _prepare(key: tuple[_Fields, Backend, Settings, Any], screened: Statement | None) -> Executable:
+    fields, backend, settings, _ = key
+    request = Request(*fields)
+    with _within_limits():
+        plan = lower(screened or analyse(request))
+    executable = Executable(plan, backend, settings)
+    plans.put(key, executable, executable.nbytes + _key_bytes(request))
+    return executable
 
 
-def _analysed(request: Request) -> Statement:
-    statement: Statement | None = plans.get(request)
-    if statement is None:
-        statement = analyse(request)
-        plans.put(request, statement, 2 * _key_bytes(request))
-    return statement
+def _screened(
+    request: Request, threshold: float, operands: Sequence[Tensor], numbers: Sequence[complex]
+) -> Screened:
+    with _within_limits():
+        statement: Statement | None = plans.get(request)
+        if statement is None:
+            statement = analyse(request)
+            plans.put(request, statement, 2 * _key_bytes(request))
+        return screen(statement, threshold, numbers, lambda n: tile_norms(operands[n]))
 
 
 def _key_bytes(request: Request) -> int:

@@ -1,6 +1,7 @@
 """Binds a plan to a back end's kernels, and runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel
@@ -16,7 +17,7 @@ _STEP_OVERHEAD = 4096
 class _Call(NamedTuple):
     run: Run
     out: int
-    inputs: tuple[int, ...]
+    inputs: Callable[[list[Buffer]], Sequence[Buffer]]
     scalars: slice  # of the values of all the plan's coefficients
 
 
@@ -36,7 +37,7 @@ class Executable:
             launch = choose_kernel(backend, table, settings).launch
             first = len(self._coefficients)
             self._coefficients += scalars
-            slots = tuple(operand.slot for operand in inputs)
+            slots = _picker([operand.slot for operand in inputs])
             self._calls.append(
                 _Call(launch.run, out.slot, slots, slice(first, first + len(scalars)))
             )
@@ -47,30 +48,44 @@ class Executable:
         self._scratch = (*plan.scratch, (plan.arena, workspace))
         self._arena_bytes = plan.arena + workspace
         self._no_scratch = [backend.allocate(0)] * len(self._scratch)
-        constant = not any(coefficient.factors for coefficient in self._coefficients)
-        self._constants = self._values(()) if constant else None
+        self._constants = None
+        if not any(coefficient.factors for coefficient in self._coefficients):
+            self._constants = self.arguments(())
 
-    def accepts(self, scalars: Sequence[complex]) -> bool:
-        """Whether these scalars may be folded into the products as the plan does."""
-        return not self._alphas or all(alpha.is_ordinary(scalars) for alpha in self._alphas)
+    def arguments(self, scalars: Sequence[complex]) -> list[Any] | None:
+        """The kernels' scalars; None if these cannot be folded into products as the plan does."""
+        if self._constants is not None:
+            return self._constants
+        for alpha in self._alphas:
+            if not alpha.is_ordinary(scalars):
+                return None
+        return [coefficient.value(scalars) for coefficient in self._coefficients]
 
     def run(
-        self, target: Tensor | None, operands: list[Buffer], scalars: Sequence[complex] = ()
+        self, target: Tensor | None, operands: Sequence[Tensor], arguments: Sequence[Any] = ()
     ) -> Tensor:
         """Return the result: ``target`` itself if the plan works in place."""
-        values = self._values(scalars) if self._constants is None else self._constants
         backend = self.backend
         if target is None or not self.in_place:
             target = Tensor(backend, backend.allocate(self._result_bytes), self.layout, self.dtype)
-        scratch = self._no_scratch
-        if self._arena_bytes:
+        buffers = [target.buffer]
+        for operand in operands:
+            buffers.append(operand.buffer)
+        if not self._arena_bytes:
+            buffers += self._no_scratch
+        elif len(self._scratch) == 1:
+            buffers.append(backend.allocate(self._arena_bytes))
+        else:
             arena = backend.allocate(self._arena_bytes)
-            scratch = [arena.part(*place) for place in self._scratch]
-        buffers = [target.buffer, *operands, *scratch]
+            buffers += [arena.part(*place) for place in self._scratch]
         target.norms = None
         for run, out, inputs, own in self._calls:
-            run(buffers[out], [buffers[slot] for slot in inputs], values[own], buffers[-1])
+            run(buffers[out], inputs(buffers), arguments[own], buffers[-1])
         return target
 
-    def _values(self, scalars: Sequence[complex]) -> list[Any]:
-        return [coefficient.value(scalars) for coefficient in self._coefficients]
+
+def _picker(slots: Sequence[int]) -> Callable[[list[Buffer]], Sequence[Buffer]]:
+    # Given a single position, itemgetter would return a bare item.
+    if len(slots) < 2:
+        return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+    return itemgetter(*slots)

@@ -24,7 +24,7 @@ def measure(tensor: Tensor, what: Measure) -> NDArray[Any]:
     if executable is None:
         executable = Executable(measure_tiles(tensor.layout, tensor.dtype, what), backend, settings)
         plans.put(key, executable, executable.nbytes + tensor.layout.nbytes)
-    result = executable.run(None, [tensor.buffer])
+    result = executable.run(None, [tensor])
     return backend.download(result.buffer).view(result.dtype)
 
 
