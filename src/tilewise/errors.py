@@ -1,5 +1,8 @@
 """The errors that tilewise raises, each with a stable ``code``."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """Base of every tilewise error."""
@@ -41,3 +44,16 @@ class CancelledError(Error):
     """The work was stopped before it ended."""
 
     code = "CANCELLED"
+
+
+@contextmanager
+def within_limits(work: str) -> Iterator[None]:
+    """Report the exhaustion of Python's own memory or stack as a :class:`TooLargeError`."""
+    try:
+        yield
+    except TooLargeError:
+        raise
+    except MemoryError as error:
+        raise TooLargeError(f"{work} ran out of memory. {error}".strip()) from error
+    except RecursionError as error:
+        raise TooLargeError(f"{work} nests too deeply; split it into several steps") from error

@@ -11,12 +11,13 @@ from tilewise.array.scatter import backend_for, from_entries, host_for, placed
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import TileSpec, as_shape, make_tiling
 from tilewise.structure.layout import dense_layout
 
 
+@within_limits("asarray")
 def asarray(
     x: Any,
     dtype: DTypeLike | None = None,

@@ -13,13 +13,14 @@ from tilewise.array.asarray import asarray
 from tilewise.array.creation import CHUNK, Shape
 from tilewise.array.scatter import backend_for, from_blocks
 from tilewise.dtypes import FLOAT64, as_dtype, promote
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, within_limits
 from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling, tile_number
 from tilewise.structure.rows import Ints
 
 Tiles: TypeAlias = dict[tuple[int, ...], NDArray[Any]]
 
 
+@within_limits("from_tiles")
 def from_tiles(
     blocks: Mapping[tuple[int, ...], Any],
     shape: Shape,
@@ -51,6 +52,7 @@ def from_tiles(
     return holding(from_blocks(given, tiling, sparse, wanted, backend))
 
 
+@within_limits("from_function")
 def from_function(
     function: Callable[..., Any],
     shape: Shape,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType
+from tilewise.errors import within_limits
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure, tile_norms
@@ -104,6 +105,7 @@ def moved(source: Tensor, backend: Backend) -> Tensor:
     return Tensor(backend, backend.upload(data), source.layout, source.dtype)
 
 
+@within_limits("to_numpy")
 def to_numpy(source: Tensor) -> NDArray[Any]:
     layout = source.layout
     if len(layout.blocks.pattern) > 1 and not source.backend.on_host:

@@ -13,7 +13,7 @@ from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding
 from tilewise.array.scatter import backend_for, from_entries, host_for, placed
 from tilewise.dtypes import FLOAT64, as_dtype, is_bfloat16, kind_of, real_type
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import SCALAR
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import allocate
@@ -82,6 +82,7 @@ def ones(
     return full(shape, 1.0, dtype, tiles=tiles, sparse=sparse, device=device)
 
 
+@within_limits("eye")
 def eye(
     N: int,
     M: int | None = None,

@@ -184,8 +184,8 @@ def as_expression(value: Any) -> Expression:
         kind = next((t for t in (float, bool, int, complex) if isinstance(value, t)), None)
         if kind is None:
             raise InvalidError(
-                f"a {type(value).__name__} cannot stand in an expression; that takes numbers, and "
-                'tilewise arrays with their indices, as in tw.asarray(x)["i,j"]'
+                f"this {type(value).__name__} cannot stand in an expression; that takes numbers, "
+                'and tilewise arrays with their indices, as in tw.asarray(x)["i,j"]'
             )
         value = kind(value)
     return Expression(SCALAR, (), (value,))

@@ -233,8 +233,13 @@ def _multiply_stacks(
         ]
         return _single(job, tensors, dims, (a, b, c))
     accumulate = job.accumulate and tensors[2] is job.out
+    gathered = sum(
+        stack.elements * tensor.dtype.itemsize
+        for stack, tensor, own in zip(stacks, tensors, (job.a, job.b, job.out), strict=True)
+        if tensor is not own
+    )
     table = GroupedContraction(
-        job.a.dtype, *job.conj, accumulate, a, b, c, pairs.first, pair_a, pair_b
+        job.a.dtype, *job.conj, accumulate, a, b, c, pairs.first, pair_a, pair_b, gathered
     )
     return Step(table, tensors[2], (tensors[0], tensors[1]), (job.alpha,))
 

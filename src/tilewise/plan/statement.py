@@ -53,7 +53,7 @@ def _typed_value(algebra: Algebra, term: Term, wanted: DType | None) -> Node:
     if term.kind != "astype" and not casts_same_kind(nominal, dtype):
         lost = "its imaginary part" if nominal.kind == "c" else "information"
         raise InvalidError(
-            f"a {nominal} result would lose {lost} in a {dtype} array (NumPy's same_kind rule)"
+            f"the result is {nominal}, and would lose {lost} as {dtype} (NumPy's same_kind rule)"
         )
     return cast(monomial.closed(arithmetic_type(nominal)), dtype)
 

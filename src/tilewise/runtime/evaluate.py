@@ -1,7 +1,6 @@
 """The one road from a form and its tensors to a result: plan once, then look up and run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from tilewise.compute.backend import Backend, Settings
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
-from tilewise.errors import InvalidError, TooLargeError
+from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Form, Names
 from tilewise.plan.lower import lower
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
@@ -73,7 +72,7 @@ def plan_only(
     """The plan that :func:`evaluate` would run for a screened statement."""
     backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
     request, threshold = Request(*fields), current().threshold
-    with _within_limits():
+    with within_limits("planning this statement"):
         if threshold:
             return lower(_screened(request, threshold, operands, numbers).statement), backend
         return lower(analyse(request)), backend
@@ -118,7 +117,7 @@ def _request(
 def _prepare(key: tuple[_Fields, Backend, Settings, Any], screened: Statement | None) -> Executable:
     fields, backend, settings, _ = key
     request = Request(*fields)
-    with _within_limits():
+    with within_limits("planning this statement"):
         plan = lower(screened or analyse(request))
     executable = Executable(plan, backend, settings)
     plans.put(key, executable, executable.nbytes + _key_bytes(request))
@@ -128,7 +127,7 @@ def _prepare(key: tuple[_Fields, Backend, Settings, Any], screened: Statement | 
 def _screened(
     request: Request, threshold: float, operands: Sequence[Tensor], numbers: Sequence[complex]
 ) -> Screened:
-    with _within_limits():
+    with within_limits("planning this statement"):
         statement: Statement | None = plans.get(request)
         if statement is None:
             statement = analyse(request)
@@ -138,17 +137,3 @@ def _screened(
 
 def _key_bytes(request: Request) -> int:
     return sum(layout.nbytes for layout in {layout for layout, _, _ in request.operands})
-
-
-@contextmanager
-def _within_limits() -> Iterator[None]:
-    try:
-        yield
-    except TooLargeError:
-        raise
-    except MemoryError as error:
-        raise TooLargeError(
-            "the statement's tables do not fit in memory; use larger tiles"
-        ) from error
-    except RecursionError as error:
-        raise TooLargeError("the statement nests too deeply; split it into several") from error

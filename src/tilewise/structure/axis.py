@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewise.errors import InvalidError, TooLargeError
-from tilewise.structure.rows import Ints, digest_of, offsets_of
+from tilewise.structure.rows import Ints, digest_of, offsets_of, sorted_union
 
 MAX_RANK = 64
 MAX_TILES_PER_AXIS = 2**26
@@ -32,6 +32,7 @@ class Axis:
         if given.sum(dtype=float) > MAX_EXTENT:
             raise TooLargeError(f"an axis can have at most {MAX_EXTENT:,} elements")
         self._bounds = offsets_of(given.astype(np.int64))
+        self._cuts = self._bounds if given.all() else sorted_union(self._bounds)
         self._digest = digest_of([self._bounds])
 
     @cached_property
@@ -66,7 +67,7 @@ def bounds_of(axis: Axis) -> Ints:
 
 def cuts_of(axis: Axis) -> Ints:
     """The bounds of the tiles that hold elements."""
-    return np.unique(axis._bounds)
+    return axis._cuts
 
 
 def as_integer(value: Any, what: str) -> int:
@@ -97,6 +98,8 @@ def make_tiling(tiles: Any, shape: Sequence[int], sparse: bool = False) -> Tilin
     if isinstance(tiles, str) or not np.iterable(tiles):
         tiles = [tiles] * len(shape)
     specs = list(tiles)
+    if len(shape) == 1 and len(specs) > 1 and not any(map(np.iterable, specs)):
+        specs = [specs]  # a vector's sizes need no second bracket
     if len(specs) != len(shape):
         raise InvalidError(f"tiles has {len(specs)} entries, but the array has {len(shape)} axes")
     return tuple(map(_make_axis, specs, shape, range(len(shape))))

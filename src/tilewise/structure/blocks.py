@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, offsets_of, row_major_strides, volumes
+from tilewise.structure.rows import Ints, offsets_of, row_major_strides, sorted_union, volumes
 
 # Labels an axis of extent 1 that takes no part in a statement.
 UNUSED = -1
@@ -66,7 +65,7 @@ class Blocks:
 
     def _diagonal(self, axes: list[int]) -> "Blocks":
         pattern = self.pattern
-        cuts = reduce(np.union1d, (pattern.cuts[axis] for axis in axes))
+        cuts = sorted_union(*(pattern.cuts[axis] for axis in axes))
         lead = pattern.regrid({pattern.indices[axes[0]]: cuts})[0]
         coords, all_cuts = lead.coords.copy(), list(lead.cuts)
         for axis in axes:

@@ -18,7 +18,7 @@ from tilewise.errors import TooLargeError
 from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, tile_count
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, digest_of, match_keys
+from tilewise.structure.rows import Ints, digest_of, match_keys, sorted_union
 
 MAX_ELEMENTS = 2**56
 
@@ -97,7 +97,7 @@ def sparse_layout(tiling: Tiling, pattern: Pattern) -> Layout:
     axes = tuple(range(len(tiling)))
     snapped = {n: _snap(pattern.cuts[n], cuts_of(tiling[n])) for n in axes}
     tiles = Pattern(axes, pattern.cuts, pattern.coords).regrid(snapped)[0]
-    if not all(np.isin(pattern.cuts[n], snapped[n]).all() for n in axes):
+    if not all(np.array_equal(pattern.cuts[n], snapped[n]) for n in axes):
         tiles = tiles.project(axes)[0]
     check_size(tiles)
     return _intern(tiling, True, Blocks.packed(tiles.coarsened()))
@@ -170,7 +170,7 @@ def _segments(axis: Axis, tiles: Sequence[int]) -> Ints:
 def _snap(cuts: Ints, tile_cuts: Ints) -> Ints:
     """The tile bounds on either side of each cut."""
     below = tile_cuts[np.searchsorted(tile_cuts, cuts, side="right") - 1]
-    return np.union1d(below, tile_cuts[np.searchsorted(tile_cuts, cuts)])
+    return sorted_union(below, tile_cuts[np.searchsorted(tile_cuts, cuts)])
 
 
 def check_size(pattern: Pattern) -> None:

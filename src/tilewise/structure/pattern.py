@@ -20,6 +20,7 @@ from tilewise.structure.rows import (
     match_keys,
     row_keys,
     shared_keys,
+    sorted_union,
     spread,
     volumes,
 )
@@ -182,7 +183,7 @@ def common_cuts(patterns: Iterable[Pattern]) -> dict[int, Ints]:
             if old is None or len(old) <= 2:
                 cuts[index] = new
             elif len(new) > 2 and new is not old:
-                cuts[index] = np.union1d(old, new)
+                cuts[index] = sorted_union(old, new)
     return cuts
 
 

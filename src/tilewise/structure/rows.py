@@ -46,6 +46,12 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     return table[seen], (np.cumsum(seen) - 1)[keys]
 
 
+def sorted_union(*arrays: Ints) -> Ints:
+    """The distinct values of sorted arrays. Merging is far quicker than ``numpy.unique``'s hash."""
+    merged = np.sort(np.concatenate(arrays), kind="stable")
+    return merged[np.diff(merged, prepend=-1) > 0]
+
+
 def find_keys(keys: Ints, wanted: Ints) -> Ints:
     """The position of each wanted key among distinct ``keys``, or -1."""
     if not len(keys):

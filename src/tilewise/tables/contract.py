@@ -104,6 +104,13 @@ class GroupedContraction(_Product):
     first: Ints  # (outputs + 1,)
     pair_a: NDArray[np.int32]
     pair_b: NDArray[np.int32]
+    gathered: int = 0  # bytes of scratch that already hold copies of the operands or the result
+
+    @property
+    def workspace_allowance(self) -> int:
+        """What a kernel may use, so that all extra memory stays under operands and result."""
+        operands = (self.a.elements + self.b.elements) * self.dtype.itemsize
+        return max(0, operands + self.c.elements * self.out_dtype.itemsize - self.gathered)
 
     @property
     def depths(self) -> Ints:
