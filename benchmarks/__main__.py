@@ -8,6 +8,7 @@ import shlex
 import sys
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import report
@@ -45,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", type=re.compile, default="", help='a regex to find in "SECTION: CASE"')
     add("--repeats", type=positive, help="timed rounds; 2 on the CPU and 3 on a GPU by default")
     add("--shrink", type=positive, default=1, help="divide operand sizes by this, for a dry run")
+    add("--precompile", action="store_true", help="build the TCCG kernels first, on all cores")
     add("--json", type=Path, metavar="FILE", help="save the results here after every case")
     return parser.parse_args()
 
@@ -101,11 +103,18 @@ def main() -> int:
     for table, module in TABLES.items():
         if table not in arguments.tables and "all" not in arguments.tables:
             continue
-        for case in getattr(importlib.import_module(f"benchmarks.{module}"), table)(machine):
-            if arguments.cases.search(f"{case.section}: {case.name}"):
-                results.rows.append(run_case(table, case, machine))
-                if arguments.json:
-                    results.save(arguments.json)
+        listed = getattr(importlib.import_module(f"benchmarks.{module}"), table)(machine)
+        cases = [case for case in listed if arguments.cases.search(f"{case.section}: {case.name}")]
+        if arguments.precompile:
+            # What fails here fails again in its case, which reports it.
+            with ThreadPoolExecutor(usable_cores()) as pool:
+                for case in cases:
+                    if case.precompile:
+                        pool.submit(case.precompile)
+        for case in cases:
+            results.rows.append(run_case(table, case, machine))
+            if arguments.json:
+                results.save(arguments.json)
     if not results.rows:
         print("no case matches these tables, --dtype and --cases", file=sys.stderr)
         return 2

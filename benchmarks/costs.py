@@ -10,8 +10,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from math import inf
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,11 +51,7 @@ def _peak_growth(machine: Machine, call: Call) -> int:
     """The most bytes that a call adds to what the process holds on its device."""
     call()  # the first also loads code and compiles
     if machine.on_gpu:
-        # The pools keep what they were given, so afterwards they still hold the peak.
-        machine.make_room(always=True)
-        before = torch.cuda.mem_get_info()[0]
-        machine.time(call)
-        return before - torch.cuda.mem_get_info()[0]
+        return _peak_on_card(machine.peers["CuPy"], call)
     get_backend("cpu").release()  # blocks that are kept for reuse would hide our scratch
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
@@ -61,6 +59,24 @@ def _peak_growth(machine: Machine, call: Call) -> int:
     before = _resident_peak()
     call()
     return _resident_peak() - before
+
+
+def _peak_on_card(cupy: Any, call: Call) -> int:
+    """A call draws on PyTorch's pool or on CuPy's, which is also ours."""
+    changes = [0]
+
+    class Ledger(cupy.cuda.MemoryHook):
+        def malloc_postprocess(self, *, mem_size: int, **_: Any) -> None:
+            changes.append(mem_size)
+
+        def free_postprocess(self, *, mem_size: int, **_: Any) -> None:
+            changes.append(-mem_size)
+
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    with Ledger():
+        call()
+    return max(accumulate(changes)) + torch.cuda.max_memory_allocated() - before
 
 
 def _resident_peak() -> int:

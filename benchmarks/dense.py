@@ -57,11 +57,15 @@ def einsum_calls(
     return calls
 
 
+def _shapes(subscripts: str, extents: Mapping[str, int]) -> list[list[int]]:
+    return [[extents[i] for i in term] for term in subscripts.replace("->", ",").split(",")]
+
+
 def operands(
     machine: Machine, row: Row, subscripts: str, extents: Mapping[str, int]
 ) -> list[torch.Tensor]:
     """Random factors for a contraction, whose work is noted in ``row``."""
-    shapes = [[extents[i] for i in term] for term in subscripts.replace("->", ",").split(",")]
+    shapes = _shapes(subscripts, extents)
     factors = [machine.random(shape, row.dtype) for shape in shapes[:2]]
     row.flops = flops_per_term(row.dtype) * prod(extents.values())
     row.traffic = sum(map(prod, shapes)) * factors[0].itemsize
@@ -143,8 +147,14 @@ def tccg(machine: Machine) -> Iterator[Case]:
         )
         for less, section in enumerate(sections):
             for name in TCCG:
-                measure = partial(_contraction, machine, *tccg_case(machine, name, dtype, less))
-                yield Case(section, name, dtype, measure, aims)
+                case = machine, *tccg_case(machine, name, dtype, less)
+                measure, precompile = partial(_contraction, *case), partial(_compile, *case, dtype)
+                yield Case(section, name, dtype, measure, aims, precompile)
+
+
+def _compile(machine: Machine, subscripts: str, extents: Mapping[str, int], dtype: str) -> None:
+    factors = (machine.empty(shape, dtype) for shape in _shapes(subscripts, extents)[:2])
+    tw.explain(subscripts, *map(machine.shared, factors))
 
 
 def _contraction(machine: Machine, subscripts: str, extents: Mapping[str, int], row: Row) -> None:

@@ -53,7 +53,7 @@ class Machine:
             raise RuntimeError("PyTorch finds no CUDA card")
         self.peers: dict[str, Any] = {}
         for name, module in PEERS[self.device].items():
-            with suppress(ImportError, RuntimeError):  # CuPy raises the second for a lost library
+            with suppress(ImportError):
                 self.peers[name] = importlib.import_module(module)
         torch.set_num_threads(self.threads)
         torch.manual_seed(0)
@@ -139,12 +139,12 @@ class Machine:
         self._wait()
         return (time.perf_counter() - start) / calls, result
 
-    def make_room(self, always: bool = False) -> None:
+    def make_room(self) -> None:
         """Empty the card's memory pools once they hold half of it, since they do not share."""
         if self.on_gpu:
             with suppress(RuntimeError):  # a broken context is reported by the case that broke it
                 free, total = torch.cuda.mem_get_info()
-                if always or free < total / 2:
+                if free < total / 2:
                     torch.cuda.empty_cache()
                     self.peers["CuPy"].get_default_memory_pool().free_all_blocks()
 

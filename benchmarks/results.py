@@ -59,6 +59,7 @@ class Case(NamedTuple):
     dtype: str
     measure: Callable[[Row], None]
     aims: tuple[Aim, ...] = ()
+    precompile: Callable[[], None] | None = None
 
 
 @dataclass

@@ -114,9 +114,12 @@ def _product(machine: Machine, sides: Sequence[Side], pattern: Pattern, row: Row
         return machine.tensor(c).view(len(a.dense), -1) @ vector
 
     ours = partial(tw.einsum, subscripts, as_sparse(machine, a), as_sparse(machine, b))
-    peers = {OURS: Peer(ours, apply), **batched_peers(machine, a, b)}
+    peers = {OURS: Peer(ours, apply)}
     if "SciPy" in machine.peers and all(len(set(side.edges)) == 1 for side in sides):
         peers["SciPy BSR"] = bsr_peer(machine, a, b)
+    # On a CPU, gathering many millions of small tiles takes seconds, and SciPy is the faster.
+    if "SciPy BSR" not in peers or a.stored.sum(axis=0) @ b.stored.sum(axis=1) < 2**22:
+        peers |= batched_peers(machine, a, b)
     # A dense GEMM runs where it is affordable; elsewhere it does a hundred times the work.
     if prod(prod(side.shape) for side in sides) <= machine.choose(2**32, 2**36.2, 2**39.2):
         peers["Dense GEMM"] = Peer(partial(torch.mm, a.dense, b.dense), apply)
