@@ -15,8 +15,8 @@ from math import prod, sqrt
 
 import numpy as np
 
-from compute_check import Box, Case, Operand, pick
-from tilewise.dtypes import HALVES, arithmetic_type
+from compute_check import HALVES, Box, Case, Operand, pick
+from tilewise.dtypes import arithmetic_type
 from tilewise.tables import Dim, GroupedContraction, Matrices, Placement
 from tilewise.tables.build import make_contraction, make_map, make_reduction
 

@@ -13,7 +13,11 @@ import numpy as np
 
 from tilewise.compute.backend import Launch, Settings, choose_kernel
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import kind_of
+from tilewise.dtypes import FLOAT16, bfloat16, kind_of, supported
+
+BFLOAT16 = bfloat16()
+HALVES = (FLOAT16, BFLOAT16)
+SUPPORTED = supported()
 
 SCALE = float(os.environ.get("TILEWISE_TEST_SCALE", "1"))
 GUARD = 512  # bytes on either side of every buffer; a multiple of any alignment

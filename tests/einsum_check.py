@@ -7,8 +7,8 @@ import numpy as np
 
 import tilewise as tw
 from compute_cases import spans
-from compute_check import pick
-from tilewise.dtypes import BFLOAT16, FLOAT16, HALVES, kind_of
+from compute_check import BFLOAT16, HALVES, pick
+from tilewise.dtypes import FLOAT16, kind_of
 
 STORAGES = ("dense", "tiled", "sparse")
 
@@ -35,6 +35,7 @@ def random_tiles(rng, shape):
 
 def store(rng, device, values, storage, fill=0.6):
     """A tilewise array, and the values that it holds: a sparse one loses some tiles."""
+    storage = pick(rng, STORAGES) if storage == "mixed" else storage
     if storage == "dense":
         return tw.asarray(values, device=device), values
     tiles, values = random_tiles(rng, values.shape), values.copy()
@@ -52,7 +53,7 @@ def random_operands(rng, device, shapes, dtypes=None, storage="dense"):
             rng,
             device,
             random_values(rng, tuple(shape), dtype),
-            pick(rng, STORAGES) if storage == "mixed" else storage,
+            storage,
             pick(rng, (0.3, 0.7, 0.7, 1)),
         )
         for shape, dtype in zip(shapes, dtypes or ["float64"] * len(shapes), strict=True)

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import tilewise as tw
-from compute_check import generator
+from compute_check import BFLOAT16, HALVES, SUPPORTED, generator
 from einsum_check import (
     STORAGES,
     assert_matches,
@@ -14,7 +14,6 @@ from einsum_check import (
     random_values,
     store,
 )
-from tilewise.dtypes import BFLOAT16, HALVES, SUPPORTED
 
 PRODUCT = "ik,kj->ij"
 SHAPES = [(5, 7), (7, 6)]

@@ -4,16 +4,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from compute_check import generator, pick, seeds
-from einsum_check import (
-    STORAGES,
-    assert_matches,
-    check_einsum,
-    random_operands,
-    random_values,
-    store,
-)
-from tilewise.dtypes import SUPPORTED
+from compute_check import SUPPORTED, generator, pick, seeds
+from einsum_check import assert_matches, check_einsum, random_operands, random_values, store
 
 
 def random_problem(rng, extents=(1, 2, 3, 4, 5, 6, 7), names=5):
@@ -41,7 +33,7 @@ def random_problem(rng, extents=(1, 2, 3, 4, 5, 6, 7), names=5):
     return subscripts, shapes
 
 
-@pytest.mark.parametrize("storage", [*STORAGES, "mixed"])
+@pytest.mark.parametrize("storage", ["dense", "tiled", "sparse", "mixed"])
 @pytest.mark.parametrize("seed", seeds(10))
 def test_random_subscripts(device, storage, seed):
     rng = generator("subscripts", storage, seed)
@@ -73,9 +65,8 @@ def test_a_second_call_with_new_values_into_any_target(device, seed):
     rng = generator("again", seed)
     subscripts, shapes = random_problem(rng)
     arrays, values = random_operands(rng, device, shapes, storage="mixed")
-    out, _ = store(
-        rng, device, random_values(rng, np.einsum(subscripts, *values).shape), pick(rng, STORAGES)
-    )
+    old = random_values(rng, np.einsum(subscripts, *values).shape)
+    out, _ = store(rng, device, old, "mixed")
     for _ in range(2):
         first = tw.einsum(subscripts, *arrays)
         assert first.to_numpy().tobytes() == tw.einsum(subscripts, *arrays).to_numpy().tobytes()

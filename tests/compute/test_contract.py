@@ -8,6 +8,8 @@ import pytest
 
 from compute_cases import STYLES, contraction, random_contraction
 from compute_check import (
+    HALVES,
+    SUPPORTED,
     Trial,
     check,
     check_sums,
@@ -19,7 +21,7 @@ from compute_check import (
 )
 from tilewise.compute.backend import Settings
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import HALVES, SUPPORTED, TUNED
+from tilewise.dtypes import TUNED
 
 FLOATS = (*TUNED, *HALVES)
 
@@ -92,21 +94,21 @@ def test_random_small(device, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(8))
-def test_random_medium(device, seed):
+def test_random_medium(tuned_device, seed):
     rng = generator("medium", seed)
     most = (3, *rng.permutation(pick(rng, ((300, 300, 300), (2000, 70, 40)))))
     ranks = [pick(rng, (0, 0, 1)), *rng.integers(2, 4, 3)]
-    check_sums(device, random_contraction(rng, TUNED[seed % 4], most, ranks), rng)
+    check_sums(tuned_device, random_contraction(rng, TUNED[seed % 4], most, ranks), rng)
 
 
 @pytest.mark.parametrize("name", LARGE)
 @pytest.mark.parametrize("seed", seeds(1))
-def test_large(device, name, seed):
+def test_large(tuned_device, name, seed):
     # Six seeds take each shape through every floating type, starting with float64 as it lies.
     rng = generator("large", name, seed)
     dtype, style = FLOATS[(seed + 1) % 6], STYLES[seed // 6 % 4]
-    check_sums(device, contraction(rng, dtype, *LARGE[name], style), rng)
-    check(device, contraction(rng, pick(rng, FLOATS), *LARGE[name], pick(rng, STYLES)), rng)
+    check_sums(tuned_device, contraction(rng, dtype, *LARGE[name], style), rng)
+    check(tuned_device, contraction(rng, pick(rng, FLOATS), *LARGE[name], pick(rng, STYLES)), rng)
 
 
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
@@ -147,8 +149,8 @@ def test_relaxed_settings_keep_exact_sums_exact(device, dtype, settings):
 
 
 @pytest.mark.parametrize("name", ["deep", "long sum", "three different fastest axes"])
-def test_one_launch_serves_several_threads_at_once(device, name):
-    rng, backend = generator("concurrent", name), get_backend(device)
+def test_one_launch_serves_several_threads_at_once(tuned_device, name):
+    rng, backend = generator("concurrent", name), get_backend(tuned_device)
     case = contraction(rng, "float64", *LARGE[name])
     trials = [Trial(case, rng, whole_numbers, exact=True) for _ in range(4)]
     with ThreadPoolExecutor(len(trials)) as pool:

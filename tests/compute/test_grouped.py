@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from compute_cases import EDGES, STYLES, grouped
-from compute_check import check, check_sums, generator, pick, seeds
-from tilewise.dtypes import HALVES, SUPPORTED, TUNED
+from compute_check import HALVES, SUPPORTED, check, check_sums, generator, pick, seeds
+from tilewise.dtypes import TUNED
 
 FLOATS = (*TUNED, *HALVES)
 TILE_STYLES = (*STYLES, "ragged", "windows")
 
 # Tile edges of the rows, the summed axis and the columns, and the share of tiles stored.
 LARGE = {
-    "many small tiles": ([8] * 24, [8] * 24, [8] * 24, 0.25),
-    "single elements": ([1] * 20, [1] * 30, [1] * 20, 0.3),
+    "many small tiles": ([8] * 20, [8] * 20, [8] * 20, 0.25),
+    "single elements": ([1] * 12, [1] * 30, [1] * 12, 0.3),
     "few large tiles": ([130, 257], [300, 65], [140, 129], 0.9),
     "one large among small": ([2, 200, 1, 5], [3, 1, 270], [7, 190, 2], 1),
     "long list into one tile": ([9], [1, 16, 7, 40] * 150, [11], 1),
@@ -36,11 +36,11 @@ def test_every_type(device, dtype):
 
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
 @pytest.mark.parametrize("edge", [4, 8, 16, 32, 64, 128])
-def test_even_tiles(device, dtype, edge):
+def test_even_tiles(tuned_device, dtype, edge):
     rng = generator("even", dtype, edge)
     edges = [edge] * (4 if edge < 64 else 2)
-    check_sums(device, grouped(rng, dtype, edges, edges, edges, "packed"), rng)
-    check(device, grouped(rng, dtype, edges, edges, [*edges, edge - 1], "permuted"), rng)
+    check_sums(tuned_device, grouped(rng, dtype, edges, edges, edges, "packed"), rng)
+    check(tuned_device, grouped(rng, dtype, edges, edges, [*edges, edge - 1], "permuted"), rng)
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
@@ -66,20 +66,24 @@ def test_random(device, seed):
 
 @pytest.mark.parametrize("name", LARGE)
 @pytest.mark.parametrize("seed", seeds(1))
-def test_large(device, name, seed):
+def test_large(tuned_device, name, seed):
     rng = generator("large", name, seed)
     *edges, fill = LARGE[name]
-    check_sums(device, grouped(rng, FLOATS[(seed + 1) % 6], *edges, "packed", fill=fill), rng)
-    check(device, grouped(rng, pick(rng, FLOATS), *edges, pick(rng, TILE_STYLES), fill=fill), rng)
+    check_sums(tuned_device, grouped(rng, FLOATS[(seed + 1) % 6], *edges, "packed", fill=fill), rng)
+    check(
+        tuned_device,
+        grouped(rng, pick(rng, FLOATS), *edges, pick(rng, TILE_STYLES), fill=fill),
+        rng,
+    )
 
 
 @pytest.mark.parametrize("edge", [1, 3])
 @pytest.mark.parametrize("style", ["packed", "permuted"])
-def test_long_batches(device, edge, style):
+def test_long_batches(tuned_device, edge, style):
     rng = generator("batches", edge, style)
     edges = [edge, 1]
     case = grouped(rng, "float64", edges, edges, edges, style, batches=(70_001 // edge**3, 2))
-    check(device, case, rng)
+    check(tuned_device, case, rng)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

@@ -9,17 +9,21 @@ import numpy as np
 import pytest
 
 from compute_cases import EDGES, STYLES, lay_out, mapping, random_extents, tiled_operands
-from compute_check import Box, Operand, check, fractions, generator, pick, seeds, whole_numbers
-from compute_formulas import Formula, abs2, axpy, convert, copy, fill, zero_like, zeros
-from tilewise.dtypes import (
+from compute_check import (
     BFLOAT16,
     HALVES,
     SUPPORTED,
-    TUNED,
-    arithmetic_type,
-    kind_of,
-    real_type,
+    Box,
+    Operand,
+    check,
+    fractions,
+    generator,
+    pick,
+    seeds,
+    whole_numbers,
 )
+from compute_formulas import Formula, abs2, axpy, convert, copy, fill, zero_like, zeros
+from tilewise.dtypes import TUNED, arithmetic_type, kind_of, real_type
 
 TILE_STYLES = (*STYLES, "ragged", "windows")
 # One type of each size; a copy has no other reason to tell types apart.
@@ -97,7 +101,7 @@ def test_every_short_length(device, formula):
 
 @pytest.mark.parametrize("shape", [(8, 16, 4, 32), (9, 5, 35, 17)], ids=str)
 @pytest.mark.parametrize("formula", COPIES[2:], ids=str)
-def test_every_permutation_of_four_axes(device, formula, shape):
+def test_every_permutation_of_four_axes(tuned_device, formula, shape):
     rng = generator("permutations", formula, shape)
     source = lay_out(rng, formula.dtype, [shape], "packed")
     for order in permutations(range(4)):
@@ -105,16 +109,16 @@ def test_every_permutation_of_four_axes(device, formula, shape):
         extents, strides = ([column[axis] for axis in order] for column in columns)
         moved = Operand(source.dtype, source.size, [Box(offset, extents, strides)])
         out = lay_out(rng, formula.dtype, [extents], "packed", output=True)
-        check(device, mapping(rng, formula, out, [moved]), rng, fractions)
+        check(tuned_device, mapping(rng, formula, out, [moved]), rng, fractions)
 
 
 @pytest.mark.parametrize("name", LARGE)
 @pytest.mark.parametrize("seed", seeds(1))
-def test_large(device, name, seed):
+def test_large(tuned_device, name, seed):
     rng = generator("large", name, seed)
     for styles in (["packed", "permuted"], ["permuted"], [pick(rng, STYLES), "wild"]):
         formula = pick(rng, COPIES if styles[0] == "packed" else FORMULAS)
-        check(device, whole(rng, formula, LARGE[name], styles), rng, telling_values(formula))
+        check(tuned_device, whole(rng, formula, LARGE[name], styles), rng, telling_values(formula))
 
 
 @pytest.mark.parametrize(
@@ -123,10 +127,10 @@ def test_large(device, name, seed):
 @pytest.mark.parametrize(
     "styles", [["packed"], ["windows", "packed"], ["packed", "permuted"]], ids=str
 )
-def test_large_lists_of_boxes(device, edges, styles):
+def test_large_lists_of_boxes(tuned_device, edges, styles):
     rng, formula = generator("lists", edges, styles), axpy("float64")
     out, *inputs = tiled_operands(rng, formula, edges, styles, 0.9)
-    check(device, mapping(rng, formula, out, inputs), rng)
+    check(tuned_device, mapping(rng, formula, out, inputs), rng)
 
 
 @pytest.mark.parametrize("seed", seeds(3))

@@ -4,9 +4,19 @@ import numpy as np
 import pytest
 
 from compute_cases import EDGES, STYLES, random_extents, reduction
-from compute_check import check, check_rounding, fractions, generator, pick, seeds, whole_numbers
+from compute_check import (
+    BFLOAT16,
+    HALVES,
+    SUPPORTED,
+    check,
+    check_rounding,
+    fractions,
+    generator,
+    pick,
+    seeds,
+    whole_numbers,
+)
 from compute_formulas import Formula, abs2, convert, copy, dot, fill
-from tilewise.dtypes import BFLOAT16, HALVES, SUPPORTED
 
 SUMS = [
     copy("float64"),
@@ -99,10 +109,10 @@ def test_random(device, op, formula, seed):
 
 @pytest.mark.parametrize("name", LARGE)
 @pytest.mark.parametrize("seed", seeds(1))
-def test_large(device, name, seed):
+def test_large(tuned_device, name, seed):
     rng = generator("large", name, seed)
-    check_reduction(device, rng, "sum", pick(rng, SUMS), LARGE[name], ["packed"])
-    check_reduction(device, rng, *pick(rng, REDUCTIONS), LARGE[name], [pick(rng, STYLES[1:])])
+    check_reduction(tuned_device, rng, "sum", pick(rng, SUMS), LARGE[name], ["packed"])
+    check_reduction(tuned_device, rng, *pick(rng, REDUCTIONS), LARGE[name], [pick(rng, STYLES[1:])])
 
 
 @pytest.mark.parametrize("extents", [(3, 40_001), (40_001, 3), (300, 301)], ids=str)
@@ -157,10 +167,10 @@ def test_infinity_alone_is_its_own_extreme(device, op, value):
     check(device, case, rng, lambda rng, dtype, shape: np.full(shape, value))
 
 
-def test_largest_magnitude_of_complex_numbers(device):
+def test_largest_magnitude_of_complex_numbers(tuned_device):
     rng = generator("magnitude")
     case = reduction(rng, "max", Formula("abs", abs, ["complex128"]), [((3,), [(99,)])], ["wild"])
-    check(device, case, rng, lambda *how: 1e200 * fractions(*how), exact=False)
+    check(tuned_device, case, rng, lambda *how: 1e200 * fractions(*how), exact=False)
 
 
 def test_atomics_keep_exact_sums_exact(device):
