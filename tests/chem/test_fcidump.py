@@ -175,6 +175,8 @@ FAULTS = [
     (with_line(90, "0.5 1 1 1 0"), "line 90: .*misplaced index 0"),
     (with_line(90, "NaN 7 7 7 7"), "line 90: .*not a finite number"),
     (with_line(90, "\n\n! note\n1D999 7 7 7 7"), "line 93: .*not a finite number"),
+    (with_line(90, "1e300 7 7 7 7"), "line 90: .*too large a value"),
+    (bytes(1_200_000), "line 1: the line is longer"),
     (with_line(90, "******** 7 7 7 7"), "line 90: expected a value and four"),
     (with_line(90, "0.5 7 7 7"), "line 90: expected a value and four"),
     (with_line(90, "0.5 7 7 7 1.5"), "line 90: expected a value and four"),
@@ -251,5 +253,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 def test_a_hamiltonian_checks_its_arrays():
     with pytest.raises(tw.InvalidError, match=r"two_electron .* shape \(6,\)"):
         Hamiltonian(2, np.eye(2), np.zeros((2, 2, 2, 2)))
+    with pytest.raises(tw.InvalidError, match="not finite"):
+        Hamiltonian(2, np.eye(2), np.full(6, np.nan))
     with pytest.raises(tw.InvalidError, match="no closed shell"):
         Hamiltonian(3, np.eye(2), np.zeros(6))

@@ -60,6 +60,16 @@ def test_not_converged(run):
     assert "NOT CONVERGED" in out and "did not converge" in err
 
 
+def test_diverged(run, tmp_path):
+    # The gap is 4e-6 hartree, so the first amplitudes are already in the tens of thousands.
+    path = tmp_path / "FCIDUMP"
+    lines = ["&FCI NORB=2,NELEC=2/", "1 1 1 1 1", "1 2 2 2 2", "0.5 2 2 1 1", "0.5 2 1 2 1"]
+    path.write_text("\n".join([*lines, "-1 1 1 0 0", "-0.499996 2 2 0 0", "0 0 0 0 0"]))
+    status, out, err = run("ccsd", path, "--occupied", 1, "--json")
+    assert (status, json.loads(out)["converged"]) == (1, False)
+    assert "diverged" in err and "NaN" not in out
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -96,6 +96,8 @@ def ccsd(
             t1, t2 = tw.zeros((len(o), len(v))), tw.zeros((len(o), len(o), len(v), len(v)))
             solution = _Solution(Amplitudes(t1, t2))
 
+    if not math.isfinite(solution.e_mp2 + solution.e_ccsd + (e_triples or 0.0)):
+        raise InvalidError("the energy is not finite: an excited determinant ties with this one")
     return Result(
         e_hf=reference.energy,
         e_mp2=solution.e_mp2,

@@ -56,6 +56,8 @@ class Hamiltonian:
             value = getattr(self, name)
             if not isinstance(value, np.ndarray) or value.shape != shape or value.dtype != float:
                 raise InvalidError(f"{name} must be a float64 NumPy array of shape {shape}")
+            if not np.isfinite(value.sum()):
+                raise InvalidError(f"{name} holds a value that is not finite")
         if self.electrons % 2 or not 0 < self.electrons <= 2 * n:
             raise InvalidError(f"{self.electrons} electrons make no closed shell in {n} orbitals")
 

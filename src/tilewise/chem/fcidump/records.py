@@ -13,6 +13,8 @@ from tilewise.chem.hamiltonian import Floats, Indices
 
 # Programs that work in complex arithmetic leave noise in the imaginary parts of real integrals.
 _IMAGINARY_NOISE = 1e-10
+# Far above any integral, and far enough below overflow that products of them stay finite.
+_LARGEST = 1e12
 
 _REAL = np.dtype([("real", np.float64), ("indices", np.int64, 4)])
 _COMPLEX = np.dtype([("real", np.float64), ("imag", np.float64), ("indices", np.int64, 4)])
@@ -52,6 +54,7 @@ def parse_records(chunk: Chunk) -> Records:
         table = np.array(rows, _COMPLEX)
     records = Records(chunk, table["real"].copy(), table["indices"].T.copy())
     records.refuse(~np.isfinite(records.values), "holds a value that is not a finite number")
+    records.refuse(np.abs(records.values) > _LARGEST, "holds too large a value for an integral")
     if table.dtype == _COMPLEX:
         real = np.abs(table["imag"]) <= _IMAGINARY_NOISE
         records.refuse(~real, "has an imaginary part; only real integrals are supported")

@@ -59,7 +59,8 @@ def read_chunks(file: io.BufferedReader) -> Iterator[Chunk]:
                 continue
             end = pending.rfind("\n") + 1
             chunk, pending = Chunk(pending[:end], line), pending[end:]
-            yield chunk
+            if end:
+                yield chunk
             line = chunk.line_at(end)
             if len(pending) > _LONGEST_LINE:
                 raise LineError(line, f"the line is longer than {_LONGEST_LINE:,} characters")
