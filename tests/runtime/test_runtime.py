@@ -120,4 +120,6 @@ def test_importing_loads_nothing_heavy():
     source = Path(tw.__file__).parents[1]
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=source).split()
     assert "tilewise" in loaded
-    assert not {"numba", "llvmlite", "scipy", "cupy", "rich", "ml_dtypes", "opt_einsum"} & set(loaded)
+    assert not {"numba", "llvmlite", "scipy", "cupy", "rich", "ml_dtypes", "opt_einsum"} & set(
+        loaded
+    )

@@ -54,7 +54,7 @@ def explain(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None) ->
     form, left, operands = _parse(arguments)
     target = None if out is None else _as_target(out)._tensor
     wanted = None if dtype is None else as_dtype(dtype)
-    return describe(*plan_only(form, left, operands, (), target, wanted), len(operands))
+    return describe(*plan_only(form, left, operands, (), target, wanted))
 
 
 def _as_target(out: Any) -> Array:

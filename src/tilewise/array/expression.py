@@ -137,7 +137,7 @@ class Expression:
     def explain(self, names: str) -> Explanation:
         """How a new array with these indices would be computed from this expression."""
         plan, backend = plan_only(self._form, index_names(names), self._tensors(), self._scalars)
-        return describe(plan, backend, len(self._arrays))
+        return describe(plan, backend)
 
     def _tensors(self) -> list[Tensor]:
         return [array._tensor or array._contents() for array in self._arrays]

@@ -67,6 +67,10 @@ class Backend(Protocol):
     on_host: bool  # whether its buffers hold NumPy arrays
 
     @property
+    def capacity(self) -> int:
+        """The device's total memory in bytes, whatever is in use."""
+
+    @property
     def kernels(self) -> Sequence[Kernel]:
         """In the order in which they are offered a table."""
 

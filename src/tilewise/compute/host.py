@@ -1,5 +1,8 @@
 """Host memory, for the back ends that compute in it."""
 
+import os
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,27 @@ def address_of(array: NDArray[Any]) -> int:
     return int(array.__array_interface__["data"][0])
 
 
+@cache
+def total_memory() -> int:
+    """The machine's memory in bytes, or the container's if that is less."""
+    try:
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, OSError, ValueError):
+        total = 8 << 30
+    try:
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return total
+
+
 class HostMemory:
     """The memory half of a back end whose buffers are NumPy arrays."""
 
     on_host = True
+
+    @property
+    def capacity(self) -> int:
+        return total_memory()
 
     def allocate(self, nbytes: int) -> Buffer:
         try:

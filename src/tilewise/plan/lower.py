@@ -1,6 +1,6 @@
 """From a statement's tree to its steps: what is stored, in what order, and where."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewise.dtypes import FLOAT32, is_half
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
@@ -8,15 +8,16 @@ from tilewise.plan.nodes import Node, Operand, Product, Shape, Total, combine, i
 from tilewise.plan.pair import Groups
 from tilewise.plan.product import Multiplication, schedule_product
 from tilewise.plan.request import APART, SAME, TARGET
+from tilewise.plan.slices import Slicing, crop, split_sums, summed_shape, windows
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
-from tilewise.structure.blocks import Blocks
+from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_layout
 from tilewise.structure.pattern import Pattern, common_cuts
 
 
-def lower(statement: Statement) -> Plan:
+def lower(statement: Statement, slicing: Slicing) -> Plan:
     request, value = statement.request, statement.value
     if statement.sparse:
         layout = sparse_layout(statement.tiling, value.pattern.arranged(statement.shape))
@@ -28,11 +29,24 @@ def lower(statement: Statement) -> Plan:
     out = Operand(value.dtype, (), TARGET, layout.blocks.labelled(tuple(statement.shape)))
 
     schedule = Schedule(first_scratch=1 + len(request.operands))
-    held = [o for o in value.operands() if in_place and is_target(statement, o)]
-    _Lowering(schedule, request.literal).store(value, out, held)
-    skips_zeros = isinstance(value, Total) and not value.args[0].pattern.is_full
-    steps, scratch = tuple(schedule.steps), schedule.arena()
-    return Plan(steps, layout, value.dtype, in_place, scratch, statement.names, skips_zeros)
+    lowering = _Lowering(schedule, request.literal)
+    if isinstance(value, Total) and value.op != "sum":
+        lowering.store(lowering.partial_results(value, slicing, len(statement.names)), out, [])
+    else:
+        for window in windows(statement.shape, slicing):
+            part = split_sums(crop(value, window), slicing)
+            held = [o for o in part.operands() if in_place and is_target(statement, o)]
+            lowering.store(part, crop(out, window), held)
+    return Plan(
+        tuple(schedule.steps),
+        layout,
+        value.dtype,
+        in_place,
+        schedule.first_scratch,
+        schedule.arena(),
+        statement.names,
+        skips_zeros=isinstance(value, Total) and not value.args[0].pattern.is_full,
+    )
 
 
 def is_target(statement: Statement, node: Node) -> bool:
@@ -91,6 +105,18 @@ class _Lowering:
         if len(pattern):
             self.store(node, out, [])
         return out
+
+    def partial_results(self, total: Total, slicing: Slicing, new_index: int) -> Node:
+        """A reduction to one number, as that of a vector with the result of each of its slices."""
+        parts = [crop(total, window) for window in windows(summed_shape(total), slicing)]
+        if len(parts) == 1:
+            return split_sums(total, slicing)
+        vector = Blocks.packed(Pattern.full({new_index: len(parts)}))
+        results = self.schedule.scratch(total.dtype, vector)
+        for n, part in enumerate(parts):
+            element = vector.cropped({new_index: (n, n + 1)}).labelled([UNUSED])
+            self.store(split_sums(part, slicing), replace(results, blocks=element), [])
+        return Total(total.dtype, (results,), (new_index,), total.op)
 
     def _map(self, node: Node, out: Operand, held: list[Operand]) -> None:
         change, kept = without_term(node, lambda term: term in held)

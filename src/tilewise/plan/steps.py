@@ -1,6 +1,6 @@
 """A plan: tables in order, the buffers that each uses, and where scratch lies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ class Plan:
     layout: Layout  # of the result
     dtype: DType
     in_place: bool  # if not, the result needs a buffer of its own
+    first_scratch: int = 0  # the number of the first scratch buffer
     scratch: tuple[tuple[int, int], ...] = ()  # start and bytes of each, in one arena
     names: tuple[str, ...] = ()
     # Whether a reduction left out absent tiles, whose zeros the caller must take into account.
@@ -57,10 +58,13 @@ class Schedule:
                 if (number := operand.slot - self.first_scratch) >= 0:
                     lives[number] = (lives.get(number, (time, time))[0], time)
         placed: dict[int, tuple[int, int]] = {}
+        in_use: list[list[tuple[int, int]]] = [[] for _ in self.steps]
         for number in sorted(lives, key=lambda n: -self.sizes[n]):
             born, dies = lives[number]
-            taken = [at for n, at in placed.items() if lives[n][0] <= dies and born <= lives[n][1]]
+            taken = {place for places in in_use[born : dies + 1] for place in places}
             placed[number] = (_first_gap(taken, self.sizes[number]), self.sizes[number])
+            for places in in_use[born : dies + 1]:
+                places.append(placed[number])
         return tuple(placed.get(number, (0, 0)) for number in range(len(self.sizes)))
 
 
@@ -68,7 +72,7 @@ def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
 
 
-def _first_gap(taken: Sequence[tuple[int, int]], nbytes: int) -> int:
+def _first_gap(taken: Iterable[tuple[int, int]], nbytes: int) -> int:
     position = 0
     for start, size in sorted(taken):
         if position + nbytes <= start:

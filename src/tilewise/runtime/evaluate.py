@@ -10,13 +10,13 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Form, Names
-from tilewise.plan.lower import lower
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened, screen
 from tilewise.plan.statement import Statement, analyse
 from tilewise.plan.steps import Plan
 from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
+from tilewise.runtime.fit import fit
 from tilewise.runtime.measure import tile_norms
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
@@ -51,7 +51,7 @@ def evaluate(
             statement, survivors, error = _screened(
                 Request(*fields), options.threshold, operands, numbers
             )
-        key = (fields, backend, options.settings, survivors)
+        key = (fields, backend, options.settings, options.memory_limit, survivors)
         executable = plans.get(key) or _prepare(key, statement)
         if (values := executable.arguments(numbers)) is not None:
             break
@@ -71,11 +71,13 @@ def plan_only(
 ) -> tuple[Plan, Backend]:
     """The plan that :func:`evaluate` would run for a screened statement."""
     backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
-    request, threshold = Request(*fields), current().threshold
+    request, options = Request(*fields), current()
     with within_limits("planning this statement"):
-        if threshold:
-            return lower(_screened(request, threshold, operands, numbers).statement), backend
-        return lower(analyse(request)), backend
+        if options.threshold:
+            statement = _screened(request, options.threshold, operands, numbers).statement
+        else:
+            statement = analyse(request)
+        return fit(statement, backend, options.settings, options.memory_limit)[0], backend
 
 
 def _request(
@@ -114,12 +116,13 @@ def _request(
     return backend, (form, left, tuple(specs), types, layout, dtype, layout is not target), scalars
 
 
-def _prepare(key: tuple[_Fields, Backend, Settings, Any], screened: Statement | None) -> Executable:
-    fields, backend, settings, _ = key
+def _prepare(
+    key: tuple[_Fields, Backend, Settings, int | None, Any], screened: Statement | None
+) -> Executable:
+    fields, backend, settings, memory_limit, _ = key
     request = Request(*fields)
     with within_limits("planning this statement"):
-        plan = lower(screened or analyse(request))
-    executable = Executable(plan, backend, settings)
+        _, executable = fit(screened or analyse(request), backend, settings, memory_limit)
     plans.put(key, executable, executable.nbytes + _key_bytes(request))
     return executable
 

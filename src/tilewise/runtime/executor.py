@@ -32,7 +32,7 @@ class Executable:
         self._calls: list[_Call] = []
         self._coefficients: list[Coefficient] = []
         self._alphas: list[Coefficient] = []
-        workspace = 0
+        self.workspaces: list[int] = []
         for table, out, inputs, scalars in plan.steps:
             launch = choose_kernel(backend, table, settings).launch
             first = len(self._coefficients)
@@ -43,10 +43,11 @@ class Executable:
             )
             if isinstance(table, Contraction | GroupedContraction) and scalars[0].factors:
                 self._alphas.append(scalars[0])
-            workspace = max(workspace, launch.workspace)
+            self.workspaces.append(launch.workspace)
             self.nbytes += max(table.nbytes, launch.nbytes) + _STEP_OVERHEAD
+        workspace = max(self.workspaces, default=0)
         self._scratch = (*plan.scratch, (plan.arena, workspace))
-        self._arena_bytes = plan.arena + workspace
+        self.scratch_bytes = plan.arena + workspace
         self._no_scratch = [backend.allocate(0)] * len(self._scratch)
         self._constants = None
         if not any(coefficient.factors for coefficient in self._coefficients):
@@ -71,12 +72,12 @@ class Executable:
         buffers = [target.buffer]
         for operand in operands:
             buffers.append(operand.buffer)
-        if not self._arena_bytes:
+        if not self.scratch_bytes:
             buffers += self._no_scratch
         elif len(self._scratch) == 1:
-            buffers.append(backend.allocate(self._arena_bytes))
+            buffers.append(backend.allocate(self.scratch_bytes))
         else:
-            arena = backend.allocate(self._arena_bytes)
+            arena = backend.allocate(self.scratch_bytes)
             buffers += [arena.part(*place) for place in self._scratch]
         target.norms = None
         for run, out, inputs, own in self._calls:

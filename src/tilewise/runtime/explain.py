@@ -35,7 +35,7 @@ class Explanation(str):
         return str(self)
 
 
-def describe(plan: Plan, backend: Backend, operands: int) -> Explanation:
+def describe(plan: Plan, backend: Backend) -> Explanation:
     choices = [choose_kernel(backend, step.table, current().settings) for step in plan.steps]
     flops = sum(step.table.flops for step in plan.steps)
     moved = sum(step.table.traffic for step in plan.steps)
@@ -46,7 +46,7 @@ def describe(plan: Plan, backend: Backend, operands: int) -> Explanation:
     for number, (step, choice) in enumerate(zip(plan.steps, choices, strict=True), 1):
         detail = f" ({choice.launch.detail})" if choice.launch.detail else ""
         lines += [
-            f"  {number}. {_equation(step, plan, operands)}",
+            f"  {number}. {_equation(step, plan)}",
             f"     {_work(step)}; {step.table.flops:,} flops, {step.table.traffic:,} bytes",
             f"     kernel: {choice.kernel}{detail}",
             *(f"     not {name}: {reason}" for name, reason in choice.declined),
@@ -61,10 +61,10 @@ def describe(plan: Plan, backend: Backend, operands: int) -> Explanation:
     return text
 
 
-def _equation(step: Step, plan: Plan, operands: int) -> str:
+def _equation(step: Step, plan: Plan) -> str:
     def name(operand: Operand) -> str:
         slot = operand.slot
-        base = f"x{slot}" if slot <= operands else f"t{slot - operands}"
+        base = f"x{slot}" if slot < plan.first_scratch else f"t{slot - plan.first_scratch + 1}"
         indices = ",".join(plan.names[index] for index in operand.shape)
         return f"{'result' if slot == TARGET else base}[{indices}]"
 

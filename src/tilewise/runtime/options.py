@@ -39,6 +39,7 @@ class Options:
     threads: int
     device: str = "cpu"
     threshold: float = 0.0
+    memory_limit: int | None = None
     deterministic: bool = True
     tf32: bool = False
 
@@ -86,6 +87,9 @@ def options(**settings: Any) -> Iterator[None]:
         CPU threads; None means the usable cores.
     threshold : float
         Work whose Frobenius norm bound is under this is skipped.
+    memory_limit : int or None
+        Bytes of scratch that a statement may use; it is sliced to fit. None means a quarter of
+        the device's memory.
     deterministic : bool
         If false, kernels may use atomics where those are faster.
     tf32 : bool
@@ -112,6 +116,17 @@ def _as_threads(value: Any) -> int:
     return threads
 
 
+def _as_limit(value: Any) -> int | None:
+    if value is None:
+        return None
+    # Sizes are often written as 8e9.
+    whole = isinstance(value, float) and value.is_integer()
+    limit = int(value) if whole else as_integer(value, "memory_limit")
+    if limit < 1:
+        raise InvalidError(f"memory_limit must be a positive number of bytes, not {limit}")
+    return limit
+
+
 def _as_switch(value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InvalidError(f"this option takes True or False, not {value!r}")
@@ -122,6 +137,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "device": canonical_device,
     "threads": _as_threads,
     "threshold": as_threshold,
+    "memory_limit": _as_limit,
     "deterministic": _as_switch,
     "tf32": _as_switch,
 }

@@ -1,6 +1,6 @@
 """A pattern together with the place of each of its boxes in a buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,6 +44,11 @@ class Blocks:
             if within.any():
                 offsets += within[finer.coords[:, column]] * stride
         return Blocks(finer, np.where(rows < 0, -1, offsets), strides)
+
+    def cropped(self, window: Mapping[int, tuple[int, int]]) -> "Blocks":
+        """The part between a start and a stop along some indices, counted from those starts."""
+        located = self.locate(self.pattern.inside(window))
+        return Blocks(located.pattern.cropped(window), located.offsets, located.strides)
 
     def labelled(self, labels: Sequence[int]) -> "Blocks":
         """These blocks with axis ``n`` called ``labels[n]``; a repeated label takes a diagonal."""

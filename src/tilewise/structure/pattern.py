@@ -107,6 +107,27 @@ class Pattern:
             coords[:, column] = segments
         return Pattern(self.indices, new_cuts, coords), source
 
+    def inside(self, window: Mapping[int, tuple[int, int]]) -> "Pattern":
+        """The parts of the boxes that lie between a start and a stop along some indices."""
+        spans = {i: np.array(window[i]) for i in self.indices if i in window}
+        own = dict(zip(self.indices, self.cuts, strict=True))
+        pattern = self.regrid({i: sorted_union(own[i], span) for i, span in spans.items()})[0]
+        for column, (start, stop) in zip(self.columns(spans), spans.values(), strict=True):
+            starts = pattern.cuts[column][pattern.coords[:, column]]
+            pattern = pattern.take((start <= starts) & (starts < stop))
+        return pattern
+
+    def cropped(self, window: Mapping[int, tuple[int, int]]) -> "Pattern":
+        """The rows of :meth:`inside`, with each index counted from the window's start."""
+        pattern = self.inside(window)
+        cuts, coords = list(pattern.cuts), pattern.coords.copy()
+        for column, index in enumerate(self.indices):
+            if index in window:
+                first, last = np.searchsorted(cuts[column], window[index])
+                cuts[column] = cuts[column][first : last + 1] - window[index][0]
+                coords[:, column] -= first
+        return Pattern(self.indices, tuple(cuts), coords)
+
     def project(self, indices: Iterable[int]) -> tuple["Pattern", Ints]:
         """The shadow on some indices, sorted and distinct, and the row on which each box falls."""
         indices = tuple(indices)

@@ -1,0 +1,83 @@
+"""Cuts a statement along its indices, so that only a slice of each scratch tensor exists at a time.
+
+Slices along a free index write separate parts of the target; those along a summed index are added.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+from typing import TypeAlias, TypeVar
+
+from tilewise.plan.nodes import Masked, Node, Operand, Product, Shape, Total, combine
+from tilewise.plan.steps import ALIGNMENT, Plan
+
+MAX_SLICES = 4096
+# Slicing one index very finely makes thin products, so each round cuts at most this much.
+_LARGEST_CUT = 8
+
+Slicing: TypeAlias = Mapping[int, int]  # index: into how many slices it is cut
+Window: TypeAlias = Mapping[int, tuple[int, int]]  # index: start and stop
+_Node = TypeVar("_Node", bound=Node)
+
+
+def windows(shape: Shape, slicing: Slicing) -> Iterator[Window]:
+    """Every slice of the indices of ``shape`` that are cut."""
+    spans = {
+        index: list(itertools.pairwise(extent * n // count for n in range(count + 1)))
+        for index, extent in shape.items()
+        if (count := min(slicing.get(index, 1), extent)) > 1
+    }
+    return (dict(zip(spans, choice, strict=True)) for choice in itertools.product(*spans.values()))
+
+
+def summed_shape(node: Total | Product) -> Shape:
+    return {index: node.args[0].shape[index] for index in node.summed}
+
+
+def crop(node: _Node, window: Window) -> _Node:
+    """The part of a tree inside a window, with each index counted from the window's start."""
+    if not window:
+        return node
+    if isinstance(node, Operand):
+        return replace(node, blocks=node.blocks.cropped(window))
+    cropped = replace(node, args=tuple(crop(arg, window) for arg in node.args))
+    if isinstance(cropped, Masked):
+        return replace(cropped, region=cropped.region.cropped(window))
+    if isinstance(cropped, Product):
+        regions = tuple(region.cropped(window) for region in cropped.regions)
+        pairs = None if cropped.pairs is None else cropped.pairs.cropped(window)
+        return replace(cropped, regions=regions, pairs=pairs)
+    return cropped
+
+
+def split_sums(node: Node, slicing: Slicing) -> Node:
+    """The same value, with each sum over an index that is cut written as a sum of its slices."""
+    if not slicing:
+        return node
+    parts = [node]
+    if isinstance(node, Product) or (isinstance(node, Total) and node.op == "sum"):
+        parts = [crop(node, window) for window in windows(summed_shape(node), slicing)]
+    return combine("add", [p.with_args([split_sums(a, slicing) for a in p.args]) for p in parts])
+
+
+def finer(
+    slicing: Slicing, plan: Plan, workspaces: Sequence[int], free: Shape, excess: int
+) -> Slicing | None:
+    """A slicing that makes the plan's largest buffer smaller, or None if there is no hope.
+
+    The plan takes ``excess`` times the memory that it may.
+    """
+    users: list[tuple[int, Shape]] = []
+    for step, workspace in zip(plan.steps, workspaces, strict=True):
+        operands = (step.out, *step.inputs)
+        users.append((workspace, max(operands, key=lambda o: o.pattern.elements).shape))
+        if step.out.slot >= plan.first_scratch:
+            users.append((plan.scratch[step.out.slot - plan.first_scratch][1], step.out.shape))
+    nbytes, shape = max(users, key=lambda user: user[0])
+    # Long indices keep the slices' products efficient, and a free one needs no adding up.
+    index = max(shape, key=lambda i: (shape[i] - 1) * (4 if i in free else 1), default=None)
+    slices = prod(count for i, count in slicing.items() if i in free or i in shape)
+    if index is None or shape[index] == 1 or nbytes <= ALIGNMENT or slices * excess > MAX_SLICES:
+        return None
+    return {**slicing, index: slicing.get(index, 1) * min(excess, _LARGEST_CUT, shape[index])}
