@@ -10,7 +10,10 @@ from tilewise.compute.cuda import nvrtc
 from tilewise.compute.cuda.card import Card
 from tilewise.dtypes import DType
 
-_OPTIONS = ("--std=c++17", "--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--fmad=true")
+_OPTIONS = (
+    *("--std=c++17", "--device-as-default-execution-space"),
+    *("--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--fmad=true"),
+)
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer, HostBytes, Kernel, Launch, Settings
 from tilewise.compute.cuda import driver, nvrtc
+from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.catalogue import kernels
 from tilewise.compute.cuda.compiler import Code, compile_code
 from tilewise.compute.cuda.foreign import View, view_of
@@ -19,6 +20,8 @@ from tilewise.errors import DeviceError, TooLargeError
 
 _Result = TypeVar("_Result")
 _CUPY_FAILURES = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
+_allocate, _current_stream = cupy.cuda.alloc, cupy.cuda.get_current_stream
+_current_context = cupy.cuda.driver.ctxGetCurrent
 
 
 class CudaBackend:
@@ -29,26 +32,29 @@ class CudaBackend:
         self.ordinal = ordinal
         self.device = f"cuda:{ordinal}" if ordinal else "cuda"
         self.card, self._context = driver.open_card(ordinal)
+        if ordinal == 0 and not _current_context():
+            # CUDA would do this at its first call; done now, it saves switching at every one.
+            driver.call("cuCtxSetCurrent", self._context)
         self._push = driver.library().cuCtxPushCurrent_v2
         self._pop = driver.library().cuCtxPopCurrent_v2
         self._popped = byref(c_void_p())
         self._functions: dict[Code, c_void_p] = {}
-        self._total_bytes = self._on_card(cupy.cuda.runtime.memGetInfo)[1]
+        self.capacity = self._on_card(cupy.cuda.runtime.memGetInfo)[1]
         self.kernels: Sequence[Kernel] = tuple(
             replace(kernel, prepare=partial(self._prepare, kernel)) for kernel in kernels(self)
         )
 
     def allocate(self, nbytes: int) -> Buffer:
         try:
-            if nbytes > self._total_bytes:
+            if nbytes > self.capacity:
                 raise MemoryError
-            memory = self._on_card(_pooled_bytes, nbytes)
+            pointer = self._on_card(_from_pool, nbytes)
         except MemoryError as error:
             free, total = self._on_card(cupy.cuda.runtime.memGetInfo)
             raise TooLargeError(
                 f"cannot allocate {nbytes:,} bytes on {self.device}: {free:,} of {total:,} are free"
             ) from error
-        return Buffer(memory, memory.data.ptr, nbytes)
+        return DeviceBuffer(pointer, pointer.ptr, nbytes)
 
     def upload(self, data: HostBytes) -> Buffer:
         buffer = self.allocate(data.nbytes)
@@ -63,6 +69,11 @@ class CudaBackend:
         self._copy("cuMemcpyDtoH_v2", data.ctypes.data, buffer.address, data.nbytes)
         return data
 
+    def duplicate(self, buffer: Buffer) -> Buffer:
+        copy = self.allocate(buffer.nbytes)
+        self._copy("cuMemcpyDtoD_v2", copy.address, buffer.address, buffer.nbytes)
+        return copy
+
     def adopt(self, obj: Any) -> View:
         """A view of another library's array on this card, ordered after the work that fills it."""
         return self._on_card(view_of, obj, self.ordinal)
@@ -76,7 +87,7 @@ class CudaBackend:
             "device": self.device,
             **asdict(self.card),
             "capability": "{}.{}".format(*self.card.capability),
-            "memory_bytes": self._total_bytes,
+            "memory_bytes": self.capacity,
             "driver": f"{major}.{minor}",
             "nvrtc": nvrtc.version(),
             "cupy": cupy.__version__,
@@ -102,19 +113,21 @@ class CudaBackend:
 
     def _on_card(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call with this card current, in any thread, and leave the caller's own card as it was."""
-        if status := self._push(self._context):
+        switches = _current_context() != self._context.value
+        if switches and (status := self._push(self._context)):
             raise driver.failure(f"selecting {self.device}", status)
         try:
             return function(*arguments)
         except _CUPY_FAILURES as error:
             raise DeviceError(f"{self.device} failed: {error}") from error
         finally:
-            self._pop(self._popped)
+            if switches:
+                self._pop(self._popped)
 
 
-def _pooled_bytes(nbytes: int) -> Any:
-    if not cupy.cuda.get_current_stream().ptr:
-        return cupy.ndarray((nbytes,), np.uint8)
+def _from_pool(nbytes: int) -> Any:
+    if not _current_stream().ptr:
+        return _allocate(nbytes)
     # The pool hands a freed block straight back to its stream, so that stream has to be ours.
     with cupy.cuda.Stream.null:
-        return cupy.ndarray((nbytes,), np.uint8)
+        return _allocate(nbytes)

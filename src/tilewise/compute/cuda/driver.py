@@ -5,7 +5,7 @@ import struct
 import sys
 import threading
 from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
+from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
 from functools import cache
 from typing import Any
 
@@ -17,9 +17,12 @@ from tilewise.errors import BackendUnavailableError, DeviceError
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76
 _SHARED_PER_MULTIPROCESSOR, _SHARED_PER_BLOCK = 81, 97
 _MAX_DYNAMIC_SHARED, _STATIC_SHARED = 8, 1
-_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+_COOPERATIVE, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
 _POINTER_DEVICE_ORDINAL = 9
+# Members of the CUtensorMap enumerations.
+_UINT16, _NO_INTERLEAVE, _SWIZZLE_128, _L2_PROMOTION_256, _FILL_WITH_ZEROS = 1, 0, 3, 3, 0
 
+_TENSOR_MAP_BYTES = 128
 _OLDEST_DRIVER = 12000
 _PARAMETER_ALIGNMENT = 16
 
@@ -106,6 +109,25 @@ def load_function(cubin: bytes, entry: str, card: Card) -> c_void_p:
     return function
 
 
+def tensor_map(
+    address: int, extents: Sequence[int], strides: Sequence[int], box: Sequence[int]
+) -> bytes:
+    """Describes 16-bit elements to Hopper's copy engine, which will swizzle 128-byte lines.
+
+    ``strides`` are in bytes, and leave out the first, contiguous, axis.
+    """
+    rank, room = len(extents), ctypes.create_string_buffer(2 * _TENSOR_MAP_BYTES)
+    start = -ctypes.addressof(room) % _TENSOR_MAP_BYTES
+    call(
+        "cuTensorMapEncodeTiled",
+        *(byref(room, start), _UINT16, rank, c_void_p(address)),
+        *((c_uint64 * rank)(*extents), (c_uint64 * rank)(*strides)),
+        *((c_uint * rank)(*box), (c_uint * rank)(*[1] * rank)),
+        *(_NO_INTERLEAVE, _SWIZZLE_128, _L2_PROMOTION_256, _FILL_WITH_ZEROS),
+    )
+    return room.raw[start : start + _TENSOR_MAP_BYTES]
+
+
 def make_launcher(
     function: c_void_p, name: str, grid: Grid, signature: Sequence[str], stream: int
 ) -> Launcher:
@@ -119,9 +141,11 @@ def make_launcher(
     values = ctypes.create_string_buffer(struct.calcsize(layout))
     pointers = (c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
     blocks = grid.blocks if isinstance(grid.blocks, tuple) else (grid.blocks, 1, 1)
-    early = ctypes.pointer(_LaunchAttribute(_PROGRAMMATIC_STREAM_SERIALIZATION, 0, (1,)))
+    wanted = {_PROGRAMMATIC_STREAM_SERIALIZATION: grid.early, _COOPERATIVE: grid.together}
+    flags = [_LaunchAttribute(flag, 0, (1,)) for flag, is_set in wanted.items() if is_set]
+    attributes = (_LaunchAttribute * len(wanted))(*flags)
     config = byref(
-        _LaunchConfig(blocks, (grid.threads, 1, 1), grid.shared, stream, early, grid.early)
+        _LaunchConfig(blocks, (grid.threads, 1, 1), grid.shared, stream, attributes, len(flags))
     )
     launch_kernel, lock = library().cuLaunchKernelEx, threading.Lock()
 

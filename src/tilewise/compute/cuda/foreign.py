@@ -2,10 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cuda import driver
+from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError
 
@@ -48,8 +47,7 @@ def view_of(obj: Any, ordinal: int) -> View:
     if not array.dtype.isnative:
         raise InvalidError("a device array must have the machine's byte order")
     if array.size == 0:
-        empty = cupy.ndarray((0,), np.uint8)
-        return View(Buffer(empty, 0, 0), dtype, array.shape, 0, (0,) * array.ndim)
+        return View(DeviceBuffer(None, 0, 0), dtype, array.shape, 0, (0,) * array.ndim)
     if any(place % size for place in (address, *steps)):
         raise InvalidError(
             f"a device array's address and strides must be multiples of {size} bytes"
@@ -58,8 +56,7 @@ def view_of(obj: Any, ordinal: int) -> View:
     below = -sum(reach for reach in reaches if reach < 0)
     nbytes = sum(map(abs, reaches)) + size
     owner = cupy.cuda.UnownedMemory(address - below, nbytes, (array, obj), ordinal)
-    memory = cupy.ndarray((nbytes,), np.uint8, cupy.cuda.MemoryPointer(owner, 0))
-    buffer = Buffer(memory, address - below, nbytes)
+    buffer = DeviceBuffer(cupy.cuda.MemoryPointer(owner, 0), address - below, nbytes)
     return View(buffer, dtype, array.shape, below // size, tuple(step // size for step in steps))
 
 
@@ -71,6 +68,9 @@ def _as_cupy(obj: Any) -> Any:
         if (producer := cupy.cuda.get_current_stream()).ptr:
             ours.wait_event(producer.record())
         return obj
+    # PyTorch exports a lazily negated tensor as the memory under it, with the wrong sign.
+    if getattr(obj, "is_neg", bool)():
+        raise InvalidError("cannot view a lazily negated tensor; call resolve_neg() first")
     try:
         # Both protocols order the producer's work before that of the current stream.
         with ours:

@@ -1,6 +1,6 @@
 """All that preparing a kernel needs of a card, so that it can be checked without one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -21,14 +21,19 @@ class Grid(NamedTuple):
     # Hopper and later: may start before the kernel ahead of it ends, and so must call
     # ``wait_for_previous_kernel`` before it touches memory.
     early: bool = False
+    # All blocks run at once, so they may wait for each other; if they cannot, the launch fails.
+    together: bool = False
 
 
-class Gpu(Protocol):
+class Gpu(Hashable, Protocol):
     card: Card
     stream: int  # where all work is queued
 
     def upload(self, data: HostBytes) -> Buffer:
         """A copy of contiguous host bytes."""
+
+    def duplicate(self, buffer: Buffer) -> Buffer:
+        """An aligned copy on the card, made in the order of the stream."""
 
     def launcher(self, code: Code, grid: Grid, signature: Sequence[str]) -> Launcher:
         """Compile and load ``code``. Each of its parameters has one ``struct`` format."""

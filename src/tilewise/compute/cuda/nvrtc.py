@@ -14,7 +14,11 @@ from tilewise.errors import BackendUnavailableError, CompileError
 @cache
 def _library() -> ctypes.CDLL:
     try:
-        library = ctypes.CDLL(_locate())
+        path = Path(_locate())
+        # NVRTC opens its companion by name alone, and some releases do not look beside themselves.
+        for companion in path.parent.glob("libnvrtc-builtins.so.*.*"):
+            ctypes.CDLL(str(companion))
+        library = ctypes.CDLL(str(path))
     except (OSError, RuntimeError) as error:
         raise BackendUnavailableError(
             "the CUDA compiler library NVRTC is missing; it comes with "
