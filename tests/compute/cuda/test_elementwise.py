@@ -90,6 +90,12 @@ def test_many_axes_of_two(cuda):
         check_orders(cuda, copy("complex64"), [(2,) * 17], tuple(rng.permutation(17)))
 
 
+def test_rank_64(cuda):
+    rng = generator("rank 64")
+    shapes = [tuple(2 if axis % 4 == box else 1 for axis in range(64)) for box in range(4)]
+    check_orders(cuda, copy("float64"), shapes, tuple(rng.permutation(64)))
+
+
 @pytest.mark.parametrize("seed", seeds(6))
 def test_random_maps(cuda, seed):
     rng = generator("maps", seed)
