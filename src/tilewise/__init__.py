@@ -1,5 +1,6 @@
 """Dense and block-sparse tiled tensor algebra, on CPUs and GPUs."""
 
+from tilewise import compute
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
 from tilewise.array.assemble import from_function, from_tiles
@@ -33,6 +34,7 @@ __all__ = [
     "InvalidError",
     "TooLargeError",
     "asarray",
+    "compute",
     "configure",
     "einsum",
     "explain",

@@ -40,6 +40,12 @@ class DeviceError(Error):
     code = "DEVICE"
 
 
+class BackendFaultError(DeviceError):
+    """A back end raised an exception that is none of tilewise's, which is this one's cause."""
+
+    code = "BACKEND_FAULT"
+
+
 class CancelledError(Error):
     """The work was stopped before it ended."""
 

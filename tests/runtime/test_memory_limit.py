@@ -2,31 +2,35 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import tilewise as tw
 from expression_cases import SCALE, Generator, random_array
+from tilewise.plan.lower import lower
+from tilewise.runtime import fit
 
 
 @pytest.mark.parametrize("batch", range(2 * SCALE))
-def test_random_statements_agree_when_sliced(batch):
-    sliced = 0
-    for seed in range(30):
+def test_random_statements_agree_however_they_are_sliced(batch, monkeypatch):
+    rng = np.random.default_rng(batch)
+
+    def lower_in_random_slices(statement, _):
+        indices = rng.permutation(len(statement.names))[:3].tolist()
+        return lower(statement, {index: int(rng.integers(2, 4)) for index in indices})
+
+    monkeypatch.setattr(fit, "lower", lower_in_random_slices)
+    for seed in range(25):
         generator = Generator([batch, seed, 7], ["float64"], "reference")
-        names = generator.new_names(generator.rng.integers(0, 4))
+        names = generator.new_names(rng.integers(0, 4))
         case, left = generator.expression(names, 2), ",".join(names)
-        scratch = case.expression.explain(left).scratch
-        target, before = random_array(generator.rng, case.over(names).shape, float, "reference")
-        # Each scratch buffer takes at least 256 bytes, however finely it is sliced.
-        with tw.options(memory_limit=max(scratch // 2, 1536), threshold=1e-9 * (seed % 2)):
-            try:
-                target[left] += case.expression
-            except tw.TooLargeError:
-                assert_array_equal(target.to_numpy(), before)
-                continue
-        sliced += scratch > 1536
-        assert_allclose(target.to_numpy(), before + case.over(names), atol=1e-9)
-    assert sliced
+        value = case.over(names)
+        target, before = random_array(rng, value.shape, float, "reference")
+        # A limit of its own keeps these plans from other tests.
+        with tw.options(memory_limit=2**30 + 1, threshold=1e-9 * (seed % 2)):
+            target[left] += case.expression
+            if names and value.size:
+                assert case.expression.min() == pytest.approx(value.min(), abs=1e-9)
+        assert_allclose(target.to_numpy(), before + value, atol=1e-9)
 
 
 def test_a_large_intermediate_is_sliced(device):

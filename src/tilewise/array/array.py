@@ -12,7 +12,7 @@ from tilewise.array import convert
 from tilewise.array.expression import Expression, as_expression, index_names
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
-from tilewise.errors import InvalidError
+from tilewise.errors import CancelledError, DeviceError, InvalidError
 from tilewise.notation.form import Form, Names, operand_form, parse_names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
@@ -196,7 +196,12 @@ class Array:
         target = self._tensor
         if target is not None and target.read_only:
             raise InvalidError("the target is read-only, or reaches some of its elements twice")
-        result, error, _ = evaluate(form, left, operands, scalars, target, dtype, True)
+        try:
+            result, error, _ = evaluate(form, left, operands, scalars, target, dtype, True)
+        except (DeviceError, CancelledError, KeyboardInterrupt):
+            if target is not None:
+                self._written(self._screening_error)  # perhaps in part
+            raise
         if result is target:
             self._written(error)
         else:

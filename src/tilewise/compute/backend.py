@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.errors import DeviceError
+from tilewise.errors import BackendFaultError, DeviceError, Error, InvalidError, TooLargeError
 from tilewise.tables import Table
 
 HostBytes: TypeAlias = NDArray[np.uint8]
@@ -34,6 +34,8 @@ class Settings(NamedTuple):
     threads: int = 1
     deterministic: bool = True
     tf32: bool = False
+    # For each kind of device, the names of the kernels that are offered a table first.
+    kernels: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 # run(out, inputs, scalars, workspace). Scalars are NumPy scalars of the types that the table asks
@@ -101,11 +103,34 @@ class Choice(NamedTuple):
 def choose_kernel(backend: Backend, table: Table, settings: Settings) -> Choice:
     """Prepare the first of the back end's kernels that accepts ``table``."""
     declined: list[tuple[str, str]] = []
-    for kernel in backend.kernels:
+    for kernel in _in_order(backend, settings):
         if isinstance(table, kernel.takes):
-            launch = kernel.prepare(table, settings)
+            try:
+                launch = kernel.prepare(table, settings)
+            except Error:
+                raise
+            except Exception as error:
+                raise fault(backend, kernel.name, error) from error
             if isinstance(launch, Launch):
                 return Choice(kernel.name, launch, tuple(declined))
             declined.append((kernel.name, launch))
     reasons = "; ".join(f"{name}: {reason}" for name, reason in declined)
     raise DeviceError(f"no kernel on {backend.device} takes this {type(table).__name__}: {reasons}")
+
+
+def fault(backend: Backend, kernel: str, error: Exception) -> Error:
+    """What to raise for another library's exception from inside a kernel."""
+    kind = TooLargeError if isinstance(error, MemoryError) else BackendFaultError
+    return kind(f'kernel "{kernel}" on {backend.device} raised {type(error).__name__}: {error}')
+
+
+def _in_order(backend: Backend, settings: Settings) -> list[Kernel]:
+    preferred = dict(settings.kernels).get(backend.device.partition(":")[0], ())
+    names = [kernel.name for kernel in backend.kernels]
+    for name in preferred:
+        if name not in names:
+            raise InvalidError(
+                f'{backend.device} has no kernel "{name}"; it has {", ".join(names)}'
+            )
+    order = [*preferred, *names]
+    return sorted(backend.kernels, key=lambda kernel: order.index(kernel.name))

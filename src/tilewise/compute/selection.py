@@ -1,34 +1,118 @@
-"""From a device's name to its back end, which is loaded on first use."""
+"""From a device's name to its back end, which is opened and tested once, on first use."""
 
+import os
 import re
 import threading
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewise.compute.backend import Backend
+from tilewise.compute.trial import prove
 from tilewise.errors import BackendUnavailableError, InvalidError
 
-_NAME = re.compile(r"(cpu|reference|gpu)|(cuda|hip)(?::([0-9]{1,4}))?")
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+# Given a device's number, returns its back end or raises ``BackendUnavailableError``.
+Opener: TypeAlias = Callable[[int], Backend]
+
+ENTRY_POINTS = "tilewise.backends"
+_KIND = re.compile(r"[a-z][a-z0-9_]*")
+_NAME = re.compile(rf"({_KIND.pattern})(?::([0-9]{{1,4}}))?")
+
+
+def _open_cpu(_: int) -> Backend:
+    from tilewise.compute.cpu import CpuBackend
+
+    return CpuBackend()
+
+
+def _open_reference(_: int) -> Backend:
+    from tilewise.compute.reference import ReferenceBackend
+
+    return ReferenceBackend()
+
+
+def _open_cuda(ordinal: int) -> Backend:
+    from tilewise.compute.cuda import open_backend
+
+    return open_backend(ordinal)
+
+
+def _open_hip(_: int) -> Backend:
+    raise BackendUnavailableError('device "hip" is not usable: tilewise has no HIP back end')
+
+
+_openers: dict[str, Opener] = {
+    "cpu": _open_cpu,
+    "reference": _open_reference,
+    "cuda": _open_cuda,
+    "hip": _open_hip,
+}
+# These are the standard that the others are held to, and there is one of each.
+_HOSTS = ("cpu", "reference")
 _backends: dict[str, Backend] = {}
-_lock = threading.RLock()
+_failures: dict[str, Exception] = {}
+_locks: dict[str, threading.Lock] = {}
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_locks.clear)
+
+
+def register(kind: str, opener: Opener) -> None:
+    """Make ``device=kind`` and ``device=f"{kind}:{n}"`` mean ``opener(0)`` and ``opener(n)``.
+
+    An installed package does the same with an entry point in the group ``tilewise.backends``.
+    """
+    if not isinstance(kind, str) or not _KIND.fullmatch(kind):
+        raise InvalidError(f"a kind of device is a lower-case word, not {kind!r}")
+    if kind == "gpu" or _openers.setdefault(kind, opener) is not opener:
+        raise InvalidError(f'the kind of device "{kind}" is taken')
 
 
 def canonical_device(name: object) -> str:
-    """Check a device's name without touching the device; card 0 goes without its number."""
-    match = _NAME.fullmatch(name) if isinstance(name, str) else None
-    if match is None:
-        raise InvalidError(f'unknown device {name!r}; use "cpu", "cuda", "cuda:N", "hip" or "gpu"')
-    kind, ordinal = match[1] or match[2], int(match[3] or 0)
-    return f"{kind}:{ordinal}" if ordinal else kind
+    """Check a device's name without touching the device; number 0 is left out."""
+    if match := _NAME.fullmatch(name) if isinstance(name, str) else None:
+        kind, ordinal = match[1], int(match[2] or 0)
+        if not ordinal and kind in (*_HOSTS, "gpu"):
+            return kind
+        if kind not in _HOSTS and (kind in _openers or kind in _installed()):
+            return f"{kind}:{ordinal}" if ordinal else kind
+    kinds = ", ".join(sorted({*_openers, *_installed(), "gpu"}))
+    raise InvalidError(f'unknown device {name!r}; the kinds are {kinds}, as in "cuda" or "cuda:1"')
 
 
-def get_backend(name: str) -> Backend:
+def get_backend(device: str) -> Backend:
     """The one back end of a device; raises ``BackendUnavailableError`` if it is not usable."""
-    if isinstance(name, str) and name in _backends:
-        return _backends[name]
-    device = canonical_device(name)
-    with _lock:
-        if device not in _backends:
-            _backends[device] = _open(device)
+    if isinstance(device, str) and device in _backends:
         return _backends[device]
+    name = canonical_device(device)
+    if name == "gpu":
+        return get_backend("cuda")
+    with _locks.setdefault(name, threading.Lock()):
+        if name not in _backends and name not in _failures:
+            try:
+                _backends[name] = _open(name)
+            except Exception as error:
+                _failures[name] = error
+    if name in _backends:
+        return _backends[name]
+    failure = _failures[name]
+    if isinstance(failure, BackendUnavailableError):
+        raise BackendUnavailableError(str(failure)) from failure
+    raise BackendUnavailableError(f'device "{name}" is not usable: {failure}') from failure
+
+
+def prepare(device: str = "gpu") -> "Future[Backend]":
+    """Start opening and testing a device in the background. Its first use waits for that."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    name, pool = canonical_device(device), ThreadPoolExecutor(1, "tilewise-prepare")
+    try:
+        return pool.submit(get_backend, name)
+    finally:
+        pool.shutdown(wait=False)
 
 
 def synchronize() -> None:
@@ -39,18 +123,19 @@ def synchronize() -> None:
 
 def _open(device: str) -> Backend:
     kind, _, ordinal = device.partition(":")
-    if kind == "cpu":
-        from tilewise.compute.cpu import CpuBackend
+    backend = (_openers.get(kind) or _installed()[kind])(int(ordinal or 0))
+    if kind not in _HOSTS:
+        prove(backend)
+    return backend
 
-        return CpuBackend()
-    if kind == "reference":
-        from tilewise.compute.reference import ReferenceBackend
 
-        return ReferenceBackend()
-    if kind == "cuda":
-        from tilewise.compute.cuda import open_backend
+@cache
+def _installed() -> dict[str, Opener]:
+    from importlib.metadata import entry_points
 
-        return open_backend(int(ordinal or 0))
-    if kind == "gpu":
-        return get_backend("cuda")
-    raise BackendUnavailableError(f"device {device!r} is not usable: tilewise has no HIP back end")
+    return {entry.name: partial(_open_entry, entry) for entry in entry_points(group=ENTRY_POINTS)}
+
+
+def _open_entry(entry: Any, ordinal: int) -> Backend:
+    opener: Opener = entry.load()
+    return opener(ordinal)

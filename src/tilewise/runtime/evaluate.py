@@ -57,7 +57,8 @@ def evaluate(
             break
         # A literal plan folds no scalars, so it takes any.
         fields = Request(*fields)._replace(literal=True)
-    result = executable.run(target if isinstance(target, Tensor) else None, operands, values)
+    existing = target if isinstance(target, Tensor) else None
+    result = executable.run(existing, operands, values, options.cancel)
     return result, error, executable.skips_zeros
 
 

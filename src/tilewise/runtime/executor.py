@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel
+from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel, fault
+from tilewise.compute.cancel import CancelToken
+from tilewise.errors import Error
 from tilewise.plan.coefficient import Coefficient
 from tilewise.plan.steps import Plan
 from tilewise.runtime.tensor import Tensor
@@ -15,6 +17,7 @@ _STEP_OVERHEAD = 4096
 
 
 class _Call(NamedTuple):
+    kernel: str
     run: Run
     out: int
     inputs: Callable[[list[Buffer]], Sequence[Buffer]]
@@ -34,12 +37,12 @@ class Executable:
         self._alphas: list[Coefficient] = []
         self.workspaces: list[int] = []
         for table, out, inputs, scalars in plan.steps:
-            launch = choose_kernel(backend, table, settings).launch
+            kernel, launch, _ = choose_kernel(backend, table, settings)
             first = len(self._coefficients)
             self._coefficients += scalars
             slots = _picker([operand.slot for operand in inputs])
             self._calls.append(
-                _Call(launch.run, out.slot, slots, slice(first, first + len(scalars)))
+                _Call(kernel, launch.run, out.slot, slots, slice(first, first + len(scalars)))
             )
             if isinstance(table, Contraction | GroupedContraction) and scalars[0].factors:
                 self._alphas.append(scalars[0])
@@ -63,7 +66,11 @@ class Executable:
         return [coefficient.value(scalars) for coefficient in self._coefficients]
 
     def run(
-        self, target: Tensor | None, operands: Sequence[Tensor], arguments: Sequence[Any] = ()
+        self,
+        target: Tensor | None,
+        operands: Sequence[Tensor],
+        arguments: Sequence[Any] = (),
+        cancel: CancelToken | None = None,
     ) -> Tensor:
         """Return the result: ``target`` itself if the plan works in place."""
         backend = self.backend
@@ -80,8 +87,15 @@ class Executable:
             arena = backend.allocate(self.scratch_bytes)
             buffers += [arena.part(*place) for place in self._scratch]
         target.norms = None
-        for run, out, inputs, own in self._calls:
-            run(buffers[out], inputs(buffers), arguments[own], buffers[-1])
+        for kernel, run, out, inputs, own in self._calls:
+            if cancel is not None:
+                cancel.check()
+            try:
+                run(buffers[out], inputs(buffers), arguments[own], buffers[-1])
+            except Error:
+                raise
+            except Exception as error:
+                raise fault(backend, kernel, error) from error
         return target
 
 

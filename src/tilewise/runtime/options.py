@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.compute.backend import Settings
+from tilewise.compute.cancel import CancelToken
 from tilewise.compute.selection import canonical_device
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
@@ -42,10 +43,12 @@ class Options:
     memory_limit: int | None = None
     deterministic: bool = True
     tf32: bool = False
+    kernels: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    cancel: CancelToken | None = None
 
     @cached_property
     def settings(self) -> Settings:
-        return Settings(self.threads, self.deterministic, self.tf32)
+        return Settings(self.threads, self.deterministic, self.tf32, self.kernels)
 
 
 class _Block:
@@ -94,6 +97,10 @@ def options(**settings: Any) -> Iterator[None]:
         If false, kernels may use atomics where those are faster.
     tf32 : bool
         If true, float32 products on a GPU may use TF32.
+    kernels : mapping or None
+        For each kind of device, the names of the kernels to try first, as ``explain`` shows them.
+    cancel : tilewise.compute.CancelToken or None
+        Once it is cancelled, statements stop at their next step.
     """
     outer = _block.get()
     token = _block.set(_Block({**(outer.overrides if outer else {}), **_checked(settings)}))
@@ -133,6 +140,27 @@ def _as_switch(value: Any) -> bool:
     return bool(value)
 
 
+def _as_kernels(value: Any) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    orders = {} if value is None else value
+    if not isinstance(orders, Mapping) or not all(
+        isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+        for names in orders.values()
+    ):
+        raise InvalidError(
+            f'kernels takes lists of names, as in {{"cpu": ["blas"]}}, not {value!r}'
+        )
+    for kind in orders:
+        if canonical_device(kind) != kind or kind == "gpu" or ":" in kind:
+            raise InvalidError(f'kernels are ordered for a kind of device, as "cuda", not {kind!r}')
+    return tuple(sorted((kind, tuple(names)) for kind, names in orders.items()))
+
+
+def _as_token(value: Any) -> CancelToken | None:
+    if value is None or isinstance(value, CancelToken):
+        return value
+    raise InvalidError(f"cancel takes a tilewise.compute.CancelToken, not {value!r}")
+
+
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "device": canonical_device,
     "threads": _as_threads,
@@ -140,6 +168,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "memory_limit": _as_limit,
     "deterministic": _as_switch,
     "tf32": _as_switch,
+    "kernels": _as_kernels,
+    "cancel": _as_token,
 }
 
 
