@@ -111,3 +111,13 @@ def test_an_update_keeps_the_small_tiles_of_its_target():
         C["i,j"] += A["i,j"]
     assert_array_equal(C.to_numpy(), c + np.tril(a))
     assert C.screening_error == pytest.approx(np.linalg.norm(np.triu(a)))
+
+
+def test_clearing_a_sparse_array_stores_nothing(device):
+    S = tw.from_tiles(
+        {(0, 0): np.ones((4, 4)), (1, 1): np.ones((4, 4))}, (10**6,) * 2, 4, device=device
+    )
+    S.blocks[0]["i,j"] = 0
+    assert S.stored_tiles == 1
+    S["i,j"] = 0.0
+    assert (S.stored_tiles, S["i,j"].norm()) == (0, 0)

@@ -1,9 +1,11 @@
 """Options, the plan cache, threads, and devices that are missing."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tilewise as tw
 from tilewise.runtime.cache import PlanCache, plans
 from tilewise.runtime.options import current, usable_cores
+
+SOURCE = Path(tw.__file__).parents[1]
 
 
 @pytest.mark.parametrize("threshold", [0, 1e-8])
@@ -117,9 +121,18 @@ def test_a_missing_device_is_an_error_and_never_the_cpu(name):
 
 def test_importing_loads_nothing_heavy():
     script = "import sys, tilewise; print(*{name.split('.')[0] for name in sys.modules})"
-    source = Path(tw.__file__).parents[1]
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=source).split()
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=SOURCE).split()
     assert "tilewise" in loaded
     assert not {"numba", "llvmlite", "scipy", "cupy", "rich", "ml_dtypes", "opt_einsum"} & set(
         loaded
     )
+
+
+def test_the_order_of_factors_does_not_depend_on_the_hash_seed():
+    script = (
+        "import tilewise as tw; M = tw.ones((2, 2), device='reference');"
+        "print([tw.explain(','.join(r[i : i + 2] for i in range(len(r) - 1)), *[M] * (len(r) - 1))"
+        " for r in ('abcdefa', 'abcdefghijklmnopqa')])"
+    )
+    run = partial(subprocess.check_output, [sys.executable, "-c", script], cwd=SOURCE)
+    assert len({run(env={**os.environ, "PYTHONHASHSEED": seed}) for seed in "12"}) == 1

@@ -13,7 +13,7 @@ from tilewise.array.expression import Expression, as_expression, index_names
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import CancelledError, DeviceError, InvalidError
-from tilewise.notation.form import Form, Names, operand_form, parse_names
+from tilewise.notation.form import SCALAR, Form, Names, operand_form, parse_names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor
@@ -94,6 +94,9 @@ class Array:
         right = value if isinstance(value, Expression) else as_expression(value)
         if self._tensor is None:
             right = self._from_zero(left, right)
+        elif right._form is SCALAR and self.sparse and right._scalars[0] == 0:
+            # Clearing a sparse array must not store every tile.
+            right = right * holding(convert.emptied(self._contents()))[names]
         self._assign(right._form, left, right._tensors(), right._scalars)
 
     def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:

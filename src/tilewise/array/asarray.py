@@ -74,6 +74,8 @@ def asarray(
         return holding(placed(convert.without_zeros(source, tiling), backend))
     if backend.on_host and not copy:
         return holding(foreign.host_tensor(array, backend, tiling))
+    if backend.on_host and not array.flags.c_contiguous:
+        return holding(convert.converted(foreign.host_tensor(array, backend, tiling)))
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return holding(Tensor(backend, backend.upload(data), dense_layout(tiling), wanted))
 

@@ -14,15 +14,15 @@ from tilewise.errors import within_limits
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure, tile_norms
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, allocate
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import (
     Layout,
     dense_layout,
     embedded_layout,
+    empty_layout,
     sparse_layout,
     tiles_outside,
-    whole,
 )
 from tilewise.structure.pattern import Pattern
 
@@ -54,7 +54,7 @@ def converted(
     if keep is not None:
         form = Form("mask", (operand, operand))
         operands.append(_like(source, sparse_layout(tiling, keep)))
-    layout = sparse_layout(tiling, whole(tiling)) if sparse else dense_layout(tiling)
+    layout = empty_layout(tiling) if sparse else dense_layout(tiling)
     dtype = source.dtype if dtype is None else dtype
     return evaluate(Form("astype", (form,)), operand.names, operands, (), layout, dtype)[0]
 
@@ -71,6 +71,11 @@ def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Ten
     else:
         tiles, kept = source.layout.tiles(), measure(source, "nonzero")
     return converted(source, sparse=True, keep=tiles.take(kept))
+
+
+def emptied(source: Tensor) -> Tensor:
+    """A sparse tensor like ``source`` that stores nothing."""
+    return allocate(source.backend, empty_layout(source.layout.tiling), source.dtype)
 
 
 def retiled(source: Tensor, tiling: Tiling) -> Tensor | None:

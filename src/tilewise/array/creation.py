@@ -23,7 +23,7 @@ from tilewise.structure.axis import (
     as_shape,
     make_tiling,
 )
-from tilewise.structure.layout import dense_layout, sparse_layout, whole
+from tilewise.structure.layout import empty_layout, full_layout
 
 Shape: TypeAlias = int | Sequence[int]
 
@@ -47,11 +47,7 @@ def full(
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[0]
     tiling = make_tiling(tiles, as_shape(shape), sparse)
-    if sparse:
-        everything = whole(tiling)
-        layout = sparse_layout(tiling, everything.take(np.full(len(everything), value != 0)))
-    else:
-        layout = dense_layout(tiling)
+    layout = empty_layout(tiling) if sparse and value == 0 else full_layout(tiling, sparse)
     tensor = allocate(backend_for(device), layout, value.dtype)
     if layout.elements:
         evaluate(SCALAR, convert.identity(len(tiling)).names, [], [value], tensor)
@@ -121,7 +117,7 @@ def random(
     if as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
     tiling = make_tiling(tiles, as_shape(shape), sparse)
-    layout = sparse_layout(tiling, whole(tiling)) if sparse else dense_layout(tiling)
+    layout = full_layout(tiling, sparse)
     tensor, real = allocate(host_for(backend), layout, wanted), real_type(wanted)
     parts = tensor.buffer.memory.view(real)
     generator = np.random.Generator(np.random.PCG64(seed))

@@ -43,12 +43,12 @@ def _path(tensors: Sequence[Node], summed: Collection[int]) -> Sequence[Sequence
     """Steps in opt_einsum's form: the positions to take out, their product going on the end."""
     if len(tensors) <= 2:
         return [range(len(tensors))]
-    from opt_einsum import get_symbol, paths
+    from opt_einsum import paths
 
-    extents = {index: extent for tensor in tensors for index, extent in tensor.shape.items()}
+    extents = {index: max(n, 1) for tensor in tensors for index, n in tensor.shape.items()}
+    # Indices stay integers: sets of strings iterate in another order in each process, and a tie
+    # that is broken another way changes the result's bits.
     path: Sequence[Sequence[int]] = paths.auto(
-        [frozenset(map(get_symbol, tensor.shape)) for tensor in tensors],
-        frozenset(get_symbol(index) for index in extents if index not in summed),
-        {get_symbol(index): max(extent, 1) for index, extent in extents.items()},
+        [frozenset(tensor.shape) for tensor in tensors], frozenset(extents) - set(summed), extents
     )
     return path

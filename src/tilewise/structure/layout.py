@@ -21,6 +21,7 @@ from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, digest_of, match_keys, sorted_union
 
 MAX_ELEMENTS = 2**56
+_MAX_VIEWS = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,11 @@ class Layout:
 
     def same_pattern(self, other: "Layout") -> bool:
         return self is other or self._pattern_digest == other._pattern_digest
+
+    @cached_property
+    def _views(self) -> dict[tuple[Sequence[int], ...], "Window"]:
+        """Kept here, so that they go when the layout does."""
+        return {}
 
     @cached_property
     def _pattern_digest(self) -> bytes:
@@ -103,6 +109,15 @@ def sparse_layout(tiling: Tiling, pattern: Pattern) -> Layout:
     return _intern(tiling, True, Blocks.packed(tiles.coarsened()))
 
 
+def full_layout(tiling: Tiling, sparse: bool) -> Layout:
+    return sparse_layout(tiling, whole(tiling)) if sparse else dense_layout(tiling)
+
+
+@lru_cache(maxsize=256)
+def empty_layout(tiling: Tiling) -> Layout:
+    return sparse_layout(tiling, whole(tiling).take(np.arange(0)))
+
+
 class Window(NamedTuple):
     """A layout within part of another's buffer. Views that differ only in ``start`` share plans."""
 
@@ -111,9 +126,18 @@ class Window(NamedTuple):
     length: int
 
 
-@lru_cache(maxsize=1024)
 def view_of(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
     """The tiles chosen along each axis."""
+    views = parent._views
+    window = views.get(chosen)
+    if window is None:
+        if len(views) >= _MAX_VIEWS:
+            views.clear()
+        window = views[chosen] = _make_view(parent, chosen)
+    return window
+
+
+def _make_view(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
     blocks = parent.blocks
     coords, offsets, strides = blocks.pattern.coords, blocks.offsets, blocks.strides
     tiling, cuts = [], []
