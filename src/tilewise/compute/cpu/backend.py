@@ -33,14 +33,18 @@ class CpuBackend(PooledMemory):
     def kernels(self) -> Sequence[Kernel]:
         from tilewise.compute.cpu.contract.blas import prepare_blas
         from tilewise.compute.cpu.contract.dense import prepare_dense
+        from tilewise.compute.cpu.contract.direct import prepare_direct
         from tilewise.compute.cpu.contract.grouped import prepare_grouped
+        from tilewise.compute.cpu.contract.permuted import prepare_permuted
         from tilewise.compute.cpu.contract.thin import prepare_thin
         from tilewise.compute.cpu.elementwise.map import prepare_map
         from tilewise.compute.cpu.elementwise.reduce import prepare_reduction
 
         return (
             Kernel("blas", Contraction, prepare_blas),
+            Kernel("direct contract", Contraction, partial(prepare_direct, self.machine)),
             Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
+            Kernel("permuting contract", Contraction, partial(prepare_permuted, self.machine)),
             Kernel("packing contract", Contraction, partial(prepare_dense, self.machine)),
             Kernel("grouped contract", GroupedContraction, partial(prepare_grouped, self.machine)),
             Kernel("fused map", Map, partial(prepare_map, self.machine)),

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewise.compute.cpu.native.jit import host_target
+from tilewise.compute.cpu.native.host import has_feature, host_target, is_arm
 
 LINE = 64  # bytes in a cache line
 
@@ -16,7 +16,12 @@ class Machine(NamedTuple):
     vector_bytes: int
     registers: int
     level2: int = 512 << 10  # bytes of cache that a core has to itself
-    level3: int = 32 << 20
+    level3: int = 32 << 20  # more than this is shared with too many others to count on
+    lines_in_set: int = 16  # prefetched lines that can compete for one set and still be found
+
+    def bypasses_caches(self, nbytes: int) -> bool:
+        """Whether an output is too large to be found in cache by whatever reads it next."""
+        return nbytes >= max(self.level3 // 2, 4 * self.level2)
 
 
 AVX512 = Machine("AVX-512", 64, 32)
@@ -25,24 +30,18 @@ NEON = Machine("NEON", 16, 32)
 BASELINE = Machine("128-bit", 16, 16)
 
 
-def has_feature(name: str) -> bool:
-    return f"+{name}" in host_target()[2].split(",")
-
-
-def is_arm() -> bool:
-    return host_target()[0].startswith(("aarch64", "arm64"))
-
-
 @cache
 def host_machine() -> Machine:
     if has_feature("avx512vl"):
         machine = AVX512._replace(level2=1 << 20)
     else:
         machine = AVX2 if has_feature("avx2") else NEON if is_arm() else BASELINE
+    if host_target()[1].startswith("znver"):  # what leaves the second cache stays in the third
+        machine = machine._replace(lines_in_set=32)
     sizes = _cache_sizes()
     return machine._replace(
         level2=min(max(sizes.get(2, machine.level2), 256 << 10), 2 << 20),
-        level3=min(sizes.get(3, machine.level3), 64 << 20),
+        level3=min(sizes.get(3, machine.level3), machine.level3),
     )
 
 

@@ -2,21 +2,22 @@
 
 import contextlib
 import ctypes
-import os
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tilewise.compute.backend import Buffer, HostBytes
-from tilewise.compute.host import HostMemory
+from tilewise.compute.host import HostMemory, total_memory
 from tilewise.errors import TooLargeError
 
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
 _MOST_BLOCKS = 128
-_addressof, _first_byte = ctypes.addressof, ctypes.c_char.from_buffer
+_addressof = ctypes.addressof
+_first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 class _Lease:
@@ -42,7 +43,7 @@ class PooledMemory(HostMemory):
     """Blocks come back from any thread, even in mid-allocation, so each step is one list call."""
 
     def __init__(self, limit: int | None = None) -> None:
-        self.limit = min(_total_memory() // 8, 8 << 30) if limit is None else limit
+        self.limit = min(total_memory() // 8, 8 << 30) if limit is None else limit
         self._idle: list[Buffer] = []  # oldest first
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -94,26 +95,16 @@ class PooledMemory(HostMemory):
         return block.part(-block.address % alignment, nbytes)
 
 
-def _read_number(path: str, label: str = "") -> int | None:
+def _read_number(path: str, label: str) -> int | None:
     """The number that follows ``label`` in one of the system's files."""
     try:
-        return int(Path(path).read_text().split(label or None, 1)[bool(label)].split()[0])
+        return int(Path(path).read_text().partition(label)[2].split()[0])
     except (OSError, ValueError, IndexError):
         return None
-
-
-@cache
-def _total_memory() -> int:
-    try:
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, OSError, ValueError):
-        total = 8 << 30
-    return min(total, _read_number("/sys/fs/cgroup/memory.max") or total)
 
 
 def _available_memory() -> int:
     """What the system, and the container if there is one, could still give."""
     kilobytes = _read_number("/proc/meminfo", "MemAvailable:")
-    used = _read_number("/sys/fs/cgroup/memory.stat", "anon ") or 0
-    room = _total_memory() - used
+    room = total_memory() - (_read_number("/sys/fs/cgroup/memory.stat", "anon ") or 0)
     return room if kilobytes is None else min(room, kilobytes << 10)

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,14 +10,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core import _multiarray_umath
 from threadpoolctl import ThreadpoolController
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import as_gemm
 
-LEAST_EXTENT = 512  # below this the packing kernel is faster, and needs no second pool of threads
+LEAST_EXTENT = 512  # below this the packing kernel is faster
+LEAST_FLOPS = 2e9  # for each thread; OpenBLAS's go on spinning for tens of milliseconds
 _LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _SPELLINGS = (
     ("scipy_cblas_{}gemm64_", ctypes.c_int64),
@@ -80,9 +81,9 @@ _thread_count = _ThreadCount()
 def find_blas() -> Blas | None:
     controllers = ThreadpoolController().select(user_api="blas").lib_controllers
     libraries = [each.dynlib for each in controllers if "numpy" in each.filepath]
-    with suppress(OSError):
+    with suppress(OSError, KeyError):
         # Except on Windows, looking a name up in NumPy's module searches what it is linked to.
-        libraries.insert(0, ctypes.CDLL(_multiarray_umath.__file__))
+        libraries.insert(0, ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__))
     for library in libraries:
         for spelling, integer in _SPELLINGS:
             name = spelling.format("d")
@@ -95,7 +96,7 @@ def find_blas() -> Blas | None:
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:
-    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+    return ctypes.cast(library[name], ctypes.c_void_p).value if hasattr(library, name) else None
 
 
 def describe_blas() -> dict[str, Any]:
@@ -118,6 +119,8 @@ def prepare_blas(table: Contraction, settings: Settings) -> Launch | str:
         return gemm
     if min(gemm.m, gemm.n, gemm.k) < LEAST_EXTENT:
         return f"an extent of {gemm.m}×{gemm.n}×{gemm.k} is under {LEAST_EXTENT}"
+    if settings.threads > 1 and table.flops < LEAST_FLOPS * gemm.batch * settings.threads:
+        return "it is too short to make up for BLAS's threads spinning after it"
     if (blas := find_blas()) is None:
         return "NumPy is linked to no optimised BLAS that is recognised"
     letter, size = _LETTERS[dtype.name], dtype.itemsize

@@ -4,21 +4,21 @@ A block is a box over several indices, grown so that every tensor has long conti
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import ceil, prod
 from typing import NamedTuple, TypeAlias
 
+from tilewise.compute.cpu.contract.forms import A, B, C, swapped
 from tilewise.compute.cpu.contract.micro import Shape
 from tilewise.compute.cpu.machine import Machine
 from tilewise.tables import Contraction, Dim
 
-A, B, C = 1, 2, 3  # positions of the strides in a Dim
 Chunks: TypeAlias = tuple[list[int], ...]  # for each index of m, n and k, its extent in a block
 
 # Rough costs in cycles, for each element.
 SCATTER_COST = 1.5
 _PACK_COST = 1.0
 _NARROW = 400  # with fewer rows or columns than this, waiting for packing's reads would show
+_WIDEST = 2304  # bytes of a row of C in one block
 
 
 class Budget(NamedTuple):
@@ -38,25 +38,6 @@ def contiguous_run(dims: Sequence[Dim]) -> list[int]:
         run.append(position)
         length *= dims[position].extent
     return run
-
-
-def swapped(table: Contraction) -> Contraction:
-    """The same contraction with A and B in each other's roles."""
-    batch, m, n, k = (
-        tuple(Dim(dim.extent, dim.b, dim.a, dim.c) for dim in dims)
-        for dims in (table.batch, table.n, table.m, table.k)
-    )
-    a, b, c = table.offsets
-    return replace(
-        table,
-        batch=batch,
-        m=m,
-        n=n,
-        k=k,
-        offsets=(b, a, c),
-        conj_a=table.conj_b,
-        conj_b=table.conj_a,
-    )
 
 
 def cycles_per_output(table: Contraction, shape: Shape, scatters: bool) -> float:
@@ -85,17 +66,33 @@ def is_narrow(table: Contraction) -> bool:
 def budget_for(machine: Machine, table: Contraction, shape: Shape) -> Budget:
     """B's block stays in the second cache, with room for the next block of a narrow product."""
     _, m, n, k = table.sizes
-    depth = ceil(k / ceil(k / shape.depth))
-    room = machine.level2 // (depth * shape.dtype.itemsize)
-    if not is_narrow(table):
-        return Budget(min(6 * room, 4096), min(room // 2, 2048), shape.depth)
+    size = shape.dtype.itemsize
+    room = machine.level2 // (ceil(k / ceil(k / shape.depth)) * size)  # rows or columns
+    if not is_narrow(table) or m > n > 0.75 * room:
+        return Budget(min(6 * room, 4096), min(room // 2, _WIDEST // size), shape.depth)
     long_side = max(min(room // 5, 1024), 2 * shape.columns)
     if m <= n:
         return Budget(m, n if n <= 2 * long_side else long_side, shape.depth)
     return Budget(m if m <= 2 * long_side else long_side, n, shape.depth)
 
 
-def choose_chunks(
+def chunks_for(
+    machine: Machine, table: Contraction, shape: Shape, threads: int, parts: int
+) -> Chunks:
+    """Blocks shrink so that the threads can share them, but never along k, which fixes the bits."""
+    batch, m, n, _ = table.sizes
+    budget = budget_for(machine, table, shape)
+    chunks = _grow_blocks(table, shape, budget)
+    finest = (batch, ceil(m / shape.rows), ceil(n / shape.columns))
+    _, *cuts = split_work(table, shape, threads, finest, parts)
+    if cuts == [1, 1]:
+        return chunks
+    shares = [ceil(m / cuts[0]), ceil(n / cuts[1])]
+    rows, columns = (ceil(s / ceil(s / most)) for s, most in zip(shares, budget[:2], strict=True))
+    return _grow_blocks(table, shape, budget._replace(m=rows, n=columns), chunks[2])
+
+
+def _grow_blocks(
     table: Contraction, shape: Shape, budget: Budget, k_chunks: list[int] | None = None
 ) -> Chunks:
     groups = (table.m, table.n, table.k)
@@ -104,15 +101,15 @@ def choose_chunks(
     if k_chunks:
         chunks[2][:], limits[2] = k_chunks, 0
     _, m, n, k = table.sizes
-    traffic = {A: m * k, B: n * k, C: 2 * m * n}
+    # Short runs hurt reads more than writes.
+    traffic = {A: m * k, B: n * k, C: 0.5 * m * n}
     indices = [(g, p) for g, dims in enumerate(groups) for p in range(len(dims))]
-    orders = {
-        tensor: sorted(
-            (index for index in indices if groups[index[0]][index[1]][tensor]),
-            key=lambda index, tensor=tensor: abs(groups[index[0]][index[1]][tensor]),
-        )
-        for tensor in traffic
-    }
+
+    def fastest_first(tensor: int) -> list[tuple[int, int]]:
+        strides = {(g, p): abs(groups[g][p][tensor]) for g, p in indices}
+        return sorted((index for index in indices if strides[index]), key=strides.__getitem__)
+
+    orders = {tensor: fastest_first(tensor) for tensor in traffic}
 
     def grow(group: int, position: int) -> bool:
         old, extent = chunks[group][position], groups[group][position].extent
@@ -156,8 +153,10 @@ def _rounded(chunk: int, group: int, dim: Dim, rank: int, shape: Shape) -> int:
     """Whole tiles along an index that supplies the lanes, and whole vectors where contiguous."""
     if group == 1 and (dim.c == 1 or rank == 1):
         grain = shape.columns if chunk > 1.5 * shape.columns else shape.lanes
+    elif group == 0 and (dim.a == 1 or rank == 1):
+        grain = shape.rows
     else:
-        grain = shape.rows if group == 0 and (rank == 1 or dim.a == 1) else 4 if 1 in dim[1:] else 1
+        grain = 4 if 1 in dim[1:] else 1
     return chunk + -chunk % grain
 
 

@@ -1,7 +1,5 @@
 """The packing kernel for any strided contraction: builds the tables that its loops follow."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from itertools import product
 from math import ceil, prod
 from typing import NamedTuple
@@ -9,63 +7,45 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
-from tilewise.compute.cpu.contract import blocking, driver
-from tilewise.compute.cpu.contract.blocking import A, B, C
-from tilewise.compute.cpu.contract.micro import Shape, shape_for
-from tilewise.compute.cpu.contract.pack import Axis, in_vectors, offsets_of, plan_packing
-from tilewise.compute.cpu.elementwise.boxes import Boxes
+from tilewise.compute.cpu.contract import block, blocking, driver
+from tilewise.compute.cpu.contract.cuts import Cut, Kind, cut_groups
+from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, relocated
+from tilewise.compute.cpu.contract.micro import UNROLL, Shape, shape_for
+from tilewise.compute.cpu.contract.pack import plan_packing
 from tilewise.compute.cpu.elementwise.reduce import Fold, in_two_passes, prepare_fold
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
-from tilewise.compute.cpu.native.launch import Tables, balance, bind, useful_threads
-from tilewise.compute.cpu.native.numbers import parts_of
-from tilewise.tables import Contraction, Dim
-from tilewise.tables.elementwise import Ints
+from tilewise.compute.cpu.native.launch import Tables, bind, useful_threads
+from tilewise.tables import Contraction
 from tilewise.tables.program import copy_program
 
 _LEAST_PART = 1536  # terms in one part of a split sum
+_MOST_SPLIT = 1 << 18  # outputs
+_DEEP = 96  # terms that take about as long as a fetch from memory
 
 
-class _Kind(NamedTuple):
-    """The indices of one shape of block, fastest first. The first ``run`` are padded as one."""
+class _Strips(NamedTuple):
+    """The packing of one operand."""
 
-    dims: list[Dim]
-    run: int
-
-    @property
-    def size(self) -> int:
-        return prod(dim.extent for dim in self.dims)
-
-    def axes(self, tensor: int) -> list[Axis]:
-        return [Axis(dim.extent, dim[tensor]) for dim in self.dims]
-
-    def vectors(self, width: int) -> int:
-        length = prod(dim.extent for dim in self.dims[: self.run])
-        return ceil(length / width) * (self.size // length)
+    packings: int  # the address of their table
+    strip_bytes: int
+    nbytes: int
+    lines: int  # the most that one block queues for prefetching
 
 
 def prepare_dense(machine: Machine, table: Contraction, settings: Settings) -> Launch:
     batch, m, n, k = table.sizes
-    outputs = batch * m * n
+    outputs, dtype = batch * m * n, table.out_dtype
     # Few outputs cannot occupy many threads, but parts of their sums can. The number of parts
     # never depends on the threads, and so neither do the bits.
-    most = min(64, k // _LEAST_PART, (m + n) * k // (4 * m * n), (1 << 22) // outputs)
-    if most < 2 or outputs > 1 << 18:
+    most = min(64, k // _LEAST_PART, (m + n) * k // (8 * m * n), 16 * _MOST_SPLIT // outputs)
+    if most < 2 or outputs > _MOST_SPLIT:
         return _prepare(machine, table, settings.threads, 1)
-    parts, stride, groups = 1 << most.bit_length() - 1, outputs, []
-    kept = []
-    for dims in (table.batch, table.m, table.n):
-        groups.append(tuple(dim._replace(c=(stride := stride // dim.extent)) for dim in dims))
-        kept += [(old.extent, old.c, new.c) for old, new in zip(dims, groups[-1], strict=True)]
-    a, b, c = table.offsets
-    partial = replace(
-        table, batch=groups[0], m=groups[1], n=groups[2], offsets=(a, b, 0), accumulate=False
-    )
-    axes = np.array([[*kept, (parts, 0, outputs)]], np.int64)
-    box, dtype = Boxes(axes[..., 0], np.array([[c, 0]]), axes[..., 1:]), table.out_dtype
-    fold = Fold(
-        "sum", copy_program(dtype, dtype), box, len(kept), np.arange(2), True, table.accumulate
-    )
+    parts = 1 << most.bit_length() - 1
+    partial, box = relocated(table, C, 0)
+    kept, box = box.rank, box.with_axes([*range(box.rank), None])
+    box.extents[0, kept], box.strides[0, kept, 1] = parts, outputs
+    fold = Fold("sum", copy_program(dtype, dtype), box, kept, np.arange(2), True, table.accumulate)
     return in_two_passes(
         _prepare(machine, partial, settings.threads, parts),
         prepare_fold(machine, fold, settings.threads),
@@ -76,159 +56,141 @@ def prepare_dense(machine: Machine, table: Contraction, settings: Settings) -> L
 
 
 def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> Launch:
-    shape = shape_for(machine, table.dtype)
+    shape, tables = shape_for(machine, table.dtype), Tables()
     table, swapped, scatters = blocking.orient(table, shape)
-    batch, m, n, k = table.sizes
+    batch, m, n, _ = table.sizes
     cycles = batch * m * n * blocking.cycles_per_output(table, shape, scatters)
     threads = useful_threads(threads, (cycles + 100 * batch + table.traffic / 16) / 3)
-    budget = blocking.budget_for(machine, table, shape)
-    chunks = blocking.choose_chunks(table, shape, budget)
-    finest = (batch, ceil(m / shape.rows), ceil(n / shape.columns))
-    _, *cuts = blocking.split_work(table, shape, threads, finest, parts)
-    if cuts != [1, 1]:
-        shares = (ceil(size / cut) for size, cut in zip((m, n), cuts, strict=True))
-        rows, columns = (
-            ceil(s / ceil(s / most)) for s, most in zip(shares, budget[:2], strict=True)
+    chunks = blocking.chunks_for(machine, table, shape, threads, parts)
+    rows, columns, terms = cuts = cut_groups(table, shape, chunks, scatters)
+    tasks = _tasks(table, shape, cuts, threads, parts)
+    threads, depth = min(threads, len(tasks[0])), terms.kinds[0].size
+
+    a = _strips(machine, tables, table, shape, A, rows, terms)
+    b = _strips(machine, tables, table, shape, B, columns, terms)
+    turns = (
+        rows.kinds[0].vectors * ceil(columns.kinds[0].vectors / shape.vectors) * (depth // UNROLL)
+    )
+    wanted = (a.lines + b.lines) / turns if turns else 0
+    prefetches = next((count for count in (0, 1, 2, 4) if wanted <= count), 8)
+    scratch = a.nbytes + b.nbytes + (8 * (a.lines + b.lines + prefetches) // LINE + 1) * LINE
+    stores: block.Stores = "scattered" if scatters else "vectors"
+    variant = aligned = block.Variant(shape, table.out_dtype, stores, depth >= _DEEP, prefetches)
+    if not scatters and _can_stream(machine, table, shape, columns, terms):
+        aligned = variant._replace(stores="streamed", deep=False)
+
+    sizes = np.array([table.dtype.itemsize] * 2 + [table.out_dtype.itemsize])
+
+    def blocks(cut: Cut, facts: list[tuple[int, int]]) -> int:
+        return tables.add(
+            np.column_stack([cut.offsets * sizes, cut.kind_of, np.array(facts)[cut.kind_of]])
         )
-        chunks = blocking.choose_chunks(table, shape, budget._replace(m=rows, n=columns), chunks[2])
 
-    # Within and between blocks, indices are ordered as in the tensor with the most traffic.
-    by_m, by_n, by_k = (A if k > 2 * n else C), (B if k > 2 * m else C), (A if m > n else B)
-    m_boxes, m_offsets, m_kind = _blocks(table.m, chunks[0], by_m)
-    n_boxes, n_offsets, n_kind = _blocks(table.n, chunks[1], by_n)
-    k_boxes, k_offsets, k_kind = _blocks(table.k, chunks[2], by_k)
-    m_kinds = [_unpadded(dims, by_m, A, shape.rows) for dims in m_boxes]
-    n_kinds = [
-        _unpadded(dims, by_n, B, shape.lanes) if scatters else _padded(dims, shape.lanes)
-        for dims in n_boxes
-    ]
-    k_kinds = [_Kind(dims, 0) for dims in k_boxes]
+    def elements(kind: Kind) -> tuple[int, int]:
+        return kind.size, tables.add(kind.offsets(C) * sizes[2])
 
-    tables, size, out_size = Tables(), table.dtype.itemsize, table.out_dtype.itemsize
-    sizes = np.array([size, size, out_size])
-    depth = k_kinds[0].size
-    strips, packings, room, lines = [], [], [], 0
-    for tensor, kinds, width, extent in ((A, m_kinds, shape.rows, m), (B, n_kinds, shape.lanes, n)):
-        # An odd number of lines keeps neighbouring strips in different cache sets.
-        strips.append((ceil(depth * width * shape.dtype.itemsize / LINE) | 1) * LINE)
-        room.append(strips[-1] * max(kind.vectors(width) for kind in kinds))
-        prefetched = blocking.is_narrow(table) and batch * extent * k * size > machine.level2
-        plans = [
-            plan_packing(
-                tables,
-                table.dtype,
-                width,
-                strips[-1],
-                kind.axes(tensor),
-                kind.run,
-                summed.axes(tensor),
-                prefetched=prefetched,
-            )
-            for kind, summed in product(kinds, k_kinds)
-        ]
-        packings.append(tables.add(plans))
-        lines += max(plan.line_count for plan in plans)
+    def vectors(kind: Kind) -> tuple[int, int]:
+        first, last = kind.offsets(C)[:, [0, -1]].T
+        return len(first), tables.add_columns([first * sizes[2], last - first + 1])
 
-    def block_table(offsets: Ints, kind: Ints, facts: Sequence[tuple[int, int]]) -> int:
-        return tables.add(np.column_stack([offsets * sizes, kind, np.array(facts)[kind]]))
-
-    def listed(kind: _Kind, width: int) -> tuple[int, int]:
-        return kind.size, tables.add(in_vectors(kind.axes(C), kind.run, width) * out_size)
-
-    def vectors(kind: _Kind) -> tuple[int, int]:
-        lanes = in_vectors(kind.axes(C), kind.run, shape.lanes)
-        columns = [lanes[:, 0] * out_size, lanes[:, -1] - lanes[:, 0] + 1]
-        return len(lanes), tables.add(np.column_stack(columns))
-
-    counts = (batch, len(m_kind), len(n_kind))
-    cuts = blocking.split_work(table, shape, threads, counts, parts)
-    ranges = [
-        np.linspace(0, count, cut + 1).round().astype(np.int64)
-        for count, cut in ((batch, cuts[0]), (len(k_kind), parts), *zip(counts[1:], cuts[1:]))
-    ]
-    grid = np.indices([len(bounds) - 1 for bounds in ranges]).reshape(4, -1)
-    tasks = [
-        bounds[index + end] for end in (0, 1) for bounds, index in zip(ranges, grid, strict=True)
-    ]
-    tasks.append(grid[1] * (batch * m * n * out_size))
-
-    turns = ceil(m_kinds[0].size / shape.rows) * ceil(
-        n_kinds[0].vectors(shape.lanes) / shape.vectors
-    )
-    wanted = lines / max(1, turns * (depth // driver.UNROLL))
-    prefetches = 0 if not lines else 1 if wanted <= 1 else 2 if wanted <= 2 else 5
-    scratch = sum(room) + (8 * (lines + prefetches) + LINE) // LINE * LINE
+    terms.offsets[:, :2] += table.offsets[:2]
     plan = driver.Plan(
-        compiled(driver.multiply, shape, table.out_dtype, scatters, prefetches),
-        tables.add(np.column_stack(tasks)),
-        tables.add([[dim.extent, *dim[1:] * sizes] for dim in table.batch[::-1]]),
-        len(table.batch),
-        block_table(m_offsets, m_kind, [listed(kind, shape.rows) for kind in m_kinds]),
-        block_table(
-            n_offsets + [0, 0, table.offsets[2]],
-            n_kind,
-            [listed(kind, shape.lanes) if scatters else vectors(kind) for kind in n_kinds],
-        ),
-        block_table(
-            k_offsets + [*table.offsets[:2], 0], k_kind, [(kind.size, 0) for kind in k_kinds]
-        ),
-        *packings,
-        len(k_kinds),
-        swapped,
-        scratch,
-        room[0],
-        sum(room),
-        *strips,
-        -1 if table.conj_a else 1,
-        -1 if table.conj_b else 1,
-        table.accumulate,
+        multiply=compiled(block.multiply, variant),
+        multiply_aligned=compiled(block.multiply, aligned),
+        c_offset=table.offsets[2] * sizes[2],
+        tasks=tables.add_columns(tasks),
+        batch=tables.add([[dim.extent, *dim[1:] * sizes] for dim in table.batch[::-1]]),
+        batch_rank=len(table.batch),
+        m_blocks=blocks(rows, [*map(elements, rows.kinds)]),
+        n_blocks=blocks(columns, [*map(elements if scatters else vectors, columns.kinds)]),
+        k_blocks=blocks(terms, [(kind.size, 0) for kind in terms.kinds]),
+        a_packings=a.packings,
+        b_packings=b.packings,
+        k_kinds=len(terms.kinds),
+        swapped=swapped,
+        scratch_bytes=scratch,
+        b_start=a.nbytes,
+        queue_start=a.nbytes + b.nbytes,
+        a_strip=a.strip_bytes,
+        b_strip=b.strip_bytes,
+        a_sign=-1 if table.conj_a else 1,
+        b_sign=-1 if table.conj_b else 1,
+        accumulate=table.accumulate,
     )
-    threads = min(threads, grid.shape[1])
-    blocks = "×".join(str(kinds[0].size) for kinds in (m_kinds, n_kinds, k_kinds))
+    extents = "×".join(str(cut.kinds[0].size) for cut in cuts)
+    note = "" if aligned.stores == "vectors" else f", {aligned.stores} stores"
     return bind(
         compiled(driver.drive, table.out_dtype),
         plan,
         tables,
         inputs=2,
-        tasks=grid.shape[1],
+        tasks=len(tasks[0]),
         threads=threads,
-        detail=f"{shape} in {blocks} blocks{', scattered' * scatters}",
+        detail=f"{shape} in {extents} blocks{note}",
         workspace=threads * scratch if scratch > driver.STACK_BYTES else 0,
     )
 
 
-def _blocks(
-    dims: Sequence[Dim], chunks: Sequence[int], tensor: int
-) -> tuple[list[list[Dim]], Ints, Ints]:
-    """The shapes that blocks have, and each block's offsets in A, B and C and its shape."""
-    boxes: list[list[Dim]] = [[]]
-    offsets, kinds = np.zeros((1, 3), np.int64), np.zeros(1, np.int64)
-    for dim, chunk in sorted(zip(dims, chunks, strict=True), key=lambda pair: abs(pair[0][tensor])):
-        if chunk < dim.extent:
-            starts = np.arange(0, dim.extent, chunk)
-            offsets = (starts[:, None, None] * dim[1:] + offsets).reshape(-1, 3)
-            kinds = ((starts + chunk > dim.extent)[:, None] * len(boxes) + kinds).ravel()
-        extents = (chunk, dim.extent % chunk) if dim.extent % chunk else (chunk,)
-        boxes = [box + [dim._replace(extent=e)] * (e > 1) for e in extents for box in boxes]
-    return boxes, offsets, kinds
+def _strips(
+    machine: Machine,
+    tables: Tables,
+    table: Contraction,
+    shape: Shape,
+    tensor: int,
+    side: Cut,
+    terms: Cut,
+) -> _Strips:
+    width = side.kinds[0].width
+    # An odd number of lines keeps neighbouring strips in different cache sets.
+    strip_bytes = (ceil(terms.kinds[0].size * width * shape.dtype.itemsize / LINE) | 1) * LINE
+    size = prod(dim.extent for dim in dims_of(table, tensor)) * table.dtype.itemsize
+    nbytes = strip_bytes * max(kind.vectors for kind in side.kinds)
+    prefetched = blocking.is_narrow(table) and size > machine.level2 >= nbytes
+    packings = [
+        plan_packing(
+            tables,
+            table.dtype,
+            width,
+            strip_bytes,
+            kind.axes(tensor),
+            kind.run,
+            summed.axes(tensor),
+            prefetched=prefetched,
+        )
+        for kind, summed in product(side.kinds, terms.kinds)
+    ]
+    return _Strips(tables.add(packings), strip_bytes, nbytes, max(p.line_count for p in packings))
 
 
-def _unpadded(dims: list[Dim], order: int, tensor: int, width: int) -> _Kind:
-    """Only the end is padded; a contiguous index that starts on a whole vector can be transposed."""
-    length = 1
-    for position, dim in enumerate(dims):
-        if dim[tensor] == 1 and length % width == 0:
-            return _Kind(dims, position)
-        length *= dim.extent
-    return _Kind(dims, len(dims))
+def _tasks(
+    table: Contraction, shape: Shape, cuts: tuple[Cut, Cut, Cut], threads: int, parts: int
+) -> driver.Task:
+    batch, m, n, _ = table.sizes
+    rows, columns, terms = (len(cut.kind_of) for cut in cuts)
+    pieces = blocking.split_work(table, shape, threads, (batch, rows, columns), parts)
+    pieces_each = (pieces[0], parts, *pieces[1:])
+    grid = np.indices(pieces_each).reshape(4, -1)
+    loops = list(zip(grid, (batch, terms, rows, columns), pieces_each, strict=True))
+    bounds = ((index + end) * count // cut for end in (0, 1) for index, count, cut in loops)
+    return driver.Task._make([*bounds, grid[1] * (batch * m * n * table.out_dtype.itemsize)])
 
 
-def _padded(dims: list[Dim], width: int) -> _Kind:
-    """Each contiguous run of C is padded to whole vectors."""
-    dims, run, length = sorted(dims, key=lambda dim: abs(dim.c)), 0, 1
-    for dim in dims:
-        # Ending the run before B's contiguous index lets packing transpose instead of gather.
-        if dim.c != length or (dim.b == 1 and run and -length % width <= length // 8):
-            break
-        run, length = run + 1, length * dim.extent
-    return _Kind(dims, run)
+def _can_stream(
+    machine: Machine, table: Contraction, shape: Shape, columns: Cut, terms: Cut
+) -> bool:
+    """Whether C is large and is written once, in whole lines if its first element starts one."""
+    batch, m, n, k = table.sizes
+    line = LINE // table.out_dtype.itemsize
+    if table.accumulate or len(terms.kind_of) > 1 or shape.dtype != table.out_dtype:
+        return False
+    if k >= _DEEP:  # the reading of C is hidden anyway
+        return False
+    run = prod(table.n[position].extent for position in blocking.contiguous_run(table.n))
+    steps = [dim.c for dim in dims_of(table, C) if not 0 < dim.c < run]
+    vectors = (kind.offsets(C) for kind in columns.kinds)
+    return (
+        machine.bypasses_caches(batch * m * n * table.out_dtype.itemsize)
+        and not any(step % line for step in (run, *steps))
+        and not (columns.offsets[:, 2] % line).any()
+        and all((lanes % shape.lanes == np.arange(shape.lanes)).all() for lanes in vectors)
+    )

@@ -1,23 +1,23 @@
-"""Emits the loops of the packing kernel: over tasks, over blocks, and over the tiles of a block."""
+"""Emits the loops of the packing kernel over tasks and their blocks."""
 
 from typing import NamedTuple
 
-from tilewise.compute.cpu.contract.micro import Shape, Target, Tile, each_size, scatter
 from tilewise.compute.cpu.contract.pack import Packing, Pass
+from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import KernelFunction
 from tilewise.compute.cpu.native.pool import each_task
-from tilewise.compute.cpu.native.values import POINTER, Value, Variable
+from tilewise.compute.cpu.native.values import BIT, Value, Variable
 from tilewise.dtypes import DType
 from tilewise.tables import Dim
 
 STACK_BYTES = 48 << 10  # scratch that needs no workspace
-UNROLL = 4
-_FRACTION = 16  # bits after the point in a position in the prefetch queue
 
 
 class Plan(NamedTuple):
     multiply: Address
+    multiply_aligned: Address  # for when C's first element starts a cache line
+    c_offset: Field
     tasks: Address
     batch: Address  # Dims, fastest first, with strides in bytes
     batch_rank: Field
@@ -61,7 +61,7 @@ class Block(NamedTuple):
     places: Address  # in C: of each row or scattered column, or of each vector with its length
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """One product of two packed blocks."""
 
     a: Address
@@ -86,7 +86,10 @@ def drive(out_dtype: DType) -> Function:
     strips, queue = (scratch, scratch + plan.b_start), scratch + plan.queue_start
     # What the strips hold now, so that a block that is used again is not packed again.
     held = [(f.variable(source), f.variable(f.header.plan)) for source in sources]
-    step = f.stack(8 * len(_Step._fields))
+    out = f.header.out + plan.c_offset
+    aligned = (out.convert("ptrtoint", "i64") % LINE).equals(0)
+    multiply = aligned.select(plan.multiply_aligned, plan.multiply)
+    step = f.stack(8 * len(Step._fields))
 
     def is_new(side: int, place: tuple[Value, Value]) -> Value:
         return place[0].differs(held[side][0]) | place[1].differs(held[side][1])
@@ -95,7 +98,7 @@ def drive(out_dtype: DType) -> Function:
         task = f.read(Task, plan.tasks, number)
         position, done = [f.variable(start) for start in task[:4]], f.variable(number < 0)
         with f.until(done.get):
-            places, c, (m, n, k) = _locate(f, plan, position, sources, f.header.out + task.c)
+            places, c, (m, n, k) = _locate(f, plan, position, sources, out + task.c)
             adds = position[1].differs(task.k_start).convert("zext", "i64") | plan.accumulate
             for side, place in enumerate(places):
                 with f.when(is_new(side, place)):
@@ -108,7 +111,7 @@ def drive(out_dtype: DType) -> Function:
             done.set(_advance(position, task))
             queued, next_c = f.variable(0), f.variable(c)
             with f.when(done.equals(0)):
-                places, after, _ = _locate(f, plan, position, sources, f.header.out + task.c)
+                places, after, _ = _locate(f, plan, position, sources, out + task.c)
                 next_c.set(after)
                 for side, place in enumerate(places):
                     packing = f.read(Packing, place[1])
@@ -116,20 +119,20 @@ def drive(out_dtype: DType) -> Function:
                         queue[queued] = place[0] + packing.lines[line]
                         queued.add(1)
             depth = f.read(Block, k).size
-            fields = _Step(*strips, c, next_c, m, n, depth, adds, f.scalars[0], queue, queued)
-            for index, value in enumerate(fields):
-                step[index] = value
-            f.call(plan.multiply, f.header.plan, step)
+            fields = Step(*strips, c, next_c, m, n, depth, adds, f.scalars[0], queue, queued)
+            for field, value in enumerate(fields):
+                step[field] = value
+            f.call(multiply, f.header.plan, step)
     return f
 
 
 def _advance(position: list[Variable], task: Task) -> Value:
     """Count on, n fastest; true once the task has ended."""
-    carry = position[0].code.constant(1).equals(1)
-    for index, start, stop in reversed(list(zip(position, task[:4], task[4:8], strict=True))):
+    carry = position[0].code.constant(1, BIT)
+    for loop, index in reversed(list(enumerate(position))):
         moved = index + carry.convert("zext", "i64")
-        carry = moved.equals(stop)
-        index.set(carry.select(start, moved))
+        carry = moved.equals(task[len(position) + loop])
+        index.set(carry.select(task[loop], moved))
     return carry
 
 
@@ -153,75 +156,3 @@ def _locate(
         (b + n.b + k.b, plan.b_packings + (n.kind * plan.k_kinds + k.kind) * width),
     ]
     return places, c + m.c + n.c, rows
-
-
-def multiply(shape: Shape, out_dtype: DType, scatters: bool, prefetches: int) -> Function:
-    """One step. Each turn of the innermost loop also asks for ``prefetches`` queued lines."""
-    f = Function(POINTER, POINTER)
-    plan, step = f.read(Plan, f.args[0]), f.read(_Step, f.args[1])
-    m, n = f.read(Block, step.m), f.read(Block, step.n)
-    target = Target(out_dtype, step.alpha, (plan.a_sign, plan.b_sign), step.adds.differs(0))
-    size, spill = shape.dtype.itemsize, f.stack(shape.rows * shape.columns * 16)
-    vectors = (n.size + (shape.lanes - 1)) // shape.lanes if scatters else n.size
-    strips = (m.size + (shape.rows - 1)) // shape.rows
-    # Spread the queue evenly over the step, so that memory works while the multipliers do.
-    turns = strips * ((vectors + (shape.vectors - 1)) // shape.vectors) * (step.depth // UNROLL)
-    pace = ((step.queued << _FRACTION) // (turns + 1)).min(prefetches << _FRACTION)
-    cursor = f.variable(0)
-    for slot in range(prefetches):
-        step.queue[step.queued + slot] = step.queue
-
-    with f.loop(0, strips) as strip:
-        top = strip * shape.rows
-        rows, first = m.places + top * 8, f.variable(0)
-        last = (strip + 1).equals(strips)
-        next_c, next_rows = (
-            last.select(step.next_c, step.c),
-            last.select(m.places, rows + 8 * shape.rows),
-        )
-        with f.until(lambda: first >= vectors):
-            left = vectors - first
-            count = left.equals(4).select(f.constant(2), left.min(shape.vectors))
-            for height, width in each_size(f, shape, m.size - top, count):
-                columns = n.places + first * 16
-                if not scatters:
-                    for row in range(shape.rows):
-                        for vector in range(width):
-                            (next_c + next_rows[row] + columns[2 * vector]).prefetch(2)
-                tile, k = Tile(f, shape, height, width), f.variable(0)
-                a = f.variable(step.a + strip * plan.a_strip)
-                b = [f.variable(step.b + (first + v) * plan.b_strip) for v in range(width)]
-                for unroll in (UNROLL, 1):
-                    with f.steps(k, step.depth, unroll):
-                        if unroll > 1 and prefetches:
-                            entry = step.queue + (cursor >> _FRACTION) * 8
-                            for slot in range(prefetches):
-                                (entry + 8 * slot).load(POINTER).prefetch(2)
-                            cursor.add(pace)
-                        for t in range(unroll):
-                            tile.update(
-                                shape.dtype,
-                                [a + (t * shape.rows + row) * size for row in range(height)],
-                                [start + t * shape.lanes * size for start in b],
-                            )
-                        a.add(unroll * shape.rows * size)
-                        for start in b:
-                            start.add(unroll * shape.lanes * size)
-                if scatters:
-                    tile.spill(target, spill)
-                else:
-                    places = [(columns[2 * v], columns[2 * v + 1]) for v in range(width)]
-                    tile.store(target, [step.c + rows[row] for row in range(height)], places)
-            if scatters:
-                start = first * shape.lanes
-                extents = (m.size - top).min(shape.rows), (n.size - start).min(count * shape.lanes)
-                scatter(
-                    f,
-                    shape,
-                    target,
-                    spill,
-                    extents,
-                    lambda i, j: step.c + rows[i] + n.places[start + j],
-                )
-            first.add(count)
-    return f

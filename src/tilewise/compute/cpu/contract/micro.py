@@ -24,6 +24,8 @@ from tilewise.compute.cpu.native.values import Operand, Type, Value
 from tilewise.compute.cpu.native.vectors import first_lanes, load_masked, store_masked
 from tilewise.dtypes import DType, arithmetic_type
 
+UNROLL = 4  # terms in each turn of the innermost loop
+
 
 class Shape(NamedTuple):
     """The largest tile: ``rows`` by ``vectors`` of ``lanes`` elements of the type ``dtype``."""
@@ -126,6 +128,13 @@ class Tile:
                 mask = None if whole else first_lanes(count * self.parts, lanes)
                 self._store_vectors(target, addresses, values, mask)
 
+    def stream(self, target: Target, rows: Sequence[Value], offsets: Sequence[Value]) -> None:
+        """Overwrite whole aligned vectors, past the caches, in the order that fills their lines."""
+        columns = [self._scaled(target, vector) for vector in range(self.vectors)]
+        for row, values in zip(rows, zip(*columns, strict=True), strict=True):
+            for offset, value in zip(offsets, values, strict=True):
+                (row + offset).stream(value)
+
     def _store_vectors(
         self, target: Target, addresses: list[Value], values: list[Value], mask: Value | None
     ) -> None:
@@ -155,8 +164,8 @@ class Tile:
         sums = [row[vector].get() for row in self.sums]
         if self.parts == 1:
             scale = decode(alpha.shuffle([0] * lanes), dtype)
-            totals = (cast((total,), self.shape.dtype, dtype) for total in sums)
-            return [encode(combine("mul", scale, total, dtype), dtype) for total in totals]
+            numbers = (cast((total,), self.shape.dtype, dtype) for total in sums)
+            return [encode(combine("mul", scale, number, dtype), dtype) for number in numbers]
 
         def pairs(real: Value, imaginary: Value) -> Value:
             return real.shuffle([0, 1] * lanes, imaginary)

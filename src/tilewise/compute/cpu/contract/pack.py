@@ -12,22 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.contract.micro import register_type, to_registers
-from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import Tables
 from tilewise.compute.cpu.native.numbers import parts_of, scalar_of, stored_type
 from tilewise.compute.cpu.native.values import POINTER
 from tilewise.compute.cpu.native.vectors import concatenate, load_transposed, transposed_depth
+from tilewise.compute.cpu.runs import Axis, cache_lines, offsets_of
 from tilewise.dtypes import DType
-from tilewise.tables.elementwise import Ints
+from tilewise.structure.rows import Ints
 
 _BAND = 8  # steps of k taken for one vector before the next, unless k is the contiguous index
-
-
-class Axis(NamedTuple):
-    extent: int
-    stride: int
 
 
 class Pass(NamedTuple):
@@ -47,14 +42,6 @@ class Packing(NamedTuple):
     pass_count: Field
     lines: Address  # the offset of each cache line that the passes read
     line_count: Field
-
-
-def offsets_of(axes: Sequence[Axis]) -> Ints:
-    """Of every element of a box whose axes are listed fastest first."""
-    offsets = np.zeros(1, np.int64)
-    for extent, stride in axes:
-        offsets = (np.arange(extent)[:, None] * stride + offsets).ravel()
-    return offsets
 
 
 def in_vectors(axes: Sequence[Axis], run: int, width: int) -> Ints:
@@ -112,18 +99,6 @@ def plan_packing(
         add("gather", vectors[~contiguous], steps)
     lines = cache_lines([*side, *summed], size) if prefetched else steps[:0]
     return Packing(tables.add(passes), len(passes), tables.add(lines), len(lines))
-
-
-def cache_lines(axes: Sequence[Axis], itemsize: int) -> Ints:
-    """Byte offsets that touch each line of a box, however the box is aligned."""
-    span, outer = itemsize, []
-    for extent, stride in sorted(axes, key=lambda axis: abs(axis.stride)):
-        if not outer and 0 <= stride * itemsize <= max(span, LINE):
-            span += (extent - 1) * stride * itemsize
-        else:
-            outer.append(Axis(extent, stride * itemsize))
-    run = np.minimum(np.arange(0, span - itemsize + LINE, LINE), span - itemsize)
-    return (offsets_of(outer)[:, None] + run).ravel()
 
 
 def _transpositions(axes: Sequence[Axis], inner: int, depth: int) -> tuple[Ints, int] | None:

@@ -1,25 +1,26 @@
-"""Emits the grouped kernel, which takes each register tile through a list of pairs before storing."""
+"""Emits the grouped kernel: a register tile goes through a list of pairs before it is stored."""
 
+from itertools import product
 from typing import NamedTuple
 
-from tilewise.compute.cpu.contract.micro import Shape, Target, Tile, each_size, scatter
+from tilewise.compute.cpu.contract.micro import UNROLL, Shape, Target, Tile, each_size, scatter
 from tilewise.compute.cpu.machine import LINE
-from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.function import Address, Field, Function, Known
 from tilewise.compute.cpu.native.launch import KernelFunction
 from tilewise.compute.cpu.native.pool import each_task
 from tilewise.compute.cpu.native.values import I32, POINTER, Value
 from tilewise.dtypes import DType, arithmetic_type
 
-_UNROLL = 4
-
 
 class Plan(NamedTuple):
-    jobs: Address  # with a spare one at the end, to look ahead to
+    jobs: Address
     bounds: Address  # of each task's jobs
     a: Address  # Factors
     b: Address
     pair_a: Address
     pair_b: Address
+    lead: Field  # how many pairs ahead to prefetch
+    last_pair: Field
     swapped: Field
     a_sign: Field
     b_sign: Field
@@ -27,7 +28,7 @@ class Plan(NamedTuple):
 
 
 class Factor(NamedTuple):
-    """A stack of tiles of A or B, as panels of rows or columns. Everything but depth is in bytes."""
+    """A stack of tiles of A or B, as panels of rows or columns. Offsets are in bytes."""
 
     packed: Field  # 1 if it is in the workspace
     offset: Field
@@ -36,7 +37,7 @@ class Factor(NamedTuple):
     advance: Field  # a panel's offset for each row or column before it
     step: Field  # along k
     last_step: Field  # along k in a panel that is cut short
-    lane: Field  # between the rows of a panel; in B, how much to prefetch
+    lane: Field  # between the rows of a panel
 
 
 class Job(NamedTuple):
@@ -55,6 +56,18 @@ class Job(NamedTuple):
     row_stop: Field
     column_stop: Field
     panel: Field  # columns
+    a_pace: Field  # bytes of a later pair to prefetch for each term of each register tile
+    b_pace: Field
+
+
+class Variant(NamedTuple):
+    shape: Shape
+    dtype: DType
+    scatters: bool
+    deep: bool  # whether some pair is taken in parts
+    prefetches: tuple[int, int]  # lines of A and of B in each turn of the innermost loop
+    factors: tuple[Known, Known]
+    jobs: Known
 
 
 class _Terms(NamedTuple):
@@ -66,22 +79,36 @@ class _Terms(NamedTuple):
     most: Value
 
 
-def multiply_pairs(shape: Shape, dtype: DType, scatters: bool) -> Function:
-    f = KernelFunction(2, [arithmetic_type(dtype)])
-    loops = _Loops(f, shape, dtype, scatters)
+class _Place(NamedTuple):
+    """A register tile within its job. Pairs of fields are for A and B."""
+
+    batch: Value
+    corner: tuple[Value, Value]
+    short: tuple[Value, Value]  # whether the panel is cut short
+    number: Value
+    paces: tuple[Value, Value]
+
+
+def deepest_whole(shape: Shape) -> int:
+    return shape.depth + shape.depth // 4
+
+
+def multiply_pairs(variant: Variant) -> Function:
+    f = KernelFunction(2, [arithmetic_type(variant.dtype)])
+    loops = _Loops(f, variant)
     plan = loops.plan
     with (
         each_task(f, f.counter, f.header.tasks) as task,
         f.loop(plan.bounds[task], plan.bounds[task + 1]) as number,
     ):
-        loops.prefetch(f.read(Job, plan.jobs, number + 1))
-        loops.run(f.read(Job, plan.jobs, number))
+        loops.run(f.read(Job, plan.jobs, number, variant.jobs))
     return f
 
 
 class _Loops:
-    def __init__(self, f: KernelFunction, shape: Shape, dtype: DType, scatters: bool) -> None:
-        self.f, self.shape, self.dtype, self.scatters = f, shape, dtype, scatters
+    def __init__(self, f: KernelFunction, variant: Variant) -> None:
+        self.f, self.variant = f, variant
+        self.shape, self.dtype, self.scatters = shape, _, _ = variant[:3]
         self.plan = f.read(Plan, f.header.plan)
         self.spill, self.bases = f.stack(shape.rows * shape.columns * 16), f.stack(32)
         for side in (0, 1):
@@ -91,32 +118,28 @@ class _Loops:
     def factor(self, side: int, pair: Value) -> tuple[Factor, Value]:
         plan = self.plan
         table, pairs = (plan.b, plan.pair_b) if side else (plan.a, plan.pair_a)
-        factor = self.f.read(Factor, table, (pairs + pair * 4).load(I32).convert("sext", "i64"))
+        index = (pairs + pair * 4).load(I32).convert("sext", "i64")
+        factor = self.f.read(Factor, table, index, self.variant.factors[side])
         return factor, (self.bases + (factor.packed + 2 * side) * 8).load(POINTER) + factor.offset
 
-    def prefetch(self, job: Job) -> None:
-        """Small tiles of B are used up before the hardware would notice a stream in them."""
-        f = self.f
-        with f.loop(job.first_pair, job.last_pair.min(job.first_pair + 8)) as pair:
-            factor, start = self.factor(1, pair)
-            with f.loop(0, factor.lane, LINE) as offset:
-                (start + offset).prefetch(2)
-
     def run(self, job: Job) -> None:
-        f, limit = self.f, self.shape.depth
+        f, limit, deep = self.f, self.shape.depth, self.variant.deep
         with f.loop(job.batch_start, job.batch_stop) as batch:
             start, skipped = f.variable(job.first_pair), f.variable(0)
             adds = f.variable(self.plan.accumulate.differs(0))
             with f.until(lambda: start >= job.last_pair):
                 # Take part of one deep pair, or as many shallow ones as fit the caches.
                 depth = f.variable(self.factor(0, start)[0].depth - skipped)
-                partly = depth > limit + limit // 4
+                partly = (depth > deepest_whole(self.shape)) & deep
                 stop = f.variable(start + 1)
-                more = f.variable(skipped.equals(0) & (stop < job.last_pair))
-                with f.while_(more.get):
-                    depth.add(self.factor(0, stop)[0].depth)
-                    stop.add((depth <= limit).convert("zext", "i64"))
-                    more.set((depth <= limit) & (stop < job.last_pair))
+                if each := dict(self.variant.factors[0]).get("depth"):
+                    stop.set(job.last_pair.min(start + max(1, limit // each)))
+                else:
+                    more = f.variable(skipped.equals(0) & (stop < job.last_pair))
+                    with f.while_(more.get):
+                        depth.add(self.factor(0, stop)[0].depth)
+                        stop.add((depth <= limit).convert("zext", "i64"))
+                        more.set((depth <= limit) & (stop < job.last_pair))
                 most = partly.select(f.constant(limit), 2 * limit)
                 self.block(job, batch, _Terms(start.get(), stop.get(), skipped.get(), most), adds)
                 start.set(partly.select(start, stop))
@@ -126,6 +149,7 @@ class _Loops:
     def block(self, job: Job, batch: Value, terms: _Terms, adds: Value) -> None:
         f, shape, out_dtype = self.f, self.shape, arithmetic_type(self.dtype)
         target = Target(out_dtype, f.scalars[0], (self.plan.a_sign, self.plan.b_sign), adds)
+        size, number = out_dtype.itemsize, f.variable(0)
         with (
             f.loop(job.row_start, job.row_stop, shape.rows) as top,
             f.loop(job.column_start, job.column_stop, job.panel) as left,
@@ -134,28 +158,29 @@ class _Loops:
             columns = (job.column_stop - left).min(job.panel)
             c = f.header.out + job.c + batch * job.c_batch + top * job.c_row + left * job.c_column
             short = (rows < shape.rows, columns < job.panel)
+            place = _Place(batch, (top, left), short, number.get(), (job.a_pace, job.b_pace))
+            if self.scatters:
+                with f.loop(0, columns) as column:
+                    (c + column * job.c_column + job.c_row * (shape.rows - 1)).prefetch(2)
             vectors = (columns + (shape.lanes - 1)) // shape.lanes
             for height, width in each_size(f, shape, rows, vectors):
-                tile = Tile(f, shape, height, width)
+                tile, starts = (
+                    Tile(f, shape, height, width),
+                    range(0, width * shape.lanes, shape.lanes),
+                )
                 if not self.scatters:
-                    for row in range(shape.rows):
-                        for v in range(width):
-                            offset = v * shape.lanes * out_dtype.itemsize
-                            (c + job.c_row * (shape.rows + row) + offset).prefetch(2)
+                    for row, start in product(range(shape.rows, 2 * shape.rows), starts):
+                        (c + job.c_row * row + start * size).prefetch(2)
                 with f.loop(terms.start, terms.stop) as pair:
-                    self.add_pair(tile, pair, batch, (top, left), short, terms)
+                    self.add_pair(tile, pair, place, terms)
                 if self.scatters:
                     tile.spill(target, self.spill)
-                    continue
-                starts = range(0, width * shape.lanes, shape.lanes)
-                tile.store(
-                    target,
-                    [c + (rows - 1).min(row) * job.c_row for row in range(height)],
-                    [
-                        (n * out_dtype.itemsize, columns - n if n == starts[-1] else shape.lanes)
-                        for n in starts
-                    ],
-                )
+                else:
+                    places = [
+                        (n * size, columns - n if n == starts[-1] else shape.lanes) for n in starts
+                    ]
+                    addresses = [c + (rows - 1).min(row) * job.c_row for row in range(height)]
+                    tile.store(target, addresses, places)
             if self.scatters:
                 scatter(
                     f,
@@ -165,34 +190,48 @@ class _Loops:
                     (rows, columns),
                     lambda i, j: c + i * job.c_row + j * job.c_column,
                 )
+            number.add(1)
 
-    def add_pair(
-        self,
-        tile: Tile,
-        pair: Value,
-        batch: Value,
-        corner: tuple[Value, Value],
-        short: tuple[Value, Value],
-        terms: _Terms,
-    ) -> None:
+    def add_pair(self, tile: Tile, pair: Value, place: _Place, terms: _Terms) -> None:
         f, vector_bytes = self.f, self.shape.lanes * self.dtype.itemsize
         factors, cursors, steps = [], [], []
         for side in (0, 1):
             factor, start = self.factor(side, pair)
-            step = short[side].select(factor.last_step, factor.step)
-            start += batch * factor.batch + corner[side] * factor.advance + terms.skipped * step
+            step = place.short[side].select(factor.last_step, factor.step)
+            start += place.batch * factor.batch + place.corner[side] * factor.advance
             factors.append(factor)
-            cursors.append(f.variable(start))
+            cursors.append(f.variable(start + terms.skipped * step))
             steps.append(step)
-        (a, b), k = cursors, f.variable(0)
-        depth = (factors[0].depth - terms.skipped).min(terms.most)
-        for unroll in (_UNROLL, 1):
+        (a, b), k, depth = cursors, f.variable(0), factors[0].depth - terms.skipped
+        depth = depth.min(terms.most) if self.variant.deep else depth
+        lanes = [factors[0].lane * row for row in range(tile.rows)]
+
+        # Each register tile fetches its share of a later pair's tiles, if these are small, and
+        # otherwise one row of the next strip of A.
+        later, streams = (pair + self.plan.lead).min(self.plan.last_pair), []
+        for side, (lines, pace) in enumerate(
+            zip(self.variant.prefetches, place.paces, strict=True)
+        ):
+            if lines:
+                start = self.factor(side, later)[1] + place.number * pace * depth
+                streams.append((f.variable(start), pace, lines))
+        if not self.variant.prefetches[0] and not self.variant.jobs:
+            below = factors[0].advance * self.shape.rows
+            start = a + below + factors[0].lane * (place.number % self.shape.rows)
+            streams.append((f.variable(start), steps[0], 1))
+
+        for unroll in (UNROLL, 1):
             with f.steps(k, depth, unroll):
-                for _ in range(unroll):
-                    tile.update(
-                        self.dtype,
-                        [a + factors[0].lane * row for row in range(tile.rows)],
-                        [b + v * vector_bytes for v in range(tile.vectors)],
-                    )
-                    for cursor, step in zip(cursors, steps, strict=True):
+                for address, pace, lines in streams if unroll > 1 else ():
+                    for line in range(lines):
+                        (address + line * LINE).prefetch(2)
+                    address.set((address + pace * unroll).opaque())
+                for t in range(unroll):
+                    columns = [b + v * vector_bytes for v in range(tile.vectors)]
+                    tile.update(self.dtype, [a + lane for lane in lanes], columns)
+                    for cursor, step, known in zip(
+                        cursors, steps, self.variant.factors, strict=True
+                    ):
                         cursor.add(step)
+                        if t == unroll - 1 or "step" not in dict(known):
+                            cursor.set(cursor.opaque())

@@ -6,23 +6,24 @@ These are elementwise and outer products, dot products, and products of a matrix
 import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.cpu.contract.forms import UNIT
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.elementwise.reduce import Fold, prepare_fold
 from tilewise.compute.cpu.machine import Machine
 from tilewise.tables import Contraction, Dim, Instruction, Program
 
-_UNIT = Dim(1, 0, 0, 0)
-
 
 def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
     _, m, n, k = table.sizes
-    if min(m, n) > 1 and m * n * k > 16 * 2:
+    # Vectors can span the members of a batch only if these lie side by side.
+    side_by_side = bool(table.batch) and {*table.batch[-1][1:]} <= {0, 1}
+    if min(m, n) > 1 and m * n * k > (2048 if side_by_side else 32):
         return f"its operands are reused over {m} rows and {n} columns"
     outer = table.batch + table.m + table.n
     program = _product(table)
     if not table.k and not table.accumulate:
-        dims = sorted(outer, key=lambda dim: -abs(dim.c)) or [_UNIT]
+        dims = sorted(outer, key=lambda dim: -abs(dim.c)) or [UNIT]
         dtype, last = table.out_dtype, len(program) - 1
         program += (Instruction("scalar", dtype, (0,)), Instruction("mul", dtype, (last, last + 1)))
         return map_boxes(machine, program, _box(table, dims), settings.threads)
@@ -32,7 +33,7 @@ def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> La
     def slowest_first(dim: Dim) -> int:
         return -abs(dim[lead] or dim[other])
 
-    kept, summed = sorted(outer, key=slowest_first), sorted(table.k, key=slowest_first) or [_UNIT]
+    kept, summed = sorted(outer, key=slowest_first), sorted(table.k, key=slowest_first) or [UNIT]
     box = _box(table, kept + summed)
     fold = Fold("sum", program, box, len(kept), np.arange(2), True, table.accumulate)
     return prepare_fold(machine, fold, settings.threads)

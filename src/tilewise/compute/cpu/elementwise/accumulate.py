@@ -1,4 +1,4 @@
-"""Emits the reduction kernel, which gathers each group's totals on the stack and then stores them."""
+"""Emits the reduction kernel, which gathers a group's totals on the stack and then stores them."""
 
 from collections.abc import Sequence
 from math import inf
@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.elementwise.boxes import Access
-from tilewise.compute.cpu.elementwise.formula import combine, evaluate, load_scalars
-from tilewise.compute.cpu.elementwise.map import operand_types
+from tilewise.compute.cpu.elementwise.formula import combine, evaluate, load_scalars, operand_types
 from tilewise.compute.cpu.elementwise.walk import Sheet, Walker, widths
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import KernelFunction
 from tilewise.compute.cpu.native.numbers import Number, decode, encode, stored_type
 from tilewise.compute.cpu.native.pool import each_task
 from tilewise.compute.cpu.native.values import Value, Variable
+from tilewise.compute.cpu.native.vectors import concatenate
 from tilewise.dtypes import BOOL
 from tilewise.tables import Program
 from tilewise.tables.elementwise import ReduceOp
@@ -41,6 +41,7 @@ class Variant(NamedTuple):
     accesses: tuple[Access, ...]  # the totals are "unit" if the last axis is kept, or else "fixed"
     rows_kept: bool
     lanes: int
+    streams: int  # parts of a long row that are read side by side, to keep memory busier
     scaled: bool  # whether one more scalar multiplies the totals, which may be added to the output
 
 
@@ -109,7 +110,7 @@ class _Folder:
         self.op = {"sum": "add", "prod": "mul"}.get(variant.op, variant.op)
         # Several registers at a time hide the latency of each addition.
         registers = 2 if self.dtype.kind == "c" or len(variant.program) > 8 else 4
-        self.widths = widths(variant.lanes, variant.accesses, registers)
+        self.widths = widths(variant.lanes, variant.accesses, max(registers, variant.streams))
 
     def identity(self, lanes: int) -> Number:
         value: float = self.op == "mul"
@@ -138,7 +139,17 @@ class _Folder:
 
         def add_row(partials: list[list[Variable]], row: Value) -> None:
             index = f.variable(0)
-            for width, partial in zip(self.widths, partials, strict=True):
+            if (streams := self.variant.streams) > 1:
+                lanes, span = (
+                    self.variant.lanes,
+                    sheet.columns // self.widths[0] * self.variant.lanes,
+                )
+                with f.loop(0, span, lanes) as column:
+                    self._add_term(
+                        partials[0], sheet, row, *(column + span * n for n in range(streams))
+                    )
+                index.set(span * streams)
+            for width, partial in [*zip(self.widths, partials, strict=True)][streams > 1 :]:
                 with f.steps(index, sheet.columns, width) as column:
                     self._add_term(partial, sheet, row, column)
 
@@ -156,9 +167,12 @@ class _Folder:
     def _start(self, width: int) -> list[Variable]:
         return [self.f.variable(part) for part in self.identity(width)]
 
-    def _add_term(self, partial: list[Variable], sheet: Sheet, row: Value, column: Value) -> None:
+    def _add_term(self, partial: list[Variable], sheet: Sheet, row: Value, *columns: Value) -> None:
         width = partial[0].type.lanes
-        inputs = [strip.load(row, column, width) for strip in sheet.operands[1:]]
+        inputs = [
+            concatenate([strip.load(row, column, width // len(columns)) for column in columns])
+            for strip in sheet.operands[1:]
+        ]
         term = evaluate(self.f, self.variant.program, inputs, self.scalars, width)
         _assign(partial, combine(self.op, tuple(partial), term, self.dtype))
 

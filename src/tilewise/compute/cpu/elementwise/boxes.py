@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.compute.cpu.native.launch import Tables
+from tilewise.structure.rows import Ints, spread, volumes
 from tilewise.tables import Map, Reduction
-from tilewise.tables.elementwise import Ints
 
 # How an operand moves along the last axis. "across" is strided there, and unit on the axis before.
 Access: TypeAlias = Literal["unit", "fixed", "across", "strided"]
@@ -32,8 +32,7 @@ class Boxes(NamedTuple):
 
     @property
     def sizes(self) -> Ints:
-        sizes: Ints = self.extents.prod(axis=1)
-        return sizes
+        return volumes(self.extents)
 
     def take(self, rows: Ints) -> "Boxes":
         return Boxes(self.extents[rows], self.offsets[rows], self.strides[rows])
@@ -70,7 +69,7 @@ class Boxes(NamedTuple):
     def cut(self, chunks: Ints) -> tuple["Boxes", Ints, Ints]:
         """Pieces of at most ``chunks``, the box that each came from, and its place among those."""
         counts = -(-self.extents // chunks)
-        parent, number = spread(counts.prod(axis=1))
+        parent, number = spread(np.zeros(len(counts), np.int64), volumes(counts))
         if len(parent) == len(counts):
             return self, parent, number
         pieces, rest = self.take(parent), number
@@ -92,12 +91,6 @@ class Boxes(NamedTuple):
         return tables.add(rows)
 
 
-def spread(counts: Ints) -> tuple[Ints, Ints]:
-    """For items that each become ``counts`` pieces: every piece's item, and its number within."""
-    parent = np.repeat(np.arange(len(counts)), counts)
-    return parent, np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
-
-
 def fill_chunks(extents: Ints, room: Ints | int, last_at_most: int | None = None) -> Ints:
     """Even chunks of about ``room`` elements, given to the last axes first."""
     chunks = np.empty_like(extents)
@@ -109,9 +102,3 @@ def fill_chunks(extents: Ints, room: Ints | int, last_at_most: int | None = None
         chunks[:, axis] = np.where((chunk > 16) & (chunk < extent), chunk + -chunk % 16, chunk)
         room, last_at_most = np.maximum(room // chunks[:, axis], 1), None
     return chunks
-
-
-def dense_strides(extents: Ints) -> Ints:
-    strides = np.ones_like(extents)
-    strides[:, :-1] = np.cumprod(extents[:, :0:-1], axis=1)[:, ::-1]
-    return strides

@@ -8,6 +8,12 @@ from tilewise.compute.cpu.native.numbers import Number, cast, decode, stored_typ
 from tilewise.compute.cpu.native.values import Code, Value
 from tilewise.dtypes import BOOL, DType, real_type
 from tilewise.tables import Program
+from tilewise.tables.program import slot_types
+
+
+def operand_types(program: Program) -> tuple[DType, ...]:
+    """Of the output, and then of each input."""
+    return (program[-1].dtype, *slot_types(program, "input"))
 
 
 def lanes_for(machine: Machine, program: Program) -> int:

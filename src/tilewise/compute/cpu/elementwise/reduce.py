@@ -10,14 +10,14 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cpu.elementwise.accumulate import TOTALS_BYTES, Plan, Variant, reduce
-from tilewise.compute.cpu.elementwise.boxes import Boxes, dense_strides, fill_chunks
-from tilewise.compute.cpu.elementwise.formula import lanes_for
-from tilewise.compute.cpu.elementwise.map import operand_types
+from tilewise.compute.cpu.elementwise.boxes import Boxes, fill_chunks
+from tilewise.compute.cpu.elementwise.formula import lanes_for, operand_types
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import Tables, balance, bind, useful_threads
+from tilewise.structure.rows import Ints, row_major_strides
 from tilewise.tables import Program, Reduction
-from tilewise.tables.elementwise import Ints, ReduceOp
+from tilewise.tables.elementwise import ReduceOp
 from tilewise.tables.program import copy_program, slot_types
 
 _PIECE = 1 << 14  # elements that registers add up before they meet the totals
@@ -66,7 +66,7 @@ def prepare_fold(machine: Machine, fold: Fold, threads: int) -> Launch:
 
     spilled = Boxes(boxes.extents, boxes.offsets.copy(), boxes.strides.copy())
     spilled.offsets[:, 0] = places[np.cumsum(opens) - 1]
-    spilled.strides[:, :kept, 0] = dense_strides(boxes.extents[:, :kept])
+    spilled.strides[:, :kept, 0] = row_major_strides(boxes.extents[:, :kept])
     parts = Fold(fold.op, fold.program, spilled, kept, np.append(starts, len(sizes)))
 
     heads = boxes.take(first[:-1]).with_axes([*range(kept), None])
@@ -162,7 +162,7 @@ def _transposed_axis(boxes: Boxes, kept: int) -> int | None:
 def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> Launch:
     boxes, kept, first, rank = fold.boxes, fold.kept, fold.first, fold.boxes.rank
     itemsizes = [dtype.itemsize for dtype in operand_types(fold.program)]
-    totals = dense_strides(boxes.extents[:, :kept])
+    totals = row_major_strides(boxes.extents[:, :kept])
 
     heads = boxes.take(first[:-1])
     outputs = Boxes(
@@ -178,16 +178,20 @@ def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> La
     elif rank == 1:
         boxes = boxes.with_axes([None, 0])
     accesses = tuple(boxes.access(operand) for operand in range(1, len(itemsizes)))
+    costs = np.add.reduceat(boxes.sizes + 64, first[:-1])
+    traffic = int(costs.sum()) * max(sum(itemsizes[1:]), 4)
+    contiguous = not across and {*accesses} <= {"unit", "fixed"}
+    long_rows = contiguous and boxes.extents[:, -1].mean() * max(itemsizes) >= 8192
     variant = Variant(
         fold.op,
         fold.program,
         ("unit" if across else "fixed", *accesses),
         not across and kept > 0 and kept == rank - 1,
         lanes_for(machine, fold.program),
+        4 if long_rows and traffic > 4 * machine.level2 else 1,
         fold.scaled,
     )
-    costs = np.add.reduceat(boxes.sizes + 64, first[:-1])
-    threads = useful_threads(threads, int(costs.sum()) * max(sum(itemsizes[1:]), 4) / 40)
+    threads = useful_threads(threads, traffic / 40)
     tables, bounds = Tables(), balance(costs, threads, 4)
     plan = Plan(
         boxes.store(tables, itemsizes),

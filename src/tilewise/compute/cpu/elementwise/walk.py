@@ -76,12 +76,20 @@ class Walker:
         with f.loop(2, rank) as axis:
             self.position[axis] = 0
 
+    def starts(self, number: Value) -> list[Value]:
+        """The address of a box's first element in each operand."""
+        box = self._row(number)
+        return [base + box[1 + n] for n, (base, _, _) in enumerate(self.operands)]
+
+    def _row(self, number: Value) -> Value:
+        return self.table + number * (self.rank + 1) * (8 * (len(self.operands) + 1))
+
     @contextmanager
     def sheets(self, number: Value) -> Iterator[Sheet]:
         f, width = self.f, 8 * (len(self.operands) + 1)
-        box = self.table + number * (self.rank + 1) * width
+        box = self._row(number)
         columns, rows = box + width, box + 2 * width
-        starts = [f.variable(base + box[1 + n]) for n, (base, _, _) in enumerate(self.operands)]
+        starts = [f.variable(start) for start in self.starts(number)]
         axis = f.variable(2)
         with f.until(lambda: axis >= self.rank):
             strips = [

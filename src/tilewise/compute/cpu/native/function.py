@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+from tilewise.compute.cpu.native.host import has_feature
 from tilewise.compute.cpu.native.values import (
     I64,
     POINTER,
@@ -19,6 +20,7 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 # A record's fields are numbers while a table is built, and values while a kernel is emitted.
 Field: TypeAlias = Any
 Address: TypeAlias = Annotated[Any, POINTER]
+Known: TypeAlias = tuple[tuple[str, int], ...]
 
 
 class Function(Code):
@@ -50,13 +52,20 @@ class Function(Code):
         listed = ", ".join(str(self.constant(arg)) for arg in args)
         return self.emit(returns, f"call {returns} {address.name}({listed})")
 
-    def read(self, record: type[Record], table: Value, row: Operand = 0) -> Record:
-        """One row of a table of named tuples; fields annotated ``Address`` become pointers."""
-        fields = record.__annotations__.values()
-        start = table + row * (8 * len(fields))
-        types = (POINTER if field == Address else I64 for field in fields)
-        values: list[Any] = [(start + 8 * n).load(type) for n, type in enumerate(types)]
-        return record(*values)
+    def read(
+        self, record: type[Record], table: Value, row: Operand = 0, known: Known = ()
+    ) -> Record:
+        """One row of a table of named tuples; fields annotated ``Address`` become pointers.
+
+        The table leaves out the fields whose values are ``known``.
+        """
+        fields = record.__annotations__
+        values: dict[str, Any] = {name: self.constant(number) for name, number in known}
+        stored = [name for name in fields if name not in values]
+        start = table + row * (8 * len(stored))
+        for n, name in enumerate(stored):
+            values[name] = (start + 8 * n).load(POINTER if fields[name] == Address else I64)
+        return record(**values)
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -101,6 +110,13 @@ class Function(Code):
         with self.while_(lambda: index <= last):
             yield index.get()
             index.add(step)
+
+    def fence(self) -> None:
+        """Make streamed stores visible to other threads."""
+        if has_feature("sse2"):
+            self.intrinsic("x86.sse.sfence", VOID)
+        else:
+            self.emit(VOID, "fence seq_cst")
 
     def _slot(self, type: str) -> str:
         name = f"%s{len(self._slots)}"

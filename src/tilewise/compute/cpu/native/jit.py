@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from tilewise.compute.cache import cached
 from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cpu.native.host import host_target
 from tilewise.errors import CompileError
 
 _addresses: dict[Hashable, int] = {}
@@ -30,16 +31,6 @@ def compiled(build: Callable[..., Function], *args: Hashable) -> int:
             if key not in _addresses:
                 _addresses[key] = _load(build(*args), build.__name__.strip("_"))
     return _addresses[key]
-
-
-@cache
-def host_target() -> tuple[str, str, str]:
-    """LLVM's triple, its name for the processor, and the processor's features."""
-    try:
-        features = llvm.get_host_cpu_features().flatten()
-    except RuntimeError:  # on some systems the name alone implies them
-        features = ""
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
 def _load(function: Function, label: str) -> int:
@@ -78,6 +69,7 @@ def _compile(text: str, label: str) -> bytes:
 def _target_machine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     triple, processor, features = host_target()
     relocation = "static" if triple.startswith("x86") else "default"
     return llvm.Target.from_triple(triple).create_target_machine(

@@ -1,19 +1,19 @@
 """Binds a compiled kernel to its tables, so that running it is one foreign call."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tilewise.compute.backend import Buffer, Launch
-from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cpu.native.function import Function, Known
 from tilewise.compute.cpu.native.pool import MAX_THREADS, Header, the_pool
 from tilewise.compute.cpu.native.values import I64, POINTER, Value
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
-from tilewise.tables.elementwise import Ints
+from tilewise.structure.rows import Ints
 
 
 class Tables:
@@ -30,6 +30,16 @@ class Tables:
     def add_columns(self, columns: Iterable[Any]) -> int:
         """The address of a table of records, given by fields that are arrays or numbers."""
         return self.add(np.stack(np.broadcast_arrays(*columns), axis=-1))
+
+    def add_records(self, fields: Any, limits: Mapping[str, int]) -> tuple[int, Known]:
+        """A named tuple of columns, less those that hold a single value within their limit."""
+        columns = fields._asdict()
+        known = tuple(
+            (name, int(columns.pop(name)[0]))
+            for name, limit in limits.items()
+            if 0 <= columns[name][0] <= limit and (columns[name] == columns[name][0]).all()
+        )
+        return self.add_columns(columns.values()), known
 
     @property
     def nbytes(self) -> int:

@@ -2,9 +2,9 @@
 
 from typing import TypeAlias
 
-from tilewise.compute.cpu.machine import has_feature, is_arm
+from tilewise.compute.cpu.native.host import has_feature, is_arm
 from tilewise.compute.cpu.native.values import Type, Value
-from tilewise.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, HALVES, DType, real_type
+from tilewise.dtypes import BOOL, FLOAT16, FLOAT32, DType, is_half, real_type
 
 # One vector, or the real and the imaginary one. Booleans are bits, and 16-bit floats are integers.
 Number: TypeAlias = tuple[Value, ...]
@@ -41,13 +41,13 @@ def encode(number: Number, dtype: DType) -> Value:
 def cast(number: Number, source: DType, target: DType) -> Number:
     if source == target:
         return number
-    if source in HALVES:
+    if is_half(source):
         return cast((widen_half(number[0], source),), FLOAT32, target)
     if target == BOOL:
         return (number[0].differs(0) | number[-1].differs(0),)
     if target == FLOAT16 and number[0].type.scalar == "double":
         return (_narrow_half(_round_to_odd(number[0]), target),)
-    if target in HALVES:
+    if is_half(target):
         return (_narrow_half(cast(number, source, FLOAT32)[0], target),)
     parts = [_convert(part, source, target) for part in number[: parts_of(target)]]
     return tuple(parts) if len(parts) == parts_of(target) else (parts[0], parts[0].like(0))
@@ -78,7 +78,7 @@ def widen_half(bits: Value, dtype: DType) -> Value:
     if dtype == FLOAT16 and _converts_halves():
         return bits.convert("bitcast", "half").convert("fpext", "float")
     word = bits.convert("zext", "i32")
-    if dtype == BFLOAT16:
+    if dtype != FLOAT16:
         return (word << 16).convert("bitcast", "float")
     magnitude = (word & 0x7FFF) << 13
     scaled = (magnitude.convert("bitcast", "float") * 2.0**112).convert("bitcast", "i32")
@@ -91,7 +91,7 @@ def _narrow_half(x: Value, dtype: DType) -> Value:
     if dtype == FLOAT16 and _converts_halves():
         return x.convert("fptrunc", "half").convert("bitcast", "i16")
     word = x.convert("bitcast", "i32")
-    if dtype == BFLOAT16:
+    if dtype != FLOAT16:
         rounded = (word + 0x7FFF + (word >> 16 & 1)) >> 16
         return x.differs(x).select(word >> 16 & 0x8000 | 0x7FC0, rounded).convert("trunc", "i16")
     size, magnitude = x.apply("fabs"), word & 0x7FFFFFFF

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewise.compute.cpu.machine import has_feature
 from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.host import has_feature
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.values import I32, I64, POINTER, VOID, Operand, Type, Value
 from tilewise.compute.host import address_of
@@ -95,6 +95,17 @@ def _wait(f: Function, shared: _Shared, lock: Value, microseconds: Operand) -> N
     f.call(shared.acquire, lock, microseconds, f.constant(0, I32), returns=I32)
 
 
+def _dismiss(f: Function, shared: _Shared, slot: Value) -> None:
+    """Withdraw the offer to a worker, or wait for it if it has begun."""
+    spins = f.variable(0)
+    _replace(slot, _OFFERED, _IDLE)
+    with f.while_(lambda: _read(slot).equals(_WORKING)):
+        _pause(f)
+        spins.add(1)
+        with f.when(spins > _SPINS):  # the worker may be waiting for this very core
+            _wait(f, shared, shared.held_lock, _NAP_MICROSECONDS)
+
+
 def _dispatch() -> Function:
     f = Function(POINTER)
     (frame,) = f.args
@@ -117,15 +128,8 @@ def _dispatch() -> Function:
             with f.when(_exchange(slot, _OFFERED).equals(_ASLEEP)):
                 f.call(shared.release, f.read(_Worker, slot).lock)
         f.call(header.kernel, frame, pool + _SLOT, 0)
-        spins = f.variable(0)
         with f.loop(1, threads) as thread:
-            slot = pool + (thread + 1) * _SLOT
-            _replace(slot, _OFFERED, _IDLE)
-            with f.while_(lambda: _read(slot).equals(_WORKING)):
-                _pause(f)
-                spins.add(1)
-                with f.when(spins > _SPINS):  # the worker may be waiting for this very core
-                    _wait(f, shared, shared.held_lock, _NAP_MICROSECONDS)
+            _dismiss(f, shared, pool + (thread + 1) * _SLOT)
         _exchange(pool, 0)
     return f
 
@@ -166,7 +170,7 @@ class Pool:
         nbytes, size = (MAX_THREADS + 2) * _SLOT, ctypes.c_size_t
         memory = _python_function("PyMem_RawMalloc", ctypes.c_void_p, size)(nbytes + _SLOT)
         words = (ctypes.c_int64 * (nbytes // 8)).from_address(memory + -memory % _SLOT)
-        self._slots = np.frombuffer(words, np.int64).reshape(MAX_THREADS + 2, -1)
+        self._slots = np.ctypeslib.as_array(words).reshape(MAX_THREADS + 2, -1)
         self.address = address_of(self._slots)
         self._reset()
         if hasattr(os, "register_at_fork"):

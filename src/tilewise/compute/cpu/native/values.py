@@ -124,6 +124,12 @@ class Value:
     def min(self, other: "Operand") -> "Value":
         return self.apply("smin", other)
 
+    def opaque(self) -> "Value":
+        """The same, but hidden from LLVM, which would give every derived address a register."""
+        return self.code.emit(
+            self.type, f'call {self.type} asm "", "=r,0"({self}) nounwind readnone'
+        )
+
     def select(self, chosen: "Value", other: "Operand") -> "Value":
         return self.code.emit(chosen.type, f"select {self}, {chosen}, {chosen.like(other)}")
 
@@ -152,6 +158,12 @@ class Value:
 
     def store(self, value: "Value") -> None:
         self.code.emit(VOID, f"store {value}, {self}, align 1")
+
+    def stream(self, value: "Value") -> None:
+        """Store a whole aligned vector past the caches, so that its line need not be read first."""
+        self.code.declarations["!0 = !{i32 1}"] = None
+        alignment = value.type.lanes * value.type.bits // 8
+        self.code.emit(VOID, f"store {value}, {self}, align {alignment}, !nontemporal !0")
 
     def __getitem__(self, index: "Operand") -> "Value":
         """An entry of a table of 64-bit integers."""

@@ -15,7 +15,7 @@ def concatenate(vectors: Sequence[Value]) -> Value:
 
 
 def transposed_depth(itemsize: int) -> int:
-    """Elements that one load of a transposition takes: 128 bits, within which shuffles are cheap."""
+    """Elements in one load of a transposition: 128 bits, within which shuffles are cheap."""
     return min(16 // itemsize, 4)
 
 

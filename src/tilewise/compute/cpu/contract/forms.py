@@ -1,0 +1,80 @@
+"""Other forms of a dense contraction: mirrored, sliced, or with a tensor moved to a workspace."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tilewise.compute.backend import Buffer, Launch
+from tilewise.compute.cpu.elementwise.boxes import Boxes
+from tilewise.tables import Contraction, Dim
+from tilewise.tables.build import make_contraction
+
+A, B, C = 1, 2, 3  # positions of the strides in a Dim
+UNIT = Dim(1, 0, 0, 0)
+_GROUPS = ("batch", "m", "n", "k")
+_MEMBERS = {A: ("batch", "m", "k"), B: ("batch", "k", "n"), C: ("batch", "m", "n")}
+
+
+def dims_of(table: Contraction, tensor: int) -> list[Dim]:
+    return [dim for group in _MEMBERS[tensor] for dim in getattr(table, group)]
+
+
+def swapped(table: Contraction) -> Contraction:
+    """The same contraction with A and B in each other's roles."""
+    groups = (
+        tuple(Dim(dim.extent, dim.b, dim.a, dim.c) for dim in dims)
+        for dims in (table.batch, table.n, table.m, table.k)
+    )
+    batch, m, n, k = groups
+    a, b, c = table.offsets
+    flags = (table.dtype, table.conj_b, table.conj_a, table.accumulate)
+    return Contraction(*flags, batch, m, n, k, (b, a, c))
+
+
+def sliced(table: Contraction, group: str, start: int, stop: int) -> Contraction:
+    """The part with the slowest index of a group between ``start`` and ``stop``."""
+    dim, *others = getattr(table, group)
+    a, b, c = (offset + start * step for offset, step in zip(table.offsets, dim[1:], strict=True))
+    changes: dict[str, Any] = {group: (dim._replace(extent=stop - start), *others)}
+    return _simplified(replace(table, offsets=(a, b, c), **changes))
+
+
+def relocated(table: Contraction, tensor: int, offset: int) -> tuple[Contraction, Boxes]:
+    """The table with one tensor dense and row-major at ``offset``, and that tensor as a box.
+
+    The box's two operands are its old place and its new one.
+    """
+    changes: dict[str, Any] = {}
+    axes, stride = [(1, 0, 0)], 1
+    for group in _MEMBERS[tensor][::-1]:
+        dims = []
+        for dim in getattr(table, group)[::-1]:
+            dims.append(dim._replace(**{Dim._fields[tensor]: stride}))
+            axes.append((dim.extent, dim[tensor], stride))
+            stride *= dim.extent
+        changes[group] = tuple(dims[::-1])
+    a, b, c = (offset if n == tensor else old for n, old in enumerate(table.offsets, 1))
+    columns = np.array([axes[:0:-1] or axes], np.int64)
+    box = Boxes(columns[..., 0], np.array([[table.offsets[tensor - 1], offset]]), columns[..., 1:])
+    accumulate = table.accumulate and tensor != C
+    return _simplified(replace(table, offsets=(a, b, c), accumulate=accumulate, **changes)), box
+
+
+def _simplified(table: Contraction) -> Contraction:
+    flags = {name: getattr(table, name) for name in ("conj_a", "conj_b", "accumulate")}
+    groups = [getattr(table, group) for group in _GROUPS]
+    return make_contraction(table.dtype, groups, table.offsets, **flags)
+
+
+def in_turn(launches: Sequence[Launch]) -> Launch:
+    """The launches of the slices of one table, as one."""
+    runs = [launch.run for launch in launches]
+
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
+        for each in runs:
+            each(out, inputs, scalars, work)
+
+    workspace = max(launch.workspace for launch in launches)
+    return Launch(run, launches[0].detail, workspace, sum(launch.nbytes for launch in launches))

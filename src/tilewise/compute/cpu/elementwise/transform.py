@@ -1,0 +1,155 @@
+"""Emits the map kernel: one loop nest for each program and way of reading its operands."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from tilewise.compute.cpu.elementwise.boxes import Access
+from tilewise.compute.cpu.elementwise.formula import evaluate, load_scalars, operand_types
+from tilewise.compute.cpu.elementwise.lookahead import Lookahead
+from tilewise.compute.cpu.elementwise.staging import stream_sheet
+from tilewise.compute.cpu.elementwise.walk import Sheet, Walker, widths
+from tilewise.compute.cpu.machine import LINE
+from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.launch import KernelFunction
+from tilewise.compute.cpu.native.numbers import encode, parts_of, scalar_of
+from tilewise.compute.cpu.native.pool import each_task
+from tilewise.compute.cpu.native.values import Value, Variable
+from tilewise.compute.cpu.native.vectors import load_transposed, transposed_depth
+from tilewise.tables import Program
+from tilewise.tables.program import slot_types
+
+# "streamed" stores bypass the caches directly, and "staged" ones by way of a block of scratch.
+Stores: TypeAlias = Literal["cached", "streamed", "staged"]
+
+
+class Plan(NamedTuple):
+    boxes: Address
+    rank: Field
+    bounds: Address  # of each task's boxes
+    lines: Address = 0
+    staged: Address = 0  # the boxes again, with scratch for their output
+    copies: Address = 0  # from that scratch to the output
+    copy_rank: Field = 0
+    scratch_bytes: Field = 0
+
+
+class Variant(NamedTuple):
+    program: Program
+    accesses: tuple[Access, ...]
+    lanes: int
+    vector_bytes: int
+    stores: Stores
+    prefetched: tuple[int, ...]  # the operands whose next block is fetched ahead
+
+
+def transform(variant: Variant) -> Function:
+    types = operand_types(variant.program)
+    f = KernelFunction(len(types) - 1, slot_types(variant.program, "scalar"))
+    plan, writer, out = f.read(Plan, f.header.plan), _Writer(f, variant), f.header.out
+    table, copier = plan.boxes, None
+    if variant.stores == "staged":
+        scratch = f.header.workspace + f.thread * plan.scratch_bytes
+        ends = [(out, types[0]), (scratch, types[0])]
+        copier = Walker(f, plan.copies, plan.copy_rank, [(*end, "unit") for end in ends])
+        out, table = writer.streams.select(scratch, out), writer.streams.select(plan.staged, table)
+    operands = list(zip((out, *f.inputs), types, variant.accesses, strict=True))
+    walker = Walker(f, table, plan.rank, operands)
+    with (
+        each_task(f, f.counter, f.header.tasks) as task,
+        f.loop(plan.bounds[task], plan.bounds[task + 1]) as box,
+    ):
+        following = (box + 1).min(plan.bounds[task + 1] - 1)
+        starts = [(copier or walker).starts(following)[0], *walker.starts(following)[1:]]
+        passes = writer.streams.select(f.constant(2 if copier else 1), 1)
+        fetched = [starts[operand] for operand in variant.prefetched]
+        ahead = Lookahead(f, plan.lines, following, fetched, passes)
+        with walker.sheets(box) as sheet:
+            writer.sheet(sheet, ahead)
+        if copier:
+            with f.when(writer.streams), copier.sheets(box) as sheet:
+                stream_sheet(f, sheet, variant.vector_bytes, ahead)
+    if variant.stores != "cached":
+        f.fence()
+    return f
+
+
+class _Writer:
+    def __init__(self, f: KernelFunction, variant: Variant) -> None:
+        self.f, self.variant, self.dtype = f, variant, variant.program[-1].dtype
+        self.scalars = load_scalars(f.scalars, slot_types(variant.program, "scalar"))
+        # An update has read its lines already, and a skewed element never starts one.
+        out = f.header.out.convert("ptrtoint", "i64")
+        self.streams = (out % self.dtype.itemsize).equals(0) & (variant.stores != "cached")
+        for address in f.inputs:
+            self.streams &= address.differs(f.header.out)
+
+    def sheet(self, sheet: Sheet, ahead: Lookahead) -> None:
+        f, lanes = self.f, self.variant.lanes
+        done_rows = done_columns = f.constant(0)
+        if "across" in self.variant.accesses:
+            done_rows, done_columns = self.transpose(sheet, ahead)
+        first_row = done_columns.equals(sheet.columns).select(done_rows, 0)
+        with f.loop(first_row, sheet.rows) as row:
+            index = f.variable((row < done_rows).select(done_columns, 0))
+            if self.variant.stores == "streamed":
+                with f.when(self.streams):
+                    self.stream_row(sheet, row, index)
+            with f.until(lambda: index >= sheet.columns):
+                stop = sheet.columns
+                if self.variant.prefetched:
+                    stop = stop.min(index + 16 * lanes)
+                    ahead.advance(stop - index)
+                for width in widths(lanes, self.variant.accesses):
+                    with f.steps(index, stop, width) as column:
+                        sheet.operands[0].store(row, column, self.at(sheet, row, column, width))
+
+    def stream_row(self, sheet: Sheet, row: Value, index: Variable) -> None:
+        """All but the end of a row: up to the start of a cache line, and then whole lines."""
+        f, out, size = self.f, sheet.operands[0], self.dtype.itemsize
+        head = (-out.at(row, 0).convert("ptrtoint", "i64") & LINE - 1) // size
+        with f.steps(index, head.min(sheet.columns), 1) as column:
+            out.store(row, column, self.at(sheet, row, column, 1))
+        width = LINE // size
+        with f.steps(index, sheet.columns, width) as column:
+            out.at(row, column).stream(self.at(sheet, row, column, width))
+
+    def transpose(self, sheet: Sheet, ahead: Lookahead) -> tuple[Value, Value]:
+        """Write the rows and columns that make whole register tiles, and return how many."""
+        f, (out, *inputs) = self.f, sheet.operands
+        size = max(strip.dtype.itemsize for strip in inputs if strip.access == "across")
+        depth, width = transposed_depth(size), min(self.variant.lanes, 8)
+        rows, columns = sheet.rows & -depth, sheet.columns & -width
+        # Unless an input may be the output itself, the last tile can overlap the one before it.
+        if {*self.variant.accesses[1:]} <= {"across", "fixed"}:
+            fits = (rows > 0) & (columns > 0)
+            rows, columns = fits.select(sheet.rows, 0), fits.select(sheet.columns, 0)
+        # Each cache line of a transposed input is used up before the next is touched.
+        band = LINE // size
+        with f.loop(0, rows, band) as top, f.loop(0, columns, width) as left:
+            bottom, column = rows.min(top + band), left.min(columns - width)
+            ahead.advance((bottom - top) * (columns - left).min(width))
+            with f.loop(top, bottom, depth) as first:
+                row = first.min(rows - depth)
+                tiles = [
+                    load_transposed(
+                        strip.addresses(row, column, width),
+                        scalar_of(strip.dtype),
+                        parts_of(strip.dtype),
+                        depth,
+                    )
+                    if strip.access == "across"
+                    else [strip.load(row + t, column, width) for t in range(depth)]
+                    for strip in inputs
+                ]
+                for t, values in enumerate(zip(*tiles, strict=True)):
+                    out.store(row + t, column, self.result(values, width))
+        return rows, columns
+
+    def at(self, sheet: Sheet, row: Value, column: Value, width: int) -> Value:
+        return self.result([strip.load(row, column, width) for strip in sheet.operands[1:]], width)
+
+    def result(self, inputs: Sequence[Value], width: int) -> Value:
+        program = self.variant.program
+        if len(program) == 1 and inputs:
+            return inputs[0]
+        return encode(evaluate(self.f, program, inputs, self.scalars, width), self.dtype)
