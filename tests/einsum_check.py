@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 
 import tilewise as tw
-from compute_cases import spans
-from compute_check import BFLOAT16, HALVES, pick
 from tilewise.dtypes import FLOAT16, kind_of
+from tilewise.testing._data import BFLOAT16, HALVES, pick
+from tilewise.testing._layouts import spans
 
 STORAGES = ("dense", "tiled", "sparse")
 

@@ -1,5 +1,7 @@
 """Dense and block-sparse tiled tensor algebra, on CPUs and GPUs."""
 
+import typing as _typing
+
 from tilewise import compute
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
@@ -48,3 +50,14 @@ __all__ = [
     "synchronize",
     "zeros",
 ]
+
+# Hidden from type checkers, which would otherwise accept any name on this module.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        # ``testing`` needs pytest, so it is loaded only when asked for.
+        if name == "testing":
+            import importlib
+
+            return importlib.import_module("tilewise.testing")
+        raise AttributeError(f"module 'tilewise' has no attribute {name!r}")

@@ -5,7 +5,6 @@ import pytest
 import scipy.sparse
 
 import tilewise as tw
-from compute_check import BFLOAT16, HALVES, SUPPORTED, generator
 from einsum_check import (
     STORAGES,
     assert_matches,
@@ -14,6 +13,7 @@ from einsum_check import (
     random_values,
     store,
 )
+from tilewise.testing._data import BFLOAT16, HALVES, SUPPORTED, generator
 
 PRODUCT = "ik,kj->ij"
 SHAPES = [(5, 7), (7, 6)]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from compute_check import generator, pick, seeds
 from einsum_check import assert_matches, check_einsum, random_operands
+from tilewise.testing._data import generator, pick, seeds
 
 ACCEPTED = [
     # Implicit output: names that occur once, upper case first and then in alphabetical order.

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from compute_check import generator
 from einsum_check import STORAGES, assert_matches, check_einsum, random_operands, random_values
+from tilewise.testing._data import generator
 
 # Subscripts, shapes and, unless they are all float64, types.
 PITFALLS = {

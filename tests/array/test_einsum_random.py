@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from compute_check import SUPPORTED, generator, pick, seeds
 from einsum_check import assert_matches, check_einsum, random_operands, random_values, store
+from tilewise.testing._data import SUPPORTED, generator, pick, seeds
 
 
 def random_problem(rng, extents=(1, 2, 3, 4, 5, 6, 7), names=5):

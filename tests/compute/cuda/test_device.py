@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from compute_formulas import convert, copy
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda import open_backend, ordinal_of
 from tilewise.compute.selection import get_backend
@@ -15,6 +14,7 @@ from tilewise.dtypes import bfloat16
 from tilewise.errors import BackendUnavailableError, InvalidError, TooLargeError
 from tilewise.tables import Placement
 from tilewise.tables.build import make_map, make_reduction
+from tilewise.testing._formulas import convert, copy
 
 
 @pytest.fixture

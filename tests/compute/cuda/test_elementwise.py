@@ -7,9 +7,11 @@ from operator import add
 import numpy as np
 import pytest
 
-from compute_cases import lay_out, mapping, random_extents, reduction
-from compute_check import Box, Operand, check, check_rounding, generator, pick, seeds
-from compute_formulas import Formula, axpy, convert, copy, dot
+from tilewise.testing._cases import mapping, reduction
+from tilewise.testing._check import check, check_rounding
+from tilewise.testing._data import generator, pick, seeds
+from tilewise.testing._formulas import Formula, axpy, convert, copy, dot
+from tilewise.testing._layouts import Box, Operand, lay_out, random_extents
 
 THREE_ORDERS = Formula("three orders", lambda x, y, z: x + y * z, ["float64"] * 3)
 

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from compute_cases import contraction
-from compute_check import Trial, check, check_sums, fractions, generator
 from cuda_offline import A100, OfflineGpu
 from tilewise.compute.backend import Launch, Settings, choose_kernel
 from tilewise.compute.cuda.half_sum import prepare_half_sum
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import FLOAT16, bfloat16
+from tilewise.testing._cases import contraction
+from tilewise.testing._check import Trial, check, check_sums
+from tilewise.testing._data import fractions, generator
 
 HALVES = (FLOAT16, bfloat16())
 

@@ -7,7 +7,6 @@ from operator import add
 import numpy as np
 import pytest
 
-from compute_formulas import Formula, abs2, axpy, convert, copy, dot, fill
 from cuda_offline import A100, CARDS, H100, OfflineGpu, require_nvrtc
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda import driver, nvrtc, open_backend, ordinal_of
@@ -18,6 +17,7 @@ from tilewise.dtypes import arithmetic_type, bfloat16, supported
 from tilewise.errors import BackendUnavailableError, CompileError, InvalidError, TooLargeError
 from tilewise.tables import Map, Placement
 from tilewise.tables.build import make_map, make_reduction
+from tilewise.testing._formulas import Formula, abs2, axpy, convert, copy, dot, fill
 
 
 def packed(extents, order):

@@ -3,112 +3,60 @@
 Whatever a kernel has no right to read or write is poisoned, and must come back unchanged.
 """
 
-import os
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.compute.backend import Launch, Settings, choose_kernel
+from tilewise.compute.backend import Backend, Launch, Settings, choose_kernel
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import FLOAT16, bfloat16, kind_of, supported
+from tilewise.dtypes import kind_of
+from tilewise.tables import Table
+from tilewise.testing._data import (
+    Draw,
+    Rng,
+    Values,
+    fractions,
+    pick,
+    whole_numbers,
+)
+from tilewise.testing._layouts import POISON, Operand
 
-BFLOAT16 = bfloat16()
-HALVES = (FLOAT16, BFLOAT16)
-SUPPORTED = supported()
-
-SCALE = float(os.environ.get("TILEWISE_TEST_SCALE", "1"))
 GUARD = 512  # bytes on either side of every buffer; a multiple of any alignment
-POISON = 0xFF  # as bytes, a NaN in every floating type
 
-
-def seeds(count):
-    """The seeds of a random test, as many as TILEWISE_TEST_SCALE asks for."""
-    return range(max(1, round(count * SCALE)))
-
-
-def generator(*key):
-    return np.random.default_rng(zlib.crc32(repr(key).encode()))
-
-
-def pick(rng, choices):
-    return choices[rng.integers(len(choices))]
-
-
-def whole_numbers(rng, dtype, shape):
-    """Values whose sums and products are exact in any order; integers are left to wrap round."""
-    if dtype.kind == "b":
-        return rng.random(shape) < pick(rng, (0.02, 0.2, 0.5))
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
-    return _floats(dtype, lambda: rng.integers(-3, 4, shape, np.int8).astype(np.float32))
-
-
-def fractions(rng, dtype, shape):
-    """Values that use every bit, so that the precision and the order of a sum both show."""
-    return _floats(dtype, lambda: rng.random(shape) * 2 - 1)
-
-
-def _floats(dtype, draw):
-    return np.asarray(draw() + 1j * draw() if dtype.kind == "c" else draw()).astype(dtype)
-
-
-class Box(NamedTuple):
-    offset: int
-    extents: tuple
-    strides: tuple
-
-
-@dataclass(frozen=True, eq=False)
-class Operand:
-    """Strided boxes in a buffer of ``size`` elements."""
-
-    dtype: np.dtype
-    size: int
-    boxes: list
-
-    def views(self, flat):
-        item = flat.itemsize
-        return [
-            np.ndarray(extents, flat.dtype, flat, offset * item, [s * item for s in strides])
-            for offset, extents, strides in self.boxes
-        ]
-
-    def poisoned(self):
-        poison = 1 if self.dtype.kind == "b" else POISON
-        return np.full(self.size * self.dtype.itemsize, poison, np.uint8).view(self.dtype)
-
-    def filled(self, rng, values):
-        flat = self.poisoned()
-        for view in self.views(flat):
-            view[...] = values(rng, self.dtype, view.shape)
-        return flat
+Boxes: TypeAlias = list[Values]
+# For each box of the output its values, and the magnitude whose rounding they may differ by.
+Expected: TypeAlias = Iterator[tuple[Values, Callable[[], Values]]]
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
     """A table, and its meaning in terms of the boxes that it was built from.
 
-    ``oracle(old, *inputs)`` takes lists of boxes. For each box of the output it yields the values,
-    and a function for the magnitude whose rounding they may differ by. An operand that is listed
-    twice is one buffer.
+    ``oracle(old, *inputs)`` takes lists of boxes. An operand that is listed twice is one buffer.
     """
 
-    table: object
+    table: Table
     out: Operand
-    inputs: tuple
-    scalars: tuple
-    oracle: Callable
+    inputs: tuple[Operand, ...]
+    scalars: tuple[Any, ...]
+    oracle: Callable[..., Expected]
     reads_out: bool = False
 
 
 class Trial:
     """Data for a case, and the result that it must give."""
 
-    def __init__(self, case, rng, values, *, exact, edit=None):
+    def __init__(
+        self,
+        case: Case,
+        rng: Rng,
+        values: Draw,
+        *,
+        exact: bool,
+        edit: Callable[..., None] | None = None,
+    ) -> None:
         self.case = case
         self.data = {operand: operand.filled(rng, values) for operand in case.inputs}
         if case.out not in self.data:
@@ -131,7 +79,9 @@ class Trial:
                     info = np.finfo(case.out.dtype)
                     slack[...] = magnitude() * float(info.eps) + 4 * float(info.smallest_subnormal)
 
-    def run(self, backend, launch, label, shifts=(0,)):
+    def run(
+        self, backend: Backend, launch: Launch, label: str, shifts: Sequence[int] = (0,)
+    ) -> bytes:
         """Run on fresh buffers, each moved off alignment by some elements, and check the result."""
         case = self.case
         buffers = {
@@ -151,7 +101,7 @@ class Trial:
         self._compare(result, label)
         return result.tobytes()
 
-    def _compare(self, result, label):
+    def _compare(self, result: Values, label: str) -> None:
         if result.tobytes() == self.expected.tobytes():
             return
         gaps = ~self.written
@@ -163,7 +113,7 @@ class Trial:
         )
 
 
-def _agree(result, expected, slack):
+def _agree(result: Values, expected: Values, slack: Values) -> Any:
     if result.dtype.kind == "b":
         return result.view(np.uint8) == expected.view(np.uint8)
     if result.dtype.kind in "iu":
@@ -181,7 +131,7 @@ def _agree(result, expected, slack):
 class _Guarded:
     """A copy of ``flat`` on the device, between two poisoned zones."""
 
-    def __init__(self, backend, flat, shift):
+    def __init__(self, backend: Backend, flat: Values, shift: int) -> None:
         self.backend, self.dtype = backend, flat.dtype
         self.start = GUARD + shift * flat.itemsize
         memory = np.full(self.start + flat.nbytes + GUARD, POISON, np.uint8)
@@ -189,14 +139,14 @@ class _Guarded:
         self.whole = backend.upload(memory)
         self.buffer = self.whole.part(self.start, flat.nbytes)
 
-    def fetch(self, label):
+    def fetch(self, label: str) -> Values:
         memory = self.backend.download(self.whole)
         assert (memory[: self.start] == POISON).all(), f"write before {label}"
         assert (memory[-GUARD:] == POISON).all(), f"write beyond {label}"
         return memory[self.start : -GUARD].view(self.dtype)
 
 
-def launches(backend, table, settings):
+def launches(backend: Backend, table: Table, settings: Settings) -> Iterator[tuple[str, Launch]]:
     """The kernel that the back end chooses, then each later one that would accept the table."""
     choice = choose_kernel(backend, table, settings)
     yield choice.kernel, choice.launch
@@ -210,7 +160,16 @@ def launches(backend, table, settings):
                 assert launch.strip(), f"{kernel.name} declined without a reason"
 
 
-def check(device, case, rng, values=whole_numbers, *, exact=True, edit=None, **settings):
+def check(
+    device: str,
+    case: Case,
+    rng: Rng,
+    values: Draw = whole_numbers,
+    *,
+    exact: bool = True,
+    edit: Callable[..., None] | None = None,
+    **settings: Any,
+) -> None:
     """Check one set of data in every kernel, on aligned buffers and on misaligned ones."""
     backend, trial = get_backend(device), Trial(case, rng, values, exact=exact, edit=edit)
     shifts = tuple(int(shift) for shift in rng.permutation([0, 1, pick(rng, (1, 2, 3))]))
@@ -221,29 +180,29 @@ def check(device, case, rng, values=whole_numbers, *, exact=True, edit=None, **s
             trial.run(backend, launch, label, shifts)
 
 
-def check_rounding(device, case, rng):
-    """Check precision, and that the bits repeat: outside BLAS, at any thread count too."""
+def check_rounding(device: str, case: Case, rng: Rng) -> None:
+    """Check precision, and that the bits repeat; our own CPU kernels', at any thread count too."""
     if kind_of(case.out.dtype) not in "fc":
         return
     backend, trial = get_backend(device), Trial(case, rng, fractions, exact=False)
-    earlier = {}
+    earlier: dict[str, bytes] = {}
     for threads in _thread_counts(device, rng):
         for name, launch in launches(backend, case.table, Settings(threads)):
             label = f"{name} ({launch.detail}) on {threads} threads"
             bits = trial.run(backend, launch, label)
             repeats = trial.run(backend, launch, label) == bits
             assert repeats, f"a rerun changed the bits of {label}\n{case.table}"
-            if "blas" not in label.lower():
+            if device == "cpu" and "blas" not in label.lower():
                 repeats = earlier.setdefault(name, bits) == bits
                 assert repeats, f"the thread count changed the bits of {label}\n{case.table}"
 
 
-def check_sums(device, case, rng):
+def check_sums(device: str, case: Case, rng: Rng) -> None:
     """Check a table that adds terms up: exactly on whole numbers, then on fractions."""
     check(device, case, rng)
     check_rounding(device, case, rng)
 
 
-def _thread_counts(device, rng):
+def _thread_counts(device: str, rng: Rng) -> tuple[int, ...]:
     several = pick(rng, (2, 3, 5, 16))
-    return (1, several) if device == "cpu" else (1,)
+    return (1, several) if get_backend(device).on_host and device != "reference" else (1,)
