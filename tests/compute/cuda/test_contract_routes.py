@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
-from compute_cases import EDGES, STYLES, contraction, grouped, random_contraction
-from compute_check import Trial, check_sums, fractions, generator, pick, seeds, whole_numbers
 from tilewise.compute.backend import Settings, choose_kernel
-from tilewise.compute.cuda.contract import blocks, jobs, large_tiles, slices
+from tilewise.compute.cuda.contract import blocks, kinds, large_tiles, slices
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import HALVES, SUPPORTED, TUNED
+from tilewise.testing._cases import contraction, grouped, random_contraction
+from tilewise.testing._check import Trial, check_sums
+from tilewise.testing._data import fractions, generator, pick, seeds, whole_numbers
+from tilewise.testing._layouts import EDGES, STYLES
 
 # Extents are in the alphabetical order of the indices.
 SHAPES = {
@@ -66,7 +68,7 @@ def test_every_kind_of_grouped_job(cuda, monkeypatch, dtype, style):
         grouped(rng, dtype, [8, 4], [4, 20] * 20 + [700], [12], style, fill=1),
     ]
     for kind in range(len(blocks.grouped_menu(backend.card, np.dtype(dtype))) + 1):
-        monkeypatch.setattr(jobs, "_choose", lambda *given, k=kind: np.full(len(given[-1]), k))
+        monkeypatch.setattr(kinds, "_choose", lambda cycles, k=kind: np.full(cycles.shape[1], k))
         for case in cases:
             check_launches(backend, case, rng, [prepare_grouped(backend, case.table, Settings())])
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code
 from tilewise.compute.cuda.contract.route import (
+    LINE,
     WIDE_BYTES,
     element_macro,
     has_float64_tensor_cores,
@@ -17,7 +18,6 @@ from tilewise.dtypes import TUNED, DType, arithmetic_type
 # The bits of an operand's mode, as in ``contract_stage.cuh``.
 ALONG_ROWS, WIDE_COPIES = 1, 2
 _COPIERS = 128
-_LINE_BYTES = 128
 
 
 class Block(NamedTuple):
@@ -41,7 +41,7 @@ class Block(NamedTuple):
         return f"{self.rows}×{self.columns}"
 
     def code(self, entry: str, dtype: DType) -> Code:
-        extra: Any = {"FIXED": -1, "RAG": 1, "KEEP_A": 0, "KEEP_B": 0, "HINT": '".L2::128B"'}
+        extra: Any = {"PIPE": 1, "KEEP_A": 0, "KEEP_B": 0, "PREFETCH": 1, "FEWREGS": 48}
         return Code.of(
             f"{entry}.cu",
             entry,
@@ -60,11 +60,11 @@ class Block(NamedTuple):
 
     def grid(self, blocks: int, dtype: DType, early: bool = False) -> Grid:
         """Shared memory holds the stages and then, in either orientation, the sums."""
-        line = _LINE_BYTES // dtype.itemsize if self.tensor else 16
+        line = LINE // dtype.itemsize if self.tensor else 16
         edges = round_up(self.rows, line) + round_up(self.columns, line)
         stages = self.stages * edges * self.depth * dtype.itemsize
         sides = (self.rows, self.columns), (self.columns, self.rows)
-        sheet = max(((fast + fast // 16 + 1) // 4 * 4 + 2) * slow for fast, slow in sides)
+        sheet = max(((fast + fast // 16 + 2) // 4 * 4 + 2) * slow for fast, slow in sides)
         shared = max(stages, sheet * arithmetic_type(dtype).itemsize)
         return Grid(blocks, self.threads, shared, early)
 
@@ -73,45 +73,55 @@ class Block(NamedTuple):
         return WIDE_BYTES // dtype.itemsize if self.tensor else 1
 
 
-_REAL = (
-    Block(128, 64, 16, 64, 32, 3, 2),
-    Block(128, 72, 16, 32, 72, 3, 2),
-    Block(64, 64, 16, 32, 32, 3, 4),
-    Block(128, 48, 16, 32, 48, 3, 3),
-    Block(128, 32, 16, 32, 32, 3, 3),
-    Block(128, 8, 16, 32, 8, 3, 4),
-    Block(32, 32, 16, 16, 32, 3, 8),
-    Block(16, 16, 16, 16, 16, 3, 16),
-)
-_COMPLEX = (
-    Block(64, 64, 16, 32, 32, 3, 2),
-    Block(64, 48, 16, 16, 48, 3, 2),
-    Block(64, 32, 16, 16, 32, 3, 3),
-    Block(64, 8, 16, 16, 8, 3, 4),
-    Block(32, 32, 16, 16, 16, 3, 4),
-    Block(16, 16, 16, 16, 16, 3, 8),
-)
 _PORTABLE = (
     Block(64, 32, 16, 32, 16, 2, 2, tensor=False),
     Block(16, 16, 16, 16, 16, 2, 8, tensor=False),
+)
+_REAL = (
+    Block(128, 64, 16, 64, 32, 3, 2, helped=True),
+    Block(128, 72, 16, 32, 72, 3, 2, helped=True),
+    Block(64, 64, 16, 32, 32, 3, 4),
+    Block(128, 48, 16, 32, 48, 2, 3),
+    Block(256, 32, 16, 64, 32, 2, 2),
+    Block(128, 8, 16, 32, 8, 3, 4),
+    Block(32, 32, 16, 32, 32, 2, 11),
+    Block(16, 16, 16, 16, 16, 3, 16),
+)
+_SINGLE = (
+    Block(128, 64, 32, 64, 32, 3, 2, helped=True),
+    Block(64, 64, 32, 32, 32, 2, 4),
+    Block(128, 48, 32, 32, 48, 2, 3),
+    Block(128, 32, 32, 32, 32, 2, 4),
+    Block(128, 8, 32, 32, 8, 2, 4),
+    Block(32, 32, 32, 32, 32, 2, 11),
+    Block(16, 16, 32, 16, 16, 2, 11),
+)
+_COMPLEX = (
+    Block(64, 64, 16, 32, 32, 3, 2, helped=True),
+    Block(64, 72, 16, 16, 72, 2, 2),
+    Block(64, 48, 16, 16, 48, 2, 2),
+    Block(64, 32, 16, 16, 32, 2, 3),
+    Block(128, 24, 16, 32, 24, 2, 2),
+    Block(64, 8, 16, 16, 8, 2, 4),
+    Block(32, 32, 16, 16, 32, 2, 6),
+    Block(16, 16, 16, 16, 16, 2, 11),
 )
 
 
 @cache
 def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
-    """The blocks for a type on a card; all have one depth."""
-    if dtype in TUNED and has_float64_tensor_cores(card):
-        if dtype.itemsize == 4:
-            return tuple(block._replace(depth=32) for block in _REAL if block.columns != 72)
-        return _COMPLEX if dtype.kind == "c" else _REAL
-    return _PORTABLE
+    """The blocks for a type on a card. All have one depth, and none is wider than it is tall."""
+    if dtype not in TUNED or not has_float64_tensor_cores(card):
+        return _PORTABLE
+    return _COMPLEX if dtype.kind == "c" else _SINGLE if dtype.itemsize == 4 else _REAL
+
+
+def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
+    """Tiles of any shape meet in one table, so fewer blocks serve, in fewer launches."""
+    first, *rest = menu(card, dtype)
+    return (first, *(block for block in rest if block.rows == block.columns))
 
 
 def describe(block: Block) -> str:
     unit = "on the float64 tensor cores" if block.tensor else "in plain arithmetic"
     return f"{block} blocks {unit}"
-
-
-def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
-    """Tiles of any shape meet in one table, so fewer blocks serve, and fewer launches."""
-    return tuple(block for block in menu(card, dtype) if block.columns in (16, 32, 64))

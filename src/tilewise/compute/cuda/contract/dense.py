@@ -19,6 +19,8 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
     "direct contract": direct_route,
     "thin contract": thin_route,
 }
+# Estimates are rough, so a plain GEMM leaves cuBLAS only for a clear gain.
+_HANDICAPS = {"cublas gemm": 0.9}
 
 
 def prepare_sliced(gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
@@ -33,17 +35,17 @@ def prepare_fastest(gpu: Gpu, table: Contraction, settings: Settings) -> Launch:
 
 
 def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
-    """Accept a table only if no other route is estimated to be faster."""
+    """Accept a table if no other route is estimated to be faster, or if the user asked for this."""
     if index_to_cut(table) is not None:
         return "it is too large for one launch"
     route = _routes(gpu, table, settings)[name]
     if isinstance(route, str):
         return route
     fastest, best = _fastest(gpu, table, settings)
-    if fastest == name:
+    if fastest == name or name in dict(settings.kernels).get("cuda", ()):
         return route.build()
     own, other = (each.cycles / CYCLES_PER_MICROSECOND for each in (route, best))
-    return f"estimated at {own:,.1f} µs, against {other:,.1f} µs for {fastest}"
+    return f"estimated at {own:,.1f} µs, no clear gain on the {other:,.1f} µs of {fastest}"
 
 
 @lru_cache(maxsize=8)  # each kernel asks in turn about the same table
@@ -54,7 +56,7 @@ def _routes(gpu: Gpu, table: Contraction, settings: Settings) -> dict[str, Route
 def _fastest(gpu: Gpu, table: Contraction, settings: Settings) -> tuple[str, Route]:
     routes = _routes(gpu, table, settings).items()
     possible = [(name, route) for name, route in routes if isinstance(route, Route)]
-    return min(possible, key=lambda named: named[1].cycles)
+    return min(possible, key=lambda named: named[1].cycles * _HANDICAPS.get(named[0], 1))
 
 
 def _slices(table: Contraction) -> list[Contraction]:

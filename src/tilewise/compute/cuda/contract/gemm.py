@@ -11,17 +11,22 @@ from tilewise.compute.cuda.contract.route import (
     LAUNCH_CYCLES,
     WIDE_BYTES,
     Route,
+    ceil_div,
     memory_cycles,
     overlapped,
     round_up,
     terms_per_cycle,
 )
 from tilewise.compute.cuda.gpu import Gpu
-from tilewise.dtypes import HALVES
+from tilewise.dtypes import COMPLEX128, FLOAT64, HALVES, DType
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import Gemm, as_gemm
 
 _TF32_SPEED_UP = 6
+_SLOWDOWN = {"float32": 1.25, "complex64": 1.1}  # of its kernels, against the peak
+_TILE = 32  # its smallest, which costs _TILE_CYCLES however little is in it
+_TILE_CYCLES = 800
+_CALL_CYCLES = 30_000  # that the host takes over a call
 
 
 def gemm_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
@@ -58,12 +63,32 @@ def _find_gemm(table: Contraction) -> Gemm | str:
 
 
 def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> float:
-    rate = terms_per_cycle(card, table.dtype, vendor=True)
-    if cublas.uses_tf32(card, table.dtype, settings):
+    dtype = table.dtype
+    rate = terms_per_cycle(card, dtype, vendor=True) / _SLOWDOWN.get(dtype.name, 1)
+    if cublas.uses_tf32(card, dtype, settings):
         rate *= _TF32_SPEED_UP
-    leading = (gemm.left.leading, gemm.right.leading)
-    if table.dtype in HALVES and any(size * table.dtype.itemsize % WIDE_BYTES for size in leading):
-        rate /= 4
-    terms = gemm.batch * round_up(gemm.m, 32) * round_up(gemm.n, 32) * (gemm.k + 16)
-    arithmetic = terms / (rate * card.multiprocessors)
-    return LAUNCH_CYCLES + overlapped(arithmetic, 1.2 * memory_cycles(card, table.traffic))
+    edge = 2 * _TILE if dtype == COMPLEX128 and max(gemm.m, gemm.n) > _TILE else _TILE
+    terms = gemm.batch * round_up(gemm.m, edge) * round_up(gemm.n, edge) * (gemm.k + 16)
+    tiles = gemm.batch * ceil_div(gemm.m, _TILE) * ceil_div(gemm.n, _TILE)
+    if min(gemm.m, gemm.n) == 1:  # it has kernels for vectors
+        terms, tiles = 0, gemm.batch
+    busy = overlapped(
+        terms / (rate * card.multiprocessors),
+        tiles * _TILE_CYCLES / card.multiprocessors,
+        1.05 * memory_cycles(card, table.traffic),
+    )
+    if terms and gemm.batch > 1:
+        busy *= 1.1
+    return LAUNCH_CYCLES + overlapped(
+        busy * _misalignment(gemm, dtype) if terms else busy, _CALL_CYCLES
+    )
+
+
+def _misalignment(gemm: Gemm, dtype: DType) -> float:
+    """The slowdown of the tensor-core kernels that cannot copy 16 bytes at a time."""
+    if dtype not in (FLOAT64, *HALVES):
+        return 1
+    wide = WIDE_BYTES // dtype.itemsize
+    if gemm.left.leading % wide or gemm.right.leading % wide:
+        return 1.44 if dtype == FLOAT64 else 4
+    return 1.25 if (gemm.m | gemm.n | gemm.k) % 2 else 1

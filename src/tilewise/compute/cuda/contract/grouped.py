@@ -9,7 +9,8 @@ from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.compiler import Code
 from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, WIDE_COPIES, Block, grouped_menu
 from tilewise.compute.cuda.contract.direct import at_address
-from tilewise.compute.cuda.contract.jobs import THIN_BITS, Jobs, schedule
+from tilewise.compute.cuda.contract.jobs import Jobs, schedule
+from tilewise.compute.cuda.contract.kinds import THIN_BITS
 from tilewise.compute.cuda.contract.route import element_macro, flags_of
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
 from tilewise.tables import GroupedContraction, Matrices
@@ -41,8 +42,6 @@ def prepare_grouped(gpu: Gpu, table: GroupedContraction, settings: Settings) -> 
             grid = Grid(len(jobs), 1 << THIN_BITS, early=early)
             thin = gpu.launcher(code, grid, (_WORK, alpha, "i"))
             return lambda data, scalar, _: thin(*data, *rest, scalar, example.depth)
-        if dict(block.extra).get("FIXED") == "auto":
-            block = block._replace(extra=(*block.extra, ("FIXED", a_mode | b_mode << 2)))
         code, grid = block.code("grouped_blocks", dtype), block.grid(len(jobs), dtype, early)
         launch = gpu.launcher(code, grid, (_WORK, alpha, "i", "i"))
         return lambda data, scalar, modes: launch(*data, *rest, scalar, *modes)

@@ -84,7 +84,9 @@ def walk(dims: Sequence[Dim], lead: int, other: int | None = None, head: int = 1
         others.append(rest)
     run, after = [leading], leading.extent
     while others and others[0].weights == (0, 0):
-        goes_on = reach(others[0].strides, lead) == after and after * others[0].extent <= 2 * _LONG_LEAD
+        goes_on = (
+            reach(others[0].strides, lead) == after and after * others[0].extent <= 2 * _LONG_LEAD
+        )
         if after >= 16 and not goes_on:
             break
         after *= others[0].extent

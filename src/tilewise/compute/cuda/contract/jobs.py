@@ -7,20 +7,22 @@ from numpy.typing import NDArray
 
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import Block, grouped_menu
-from tilewise.compute.cuda.contract.locality import panels
-from tilewise.compute.cuda.contract.route import (
-    L2_BYTES_PER_CYCLE,
-    LAUNCH_CYCLES,
-    terms_per_cycle,
+from tilewise.compute.cuda.contract.kinds import (
+    LEAST_STEPS,
+    THIN_BITS,
+    THIN_ELEMENTS,
+    Floats,
+    assign,
+    log2_ceil,
 )
+from tilewise.compute.cuda.contract.locality import panels
+from tilewise.compute.cuda.contract.route import LAUNCH_CYCLES
+from tilewise.structure.rows import volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
-Floats: TypeAlias = NDArray[np.float64]
 Jobs: TypeAlias = NDArray[np.int32]  # (jobs, 8), each row a ``Job``
 
-THIN_BITS = 6  # log2 of the threads in a block of the thin kernel
-_LEAST_STEPS = 8  # in a part of a split sum
 KNOBS: Any = {}
 
 
@@ -45,103 +47,33 @@ class _Stretches(NamedTuple):
 
 def schedule(card: Card, table: GroupedContraction) -> Schedule:
     blocks = grouped_menu(card, table.dtype)
-    kinds: list[Block | None] = [*blocks, None]
-    pair_steps = -(-table.a.extents[:, 2] // blocks[0].depth)[table.pair_a]
+    pair_steps = (-(-table.a.extents[:, 2] // blocks[0].depth))[table.pair_a]
     before = np.concatenate([[0], np.cumsum(pair_steps)])  # steps ahead of each pair
     steps = np.diff(before[table.first])
-    spread = _thin_spread(table)
-
-    costs = [_costs(card, table, block, steps, spread) for block in kinds]
-    kind = _choose(card, costs, steps)
-    jobs, cycles, lasts = (np.choose(kind, column) for column in zip(*costs, strict=True))
-    even = float(jobs @ cycles) / card.multiprocessors  # the whole, if it could be spread evenly
-    parts = _count_parts(table, steps, lasts / max(even / 3, LAUNCH_CYCLES))
+    kinds = assign(card, table, blocks, steps)
+    parts = _count_parts(table, steps, kinds.lasts / max(kinds.total / 3, LAUNCH_CYCLES))
     stretches, targets, workspace = _split(table, before, parts)
 
     # Long jobs start first, and the others keep the order that is best for the cache.
-    length = lasts / parts
-    longer = np.log2(np.maximum(length / max(even / 32, 4 * float(np.median(length))), 0.5)) + 1
+    length = kinds.lasts / parts
+    usual = max(kinds.total / 32, 4 * float(np.median(length)))
+    longer = log2_ceil(length / usual)
     panel = panels(table, int(card.l2_bytes * KNOBS.get("panel", 0.3)))
-    rank = panel - np.floor(longer).astype(np.int64) * (panel.max() + 1)
-    order = np.argsort(rank[stretches.output], kind="stable")
+    order = np.argsort((panel - longer * (panel.max() + 1))[stretches.output], kind="stable")
     launches = []
-    for number in np.flatnonzero(np.bincount(kind)):
-        chosen = order[kind[stretches.output[order]] == number]
-        mine, block = _Stretches(*(column[chosen] for column in stretches)), kinds[number]
-        launches.append((block, _jobs(table, block, mine, spread)))
+    for number in np.flatnonzero(np.bincount(kinds.numbers)):
+        chosen = order[kinds.numbers[stretches.output[order]] == number]
+        mine, block = _Stretches(*(column[chosen] for column in stretches)), (*blocks, None)[number]
+        launches.append((block, _jobs(table, block, mine, kinds.spread)))
     return Schedule(launches, _additions(table, parts), targets, workspace)
 
 
-def _log2_ceil(values: Any) -> Ints:
-    return np.ceil(np.log2(np.maximum(values, 1))).astype(np.int64)
-
-
-def _thin_spread(table: GroupedContraction) -> tuple[Ints, Ints]:
-    """log2 of the threads that one element of each output spreads over k, and over its pairs."""
-    batch, m, n = table.c.extents.T
-    counts, leading = np.diff(table.first), table.first[:-1]
-    depth = table.depths / counts
-    a, b = table.a.strides[table.pair_a[leading]], table.b.strides[table.pair_b[leading]]
-    along_k = np.abs(np.where(m >= n, a[:, 2], b[:, 1])) == 1
-    spare = np.maximum(THIN_BITS - _log2_ceil(batch * m * n), 0)
-    terms = np.where(along_k, np.minimum(_log2_ceil(depth / 8), 5), 0)
-    pairs = np.minimum(_log2_ceil(counts), np.maximum(spare - terms, 0))
-    return np.maximum(terms, np.minimum(spare - pairs, _log2_ceil(depth))), pairs
-
-
-def _costs(
-    card: Card,
-    table: GroupedContraction,
-    block: Block | None,
-    steps: Ints,
-    spread: tuple[Ints, Ints],
-) -> tuple[Floats, Floats, Floats]:
-    """For each output: its jobs, a job's share of a multiprocessor, and how long a job lasts."""
-    batch, m, n = table.c.extents.T.astype(np.float64)
-    if block is None:
-        lanes, counts = 2.0 ** (spread[0] + spread[1]), np.diff(table.first)
-        rounds = table.depths / lanes / 4 + 2 * np.ceil(counts / 2.0 ** spread[1])
-        lasts = 2500 + 600 * rounds
-        jobs = np.ceil(batch * m * n * lanes / (1 << THIN_BITS))
-        return jobs, np.where(batch * m * n < 2**31 - 64, lasts / 16, np.inf), lasts
-    size = table.dtype.itemsize
-    rate = terms_per_cycle(card, table.dtype, vendor=False)
-    arithmetic = block.rows * block.columns * block.depth / rate
-    fetching = (block.rows + block.columns) * block.depth * size / L2_BYTES_PER_CYCLE
-    step = max(arithmetic + 0.2 * fetching, fetching, 600 / block.resident)
-    cycles = steps * step + (4000 / block.resident + block.rows * block.columns * size / 64)
-    jobs = batch * np.ceil(m / block.rows) * np.ceil(n / block.columns)
-    return jobs, cycles, cycles * block.resident
-
-
-def _choose(card: Card, costs: list[tuple[Floats, Floats, Floats]], steps: Ints) -> Ints:
-    """The cheapest kind of job for each output, among the kinds that are worth a launch."""
-    totals = np.array([jobs * cycles for jobs, cycles, _ in costs]) / card.multiprocessors
-    # The card idles while the last jobs end, so little work is better done in small blocks.
-    share = totals.min(axis=0) / totals.min(axis=0).sum()
-    unsplit = np.minimum(1, 4 * _LEAST_STEPS / steps)
-    totals += np.array([lasts for _, _, lasts in costs]) * (share * unsplit / 2)
-    kinds = list(range(len(costs)))
-    if "kind" in KNOBS:
-        return np.full(len(steps), KNOBS["kind"] % len(costs))
-    while True:
-        choice = totals[kinds].argmin(axis=0)
-        used = [kinds[index] for index in np.flatnonzero(np.bincount(choice))]
-        if len(used) == 1:
-            return np.full(len(steps), used[0])
-        without = [totals[[k for k in used if k != kind]].min(axis=0).sum() for kind in used]
-        if min(without) - totals[used].min(axis=0).sum() > LAUNCH_CYCLES:
-            return np.array(kinds)[choice]
-        kinds = [kind for kind in used if kind != used[int(np.argmin(without))]]
-
-
 def _count_parts(table: GroupedContraction, steps: Ints, wanted: Floats) -> Ints:
-    """Split the sums that would outlast the rest, while the parts take less room than A and B."""
-    parts = np.clip(np.ceil(wanted).astype(np.int64), 1, np.maximum(steps // _LEAST_STEPS, 1))
-    sizes = table.c.extents.prod(axis=1)
-    parts[sizes >= 2**31 - 64] = 1
-    room = (table.a.elements + table.b.elements) * table.dtype.itemsize // table.out_dtype.itemsize
-    while (parts * sizes)[parts > 1].sum() > room:
+    """Split the sums that would outlast the rest, as far as there is room for the parts."""
+    parts = np.clip(np.ceil(wanted).astype(np.int64), 1, np.maximum(steps // LEAST_STEPS, 1))
+    sizes = volumes(table.c.extents)
+    parts[sizes >= THIN_ELEMENTS] = 1
+    while (parts * sizes)[parts > 1].sum() * table.out_dtype.itemsize > table.workspace_allowance:
         parts = np.maximum(parts * 3 // 4, 1)
     return parts
 
@@ -207,7 +139,7 @@ def _additions(table: GroupedContraction, parts: Ints) -> Jobs:
     split = np.flatnonzero(parts > 1)
     extents, counts = table.c.extents[split], parts[split]
     end = len(parts) + np.cumsum(counts)
-    lane_bits = np.minimum(_log2_ceil(counts / 16), 4)
+    lane_bits = np.minimum(log2_ceil(counts / 16), 4)
     item, top = _elements(extents.prod(axis=1), lane_bits)
     unused = np.zeros_like(item)
     columns = (split[item], extents[item, 0], top, lane_bits[item], (end - counts)[item], end[item])

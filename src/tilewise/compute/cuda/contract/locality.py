@@ -5,7 +5,7 @@ import numpy as np
 from tilewise.tables import GroupedContraction
 from tilewise.tables.elementwise import Ints
 
-_ROUNDS = 3
+_ROUNDS = 2
 
 
 def panels(table: GroupedContraction, panel_bytes: int) -> Ints:

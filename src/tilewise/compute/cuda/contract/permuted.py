@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.contract import cublas
+from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.gemm import gemm_route
 from tilewise.compute.cuda.contract.indexing import A, B, C, nearest, reach
 from tilewise.compute.cuda.contract.route import (
@@ -28,6 +29,7 @@ from tilewise.tables.build import make_contraction, make_map
 _GROUPS = ((1, 3), (2, 3), (1, 2))  # of A, B and C besides the batch, among batch, m, n and k
 _COPY_EFFICIENCY = 0.85
 _ALIGNMENT = 256
+_LARGE_FLOPS = 1e9
 
 
 def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
@@ -79,18 +81,30 @@ def _moving(
         conj_b=table.conj_b and B not in moved,
         accumulate=table.accumulate and C not in moved,
     )
-    gemm = gemm_route(gpu, product, settings)
-    if isinstance(gemm, str):
+    routes = [gemm_route(gpu, product, settings)]
+    if moved in ((A,), (B,)) and _sums_clash(table):
+        routes.append(direct_route(gpu, product, settings))
+    possible = (route for route in routes if isinstance(route, Route))
+    if (gemm := min(possible, key=lambda route: route.cycles, default=None)) is None:
         return None
     passes = (2, 2, 2 + table.accumulate)
     copied = sum(passes[slot] * _nbytes(table, slot) for slot in moved)
-    cycles = len(moved) * LAUNCH_CYCLES + memory_cycles(gpu.card, copied / _COPY_EFFICIENCY)
+    cycles = 2 * len(moved) * LAUNCH_CYCLES + memory_cycles(gpu.card, copied / _COPY_EFFICIENCY)
 
     def copy(slot: int) -> Launch:
         return prepare_map(gpu, _copy_table(table, slot, old, new), settings)
 
     build = partial(_launch, gemm.build, copy, starts, workspace, table.accumulate)
     return Route(gemm.cycles + cycles, build)
+
+
+def _sums_clash(table: Contraction) -> bool:
+    """Whether A and B are contiguous along different summed indices, and the work is large.
+
+    That is the direct kernel's worst case, and one copy makes it its best.
+    """
+    runs = {dim for dim in table.k for slot in (A, B) if reach(dim[1:], slot) == 1}
+    return len(runs) == 2 and table.flops > _LARGE_FLOPS
 
 
 def _ordered(dims: Sequence[Dim], moved: tuple[int, ...]) -> list[Dim]:
@@ -149,7 +163,7 @@ def _launch(
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
         tensors = [*inputs, out]
         for slot, start in starts.items():
-            tensors[slot] = Buffer(space.memory, space.address + start, space.nbytes - start)
+            tensors[slot] = space.part(start, space.nbytes - start)
             if slot != C:
                 copies[slot].run(tensors[slot], [inputs[slot]], (), space)
         gemm.run(tensors[C], tensors[:C], scalars, space)

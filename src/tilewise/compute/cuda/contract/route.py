@@ -12,8 +12,9 @@ from tilewise.tables import Contraction, GroupedContraction
 # Costs are in cycles of a multiprocessor, and rates are for each one. They were fitted on Hopper.
 CYCLES_PER_MICROSECOND = 1800
 LAUNCH_CYCLES = 5000
-MEMORY_BYTES_PER_CYCLE = 14.0
-L2_BYTES_PER_CYCLE = 28.0
+MEMORY_BYTES_PER_CYCLE = 12.6
+L2_BYTES_PER_CYCLE = 32.0
+LINE = 128  # bytes in one request to L2
 SECTOR = 32  # bytes that memory moves at least
 WIDE_BYTES = 16  # of the widest copy
 

@@ -179,9 +179,11 @@ def _cycles(card: Card, table: Contraction, layout: _Layout) -> float:
     per_term = max(
         lines, 8.0 + 4 * len(layout.k.axes), 32 / terms_per_cycle(card, table.dtype, False)
     )
-    per_thread = 30.0 + 6 * len(layout.out.axes) + 4 * layout.lane_bits
+    per_thread = 70.0 + 8 * len(layout.out.axes) + 4 * layout.lane_bits
     warps = layout.blocks * layout.parts * _THREADS / 32
-    issue = (layout.out.size * layout.k.size / 32 * per_term + warps * per_thread) / card.multiprocessors
+    issue = (
+        layout.out.size * layout.k.size / 32 * per_term + warps * per_thread
+    ) / card.multiprocessors
 
     box = layout.out.box(_THREADS // lanes) + layout.k.box(layout.part_terms)
     fetched = sum(

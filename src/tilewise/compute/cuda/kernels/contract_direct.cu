@@ -58,11 +58,10 @@ struct Feed {
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     contract_direct(char* c, const char* a, const char* b, Out alpha, int a_mode, int b_mode,
-                    int c_aligned, const __grid_constant__ Shape shape) {
+                    const __grid_constant__ Shape shape) {
   extern __shared__ __align__(128) char memory[];
   __shared__ Tables tables;
   release_next_kernel();
-  if (FIXED >= 0) a_mode = FIXED & 3, b_mode = FIXED >> 2;
 
   // Blocks go down a band of columns, so that those that run together share operands in L2.
   uint32 part = blockIdx.x;
@@ -91,6 +90,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   if (int(threadIdx.x) >= FIRST_COPIER) feed.look_ahead();
 
   const Storing how{c + base.offsets[2] + part * shape.part_bytes, alpha, shape.flags,
-                    shape.c_along_rows != 0, shape.c_shift, c_aligned != 0};
+                    shape.c_along_rows != 0, shape.c_shift};
   run_block(feed, ceil_div(terms, BK), memory, tables.target, how);
 }

@@ -40,17 +40,22 @@ struct Cursor {
   DEVICE Cursor(uint32 r, uint32 k, bool transposed)
       : at(square_of(r, k) + within_square(r, k, transposed)), transposed(transposed) {}
 
-  // The stage starts `start` elements into `memory`.
-  DEVICE T* operator()(char* memory, uint32 start, int R, int K) const {
-    const uint32 turned = (at + start * uint32(sizeof(T))) ^ within_square(R, K, transposed);
-    return reinterpret_cast<T*>(memory + turned + square_of(R, K));
+  // The same place in the operand that starts at element `start`, and K terms on.
+  DEVICE Cursor moved(uint32 start, uint32 K = 0) const {
+    Cursor cursor = *this;
+    cursor.at = (at + start * uint32(sizeof(T)) + square_of(0, K)) ^ within_square(0, K, transposed);
+    return cursor;
+  }
+
+  DEVICE T* operator()(char* memory, int R, int K) const {
+    return reinterpret_cast<T*>(memory + (at ^ within_square(R, K, transposed)) + square_of(R, K));
   }
 };
 
 // Element (r, k) lies at `source.column(k) + source.row(r)`. A column past the end of the sum is
 // null and reads as zeros. Rows from `source.rows` on are left as they are: their results are
 // never stored.
-template <int ROWS, bool BY_ROWS, int VEC, bool KEEP, class Source>
+template <int ROWS, bool BY_ROWS, int VEC, int KEEP, class Source>
 DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 thread) {
   constexpr int WANTED = least(most(LINE / VEC, COPIERS / BK), ceil_pow2(ROWS) / VEC);
   constexpr int LANES = least(BY_ROWS ? WANTED : BK / VEC, COPIERS);
@@ -60,7 +65,7 @@ DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 
   const uint32 r = BY_ROWS ? along : across, k = BY_ROWS ? across : along;
   if (DK > BK && k >= BK) return;
 
-  const Cursor cursor(r, k, TENSOR && BY_ROWS);
+  const Cursor cursor = Cursor(r, k, TENSOR && BY_ROWS).moved(start);
   const int rows_left = source.rows - r;
   constexpr int BATCH = 8;  // look-ups that are in flight together
 #pragma unroll
@@ -78,7 +83,7 @@ DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 
 #pragma unroll
         for (int j = j0; j < least(NK, j0 + BATCH); j++) {
           const char* column = columns[j - j0];
-          copy_async<VEC * sizeof(T), KEEP>(cursor(memory, start, i * DR, j * DK),
+          copy_async<VEC * sizeof(T), KEEP>(cursor(memory, i * DR, j * DK),
                                             column + rows[i - i0], i * DR < rows_left, !column);
         }
       }
@@ -86,9 +91,9 @@ DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 
   }
 }
 
-template <int ROWS, bool KEEP, class Source>
+template <int ROWS, int KEEP, class Source>
 DEVICE void fill_stage(char* memory, uint32 start, const Source& source, int mode) {
-  const uint32 thread = (FIXED >= 0 ? threadIdx.x : fresh_thread_index()) % COPIERS;
+  const uint32 thread = fresh_thread_index() % COPIERS;
   if (WIDE > 1 && mode & WIDE_COPIES) {
     if (mode & ALONG_ROWS) copy_stage<ROWS, true, WIDE, KEEP>(memory, start, source, thread);
     else copy_stage<ROWS, false, WIDE, KEEP>(memory, start, source, thread);

@@ -25,55 +25,107 @@ struct Warp {
   using Sum = Either<is_complex<T>, complex128, double>;
   double sums[MI][NI][PARTS][4] = {};
   Cursor at_a, at_b;
+  // a conj(b) = conj(conj(a) b), so B is taken as it is.
+  const bool conj_a, conj_sum;
 
-  DEVICE Warp(Lane lane, int a_mode, int b_mode)
+  // A fragment as it lies in shared memory, and as the tensor cores take it.
+  template <int N> struct Stored { T at[N]; };
+  template <int N> struct Widened { double parts[PARTS][N]; };
+
+  DEVICE Warp(Lane lane, int a_mode, int b_mode, uint32 flags)
       : at_a(lane.top + lane.g, lane.t, a_mode & ALONG_ROWS),
-        at_b(lane.left + lane.g, lane.t, b_mode & ALONG_ROWS) {
+        at_b(lane.left + lane.g, lane.t, b_mode & ALONG_ROWS),
+        conj_a(!(flags & CONJ_A) != !(flags & CONJ_B)), conj_sum(flags & CONJ_B) {
     at_a.at = pinned(at_a.at), at_b.at = pinned(at_b.at);
   }
 
-  template <class V, int N> DEVICE static void split(V x, double (&parts)[PARTS][N], int i) {
-    if constexpr (is_complex<V>) parts[0][i] = x.re, parts[PARTS - 1][i] = x.im;
-    else parts[0][i] = x;
+  DEVICE static Stored<4> read_a(char* memory, Cursor from, int m, int k) {
+    Stored<4> a;
+#pragma unroll
+    for (int i = 0; i < 4; i++) a.at[i] = *from(memory, 16 * m + i % 2 * 8, k + i / 2 * 4);
+    return a;
+  }
+
+  DEVICE static Stored<2> read_b(char* memory, Cursor from, int n, int k) {
+    return {{*from(memory, 8 * n, k), *from(memory, 8 * n, k + 4)}};
+  }
+
+  template <int N> DEVICE static Widened<N> widened(Stored<N> stored, bool conjugated = false) {
+    Widened<N> wide;
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      const complex128 x = cast<complex128>(factor<T>(stored.at[i], conjugated));
+      wide.parts[PARTS - 1][i] = x.im, wide.parts[0][i] = x.re;
+    }
+    return wide;
+  }
+
+  DEVICE void add(int m, int n, const Widened<4>& a, const Widened<2>& b) {
+    tensor_multiply(sums[m][n][0], a.parts[0], b.parts[0]);
+    if constexpr (PARTS == 2) {
+      const double(&im)[4] = a.parts[PARTS - 1];
+      tensor_multiply(sums[m][n][PARTS - 1], a.parts[0], b.parts[PARTS - 1]);
+      tensor_multiply(sums[m][n][0], im, {-b.parts[PARTS - 1][0], -b.parts[PARTS - 1][1]});
+      tensor_multiply(sums[m][n][PARTS - 1], im, b.parts[0]);
+    }
   }
 
   // Adds terms k to k + 7. A RAGGED warp leaves out fragments beyond `rows` x `columns`.
   template <bool RAGGED>
-  DEVICE void multiply(char* memory, uint32 stage, int k, uint32 flags, int rows, int columns) {
-    double a[MI][PARTS][4], b[NI][PARTS][2];
+  DEVICE void multiply(char* memory, uint32 stage, int k, int rows, int columns) {
+    const Cursor from_a = at_a.moved(stage), from_b = at_b.moved(stage + A_ELEMENTS);
+    Widened<2> b[NI];
 #pragma unroll
-    for (int n = 0; n < NI; n++) {
-#pragma unroll
-      for (int i = 0; i < 2; i++) {
-        split(factor<T>(*at_b(memory, stage + A_ELEMENTS, 8 * n, k + 4 * i), flags & CONJ_B), b[n], i);
-      }
-    }
+    for (int n = 0; n < NI; n++) b[n] = widened(read_b(memory, from_b, n, k));
 #pragma unroll
     for (int m = 0; m < MI; m++) {
       if (RAGGED && m > 0 && 16 * m >= rows) break;
-#pragma unroll
-      for (int i = 0; i < 4; i++) {
-        const T x = *at_a(memory, stage, 16 * m + i % 2 * 8, k + i / 2 * 4);
-        split(factor<T>(x, flags & CONJ_A), a[m], i);
-      }
-      const double(&re)[4] = a[m][0], (&im)[4] = a[m][PARTS - 1];
-      const double minus_im[4] = {-im[0], -im[1], -im[2], -im[3]};
+      const Widened<4> a = widened(read_a(memory, from_a, m, k), conj_a);
 #pragma unroll
       for (int n = 0; n < NI; n++) {
         if (RAGGED && n > 0 && 8 * n >= columns) break;
-        tensor_multiply(sums[m][n][0], re, b[n][0]);
-        if constexpr (PARTS == 2) {
-          tensor_multiply(sums[m][n][PARTS - 1], re, b[n][PARTS - 1]);
-          tensor_multiply(sums[m][n][0], minus_im, b[n][PARTS - 1]);
-          tensor_multiply(sums[m][n][PARTS - 1], im, b[n][0]);
+        add(m, n, a, b[n]);
+      }
+    }
+  }
+
+  // Adds eight terms at a time, each fragment read while the one before it is multiplied.
+  // `terms.advance()` finds the next eight, and `terms.wait()` lets go of those before them.
+  template <class Terms> DEVICE void stream(char* memory, Terms terms) {
+    Cursor from_a = at_a, from_b = at_b.moved(A_ELEMENTS);
+    Stored<4> ahead_a = read_a(memory, from_a, 0, 0);
+    Stored<2> ahead_b[NI];
+#pragma unroll
+    for (int n = 0; n < NI; n++) ahead_b[n] = read_b(memory, from_b, n, 0);
+#pragma unroll 1
+    while (terms.steps > 0) {
+      terms.advance();
+      Cursor next_a = at_a.moved(terms.stage * STAGE, 8 * terms.eighth);
+      Cursor next_b = at_b.moved(terms.stage * STAGE + A_ELEMENTS, 8 * terms.eighth);
+      next_a.at = pinned(next_a.at), next_b.at = pinned(next_b.at);
+      Widened<2> b[NI];
+#pragma unroll
+      for (int m = 0; m < MI; m++) {
+        const Widened<4> a = widened(ahead_a, conj_a);
+        if (m == MI - 1) {
+          terms.wait();
+          from_a = next_a, from_b = next_b;
+        }
+        ahead_a = read_a(memory, from_a, (m + 1) % MI, 0);
+#pragma unroll
+        for (int n = 0; n < NI; n++) {
+          if (m == 0) b[n] = widened(ahead_b[n]);
+          add(m, n, a, b[n]);
+          if (m == MI - 1) ahead_b[n] = read_b(memory, from_b, n, 0);
         }
       }
     }
   }
 
   template <class S = Sum> DEVICE S sum(int m, int n, int i) const {
-    if constexpr (is_complex<S>) return {sums[m][n][0][i], sums[m][n][PARTS - 1][i]};
-    else return sums[m][n][0][i];
+    if constexpr (is_complex<S>) {
+      return factor<S>(S{sums[m][n][0][i], sums[m][n][PARTS - 1][i]}, conj_sum);
+    } else return sums[m][n][0][i];
   }
 };
 
@@ -83,10 +135,12 @@ struct Warp {
   using Four = Pack<T, 4>;
   Register sums[MI][NI][4] = {};
   const Cursor at_a, at_b[2];
+  const uint32 flags;
 
-  DEVICE Warp(Lane lane, int, int)
+  DEVICE Warp(Lane lane, int, int, uint32 flags)
       : at_a(lane.top + lane.g, 0, false),
-        at_b{{lane.left + 2 * lane.t, 0, false}, {lane.left + 2 * lane.t + 1, 0, false}} {}
+        at_b{{lane.left + 2 * lane.t, 0, false}, {lane.left + 2 * lane.t + 1, 0, false}},
+        flags(flags) {}
 
   DEVICE static void read(const T* from, bool conjugated, Register (&to)[4]) {
     const Four four = *reinterpret_cast<const Four*>(from);
@@ -95,15 +149,15 @@ struct Warp {
   }
 
   template <bool>
-  DEVICE void multiply(char* memory, uint32 stage, int first, uint32 flags, int, int) {
+  DEVICE void multiply(char* memory, uint32 stage, int first, int, int) {
 #pragma unroll
     for (int k = first; k < first + 8; k += 4) {
       Register a[2 * MI][4], b[4];
 #pragma unroll
-      for (int r = 0; r < 2 * MI; r++) read(at_a(memory, stage, 8 * r, k), flags & CONJ_A, a[r]);
+      for (int r = 0; r < 2 * MI; r++) read(at_a.moved(stage)(memory, 8 * r, k), flags & CONJ_A, a[r]);
 #pragma unroll
       for (int c = 0; c < 2 * NI; c++) {
-        read(at_b[c % 2](memory, stage + A_ELEMENTS, c / 2 * 8, k), flags & CONJ_B, b);
+        read(at_b[c % 2].moved(stage + A_ELEMENTS)(memory, c / 2 * 8, k), flags & CONJ_B, b);
 #pragma unroll
         for (int j = 0; j < 4; j++) {
 #pragma unroll

@@ -66,14 +66,25 @@ struct Feed {
   }
 };
 
+// A block starts with a chain of look-ups. Those of later blocks are brought into L2 for them.
+DEVICE void prepare_later_jobs(const Work& work) {
+  constexpr uint32 LATER = 64 * RESIDENT;
+  if (blockIdx.x + 2 * LATER >= gridDim.x) return;
+  prefetch_into_l2(work.jobs + blockIdx.x + 2 * LATER);
+  const Job& job = work.jobs[blockIdx.x + LATER];
+  const int output = job.output, pair = job.pair;
+  prefetch_into_l2(work.pair_a + pair), prefetch_into_l2(work.pair_b + pair);
+  prefetch_into_l2(work.c + output), prefetch_into_l2(&work.c[output].columns);
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     grouped_blocks(const __grid_constant__ Work work, Out alpha, int a_mode, int b_mode) {
   extern __shared__ __align__(128) char memory[];
   __shared__ Tables tables;
   release_next_kernel();
-  if (FIXED >= 0) a_mode = FIXED & 3, b_mode = FIXED >> 2;
 
   const Job job = work.jobs[blockIdx.x];
+  if (PREFETCH && threadIdx.x == WORKERS - 1) prepare_later_jobs(work);
   const Stack c = work.c[job.output];
   const uint32 rows = min(c.rows - job.top, int64(BM)), columns = min(c.columns - job.left, int64(BN));
   Feed feed{work, tables, a_mode, b_mode, rows, columns, int64(job.skipped) * BK};
@@ -89,9 +100,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   const bool is_part = job.output >= work.outputs;
   char* start = (is_part ? work.workspace : work.out) + (c.offset + job.batch * c.batch_stride) * SIZE;
   const bool along_rows = c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride));
-  const bool aligned = (uint64(start) | (along_rows ? c.column_stride : c.row_stride) * SIZE) % 32 == 0;
   const Storing how{start, is_part ? cast<Out>(1) : alpha,
-                    is_part ? work.flags & ~ACCUMULATE : work.flags, along_rows, 0, aligned};
+                    is_part ? work.flags & ~ACCUMULATE : work.flags, along_rows, 0};
   run_block(feed, job.steps, memory, tables.target, how);
   end_in_order();
 }

@@ -1,0 +1,126 @@
+"""Which kind of job computes each output of a grouped contraction: a shape of block, or thin."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.cuda.card import Card
+from tilewise.compute.cuda.contract.blocks import Block
+from tilewise.compute.cuda.contract.route import L2_BYTES_PER_CYCLE, LAUNCH_CYCLES, terms_per_cycle
+from tilewise.dtypes import DType
+from tilewise.tables import GroupedContraction
+from tilewise.tables.elementwise import Ints
+
+Floats: TypeAlias = NDArray[np.float64]
+
+THIN_BITS = 6  # log2 of the threads in a block of the thin kernel
+THIN_ELEMENTS = 2**31 - (1 << THIN_BITS)  # in one of its outputs, at most
+LEAST_STEPS = 8  # in a part of a split sum
+_MIXERS = np.random.default_rng(0).integers(2**62, size=6) * 2 + 1
+
+
+class Kinds(NamedTuple):
+    numbers: Ints  # for each output, of its block; one past the last for the thin kernel
+    spread: tuple[Ints, Ints]  # log2 of an element's thin threads along k, and across the pairs
+    lasts: Floats  # the cycles from start to end of each of an output's jobs
+    total: float  # the cycles of all the work, if it could be spread evenly
+
+
+class _Shapes(NamedTuple):
+    """The distinct shapes of work among the outputs."""
+
+    batch: Ints
+    m: Ints
+    n: Ints
+    pairs: Ints
+    depth: Ints
+    along_k: Ints  # whether the larger factor is contiguous along the sum
+    steps: Ints
+    outputs: Ints
+
+
+class _Cost(NamedTuple):
+    jobs: Floats
+    cycles: Floats  # a job's share of a multiprocessor
+    lasts: Floats
+
+
+def assign(card: Card, table: GroupedContraction, blocks: Sequence[Block], steps: Ints) -> Kinds:
+    shapes, of_output = _distinct(table, steps)
+    terms, pairs = _thin_spread(shapes)
+    costs = [_block_cost(card, table.dtype, shapes, block) for block in blocks]
+    costs.append(_thin_cost(shapes, terms, pairs))
+    totals = np.array([shapes.outputs * cost.jobs * cost.cycles for cost in costs])
+    totals /= card.multiprocessors
+    lasts = np.array([cost.lasts for cost in costs])
+    # The card idles while the last jobs end, so little work is better done in small blocks.
+    share = totals.min(axis=0) / totals.min(axis=0).sum()
+    tails = lasts * share * np.minimum(1, 4 * LEAST_STEPS / shapes.steps) / 2
+    numbers = _choose(totals + tails)
+    chosen = numbers, np.arange(len(numbers))
+    spread = terms[of_output], pairs[of_output]
+    return Kinds(numbers[of_output], spread, lasts[chosen][of_output], totals[chosen].sum())
+
+
+def log2_ceil(values: Any) -> Ints:
+    bits: Ints = np.ceil(np.log2(np.maximum(values, 1))).astype(np.int64)
+    return bits
+
+
+def _distinct(table: GroupedContraction, steps: Ints) -> tuple[_Shapes, Ints]:
+    batch, m, n = table.c.extents.T
+    leading = table.first[:-1]
+    a, b = (
+        table.a.strides[:, 2][table.pair_a[leading]],
+        table.b.strides[:, 1][table.pair_b[leading]],
+    )
+    along_k = np.abs(np.where(m >= n, a, b)) == 1
+    columns = (batch, m, n, np.diff(table.first), table.depths, along_k)
+    keys = sum(column * mixer for column, mixer in zip(columns, _MIXERS, strict=True))
+    _, of_output, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    example = np.empty(len(counts), np.int64)
+    example[of_output] = np.arange(len(steps))
+    return _Shapes._make([*(column[example] for column in (*columns, steps)), counts]), of_output
+
+
+def _thin_spread(shapes: _Shapes) -> tuple[Ints, Ints]:
+    depth = shapes.depth / shapes.pairs
+    spare = np.maximum(THIN_BITS - log2_ceil(shapes.batch * shapes.m * shapes.n), 0)
+    terms = np.where(shapes.along_k, np.minimum(log2_ceil(depth / 8), 5), 0)
+    pairs = np.minimum(log2_ceil(shapes.pairs), np.maximum(spare - terms, 0))
+    return np.maximum(terms, np.minimum(spare - pairs, log2_ceil(depth))), pairs
+
+
+def _thin_cost(shapes: _Shapes, terms: Ints, pairs: Ints) -> _Cost:
+    elements, lanes = shapes.batch * shapes.m * shapes.n, 2.0 ** (terms + pairs)
+    rounds = shapes.depth / lanes / 4 + 2 * np.ceil(shapes.pairs / 2.0**pairs)
+    lasts = 2500 + 600 * rounds
+    cycles = np.where(elements < THIN_ELEMENTS, lasts / 16, np.inf)
+    return _Cost(np.ceil(elements * lanes / (1 << THIN_BITS)), cycles, lasts)
+
+
+def _block_cost(card: Card, dtype: DType, shapes: _Shapes, block: Block) -> _Cost:
+    area = block.rows * block.columns
+    arithmetic = area * block.depth / terms_per_cycle(card, dtype, vendor=False)
+    fetching = (block.rows + block.columns) * block.depth * dtype.itemsize / L2_BYTES_PER_CYCLE
+    blocks = np.ceil(shapes.m / block.rows) * np.ceil(shapes.n / block.columns)
+    # What lies beyond an edge is left out, which saves about half of its cost.
+    filled = (1 + shapes.m * shapes.n / (blocks * area)) / 2
+    cycles = 450 + (shapes.steps * np.hypot(arithmetic, fetching) + 0.4 * area) * filled
+    return _Cost(shapes.batch * blocks, cycles, cycles * block.resident)
+
+
+def _choose(cycles: Floats) -> Ints:
+    """The cheapest row in each column, among the rows that save more than a launch costs."""
+    kinds = np.arange(len(cycles))
+    while True:
+        choice: Ints = kinds[cycles[kinds].argmin(axis=0)]
+        kinds = np.unique(choice)
+        if len(kinds) == 1:
+            return choice
+        without = [cycles[kinds[kinds != kind]].min(axis=0).sum() for kind in kinds]
+        if min(without) - cycles[kinds].min(axis=0).sum() > LAUNCH_CYCLES:
+            return choice
+        kinds = np.delete(kinds, np.argmin(without))

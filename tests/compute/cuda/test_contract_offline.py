@@ -1,0 +1,141 @@
+"""What needs no card: that every variant compiles, which route is chosen, and how work is dealt."""
+
+from itertools import product
+from math import prod
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from cuda_offline import A100, H100, T4, OfflineGpu
+from tilewise.compute.backend import Buffer, Settings, choose_kernel
+from tilewise.compute.cuda import contract
+from tilewise.compute.cuda.contract import blocks, jobs
+from tilewise.compute.cuda.contract.indexing import walk
+from tilewise.dtypes import TUNED
+from tilewise.tables import Dim
+from tilewise.testing._cases import contraction, grouped, random_contraction
+from tilewise.testing._data import generator, pick, seeds
+from tilewise.testing._layouts import EDGES
+
+
+def choose(gpu, table):
+    backend = SimpleNamespace(device="cuda", kernels=contract.kernels(gpu))
+    return choose_kernel(backend, table, Settings())
+
+
+def table_of(dtype, subscripts, extents):
+    flags = {"conj_a": False, "conj_b": False, "accumulate": False}
+    return contraction(generator(), dtype, subscripts, extents, **flags).table
+
+
+def queue(gpu, table):
+    launch, nowhere = choose(gpu, table).launch, Buffer(None, 1 << 20, 0)
+    launch.run(nowhere, [nowhere, nowhere], [table.out_dtype.type(1)], nowhere)
+    return [code.entry for code in gpu.launched]
+
+
+@pytest.mark.parametrize(
+    ("card", "dtype"),
+    [*product([H100], TUNED), (H100, "bfloat16"), (A100, "complex128"), (T4, "bool"), (T4, "int8")],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_every_family_compiles(card, dtype):
+    gpu, dtype = OfflineGpu(card), np.dtype(dtype)
+    menu = blocks.menu(card, dtype)
+    # Float64 has the most blocks; the other types differ from it in their arithmetic alone.
+    for block in menu if dtype == "float64" else menu[:1]:
+        gpu.launcher(block.code("contract_direct", dtype), block.grid(1, dtype), ())
+    assert queue(gpu, table_of(dtype, "kl,lk->", (3000, 3001))) == ["contract_thin"] * 2
+    table = grouped(generator(), dtype, [1, 32], [32] * 3000, [1, 32], "packed", fill=1).table
+    assert {"grouped_blocks", "grouped_thin"} <= set(queue(gpu, table))
+
+
+@pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: card.name)
+@pytest.mark.parametrize("dtype", [*TUNED, np.dtype("int64")], ids=str)
+def test_blocks_fit_in_shared_memory(card, dtype):
+    for block in (*blocks.menu(card, dtype), *blocks.grouped_menu(card, dtype)):
+        tables = 16 * (block.rows + block.columns) + 4096
+        assert block.grid(1, dtype).shared + tables <= card.shared_per_block
+
+
+@pytest.mark.parametrize(
+    ("dtype", "subscripts", "extents", "kernel"),
+    [
+        ("float64", "ik,kj->ij", (4096, 4096, 4096), "cublas gemm"),
+        ("complex64", "ijcd,abcd->ijab", (100, 100, 100, 100, 30, 30), "cublas gemm"),
+        ("float32", "aebf,dfce->dcba", (64,) * 6, "permute then gemm"),
+        ("float64", "akb,kj->jba", (400, 400, 40, 40), "direct contract"),
+        ("int32", "ik,kj->ij", (500, 500, 500), "direct contract"),
+        ("float64", "ikb,kjb->ijb", (500_000, 3, 3, 3), "thin contract"),
+        ("int8", "ik,kj->ij", (70_000, 70_000, 4), "sliced contract"),
+        ("int8", "k,k->", (5 << 30,), "sliced contract"),
+    ],
+)
+def test_the_plainly_best_route_is_chosen(dtype, subscripts, extents, kernel):
+    choice = choose(OfflineGpu(compiles=False), table_of(dtype, subscripts, extents))
+    assert choice.kernel == kernel
+    assert choice.launch.detail and all(reason for _, reason in choice.declined)
+
+
+def test_many_shapes_share_few_kernels_and_bounded_workspace():
+    gpu, rng = OfflineGpu(compiles=False), generator("many shapes")
+    for _ in range(300):
+        table = random_contraction(rng, "float64", (4, *rng.permutation([5000, 700, 90]))).table
+        batch, m, n, k = table.sizes
+        assert choose(gpu, table).launch.workspace < 8 * batch * (m * k + k * n + m * n)
+    ours = [code for code in gpu.codes if code.entry.startswith("contract")]
+    assert len(ours) <= len(blocks.menu(H100, np.dtype("float64"))) + 2
+
+
+def test_copies_of_all_three_tensors_are_made_in_halves():
+    table = table_of("float64", "ikac,kbcj->ijab", (160, 160, 160, 30, 30, 30))
+    choice = choose(OfflineGpu(compiles=False), table)
+    assert choice.kernel == "permute then gemm"
+    assert 0 < choice.launch.workspace < table.traffic
+
+
+@pytest.mark.parametrize("seed", seeds(20))
+def test_a_walk_visits_every_element_once(seed):
+    rng = generator("walk", seed)
+    extents = [pick(rng, (2, 3, 7, 9, 23, 24)) for _ in range(3)] + [pick(rng, (5, 1031))]
+    a, c = (
+        {axis: prod(extents[x] for x in order[:n]) for n, axis in enumerate(order)}
+        for order in (rng.permutation(4), rng.permutation(4))
+    )
+    dims = [Dim(extent, a[axis], 0, c[axis]) for axis, extent in enumerate(extents)]
+    group = walk(dims, 2, 0, pick(rng, (2, 4, 8, 16)))
+    digits = np.indices([axis.extent for axis in group.axes]).reshape(len(group.axes), -1).T
+    exists = (digits @ [axis.weights for axis in group.axes] < group.limits).all(axis=1)
+    offsets = digits[exists] @ [axis.strides for axis in group.axes]
+    for slot in (0, 2):
+        assert np.array_equal(np.sort(offsets[:, slot]), np.arange(prod(extents)))
+
+
+@pytest.mark.parametrize("seed", seeds(8))
+def test_jobs_cover_every_term_once(seed):
+    rng = generator("jobs", seed)
+    rows, columns = ([pick(rng, (*EDGES, 300)) for _ in range(4)] for _ in "mn")
+    depths = [pick(rng, (1, 17, 64, 900)) for _ in range(pick(rng, (3, 60)))]
+    table = grouped(rng, "float64", rows, depths, columns, "packed", batches=(1, 3)).table
+    plan, step = jobs.schedule(H100, table), blocks.grouped_menu(H100, table.dtype)[0].depth
+    depths, terms = table.a.extents[table.pair_a, 2], 0
+    for block, listed in plan.launches:
+        for target, batch, top, left, pair, end, skipped, steps in listed.tolist():
+            _, m, n = plan.targets.extents[target]
+            if block is None:
+                area = min(64 >> (left & 255) + (left >> 8), batch * m * n - top)
+            else:
+                area = min(block.rows, m - top) * min(block.columns, n - left)
+                steps += skipped - (-(-depths[pair : end - 1] // step)).sum()
+            last = min(steps * step, depths[end - 1])
+            terms += area * (depths[pair : end - 1].sum() + last - skipped * step)
+    assert 2 * terms == table.flops
+    assert plan.workspace <= table.a.elements + table.b.elements
+
+
+def test_launches_do_not_grow_with_the_number_of_tiles():
+    rng, gpu = generator("launches"), OfflineGpu(compiles=False)
+    edges = [pick(rng, (*EDGES, 130)) for _ in range(50)]
+    table = grouped(rng, "float64", edges, edges, edges, "packed", fill=0.3).table
+    assert len(queue(gpu, table)) <= len(blocks.grouped_menu(H100, table.dtype)) + 2
