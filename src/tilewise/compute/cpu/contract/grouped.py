@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
 from tilewise.compute.cpu.contract.factors import Factors, Span, has_gaps, place_factors
-from tilewise.compute.cpu.contract.jobs import cut_jobs, cycles_of
+from tilewise.compute.cpu.contract.jobs import Outputs, cut_jobs
 from tilewise.compute.cpu.contract.micro import UNROLL, Shape, shape_for
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.machine import LINE, Machine
@@ -33,22 +34,28 @@ def prepare_grouped(
     spans: tuple[Span | None, Span | None] = (None, None),
 ) -> Launch:
     """``spans`` may say that A and B can be read beyond the table's own tiles."""
-    shape, depths, size = shape_for(machine, table.dtype), table.depths, table.dtype.itemsize
-    forms = (table, _swapped(table))
-    times = [_cycles(form, shape, depths) for form in forms]
-    swapped = bool(times[1] < times[0])
-    table, threads = forms[swapped], useful_threads(settings.threads, times[swapped] / 3)
+    shape, outputs, size = shape_for(machine, table.dtype), Outputs.of(table), table.dtype.itemsize
+    times = [
+        _cycles(table, outputs, table.b, has_gaps(table.b, 2), shape),
+        _cycles(table, outputs.transposed(), table.a, has_gaps(table.a, 1), shape),
+    ]
+    swapped = times[1] < times[0]
+    if swapped:
+        table, outputs = _swapped(table), outputs.transposed()
+    threads = useful_threads(settings.threads, min(times) / 3)
 
-    counts = np.diff(table.first)
-    _, rows, columns = table.c.extents.T
-    uses_a = np.bincount(table.pair_a, np.repeat(columns, counts), len(table.a.offsets))
-    uses_b = np.bincount(table.pair_b, np.repeat(rows, counts), len(table.b.offsets))
+    def uses(pairs: NDArray[np.int32], extents: Ints) -> NDArray[Any]:
+        if len(extents) == 1:
+            return np.bincount(pairs) * int(extents[0])
+        return np.bincount(pairs, np.repeat(extents, np.diff(table.first)))
+
+    uses_a, uses_b = uses(table.pair_a, outputs.columns), uses(table.pair_b, outputs.rows)
     room = table.workspace_allowance // size * 7 // 8  # the rest is for alignment
     b = place_factors(
         _transposed(table.b), size, shape, uses_b, 0, room, spans[not swapped], is_b=True
     )
     a = place_factors(table.a, size, shape, uses_a, b.end, room - b.end, spans[swapped], is_b=False)
-    launch = _multiply(machine, table, depths, (a, b), threads, swapped)
+    launch = _multiply(machine, table, outputs, (a, b), threads, swapped)
 
     program = copy_program(table.dtype, table.dtype)
     copies = [
@@ -71,16 +78,16 @@ def prepare_grouped(
 def _multiply(
     machine: Machine,
     table: GroupedContraction,
-    depths: Ints,
+    outputs: Outputs,
     operands: tuple[Factors, Factors],
     threads: int,
     swapped: bool,
 ) -> Launch:
     shape, tables, pair_count = shape_for(machine, table.dtype), Tables(), len(table.pair_a)
-    jobs, costs = cut_jobs(machine, table, shape, depths, threads)
-    bounds, batches = balance(costs, threads), table.c.extents[:, 0]
-    products = int(batches @ np.diff(table.first))
-    folds = products >= _MANY and int(batches @ depths) <= _SMALL * products
+    jobs, costs = cut_jobs(machine, table, outputs, shape, threads)
+    bounds, depths = balance(costs, threads), outputs.depths
+    products = int((outputs.batch * np.diff(table.first)).sum())
+    folds = products >= _MANY and int((outputs.batch * depths).sum()) <= _SMALL * products
 
     def limits(names: Sequence[str]) -> dict[str, int]:
         most = _SMALL * table.out_dtype.itemsize
@@ -96,7 +103,7 @@ def _multiply(
         next((n for n in (1, 2) if UNROLL * pace.mean() <= n * LINE), 4) if operand.compact else 0
         for operand, pace in zip(operands, (jobs.a_pace, jobs.b_pace), strict=True)
     ]
-    scatters = bool(has_gaps(table.c, 2).any())
+    scatters = outputs.scatters
     deep = bool(table.a.extents[:, 2].max() > pairs.deepest_whole(shape))
     variant = pairs.Variant(
         shape, table.dtype, scatters, deep, (lines[0], lines[1]), (known_a, known_b), known_jobs
@@ -147,12 +154,19 @@ def _swapped(table: GroupedContraction) -> GroupedContraction:
     )
 
 
-def _cycles(table: GroupedContraction, shape: Shape, depths: Ints) -> float:
-    """With the packing that transposes B and the scattering of C, where they are needed."""
-    cycles = cycles_of(table.c.extents, depths, shape).sum()
-    if has_gaps(table.c, 2).any():
-        cycles += SCATTER_COST * volumes(table.c.extents) @ -(-depths // shape.depth)
-    packed = int(volumes(table.b.extents) @ has_gaps(table.b, 2))
+def _cycles(
+    table: GroupedContraction,
+    outputs: Outputs,
+    columns: Matrices,
+    gaps: NDArray[np.bool_],
+    shape: Shape,
+) -> float:
+    """With the scattering of C, and the packing of those ``columns`` that have ``gaps``."""
+    cycles = outputs.cycles(shape).sum()
+    if outputs.scatters:
+        passes = -(-outputs.depths // shape.depth)
+        cycles += SCATTER_COST * (outputs.batch * outputs.rows * outputs.columns * passes).sum()
+    packed = int(volumes(columns.extents) @ gaps)
     if packed and packed * table.dtype.itemsize > table.workspace_allowance:
         cycles *= 2
     return float(cycles + 2 * packed)

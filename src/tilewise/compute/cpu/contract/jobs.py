@@ -1,5 +1,7 @@
 """Cuts the outputs of a block-sparse product into jobs that suit the caches and the threads."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,65 +15,124 @@ from tilewise.structure.rows import Ints
 from tilewise.tables import GroupedContraction
 
 _NARROW = 64
+_TALL = 256
+_JOBS_EACH = 8  # the least for each thread
 
 
-def cycles_of(extents: Ints, depths: Ints, shape: Shape) -> NDArray[np.float64]:
-    """Roughly what each output takes, with what padding wastes."""
-    batch, rows, columns = extents.T
-    sums = (rows + -rows % (shape.rows // 2)) * parts_of(shape.dtype) * -(-columns // shape.lanes)
-    cycles: NDArray[np.float64] = batch * (np.maximum(sums, 8) * (depths + 4) / 2 + 30)
-    return cycles
+class Outputs(NamedTuple):
+    """By columns. One that holds a single value has length 1, so that work on it costs nothing."""
+
+    batch: Ints
+    rows: Ints
+    columns: Ints
+    batch_stride: Ints
+    row_stride: Ints
+    column_stride: Ints
+    depths: Ints
+
+    @classmethod
+    def of(cls, table: GroupedContraction) -> "Outputs":
+        fields = (*table.c.extents.T, *table.c.strides.T)
+        columns = (f[:1] if (f == f[0]).all() else np.ascontiguousarray(f) for f in fields)
+        return cls._make([*columns, table.depths])
+
+    @property
+    def scatters(self) -> bool:
+        return bool(((self.column_stride != 1) & (self.columns > 1)).any())
+
+    def transposed(self) -> "Outputs":
+        return Outputs._make(self[field] for field in (0, 2, 1, 3, 5, 4, 6))
+
+    def cycles(self, shape: Shape) -> NDArray[np.float64]:
+        """Roughly what each output takes, with what padding wastes."""
+        half = shape.rows // 2
+        sums = (
+            -(-self.rows // half) * -(-self.columns // shape.lanes) * (half * parts_of(shape.dtype))
+        )
+        for_term = self.batch * np.maximum(sums, 8) / 2
+        cycles: NDArray[np.float64] = for_term * self.depths + (4 * for_term + 30 * self.batch)
+        return cycles
 
 
 def cut_jobs(
-    machine: Machine, table: GroupedContraction, shape: Shape, depths: Ints, threads: int
+    machine: Machine, table: GroupedContraction, outputs: Outputs, shape: Shape, threads: int
 ) -> tuple[Job, NDArray[np.float64]]:
     """The jobs and their costs. A block of B fits the second cache, and no job is a large share."""
-    extents, size = table.c.extents, table.dtype.itemsize
-    batch, rows, columns = extents.T
-    panel = panel_width(columns, shape)
-    room = machine.level2 // 2 // (np.minimum(depths, shape.depth) * size)
-    chunks = np.stack([batch, rows, _even(columns, np.maximum(room, panel), panel)], axis=-1)
-    # A narrow output reuses little of its wide factor, but its neighbours use the same tiles.
-    tall, wide = (columns <= _NARROW) & (rows > 4 * _NARROW), rows <= _NARROW
-    chunks[tall, 1] = 4 * _NARROW
-    if threads > 1:
-        cycles = cycles_of(extents, depths, shape)
-        excess = cycles * chunks[:, 2] / columns / (cycles.sum() / (8 * threads))
-        strip = shape.rows
-        for axis, grain, least in (
-            (0, 1, 1),
-            (1, strip, 12 * strip),
-            (2, panel, panel),
-            (1, strip, strip),
-        ):
-            whole = chunks[:, axis].copy()
-            most = np.maximum(whole / np.maximum(excess, 1), least).astype(np.int64)
-            chunks[:, axis] = _even(whole, most, grain)
-            excess = excess * chunks[:, axis] / whole
-    # With unit strides a piece's offsets say where it starts. Rows go last, so that neighbouring
-    # jobs share a block of B.
-    unit, order = np.broadcast_to(np.eye(3, dtype=np.int64), (len(rows), 3, 3)), [0, 2, 1]
-    boxes = Boxes(extents[:, order], np.zeros_like(extents), unit[:, order])
-    pieces, output, _ = boxes.cut(chunks[:, order])
-    if len(output) > len(rows):
-        stripe = pieces.offsets[:, 1] * tall[output] + pieces.offsets[:, 2] * wide[output]
-        by_stripe = np.argsort(stripe // _NARROW, kind="stable")
-        pieces, output = pieces.take(by_stripe), output[by_stripe]
-    extents, panel = pieces.extents[:, order], panel[output]
-    tiles = -(-extents[:, 1] // shape.rows) * -(-extents[:, 2] // panel)
-    out_size = table.out_dtype.itemsize
-    fields = [
-        table.first[output],
-        table.first[output + 1],
-        table.c.offsets[output] * out_size,
-        *(table.c.strides[output] * out_size).T,
-        *pieces.offsets.T,
-        *(pieces.offsets + extents).T,
+    size, out_size = table.dtype.itemsize, table.out_dtype.itemsize
+    cycles, panel = outputs.cycles(shape), panel_width(outputs.columns, shape)
+    share = cycles.sum() / (_JOBS_EACH * threads) if threads > 1 else np.inf
+    room = machine.level2 // 2 // size
+    first, last, offsets = table.first[:-1], table.first[1:], table.c.offsets
+    starts = np.zeros((1, 3), np.int64)
+    if (
+        cycles.max() > share
+        or outputs.columns.max() * shape.depth > room
+        or outputs.rows.max() > _TALL
+    ):
+        panel, *fields = np.broadcast_arrays(panel, *outputs)
+        outputs = Outputs._make(fields)
+        chunks = _chunks(outputs, shape, panel, room, cycles / share)
+        starts, extents, source = _pieces(outputs, chunks)
+        outputs = Outputs._make([*extents.T, *(field[source] for field in outputs[3:])])
+        first, last, offsets, panel = (field[source] for field in (first, last, offsets, panel))
+        cycles = outputs.cycles(shape)
+    tiles = -(-outputs.rows // shape.rows) * -(-outputs.columns // panel)
+    job = [
+        first,
+        last,
+        offsets * out_size,
+        *(stride * out_size for stride in outputs[3:6]),
+        *starts.T,
+        *(start + extent for start, extent in zip(starts.T, outputs[:3], strict=True)),
         panel,
-        *(-(-extents[:, axis] * size // tiles) for axis in (1, 2)),
+        *(-(-extent * size // tiles) for extent in outputs[1:3]),
     ]
-    return Job._make(fields), cycles_of(extents, depths[output], shape)
+    return Job._make(job), cycles
+
+
+def _is_tall(outputs: Outputs) -> NDArray[np.bool_]:
+    return (outputs.columns <= _NARROW) & (outputs.rows > _TALL)
+
+
+def _chunks(
+    outputs: Outputs, shape: Shape, panel: Ints, room: int, shares: NDArray[np.float64]
+) -> Ints:
+    """Of the batch, the rows and the columns, given how many threads' shares each output is."""
+    widest = np.maximum(room // np.minimum(outputs.depths, shape.depth), panel)
+    chunks = [
+        outputs.batch,
+        np.where(_is_tall(outputs), _TALL, outputs.rows),
+        _even(outputs.columns, widest, panel),
+    ]
+    shares = shares * chunks[1] / outputs.rows * chunks[2] / outputs.columns
+    strip = shape.rows
+    # Rows are cut finely only as a last resort, since each piece reads all of its B.
+    for axis, grain, least in (
+        (0, 1, 1),
+        (1, strip, 12 * strip),
+        (2, panel, panel),
+        (1, strip, strip),
+    ):
+        whole = chunks[axis]
+        most = np.maximum(whole / np.maximum(shares, 1), least).astype(np.int64)
+        chunks[axis] = _even(whole, most, grain)
+        shares = shares * chunks[axis] / whole
+    return np.stack(chunks, axis=-1)
+
+
+def _pieces(outputs: Outputs, chunks: Ints) -> tuple[Ints, Ints, Ints]:
+    """Where each piece starts, its extents, and its output."""
+    # With unit strides, offsets are coordinates. Rows go last, so that neighbours share their B.
+    order, extents = [0, 2, 1], np.stack(outputs[:3], axis=-1)
+    unit = np.broadcast_to(np.eye(3, dtype=np.int64)[order], (len(extents), 3, 3))
+    pieces, source, _ = Boxes(extents[:, order], np.zeros_like(extents), unit).cut(chunks[:, order])
+    # A narrow output reuses little of its long factor, but the same stripe of other outputs does.
+    starts = pieces.offsets
+    stripe = (
+        starts[:, 1] * _is_tall(outputs)[source] + starts[:, 2] * (outputs.rows <= _NARROW)[source]
+    )
+    by_stripe = np.argsort(stripe // _NARROW, kind="stable")
+    return starts[by_stripe], pieces.extents[by_stripe][:, order], source[by_stripe]
 
 
 def _even(extent: Ints, most: Ints, grain: Ints | int) -> Ints:
