@@ -127,6 +127,14 @@ def test_every_half_value_widens_exactly(device: str, dtype: DType) -> None:
     one_term_at_a_time(device, convert(dtype, "float32"), [[every]], [0])
 
 
+@pytest.mark.parametrize("formula", [convert("float64", "float16")], ids=str)
+def test_narrowing_to_float16_rounds_once(device: str, formula: Formula) -> None:
+    """Just off a tie, which a first rounding to float32 would move the values onto."""
+    ties = [1 + 2.0**-11, -1 - 3 * 2.0**-11, 65520, 2.0**-25, 3 * 2.0**-25]
+    values = np.outer(ties, [1 - 2.0**-40, 1 + 2.0**-40]).ravel()
+    one_term_at_a_time(device, formula, [[values]], [0])
+
+
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 def test_magnitude_of_an_infinite_complex_number(device: str, dtype: str) -> None:
     parts = np.array([np.inf, -np.inf, np.nan, 0, 1], real_type(np.dtype(dtype)))

@@ -159,7 +159,7 @@ def test_high_rank(device: str, types: Types, seed: int) -> None:
 def test_in_place(device: str, types: Types, edges: Edges, styles: list[str]) -> None:
     """An element that is updated twice, as by overlapping vectors or blocks, comes out wrong."""
     rng = generator("in place", edges, styles)
-    formula = types.pick(rng, (axpy("float64"), axpy("complex64")))
+    formula = types.pick(rng, (axpy(types.real), axpy("complex64")))
     out, _, x = tiled_operands(rng, formula, edges, styles)
     for inputs in ([out, x], [x, out], [out, out], [x, x]):
         check(device, mapping(rng, formula, out, inputs), rng)
