@@ -98,12 +98,12 @@ def _launcher(gpu: Gpu, block: Block, head: int, parts: int, table: Contraction)
     start = gpu.launcher(block.code("contract_direct", table.dtype), grid, signature)
 
     def launch(c: int, a: int, b: int, alpha: bytes) -> None:
-        modes = at_address(a_mode, a), at_address(b_mode, b)
+        modes = _at_address(a_mode, a), _at_address(b_mode, b)
         start(c, a, b, alpha, *modes, shape)
 
     return launch
 
 
-def at_address(mode: int, address: int) -> int:
+def _at_address(mode: int, address: int) -> int:
     """An operand's mode, given where it lies."""
     return mode & ~WIDE_COPIES if address % WIDE_BYTES else mode

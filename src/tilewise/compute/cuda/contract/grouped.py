@@ -7,12 +7,12 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.compiler import Code
-from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, WIDE_COPIES, Block, grouped_menu
-from tilewise.compute.cuda.contract.direct import at_address
+from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block, grouped_menu
 from tilewise.compute.cuda.contract.jobs import Jobs, schedule
 from tilewise.compute.cuda.contract.kinds import THIN_BITS
 from tilewise.compute.cuda.contract.route import element_macro, flags_of
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
+from tilewise.structure.rows import volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
@@ -23,28 +23,28 @@ def prepare_grouped(gpu: Gpu, table: GroupedContraction, settings: Settings) -> 
     if max(table.a.extents.max(), table.b.extents.max(), len(table.pair_a)) >= 2**31:
         return "a tile's edge or the number of pairs exceeds 32 bits"
     dtype, plan = table.dtype, schedule(gpu.card, table)
-    example = grouped_menu(gpu.card, dtype)[0]
+    step = grouped_menu(gpu.card, dtype)[0].depth
     b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
-    a_mode, b_mode = (_mode(side, example.wide(dtype)) for side in (table.a, b))
-    arrays = (*map(_stacks, (table.a, b, plan.targets)), table.pair_a, table.pair_b)
-    kept = [upload_array(gpu, array) for array in arrays]
+    modes = _direction(table.a), _direction(b)
+    kept = [upload_array(gpu, _stacks(side)) for side in (table.a, b, plan.targets)]
+    kept += [upload_array(gpu, pairs) for pairs in (table.pair_a, table.pair_b)]
     tables = [buffer.address for buffer in kept]
     outputs, flags, alpha = len(table.first) - 1, flags_of(table), f"{table.out_dtype.itemsize}s"
 
     def launcher(block: Block | None, jobs: Jobs, product: bool) -> Callable[..., None]:
         # The first launch waits for earlier work in the usual way, and so for all of them.
-        early = len(kept) > len(arrays) and gpu.card.capability >= (9, 0)
+        early = len(kept) > len(tables) and gpu.card.capability >= (9, 0)
         kept.append(upload_array(gpu, jobs))
         rest = (*tables, kept[-1].address, outputs, flags)
         if block is None:
-            macros = {"ELEMENT": element_macro(dtype), "PRODUCT": product}
-            code = Code.of("grouped_thin.cu", "grouped_thin", **macros)
+            element = element_macro(dtype)
+            code = Code.of("grouped_thin.cu", "grouped_thin", ELEMENT=element, PRODUCT=product)
             grid = Grid(len(jobs), 1 << THIN_BITS, early=early)
             thin = gpu.launcher(code, grid, (_WORK, alpha, "i"))
-            return lambda data, scalar, _: thin(*data, *rest, scalar, example.depth)
+            return lambda data, scalar: thin(*data, *rest, scalar, step)
         code, grid = block.code("grouped_blocks", dtype), block.grid(len(jobs), dtype, early)
         launch = gpu.launcher(code, grid, (_WORK, alpha, "i", "i"))
-        return lambda data, scalar, modes: launch(*data, *rest, scalar, *modes)
+        return lambda data, scalar: launch(*data, *rest, scalar, *modes)
 
     launches = [launcher(block, jobs, True) for block, jobs in plan.launches]
     if len(plan.additions):
@@ -53,9 +53,8 @@ def prepare_grouped(gpu: Gpu, table: GroupedContraction, settings: Settings) -> 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
         assert kept  # the closure owns the tables on the card
         a, b, scalar = inputs[0].address, inputs[1].address, scalars[0].tobytes()
-        modes = at_address(a_mode, a), at_address(b_mode, b)
         for launch in launches:
-            launch((out.address, space.address, a, b), scalar, modes)
+            launch((out.address, space.address, a, b), scalar)
 
     details = [f"{len(jobs):,} {block or 'thin'} blocks" for block, jobs in plan.launches]
     if parts := len(plan.targets.offsets) - outputs:
@@ -69,14 +68,9 @@ def _stacks(matrices: Matrices) -> Ints:
     return np.column_stack([matrices.offsets, matrices.strides, matrices.extents[:, 1:]])
 
 
-def _mode(matrices: Matrices, wide: int) -> int:
-    """How to copy an operand whose columns are summed: as suits most of its elements."""
-    offsets, extents, strides = matrices
-    strides = np.where(extents > 1, strides, 0)
-    reach = np.where(strides == 0, np.inf, np.abs(strides))
-    sizes = extents.prod(axis=1)
-    along_rows = 2 * sizes[reach[:, 1] < reach[:, 2]].sum() > sizes.sum()
-    along, across = (1, 2) if along_rows else (2, 1)
-    counted = offsets | extents[:, along] | strides[:, 0] | strides[:, across]
-    is_wide = wide > 1 and (strides[:, along] == 1).all() and not (counted % wide).any()
-    return ALONG_ROWS * bool(along_rows) | WIDE_COPIES * bool(is_wide)
+def _direction(matrices: Matrices) -> int:
+    """The way to copy an operand, whose columns are summed, that suits most of its elements."""
+    _, extents, strides = matrices
+    reach = np.where((extents > 1) & (strides != 0), np.abs(strides), np.inf)
+    sizes = volumes(extents)
+    return ALONG_ROWS if 2 * sizes[reach[:, 1] < reach[:, 2]].sum() > sizes.sum() else 0

@@ -7,7 +7,6 @@ covers a box with runs in both.
 
 import struct
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from math import inf, prod
 from typing import NamedTuple
 
@@ -162,5 +161,6 @@ def swapped(table: Contraction) -> Contraction:
         for dims in (table.batch, table.n, table.m, table.k)
     )
     a, b, c = table.offsets
-    conjugations = {"conj_a": table.conj_b, "conj_b": table.conj_a}
-    return replace(table, batch=batch, m=m, n=n, k=k, offsets=(b, a, c), **conjugations)
+    return Contraction(
+        table.dtype, table.conj_b, table.conj_a, table.accumulate, batch, m, n, k, (b, a, c)
+    )

@@ -89,8 +89,8 @@ def _split(
 ) -> tuple[_Stretches, Matrices, int]:
     output, part = _expand(parts)
     pair, end = table.first[output], table.first[output + 1]
-    start, steps = before[pair], before[end] - before[pair]
-    start, stop = (start + steps * number // parts[output] for number in (part, part + 1))
+    steps = before[end] - before[pair]
+    start, stop = before[pair] + steps * np.array([part, part + 1]) // parts[output]
     cut = np.flatnonzero(parts[output] > 1)
     pair[cut] = np.searchsorted(before, start[cut], side="right") - 1
     end[cut] = np.searchsorted(before, stop[cut], side="left")

@@ -35,7 +35,7 @@ def prepare_large_tiles(gpu: Gpu, table: GroupedContraction, settings: Settings)
             return rest
         launches.append(rest)
     detail = "".join(f", and {launch.detail}" for launch in launches)
-    for output in np.flatnonzero(large):
+    for output in np.flatnonzero(large).tolist():
         for pair in range(table.first[output], table.first[output + 1]):
             launches.append(prepare_fastest(gpu, _product(table, output, pair), settings))
     return replace(in_turn(launches), detail=f"{products} products one by one{detail}")

@@ -29,25 +29,25 @@ from tilewise.compute.cuda.contract.route import (
 )
 from tilewise.tables import Contraction, Dim
 
-P: Any = dict(
-    helped=1.1,
-    plain=1.2,
-    line=3.0,
-    sector=0.5,
-    copy=0.03,
-    out=0.2,
-    outline=2.0,
-    start=4000.0,
-    step=400.0,
-    split=15.0,
-    short=0.3,
-    ragged=0.5,
-    issue=60.0,
-    fixed=300.0,
-    alone=1.0,
-    mem=1.05,
-    frag=1.0,
-)
+P: Any = {
+    "helped": 0.954,
+    "plain": 1.14,
+    "line": 1.75,
+    "sector": 0.186,
+    "copy": 0.128,
+    "out": 0.257,
+    "outline": 0.621,
+    "start": 4060.0,
+    "step": 705.0,
+    "split": 9.48,
+    "short": 0.0756,
+    "ragged": 0.555,
+    "issue": 20.4,
+    "fixed": 38.6,
+    "alone": 1.44,
+    "mem": 1.02,
+    "frag": 1.17,
+}
 
 
 class Tiling(NamedTuple):
@@ -181,12 +181,13 @@ def estimates(card: Card, table: Contraction, tiling: Tiling, splits: Sequence[i
         terms = round_up(min(tiling.part_terms(parts), tiling.k.size), 8)
         blocks = ceil_div(parts * batch * down * across, card.multiprocessors)
         alone = P["start"] + P["alone"] * storing + terms * (arithmetic + P["step"] / block.depth)
-        return overlapped(
+        busy = overlapped(
             blocks * terms * arithmetic,
             blocks * (terms * copying + storing),
             blocks * (terms * fetching + writing),
             max(1, blocks / block.resident) * alone,
             memory,
         )
+        return max(busy, blocks * terms * arithmetic * 1.2)
 
     return [total(parts) for parts in splits]

@@ -7,7 +7,8 @@ constexpr int CHUNK = 16;  // pairs that are looked up together, a step before t
 // The block's rows of one matrix; strides in bytes.
 struct alignas(16) Panel {
   const char* start;
-  int64 row_stride, column_stride, depth;
+  int64 row_stride, column_stride;
+  uint32 depth, mode;
 };
 
 struct Tables {
@@ -20,7 +21,7 @@ struct Source {
   int64 row_stride, column_stride;
   uint32 rows, terms;
 
-  DEVICE Source(const Panel& panel, int64 done, uint32 rows, uint32 terms)
+  DEVICE Source(const Panel& panel, uint32 done, uint32 rows, uint32 terms)
       : start(panel.start + done * panel.column_stride), row_stride(panel.row_stride),
         column_stride(panel.column_stride), rows(rows), terms(terms) {}
   DEVICE int64 row(uint32 r, int R) const { return r * row_stride + R * row_stride; }
@@ -32,9 +33,9 @@ struct Source {
 struct Feed {
   const Work& work;
   Tables& tables;
-  const int a_mode, b_mode;
+  const int a_mode, b_mode;  // ALONG_ROWS or not; each tile gets the widest copies that it allows
   const uint32 rows, columns;
-  int64 done;       // terms of the present pair
+  uint32 done;      // terms of the present pair
   uint32 pair = 0;  // counted from the job's first
 
   DEVICE void look_ahead() {
@@ -43,20 +44,28 @@ struct Feed {
     const Job job = work.jobs[blockIdx.x];
     const uint32 ahead = pair + thread / 2, side = thread % 2;
     if (job.pair + ahead >= job.end) return;
-    const Stack stack = (side ? work.b : work.a)[(side ? work.pair_b : work.pair_a)[job.pair + ahead]];
+    const int* pairs = side ? work.pair_b : work.pair_a;
+    const Stack stack = (side ? work.b : work.a)[pairs[job.pair + ahead]];
     const T* start = (side ? work.b_data : work.a_data) + stack.offset +
-                     job.batch * stack.batch_stride + (side ? job.left : job.top) * stack.row_stride;
+                     job.batch * stack.batch_stride +
+                     (side ? job.left : job.top) * stack.row_stride;
+    const uint32 along_rows = side ? b_mode : a_mode, depth = stack.columns;
+    const int64 along = along_rows ? stack.row_stride : stack.column_stride;
+    const int64 across = along_rows ? stack.column_stride : stack.row_stride;
+    const uint32 run = along_rows ? (side ? columns : rows) : depth;
+    const bool wide = along == 1 && (across | run) % WIDE == 0 && uint64(start) % 16 == 0;
     constexpr int64 SIZE = sizeof(T);
-    tables.panels[ahead % (2 * CHUNK)][side] = {reinterpret_cast<const char*>(start),
-        stack.row_stride * SIZE, stack.column_stride * SIZE, stack.columns};
+    tables.panels[ahead % (2 * CHUNK)][side] = {
+        reinterpret_cast<const char*>(start), stack.row_stride * SIZE, stack.column_stride * SIZE,
+        depth, along_rows | (wide ? WIDE_COPIES : 0)};
   }
 
   DEVICE uint32 fill(char* memory, uint32 stage) {
     const Panel* panels = tables.panels[pair % (2 * CHUNK)];
-    const int64 left = panels[0].depth - done;
-    const uint32 terms = left < BK ? left : BK;
-    fill_stage<BM, KEEP_A>(memory, stage, Source(panels[0], done, rows, terms), a_mode);
-    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, Source(panels[1], done, columns, terms), b_mode);
+    const Panel of_a = panels[0], of_b = panels[1];
+    const uint32 left = of_a.depth - done, terms = min(left, uint32(BK));
+    fill_stage<BM, KEEP_A>(memory, stage, Source(of_a, done, rows, terms), of_a.mode);
+    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, Source(of_b, done, columns, terms), of_b.mode);
     done += BK;
     if (left <= BK) {
       done = 0;
@@ -87,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   if (PREFETCH && threadIdx.x == WORKERS - 1) prepare_later_jobs(work);
   const Stack c = work.c[job.output];
   const uint32 rows = min(c.rows - job.top, int64(BM)), columns = min(c.columns - job.left, int64(BN));
-  Feed feed{work, tables, a_mode, b_mode, rows, columns, int64(job.skipped) * BK};
+  Feed feed{work, tables, a_mode, b_mode, rows, columns, uint32(job.skipped) * BK};
   feed.look_ahead();
   constexpr int64 SIZE = sizeof(Out);
   for (uint32 r = threadIdx.x; r < BM; r += THREADS) {
