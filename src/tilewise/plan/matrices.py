@@ -27,21 +27,24 @@ class Gathered(NamedTuple):
 
 def by_stride(blocks: Blocks, indices: tuple[int, ...]) -> tuple[int, ...]:
     """The indices in the order of this tensor's memory, slowest first."""
+    if len(indices) < 2:
+        return indices
     weight = np.abs(blocks.strides[:, blocks.pattern.columns(indices)]).sum(axis=0)
     return tuple(indices[n] for n in np.argsort(-weight, kind="stable"))
 
 
 def in_place(blocks: Blocks, axes: Axes) -> Matrices | None:
     """Each block as a stack of matrices, if the indices of each group fuse."""
-    extents, sizes, strides = blocks.pattern.extents, [], []
-    for group in axes:
+    # Column by column in memory, since that is how the planner and the back ends read them.
+    sizes, strides = np.empty((2, 3, len(blocks.offsets)), np.int64)
+    for role, group in enumerate(axes):
         columns = blocks.pattern.columns(group)
-        fused = fuse_axes(extents[:, columns], blocks.strides[:, columns])
+        extents = blocks.pattern.extents[:, columns]
+        fused = fuse_axes(extents, blocks.strides[:, columns])
         if fused is None:
             return None
-        sizes.append(volumes(extents[:, columns]))
-        strides.append(fused)
-    return Matrices(blocks.offsets, np.stack(sizes, axis=1), np.stack(strides, axis=1))
+        sizes[role], strides[role] = volumes(extents), fused
+    return Matrices(blocks.offsets, sizes.T, strides.T)
 
 
 def gathered(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewise.plan.pair import Entries
-from tilewise.structure.rows import Ints, distinct, offsets_of
+from tilewise.structure.rows import Ints, distinct, is_rising, offsets_of
 
 
 class Direction(NamedTuple):
@@ -47,8 +47,12 @@ class Merged(NamedTuple):
 
     @staticmethod
     def of(blocks: Entries, rows: Direction, columns: Direction) -> "Merged":
-        row, column = rows.run[blocks.rows], columns.run[blocks.columns]
-        first, holder = distinct(row * len(columns.size) + column)
+        row = rows.run[blocks.rows] if rows.merges else blocks.rows
+        column = columns.run[blocks.columns] if columns.merges else blocks.columns
+        keys = row * len(columns.size) + column
+        if is_rising(keys):
+            return Merged(Entries(row, column), np.arange(len(keys)), rows, columns)
+        first, holder = distinct(keys)
         return Merged(Entries(row[first], column[first]), holder, rows, columns)
 
     @property

@@ -74,10 +74,12 @@ def product_pattern(left: Pattern, right: Pattern, summed: Sequence[int]) -> Pat
     rows, (a_row,) = number_segments([left], groups.batch + groups.m)
     columns, (b_column,) = number_segments([right], groups.n)
     inner, (a_inner, b_inner) = number_segments([left, right], groups.batch + groups.k)
-    a = csr_array((np.ones(len(left), bool), (a_row, a_inner)), (len(rows), len(inner)))
-    b = csr_array((np.ones(len(right), bool), (b_inner, b_column)), (len(inner), len(columns)))
-    row, column = (a @ b).nonzero()
-    coords = np.concatenate([rows.coords[row], columns.coords[column]], axis=1)
+    a_t = csr_array((np.ones(len(left), bool), (a_inner, a_row)), (len(inner), len(rows)))
+    b_t = csr_array((np.ones(len(right), bool), (b_column, b_inner)), (len(columns), len(inner)))
+    # Transposing is a counting sort, so this gives rows in order, which later steps are quick on.
+    c = (b_t @ a_t).T.tocsr()
+    heads = np.repeat(rows.coords, np.diff(c.indptr), axis=0)
+    coords = np.concatenate([heads, columns.coords.take(c.indices, axis=0)], axis=1)
     return Pattern(free, rows.cuts + columns.cuts, coords)
 
 

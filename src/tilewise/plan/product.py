@@ -15,7 +15,7 @@ from tilewise.plan.pair import Entries, Groups, Pairs, list_pairs, number_segmen
 from tilewise.plan.steps import Schedule, Step
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, common_cuts
-from tilewise.structure.rows import Ints, offsets_of
+from tilewise.structure.rows import Ints, is_rising, offsets_of
 from tilewise.tables import Dim, GroupedContraction, Instruction, Matrices, Placement
 from tilewise.tables.build import make_contraction, make_map
 from tilewise.tables.program import copy_program
@@ -81,9 +81,13 @@ def _segments(patterns: Sequence[Pattern], groups: Groups) -> tuple[list[Entries
 
 def _without_idle_blocks(patterns: Sequence[Pattern], groups: Groups) -> list[Pattern]:
     (a, b, c), _ = _segments(patterns, groups)
-    a_useful = np.isin(a.rows, c.rows) & np.isin(a.columns, b.rows)
-    b_useful = np.isin(b.columns, c.columns) & np.isin(b.rows, a.columns[a_useful])
-    a_useful &= np.isin(a.columns, b.rows[b_useful])
+
+    def among(segments: Ints, others: Ints) -> NDArray[np.bool_]:
+        return np.bincount(others, minlength=segments.max() + 1)[segments] > 0
+
+    a_useful = among(a.rows, c.rows) & among(a.columns, b.rows)
+    b_useful = among(b.columns, c.columns) & among(b.rows, a.columns[a_useful])
+    a_useful &= among(a.columns, b.rows[b_useful])
     return [patterns[0].take(a_useful), patterns[1].take(b_useful), patterns[2]]
 
 
@@ -129,7 +133,8 @@ def _schedule_grouped(
     tensors, stacks = [job.a, job.b, job.out], []
     for role, axes in enumerate(_axes(groups)):
         if (found := direct[role]) is not None:
-            stacks.append(matrices.take(found, np.argsort(merged[role].holder)))
+            order = merged[role].holder
+            stacks.append(found if is_rising(order) else matrices.take(found, np.argsort(order)))
             continue
         tensor, blocks = tensors[role], grid.blocks[role]
         copy = matrices.gathered(blocks, axes, grid.entries[role], merged[role], tensor.dtype)

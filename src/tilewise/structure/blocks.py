@@ -32,6 +32,8 @@ class Blocks:
 
         Strides are zero along indices that only ``finer`` has.
         """
+        if self.pattern.is_same(finer):
+            return Blocks(finer, self.offsets, self.strides)
         strides = np.zeros_like(finer.coords)
         if not len(self.pattern):
             return Blocks(finer, np.full(len(finer), -1), strides)
@@ -52,6 +54,9 @@ class Blocks:
 
     def labelled(self, labels: Sequence[int]) -> "Blocks":
         """These blocks with axis ``n`` called ``labels[n]``; a repeated label takes a diagonal."""
+        if UNUSED not in labels and len(set(labels)) == len(labels):
+            pattern = Pattern(tuple(labels), self.pattern.cuts, self.pattern.coords)
+            return Blocks(pattern, self.offsets, self.strides)
         axes: dict[int, list[int]] = {}
         for axis, label in enumerate(labels):
             if label != UNUSED:

@@ -53,7 +53,7 @@ class Layout:
     def nbytes(self) -> int:
         """Size of the layout itself."""
         axes = sum(bounds_of(axis).nbytes for axis in self.tiling)
-        return axes + self.blocks.offsets.nbytes + 2 * self.blocks.strides.nbytes
+        return axes + self.blocks.offsets.nbytes + 3 * self.blocks.strides.nbytes
 
     def tiles(self) -> Pattern:
         """The stored tiles that hold elements, one a row."""

@@ -17,6 +17,7 @@ from tilewise.structure.rows import (
     Ints,
     distinct,
     find_keys,
+    is_rising,
     match_keys,
     row_keys,
     shared_keys,
@@ -61,7 +62,7 @@ class Pattern:
         """The first element of each box."""
         return self._look_up([cuts[:-1] for cuts in self.cuts])
 
-    @property
+    @cached_property
     def extents(self) -> Ints:
         return self._look_up([np.diff(cuts) for cuts in self.cuts])
 
@@ -105,7 +106,7 @@ class Pattern:
             rows, segments = spread(first[coords[:, column]], counts)
             coords, source = coords.take(rows, axis=0), source[rows]
             coords[:, column] = segments
-        return Pattern(self.indices, new_cuts, coords), source
+        return self if coords is self.coords else Pattern(self.indices, new_cuts, coords), source
 
     def inside(self, window: Mapping[int, tuple[int, int]]) -> "Pattern":
         """The parts of the boxes that lie between a start and a stop along some indices."""
@@ -132,8 +133,12 @@ class Pattern:
         """The shadow on some indices, sorted and distinct, and the row on which each box falls."""
         indices = tuple(indices)
         columns = self.columns(indices)
-        cuts, coords = tuple(self.cuts[c] for c in columns), self.coords[:, columns]
-        first, rows = distinct(row_keys(coords, [len(c) - 1 for c in cuts]))
+        cuts = tuple(self.cuts[c] for c in columns)
+        coords = self.coords if indices == self.indices else self.coords[:, columns]
+        keys = row_keys(coords, [len(c) - 1 for c in cuts])
+        if is_rising(keys):
+            return Pattern(indices, cuts, coords), np.arange(len(keys))
+        first, rows = distinct(keys)
         return Pattern(indices, cuts, coords.take(first, axis=0)), rows
 
     def join(self, other: "Pattern") -> tuple["Pattern", Ints, Ints]:
@@ -153,8 +158,18 @@ class Pattern:
         joined = Pattern(indices, tuple(cuts.values()), coords)
         return joined, left_source[left_rows], right_source[right_rows]
 
+    def is_same(self, other: "Pattern") -> bool:
+        """Whether both have the same indices, grid and rows, in the same order."""
+        arrays = ((*self.cuts, self.coords), (*other.cuts, other.coords))
+        return self.indices == other.indices and all(
+            own is theirs or np.array_equal(own, theirs)
+            for own, theirs in zip(*arrays, strict=True)
+        )
+
     def find(self, finer: "Pattern") -> Ints:
         """For each box of a pattern on a finer grid, the box here that holds it, or -1."""
+        if self.is_same(finer):
+            return np.arange(len(self))
         coords = np.empty((len(finer), len(self.indices)), np.int64)
         for column, source in enumerate(finer.columns(self.indices)):
             holder = np.searchsorted(self.cuts[column], finer.cuts[source][:-1], side="right") - 1
@@ -163,20 +178,21 @@ class Pattern:
 
     def coarsened(self) -> "Pattern":
         """The same set on the coarsest grid, rows sorted: equal sets give equal patterns."""
-        if len(self) and self.is_full:
+        if self.is_full:
             return Pattern.full(self.shape)
         cuts, coords = list(self.cuts), self.coords
         for column in range(len(cuts)):
             grid = [len(c) for c in cuts]
-            segment, last = (
-                coords[:, column],
-                [*range(column), *range(column + 1, len(grid)), column],
-            )
-            # With this column last, and one spare value in it, the next box has the next key.
-            keys = row_keys(coords[:, last], [grid[c] for c in last])
-            has_next = find_keys(keys, keys + 1) >= 0
+            segment = coords[:, column]
             boxes = np.bincount(segment, minlength=grid[column] - 1)
-            matched = np.bincount(segment[has_next], minlength=grid[column] - 1)
+            # Only slabs with as many boxes as a neighbour can equal it.
+            level = np.concatenate([[False], boxes[:-1] == boxes[1:], [False]])
+            suspects = coords[(level[:-1] | level[1:])[segment]]
+            # With this column last, and one spare value in it, the next box has the next key.
+            last = [*range(column), *range(column + 1, len(grid)), column]
+            keys = row_keys(suspects[:, last], [grid[c] for c in last])
+            has_next = find_keys(keys, keys + 1) >= 0
+            matched = np.bincount(suspects[has_next, column], minlength=grid[column] - 1)
             begins = np.ones(grid[column], bool)
             begins[1:-1] = (matched[:-1] != boxes[:-1]) | (matched[:-1] != boxes[1:])
             if begins.all():

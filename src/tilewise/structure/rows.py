@@ -21,7 +21,10 @@ def row_keys(rows: Ints, sizes: Sequence[int]) -> Ints:
         if bound * size > _MAX_KEY:
             # A grid of high rank has more cells than 64 bits count, but few of them are in use.
             keys, bound = np.unique(keys, return_inverse=True)[1], len(rows)
-        keys, bound = keys * size + rows[:, column], bound * size
+        if bound > 1:
+            keys *= size
+        keys += rows[:, column]
+        bound *= size
     return keys
 
 
@@ -33,17 +36,28 @@ def shared_keys(tables: Sequence[Ints], sizes: Sequence[int]) -> list[Ints]:
 def shared_ids(tables: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, list[Ints]]:
     """The distinct rows of several tables, sorted, and each table as positions among them."""
     rows = np.concatenate(tables)
+    if len(sizes) == 1 and sizes[0] <= len(rows):
+        seen = np.zeros(sizes[0], bool)
+        seen[rows[:, 0]] = True
+        ids = rows[:, 0] if seen.all() else (np.cumsum(seen) - 1)[rows[:, 0]]
+        return np.flatnonzero(seen)[:, None], _split_like(ids, tables)
     first, ids = distinct(row_keys(rows, sizes))
     return rows[first], _split_like(ids, tables)
 
 
 def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """Where each distinct key first stands, in key order, and each key's place in that order."""
+    if is_rising(keys):
+        return np.arange(len(keys)), np.arange(len(keys))
     if (table := _position_table(keys, 0)) is None:
         _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
         return first, inverse
     seen = table >= 0
     return table[seen], (np.cumsum(seen) - 1)[keys]
+
+
+def is_rising(keys: Ints) -> bool:
+    return bool((keys[1:] > keys[:-1]).all())
 
 
 def sorted_union(*arrays: Ints) -> Ints:
@@ -106,7 +120,7 @@ def digest_of(arrays: Iterable[Ints]) -> bytes:
     state = hashlib.sha256()
     for array in arrays:
         state.update(repr(array.shape).encode())
-        state.update(np.ascontiguousarray(array, np.int64).tobytes())
+        state.update(np.ascontiguousarray(array, np.int64).reshape(-1).data)
     return state.digest()
 
 
