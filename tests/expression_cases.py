@@ -43,7 +43,7 @@ def random_array(rng, shape, dtype, device, sparse=None, decay=False):
     absent = rng.choice([0, 0.3, 0.7]) if sparse else 0
     for _, where in tile_slices(tiles):
         values[where] *= (rng.random() >= absent) * (10 ** -rng.uniform(0, 5) if decay else 1)
-    if not sparse and rng.random() < 0.3 and device != "cuda" and shape:
+    if not sparse and rng.random() < 0.3 and tw.compute.get_backend(device).on_host and shape:
         order = rng.permutation(len(shape))
         strided = np.flip(np.flip(values.transpose(order)).copy()).transpose(np.argsort(order))
         return tw.asarray(strided, tiles=tiles, device=device, copy=False), values

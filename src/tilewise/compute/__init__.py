@@ -13,7 +13,9 @@ from tilewise.tables import (
     Map,
     Matrices,
     Placement,
+    Program,
     Reduction,
+    Table,
 )
 
 __all__ = [
@@ -31,8 +33,10 @@ __all__ = [
     "Map",
     "Matrices",
     "Placement",
+    "Program",
     "Reduction",
     "Settings",
+    "Table",
     "get_backend",
     "prepare",
     "register",

@@ -63,7 +63,11 @@ class Kernel:
 
 
 class Backend(Protocol):
-    """Memory on one device, and an ordered list of kernels that work on it."""
+    """Memory on one device, and an ordered list of kernels that work on it.
+
+    Queued work runs in order, and memory that is dropped is not reused ahead of it. Kernels on host
+    memory end before they return. Several threads may call any member at once.
+    """
 
     device: str
     on_host: bool  # whether its buffers hold NumPy arrays
@@ -77,7 +81,7 @@ class Backend(Protocol):
         """In the order in which they are offered a table."""
 
     def allocate(self, nbytes: int) -> Buffer:
-        """Uninitialised memory, aligned for any kernel; raises ``TooLargeError``."""
+        """Uninitialised memory, possibly none, aligned to 16 bytes; raises ``TooLargeError``."""
 
     def upload(self, data: HostBytes) -> Buffer:
         """A copy of contiguous host bytes."""

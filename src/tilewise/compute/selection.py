@@ -124,6 +124,8 @@ def synchronize() -> None:
 def _open(device: str) -> Backend:
     kind, _, ordinal = device.partition(":")
     backend = (_openers.get(kind) or _installed()[kind])(int(ordinal or 0))
+    if backend.device != device:
+        raise BackendUnavailableError(f'the back end of "{device}" calls itself {backend.device!r}')
     if kind not in _HOSTS:
         prove(backend)
     return backend
