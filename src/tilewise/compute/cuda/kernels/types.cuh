@@ -81,6 +81,12 @@ DEVICE bfloat16 to_bfloat16(float x) {
   const uint32 bits = __float_as_uint(x);
   return {uint16(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
+// An inexact float is made odd, so that rounding it again cannot mistake it for a tie.
+DEVICE bfloat16 to_bfloat16(double x) {
+  const float near = x;
+  const uint32 truncated = __float_as_uint(near) - (fabs(near) > fabs(x));
+  return to_bfloat16(__uint_as_float(truncated | (near != x)));
+}
 
 // NumPy's `astype`.
 template <class To, class From> DEVICE To cast(From x) {
@@ -93,6 +99,7 @@ template <class To, class From> DEVICE To cast(From x) {
   else if constexpr (is_complex<To>) return {decltype(To::re)(x), 0};
   else if constexpr (is_same<To, float16> && is_same<From, double>) return to_float16(x);
   else if constexpr (is_same<To, float16>) return to_float16(float(x));
+  else if constexpr (is_same<To, bfloat16> && is_same<From, double>) return to_bfloat16(x);
   else if constexpr (is_same<To, bfloat16>) return to_bfloat16(float(x));
   // The card saturates where NumPy wraps round, so narrow integers are reached through wide ones.
   else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
