@@ -9,7 +9,7 @@ from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import HALVES, SUPPORTED, TUNED
+from tilewise.dtypes import TUNED, supported
 from tilewise.testing._cases import contraction, grouped, random_contraction
 from tilewise.testing._check import Trial, check_sums
 from tilewise.testing._data import fractions, generator, pick, seeds, whole_numbers
@@ -42,7 +42,7 @@ def check_every_route(backend, case, rng):
     check_launches(backend, case, rng, (r.build() for r in routes if not isinstance(r, str)))
 
 
-@pytest.mark.parametrize("dtype", [*TUNED, *HALVES, "bool", "int8", "int64"], ids=str)
+@pytest.mark.parametrize("dtype", [*TUNED, "float16", "bfloat16", "bool", "int8", "int64"], ids=str)
 @pytest.mark.parametrize("name", SHAPES)
 def test_every_route_of_each_way_of_walking(cuda, name, dtype):
     rng = generator("routes", name, dtype)
@@ -53,7 +53,7 @@ def test_every_route_of_each_way_of_walking(cuda, name, dtype):
 def test_every_route_at_random(cuda, seed):
     rng = generator("routes", seed)
     most = (4, *rng.permutation([200, 80, 40]))
-    case = random_contraction(rng, pick(rng, TUNED if seed % 3 else SUPPORTED), most)
+    case = random_contraction(rng, pick(rng, TUNED if seed % 3 else supported()), most)
     check_every_route(get_backend(cuda), case, rng)
 
 

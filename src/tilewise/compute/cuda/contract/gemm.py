@@ -18,7 +18,7 @@ from tilewise.compute.cuda.contract.route import (
     terms_per_cycle,
 )
 from tilewise.compute.cuda.gpu import Gpu
-from tilewise.dtypes import COMPLEX128, FLOAT64, HALVES, DType
+from tilewise.dtypes import COMPLEX128, FLOAT64, DType, is_half
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import Gemm, as_gemm
 
@@ -86,7 +86,7 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
 
 def _misalignment(gemm: Gemm, dtype: DType) -> float:
     """The slowdown of the tensor-core kernels that cannot copy 16 bytes at a time."""
-    if dtype not in (FLOAT64, *HALVES):
+    if dtype != FLOAT64 and not is_half(dtype):
         return 1
     wide = WIDE_BYTES // dtype.itemsize
     if gemm.left.leading % wide or gemm.right.leading % wide:

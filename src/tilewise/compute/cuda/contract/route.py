@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tilewise.compute.backend import Launch
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import c_type
-from tilewise.dtypes import HALVES, TUNED, DType, real_type
+from tilewise.dtypes import TUNED, DType, is_half, real_type
 from tilewise.tables import Contraction, GroupedContraction
 
 # Costs are in cycles of a multiprocessor, and rates are for each one. They were fitted on Hopper.
@@ -35,7 +35,7 @@ def has_float64_tensor_cores(card: Card) -> bool:
 
 def terms_per_cycle(card: Card, dtype: DType, vendor: bool) -> float:
     """The peak of multiply-adds in a multiprocessor, in cuBLAS or in our own kernels."""
-    if vendor and dtype in HALVES:
+    if vendor and is_half(dtype):
         rate = 2048.0
     elif dtype in TUNED and has_float64_tensor_cores(card):
         rate = 128.0
