@@ -122,6 +122,33 @@ def test_large_reductions(backend, groups):
     check_sums("cpu", reduction(rng, "sum", dot("float64"), groups, ["packed"]), rng)
 
 
+@pytest.mark.parametrize("shape", [(2,) * 14, (3, 2) * 5, (9001, 3)], ids=len)
+def test_very_short_rows_follow_lists_of_offsets(backend, shape):
+    rng = generator("listed", shape)
+    out = lay_out(rng, "float64", [shape], "packed", output=True)
+    turned = transposed("float64", shape, range(len(shape))[::-1])
+    for formula, inputs in ((copy("float64"), [turned]), (axpy("float64"), [out, turned])):
+        case = mapping(rng, formula, out, inputs)
+        assert "listed" in chosen(backend, case)
+        check("cpu", case, rng)
+
+
+def test_large_block_sparse_results_are_streamed(backend):
+    rng = generator("streamed tiles")
+    case = grouped(rng, "float64", [8, 32] * 3, [5, 9, 1], [8, 40] * 3, "packed", accumulate=False)
+    assert "streamed" in chosen(backend, case)
+    check_sums("cpu", case, rng)
+
+
+@pytest.mark.parametrize("style", ["packed", "ragged"])
+def test_long_block_sparse_sums_are_split(backend, style):
+    rng = generator("split", style)
+    depths = [5000, 7, 1536, *[90] * 30, 1537]
+    case = grouped(rng, "complex64", [3, 9], depths, [5, 1], style, batches=(1, 2), fill=0.8)
+    assert "split sum" in chosen(backend, case)
+    check_sums("cpu", case, rng)
+
+
 def fenced(data, at_end):
     """A copy whose first or last byte lies next to a page that cannot be read."""
     page = mmap.PAGESIZE

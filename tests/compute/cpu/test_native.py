@@ -15,6 +15,7 @@ from tilewise.compute.cpu.native import jit, numbers
 from tilewise.compute.cpu.native.function import Function
 from tilewise.compute.cpu.native.values import I64
 from tilewise.compute.selection import get_backend
+from tilewise.dtypes import bfloat16
 from tilewise.tables import Placement
 from tilewise.tables.build import make_map
 from tilewise.tables.program import copy_program
@@ -112,6 +113,20 @@ def test_every_float16_and_every_tie_between_two(wide, in_software, monkeypatch)
         ties = np.append((exact[:-1] + exact[1:]) / 2, wide([65520, -65520, 1e30]))
         values = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
         np.testing.assert_array_equal(converted(values, np.float16), values.astype(np.float16))
+
+
+@pytest.mark.parametrize("source", ["float64", "int32", "int64", "uint64"])
+def test_bfloat16_is_rounded_once(source):
+    top = {"float64": 50, "int32": 30, "int64": 62, "uint64": 63}[source]
+    # Just beside a tie, where a rounding to float32 would land on it.
+    ties = [(1 << top) + (odd << top - 8) for odd in (1, 3)]
+    values = np.array(
+        [ties[0] - 1, ties[0], ties[0] + 1, ties[1] - 1, ties[1], ties[1] + 1], source
+    )
+    expected = 2.0**top * (1 + np.array([0, 0, 1, 1, 2, 2]) / 128)
+    np.testing.assert_array_equal(converted(values, bfloat16()).astype(float), expected)
+    if source != "uint64":
+        np.testing.assert_array_equal(converted(-values, bfloat16()).astype(float), -expected)
 
 
 def test_a_long_float32_sum_keeps_its_accuracy():

@@ -1,15 +1,21 @@
 """Emits the product of two packed blocks, a register tile at a time."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tilewise.compute.cpu.contract.driver import Block, Plan, Step
-from tilewise.compute.cpu.contract.micro import UNROLL, Shape, Target, Tile, each_size, scatter
+from tilewise.compute.cpu.contract.micro import (
+    UNROLL,
+    Shape,
+    Stores,
+    Target,
+    Tile,
+    each_size,
+    scatter,
+)
 from tilewise.compute.cpu.native.function import Function
 from tilewise.compute.cpu.native.values import POINTER, Value
 from tilewise.compute.cpu.runs import FRACTION
 from tilewise.dtypes import DType
-
-Stores: TypeAlias = Literal["vectors", "streamed", "scattered"]
 
 
 class Variant(NamedTuple):

@@ -181,7 +181,7 @@ def split_work(
         )
         task = rows * columns / rate + _PACK_COST * (rows + columns)
         # The fraction stands for a thread that starts late or is interrupted.
-        return task * (ceil(batches * repeats * cuts[0] * cuts[1] / threads) + 0.25)
+        return task * (ceil(batches * repeats * cuts[0] * cuts[1] / threads) + 0.12)
 
     most = ceil(8 * threads / (batches * repeats))
     options = [

@@ -9,8 +9,7 @@ import numpy as np
 from tilewise.compute.cpu.contract.blocking import Chunks
 from tilewise.compute.cpu.contract.forms import A, B, C
 from tilewise.compute.cpu.contract.micro import Shape
-from tilewise.compute.cpu.contract.pack import in_vectors
-from tilewise.compute.cpu.runs import Axis
+from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.structure.rows import Ints
 from tilewise.tables import Contraction, Dim
 
@@ -21,21 +20,40 @@ class Kind(NamedTuple):
     dims: list[Dim]
     run: int = 0
     width: int = 1  # of its vectors or strips
+    overlaps: bool = False  # whether the last vector of a run steps back, rather than being padded
 
     @property
     def size(self) -> int:
         return prod(dim.extent for dim in self.dims)
 
     @property
+    def run_length(self) -> int:
+        return prod(dim.extent for dim in self.dims[: self.run])
+
+    @property
     def vectors(self) -> int:
-        length = prod(dim.extent for dim in self.dims[: self.run])
-        return ceil(length / self.width) * (self.size // length)
+        return ceil(self.run_length / self.width) * (self.size // self.run_length)
 
     def axes(self, tensor: int) -> list[Axis]:
         return [Axis(dim.extent, dim[tensor]) for dim in self.dims]
 
     def offsets(self, tensor: int) -> Ints:
-        return in_vectors(self.axes(tensor), self.run, self.width)
+        """As (vectors, width). Padding repeats the last element of a run."""
+        axes, length = self.axes(tensor), self.run_length
+        places = np.minimum(np.arange(length + -length % self.width), length - 1)
+        if self.overlaps:
+            places[-self.width :] = np.arange(length - self.width, length)
+        inner = offsets_of(axes[: self.run])[places]
+        return (offsets_of(axes[self.run :])[:, None] + inner).reshape(-1, self.width)
+
+    def counts(self) -> Ints:
+        """The new elements in each vector; negative if they are its last lanes."""
+        counts = np.full(
+            (self.size // self.run_length, ceil(self.run_length / self.width)), self.width
+        )
+        if rest := self.run_length % self.width:
+            counts[:, -1] = -rest if self.overlaps else rest
+        return counts.ravel()
 
 
 class Cut(NamedTuple):
@@ -85,11 +103,11 @@ def _unpadded(dims: list[Dim], tensor: int, width: int) -> Kind:
 
 
 def _padded(dims: list[Dim], width: int) -> Kind:
-    """Each contiguous run of C is padded to whole vectors."""
+    """Each contiguous run of C is made into whole vectors."""
     dims, run, length = sorted(dims, key=lambda dim: abs(dim.c)), 0, 1
     for dim in dims:
         # Ending the run before B's contiguous index lets packing transpose instead of gather.
         if dim.c != length or (dim.b == 1 and run and -length % width <= length // 8):
             break
         run, length = run + 1, length * dim.extent
-    return Kind(dims, run, width)
+    return Kind(dims, run, width, overlaps=length > width)

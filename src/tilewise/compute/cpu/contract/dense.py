@@ -10,18 +10,13 @@ from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import block, blocking, driver
 from tilewise.compute.cpu.contract.cuts import Cut, Kind, cut_groups
 from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, relocated
-from tilewise.compute.cpu.contract.micro import UNROLL, Shape, shape_for
+from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Stores, shape_for
 from tilewise.compute.cpu.contract.pack import plan_packing
-from tilewise.compute.cpu.elementwise.reduce import Fold, in_two_passes, prepare_fold
+from tilewise.compute.cpu.contract.split import dense_parts, then_add_parts
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import Tables, bind, useful_threads
 from tilewise.tables import Contraction
-from tilewise.tables.program import copy_program
-
-_LEAST_PART = 1536  # terms in one part of a split sum
-_MOST_SPLIT = 1 << 18  # outputs
-_DEEP = 96  # terms that take about as long as a fetch from memory
 
 
 class _Strips(NamedTuple):
@@ -34,25 +29,11 @@ class _Strips(NamedTuple):
 
 
 def prepare_dense(machine: Machine, table: Contraction, settings: Settings) -> Launch:
-    batch, m, n, k = table.sizes
-    outputs, dtype = batch * m * n, table.out_dtype
-    # Few outputs cannot occupy many threads, but parts of their sums can. The number of parts
-    # never depends on the threads, and so neither do the bits.
-    most = min(64, k // _LEAST_PART, (m + n) * k // (8 * m * n), 16 * _MOST_SPLIT // outputs)
-    if most < 2 or outputs > _MOST_SPLIT:
+    if (parts := dense_parts(table)) == 1:
         return _prepare(machine, table, settings.threads, 1)
-    parts = 1 << most.bit_length() - 1
-    partial, box = relocated(table, C, 0)
-    kept, box = box.rank, box.with_axes([*range(box.rank), None])
-    box.extents[0, kept], box.strides[0, kept, 1] = parts, outputs
-    fold = Fold("sum", copy_program(dtype, dtype), box, kept, np.arange(2), True, table.accumulate)
-    return in_two_passes(
-        _prepare(machine, partial, settings.threads, parts),
-        prepare_fold(machine, fold, settings.threads),
-        parts * outputs * dtype.itemsize,
-        0,
-        (dtype.type(1),),
-    )
+    partial, output = relocated(table, C, 0)
+    launch = _prepare(machine, partial, settings.threads, parts)
+    return then_add_parts(machine, table, launch, output, np.array([parts]), settings.threads)
 
 
 def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> Launch:
@@ -74,8 +55,8 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
     wanted = (a.lines + b.lines) / turns if turns else 0
     prefetches = next((count for count in (0, 1, 2, 4) if wanted <= count), 8)
     scratch = a.nbytes + b.nbytes + (8 * (a.lines + b.lines + prefetches) // LINE + 1) * LINE
-    stores: block.Stores = "scattered" if scatters else "vectors"
-    variant = aligned = block.Variant(shape, table.out_dtype, stores, depth >= _DEEP, prefetches)
+    stores: Stores = "scattered" if scatters else "vectors"
+    variant = aligned = block.Variant(shape, table.out_dtype, stores, depth >= DEEP, prefetches)
     if not scatters and _can_stream(machine, table, shape, columns, terms):
         aligned = variant._replace(stores="streamed", deep=False)
 
@@ -90,8 +71,7 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
         return kind.size, tables.add(kind.offsets(C) * sizes[2])
 
     def vectors(kind: Kind) -> tuple[int, int]:
-        first, last = kind.offsets(C)[:, [0, -1]].T
-        return len(first), tables.add_columns([first * sizes[2], last - first + 1])
+        return kind.vectors, tables.add_columns([kind.offsets(C)[:, 0] * sizes[2], kind.counts()])
 
     terms.offsets[:, :2] += table.offsets[:2]
     plan = driver.Plan(
@@ -147,16 +127,7 @@ def _strips(
     nbytes = strip_bytes * max(kind.vectors for kind in side.kinds)
     prefetched = blocking.is_narrow(table) and size > machine.level2 >= nbytes
     packings = [
-        plan_packing(
-            tables,
-            table.dtype,
-            width,
-            strip_bytes,
-            kind.axes(tensor),
-            kind.run,
-            summed.axes(tensor),
-            prefetched=prefetched,
-        )
+        plan_packing(tables, table.dtype, strip_bytes, tensor, kind, summed, prefetched=prefetched)
         for kind, summed in product(side.kinds, terms.kinds)
     ]
     return _Strips(tables.add(packings), strip_bytes, nbytes, max(p.line_count for p in packings))
@@ -183,7 +154,7 @@ def _can_stream(
     line = LINE // table.out_dtype.itemsize
     if table.accumulate or len(terms.kind_of) > 1 or shape.dtype != table.out_dtype:
         return False
-    if k >= _DEEP:  # the reading of C is hidden anyway
+    if k >= DEEP:  # the reading of C is hidden anyway
         return False
     run = prod(table.n[position].extent for position in blocking.contiguous_run(table.n))
     steps = [dim.c for dim in dims_of(table, C) if not 0 < dim.c < run]

@@ -9,7 +9,7 @@ from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract.dense import prepare_dense
 from tilewise.compute.cpu.contract.factors import Span
 from tilewise.compute.cpu.contract.forms import UNIT, A, B, C, dims_of, in_turn, sliced
-from tilewise.compute.cpu.contract.grouped import prepare_grouped
+from tilewise.compute.cpu.contract.grouped import prepare_pairs
 from tilewise.compute.cpu.machine import Machine
 from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
@@ -41,10 +41,10 @@ def prepare_direct(machine: Machine, table: Contraction, settings: Settings) -> 
     group = "batch" if small else "m" if m > n else "n"
     extent = getattr(table, group)[0].extent
     if extent < _MANY:
-        return prepare_grouped(machine, _as_pairs(table), settings)
+        return prepare_pairs(machine, _as_pairs(table), settings)
     # The kernel reads past ragged edges, which it may not do at the very end of an operand.
     cut = (extent // _TAIL - 1) * _TAIL
-    bulk = prepare_grouped(machine, _as_pairs(sliced(table, group, 0, cut)), settings, spans)
+    bulk = prepare_pairs(machine, _as_pairs(sliced(table, group, 0, cut)), settings, spans)
     return in_turn([bulk, prepare_dense(machine, sliced(table, group, cut, extent), settings)])
 
 

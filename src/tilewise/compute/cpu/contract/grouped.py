@@ -12,7 +12,8 @@ from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
 from tilewise.compute.cpu.contract.factors import Factors, Span, has_gaps, place_factors
 from tilewise.compute.cpu.contract.jobs import Outputs, cut_jobs
-from tilewise.compute.cpu.contract.micro import UNROLL, Shape, shape_for
+from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Stores, shape_for
+from tilewise.compute.cpu.contract.split import grouped_parts, then_add_parts
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
@@ -27,7 +28,15 @@ _MANY = 2000
 _SMALL = 48
 
 
-def prepare_grouped(
+def prepare_grouped(machine: Machine, table: GroupedContraction, settings: Settings) -> Launch:
+    if (split := grouped_parts(table)) is None:
+        return prepare_pairs(machine, table, settings)
+    parts, outputs, counts = split
+    launch = prepare_pairs(machine, parts, settings)
+    return then_add_parts(machine, table, launch, outputs, counts, settings.threads)
+
+
+def prepare_pairs(
     machine: Machine,
     table: GroupedContraction,
     settings: Settings,
@@ -44,12 +53,13 @@ def prepare_grouped(
         table, outputs = _swapped(table), outputs.transposed()
     threads = useful_threads(settings.threads, min(times) / 3)
 
-    def uses(pairs: NDArray[np.int32], extents: Ints) -> NDArray[Any]:
+    def uses(pairs: NDArray[np.int32], tiles: Matrices, extents: Ints) -> NDArray[Any]:
         if len(extents) == 1:
-            return np.bincount(pairs) * int(extents[0])
-        return np.bincount(pairs, np.repeat(extents, np.diff(table.first)))
+            return np.bincount(pairs, None, len(tiles.offsets)) * int(extents[0])
+        return np.bincount(pairs, np.repeat(extents, np.diff(table.first)), len(tiles.offsets))
 
-    uses_a, uses_b = uses(table.pair_a, outputs.columns), uses(table.pair_b, outputs.rows)
+    uses_a = uses(table.pair_a, table.a, outputs.columns)
+    uses_b = uses(table.pair_b, table.b, outputs.rows)
     room = table.workspace_allowance // size * 7 // 8  # the rest is for alignment
     b = place_factors(
         _transposed(table.b), size, shape, uses_b, 0, room, spans[not swapped], is_b=True
@@ -103,10 +113,10 @@ def _multiply(
         next((n for n in (1, 2) if UNROLL * pace.mean() <= n * LINE), 4) if operand.compact else 0
         for operand, pace in zip(operands, (jobs.a_pace, jobs.b_pace), strict=True)
     ]
-    scatters = outputs.scatters
+    stores = _stores(machine, table, outputs, shape)
     deep = bool(table.a.extents[:, 2].max() > pairs.deepest_whole(shape))
     variant = pairs.Variant(
-        shape, table.dtype, scatters, deep, (lines[0], lines[1]), (known_a, known_b), known_jobs
+        shape, table.dtype, stores, deep, (lines[0], lines[1]), (known_a, known_b), known_jobs
     )
     at_once = min(pair_count / len(depths), shape.depth * pair_count / depths.sum())
     plan = pairs.Plan(
@@ -124,7 +134,7 @@ def _multiply(
         accumulate=table.accumulate,
     )
     packed = np.concatenate([operand.records.packed for operand in operands])
-    note = ", scattered stores" if scatters else ""
+    note = "" if stores == "vectors" else f", {stores} stores"
     return bind(
         compiled(pairs.multiply_pairs, variant),
         plan,
@@ -134,6 +144,28 @@ def _multiply(
         threads=threads,
         detail=f"{shape}, {packed.sum()} of {len(packed)} factors packed{note}",
     )
+
+
+def _stores(machine: Machine, table: GroupedContraction, outputs: Outputs, shape: Shape) -> Stores:
+    """A large result is streamed if its rows are whole cache lines and its sums are short."""
+    if outputs.scatters:
+        return "scattered"
+    size = table.out_dtype.itemsize
+    lengths = (
+        table.c.offsets,
+        outputs.columns,
+        outputs.row_stride,
+        outputs.batch_stride * (outputs.batch > 1),
+    )
+    streams = (
+        not table.accumulate
+        and shape.dtype == table.out_dtype
+        and outputs.depths.mean() < DEEP
+        and machine.bypasses_caches(table.c.elements * size)
+        and not (outputs.rows % (shape.rows // 2)).any()
+        and not any((length % (LINE // size)).any() for length in lengths)
+    )
+    return "streamed" if streams else "vectors"
 
 
 def _transposed(matrices: Matrices) -> Matrices:

@@ -5,7 +5,7 @@ real ones, whose sums are combined only when the tile is stored.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,10 +21,12 @@ from tilewise.compute.cpu.native.numbers import (
     stored_type,
 )
 from tilewise.compute.cpu.native.values import Operand, Type, Value
-from tilewise.compute.cpu.native.vectors import first_lanes, load_masked, store_masked
+from tilewise.compute.cpu.native.vectors import end_lanes, load_masked, store_masked
 from tilewise.dtypes import DType, arithmetic_type
 
 UNROLL = 4  # terms in each turn of the innermost loop
+DEEP = 96  # terms that take about as long as a fetch from memory
+Stores: TypeAlias = Literal["vectors", "streamed", "scattered"]
 
 
 class Shape(NamedTuple):
@@ -115,6 +117,7 @@ class Tile:
     ) -> None:
         """Store at ``rows[i] + offset`` the first ``count`` lanes, for each ``(offset, count)``.
 
+        A negative count stands for the last lanes, of a vector that overlaps the one before.
         Rows beyond the edge repeat the last true one's address; it is written after them.
         """
         for vector, (offset, count) in enumerate(columns):
@@ -123,12 +126,13 @@ class Tile:
             if not isinstance(count, Value):
                 self._store_vectors(target, addresses, values, None)
                 continue
-            for whole in self.f.either(count >= self.shape.lanes):
-                lanes = self.shape.lanes * self.parts
-                mask = None if whole else first_lanes(count * self.parts, lanes)
+            # Writing an element twice is harmless and quicker than a mask; adding twice is not.
+            repeats = (count < 0) & target.adds.equals(0)
+            for whole in self.f.either(repeats | (count >= self.shape.lanes)):
+                mask = None if whole else end_lanes(count * self.parts, values[0].type.lanes)
                 self._store_vectors(target, addresses, values, mask)
 
-    def stream(self, target: Target, rows: Sequence[Value], offsets: Sequence[Value]) -> None:
+    def stream(self, target: Target, rows: Sequence[Value], offsets: Sequence[Operand]) -> None:
         """Overwrite whole aligned vectors, past the caches, in the order that fills their lines."""
         columns = [self._scaled(target, vector) for vector in range(self.vectors)]
         for row, values in zip(rows, zip(*columns, strict=True), strict=True):

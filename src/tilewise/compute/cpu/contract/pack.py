@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilewise.compute.cpu.contract.cuts import Kind
 from tilewise.compute.cpu.contract.micro import register_type, to_registers
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
@@ -44,27 +45,20 @@ class Packing(NamedTuple):
     line_count: Field
 
 
-def in_vectors(axes: Sequence[Axis], run: int, width: int) -> Ints:
-    """Offsets as (vectors, width). The first ``run`` axes are padded by repeating their last."""
-    inner = offsets_of(axes[:run])
-    inner = inner[np.minimum(np.arange(len(inner) + -len(inner) % width), len(inner) - 1)]
-    return (offsets_of(axes[run:])[:, None] + inner).reshape(-1, width)
-
-
 def plan_packing(
     tables: Tables,
     dtype: DType,
-    width: int,
     strip_bytes: int,
-    side: Sequence[Axis],
-    run: int,
-    summed: Sequence[Axis],
+    tensor: int,
+    side: Kind,
+    terms: Kind,
     *,
     prefetched: bool,
 ) -> Packing:
-    """How to pack a block whose vectors are ``in_vectors(side, run, width)``."""
+    """How to pack one shape of block, of the rows or columns ``side``, from A or B."""
+    width, axes, summed = side.width, side.axes(tensor), terms.axes(tensor)
     size, step_bytes = dtype.itemsize, width * register_type(dtype).itemsize
-    lanes, depths = in_vectors(side, run, width), offsets_of(summed)
+    lanes, depths = side.offsets(tensor), offsets_of(summed)
     vectors, steps = np.arange(len(lanes)), np.arange(len(depths))
     depth = transposed_depth(size)
     along_k = _transpositions(summed, 1, depth)
@@ -88,16 +82,16 @@ def plan_packing(
             )
         )
 
-    in_run = -(-prod(axis.extent for axis in side[:run]) // width)
+    in_run = -(-side.run_length // width)
     if along_k:
         add("transpose", vectors, along_k[0], along_k[1] * step_bytes)
-    elif along_side := _transpositions(side[run:], in_run, depth):
+    elif along_side := _transpositions(axes[side.run :], in_run, depth):
         add("transpose", along_side[0], steps, along_side[1] * strip_bytes)
     else:
         contiguous = (np.diff(lanes) == 1).all(axis=1)
         add("copy", vectors[contiguous], steps)
         add("gather", vectors[~contiguous], steps)
-    lines = cache_lines([*side, *summed], size) if prefetched else steps[:0]
+    lines = cache_lines(axes + summed, size) if prefetched else steps[:0]
     return Packing(tables.add(passes), len(passes), tables.add(lines), len(lines))
 
 

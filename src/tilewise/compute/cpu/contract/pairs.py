@@ -3,7 +3,15 @@
 from itertools import product
 from typing import NamedTuple
 
-from tilewise.compute.cpu.contract.micro import UNROLL, Shape, Target, Tile, each_size, scatter
+from tilewise.compute.cpu.contract.micro import (
+    UNROLL,
+    Shape,
+    Stores,
+    Target,
+    Tile,
+    each_size,
+    scatter,
+)
 from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function, Known
 from tilewise.compute.cpu.native.launch import KernelFunction
@@ -63,7 +71,7 @@ class Job(NamedTuple):
 class Variant(NamedTuple):
     shape: Shape
     dtype: DType
-    scatters: bool
+    stores: Stores
     deep: bool  # whether some pair is taken in parts
     prefetches: tuple[int, int]  # lines of A and of B in each turn of the innermost loop
     factors: tuple[Known, Known]
@@ -102,13 +110,18 @@ def multiply_pairs(variant: Variant) -> Function:
         f.loop(plan.bounds[task], plan.bounds[task + 1]) as number,
     ):
         loops.run(f.read(Job, plan.jobs, number, variant.jobs))
+    if variant.stores == "streamed":
+        f.fence()
     return f
 
 
 class _Loops:
     def __init__(self, f: KernelFunction, variant: Variant) -> None:
         self.f, self.variant = f, variant
-        self.shape, self.dtype, self.scatters = shape, _, _ = variant[:3]
+        self.shape, self.dtype = shape, _ = variant[:2]
+        self.scatters = variant.stores == "scattered"
+        aligned = (f.header.out.convert("ptrtoint", "i64") % LINE).equals(0)
+        self.streams = aligned & (variant.stores == "streamed")
         self.plan = f.read(Plan, f.header.plan)
         self.spill, self.bases = f.stack(shape.rows * shape.columns * 16), f.stack(32)
         for side in (0, 1):
@@ -149,6 +162,9 @@ class _Loops:
     def block(self, job: Job, batch: Value, terms: _Terms, adds: Value) -> None:
         f, shape, out_dtype = self.f, self.shape, arithmetic_type(self.dtype)
         target = Target(out_dtype, f.scalars[0], (self.plan.a_sign, self.plan.b_sign), adds)
+        # Only an output that is written once can bypass the caches.
+        once = adds.equals(0) & terms.stop.equals(job.last_pair) & terms.most.differs(shape.depth)
+        streams = self.streams & once
         size, number = out_dtype.itemsize, f.variable(0)
         with (
             f.loop(job.row_start, job.row_stop, shape.rows) as top,
@@ -168,19 +184,22 @@ class _Loops:
                     Tile(f, shape, height, width),
                     range(0, width * shape.lanes, shape.lanes),
                 )
-                if not self.scatters:
+                with f.when(streams.equals(0) & (not self.scatters)):
                     for row, start in product(range(shape.rows, 2 * shape.rows), starts):
                         (c + job.c_row * row + start * size).prefetch(2)
                 with f.loop(terms.start, terms.stop) as pair:
                     self.add_pair(tile, pair, place, terms)
                 if self.scatters:
                     tile.spill(target, self.spill)
-                else:
-                    places = [
-                        (n * size, columns - n if n == starts[-1] else shape.lanes) for n in starts
-                    ]
-                    addresses = [c + (rows - 1).min(row) * job.c_row for row in range(height)]
-                    tile.store(target, addresses, places)
+                    continue
+                addresses = [c + (rows - 1).min(row) * job.c_row for row in range(height)]
+                offsets = [start * size for start in starts]
+                counts = [*[shape.lanes] * (width - 1), columns - starts[-1]]
+                for streamed in f.either(streams) if self.variant.stores == "streamed" else [False]:
+                    if streamed:
+                        tile.stream(target, addresses, offsets)
+                    else:
+                        tile.store(target, addresses, list(zip(offsets, counts, strict=True)))
             if self.scatters:
                 scatter(
                     f,

@@ -6,11 +6,15 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.compute.cpu.native.launch import Tables
+from tilewise.compute.cpu.runs import Axis, offsets_of
+from tilewise.errors import TooLargeError
 from tilewise.structure.rows import Ints, spread, volumes
 from tilewise.tables import Map, Reduction
 
+MAX_RANK = 256
 # How an operand moves along the last axis. "across" is strided there, and unit on the axis before.
-Access: TypeAlias = Literal["unit", "fixed", "across", "strided"]
+# "listed" follows a table of offsets, whose address stands in place of the stride.
+Access: TypeAlias = Literal["unit", "fixed", "across", "strided", "listed"]
 
 
 class Boxes(NamedTuple):
@@ -81,9 +85,26 @@ class Boxes(NamedTuple):
             pieces.extents[:, axis] = np.minimum(chunk, pieces.extents[:, axis] - start)
         return pieces, parent, number
 
+    def listed(self, tables: Tables, itemsizes: Sequence[int]) -> int:
+        """Like ``store``, but each box as one row with listed offsets; few shapes may differ."""
+        rows = np.zeros((len(self.extents), 3, len(itemsizes) + 1), np.int64)
+        rows[:, 0, 1:], rows[:, 1, 0], rows[:, 2, 0] = self.offsets * itemsizes, self.sizes, 1
+        while not rows[:, 1, 1].all():
+            box = rows[:, 1, 1].argmin()
+            alike = (self.extents == self.extents[box]).all(axis=1)
+            rows[alike, 1, 1:] = [
+                tables.add(offsets_of([*map(Axis, self.extents[box], strides)][::-1]))
+                for strides in (self.strides[box] * itemsizes).T
+            ]
+        return tables.add(rows)
+
     def store(self, tables: Tables, itemsizes: Sequence[int]) -> int:
         """Add the rows that ``walk`` reads: byte offsets, then each axis, fastest first."""
         count, rank, operands = self.strides.shape
+        if rank > MAX_RANK:
+            raise TooLargeError(
+                f"a statement on the CPU has at most {MAX_RANK} indices, not {rank}"
+            )
         rows = np.empty((count, rank + 1, operands + 1), np.int64)
         rows[:, 0, 0], rows[:, 1:, 0] = 0, self.extents[:, ::-1]
         np.multiply(self.offsets, itemsizes, out=rows[:, 0, 1:])

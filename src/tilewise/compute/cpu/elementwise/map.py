@@ -15,6 +15,8 @@ from tilewise.tables import Map, Program
 from tilewise.tables.program import copy_program
 
 _RAW = {1: "u1", 2: "u2", 4: "f4", 8: "f8", 16: "c16"}
+_NAMES: dict[Access, str] = {"listed": "listed", "across": "transposing", "strided": "strided"}
+_LISTED = 1024  # elements in a block whose offsets are listed
 _LONG = 4096  # bytes in a run that the hardware prefetches well, and that repays streaming
 
 
@@ -39,21 +41,25 @@ def map_boxes(
     stores: Stores = "cached"
     if may_stream and machine.bypasses_caches(written) and accesses[0] == "unit":
         stores = "streamed" if long_rows else "staged" if written >= _LONG * len(sizes) else stores
-    permutes = not long_rows and rows > len(sizes)
-    looks_ahead = stores == "staged" or (permutes and traffic > 4 * machine.level2)
+    jumps = not long_rows and rows > len(sizes) and _jumps(boxes)
+    looks_ahead = stores == "staged" or (jumps and traffic > 8 * machine.level2)
+    # Loops along very short rows cost more than looking each element's place up.
+    lanes = lanes_for(machine, program)
+    listed = len(sizes) == 1 and elements > 4096 and boxes.extents[0, -1] < (4 if transposes else 6)
+    store = Boxes.listed if listed else Boxes.store
 
-    if transposes or looks_ahead:
-        room = min(machine.level2 // 8, 64 << 10) // sum(itemsizes)
-        boxes = cut_blocks(boxes, room, itemsizes, machine.lines_in_set)
+    if transposes or looks_ahead or listed:
+        room = max(min(machine.level2 // 8, 64 << 10) // sum(itemsizes), 2048)
+        boxes = cut_blocks(boxes, _LISTED if listed else room, itemsizes, machine.lines_in_set)
     elif threads > 1:
         boxes = boxes.cut(fill_chunks(boxes.extents, max(elements // (16 * threads), 64)))[0]
     tables, bounds = Tables(), balance(boxes.sizes + 32, threads, 4)
-    plan = Plan(boxes.store(tables, itemsizes), boxes.rank, tables.add(bounds))
+    plan = Plan(store(boxes, tables, itemsizes), 2 if listed else boxes.rank, tables.add(bounds))
     output_runs = None
     if stores == "staged":
         staged, output_runs = stage(boxes)
         plan = plan._replace(
-            staged=staged.store(tables, itemsizes),
+            staged=store(staged, tables, itemsizes),
             copies=output_runs.store(tables, itemsizes[:1] * 2),
             copy_rank=output_runs.rank,
             scratch_bytes=(int(boxes.sizes.max()) * itemsizes[0] // LINE + 1) * LINE,
@@ -62,9 +68,10 @@ def map_boxes(
     if looks_ahead:
         lines, prefetched = list_lines(tables, boxes, itemsizes, output_runs)
         plan = plan._replace(lines=lines)
-    lanes = lanes_for(machine, program)
+    if listed:
+        accesses = tuple("listed" for _ in accesses)
     variant = Variant(program, accesses, lanes, machine.vector_bytes, stores, prefetched)
-    kind = "transposing" if transposes else "strided" if "strided" in accesses else "contiguous"
+    kind = next((_NAMES[access] for access in _NAMES if access in accesses), "contiguous")
     return bind(
         compiled(transform, variant),
         plan,
@@ -74,6 +81,15 @@ def map_boxes(
         threads=threads,
         detail=f"{kind}, {lanes} lanes, {stores} stores",
         workspace=threads * plan.scratch_bytes,
+    )
+
+
+def _jumps(boxes: Boxes) -> bool:
+    """Whether in some operand that is not broadcast a row does not go on from the one before."""
+    box = boxes.sizes.argmax()
+    strides, columns = boxes.strides[box], boxes.extents[box, -1]
+    return bool(
+        ((strides[-2] != strides[-1] * columns) & strides[boxes.extents[box] > 1].all(axis=0)).any()
     )
 
 

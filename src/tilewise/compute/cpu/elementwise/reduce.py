@@ -130,9 +130,11 @@ def _cut(fold: Fold, across: bool) -> Fold:
     if boxes.sizes.max() <= _PIECE and boxes.extents[:, :kept].prod(axis=1).max() <= most:
         return fold
     group = np.repeat(np.arange(len(first) - 1), np.diff(first))
+    # Broadcast operands can span far more elements than memory holds; the table must not.
+    piece = max(_PIECE, int(boxes.sizes.sum()) >> 17)
     if kept:
         depth = np.add.reduceat(boxes.extents[:, kept:].prod(axis=1), first[:-1])
-        room = most if across else np.clip(2 * _PIECE // depth, 16, most)[group]
+        room = most if across else np.clip(2 * piece // depth, 16, most)[group]
         chunks = boxes.extents.copy()
         chunks[:, :kept] = fill_chunks(boxes.extents[:, :kept], room)
         boxes, parent, number = boxes.cut(chunks)
@@ -141,9 +143,9 @@ def _cut(fold: Fold, across: bool) -> Fold:
         group = np.cumsum(np.append(False, (np.diff(group) != 0) | (np.diff(number) != 0)))
     chunks, side = boxes.extents.copy(), None
     if across:
-        room = np.maximum(_PIECE // boxes.extents[:, :kept].prod(axis=1), 128)
+        room = np.maximum(piece // boxes.extents[:, :kept].prod(axis=1), 128)
     else:
-        room = _PIECE
+        room = piece
         if (axis := _transposed_axis(boxes, kept)) is not None:
             others = [a for a in range(boxes.rank - 1) if a != axis]
             boxes, side = boxes.with_axes([*others, axis, boxes.rank - 1]), 64

@@ -7,7 +7,7 @@ from tilewise.compute.cpu.elementwise.boxes import Access
 from tilewise.compute.cpu.elementwise.formula import evaluate, load_scalars, operand_types
 from tilewise.compute.cpu.elementwise.lookahead import Lookahead
 from tilewise.compute.cpu.elementwise.staging import stream_sheet
-from tilewise.compute.cpu.elementwise.walk import Sheet, Walker, widths
+from tilewise.compute.cpu.elementwise.walk import Sheet, Strip, Walker, widths
 from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import KernelFunction
@@ -115,8 +115,8 @@ class _Writer:
 
     def transpose(self, sheet: Sheet, ahead: Lookahead) -> tuple[Value, Value]:
         """Write the rows and columns that make whole register tiles, and return how many."""
-        f, (out, *inputs) = self.f, sheet.operands
-        size = max(strip.dtype.itemsize for strip in inputs if strip.access == "across")
+        f = self.f
+        size = max(strip.dtype.itemsize for strip in sheet.operands if strip.access == "across")
         depth, width = transposed_depth(size), min(self.variant.lanes, 8)
         rows, columns = sheet.rows & -depth, sheet.columns & -width
         # Unless an input may be the output itself, the last tile can overlap the one before it.
@@ -125,25 +125,37 @@ class _Writer:
             rows, columns = fits.select(sheet.rows, 0), fits.select(sheet.columns, 0)
         # Each cache line of a transposed input is used up before the next is touched.
         band = LINE // size
-        with f.loop(0, rows, band) as top, f.loop(0, columns, width) as left:
-            bottom, column = rows.min(top + band), left.min(columns - width)
-            ahead.advance((bottom - top) * (columns - left).min(width))
-            with f.loop(top, bottom, depth) as first:
-                row = first.min(rows - depth)
-                tiles = [
-                    load_transposed(
-                        strip.addresses(row, column, width),
-                        scalar_of(strip.dtype),
-                        parts_of(strip.dtype),
-                        depth,
-                    )
-                    if strip.access == "across"
-                    else [strip.load(row + t, column, width) for t in range(depth)]
-                    for strip in inputs
-                ]
-                for t, values in enumerate(zip(*tiles, strict=True)):
-                    out.store(row + t, column, self.result(values, width))
+        done = f.variable(0)
+        with f.while_(lambda: done < rows):
+            top = done.min(rows - depth)
+            height = (rows - top).min(band) & -depth
+            with f.loop(0, columns, width) as left:
+                ahead.advance((top + height - done) * (columns - left).min(width))
+                column = left.min(columns - width)
+                cursors = [f.variable(strip.at(top, column)) for strip in sheet.operands]
+                with f.loop(0, height, depth):
+                    moved = [
+                        s._replace(start=c.get())
+                        for s, c in zip(sheet.operands, cursors, strict=True)
+                    ]
+                    self.tile(moved, depth, width)
+                    for cursor, strip in zip(cursors, moved, strict=True):
+                        cursor.set(strip.at(depth, 0).opaque())
+            done.set(top + height)
         return rows, columns
+
+    def tile(self, operands: Sequence[Strip], depth: int, width: int) -> None:
+        out, *inputs = operands
+        tiles = [
+            load_transposed(
+                strip.addresses(0, 0, width), scalar_of(strip.dtype), parts_of(strip.dtype), depth
+            )
+            if strip.access == "across"
+            else [strip.load(row, 0, width) for row in range(depth)]
+            for strip in inputs
+        ]
+        for row, values in enumerate(zip(*tiles, strict=True)):
+            out.store(row, 0, self.result(values, width))
 
     def at(self, sheet: Sheet, row: Value, column: Value, width: int) -> Value:
         return self.result([strip.load(row, column, width) for strip in sheet.operands[1:]], width)

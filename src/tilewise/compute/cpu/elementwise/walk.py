@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from tilewise.compute.cpu.elementwise.boxes import Access
+from tilewise.compute.cpu.elementwise.boxes import MAX_RANK, Access
 from tilewise.compute.cpu.native.function import Function
 from tilewise.compute.cpu.native.numbers import parts_of, stored_type
 from tilewise.compute.cpu.native.values import Operand, Value
 from tilewise.compute.cpu.native.vectors import concatenate
 from tilewise.dtypes import DType
-
-MAX_RANK = 256
 
 
 class Strip(NamedTuple):
@@ -24,7 +22,11 @@ class Strip(NamedTuple):
     column_stride: Value
 
     def at(self, row: Operand, column: Operand) -> Value:
-        address = self.start + self.row_stride * row
+        if self.access == "listed":
+            return self.start + self.column_stride.convert("inttoptr", "ptr")[column]
+        address = self.start + (
+            row * self.dtype.itemsize if self.access == "across" else self.row_stride * row
+        )
         if self.access == "fixed":
             return address
         if self.access == "unit":
@@ -113,6 +115,8 @@ class Walker:
 
 def widths(lanes: int, accesses: Sequence[Access], most: int = 1) -> list[int]:
     """Elements for each step of successive loops along a row, the last taking what is left."""
+    if "listed" in accesses:
+        return [1]
     if any(access not in ("unit", "fixed") for access in accesses):
         return sorted({min(lanes, 4), 1}, reverse=True)
     return sorted({most * lanes, lanes, 4 if lanes > 8 else 1, 1}, reverse=True)

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 from tilewise.compute.cpu.native.host import has_feature, is_arm
 from tilewise.compute.cpu.native.values import Type, Value
-from tilewise.dtypes import BOOL, FLOAT16, FLOAT32, DType, is_half, real_type
+from tilewise.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType, is_half, real_type
 
 # One vector, or the real and the imaginary one. Booleans are bits, and 16-bit floats are integers.
 Number: TypeAlias = tuple[Value, ...]
@@ -45,10 +45,13 @@ def cast(number: Number, source: DType, target: DType) -> Number:
         return cast((widen_half(number[0], source),), FLOAT32, target)
     if target == BOOL:
         return (number[0].differs(0) | number[-1].differs(0),)
-    if target == FLOAT16 and number[0].type.scalar == "double":
-        return (_narrow_half(_round_to_odd(number[0]), target),)
     if is_half(target):
-        return (_narrow_half(cast(number, source, FLOAT32)[0], target),)
+        x = number[0]
+        if x.type.bits == 64 and not x.type.is_float:
+            x = _fit_double(x, source)
+        if x.type.bits > 16 and x.type.scalar != "float":
+            return (_narrow_half(_round_to_odd(_convert(x, source, FLOAT64)), target),)
+        return (_narrow_half(_convert(x, source, FLOAT32), target),)
     parts = [_convert(part, source, target) for part in number[: parts_of(target)]]
     return tuple(parts) if len(parts) == parts_of(target) else (parts[0], parts[0].like(0))
 
@@ -101,6 +104,12 @@ def _narrow_half(x: Value, dtype: DType) -> Value:
     rounded = (size < 2.0**-14).select(subnormal, normal).min(0x7C00)
     rounded = x.differs(x).select(rounded.like(0x7E00), rounded)
     return (rounded | word >> 16 & 0x8000).convert("trunc", "i16")
+
+
+def _fit_double(x: Value, dtype: DType) -> Value:
+    """A 64-bit integer rounded to odd at a digit that a float64 still holds."""
+    small = (x < 1 << 53) & (x >= (-(1 << 53) if dtype.kind == "i" else 0))
+    return small.select(x, (x | (x & 0x7FF) + 0x7FF) & -0x800)
 
 
 def _round_to_odd(x: Value) -> Value:

@@ -52,9 +52,13 @@ def load_transposed(rows: Sequence[Value], scalar: str, parts: int, depth: int) 
     return vectors
 
 
-def first_lanes(count: Value, lanes: int) -> Value:
-    """The mask of the first ``count`` lanes."""
-    return count.code.vector(range(lanes), "i32") < count.convert("trunc", "i32").splat(lanes)
+def end_lanes(count: Value, lanes: int) -> Value:
+    """The mask of the first ``count`` lanes, or of the last ``-count``."""
+    index, bound = (
+        count.code.vector(range(lanes), "i32"),
+        count.convert("trunc", "i32").splat(lanes),
+    )
+    return (index < bound) | ((bound < 0) & (index >= bound + lanes))
 
 
 def load_masked(address: Value, type: Type, mask: Value) -> Value:
