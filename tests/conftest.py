@@ -1,5 +1,7 @@
 """Fixtures that run a test on every back end; those that cannot be used here skip visibly."""
 
+from collections import Counter
+
 import pytest
 
 from tilewise.compute.selection import get_backend
@@ -27,3 +29,10 @@ def tuned_device(request):
 @pytest.fixture
 def cuda():
     return usable("cuda")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip; pytest's own list has one for each test."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{reason} ({count} tests)")

@@ -58,16 +58,6 @@ def supported() -> tuple[DType, ...]:
     return (*_NUMPY_TYPES, bfloat16())
 
 
-def __getattr__(name: str) -> Any:
-    if name == "BFLOAT16":
-        return bfloat16()
-    if name == "HALVES":
-        return FLOAT16, bfloat16()
-    if name == "SUPPORTED":
-        return supported()
-    raise AttributeError(name)
-
-
 def as_dtype(spec: Any) -> DType:
     """Return the supported type, in native byte order, that ``spec`` names."""
     if isinstance(spec, str) and spec == "bfloat16":

@@ -39,7 +39,10 @@ def gpu_tensor(value: Any) -> Tensor:
     backend: Any = get_backend(f"cuda:{ordinal_of(value)}")
     buffer, dtype, shape, offset, strides = backend.adopt(value)
     layout = dense_layout(make_tiling(None, as_shape(shape)), offset, tuple(strides))
-    return Tensor(backend, buffer, layout, as_dtype(dtype), True, _overlaps_itself(shape, strides))
+    read_only = _overlaps_itself(shape, strides)
+    if not hasattr(value, "__dlpack__"):
+        read_only = read_only or bool(value.__cuda_array_interface__["data"][1])
+    return Tensor(backend, buffer, layout, as_dtype(dtype), True, read_only)
 
 
 def host_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
