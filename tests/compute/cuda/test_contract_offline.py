@@ -19,9 +19,9 @@ from tilewise.testing._data import generator, pick, seeds
 from tilewise.testing._layouts import EDGES
 
 
-def choose(gpu, table):
+def choose(gpu, table, *preferred):
     backend = SimpleNamespace(device="cuda", kernels=contract.kernels(gpu))
-    return choose_kernel(backend, table, Settings())
+    return choose_kernel(backend, table, Settings(kernels=(("cuda", preferred),)))
 
 
 def table_of(dtype, subscripts, extents):
@@ -29,8 +29,8 @@ def table_of(dtype, subscripts, extents):
     return contraction(generator(), dtype, subscripts, extents, **flags).table
 
 
-def queue(gpu, table):
-    launch, nowhere = choose(gpu, table).launch, Buffer(None, 1 << 20, 0)
+def queue(gpu, table, *preferred):
+    launch, nowhere = choose(gpu, table, *preferred).launch, Buffer(None, 1 << 20, 0)
     launch.run(nowhere, [nowhere, nowhere], [table.out_dtype.type(1)], nowhere)
     return [code.entry for code in gpu.launched]
 
@@ -46,7 +46,8 @@ def test_every_family_compiles(card, dtype):
     # Float64 has the most blocks; the other types differ from it in their arithmetic alone.
     for block in menu if dtype == "float64" else menu[:1]:
         gpu.launcher(block.code("contract_direct", dtype), block.grid(1, dtype), ())
-    assert queue(gpu, table_of(dtype, "kl,lk->", (3000, 3001))) == ["contract_thin"] * 2
+    long_sum = table_of(dtype, "kl,lk->", (3000, 3001))
+    assert queue(gpu, long_sum, "thin contract") == ["contract_thin"] * 2
     table = grouped(generator(), dtype, [1, 32], [32] * 3000, [1, 32], "packed", fill=1).table
     assert {"grouped_blocks", "grouped_thin"} <= set(queue(gpu, table))
 

@@ -1,6 +1,7 @@
 """Grouped contractions: a launch for each shape of block, however many tiles there are."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,19 @@ from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
 _WORK = "10PiI"  # the fields of ``Work``
+
+
+@dataclass(frozen=True)
+class _Run:
+    launches: Sequence[Callable[..., None]]
+    tables: Sequence[Buffer]  # the launches hold only their addresses
+
+    def __call__(
+        self, out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer
+    ) -> None:
+        addresses = (out.address, space.address, inputs[0].address, inputs[1].address)
+        for launch in self.launches:
+            launch(addresses, scalars[0].tobytes())
 
 
 def prepare_grouped(gpu: Gpu, table: GroupedContraction, settings: Settings) -> Launch | str:
@@ -50,17 +64,12 @@ def prepare_grouped(gpu: Gpu, table: GroupedContraction, settings: Settings) -> 
     if len(plan.additions):
         launches.append(launcher(None, plan.additions, False))
 
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
-        assert kept  # the closure owns the tables on the card
-        a, b, scalar = inputs[0].address, inputs[1].address, scalars[0].tobytes()
-        for launch in launches:
-            launch((out.address, space.address, a, b), scalar)
-
     details = [f"{len(jobs):,} {block or 'thin'} blocks" for block, jobs in plan.launches]
     if parts := len(plan.targets.offsets) - outputs:
         details.append(f"long sums in {parts:,} parts")
     workspace = plan.workspace * table.out_dtype.itemsize
-    return Launch(run, ", ".join(details), workspace, sum(buffer.nbytes for buffer in kept))
+    nbytes = sum(buffer.nbytes for buffer in kept)
+    return Launch(_Run(launches, kept), ", ".join(details), workspace, nbytes)
 
 
 def _stacks(matrices: Matrices) -> Ints:

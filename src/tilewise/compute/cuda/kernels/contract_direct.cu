@@ -74,7 +74,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   const uint32 row_shift = shape.c_along_rows ? shape.c_shift : 0;
   for (uint32 i = threadIdx.x; i < BM + BN; i += THREADS) {
     const bool is_row = i < BM;
-    const Position at = locate(shape.axes, is_row ? shape.m : shape.n, is_row ? top + i : left + i - BM);
+    const uint32 index = is_row ? top + i : left + i - BM;
+    const Position at = locate(shape.axes, is_row ? shape.m : shape.n, index);
     const int64 in_c = at.exists ? at.offsets[2] : MISSING;
     if (is_row) {
       tables.a_rows[i] = at.exists ? at.offsets[0] : 0;
@@ -85,8 +86,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     }
   }
   const uint32 first = part * shape.part_terms, terms = min(shape.part_terms, shape.k.size - first);
-  Feed feed{shape, tables, a + base.offsets[0], b + base.offsets[1], a_mode, b_mode,
-            min(shape.m.size - top, uint32(BM)), min(shape.n.size - left, uint32(BN)), first, terms};
+  const uint32 rows = min(shape.m.size - top, uint32(BM));
+  const uint32 columns = min(shape.n.size - left, uint32(BN));
+  a += base.offsets[0], b += base.offsets[1];
+  Feed feed{shape, tables, a, b, a_mode, b_mode, rows, columns, first, terms};
   if (int(threadIdx.x) >= FIRST_COPIER) feed.look_ahead();
 
   const Storing how{c + base.offsets[2] + part * shape.part_bytes, alpha, shape.flags,

@@ -84,9 +84,9 @@ DEVICE void tensor_multiply(double (&c)[4], const double (&a)[4], const double (
 }
 
 // A store whose line is the first to leave the cache.
-template <class V> DEVICE void store_streaming(V* to, V value) {
-  if constexpr (is_same<V, complex128>) __stcs(reinterpret_cast<double2*>(to), {value.re, value.im});
-  else if constexpr (is_same<V, complex64>) __stcs(reinterpret_cast<float2*>(to), {value.re, value.im});
-  else if constexpr (is_float<V>) __stcs(to, value);
-  else *to = value;
+template <class V> DEVICE void store_streaming(V* to, V x) {
+  if constexpr (is_same<V, complex128>) __stcs(reinterpret_cast<double2*>(to), {x.re, x.im});
+  else if constexpr (is_same<V, complex64>) __stcs(reinterpret_cast<float2*>(to), {x.re, x.im});
+  else if constexpr (is_float<V>) __stcs(to, x);
+  else *to = x;
 }

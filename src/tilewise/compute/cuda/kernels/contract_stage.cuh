@@ -43,7 +43,8 @@ struct Cursor {
   // The same place in the operand that starts at element `start`, and K terms on.
   DEVICE Cursor moved(uint32 start, uint32 K = 0) const {
     Cursor cursor = *this;
-    cursor.at = (at + start * uint32(sizeof(T)) + square_of(0, K)) ^ within_square(0, K, transposed);
+    cursor.at += start * uint32(sizeof(T)) + square_of(0, K);
+    cursor.at ^= within_square(0, K, transposed);
     return cursor;
   }
 

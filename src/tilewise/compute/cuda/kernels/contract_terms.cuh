@@ -44,7 +44,8 @@ template <int N> DEVICE Total dot(const T (&a)[N], const T (&b)[N], uint32 flags
   Register sum{};
 #pragma unroll
   for (int i = 0; i < N; i++) {
-    add_product(sum, factor<Register>(a[i], flags & CONJ_A), factor<Register>(b[i], flags & CONJ_B));
+    const Register left = factor<Register>(a[i], flags & CONJ_A);
+    add_product(sum, left, factor<Register>(b[i], flags & CONJ_B));
   }
   return cast<Total>(sum);
 }

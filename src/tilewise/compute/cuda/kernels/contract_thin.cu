@@ -1,6 +1,6 @@
 // Contractions with too little reuse to fill a block's tile: matrix by vector, dot products, stacks
 // of tiny matrices. Each output element gets a few threads, which read global memory directly.
-// Macros: ELEMENT; PRODUCT, without which B is ignored and the kernel adds up the parts of a split sum.
+// Macros: ELEMENT; PRODUCT, without which B is ignored and A holds the parts of a split sum.
 #include "contract_index.cuh"
 #include "contract_terms.cuh"
 
@@ -41,9 +41,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   __shared__ Total shared[THREADS];
   const uint32 lanes = 1 << shape.lane_bits, elements = THREADS >> shape.lane_bits;
   const uint32 lane = threadIdx.x >> shape.lane_shift & (lanes - 1);
-  const uint32 element = shape.lane_shift ? threadIdx.x & (elements - 1) : threadIdx.x >> shape.lane_bits;
+  const uint32 element =
+      shape.lane_shift ? threadIdx.x & (elements - 1) : threadIdx.x >> shape.lane_bits;
   uint32 part = blockIdx.x;
-  const Position at = locate(shape.axes, shape.out, shape.blocks.take_digit(part) * elements + element);
+  const uint32 block = shape.blocks.take_digit(part);
+  const Position at = locate(shape.axes, shape.out, block * elements + element);
   if (PRODUCT) release_next_kernel();
   else wait_for_previous_kernel();
 

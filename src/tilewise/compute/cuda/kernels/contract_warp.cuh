@@ -154,7 +154,9 @@ struct Warp {
     for (int k = first; k < first + 8; k += 4) {
       Register a[2 * MI][4], b[4];
 #pragma unroll
-      for (int r = 0; r < 2 * MI; r++) read(at_a.moved(stage)(memory, 8 * r, k), flags & CONJ_A, a[r]);
+      for (int r = 0; r < 2 * MI; r++) {
+        read(at_a.moved(stage)(memory, 8 * r, k), flags & CONJ_A, a[r]);
+      }
 #pragma unroll
       for (int c = 0; c < 2 * NI; c++) {
         read(at_b[c % 2].moved(stage + A_ELEMENTS)(memory, c / 2 * 8, k), flags & CONJ_B, b);

@@ -65,7 +65,8 @@ struct Feed {
     const Panel of_a = panels[0], of_b = panels[1];
     const uint32 left = of_a.depth - done, terms = min(left, uint32(BK));
     fill_stage<BM, KEEP_A>(memory, stage, Source(of_a, done, rows, terms), of_a.mode);
-    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, Source(of_b, done, columns, terms), of_b.mode);
+    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, Source(of_b, done, columns, terms),
+                           of_b.mode);
     done += BK;
     if (left <= BK) {
       done = 0;
@@ -95,7 +96,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   const Job job = work.jobs[blockIdx.x];
   if (PREFETCH && threadIdx.x == WORKERS - 1) prepare_later_jobs(work);
   const Stack c = work.c[job.output];
-  const uint32 rows = min(c.rows - job.top, int64(BM)), columns = min(c.columns - job.left, int64(BN));
+  const uint32 rows = min(c.rows - job.top, int64(BM));
+  const uint32 columns = min(c.columns - job.left, int64(BN));
   Feed feed{work, tables, a_mode, b_mode, rows, columns, uint32(job.skipped) * BK};
   feed.look_ahead();
   constexpr int64 SIZE = sizeof(Out);
@@ -107,8 +109,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   }
 
   const bool is_part = job.output >= work.outputs;
-  char* start = (is_part ? work.workspace : work.out) + (c.offset + job.batch * c.batch_stride) * SIZE;
-  const bool along_rows = c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride));
+  char* start = is_part ? work.workspace : work.out;
+  start += (c.offset + job.batch * c.batch_stride) * SIZE;
+  const bool along_rows =
+      c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride));
   const Storing how{start, is_part ? cast<Out>(1) : alpha,
                     is_part ? work.flags & ~ACCUMULATE : work.flags, along_rows, 0};
   run_block(feed, job.steps, memory, tables.target, how);

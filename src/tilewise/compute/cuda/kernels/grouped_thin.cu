@@ -1,5 +1,5 @@
-// Grouped outputs too thin for a block's tile, element by element. Macros: ELEMENT; PRODUCT, without
-// which a job adds up the parts `pair` to `end` of a split sum.
+// Grouped outputs too thin for a block's tile, element by element.
+// Macros: ELEMENT; PRODUCT, without which a job adds up the parts `pair` to `end` of a split sum.
 #include "grouped_tables.cuh"
 
 constexpr int THREADS = 64, TOGETHER = 4;
@@ -21,7 +21,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #if PRODUCT
   release_next_kernel();
   const int64 term_lanes = 1 << term_bits;
-  for (int pair = job.pair + (lane >> term_bits); exists && pair < job.end; pair += lanes >> term_bits) {
+  const int pair_lanes = lanes >> term_bits;
+  for (int pair = job.pair + (lane >> term_bits); exists && pair < job.end; pair += pair_lanes) {
     const Stack a = work.a[work.pair_a[pair]], b = work.b[work.pair_b[pair]];
     const T* x = work.a_data + a.offset + batch * a.batch_stride + m * a.row_stride;
     const T* y = work.b_data + b.offset + batch * b.batch_stride + n * b.row_stride;
