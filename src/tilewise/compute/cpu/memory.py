@@ -16,6 +16,7 @@ _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
 _MOST_BLOCKS = 128
+_BYTE = np.dtype(np.uint8)
 _addressof = ctypes.addressof
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
@@ -48,7 +49,7 @@ class PooledMemory(HostMemory):
 
     def allocate(self, nbytes: int) -> Buffer:
         if 0 <= nbytes < _LEAST_POOLED:
-            memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+            memory = np.empty(nbytes + _ALIGNMENT, _BYTE)
             address = _addressof(_first_byte(memory))
             start = -address % _ALIGNMENT
             return Buffer(memory[start : start + nbytes], address + start, nbytes)

@@ -22,7 +22,7 @@ class Variant(NamedTuple):
     shape: Shape
     out_dtype: DType
     stores: Stores
-    deep: bool  # whether a tile takes long enough for its own part of C to arrive from memory
+    deep: bool  # whether a tile takes long enough for its own part of C to arrive
     prefetches: int  # queued lines to ask for in each turn of the innermost loop
 
 

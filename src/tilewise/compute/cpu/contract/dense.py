@@ -56,7 +56,8 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
     prefetches = next((count for count in (0, 1, 2, 4) if wanted <= count), 8)
     scratch = a.nbytes + b.nbytes + (8 * (a.lines + b.lines + prefetches) // LINE + 1) * LINE
     stores: Stores = "scattered" if scatters else "vectors"
-    variant = aligned = block.Variant(shape, table.out_dtype, stores, depth >= DEEP, prefetches)
+    deep = depth >= DEEP or scatters or table.traffic <= machine.level2
+    variant = aligned = block.Variant(shape, table.out_dtype, stores, deep, prefetches)
     if not scatters and _can_stream(machine, table, shape, columns, terms):
         aligned = variant._replace(stores="streamed", deep=False)
 

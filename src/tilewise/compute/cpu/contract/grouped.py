@@ -26,6 +26,7 @@ from tilewise.tables.program import copy_program
 # are compiled in. Only small values are, which bounds the number of kernels.
 _MANY = 2000
 _SMALL = 48
+_SHORT = 200_000  # cycles
 
 
 def prepare_grouped(machine: Machine, table: GroupedContraction, settings: Settings) -> Launch:
@@ -109,12 +110,16 @@ def _multiply(
         tables.add_records(operand.records, limits(("packed", *pairs.Factor._fields[2:])))
         for operand in operands
     )
+    # Short work gains nothing from variants, so it all shares one kernel.
+    short = costs.sum() <= _SHORT and not folds
     lines = [
-        next((n for n in (1, 2) if UNROLL * pace.mean() <= n * LINE), 4) if operand.compact else 0
+        next((n for n in (1, 2) if UNROLL * pace.mean() <= n * LINE), 4)
+        if operand.compact and not short
+        else 0
         for operand, pace in zip(operands, (jobs.a_pace, jobs.b_pace), strict=True)
     ]
     stores = _stores(machine, table, outputs, shape)
-    deep = bool(table.a.extents[:, 2].max() > pairs.deepest_whole(shape))
+    deep = bool(short or table.a.extents[:, 2].max() > pairs.deepest_whole(shape))
     variant = pairs.Variant(
         shape, table.dtype, stores, deep, (lines[0], lines[1]), (known_a, known_b), known_jobs
     )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.elementwise.boxes import Boxes
-from tilewise.compute.cpu.machine import LINE
+from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import Tables
 from tilewise.compute.cpu.native.values import Operand, Value
@@ -29,7 +29,7 @@ class Lines(NamedTuple):
     pace: Field  # rows for each element of the block before
 
 
-def cut_blocks(boxes: Boxes, room: int, itemsizes: Sequence[int], most_in_set: int) -> Boxes:
+def cut_blocks(machine: Machine, boxes: Boxes, itemsizes: Sequence[int], room: int) -> Boxes:
     """Blocks of about ``room`` elements, grown by lengthening whichever run is the shortest."""
     sizes = boxes.sizes
     if sizes.max() <= 2 * room:
@@ -49,12 +49,16 @@ def cut_blocks(boxes: Boxes, room: int, itemsizes: Sequence[int], most_in_set: i
             run *= chunks[axis]
             if chunks[axis] < extents[axis]:
                 in_set = np.ceil(doubled(axis) / periods).prod(axis=1).max(initial=0)
-                return (run if in_set <= most_in_set else inf), axis
+                crowded = in_set > machine.lines_in_set and run * itemsizes[0] >= LINE
+                return (inf if crowded else run), axis
         return inf, 0
 
-    while prod(chunks) < 0.7 * room:
+    # Runs that start inside cache lines waste both ends, so they are worth a larger block.
+    ragged = bool((strides[strides > LINE] % LINE).any())
+    most = max(room, min(3 * room, machine.level2 // 3 // sum(itemsizes))) if ragged else room
+    while prod(chunks) < 0.7 * most:
         run, axis = min(map(frontier, orders))
-        if run == inf:
+        if run == inf or (prod(chunks) >= 0.7 * room and run * itemsizes[0] >= 12 * LINE):
             break
         chunks = doubled(axis)
     for axis, extent in enumerate(extents):

@@ -50,7 +50,7 @@ def map_boxes(
 
     if transposes or looks_ahead or listed:
         room = max(min(machine.level2 // 8, 64 << 10) // sum(itemsizes), 2048)
-        boxes = cut_blocks(boxes, _LISTED if listed else room, itemsizes, machine.lines_in_set)
+        boxes = cut_blocks(machine, boxes, itemsizes, _LISTED if listed else room)
     elif threads > 1:
         boxes = boxes.cut(fill_chunks(boxes.extents, max(elements // (16 * threads), 64)))[0]
     tables, bounds = Tables(), balance(boxes.sizes + 32, threads, 4)
