@@ -36,17 +36,17 @@ def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | 
     if reason := cublas.refusal(gpu.card, table.dtype):
         return reason
     budget = sum(_nbytes(table, slot) for slot in (A, B, C))
-    if (route := _cheapest(gpu, table, settings, budget)) is not None:
-        return route
+    routes = [_cheapest(gpu, table, settings, budget)]
     # Copies of all three tensors would take too much room, so two halves take turns in it.
     outputs = table.batch + table.m + table.n
-    if outputs:
+    if outputs and (routes[0] is None or _sums_clash(table)):
         pieces = halves(table, max(outputs, key=lambda dim: abs(dim.c)))
         first, second = (_cheapest(gpu, piece, settings, budget) for piece in pieces)
         if first is not None and second is not None:
-            both = (first, second)
-            return Route(first.cycles + second.cycles, lambda: in_turn([r.build() for r in both]))
-    return "its copies would be larger than the operands and the result"
+            both, cycles = (first, second), first.cycles + second.cycles
+            routes.append(Route(cycles, lambda: in_turn([half.build() for half in both])))
+    best = min(filter(None, routes), key=lambda route: route.cycles, default=None)
+    return best or "its copies would be larger than the operands and the result"
 
 
 def _nbytes(table: Contraction, slot: int) -> int:
