@@ -1,7 +1,7 @@
 """The few shapes of block that are ever compiled, and what a block of each costs."""
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code
@@ -30,7 +30,6 @@ class Block(NamedTuple):
     resident: int  # blocks on a multiprocessor
     helped: bool = False  # whether four warps do nothing but copy
     tensor: bool = True
-    extra: Any = ()
 
     @property
     def threads(self) -> int:
@@ -41,7 +40,6 @@ class Block(NamedTuple):
         return f"{self.rows}×{self.columns}"
 
     def code(self, entry: str, dtype: DType) -> Code:
-        extra: Any = {"PIPE": 1, "KEEP_A": 0, "KEEP_B": 0, "PREFETCH": 1, "FEWREGS": 48}
         return Code.of(
             f"{entry}.cu",
             entry,
@@ -55,7 +53,6 @@ class Block(NamedTuple):
             RESIDENT=self.resident,
             HELPED=self.helped,
             TENSOR=self.tensor,
-            **(extra | dict(self.extra)),
         )
 
     def grid(self, blocks: int, dtype: DType, early: bool = False) -> Grid:
@@ -73,39 +70,37 @@ class Block(NamedTuple):
         return WIDE_BYTES // dtype.itemsize if self.tensor else 1
 
 
+def _blocks(
+    depth: int, *shapes: tuple[int, int, int, int, int, int], helped: int
+) -> tuple[Block, ...]:
+    """Shapes are a block's edges, a warp's, stages and residents; the first few are helped."""
+    return tuple(
+        Block(rows, columns, depth, warp_rows, warp_columns, stages, resident, number < helped)
+        for number, (rows, columns, warp_rows, warp_columns, stages, resident) in enumerate(shapes)
+    )
+
+
 _PORTABLE = (
     Block(64, 32, 16, 32, 16, 2, 2, tensor=False),
     Block(16, 16, 16, 16, 16, 2, 8, tensor=False),
 )
-_REAL = (
-    Block(128, 64, 16, 64, 32, 3, 2, helped=True),
-    Block(128, 72, 16, 32, 72, 3, 2, helped=True),
-    Block(64, 64, 16, 32, 32, 3, 4),
-    Block(128, 48, 16, 32, 48, 2, 3),
-    Block(256, 32, 16, 64, 32, 2, 2),
-    Block(128, 8, 16, 32, 8, 3, 4),
-    Block(32, 32, 16, 32, 32, 2, 11),
-    Block(16, 16, 16, 16, 16, 3, 16),
+# fmt: off
+_REAL = _blocks(
+    16, (128, 64, 64, 32, 3, 2), (128, 72, 32, 72, 3, 2), (64, 64, 32, 32, 3, 4),
+    (128, 48, 32, 48, 2, 3), (256, 32, 64, 32, 2, 2), (128, 8, 32, 8, 3, 4),
+    (32, 32, 32, 32, 2, 11), (16, 16, 16, 16, 3, 16), helped=2,
 )
-_SINGLE = (
-    Block(128, 64, 32, 64, 32, 3, 2, helped=True),
-    Block(64, 64, 32, 32, 32, 2, 4),
-    Block(128, 48, 32, 32, 48, 2, 3),
-    Block(128, 32, 32, 32, 32, 2, 4),
-    Block(128, 8, 32, 32, 8, 2, 4),
-    Block(32, 32, 32, 32, 32, 2, 11),
-    Block(16, 16, 32, 16, 16, 2, 11),
+_SINGLE = _blocks(
+    32, (128, 64, 64, 32, 3, 2), (64, 64, 32, 32, 2, 4), (128, 48, 32, 48, 2, 3),
+    (128, 32, 32, 32, 2, 4), (128, 8, 32, 8, 2, 4), (32, 32, 32, 32, 2, 11),
+    (16, 16, 16, 16, 2, 11), helped=1,
 )
-_COMPLEX = (
-    Block(64, 64, 16, 32, 32, 3, 2, helped=True),
-    Block(64, 72, 16, 16, 72, 2, 2),
-    Block(64, 48, 16, 16, 48, 2, 2),
-    Block(64, 32, 16, 16, 32, 2, 3),
-    Block(128, 24, 16, 32, 24, 2, 2),
-    Block(64, 8, 16, 16, 8, 2, 4),
-    Block(32, 32, 16, 16, 32, 2, 6),
-    Block(16, 16, 16, 16, 16, 2, 11),
+_COMPLEX = _blocks(
+    16, (64, 64, 32, 32, 3, 2), (64, 72, 16, 72, 2, 2), (64, 48, 16, 48, 2, 2),
+    (64, 32, 16, 32, 2, 3), (128, 24, 32, 24, 2, 2), (64, 8, 16, 8, 2, 4),
+    (32, 32, 16, 32, 2, 6), (16, 16, 16, 16, 2, 11), helped=1,
 )
+# fmt: on
 
 
 @cache

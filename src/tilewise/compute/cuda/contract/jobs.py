@@ -1,6 +1,6 @@
 """From a grouped contraction to lists of jobs of even cost. Mirrors ``grouped_tables.cuh``."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,7 @@ from tilewise.tables.elementwise import Ints
 
 Jobs: TypeAlias = NDArray[np.int32]  # (jobs, 8), each row a ``Job``
 
-KNOBS: Any = {}
+_PANEL_SHARE = 0.3  # of L2, whose two halves may each keep a copy
 
 
 class Schedule(NamedTuple):
@@ -58,7 +58,7 @@ def schedule(card: Card, table: GroupedContraction) -> Schedule:
     length = kinds.lasts / parts
     usual = max(kinds.total / 32, 4 * float(np.median(length)))
     longer = log2_ceil(length / usual)
-    panel = panels(table, int(card.l2_bytes * KNOBS.get("panel", 0.3)))
+    panel = panels(table, int(card.l2_bytes * _PANEL_SHARE))
     order = np.argsort((panel - longer * (panel.max() + 1))[stretches.output], kind="stable")
     launches = []
     for number in np.flatnonzero(np.bincount(kinds.numbers)):

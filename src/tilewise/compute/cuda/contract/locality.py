@@ -17,7 +17,8 @@ def panels(table: GroupedContraction, panel_bytes: int) -> Ints:
     """
     sizes = table.b.extents.prod(axis=1) * table.dtype.itemsize
     outputs = len(table.first) - 1
-    if sizes.sum() <= panel_bytes:
+    # Each panel streams A anew, which pays only if A's tiles are used more often than that.
+    if not 1 < sizes.sum() / panel_bytes < len(table.pair_a) / len(table.a.offsets):
         return np.zeros(outputs, np.int64)
     counts, columns = np.diff(table.first), np.arange(outputs, dtype=np.int32)
     of_tile = np.full(len(sizes), outputs, np.int32)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, WIDE_COPIES, Block
@@ -29,25 +29,17 @@ from tilewise.compute.cuda.contract.route import (
 )
 from tilewise.tables import Contraction, Dim
 
-P: Any = {
-    "helped": 0.954,
-    "plain": 1.14,
-    "line": 1.75,
-    "sector": 0.186,
-    "copy": 0.128,
-    "out": 0.257,
-    "outline": 0.621,
-    "start": 4060.0,
-    "step": 705.0,
-    "split": 9.48,
-    "short": 0.0756,
-    "ragged": 0.555,
-    "issue": 20.4,
-    "fixed": 38.6,
-    "alone": 1.44,
-    "mem": 1.02,
-    "frag": 1.17,
-}
+# The model's weights, fitted to timings on Hopper. They only have meaning together.
+_HELPED, _UNHELPED = 0.9, 1.08  # on the arithmetic at its peak rate
+_BEST_SLOWDOWN = 1.28  # on that again, when nothing else limits it
+_EDGE_SHARE = 0.56  # of the arithmetic beyond an edge that is still paid for
+_SHORT_RUN = 0.067  # of the bytes by which a run falls short of a line, likewise
+_FRAGMENT_LINE = 0.29  # cycles, like all that follow, for each line that a warp reads
+_COPY = 0.21
+_READ_REQUEST, _WRITE_REQUEST, _SECTOR_MOVED = 1.35, 0.42, 0.52
+_STORE = 0.28
+_STEP_ISSUE, _STEP_LATENCY, _START_LATENCY = 11, 710, 4250
+_SPLIT_SECTOR = 8.7
 
 
 class Tiling(NamedTuple):
@@ -155,32 +147,32 @@ def estimates(card: Card, table: Contraction, tiling: Tiling, splits: Sequence[i
 
     # Warps at the edges leave fragments out, but others wait for the busiest.
     used = round_up(tiling.m.size, 16) * round_up(tiling.n.size, 8) / (down * across)
-    area = used + P["ragged"] * (block.rows * block.columns - used)
+    area = used + _EDGE_SHARE * (block.rows * block.columns - used)
     arithmetic = area / terms_per_cycle(card, table.dtype, vendor=False)
-    arithmetic *= P["helped"] if block.helped else P["plain"]
-    copying = P["issue"] / block.depth * block.threads / 128
-    copying += P["frag"] * area * size / 128 * (1 / block.warp_rows + 1 / block.warp_columns)
+    arithmetic *= _HELPED if block.helped else _UNHELPED
+    copying = _STEP_ISSUE / block.depth * block.threads / 128
+    copying += _FRAGMENT_LINE * area * size / 128 * (1 / block.warp_rows + 1 / block.warp_columns)
     fetching = 0.0
     for slot, access, count in ((A, a, rows), (B, b, columns)):
         wide = tiling.mode(slot, block.wide(table.dtype)) & WIDE_COPIES
-        copying += P["copy"] * count * (size / 16 if wide else 1)
-        fetching += count * (P["line"] * access.lines + P["sector"] * access.sectors)
-    storing = P["fixed"] + P["out"] * block.rows * block.columns
-    writing = rows * columns * (P["outline"] * c.lines + P["sector"] * c.sectors)
+        copying += _COPY * count * (size / 16 if wide else 1)
+        fetching += count * (_READ_REQUEST * access.lines + _SECTOR_MOVED * access.sectors)
+    storing = _STORE * block.rows * block.columns
+    writing = rows * columns * (_WRITE_REQUEST * c.lines + _SECTOR_MOVED * c.sectors)
 
     batch, m, n, k = table.sizes
-    memory = P["mem"] * memory_cycles(card, table.traffic)
+    memory = memory_cycles(card, table.traffic)
     # Runs under a line waste bandwidth, and so do sectors that are written in two goes.
     for access, elements in ((a, batch * m * k), (b, batch * n * k), (c, batch * m * n)):
         if elements * size > card.l2_bytes / 4:
-            memory += P["short"] * memory_cycles(card, elements * max(0, LINE * access.runs - size))
+            memory += _SHORT_RUN * memory_cycles(card, elements * max(0, LINE * access.runs - size))
             if access is c and not c.aligned:
-                memory += P["split"] * elements * c.runs / card.multiprocessors
+                memory += _SPLIT_SECTOR * elements * c.runs / card.multiprocessors
 
     def total(parts: int) -> float:
         terms = round_up(min(tiling.part_terms(parts), tiling.k.size), 8)
         blocks = ceil_div(parts * batch * down * across, card.multiprocessors)
-        alone = P["start"] + P["alone"] * storing + terms * (arithmetic + P["step"] / block.depth)
+        alone = _START_LATENCY + storing + terms * (arithmetic + _STEP_LATENCY / block.depth)
         busy = overlapped(
             blocks * terms * arithmetic,
             blocks * (terms * copying + storing),
@@ -188,6 +180,6 @@ def estimates(card: Card, table: Contraction, tiling: Tiling, splits: Sequence[i
             max(1, blocks / block.resident) * alone,
             memory,
         )
-        return max(busy, blocks * terms * arithmetic * 1.2)
+        return max(busy, blocks * terms * arithmetic * _BEST_SLOWDOWN)
 
     return [total(parts) for parts in splits]

@@ -6,24 +6,6 @@
 
 DEVICE uint32 after(uint32 stage) { return stage + 1 == STAGES ? 0 : stage + 1; }
 
-// A worker's way through the stages, eight terms at a time.
-struct Terms {
-  const uint32* counts;  // of each stage
-  uint32 count;
-  int steps;  // that are left
-  uint32 stage = 0, eighth = 0;
-
-  DEVICE void advance() {
-    const bool ends = 8 * (eighth + 1) >= count;
-    steps -= ends, stage = ends ? after(stage) : stage, eighth = ends ? 0 : eighth + 1;
-  }
-
-  DEVICE void wait() {
-    if (eighth == 0 && steps > 0) meet<0, THREADS>();
-    count = counts[stage];
-  }
-};
-
 // `feed.fill(memory, stage)` starts the copies of the next BK terms, and returns how many count.
 // One barrier opens each step: its stage is then full, and the one before it is free.
 template <class Feed> struct Pipeline {
@@ -60,18 +42,12 @@ template <class Feed> struct Pipeline {
   // A warp has `rows` x `columns` of its share inside the result.
   DEVICE void work(Warp& warp, int rows, int columns) {
     const bool whole = !TENSOR || (rows > WM - 16 && columns > WN - 8);
-#if HELPED
-    if (PIPE && whole) {
-      meet<0, THREADS>();
-      return warp.stream(memory, Terms{terms, terms[0], steps});
-    }
-#endif
 #pragma unroll 1
     for (int step = HELPED ? 0 : -STAGES; step < steps; step++) {
       if (HELPED) meet<0, THREADS>();
       else copy(step);
       if (step < 0 || rows <= 0 || columns <= 0) continue;
-      if (!(HELPED && PIPE) && whole) multiply<false>(warp, rows, columns);
+      if (whole) multiply<false>(warp, rows, columns);
       else multiply<true>(warp, rows, columns);
     }
   }
@@ -86,7 +62,7 @@ DEVICE void run_block(Feed& feed, int steps, char* memory, const Target& target,
   Pipeline<Feed> pipeline{feed, memory, terms, steps};
   __syncthreads();
   // Copiers hand the registers that they do not need to the workers.
-  constexpr int EACH = least(65536 / RESIDENT / THREADS / 8 * 8, 248), FEW = FEWREGS;
+  constexpr int EACH = least(65536 / RESIDENT / THREADS / 8 * 8, 248), FEW = is_complex<T> ? 48 : 56;
   constexpr int MANY = least((EACH * THREADS - FEW * COPIERS) / WORKERS / 8 * 8, 248);
   if (HELPED && threadIdx.x >= WORKERS) {
     if constexpr (HELPED) set_register_count<FEW, false>();

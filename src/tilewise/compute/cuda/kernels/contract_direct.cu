@@ -48,8 +48,8 @@ struct Feed {
     const uint32 slot = done % (2 * CHUNK), left = terms - done;
     const Source of_a{tables.a_rows, tables.a_columns + slot, rows};
     const Source of_b{tables.b_rows, tables.b_columns + slot, columns};
-    fill_stage<BM, KEEP_A>(memory, stage, of_a, a_mode);
-    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, of_b, b_mode);
+    fill_stage<BM>(memory, stage, of_a, a_mode);
+    fill_stage<BN>(memory, stage + A_ELEMENTS, of_b, b_mode);
     done += BK;
     if (done % CHUNK == 0 && done < terms) look_ahead();
     return min(left, uint32(BK));

@@ -3,19 +3,12 @@
 #include "types.cuh"
 
 // If `wanted`, starts to copy BYTES into shared memory, or to clear them; then `from` is not read.
-template <int BYTES, int KEEP>
+template <int BYTES>
 DEVICE void copy_async(void* to, const void* from, bool wanted, bool clear) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (BYTES >= 4) {
     const uint32 shared = uint32(__cvta_generic_to_shared(to));
-    if constexpr (BYTES == 16 && KEEP) {
-      uint64 policy;
-      if (KEEP == 1) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-      else asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
-      asm volatile("{.reg .pred w, c; setp.ne.u32 w, %2, 0; setp.ne.u32 c, %3, 0;"
-                   "@w cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, c, %4;}"
-                   ::"r"(shared), "l"(from), "r"(uint32(wanted)), "r"(uint32(clear)), "l"(policy));
-    } else if constexpr (BYTES == 16) {
+    if constexpr (BYTES == 16) {
       asm volatile("{.reg .pred w, c; setp.ne.u32 w, %2, 0; setp.ne.u32 c, %3, 0;"
                    "@w cp.async.cg.shared.global.L2::128B [%0], [%1], 16, c;}"
                    ::"r"(shared), "l"(from), "r"(uint32(wanted)), "r"(uint32(clear)));

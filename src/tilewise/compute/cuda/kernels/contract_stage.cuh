@@ -40,11 +40,10 @@ struct Cursor {
   DEVICE Cursor(uint32 r, uint32 k, bool transposed)
       : at(square_of(r, k) + within_square(r, k, transposed)), transposed(transposed) {}
 
-  // The same place in the operand that starts at element `start`, and K terms on.
-  DEVICE Cursor moved(uint32 start, uint32 K = 0) const {
+  // The same place in the operand that starts at element `start`.
+  DEVICE Cursor moved(uint32 start) const {
     Cursor cursor = *this;
-    cursor.at += start * uint32(sizeof(T)) + square_of(0, K);
-    cursor.at ^= within_square(0, K, transposed);
+    cursor.at += start * uint32(sizeof(T));
     return cursor;
   }
 
@@ -56,7 +55,7 @@ struct Cursor {
 // Element (r, k) lies at `source.column(k) + source.row(r)`. A column past the end of the sum is
 // null and reads as zeros. Rows from `source.rows` on are left as they are: their results are
 // never stored.
-template <int ROWS, bool BY_ROWS, int VEC, int KEEP, class Source>
+template <int ROWS, bool BY_ROWS, int VEC, class Source>
 DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 thread) {
   constexpr int WANTED = least(most(LINE / VEC, COPIERS / BK), ceil_pow2(ROWS) / VEC);
   constexpr int LANES = least(BY_ROWS ? WANTED : BK / VEC, COPIERS);
@@ -84,7 +83,7 @@ DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 
 #pragma unroll
         for (int j = j0; j < least(NK, j0 + BATCH); j++) {
           const char* column = columns[j - j0];
-          copy_async<VEC * sizeof(T), KEEP>(cursor(memory, i * DR, j * DK),
+          copy_async<VEC * sizeof(T)>(cursor(memory, i * DR, j * DK),
                                             column + rows[i - i0], i * DR < rows_left, !column);
         }
       }
@@ -92,14 +91,14 @@ DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 
   }
 }
 
-template <int ROWS, int KEEP, class Source>
+template <int ROWS, class Source>
 DEVICE void fill_stage(char* memory, uint32 start, const Source& source, int mode) {
   const uint32 thread = fresh_thread_index() % COPIERS;
   if (WIDE > 1 && mode & WIDE_COPIES) {
-    if (mode & ALONG_ROWS) copy_stage<ROWS, true, WIDE, KEEP>(memory, start, source, thread);
-    else copy_stage<ROWS, false, WIDE, KEEP>(memory, start, source, thread);
+    if (mode & ALONG_ROWS) copy_stage<ROWS, true, WIDE>(memory, start, source, thread);
+    else copy_stage<ROWS, false, WIDE>(memory, start, source, thread);
   } else {
-    if (mode & ALONG_ROWS) copy_stage<ROWS, true, 1, KEEP>(memory, start, source, thread);
-    else copy_stage<ROWS, false, 1, KEEP>(memory, start, source, thread);
+    if (mode & ALONG_ROWS) copy_stage<ROWS, true, 1>(memory, start, source, thread);
+    else copy_stage<ROWS, false, 1>(memory, start, source, thread);
   }
 }

@@ -89,39 +89,6 @@ struct Warp {
     }
   }
 
-  // Adds eight terms at a time, each fragment read while the one before it is multiplied.
-  // `terms.advance()` finds the next eight, and `terms.wait()` lets go of those before them.
-  template <class Terms> DEVICE void stream(char* memory, Terms terms) {
-    Cursor from_a = at_a, from_b = at_b.moved(A_ELEMENTS);
-    Stored<4> ahead_a = read_a(memory, from_a, 0, 0);
-    Stored<2> ahead_b[NI];
-#pragma unroll
-    for (int n = 0; n < NI; n++) ahead_b[n] = read_b(memory, from_b, n, 0);
-#pragma unroll 1
-    while (terms.steps > 0) {
-      terms.advance();
-      Cursor next_a = at_a.moved(terms.stage * STAGE, 8 * terms.eighth);
-      Cursor next_b = at_b.moved(terms.stage * STAGE + A_ELEMENTS, 8 * terms.eighth);
-      next_a.at = pinned(next_a.at), next_b.at = pinned(next_b.at);
-      Widened<2> b[NI];
-#pragma unroll
-      for (int m = 0; m < MI; m++) {
-        const Widened<4> a = widened(ahead_a, conj_a);
-        if (m == MI - 1) {
-          terms.wait();
-          from_a = next_a, from_b = next_b;
-        }
-        ahead_a = read_a(memory, from_a, (m + 1) % MI, 0);
-#pragma unroll
-        for (int n = 0; n < NI; n++) {
-          if (m == 0) b[n] = widened(ahead_b[n]);
-          add(m, n, a, b[n]);
-          if (m == MI - 1) ahead_b[n] = read_b(memory, from_b, n, 0);
-        }
-      }
-    }
-  }
-
   template <class S = Sum> DEVICE S sum(int m, int n, int i) const {
     if constexpr (is_complex<S>) {
       return factor<S>(S{sums[m][n][0][i], sums[m][n][PARTS - 1][i]}, conj_sum);

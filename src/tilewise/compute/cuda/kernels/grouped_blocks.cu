@@ -64,9 +64,8 @@ struct Feed {
     const Panel* panels = tables.panels[pair % (2 * CHUNK)];
     const Panel of_a = panels[0], of_b = panels[1];
     const uint32 left = of_a.depth - done, terms = min(left, uint32(BK));
-    fill_stage<BM, KEEP_A>(memory, stage, Source(of_a, done, rows, terms), of_a.mode);
-    fill_stage<BN, KEEP_B>(memory, stage + A_ELEMENTS, Source(of_b, done, columns, terms),
-                           of_b.mode);
+    fill_stage<BM>(memory, stage, Source(of_a, done, rows, terms), of_a.mode);
+    fill_stage<BN>(memory, stage + A_ELEMENTS, Source(of_b, done, columns, terms), of_b.mode);
     done += BK;
     if (left <= BK) {
       done = 0;
@@ -94,7 +93,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   release_next_kernel();
 
   const Job job = work.jobs[blockIdx.x];
-  if (PREFETCH && threadIdx.x == WORKERS - 1) prepare_later_jobs(work);
+  if (threadIdx.x == WORKERS - 1) prepare_later_jobs(work);
   const Stack c = work.c[job.output];
   const uint32 rows = min(c.rows - job.top, int64(BM));
   const uint32 columns = min(c.columns - job.left, int64(BN));
