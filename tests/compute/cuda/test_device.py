@@ -75,7 +75,7 @@ def test_too_much_memory_is_refused_and_survived(backend):
 
 
 def test_missing_card_is_named(cuda):
-    with pytest.raises(BackendUnavailableError, match="no card 999"):
+    with pytest.raises(BackendUnavailableError, match="cuda:999 names no card"):
         open_backend(999)
 
 

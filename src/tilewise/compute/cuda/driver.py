@@ -80,7 +80,7 @@ def open_card(ordinal: int) -> tuple[Card, c_void_p]:
         raise BackendUnavailableError("the NVIDIA driver is too old: CUDA 12 or later is needed")
     call("cuInit", 0)
     if ordinal >= (count := _integer("cuDeviceGetCount")):
-        raise BackendUnavailableError(f"there is no card {ordinal}: the driver sees {count}")
+        raise BackendUnavailableError(f"cuda:{ordinal} names no card; the driver sees {count}")
     device, name, context = (
         _integer("cuDeviceGet", ordinal),
         ctypes.create_string_buffer(256),
