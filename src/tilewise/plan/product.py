@@ -53,16 +53,16 @@ def schedule_product(job: Multiplication, schedule: Schedule) -> None:
     screened = [] if node.pairs is None else [node.pairs]
     cuts = common_cuts([job.a.pattern, job.b.pattern, job.out.pattern, node.pattern, *screened])
     patterns = [p.regrid(cuts)[0] for p in (job.a.pattern, job.b.pattern, node.pattern)]
-    if node.pairs is not None:
-        pairs = node.pairs.regrid(cuts)[0]
-        patterns[:2] = (pairs.project(pattern.indices)[0] for pattern in patterns[:2])
+    survivors = None if node.pairs is None else node.pairs.regrid(cuts)[0]
+    if survivors is not None:
+        patterns[:2] = (survivors.project(pattern.indices)[0] for pattern in patterns[:2])
     elif any(len(pattern) > 1 for pattern in patterns):
         patterns = _without_idle_blocks(patterns, groups)
     blocks = [t.blocks.locate(p) for t, p in zip((job.a, job.b, job.out), patterns, strict=True)]
     if all(len(pattern) == 1 for pattern in patterns):
         schedule.steps.append(_single(job, (job.a, job.b, job.out), _dims(blocks, groups), blocks))
     else:
-        _schedule_grouped(job, _number(blocks, groups), groups, cuts, schedule)
+        _schedule_grouped(job, _number(blocks, groups), groups, survivors, schedule)
 
 
 def _axes(groups: Groups) -> list[matrices.Axes]:
@@ -126,10 +126,10 @@ def _single(
 
 
 def _schedule_grouped(
-    job: Multiplication, grid: _Grid, groups: Groups, cuts: dict[int, Ints], schedule: Schedule
+    job: Multiplication, grid: _Grid, groups: Groups, survivors: Pattern | None, schedule: Schedule
 ) -> None:
     groups, direct = _best_orders(grid.blocks, groups)
-    merged, direct = _best_merge(grid, direct, allowed=job.product.pairs is None)
+    merged, direct = _best_merge(grid, direct, allowed=survivors is None)
     tensors, stacks = [job.a, job.b, job.out], []
     for role, axes in enumerate(_axes(groups)):
         if (found := direct[role]) is not None:
@@ -143,10 +143,10 @@ def _schedule_grouped(
         if role < 2:
             schedule.steps.append(_copy(tensors[role], copy.blocks, tensor, blocks, add=False))
 
-    if job.product.pairs is None:
+    if survivors is None:
         pairs = list_pairs(*(tensor.entries for tensor in merged))
     else:
-        pairs = _listed_pairs(job.product.pairs.regrid(cuts)[0], grid, merged)
+        pairs = _listed_pairs(survivors, grid, merged)
     schedule.steps.append(_multiply_stacks(job, tensors, stacks, pairs))
     if (result := tensors[2]) is not job.out:
         schedule.steps.append(_copy(job.out, grid.blocks[2], result, result.blocks, job.accumulate))

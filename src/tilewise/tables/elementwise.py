@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.structure.rows import Ints as Ints
+from tilewise.structure.rows import volumes
 from tilewise.tables.program import Program, operation_count, slot_types
 
-Ints: TypeAlias = NDArray[np.int64]
 ReduceOp: TypeAlias = Literal["sum", "prod", "min", "max"]
 
 
@@ -32,14 +33,14 @@ class _Boxes:
 
     @property
     def elements(self) -> int:
-        return int(self.extents.prod(axis=1).sum())
+        return int(volumes(self.extents).sum())
 
     @property
     def traffic(self) -> int:
         """Bytes read and written, an element that is broadcast within a box counted once."""
         types = (self.program[-1].dtype, *slot_types(self.program, "input"))
         return sum(
-            int(np.where(place.strides != 0, self.extents, 1).prod(axis=1).sum()) * dtype.itemsize
+            int(volumes(np.where(place.strides != 0, self.extents, 1)).sum()) * dtype.itemsize
             for place, dtype in zip((self.out, *self.inputs), types, strict=True)
         )
 
