@@ -21,6 +21,7 @@ from tilewise.errors import (
 )
 from tilewise.runtime.options import configure, options
 from tilewise.structure.axis import Axis
+from tilewise.structure.rule import Rule
 
 __version__ = "0.1.0"
 
@@ -34,6 +35,7 @@ __all__ = [
     "Error",
     "Expression",
     "InvalidError",
+    "Rule",
     "TooLargeError",
     "asarray",
     "compute",
@@ -55,9 +57,9 @@ __all__ = [
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
-        # ``testing`` needs pytest, so it is loaded only when asked for.
-        if name == "testing":
+        # These import SciPy or pytest, so they are loaded only when asked for.
+        if name in ("linalg", "solvers", "sparse", "testing"):
             import importlib
 
-            return importlib.import_module("tilewise.testing")
+            return importlib.import_module(f"tilewise.{name}")
         raise AttributeError(f"module 'tilewise' has no attribute {name!r}")

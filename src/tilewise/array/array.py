@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilewise.array import convert
 from tilewise.array.expression import Expression, as_expression, index_names
+from tilewise.array.storage import Storage, leading
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import CancelledError, DeviceError, InvalidError
@@ -17,7 +19,8 @@ from tilewise.notation.form import SCALAR, Form, Names, operand_form, parse_name
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import TileSpec, make_tiling, tile_number
+from tilewise.structure.axis import Axis, TileSpec, make_tiling, tile_number
+from tilewise.structure.rule import Rule
 
 if TYPE_CHECKING:
     from tilewise.array.blocks import BlockIndexer
@@ -30,16 +33,20 @@ class Array:
     to it. :func:`asarray`, :func:`zeros` and their kin make arrays with contents.
     """
 
-    __slots__ = ("__weakref__", "_screening_error", "_tensor")
+    __slots__ = ("__weakref__", "_screening_error", "_storage", "_tensor")
     # Integers index nothing here, so Python must not try them to iterate.
     __iter__ = None
 
     def __init__(self) -> None:
+        # At most one of these two is set.
         self._tensor: Tensor | None = None
+        self._storage: Storage | None = None
         self._screening_error = 0.0
 
     @property
     def shape(self) -> tuple[int, ...]:
+        if self._storage is not None:
+            return tuple(axis.extent for axis in self.axes)
         return self._contents().layout.shape
 
     @property
@@ -48,28 +55,40 @@ class Array:
 
     @property
     def dtype(self) -> DType:
-        return self._contents().dtype
+        return (self._storage or self._contents()).dtype
 
     @property
     def device(self) -> str:
-        return self._contents().backend.device
+        return (self._storage or self._contents()).backend.device
 
     @property
     def sparse(self) -> bool:
-        return self._contents().layout.sparse
+        return (self._storage or self._contents().layout).sparse
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The tiles of each axis, with their spaces and charges."""
+        return (self._storage or self._contents().layout).tiling
 
     @property
     def tiles(self) -> tuple[tuple[int, ...], ...]:
         """The sizes of the tiles along each axis."""
-        return tuple(axis.sizes for axis in self._contents().layout.tiling)
+        return tuple(axis.sizes for axis in self.axes)
+
+    @property
+    def rule(self) -> Rule | None:
+        """The conservation rule that the stored tiles are known to obey."""
+        return (self._storage or self._contents().layout).rule
 
     @property
     def stored_tiles(self) -> int:
-        return self._contents().layout.stored_tiles
+        return (self._storage or self._contents().layout).stored_tiles
 
     @property
     def nbytes(self) -> int:
         """The size of the stored elements."""
+        if self._storage is not None:
+            return self._storage.nbytes
         return self._contents().layout.elements * self.dtype.itemsize
 
     @property
@@ -92,16 +111,16 @@ class Array:
     def __setitem__(self, names: str, value: Expression | complex) -> None:
         left = parse_names(names) if isinstance(names, str) else index_names(names)
         right = value if isinstance(value, Expression) else as_expression(value)
-        if self._tensor is None:
+        if self._is_empty:
             right = self._from_zero(left, right)
-        elif right._form is SCALAR and self.sparse and right._scalars[0] == 0:
+        elif right._form is SCALAR and self._tensor and self.sparse and right._scalars[0] == 0:
             # Clearing a sparse array must not store every tile.
             right = right * holding(convert.emptied(self._contents()))[names]
-        self._assign(right._form, left, right._tensors(), right._scalars)
+        self._evaluate(left, right)
 
     def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:
         """A copy of one tile's values; zeros if it is absent."""
-        tiling = self._contents().layout.tiling
+        tiling = self.axes
         numbers = tuple(index) if isinstance(index, tuple | list | np.ndarray) else (index,)
         if len(numbers) != len(tiling):
             raise InvalidError(f"tile {numbers} needs one number for each of {len(tiling)} axes")
@@ -113,16 +132,17 @@ class Array:
 
     def to_device(self, device: str) -> Array:
         """A copy on ``device``."""
-        return holding(convert.moved(self._contents(), get_backend(device)))
+        backend = get_backend(device)
+        return self._copied(lambda tensor: convert.moved(tensor, backend))
 
     def astype(self, dtype: DTypeLike) -> Array:
         """A copy of another type, cast as ``numpy.ndarray.astype`` does."""
         wanted = as_dtype(dtype)
         warn_if_imaginary_is_lost(self.dtype, wanted)
-        return holding(convert.converted(self._contents(), wanted))
+        return self._copied(lambda tensor: convert.converted(tensor, wanted))
 
     def copy(self) -> Array:
-        return holding(convert.converted(self._contents()))
+        return self._copied(convert.converted)
 
     def retile(self, tiles: TileSpec) -> Array:
         """A copy with other tiles; a sparse one stores those that are not zero."""
@@ -155,14 +175,14 @@ class Array:
         return bool(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if not self._contents().backend.on_host:
+        if not (self._storage or self._contents()).backend.on_host:
             raise InvalidError(f"this array is on {self.device}; copy it with to_numpy()")
         if copy is False:
             raise InvalidError("NumPy can have only a copy of a tilewise array")
         return np.asarray(self.to_numpy(), dtype)
 
     def __copy__(self) -> Array:
-        return Array() if self._tensor is None else self.copy()
+        return Array() if self._is_empty else self.copy()
 
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
@@ -171,9 +191,9 @@ class Array:
         raise InvalidError("a tilewise array cannot be pickled; pickle its to_numpy()")
 
     def __repr__(self) -> str:
-        if self._tensor is None:
+        if self._is_empty:
             return "tilewise.Array()"
-        grid = "x".join(str(len(axis)) for axis in self._tensor.layout.tiling) or "1"
+        grid = "x".join(str(len(axis)) for axis in self.axes) or "1"
         kind = f"{self.stored_tiles} of {grid}" if self.sparse else f"dense, {grid}"
         return f"<tilewise.Array {self.shape} {self.dtype} on {self.device}, {kind} tiles>"
 
@@ -182,11 +202,36 @@ class Array:
             raise InvalidError("this array is complex; convert it with complex()")
         return self.item()
 
+    @property
+    def _is_empty(self) -> bool:
+        return self._storage is None and self._tensor is None
+
     def _contents(self) -> Tensor:
+        """The array's tensor; of special storage, a read-only expansion."""
         tensor = self._tensor
-        if tensor is None:
+        if tensor is not None:
+            return tensor
+        if self._storage is None:
             raise InvalidError("this array is empty: nothing has been assigned to it yet")
-        return tensor
+        return sealed(self._storage.expanded())
+
+    def _indexed(self, names: Names) -> Expression:
+        return Expression(Form("operand", (), names), (self,))
+
+    def _copied(self, copy: Callable[[Tensor], Tensor]) -> Array:
+        if self._storage is not None:
+            return holding(self._storage.copied(copy))
+        return holding(copy(self._contents()))
+
+    def _evaluate(self, left: Names, right: Expression, dtype: DType | None = None) -> None:
+        """``self[left] = right``, whatever the storage of the arrays."""
+        operands: list[Any] = [array._tensor for array in right._arrays]
+        if self._storage is None and None not in operands:
+            self._assign(right._form, left, operands, right._scalars, dtype)
+        elif storage := leading((self, *right._arrays)):
+            storage.assign(self, left, right, dtype)
+        else:
+            right._arrays[operands.index(None)]._contents()  # is empty, and says so
 
     def _assign(
         self,
@@ -197,8 +242,14 @@ class Array:
         dtype: DType | None = None,
     ) -> None:
         target = self._tensor
+        if self._storage is not None:
+            right = Expression(form, tuple(map(holding, operands)), scalars)
+            return self._evaluate(left, right, dtype)
         if target is not None and target.read_only:
-            raise InvalidError("the target is read-only, or reaches some of its elements twice")
+            raise InvalidError(
+                "the target is read-only, reaches some of its elements twice, or is a view of an "
+                "array that does not store each of its elements"
+            )
         try:
             result, error, _ = evaluate(form, left, operands, scalars, target, dtype, True)
         except (DeviceError, CancelledError, KeyboardInterrupt):
@@ -233,10 +284,20 @@ class Array:
         return Expression(Form("sum", (first, *others)), right._arrays[1:], right._scalars)
 
 
-def holding(tensor: Tensor) -> Array:
+def holding(contents: Tensor | Storage) -> Array:
     array = Array()
-    array._tensor = tensor
+    if isinstance(contents, Tensor):
+        array._tensor = contents
+    else:
+        array._storage = contents
     return array
+
+
+def sealed(tensor: Tensor) -> Tensor:
+    """A view that refuses writes, for values that are not their array's own memory."""
+    view = tensor.viewed(tensor.layout)
+    view.read_only = True
+    return view
 
 
 def warn_if_imaginary_is_lost(source: DType, target: DType) -> None:

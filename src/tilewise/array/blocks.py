@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from tilewise.array import convert
-from tilewise.array.array import Array
+from tilewise.array.array import Array, sealed
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Axis, tile_number
+from tilewise.structure.axis import Axis, tile_number, tiles_of_space
 from tilewise.structure.layout import view_of
 
 
 class BlockIndexer:
-    """What ``A.blocks`` gives. Each axis takes a number, a slice or a list of tile numbers."""
+    """What ``A.blocks`` gives. An axis takes tile numbers (one, a slice or a list) or a space."""
 
     __iter__ = None
 
@@ -24,10 +24,10 @@ class BlockIndexer:
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of tiles along each axis."""
-        return tuple(map(len, self._array._contents().layout.tiling))
+        return tuple(map(len, self._array.axes))
 
     def __getitem__(self, key: Any) -> Array:
-        tiling = self._array._contents().layout.tiling
+        tiling = self._array.axes
         parts = list(key) if isinstance(key, tuple) else [key]
         gaps = [position for position, part in enumerate(parts) if part is Ellipsis]
         missing = len(tiling) - len(parts) + len(gaps)
@@ -42,12 +42,14 @@ class BlockIndexer:
 
 
 def _chosen_tiles(part: Any, axis: Axis) -> Sequence[int]:
+    if isinstance(part, str):
+        return tiles_of_space(axis, part)
     if isinstance(part, slice):
         try:
             return range(len(axis))[part]
         except (TypeError, ValueError) as error:
             raise InvalidError(f"{part!r} is not a slice of tile numbers") from error
-    numbers = part if np.iterable(part) and not isinstance(part, str) else [part]
+    numbers = part if np.iterable(part) else [part]
     return tuple(tile_number(number, axis) for number in numbers)
 
 
@@ -56,16 +58,17 @@ class _View(Array):
 
     def __init__(self, parent: Array, chosen: tuple[Sequence[int], ...]) -> None:
         self._parent, self._chosen, self._screening_error = parent, chosen, 0.0
+        self._storage = None
         self._repeats = any(isinstance(c, tuple) and len(set(c)) < len(c) for c in chosen)
 
     @property
     def _tensor(self) -> Tensor:  # type: ignore[override]
+        if self._parent._storage is not None:
+            return sealed(self._parent._storage.part(self._chosen))
         parent = self._parent._contents()
-        layout, start, length = view_of(parent.layout, self._chosen)
-        size = parent.dtype.itemsize
-        buffer = parent.buffer.part(start * size, length * size)
-        read_only = parent.read_only or self._repeats
-        return Tensor(parent.backend, buffer, layout, parent.dtype, True, read_only)
+        view = parent.viewed(*view_of(parent.layout, self._chosen))
+        view.read_only |= self._repeats
+        return view
 
     def _written(self, screening_error: float) -> None:
         self._screening_error = screening_error

@@ -17,7 +17,6 @@ from tilewise.runtime.measure import measure, tile_norms
 from tilewise.runtime.tensor import Tensor, allocate
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import (
-    Layout,
     dense_layout,
     embedded_layout,
     empty_layout,
@@ -53,7 +52,7 @@ def converted(
     operands = [source]
     if keep is not None:
         form = Form("mask", (operand, operand))
-        operands.append(_like(source, sparse_layout(tiling, keep)))
+        operands.append(source.viewed(sparse_layout(tiling, keep)))
     layout = empty_layout(tiling) if sparse else dense_layout(tiling)
     dtype = source.dtype if dtype is None else dtype
     return evaluate(Form("astype", (form,)), operand.names, operands, (), layout, dtype)[0]
@@ -84,15 +83,15 @@ def retiled(source: Tensor, tiling: Tiling) -> Tensor | None:
     if len(blocks.pattern) > 1 or not blocks.pattern.is_full:
         return None
     layout = dense_layout(tiling, int(blocks.offsets.sum()), tuple(blocks.strides.ravel().tolist()))
-    return Tensor(source.backend, source.buffer, layout, source.dtype, True, source.read_only)
+    return source.viewed(layout)
 
 
 def spliced(parent: Tensor, part: Tensor, chosen: Sequence[Sequence[int]]) -> Tensor:
     """A copy of a sparse tensor with ``part`` in place of the chosen tiles."""
     tiling = parent.layout.tiling
     operand = identity(len(tiling))
-    outside = _like(parent, sparse_layout(tiling, tiles_outside(parent.layout, chosen)))
-    inside = _like(part, embedded_layout(part.layout, tiling, chosen))
+    outside = parent.viewed(sparse_layout(tiling, tiles_outside(parent.layout, chosen)))
+    inside = part.viewed(embedded_layout(part.layout, tiling, chosen))
     form = Form("sum", (Form("mask", (operand, operand)), operand))
     operands = [parent, outside, inside]
     return evaluate(form, operand.names, operands, (), parent.layout, parent.dtype)[0]
@@ -124,7 +123,3 @@ def to_numpy(source: Tensor) -> NDArray[Any]:
     if source.shared or source.layout is not dense_layout(layout.tiling):
         source = converted(source, sparse=False)
     return source.backend.download(source.buffer).view(source.dtype).reshape(layout.shape)
-
-
-def _like(tensor: Tensor, layout: Layout) -> Tensor:
-    return Tensor(tensor.backend, tensor.buffer, layout, tensor.dtype, shared=True)

@@ -10,7 +10,9 @@ from numpy.typing import DTypeLike
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
+from tilewise.array.expression import Expression
 from tilewise.array.scatter import backend_for
+from tilewise.array.storage import leading
 from tilewise.dtypes import as_dtype
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
@@ -39,8 +41,11 @@ def einsum(
     form, left, operands = _parse(arguments)
     wanted = None if dtype is None else as_dtype(dtype)
     result = Array() if out is None else _as_target(out)
-    if wanted is None or result._tensor is None or result.dtype == wanted:
-        result._assign(form, left, operands, dtype=wanted)
+    if wanted is None or result._is_empty or result.dtype == wanted:
+        if isinstance(operands, Expression):
+            result._evaluate(left, operands, wanted)
+        else:
+            result._assign(form, left, operands, dtype=wanted)
         return result
     typed = einsum(*arguments, dtype=wanted)
     copy = convert.identity(len(left))
@@ -52,6 +57,8 @@ def einsum(
 def explain(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None) -> Explanation:
     """How :func:`einsum` would work: the order, the kernels, the flops and the bytes."""
     form, left, operands = _parse(arguments)
+    if isinstance(operands, Expression):
+        return operands.explain(",".join(left))
     target = None if out is None else _as_target(out)._tensor
     wanted = None if dtype is None else as_dtype(dtype)
     return describe(*plan_only(form, left, operands, (), target, wanted))
@@ -63,27 +70,36 @@ def _as_target(out: Any) -> Array:
     return asarray(out, device=None if foreign.is_on_gpu(out) else "cpu", copy=False)
 
 
-def _parse(arguments: Sequence[Any]) -> tuple[Form, Names, list[Tensor]]:
+def _parse(arguments: Sequence[Any]) -> tuple[Form, Names, list[Tensor] | Expression]:
+    """The operands come as an expression if one has special storage."""
     subscripts, given = split_arguments(arguments)
-    tensors = [x._tensor or x._contents() for x in given if isinstance(x, Array)]
+    tensors = [x._tensor for x in given if isinstance(x, Array) and x._tensor]
     if len(tensors) < len(given):
+        if leading(x for x in given if isinstance(x, Array)):
+            arrays = _as_arrays(given)
+            form, left = einsum_form(subscripts, tuple(array.shape for array in arrays))
+            return form, left, Expression(form, arrays)
         tensors = _as_tensors(given)
     form, left = einsum_form(subscripts, tuple(map(_shape_of, tensors)))
     return form, left, tensors
 
 
 def _as_tensors(given: Sequence[Any]) -> list[Tensor]:
-    """Numbers and lists have no device of their own, so they join the arrays."""
     backend = backend_for(None)
     if backend.on_host and all(type(x) is np.ndarray and foreign.can_share(x) for x in given):
         return [foreign.host_tensor(x, backend, default_tiling(x.shape)) for x in given]
+    return [array._contents() for array in _as_arrays(given)]
+
+
+def _as_arrays(given: Sequence[Any]) -> tuple[Array, ...]:
+    """Numbers and lists have no device of their own, so they join the arrays."""
     arrays = {
-        n: asarray(x, copy=None)
+        n: x if isinstance(x, Array) else asarray(x, copy=None)
         for n, x in enumerate(given)
         if getattr(x, "ndim", 0) or isinstance(x, Array)
     }
     device = next((array.device for array in arrays.values()), None)
-    return [
-        (arrays[n] if n in arrays else asarray(x, device=device, copy=None))._contents()
+    return tuple(
+        arrays[n] if n in arrays else asarray(x, device=device, copy=None)
         for n, x in enumerate(given)
-    ]
+    )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewise.array.reductions import reduce
+from tilewise.array.storage import leading
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.notation.form import SCALAR, Form, Kind, Names, mentioned, parse_names
 from tilewise.runtime.evaluate import plan_only
@@ -136,14 +138,42 @@ class Expression:
 
     def explain(self, names: str) -> Explanation:
         """How a new array with these indices would be computed from this expression."""
-        plan, backend = plan_only(self._form, index_names(names), self._tensors(), self._scalars)
-        return describe(plan, backend)
+        left = index_names(names)
+        if storage := leading(self._arrays):
+            return storage.explain(self, left)
+        return describe(*plan_only(self._form, left, self._tensors(), self._scalars))
 
     def _tensors(self) -> list[Tensor]:
         return [array._tensor or array._contents() for array in self._arrays]
 
     def _reduce(self, name: str) -> Any:
+        if storage := leading(self._arrays):
+            return storage.reduce(name, self)
         return reduce(name, self._form, self._tensors(), self._scalars)
+
+    def _substituted(self, replace: Callable[[Array, Names], Expression | None]) -> Expression:
+        """With ``replace(array, names)`` for each operand, left to right, unless that is None.
+
+        What replaces a mask must be an operand again.
+        """
+        old_arrays, old_scalars = iter(self._arrays), iter(self._scalars)
+        arrays: list[Array] = []
+        scalars: list[Any] = []
+
+        def visit(form: Form) -> Form:
+            if form.kind == "scalar":
+                scalars.append(next(old_scalars))
+            if form.kind != "operand":
+                return form._replace(parts=tuple(map(visit, form.parts))) if form.parts else form
+            array = next(old_arrays)
+            new = replace(array, form.names)
+            new = Expression(form, (array,)) if new is None else new
+            arrays.extend(new._arrays)
+            scalars.extend(new._scalars)
+            return new._form
+
+        form = visit(self._form)
+        return Expression(form, tuple(arrays), tuple(scalars), self._depth)
 
     def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
         return _checked(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tilewise.dtypes import FLOAT32, is_half
+from tilewise.plan.conserve import result_rule
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
 from tilewise.plan.nodes import Node, Operand, Product, Shape, Total, combine, is_op
 from tilewise.plan.pair import Groups
@@ -20,7 +21,9 @@ from tilewise.structure.pattern import Pattern, common_cuts
 def lower(statement: Statement, slicing: Slicing) -> Plan:
     request, value = statement.request, statement.value
     if statement.sparse:
-        layout = sparse_layout(statement.tiling, value.pattern.arranged(statement.shape))
+        pattern = value.pattern.arranged(statement.shape)
+        rule = result_rule(request.target, statement.rule, pattern)
+        layout = sparse_layout(statement.tiling, pattern, rule)
     else:
         layout = dense_layout(statement.tiling)
     in_place = _fits_in_place(statement, layout)

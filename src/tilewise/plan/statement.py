@@ -8,10 +8,12 @@ from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
 from tilewise.notation.scope import Scoped, Term, resolve
 from tilewise.plan.algebra import Algebra
+from tilewise.plan.conserve import inferred_rule
 from tilewise.plan.nodes import Node, Shape, cast, restrict
 from tilewise.plan.request import Request
 from tilewise.structure.axis import Axis, Tiling
 from tilewise.structure.blocks import UNUSED
+from tilewise.structure.rule import Rule
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,7 @@ class Statement:
     tiling: Tiling
     sparse: bool
     names: Names
+    rule: Rule | None = None  # which the value is known to obey
 
 
 def analyse(request: Request) -> Statement:
@@ -41,7 +44,8 @@ def analyse(request: Request) -> Statement:
     else:
         sparse, tiling = request.target.sparse, request.target.tiling
     shape = {index: axis.extent for index, axis in zip(scoped.free, tiling, strict=True)}
-    return Statement(request, restrict(value), shape, tiling, sparse, scoped.names)
+    rule = inferred_rule(request, scoped, tiling) if sparse else None
+    return Statement(request, restrict(value), shape, tiling, sparse, scoped.names, rule)
 
 
 def _typed_value(algebra: Algebra, term: Term, wanted: DType | None) -> Node:

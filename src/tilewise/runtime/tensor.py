@@ -27,6 +27,17 @@ class Tensor:
         self.read_only = read_only
         self.norms: Norms | None = None
 
+    def viewed(self, layout: Layout, start: int = 0, length: int | None = None) -> "Tensor":
+        """The same memory under another layout, whose offsets count from element ``start``.
+
+        A ``length`` in elements tells overlap detection how far the view reaches.
+        """
+        size, buffer = self.dtype.itemsize, self.buffer
+        if start or length is not None:
+            nbytes = buffer.nbytes - start * size if length is None else length * size
+            buffer = buffer.part(start * size, nbytes)
+        return Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only)
+
 
 def allocate(backend: Backend, layout: Layout, dtype: DType) -> Tensor:
     """An uninitialised tensor; the layout must be a packed one."""

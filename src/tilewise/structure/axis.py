@@ -1,7 +1,7 @@
 """How axes are cut into tiles, and the spellings that users have for that."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, TypeAlias
@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewise.errors import InvalidError, TooLargeError
+from tilewise.structure.charges import Charge, Moduli, as_charges, as_public, group_name
 from tilewise.structure.rows import Ints, digest_of, offsets_of, sorted_union
 
 MAX_RANK = 64
@@ -20,9 +21,29 @@ _DENSE_TILE, _SPARSE_TILE = 2**20, 2**12
 
 
 class Axis:
-    """The sizes of the tiles along one axis, in order. A size may be zero."""
+    """The tiles along one axis.
 
-    def __init__(self, sizes: Iterable[int]) -> None:
+    Parameters
+    ----------
+    sizes
+        Of the tiles, in order. A size may be zero.
+    spaces
+        Names for runs of tiles, as ``{"occ": range(0, 2)}``; ``A.blocks["occ"]`` then views one.
+    charges
+        For each tile an integer, or a tuple with one for each factor of the group.
+    group
+        Of the charges: ``"U1"``, the default, ``"Z2"``, ``"Z3"`` and so on, or a product such as
+        ``"U1xZ2"``.
+    """
+
+    def __init__(
+        self,
+        sizes: Iterable[int],
+        *,
+        spaces: Mapping[str, range | slice | int] | None = None,
+        charges: Iterable[int | Sequence[int]] | None = None,
+        group: str | None = None,
+    ) -> None:
         try:
             given = np.asarray(sizes if isinstance(sizes, np.ndarray) else list(sizes))
         except (TypeError, ValueError) as error:
@@ -33,7 +54,11 @@ class Axis:
             raise TooLargeError(f"an axis can have at most {MAX_EXTENT:,} elements")
         self._bounds = offsets_of(given.astype(np.int64))
         self._cuts = self._bounds if given.all() else sorted_union(self._bounds)
-        self._digest = digest_of([self._bounds])
+        self._spaces = _as_spaces({} if spaces is None else spaces, len(given))
+        self._moduli, self._charges = as_charges(charges, group, len(given))
+        charged = [np.array(self._moduli), self._charges] if self._moduli else []
+        self._charge_digest = digest_of([self._bounds, *charged])
+        self._digest = self._charge_digest + repr(self._spaces).encode()
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -42,6 +67,20 @@ class Axis:
     @property
     def extent(self) -> int:
         return int(self._bounds[-1])
+
+    @property
+    def spaces(self) -> dict[str, range]:
+        """The tile numbers of each named space."""
+        return dict(self._spaces)
+
+    @property
+    def group(self) -> str | None:
+        return group_name(self._moduli) if self._moduli else None
+
+    @cached_property
+    def charges(self) -> tuple[Charge, ...] | None:
+        """One for each tile: a tuple if the group is a product."""
+        return tuple(map(as_public, self._charges.tolist())) if self._moduli else None
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -53,7 +92,9 @@ class Axis:
         return hash(self._digest)
 
     def __repr__(self) -> str:
-        return f"Axis({self.sizes})"
+        spaces = f", spaces={self._spaces}" if self._spaces else ""
+        charges = f", charges={self.charges}, group={self.group!r}" if self._moduli else ""
+        return f"Axis({self.sizes}{spaces}{charges})"
 
 
 Tiling: TypeAlias = tuple[Axis, ...]
@@ -68,6 +109,61 @@ def bounds_of(axis: Axis) -> Ints:
 def cuts_of(axis: Axis) -> Ints:
     """The bounds of the tiles that hold elements."""
     return axis._cuts
+
+
+def charges_of(axis: Axis) -> Ints:
+    """A row for each tile, and a column for each factor of the group."""
+    return axis._charges
+
+
+def moduli_of(axis: Axis) -> Moduli:
+    return axis._moduli
+
+
+def same_charges(one: Axis, other: Axis) -> bool:
+    """Whether two axes differ at most in their spaces."""
+    return one._charge_digest == other._charge_digest
+
+
+def sub_axis(axis: Axis, tiles: Sequence[int] | Ints, sizes: Ints | None = None) -> Axis:
+    """The axis of some tiles, perhaps cut to other sizes; a space that stays a run is kept."""
+    numbers = np.asarray(tiles, np.int64)
+    spaces = {}
+    for name, run in axis._spaces.items():
+        found = np.flatnonzero((run.start <= numbers) & (numbers < run.stop)).tolist()
+        if found and found[-1] - found[0] + 1 == len(found):
+            spaces[name] = range(found[0], found[-1] + 1)
+    return Axis(
+        np.diff(axis._bounds)[numbers] if sizes is None else sizes,
+        spaces=spaces,
+        charges=axis._charges[numbers] if axis._moduli else None,
+        group=axis.group,
+    )
+
+
+def tiles_of_space(axis: Axis, name: str) -> range:
+    if name not in axis._spaces:
+        known = ", ".join(map(repr, axis._spaces)) or "none"
+        raise InvalidError(f"this axis has no space {name!r}; it has {known}")
+    return axis._spaces[name]
+
+
+def _as_spaces(spaces: Any, tiles: int) -> dict[str, range]:
+    if not isinstance(spaces, Mapping) or not all(isinstance(name, str) for name in spaces):
+        raise InvalidError(f'spaces are given as in {{"occ": range(0, 2)}}, not as {spaces!r}')
+    runs = {}
+    for name, run in sorted(spaces.items()):
+        if not isinstance(run, range | slice):
+            number = as_integer(run, f"space {name!r}, unless a range of tile numbers,")
+            run = range(number, number + 1)
+        start = as_integer(0 if run.start is None else run.start, "a tile number")
+        stop = as_integer(tiles if run.stop is None else run.stop, "a tile number")
+        if run.step not in (None, 1) or not 0 <= start <= stop <= tiles:
+            raise InvalidError(
+                f"space {name!r} must be a run of tile numbers from 0 to {tiles}, not {run!r}"
+            )
+        runs[str(name)] = range(start, stop)
+    return runs
 
 
 def as_integer(value: Any, what: str) -> int:

@@ -15,10 +15,11 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tilewise.errors import TooLargeError
-from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, tile_count
+from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, sub_axis, tile_count
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, digest_of, match_keys, sorted_union
+from tilewise.structure.rule import Rule
 
 MAX_ELEMENTS = 2**56
 _MAX_VIEWS = 4096
@@ -31,6 +32,7 @@ class Layout:
     tiling: Tiling
     sparse: bool
     blocks: Blocks
+    rule: Rule | None = None  # which every stored tile obeys
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -73,15 +75,19 @@ class Layout:
         return digest_of([*pattern.cuts, pattern.coords])
 
 
-_interned: WeakValueDictionary[tuple[Tiling, bool, bytes], Layout] = WeakValueDictionary()
+_interned: WeakValueDictionary[tuple[Tiling, bool, bytes, Rule | None], Layout] = (
+    WeakValueDictionary()
+)
 _lock = threading.Lock()
 
 
-def _intern(tiling: Tiling, sparse: bool, blocks: Blocks) -> Layout:
+def _intern(tiling: Tiling, sparse: bool, blocks: Blocks, rule: Rule | None = None) -> Layout:
     pattern = blocks.pattern
     digest = digest_of([*pattern.cuts, pattern.coords, blocks.offsets, blocks.strides])
     with _lock:
-        return _interned.setdefault((tiling, sparse, digest), Layout(tiling, sparse, blocks))
+        return _interned.setdefault(
+            (tiling, sparse, digest, rule), Layout(tiling, sparse, blocks, rule)
+        )
 
 
 def whole(tiling: Tiling) -> Pattern:
@@ -98,7 +104,7 @@ def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | Non
     return _intern(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
 
 
-def sparse_layout(tiling: Tiling, pattern: Pattern) -> Layout:
+def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) -> Layout:
     """Stores the tiles that ``pattern`` touches; its indices are taken in the order of the axes."""
     axes = tuple(range(len(tiling)))
     snapped = {n: _snap(pattern.cuts[n], cuts_of(tiling[n])) for n in axes}
@@ -106,7 +112,7 @@ def sparse_layout(tiling: Tiling, pattern: Pattern) -> Layout:
     if not all(np.array_equal(pattern.cuts[n], snapped[n]) for n in axes):
         tiles = tiles.project(axes)[0]
     check_size(tiles)
-    return _intern(tiling, True, Blocks.packed(tiles.coarsened()))
+    return _intern(tiling, True, Blocks.packed(tiles.coarsened()), rule)
 
 
 def full_layout(tiling: Tiling, sparse: bool) -> Layout:
@@ -114,8 +120,8 @@ def full_layout(tiling: Tiling, sparse: bool) -> Layout:
 
 
 @lru_cache(maxsize=256)
-def empty_layout(tiling: Tiling) -> Layout:
-    return sparse_layout(tiling, whole(tiling).take(np.arange(0)))
+def empty_layout(tiling: Tiling, rule: Rule | None = None) -> Layout:
+    return sparse_layout(tiling, whole(tiling).take(np.arange(0)), rule)
 
 
 class Window(NamedTuple):
@@ -144,7 +150,7 @@ def _make_view(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
     for column, (axis, tiles) in enumerate(zip(parent.tiling, chosen, strict=True)):
         numbers = np.array(tiles, np.int64)
         starts, sizes = bounds_of(axis)[numbers], np.diff(bounds_of(axis))[numbers]
-        tiling.append(Axis(sizes))
+        tiling.append(sub_axis(axis, numbers))
         starts, sizes = starts[sizes > 0], sizes[sizes > 0]
         # A segment of the view is a run of tiles that follow each other in one parent segment.
         holder = np.searchsorted(blocks.pattern.cuts[column], starts, side="right") - 1
@@ -162,7 +168,8 @@ def _make_view(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
         reach = (pattern.extents - 1) * strides
         start = int((offsets + reach.clip(max=0).sum(axis=1)).min())
         stop = int((offsets + reach.clip(min=0).sum(axis=1)).max()) + 1
-    layout = _intern(tuple(tiling), parent.sparse, Blocks(pattern, offsets - start, strides))
+    blocks = Blocks(pattern, offsets - start, strides)
+    layout = _intern(tuple(tiling), parent.sparse, blocks, parent.rule)
     return Window(layout, start, stop - start)
 
 
@@ -173,7 +180,7 @@ def embedded_layout(part: Layout, tiling: Tiling, chosen: Sequence[Sequence[int]
     for column, segments in enumerate(map(_segments, tiling, chosen)):
         coords[:, column] = segments[tiles.pattern.coords[:, column]]
     pattern = Pattern(tiles.pattern.indices, tuple(map(cuts_of, tiling)), coords)
-    return _intern(tiling, True, Blocks(pattern, tiles.offsets, tiles.strides))
+    return _intern(tiling, True, Blocks(pattern, tiles.offsets, tiles.strides), part.rule)
 
 
 def tiles_outside(layout: Layout, chosen: Sequence[Sequence[int]]) -> Pattern:

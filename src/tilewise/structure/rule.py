@@ -1,0 +1,119 @@
+"""Conservation rules, and the tiles that they allow."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.errors import InvalidError, TooLargeError
+from tilewise.structure.axis import (
+    Axis,
+    Tiling,
+    as_integer,
+    bounds_of,
+    charges_of,
+    cuts_of,
+    moduli_of,
+)
+from tilewise.structure.charges import Charge, Moduli, as_public, group_name, integer_rows, reduced
+from tilewise.structure.pattern import MAX_BOXES, Pattern
+from tilewise.structure.rows import Ints, match_keys, shared_keys
+
+
+@dataclass(frozen=True, init=False)
+class Rule:
+    """A tile is allowed if ``Σ sign · charge = total``, summed over the axes.
+
+    Each sign is +1, −1, or 0 for an axis that takes no part. A total of 0 suits any group.
+    """
+
+    signs: tuple[int, ...]
+    total: Charge
+
+    def __init__(self, signs: Iterable[int], total: int | Sequence[int] = 0) -> None:
+        given = tuple(as_integer(s, "a sign") for s in signs) if np.iterable(signs) else None
+        if given is None or not set(given) <= {-1, 0, 1}:
+            raise InvalidError(f"a rule has +1, -1 or 0 for each axis, not {signs!r}")
+        parts = integer_rows([total])[0].tolist()
+        object.__setattr__(self, "signs", given)
+        object.__setattr__(self, "total", as_public(parts) if any(parts) else 0)
+
+
+def checked_rule(rule: object, tiling: Tiling) -> Rule:
+    """The rule with its total reduced, if it suits these axes."""
+    if not isinstance(rule, Rule):
+        raise InvalidError(f"rule takes a tilewise.Rule, as Rule((1, -1)), not {rule!r}")
+    if len(rule.signs) != len(tiling):
+        raise InvalidError(f"the rule has {len(rule.signs)} signs for {len(tiling)} axes")
+    if not any(rule.signs):
+        raise InvalidError("a rule needs an axis whose sign is not 0")
+    moduli = rule_moduli(rule, tiling)
+    for number, (sign, axis) in enumerate(zip(rule.signs, tiling, strict=True)):
+        if sign and not moduli_of(axis):
+            raise InvalidError(f"axis {number} has no charges, so its sign in the rule must be 0")
+        if sign and moduli_of(axis) != moduli:
+            raise InvalidError(
+                f"axis {number} has charges of {axis.group}, an earlier one of {group_name(moduli)}"
+            )
+    if rule.total and np.size(rule.total) != len(moduli):
+        raise InvalidError(f"the total {rule.total} is not a charge of {group_name(moduli)}")
+    return Rule(rule.signs, reduced(total_of(rule, moduli), moduli).tolist())
+
+
+def rule_moduli(rule: Rule, tiling: Tiling) -> Moduli:
+    return next(moduli_of(axis) for sign, axis in zip(rule.signs, tiling, strict=True) if sign)
+
+
+def total_of(rule: Rule, moduli: Moduli) -> Ints:
+    return np.zeros(len(moduli), np.int64) + rule.total
+
+
+def allowed_pattern(rule: Rule, tiling: Tiling) -> Pattern:
+    """Found by matching the two halves of the axes, since the whole grid may not fit."""
+    moduli = rule_moduli(rule, tiling)
+    ruled = [n for n, sign in enumerate(rule.signs) if sign]
+    halves = (ruled[: len(ruled) // 2], ruled[len(ruled) // 2 :])
+    (first, first_sum), (second, second_sum) = (_tuples(h, rule, tiling, moduli) for h in halves)
+    sides = [reduced(total_of(rule, moduli) - first_sum, moduli), reduced(second_sum, moduli)]
+    least = np.concatenate(sides).min(axis=0, initial=0)
+    sizes = np.concatenate(sides).max(axis=0, initial=0) - least + 1
+    left, right = shared_keys([side - least for side in sides], sizes.tolist())
+    ordered = np.sort(right)
+    _check_count(int((ordered.searchsorted(left, "right") - ordered.searchsorted(left)).sum()))
+    left_rows, right_rows = match_keys(left, right)
+    coords = np.hstack([first[left_rows], second[right_rows]])
+    pattern = Pattern(tuple(ruled), tuple(cuts_of(tiling[n]) for n in ruled), coords)
+    return pattern.arranged({n: axis.extent for n, axis in enumerate(tiling)})
+
+
+def obeying(rule: Rule, tiling: Tiling, pattern: Pattern) -> tuple[Pattern, NDArray[np.bool_]]:
+    """A pattern over the axes, cut into tiles along those of the rule; and which are allowed."""
+    moduli = rule_moduli(rule, tiling)
+    ruled = [n for n, sign in enumerate(rule.signs) if sign]
+    tiles = pattern.regrid({pattern.indices[n]: cuts_of(tiling[n]) for n in ruled})[0]
+    excess = np.tile(-total_of(rule, moduli), (len(tiles), 1))
+    for n in ruled:
+        excess += rule.signs[n] * _held_charges(tiling[n])[tiles.coords[:, n]]
+    return tiles, np.count_nonzero(reduced(excess, moduli), axis=1) == 0
+
+
+def _held_charges(axis: Axis) -> Ints:
+    """The charges of the tiles that hold elements."""
+    return charges_of(axis)[np.diff(bounds_of(axis)) > 0]
+
+
+def _tuples(axes: list[int], rule: Rule, tiling: Tiling, moduli: Moduli) -> tuple[Ints, Ints]:
+    """Every choice of a tile on each of some axes, and its signed sum of charges."""
+    coords, sums = np.zeros((1, 0), np.int64), np.zeros((1, len(moduli)), np.int64)
+    for n in axes:
+        charges = rule.signs[n] * _held_charges(tiling[n])
+        _check_count(len(coords) * len(charges))
+        rows, tiles = np.divmod(np.arange(len(coords) * len(charges)), max(1, len(charges)))
+        coords, sums = np.column_stack([coords[rows], tiles]), sums[rows] + charges[tiles]
+    return coords, sums
+
+
+def _check_count(tiles: int) -> None:
+    if tiles > MAX_BOXES:
+        raise TooLargeError(f"this rule would have to list over {MAX_BOXES:,} tiles")
