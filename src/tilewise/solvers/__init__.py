@@ -1,0 +1,22 @@
+"""Iterative solvers, on an array or a tuple of arrays.
+
+They are written in index expressions alone, so they hold for every kind of array, on any device
+and over ranks.
+"""
+
+from tilewise.solvers._cg import CGResult, cg
+from tilewise.solvers._cp import CPResult, cp_als
+from tilewise.solvers._davidson import DavidsonResult, davidson
+from tilewise.solvers._diis import DIIS
+from tilewise.solvers._outcome import ConvergenceError
+
+__all__ = [
+    "DIIS",
+    "CGResult",
+    "CPResult",
+    "ConvergenceError",
+    "DavidsonResult",
+    "cg",
+    "cp_als",
+    "davidson",
+]

@@ -1,0 +1,107 @@
+"""Pulay's direct inversion in the iterative subspace."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tilewise as tw
+from tilewise.solvers._outcome import bound, count
+from tilewise.solvers._vector import V, Vector, combination, finite
+
+
+class DIIS:
+    """Speeds up a fixed-point iteration by combining its last ``size`` iterates.
+
+    With ``damping`` d, each iterate enters as ``(1 - d)·iterate + d·(the result before it)``.
+    """
+
+    def __init__(self, size: int = 8, damping: float = 0.0) -> None:
+        self._size, self._damping = count(size, "size"), bound(damping, "damping")
+        if self._damping >= 1:
+            raise tw.InvalidError(f"damping must be under 1, not {damping!r}")
+        self.reset()
+
+    def __len__(self) -> int:
+        return len(self._errors)
+
+    @property
+    def error_norm(self) -> float:
+        """The norm of the newest error; infinite before the first."""
+        return float(np.sqrt(self._overlaps[-1, -1].real)) if self._errors else np.inf
+
+    def reset(self) -> None:
+        """Forget all iterates."""
+        self._iterates: list[Vector] = []
+        self._errors: list[Vector] = []
+        self._overlaps: NDArray[Any] = np.zeros((0, 0))
+
+    def update(self, iterate: V, error: Any) -> V:
+        """Remember copies of both, and return the combination of iterates with the least error."""
+        new = Vector.of(iterate, "the iterate")
+        residual = Vector.of(error, "the error", self._errors[-1] if self._errors else None).copy()
+        if self._iterates:
+            Vector.of(iterate, "the iterate", self._iterates[-1])
+        if self._damping and self._iterates:
+            previous = combination(_weights(self._overlaps), self._iterates)
+            new = combination([1 - self._damping, self._damping], [new, previous])
+        else:
+            new = new.copy()
+
+        first = max(0, len(self) + 1 - self._size)
+        errors = [*self._errors[first:], residual]
+        column = np.array([finite(e.inner(residual), "the error, squared,") for e in errors])
+        overlaps = np.pad(self._overlaps[first:, first:], (0, 1))
+        overlaps = overlaps.astype(np.result_type(overlaps, column))
+        overlaps[-1], overlaps[:, -1] = column.conj(), column
+        self._iterates = [*self._iterates[first:], new]
+        self._errors, self._overlaps = errors, overlaps
+        total = combination(_weights(overlaps), self._iterates)
+        return cast(V, Vector(total.parts, new.container).unwrapped())
+
+    def state(self) -> dict[str, tw.Array]:
+        """All that is remembered, in a form that ``tw.save`` takes. Do not write to the arrays."""
+        state = {"overlaps": tw.asarray(self._overlaps)}
+        for kind, vectors in (("iterate", self._iterates), ("error", self._errors)):
+            for age, vector in enumerate(vectors):
+                state |= {f"{kind}_{age}_{n}": part for n, part in enumerate(vector.parts)}
+        return state
+
+    def restore(self, state: Mapping[str, tw.Array]) -> None:
+        """Go on from a ``state()``, whose arrays are kept. Other keys are ignored."""
+        if not isinstance(state, Mapping) or not isinstance(state.get("overlaps"), tw.Array):
+            raise tw.InvalidError('this is no state of a DIIS: it lacks the array "overlaps"')
+        overlaps = state["overlaps"].to_numpy()
+        if overlaps.ndim != 2 or len(overlaps) != len(overlaps.T):
+            raise tw.InvalidError(f"the state's overlaps have shape {overlaps.shape}")
+        iterates, errors = (_stored(state, kind, len(overlaps)) for kind in ("iterate", "error"))
+        kept = slice(-self._size, None)
+        self._iterates, self._errors = iterates[kept], errors[kept]
+        self._overlaps = overlaps[kept, kept]
+
+
+def _stored(state: Mapping[str, tw.Array], kind: str, number: int) -> list[Vector]:
+    vectors: list[Vector] = []
+    for age in range(number):
+        parts: list[tw.Array] = []
+        while (key := f"{kind}_{age}_{len(parts)}") in state:
+            parts.append(state[key])
+        vectors.append(Vector.of(parts, f"the state's {kind} {age}", vectors[0] if age else None))
+    return vectors
+
+
+def _weights(overlaps: NDArray[Any]) -> NDArray[Any]:
+    """Minimise c·B·c over real c with Σc = 1, which gives c ∝ B⁻¹·1.
+
+    Complex weights would spoil a Hermitian iterate, such as a Fock matrix.
+    """
+    norms = np.sqrt(overlaps.real.diagonal())
+    if not norms.all():
+        return np.asarray(np.eye(len(norms))[np.flatnonzero(norms == 0)[-1]])
+    # Errors shrink by orders of magnitude, so B is scaled to a unit diagonal. The small shift keeps
+    # it invertible when errors are linearly dependent, as they soon are with few unknowns.
+    scaled = overlaps.real / norms / norms[:, None] + 1e-12 * np.eye(len(norms))
+    inverse_norms = norms.min() / norms
+    weights = np.linalg.solve(scaled, inverse_norms) * inverse_norms
+    return np.asarray(weights / weights.sum())

@@ -1,0 +1,29 @@
+"""How solvers check their settings, and report that they did not converge."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+from tilewise.errors import Error, InvalidError
+
+
+class ConvergenceError(Error):
+    """A solver stopped short of its tolerance. ``result`` holds what it had reached."""
+
+    code = "NOT_CONVERGED"
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InvalidError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return int(value)
+
+
+def bound(value: Any, name: str) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise InvalidError(f"{name} must be a finite number, not negative, not {value!r}")
+    return float(value)

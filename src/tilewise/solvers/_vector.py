@@ -1,0 +1,140 @@
+"""An array, or a tuple of arrays, as one vector."""
+
+import cmath
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+import tilewise as tw
+
+# The user's vector: an array, or a tuple, named tuple or list of arrays.
+V = TypeVar("V")
+Operator: TypeAlias = Callable[[V], V] | tw.Array
+
+# Terms in one statement. Each number of them is a plan and a kernel, so few are allowed.
+_TERMS = 4
+
+
+@cache
+def names(rank: int, letter: str = "i") -> str:
+    return ",".join(f"{letter}{axis}" for axis in range(rank))
+
+
+def whole(array: tw.Array) -> tw.Expression:
+    return array[names(array.ndim)]
+
+
+def inexact(*types: Any) -> np.dtype[Any]:
+    """The type in which a solver works on values of these types."""
+    return np.result_type(np.float32, *(np.float64 if t.kind in "biu" else t for t in types))
+
+
+@dataclass(frozen=True)
+class Vector:
+    parts: tuple[tw.Array, ...]
+    container: type | None  # of the user's vector; None for a bare array
+
+    @staticmethod
+    def of(given: Any, what: str, like: "Vector | None" = None) -> "Vector":
+        several = isinstance(given, tuple | list)
+        parts = tuple(given) if several else (given,)
+        if not parts or not all(isinstance(part, tw.Array) for part in parts):
+            found = ", ".join(type(part).__name__ for part in parts) or "nothing"
+            raise tw.InvalidError(
+                f"{what} must be a tilewise array or a tuple of them, but holds {found}"
+            )
+        vector = Vector(parts, type(given) if several else None)
+        if like is None:
+            return vector
+        if vector.shapes != like.shapes:
+            raise tw.InvalidError(f"{what} has shapes {vector.shapes}, but needs {like.shapes}")
+        return Vector(parts, like.container)
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [part.shape for part in self.parts]
+
+    @property
+    def epsilon(self) -> float:
+        """The rounding error of the least precise part."""
+        return max(float(np.finfo(inexact(part.dtype)).eps) for part in self.parts)
+
+    def unwrapped(self) -> Any:
+        """In the form in which the user gave it."""
+        if self.container is None:
+            return self.parts[0]
+        return getattr(self.container, "_make", self.container)(self.parts)
+
+    def copy(self) -> "Vector":
+        return Vector(tuple(x.astype(inexact(x.dtype)) for x in self.parts), self.container)
+
+    def inner(self, other: "Vector") -> Any:
+        return sum(whole(x).inner(whole(y)) for x, y in zip(self.parts, other.parts, strict=True))
+
+    def norm(self) -> float:
+        return math.hypot(*(whole(part).norm() for part in self.parts))
+
+
+def finite(value: Any, what: str) -> Any:
+    if not cmath.isfinite(value):
+        raise tw.InvalidError(f"{what} holds NaN or infinity")
+    return value
+
+
+def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
+    """``Σ weight·vector``, stored as the first vector is."""
+    numbers = np.asarray(weights).tolist()  # Python's numbers keep float32 as it is
+    columns = zip(*(vector.parts for vector in vectors), strict=True)
+    # Screening a residual would make it look smaller than it is.
+    with tw.options(threshold=0):
+        return Vector(tuple(_combined(numbers, c) for c in columns), vectors[0].container)
+
+
+def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Array:
+    dtype = np.result_type(inexact(*{array.dtype for array in arrays}), weights[0])
+    total, indices = arrays[0].astype(dtype), names(arrays[0].ndim)
+    terms = [w * x[indices] for w, x in zip(weights, [total, *arrays[1:]], strict=True)]
+    total[indices] = sum(terms[:_TERMS])
+    for start in range(_TERMS, len(terms), _TERMS):
+        total[indices] = sum(terms[start : start + _TERMS], total[indices])
+    return total
+
+
+def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vector:
+    """``vector / (diagonal - shift)``, where no divisor counts as much smaller than ``floor``."""
+    parts = []
+    with tw.options(threshold=0):
+        for x, d in zip(vector.parts, diagonal.parts, strict=True):
+            gap, quotient = whole(d) - shift, x.astype(inexact(x.dtype, d.dtype))
+            size = gap * gap.conj() + floor**2
+            quotient[names(x.ndim)] = whole(quotient) * gap.conj() / size
+            parts.append(quotient)
+    return Vector(tuple(parts), vector.container)
+
+
+def as_function(operator: Any, what: str) -> Callable[..., Vector]:
+    """A user's function, or an array whose later half of indices is summed, on vectors."""
+    if isinstance(operator, tw.Array):
+        return lambda vector: _multiplied(operator, vector, what)
+    if not callable(operator):
+        raise tw.InvalidError(
+            f"{what} must be a function or a tilewise array, not {type(operator).__name__}"
+        )
+    return lambda vector, *rest: Vector.of(
+        operator(vector.unwrapped(), *rest), f"the result of {what}", vector
+    )
+
+
+def _multiplied(matrix: tw.Array, vector: Vector, what: str) -> Vector:
+    x, product = vector.parts[0], tw.Array()
+    if len(vector.parts) > 1 or matrix.shape != 2 * x.shape:
+        raise tw.InvalidError(
+            f"{what}, of shape {matrix.shape}, is no square matrix on shapes {vector.shapes}"
+        )
+    rows, columns = names(x.ndim), names(x.ndim, "j")
+    product[rows] = matrix[f"{rows},{columns}" if x.ndim else ""] * x[columns]
+    return Vector((product,), vector.container)

@@ -1,0 +1,134 @@
+import numpy as np
+import pytest
+import scipy.linalg
+
+import tilewise as tw
+from tilewise.solvers import ConvergenceError, davidson
+
+N = 40
+
+
+def similar_to(core, hermitian, complex_=False, seed=0):
+    """A matrix with the eigenvalues of ``core``, whose diagonal is a fair preconditioner."""
+    noise = np.random.default_rng(seed).standard_normal((2, N, N)) * 0.02
+    noise = noise[0] + 1j * noise[1] if complex_ else noise[0]
+    change = scipy.linalg.expm(noise - noise.conj().T if hermitian else noise)
+    return change @ core @ np.linalg.inv(change)
+
+
+def units(count, **settings):
+    return [tw.asarray(row, **settings) for row in np.eye(N)[:count]]
+
+
+def check(found, matrix, expected, tolerance=1e-6):
+    vectors = np.array([vector.to_numpy().ravel() for vector in found.vectors]).T
+    residuals = np.linalg.norm(matrix @ vectors - vectors * found.values, axis=0)
+    assert found.converged and residuals.max() <= tolerance
+    np.testing.assert_allclose(found.residual_norms, residuals, atol=tolerance / 10)
+    np.testing.assert_allclose(found.values, expected, atol=10 * tolerance)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=0), 1, atol=tolerance)
+    assert np.linalg.svd(vectors).S.min() > 0.5
+
+
+@pytest.mark.parametrize("complex_", [False, True])
+@pytest.mark.parametrize("hermitian", [True, False])
+def test_degenerate_roots_get_independent_vectors(device, hermitian, complex_):
+    values = np.array([1, 2, 2, 2, *range(3, N - 1)], float)
+    matrix = similar_to(np.diag(values), hermitian, complex_)
+    found = davidson(
+        tw.asarray(matrix, device=device),
+        units(4, device=device),
+        hermitian=hermitian,
+        diagonal=tw.asarray(matrix.diagonal().real, device=device),
+    )
+    check(found, matrix, values[:4])
+    assert found.values.dtype == np.float64 or (complex_ and not hermitian)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_small_subspace_restarts(seed):
+    values = np.array([1, 1, 2, 2, *range(3, N - 1)], float)
+    matrix = similar_to(np.diag(values), False, seed=seed)
+    settings = {"diagonal": tw.asarray(matrix.diagonal()), "tolerance": 1e-9, "max_subspace": 10}
+    found = davidson(tw.asarray(matrix), units(5), 3, hermitian=False, **settings)
+    check(found, matrix, values[:3], 1e-9)
+
+
+@pytest.mark.parametrize("roots", [2, 3])
+def test_a_real_operator_with_complex_roots_sees_only_real_vectors(roots):
+    core = np.diag(np.arange(N, dtype=float))
+    core[1:3, 1:3] = [[1.5, 0.7], [-0.7, 1.5]]
+    matrix = similar_to(core, False)
+
+    def apply(x):
+        assert x.dtype == np.float64
+        return tw.asarray(matrix @ x.to_numpy())
+
+    found = davidson(apply, units(4), roots, hermitian=False, diagonal=tw.asarray(core.diagonal()))
+    check(found, matrix, [0, 1.5 + 0.7j, 1.5 - 0.7j][:roots])
+
+
+def test_tuples_with_the_users_preconditioner_and_a_reused_result():
+    matrix, seen = similar_to(np.diag(np.arange(N, dtype=float)), True), []
+    out = (tw.zeros(4), tw.zeros((6, 6), tiles=3, sparse=True))
+
+    def split(x):
+        return tw.asarray(x[:4]), tw.asarray(x[4:].reshape(6, 6), tiles=3, sparse=True)
+
+    def flat(parts):
+        return np.concatenate([part.to_numpy().ravel() for part in parts])
+
+    def apply(x):
+        head, tail = split(matrix @ flat(x))
+        out[0]["i"], out[1]["i,j"] = head["i"], tail["i,j"]
+        return out
+
+    found = davidson(
+        apply,
+        split(np.eye(N)[0]),
+        preconditioner=lambda r, value: split(flat(r) / (matrix.diagonal() - value + 1e-3)),
+        callback=lambda *progress: seen.append(progress),
+    )
+    x = flat(found.vectors[0])
+    assert abs(found.values[0]) < 1e-10 and np.linalg.norm(matrix @ x) < 1e-6
+    assert [progress[0] for progress in seen] == list(range(1, found.iterations + 1))
+
+
+def test_an_exact_preconditioner_or_none_still_converges():
+    matrix = np.diag(np.arange(1.0, N + 1))
+    for diagonal in (tw.asarray(matrix.diagonal()), None):
+        check(davidson(tw.asarray(matrix), tw.ones(N), diagonal=diagonal), matrix, [1])
+
+
+def test_single_precision_stays_single():
+    matrix = similar_to(np.diag(np.arange(N) / 10), True).astype(np.float32)
+    found = davidson(tw.asarray(matrix), units(2, dtype="float32"), tolerance=1e-4)
+    check(found, matrix, [0, 0.1], 1.1e-4)
+    assert found.vectors[0].dtype == np.float32
+
+
+def test_falling_short_is_reported():
+    matrix = tw.asarray(similar_to(np.diag(np.arange(N, dtype=float)), False))
+    with pytest.raises(ConvergenceError, match="hermitian=False") as caught:
+        davidson(matrix, units(1))
+    assert caught.value.result.residual_norms[0] > 1e-6
+    found = davidson(matrix, units(2), hermitian=False, max_iterations=2, strict=False)
+    assert (found.converged, found.iterations) == (False, 2)
+    assert not davidson(tw.random((3, 3)), tw.ones(3), tolerance=0, strict=False).converged
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: davidson(tw.eye(3), [tw.ones(3), tw.full(3, 2.0)]), "independent guesses"),
+        (lambda: davidson(tw.eye(3), tw.zeros(3)), "independent guesses"),
+        (lambda: davidson(tw.eye(3), []), "at least one guess"),
+        (lambda: davidson(np.eye(3), tw.ones(3)), "function or a tilewise array"),
+        (lambda: davidson(lambda x: tw.ones(4), tw.ones(3)), "result of the operator has shapes"),
+        (lambda: davidson(lambda x: tw.full(3, np.inf), tw.ones(3)), "NaN or infinity"),
+        (lambda: davidson(tw.eye(3), tw.ones(3), max_subspace=1), "max_subspace"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(tw.InvalidError, match=message):
+        call()
