@@ -110,7 +110,7 @@ def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vec
     with tw.options(threshold=0):
         for x, d in zip(vector.parts, diagonal.parts, strict=True):
             gap, quotient = whole(d) - shift, x.astype(inexact(x.dtype, d.dtype))
-            size = gap * gap.conj() + floor**2
+            size = (gap * gap.conj()).keep(names(x.ndim)) + floor**2
             quotient[names(x.ndim)] = whole(quotient) * gap.conj() / size
             parts.append(quotient)
     return Vector(tuple(parts), vector.container)
