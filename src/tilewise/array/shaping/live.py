@@ -1,0 +1,45 @@
+"""Arrays that hold no values: they read and write their parent's of the moment."""
+
+from tilewise.array.array import Array, sealed
+from tilewise.array.shaping.stores import blank, overwrite, through
+from tilewise.plan.conserve import result_rule
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.layout import sparse_layout
+from tilewise.structure.views import Selected, View
+
+
+class LiveView(Array):
+    __slots__ = ("_parent", "_view")
+
+    def __init__(self, parent: Array, view: View) -> None:
+        self._parent, self._view, self._screening_error = parent, view, 0.0
+        self._storage = None
+
+    @property
+    def _tensor(self) -> Tensor:  # type: ignore[override]
+        storage = self._parent._storage
+        if storage is not None and isinstance(self._view, Selected):
+            # The whole expansion may be far larger than the tiles that are asked for.
+            tiles, within = self._view.narrowed(storage.tiling)
+            return through(sealed(storage.part(tiles)), within)
+        return through(self._parent._contents(), self._view)
+
+    def _written(self, screening_error: float) -> None:
+        self._screening_error = screening_error
+        self._parent._written(screening_error)
+
+    def _replace(self, result: Tensor, screening_error: float) -> None:
+        parent = self._parent._contents()
+        if parent.layout.sparse:
+            pattern = self._view.stored_after(parent.layout, result.layout)
+            rule = result_rule(parent.layout, None, pattern)
+            layout = sparse_layout(parent.layout.tiling, pattern, rule)
+            if not layout.same_pattern(parent.layout):
+                changed = blank(parent, layout, parent.dtype)
+                overwrite(changed, parent)
+                overwrite(through(changed, self._view), result)
+                self._parent._replace(changed, screening_error)
+                self._screening_error = screening_error
+                return
+        overwrite(self._tensor, result)
+        self._written(screening_error)

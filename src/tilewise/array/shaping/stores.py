@@ -1,0 +1,38 @@
+"""Tensors with a given pattern, and writes that keep it, so that they can go through views."""
+
+import numpy as np
+
+from tilewise.array import convert
+from tilewise.dtypes import DType
+from tilewise.notation.form import SCALAR, Form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.structure.layout import Layout, sparse_layout
+from tilewise.structure.pattern import common_cuts
+from tilewise.structure.views import View, window_of
+
+
+def through(tensor: Tensor, view: View) -> Tensor:
+    result = tensor.viewed(*window_of(tensor.layout, view))
+    result.read_only |= view.repeats
+    return result
+
+
+def blank(like: Tensor, layout: Layout, dtype: DType) -> Tensor:
+    """An uninitialised tensor with the tiles of a packed layout, where ``like`` is."""
+    return allocate(like.backend, layout, dtype)
+
+
+def overwrite(target: Tensor, source: Tensor) -> None:
+    """``target = source`` in the tiles that the target stores, which all stay stored."""
+    if not target.layout.sparse or target.layout.same_pattern(source.layout):
+        convert.write(target, source)
+        return
+    stored, given = target.layout.blocks.pattern, source.layout.blocks.pattern
+    stored = stored.regrid(common_cuts([stored, given]))[0]
+    lacking = sparse_layout(target.layout.tiling, stored.take(given.find(stored) < 0))
+    operand = convert.identity(len(stored.indices))
+    # Zero is added only where tiles are cut differently, so -0.0 stays as it is elsewhere.
+    form = Form("sum", (Form("mask", (operand, operand)), Form("mask", (SCALAR, operand))))
+    operands = [source, target, target.viewed(lacking)]
+    evaluate(form, operand.names, operands, [np.zeros((), target.dtype)[()]], target)
