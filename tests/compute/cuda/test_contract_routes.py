@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tilewise.compute.backend import Settings, choose_kernel
-from tilewise.compute.cuda.contract import blocks, kinds, large_tiles, slices
+from tilewise.compute.cuda.contract import blocks, large_tiles, slices
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
@@ -59,7 +59,7 @@ def test_every_route_at_random(cuda, seed):
 
 @pytest.mark.parametrize("dtype", [*TUNED, "bfloat16", "bool", "int16"], ids=str)
 @pytest.mark.parametrize("style", ["packed", "permuted", "ragged"])
-def test_every_kind_of_grouped_job(cuda, monkeypatch, dtype, style):
+def test_every_kind_of_grouped_job(cuda, dtype, style):
     rng, backend = generator("jobs", dtype, style), get_backend(cuda)
     edges = (4, 12, 68, 136) if style != "ragged" else EDGES
     shapes = ([pick(rng, edges) for _ in range(2)] for _ in "mkn")
@@ -67,10 +67,10 @@ def test_every_kind_of_grouped_job(cuda, monkeypatch, dtype, style):
         grouped(rng, dtype, *shapes, style, batches=(1, 2)),
         grouped(rng, dtype, [8, 4], [4, 20] * 20 + [700], [12], style, fill=1),
     ]
-    for kind in range(len(blocks.grouped_menu(backend.card, np.dtype(dtype))) + 1):
-        monkeypatch.setattr(kinds, "_choose", lambda cycles, k=kind: np.full(cycles.shape[1], k))
+    for kind in (*blocks.grouped_menu(backend.card, np.dtype(dtype)), None):
         for case in cases:
-            check_launches(backend, case, rng, [prepare_grouped(backend, case.table, Settings())])
+            launch = prepare_grouped(backend, case.table, Settings(), kinds=(kind,))
+            check_launches(backend, case, rng, [launch])
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tilewise.compute.backend import Kernel
-from tilewise.compute.cuda import contract
+from tilewise.compute.cuda import contract, portable
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.compute.cuda.half_sum import prepare_half_sum
 from tilewise.compute.cuda.mapping import prepare_map
@@ -17,4 +17,5 @@ def kernels(gpu: Gpu) -> tuple[Kernel, ...]:
         *contract.kernels(gpu),
         Kernel("cuda map", Map, partial(prepare_map, gpu)),
         Kernel("cuda reduce", Reduction, partial(prepare_reduction, gpu)),
+        *portable.kernels(gpu),
     )

@@ -80,9 +80,10 @@ def _blocks(
     )
 
 
-_PORTABLE = (
+# Whole wavefronts of 64 threads, since the portable kernels use these too.
+_PLAIN = (
     Block(64, 32, 16, 32, 16, 2, 2, tensor=False),
-    Block(16, 16, 16, 16, 16, 2, 8, tensor=False),
+    Block(16, 16, 16, 16, 8, 2, 8, tensor=False),
 )
 # fmt: off
 _REAL = _blocks(
@@ -107,7 +108,7 @@ _COMPLEX = _blocks(
 def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     """The blocks for a type on a card. All have one depth, and none is wider than it is tall."""
     if dtype not in TUNED or not has_float64_tensor_cores(card):
-        return _PORTABLE
+        return _PLAIN
     return _COMPLEX if dtype.kind == "c" else _SINGLE if dtype.itemsize == 4 else _REAL
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewise.compute.backend import Settings
 from tilewise.compute.cuda.card import Card
+from tilewise.compute.cuda.contract.route import PORTABLE
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.dtypes import FLOAT64, TUNED, DType, arithmetic_type, is_bfloat16, real_type
 from tilewise.errors import BackendUnavailableError, DeviceError
@@ -57,6 +58,8 @@ _handles: WeakKeyDictionary[Gpu, _Handle] = WeakKeyDictionary()
 
 def refusal(card: Card, dtype: DType) -> str | None:
     """Why cuBLAS cannot multiply this type on this card, if it cannot."""
+    if card.capability == PORTABLE:
+        return "cuBLAS is not portable"
     if dtype.name not in _TYPES or (is_bfloat16(dtype) and card.capability < (8, 0)):
         return f"cuBLAS has no {dtype.name} product on this card"
     return None

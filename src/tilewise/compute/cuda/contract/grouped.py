@@ -33,10 +33,13 @@ class _Run:
             launch(addresses, scalars[0].tobytes())
 
 
-def prepare_grouped(gpu: Gpu, table: GroupedContraction, settings: Settings) -> Launch | str:
+def prepare_grouped(
+    gpu: Gpu, table: GroupedContraction, settings: Settings, kinds: Sequence[Block | None] = ()
+) -> Launch | str:
+    """``kinds`` narrows the choice of jobs to some blocks, or None for the thin kernel."""
     if max(table.a.extents.max(), table.b.extents.max(), len(table.pair_a)) >= 2**31:
         return "a tile's edge or the number of pairs exceeds 32 bits"
-    dtype, plan = table.dtype, schedule(gpu.card, table)
+    dtype, plan = table.dtype, schedule(gpu.card, table, kinds)
     step = grouped_menu(gpu.card, dtype)[0].depth
     b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
     modes = _direction(table.a), _direction(b)

@@ -1,5 +1,6 @@
 """From a grouped contraction to lists of jobs of even cost. Mirrors ``grouped_tables.cuh``."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,12 +46,13 @@ class _Stretches(NamedTuple):
     last_steps: Ints  # where it ends within its last pair
 
 
-def schedule(card: Card, table: GroupedContraction) -> Schedule:
+def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None] = ()) -> Schedule:
     blocks = grouped_menu(card, table.dtype)
+    among = among or (*blocks, None)
     pair_steps = (-(-table.a.extents[:, 2] // blocks[0].depth))[table.pair_a]
     before = np.concatenate([[0], np.cumsum(pair_steps)])  # steps ahead of each pair
     steps = np.diff(before[table.first])
-    kinds = assign(card, table, blocks, steps)
+    kinds = assign(card, table, among, steps)
     parts = _count_parts(table, steps, kinds.lasts / max(kinds.total / 3, LAUNCH_CYCLES))
     stretches, targets, workspace = _split(table, before, parts)
 
@@ -61,9 +63,9 @@ def schedule(card: Card, table: GroupedContraction) -> Schedule:
     panel = panels(table, int(card.l2_bytes * _PANEL_SHARE))
     order = np.argsort((panel - longer * (panel.max() + 1))[stretches.output], kind="stable")
     launches = []
-    for number in np.flatnonzero(np.bincount(kinds.numbers)):
+    for number in np.flatnonzero(np.bincount(kinds.numbers)).tolist():
         chosen = order[kinds.numbers[stretches.output[order]] == number]
-        mine, block = _Stretches(*(column[chosen] for column in stretches)), (*blocks, None)[number]
+        mine, block = _Stretches(*(column[chosen] for column in stretches)), among[number]
         launches.append((block, _jobs(table, block, mine, kinds.spread)))
     return Schedule(launches, _additions(table, parts), targets, workspace)
 

@@ -22,7 +22,7 @@ _MIXERS = np.random.default_rng(0).integers(2**62, size=6) * 2 + 1
 
 
 class Kinds(NamedTuple):
-    numbers: Ints  # for each output, of its block; one past the last for the thin kernel
+    numbers: Ints  # for each output, of its kind among those offered
     spread: tuple[Ints, Ints]  # log2 of an element's thin threads along k, and across the pairs
     lasts: Floats  # the cycles from start to end of each of an output's jobs
     total: float  # the cycles of all the work, if it could be spread evenly
@@ -47,11 +47,15 @@ class _Cost(NamedTuple):
     lasts: Floats
 
 
-def assign(card: Card, table: GroupedContraction, blocks: Sequence[Block], steps: Ints) -> Kinds:
+def assign(
+    card: Card, table: GroupedContraction, among: Sequence[Block | None], steps: Ints
+) -> Kinds:
     shapes, of_output = _distinct(table, steps)
     terms, pairs = _thin_spread(shapes)
-    costs = [_block_cost(card, table.dtype, shapes, block) for block in blocks]
-    costs.append(_thin_cost(shapes, terms, pairs))
+    costs = [
+        _block_cost(card, table.dtype, shapes, block) if block else _thin_cost(shapes, terms, pairs)
+        for block in among
+    ]
     totals = np.array([shapes.outputs * cost.jobs * cost.cycles for cost in costs])
     totals /= card.multiprocessors
     lasts = np.array([cost.lasts for cost in costs])

@@ -18,7 +18,9 @@ LINE = 128  # bytes in one request to L2
 SECTOR = 32  # bytes that memory moves at least
 WIDE_BYTES = 16  # of the widest copy
 
-_FULL_RATE_FLOAT64 = ((6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
+# The capability under which a card is planned for when nothing of its maker's may be used.
+PORTABLE = (0, 0)
+_FULL_RATE_FLOAT64 = (PORTABLE, (6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
 
 
 class Route(NamedTuple):

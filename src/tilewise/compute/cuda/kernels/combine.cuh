@@ -20,6 +20,10 @@ template <class T> DEVICE T combine(T x, T y) {
   else return x > y || x != x ? x : y;
 }
 
+// Threads this near each other exchange values in registers.
+constexpr int SHUFFLED = PORTABLE ? 1 : 32;
+
+#if !PORTABLE
 template <class T> DEVICE T shuffle_down(T value, int distance) {
   uint32 words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof(T));
@@ -28,18 +32,21 @@ template <class T> DEVICE T shuffle_down(T value, int distance) {
   memcpy(&value, words, sizeof(T));
   return value;
 }
+#endif
 
 // Combines the values of `lanes` threads that lie `spacing` apart; the first of them gets the
 // result. Both numbers are powers of two, and the whole block must call.
 DEVICE Result combine_lanes(Result value, int lanes, int spacing) {
   __shared__ Result shared[THREADS];
   int distance = lanes * spacing / 2;
-  for (; distance >= spacing && distance >= 32; distance /= 2) {
+  for (; distance >= spacing && distance >= SHUFFLED; distance /= 2) {
     shared[threadIdx.x] = value;
     __syncthreads();
     value = combine(value, shared[threadIdx.x ^ distance]);
     __syncthreads();
   }
+#if !PORTABLE
   for (; distance >= spacing; distance /= 2) value = combine(value, shuffle_down(value, distance));
+#endif
   return value;
 }

@@ -1,11 +1,11 @@
-// The instructions that have no C++ spelling.
+// The instructions that have no C++ spelling, and what stands in for them in portable kernels.
 #pragma once
 #include "types.cuh"
 
 // If `wanted`, starts to copy BYTES into shared memory, or to clear them; then `from` is not read.
 template <int BYTES>
 DEVICE void copy_async(void* to, const void* from, bool wanted, bool clear) {
-#if __CUDA_ARCH__ >= 800
+#if PTX_ARCH >= 800
   if constexpr (BYTES >= 4) {
     const uint32 shared = uint32(__cvta_generic_to_shared(to));
     if constexpr (BYTES == 16) {
@@ -24,19 +24,50 @@ DEVICE void copy_async(void* to, const void* from, bool wanted, bool clear) {
   if (wanted) *static_cast<Bytes*>(to) = clear ? Bytes{} : *static_cast<const Bytes*>(from);
 }
 
-DEVICE void prefetch_into_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
-
 DEVICE void close_copy_group() {
-#if __CUDA_ARCH__ >= 800
+#if PTX_ARCH >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
 }
 
 template <int STILL_OPEN> DEVICE void wait_for_copy_groups() {
-#if __CUDA_ARCH__ >= 800
+#if PTX_ARCH >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(STILL_OPEN) : "memory");
 #endif
 }
+
+// Moves registers between the groups of four warps in a block.
+template <int COUNT, bool MORE> DEVICE void set_register_count() {
+#if PTX_ARCH >= 900
+  if constexpr (MORE) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+  else asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+#endif
+}
+
+// c += a b for 16 x 8 by 8 x 8. With g = lane / 4 and t = lane % 4, a lane holds
+// a[g + 8 (i % 2)][t + 4 (i / 2)], b[t + 4 i][g] and c[g + 8 (i / 2)][2 t + i % 2].
+DEVICE void tensor_multiply(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+#if PTX_ARCH >= 900
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+               "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+               : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+               : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#endif
+}
+
+#if PORTABLE
+
+DEVICE void prefetch_into_l2(const void*) {}
+DEVICE uint32 fresh_thread_index() { return threadIdx.x; }
+DEVICE int uniform(int x) { return x; }
+template <class V> DEVICE void store_streaming(V* to, V x) { *to = x; }
+
+// No portable block has threads that only copy, so all of them meet.
+template <int NAME, int COUNT> DEVICE void meet() { __syncthreads(); }
+
+#else
+
+DEVICE void prefetch_into_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 // The thread's number, hidden from the compiler: what follows from it is then worked out where it
 // is used, and not kept in registers that the accumulators need.
@@ -52,28 +83,9 @@ DEVICE uint32 pinned(uint32 x) { return __shfl_sync(0xffffffff, x, threadIdx.x %
 // A value that the compiler then knows to be the same throughout the warp.
 DEVICE int uniform(int x) { return __shfl_sync(0xffffffff, x, 0); }
 
-// Moves registers between the groups of four warps in a block.
-template <int COUNT, bool MORE> DEVICE void set_register_count() {
-#if __CUDA_ARCH__ >= 900
-  if constexpr (MORE) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
-  else asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
-#endif
-}
-
 // A barrier for the block's first COUNT threads, which may reach it at different instructions.
 template <int NAME, int COUNT> DEVICE void meet() {
   asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(COUNT) : "memory");
-}
-
-// c += a b for 16 x 8 by 8 x 8. With g = lane / 4 and t = lane % 4, a lane holds
-// a[g + 8 (i % 2)][t + 4 (i / 2)], b[t + 4 i][g] and c[g + 8 (i / 2)][2 t + i % 2].
-DEVICE void tensor_multiply(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
-               "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
-               : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
-#endif
 }
 
 // A store whose line is the first to leave the cache.
@@ -83,3 +95,5 @@ template <class V> DEVICE void store_streaming(V* to, V x) {
   else if constexpr (is_float<V>) __stcs(to, x);
   else *to = x;
 }
+
+#endif

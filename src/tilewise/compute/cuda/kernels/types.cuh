@@ -3,6 +3,24 @@
 
 #define DEVICE __device__ __forceinline__
 
+// With PORTABLE the kernels use no PTX and assume no width of a warp, so HIP compiles them too.
+#ifndef PORTABLE
+#define PORTABLE 0
+#endif
+#if PORTABLE
+#define PTX_ARCH 0
+#else
+#define PTX_ARCH __CUDA_ARCH__
+#endif
+
+#ifdef __HIP__
+#undef __grid_constant__
+#define __grid_constant__
+// HIP's second bound counts waves on a SIMD unit, not blocks on a multiprocessor.
+#undef __launch_bounds__
+#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#endif
+
 using int8 = signed char;
 using int16 = short;
 using int32 = int;
@@ -59,34 +77,57 @@ template <class T> DEVICE T conj(T x) {
   return x;
 }
 
+// An inexact float is made odd, so that rounding it again cannot mistake it for a tie.
+DEVICE float rounded_to_odd(double x) {
+  const float near = x;
+  const uint32 truncated = __float_as_uint(near) - (fabs(near) > fabs(x));
+  return __uint_as_float(truncated | (near != x));
+}
+
 DEVICE float widen(bfloat16 x) { return __uint_as_float(uint32(x.bits) << 16); }
+// Round to nearest, ties to even; in integers, since cards before Ampere lack the instruction.
+DEVICE bfloat16 to_bfloat16(float x) {
+  const uint32 bits = __float_as_uint(x);
+  return {uint16(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+DEVICE bfloat16 to_bfloat16(double x) { return to_bfloat16(rounded_to_odd(x)); }
+
+#if PORTABLE
+constexpr uint32 REBIAS = (127 - 15) << 23;  // from float16's exponent to float32's
+
+DEVICE float widen(float16 x) {
+  const uint32 size = x.bits & 0x7fff;
+  const uint32 wide = size < 0x400 ? __float_as_uint(size * 0x1p-24f)
+                                   : (size << 13) + (size < 0x7c00 ? REBIAS : 2 * REBIAS);
+  return __uint_as_float(wide | uint32(x.bits >> 15) << 31);
+}
+DEVICE float16 to_float16(float x) {
+  const float size = fabs(x);
+  const uint32 bits = __float_as_uint(size);
+  uint32 narrow = (bits - REBIAS + 0xfff + (bits >> 13 & 1)) >> 13;
+  // The last place of a float beside 0.5 is that of a subnormal float16.
+  if (size < 0x1p-14f) narrow = __float_as_uint(size + 0.5f) - __float_as_uint(0.5f);
+  if (!(size < 65520.0f)) narrow = x != x ? 0x7e00 : 0x7c00;
+  return {uint16(narrow | __float_as_uint(x) >> 31 << 15)};
+}
+DEVICE float16 to_float16(double x) { return to_float16(rounded_to_odd(x)); }
+#else
 DEVICE float widen(float16 x) {
   float wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
-}
-
-DEVICE float16 to_float16(double x) {
-  float16 narrow;
-  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(x));
-  return narrow;
 }
 DEVICE float16 to_float16(float x) {
   float16 narrow;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
   return narrow;
 }
-// Round to nearest, ties to even; in integers, since cards before Ampere lack the instruction.
-DEVICE bfloat16 to_bfloat16(float x) {
-  const uint32 bits = __float_as_uint(x);
-  return {uint16(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+DEVICE float16 to_float16(double x) {
+  float16 narrow;
+  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(x));
+  return narrow;
 }
-// An inexact float is made odd, so that rounding it again cannot mistake it for a tie.
-DEVICE bfloat16 to_bfloat16(double x) {
-  const float near = x;
-  const uint32 truncated = __float_as_uint(near) - (fabs(near) > fabs(x));
-  return to_bfloat16(__uint_as_float(truncated | (near != x)));
-}
+#endif
 
 // NumPy's `astype`.
 template <class To, class From> DEVICE To cast(From x) {
@@ -109,14 +150,14 @@ template <class To, class From> DEVICE To cast(From x) {
 
 // Returns once the kernel ahead in the stream has ended and its writes are visible.
 DEVICE void wait_for_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
+#if PTX_ARCH >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 // Lets the next kernel, if it was launched `early`, be set up while this one runs.
 DEVICE void release_next_kernel() {
-#if __CUDA_ARCH__ >= 900
+#if PTX_ARCH >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }

@@ -1,0 +1,145 @@
+"""Runs every family of GPU kernel once, at a small size, and checks its result.
+
+    compute-sanitizer --tool memcheck python tests/kernel_tour.py
+    compute-sanitizer --tool racecheck python tests/kernel_tour.py
+
+Each operand is an allocation of its own, of its exact size, so that any stray access is seen.
+Without a sanitizer it fills the kernel cache, on all cores. An argument keeps the stops whose
+names contain it.
+"""
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewise.compute.backend import Settings
+from tilewise.compute.cuda.buffer import DeviceBuffer
+from tilewise.compute.cuda.contract.blocks import grouped_menu, menu
+from tilewise.compute.cuda.contract.direct import direct_routes
+from tilewise.compute.cuda.contract.grouped import prepare_grouped
+from tilewise.compute.cuda.contract.thin import thin_route
+from tilewise.compute.cuda.half_sum import prepare_half_sum
+from tilewise.compute.cuda.mapping import prepare_map
+from tilewise.compute.cuda.portable import Plain
+from tilewise.compute.cuda.reduction import prepare_reduction
+from tilewise.compute.selection import get_backend
+from tilewise.testing._cases import Case, contraction, grouped, mapping, reduction
+from tilewise.testing._check import Trial
+from tilewise.testing._data import generator, whole_numbers
+from tilewise.testing._formulas import axpy, convert, copy, dot
+from tilewise.testing._layouts import Box, Operand, lay_out
+
+
+class Stop(NamedTuple):
+    name: str
+    case: Case
+    prepare: Callable  # returns the launch
+
+
+def stops(gpu, types=("float64", "complex64", "float32", "int8")):
+    """The first type meets every shape of block, and the others one."""
+    rng = generator("tour")
+    yield from _elementwise(gpu, rng)
+    for number, dtype in enumerate(map(np.dtype, types)):
+        yield from _dense(gpu, rng, dtype, every=number == 0)
+        yield from _grouped(gpu, rng, dtype, every=number == 0)
+    if gpu.card.capability == (9, 0):
+        for extents in ((33, 72, 130, 7), (20, 64, 40, 300)):
+            for deterministic in (True, False):
+                case = contraction(rng, "float16", "bmk,bnk->mn", extents, accumulate=True)
+                settings = Settings(deterministic=deterministic)
+                yield Stop("half sum", case, partial(prepare_half_sum, gpu, case.table, settings))
+
+
+def _stored(dtype, shape, order):
+    """One box whose axes lie in ``order``, slowest first."""
+    array = np.empty([shape[axis] for axis in order], np.int8).transpose(np.argsort(order))
+    return Operand(np.dtype(dtype), array.size, [Box(0, shape, array.strides)])
+
+
+def _elementwise(gpu, rng):
+    for formula, shape, *orders in (
+        (axpy("float64"), (40_001,), (0,), (0,)),
+        (convert("float16", "float64"), (300, 200), (1, 0)),
+        (convert("float64", "float16"), (255, 131), (1, 0)),
+        (axpy("complex64"), (33, 35, 37), (2, 0, 1), (1, 2, 0)),
+    ):
+        out = _stored(formula.dtype, shape, range(len(shape)))
+        inputs = list(map(_stored, formula.inputs, [shape] * len(orders), orders))
+        case = mapping(rng, formula, out, inputs)
+        yield Stop("map", case, partial(prepare_map, gpu, case.table, Settings()))
+    shapes = [(190, 181), *[(2, 3)] * 9]
+    out, given = (lay_out(rng, "int16", shapes, s, output=True) for s in ("packed", "wild"))
+    case = mapping(rng, copy("int16"), out, [given])
+    yield Stop("map of boxes", case, partial(prepare_map, gpu, case.table, Settings()))
+
+    for op, formula, groups, styles in (
+        ("sum", dot("float64"), [((3,), [(40_000,)])], ["packed"]),
+        ("max", copy("float32"), [((70,), [(900,), (8,)]), ((5,), [(3,)])], ["permuted"]),
+        ("sum", dot("complex128"), [((), [(33, 35, 37)])], ["packed", "permuted"]),
+    ):
+        for _ in range(3 if "permuted" in styles else 1):  # the orders of axes are random
+            case = reduction(rng, op, formula, groups, styles)
+            yield Stop("reduction", case, partial(prepare_reduction, gpu, case.table, Settings()))
+
+
+def _dense(gpu, rng, dtype, every):
+    for subscripts, extents in (("ik,jk->ij", (132, 76, 300)), ("akb,jk->jba", (7, 23, 9, 17))):
+        case = contraction(rng, dtype, subscripts, extents)
+        routes = {block: route for (block, *_), route in direct_routes(gpu, case.table).items()}
+        for block in menu(gpu.card, dtype)[: None if every else 1]:
+            yield Stop(f"direct {dtype} {block}", case, routes[block].build)
+    if every:
+        for subscripts, extents in (("kl,lk->", (300, 301)), ("ikb,kjb->ijb", (50, 3, 3, 3))):
+            case = contraction(rng, dtype, subscripts, extents)
+            yield Stop(f"thin {dtype}", case, thin_route(gpu, case.table, Settings()).build)
+
+
+def _grouped(gpu, rng, dtype, every):
+    blocks = grouped_menu(gpu.card, dtype)
+    cases = (
+        grouped(rng, dtype, [136, 5], [68, 7], [4, 131], "ragged", batches=(1, 2), fill=1),
+        grouped(rng, dtype, [8, 4], [4, 20] * 20 + [700], [12], "packed", fill=1),
+    )
+    for block in (*blocks, None) if every else blocks[:1]:
+        for case in cases:
+            prepare = partial(prepare_grouped, gpu, case.table, Settings(), kinds=(block,))
+            yield Stop(f"grouped {dtype} {block or 'thin'}", case, prepare)
+
+
+def visit(backend, stop, launch):
+    import cupy
+
+    def exact(data):
+        pointer = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(data.nbytes, 1)), 0)
+        pointer.copy_from_host(data.ctypes.data, data.nbytes)
+        return DeviceBuffer(pointer, pointer.ptr, data.nbytes)
+
+    case, trial = stop.case, Trial(stop.case, generator(stop.name), whole_numbers, exact=True)
+    buffers = {operand: exact(values) for operand, values in trial.data.items()}
+    out, workspace = buffers[case.out], exact(np.full(launch.workspace, 0xFF, np.uint8))
+    cupy.cuda.runtime.deviceSynchronize()
+    launch.run(out, [buffers[operand] for operand in case.inputs], case.scalars, workspace)
+    backend.synchronize()
+    trial._compare(backend.download(out).view(case.out.dtype), stop.name)
+
+
+def main(wanted=""):
+    backend = get_backend("cuda")
+    portable = stops(Plain(backend), ("float64", "complex128", "float16"))
+    tour = [*(stop._replace(name=f"portable {stop.name}") for stop in portable), *stops(backend)]
+    tour = [stop for stop in tour if wanted in stop.name]
+    with ThreadPoolExecutor() as pool:
+        launches = pool.map(lambda stop: backend._on_card(stop.prepare), tour)
+        for stop, launch in zip(tour, launches, strict=True):
+            print(f"{stop.name}: {launch.detail}", flush=True)
+            visit(backend, stop, launch)
+    print(f"{len(tour)} launches gave the right results")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
