@@ -22,10 +22,28 @@ class BackendUnavailableError(Error):
     code = "BACKEND_UNAVAILABLE"
 
 
+class MissingExtraError(BackendUnavailableError):
+    """A package that one of tilewise's extras brings is not installed."""
+
+    code = "MISSING_EXTRA"
+
+
+class UnsupportedError(BackendUnavailableError):
+    """The device works, but has no implementation of what was asked for."""
+
+    code = "UNSUPPORTED"
+
+
 class TooLargeError(Error, MemoryError):
     """The work does not fit in memory, or is past a stated limit."""
 
     code = "TOO_LARGE"
+
+
+class AllocationError(TooLargeError):
+    """A device could not give the memory that was asked of it."""
+
+    code = "ALLOCATION"
 
 
 class CompileError(Error):
@@ -38,6 +56,18 @@ class DeviceError(Error):
     """A device failed while copying or computing."""
 
     code = "DEVICE"
+
+
+class CopyError(DeviceError):
+    """A copy to, from or on a device failed."""
+
+    code = "COPY"
+
+
+class LaunchError(DeviceError):
+    """A kernel could not be started, or failed as it ran."""
+
+    code = "LAUNCH"
 
 
 class BackendFaultError(DeviceError):

@@ -15,6 +15,11 @@ from tilewise.errors import Error
 from tilewise.runtime.options import current
 
 
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    command.description = "Show the version, and each device or why it cannot be used."
+    command.add_argument("--json", action="store_true", help="print the facts as JSON")
+
+
 def run(arguments: argparse.Namespace) -> int:
     facts = {
         "version": tw.__version__,

@@ -1,10 +1,20 @@
-"""The interface of back ends: memory, and kernels for the three primitives."""
+"""Back ends, which supply memory and kernels; tasks; and in ``cuda``, users' own kernels."""
+
+import typing as _typing
 
 from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.host import HostMemory
 from tilewise.compute.selection import get_backend, prepare, register
-from tilewise.errors import BackendFaultError
+from tilewise.compute.task import Context, Handle, Implementation, Task
+from tilewise.errors import (
+    AllocationError,
+    BackendFaultError,
+    CopyError,
+    LaunchError,
+    MissingExtraError,
+    UnsupportedError,
+)
 from tilewise.tables import (
     Contraction,
     Dim,
@@ -19,25 +29,43 @@ from tilewise.tables import (
 )
 
 __all__ = [
+    "AllocationError",
     "Backend",
     "BackendFaultError",
     "Buffer",
     "CancelToken",
+    "Context",
     "Contraction",
+    "CopyError",
     "Dim",
     "GroupedContraction",
+    "Handle",
     "HostMemory",
+    "Implementation",
     "Instruction",
     "Kernel",
     "Launch",
+    "LaunchError",
     "Map",
     "Matrices",
+    "MissingExtraError",
     "Placement",
     "Program",
     "Reduction",
     "Settings",
     "Table",
+    "Task",
+    "UnsupportedError",
     "get_backend",
     "prepare",
     "register",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name == "cuda":
+            import importlib
+
+            return importlib.import_module("tilewise.compute.cuda")
+        raise AttributeError(f"module 'tilewise.compute' has no attribute {name!r}")

@@ -114,7 +114,7 @@ def choose_kernel(backend: Backend, table: Table, settings: Settings) -> Choice:
             except Error:
                 raise
             except Exception as error:
-                raise fault(backend, kernel.name, error) from error
+                raise fault(backend, f'kernel "{kernel.name}"', error) from error
             if isinstance(launch, Launch):
                 return Choice(kernel.name, launch, tuple(declined))
             declined.append((kernel.name, launch))
@@ -122,10 +122,10 @@ def choose_kernel(backend: Backend, table: Table, settings: Settings) -> Choice:
     raise DeviceError(f"no kernel on {backend.device} takes this {type(table).__name__}: {reasons}")
 
 
-def fault(backend: Backend, kernel: str, error: Exception) -> Error:
-    """What to raise for another library's exception from inside a kernel."""
+def fault(backend: Backend, what: str, error: Exception) -> Error:
+    """What to raise for another library's exception from inside a back end."""
     kind = TooLargeError if isinstance(error, MemoryError) else BackendFaultError
-    return kind(f'kernel "{kernel}" on {backend.device} raised {type(error).__name__}: {error}')
+    return kind(f"{what} on {backend.device} raised {type(error).__name__}: {error}")
 
 
 def _in_order(backend: Backend, settings: Settings) -> list[Kernel]:

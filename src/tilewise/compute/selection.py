@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilewise.compute.backend import Backend
 from tilewise.compute.trial import prove
-from tilewise.errors import BackendUnavailableError, InvalidError
+from tilewise.errors import BackendUnavailableError, InvalidError, MissingExtraError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -52,6 +52,7 @@ _openers: dict[str, Opener] = {
 }
 # These are the standard that the others are held to, and there is one of each.
 _HOSTS = ("cpu", "reference")
+_GPUS = ("cuda", "hip")
 _backends: dict[str, Backend] = {}
 _failures: dict[str, Exception] = {}
 _locks: dict[str, threading.Lock] = {}
@@ -89,7 +90,7 @@ def get_backend(device: str) -> Backend:
         return _backends[device]
     name = canonical_device(device)
     if name == "gpu":
-        return get_backend("cuda")
+        return _first_gpu()
     with _locks.setdefault(name, threading.Lock()):
         if name not in _backends and name not in _failures:
             try:
@@ -100,7 +101,7 @@ def get_backend(device: str) -> Backend:
         return _backends[name]
     failure = _failures[name]
     if isinstance(failure, BackendUnavailableError):
-        raise BackendUnavailableError(str(failure)) from failure
+        raise type(failure)(str(failure)) from failure
     raise BackendUnavailableError(f'device "{name}" is not usable: {failure}') from failure
 
 
@@ -119,6 +120,18 @@ def synchronize() -> None:
     """Wait for the work queued on every device, and raise its errors."""
     for backend in list(_backends.values()):
         backend.synchronize()
+
+
+def _first_gpu() -> Backend:
+    failures = []
+    for kind in _GPUS:
+        try:
+            return get_backend(kind)
+        except BackendUnavailableError as error:
+            failures.append(error)
+    # If installing an extra would help, that is the error to raise.
+    cause = next((e for e in failures if isinstance(e, MissingExtraError)), failures[0])
+    raise type(cause)(f"no GPU is usable. {'. '.join(map(str, failures))}") from cause
 
 
 def _open(device: str) -> Backend:

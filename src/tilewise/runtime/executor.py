@@ -71,8 +71,12 @@ class Executable:
         operands: Sequence[Tensor],
         arguments: Sequence[Any] = (),
         cancel: CancelToken | None = None,
+        ready: Callable[[], None] | None = None,
     ) -> Tensor:
-        """Return the result: ``target`` itself if the plan works in place."""
+        """Return the result: ``target`` itself if the plan works in place.
+
+        ``ready`` is called once all memory is allocated, before anything is written.
+        """
         backend = self.backend
         if target is None or not self.in_place:
             target = Tensor(backend, backend.allocate(self._result_bytes), self.layout, self.dtype)
@@ -86,6 +90,8 @@ class Executable:
         else:
             arena = backend.allocate(self.scratch_bytes)
             buffers += [arena.part(*place) for place in self._scratch]
+        if ready is not None:
+            ready()
         target.norms = None
         for kernel, run, out, inputs, own in self._calls:
             if cancel is not None:
@@ -95,7 +101,7 @@ class Executable:
             except Error:
                 raise
             except Exception as error:
-                raise fault(backend, kernel, error) from error
+                raise fault(backend, f'kernel "{kernel}"', error) from error
         return target
 
 

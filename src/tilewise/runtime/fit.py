@@ -14,11 +14,16 @@ _DEFAULT_SHARE = 0.25
 _PATIENCE = 8
 
 
+def allowance(backend: Backend, limit: int | None) -> int:
+    """The bytes that a statement may use beyond its arrays, under the ``memory_limit`` option."""
+    return int(backend.capacity * _DEFAULT_SHARE) if limit is None else limit
+
+
 def fit(
     statement: Statement, backend: Backend, settings: Settings, limit: int | None
 ) -> tuple[Plan, Executable]:
     """The outcome depends on the limit alone, never on what happens to be free."""
-    limit = int(backend.capacity * _DEFAULT_SHARE) if limit is None else limit
+    limit = allowance(backend, limit)
     slicing: Slicing | None = {}
     least, stalls = None, 0
     while slicing is not None and stalls < _PATIENCE:

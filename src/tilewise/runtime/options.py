@@ -1,81 +1,24 @@
 """Settings: for the process, and for a block in one thread or task."""
 
-import math
 import numbers
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilewise.compute.backend import Settings
 from tilewise.compute.cancel import CancelToken
+from tilewise.compute.scope import MAX_THREADS, overridden, set_for_process
+from tilewise.compute.scope import current as current
+from tilewise.compute.scope import usable_cores as usable_cores
 from tilewise.compute.selection import canonical_device
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 
-MAX_THREADS = 1024
-
-
-def usable_cores() -> int:
-    """``OMP_NUM_THREADS`` if it is set, else the cores that affinity and a container allow."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked) > 0:
-        return min(int(asked), MAX_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return max(1, min(cores or 1, math.ceil(quota / period)))
-
-
-@dataclass(frozen=True)
-class Options:
-    threads: int
-    device: str = "cpu"
-    threshold: float = 0.0
-    memory_limit: int | None = None
-    deterministic: bool = True
-    tf32: bool = False
-    kernels: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    cancel: CancelToken | None = None
-
-    @cached_property
-    def settings(self) -> Settings:
-        return Settings(self.threads, self.deterministic, self.tf32, self.kernels)
-
-
-class _Block:
-    """The options that a ``with`` block overrides; the others follow the process's."""
-
-    def __init__(self, overrides: dict[str, Any]) -> None:
-        self.overrides = overrides
-        self.resolved = (_process, replace(_process, **overrides))
-
-
-_process = Options(usable_cores())
-_block: ContextVar[_Block | None] = ContextVar("tilewise_options", default=None)
-
-
-def current() -> Options:
-    block = _block.get()
-    if block is None:
-        return _process
-    if block.resolved[0] is not _process:
-        block.resolved = _Block(block.overrides).resolved
-    return block.resolved[1]
-
 
 def configure(**settings: Any) -> None:
     """Set options for the whole process; see :func:`options` for their names."""
-    global _process
-    _process = replace(_process, **_checked(settings))
+    set_for_process(_checked(settings))
 
 
 @contextmanager
@@ -102,12 +45,14 @@ def options(**settings: Any) -> Iterator[None]:
     cancel : tilewise.compute.CancelToken or None
         Once it is cancelled, statements stop at their next step.
     """
-    outer = _block.get()
-    token = _block.set(_Block({**(outer.overrides if outer else {}), **_checked(settings)}))
-    try:
+    with overridden(_checked(settings)):
         yield
-    finally:
-        _block.reset(token)
+
+
+def get_options() -> dict[str, Any]:
+    """The options in force in this thread or task, in a form that :func:`options` takes."""
+    values = {name: getattr(current(), name) for name in _CHECKS}
+    return {**values, "kernels": {kind: list(names) for kind, names in values["kernels"]}}
 
 
 def as_threshold(value: Any) -> float:

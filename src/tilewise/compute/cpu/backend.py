@@ -57,6 +57,7 @@ class CpuBackend(PooledMemory):
         return {
             "device": self.device,
             "processor": _processor(),
+            "memory_bytes": self.capacity,
             "vector_unit": self.machine.unit,
             "vector_bits": 8 * self.machine.vector_bytes,
             **describe_blas(),

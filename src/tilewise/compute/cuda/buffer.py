@@ -23,4 +23,26 @@ class DeviceBuffer(Buffer):
         return cupy.ndarray((self.nbytes,), np.uint8, start)
 
     def part(self, start: int, nbytes: int) -> Buffer:
-        return DeviceBuffer(self._pointer, self.address + start, nbytes)
+        part = _Part(self._pointer, self.address + start, nbytes)
+        part._whole = self.whole
+        return part
+
+    @property
+    def whole(self) -> "DeviceBuffer":
+        """The buffer that this one is a window on, or else itself."""
+        return self
+
+
+class _Part(DeviceBuffer):
+    __slots__ = ("_whole",)
+    _whole: DeviceBuffer
+
+    @property
+    def whole(self) -> DeviceBuffer:
+        return self._whole
+
+
+class ManagedBuffer(DeviceBuffer):
+    """Unified memory, which the host addresses too."""
+
+    __slots__ = ()

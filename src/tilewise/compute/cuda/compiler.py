@@ -1,6 +1,7 @@
-"""From a file in ``kernels/`` and its macros to machine code, cached on disk."""
+"""From a file in ``kernels/`` and its macros, or a user's source, to cached machine code."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -8,12 +9,21 @@ from typing import NamedTuple
 from tilewise.compute.cache import cached
 from tilewise.compute.cuda import nvrtc
 from tilewise.compute.cuda.card import Card
+from tilewise.compute.once import Once
 from tilewise.dtypes import DType
+from tilewise.errors import InvalidError
 
 _OPTIONS = (
     *("--std=c++17", "--device-as-default-execution-space"),
     *("--prec-div=true", "--prec-sqrt=true", "--ftz=false", "--fmad=true"),
 )
+# The options of ours that an option of the caller's replaces, besides its namesake.
+_REPLACES = {
+    "arch": ("gpu-architecture",),
+    "default-device": ("device-as-default-execution-space",),
+    "use_fast_math": ("prec-div", "prec-sqrt", "ftz", "fmad"),
+}
+_compiled: Once[tuple[str, tuple[str, ...]], bytes] = Once()
 _INCLUDE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -47,6 +57,41 @@ def compile_code(code: Code, card: Card) -> bytes:
     key = repr((nvrtc.identity(), options, source, headers))
     name = f"variant of {code.file}"
     return cached("cuda", key, lambda: nvrtc.compile_cubin(name, source, headers, options))
+
+
+def compile_source(source: str, options: Sequence[str] = (), *, architecture: str) -> bytes:
+    """Machine code for a card such as ``"sm_90a"``. It needs NVRTC, but no card and no driver.
+
+    Raises ``CompileError`` with the compiler's log.
+    """
+    full = full_options(options, architecture)
+    if not isinstance(source, str) or "\0" in source:
+        raise InvalidError("a kernel's source must be text with no NUL character in it")
+
+    def build() -> bytes:
+        return nvrtc.compile_cubin("source", source, {}, full)
+
+    # Included files are not in the key, and may change between processes.
+    if re.search(r"#\s*include", source) or any("include" in option for option in full):
+        return _compiled.get((source, full), build)
+    key = repr((nvrtc.identity(), full, source))
+    return _compiled.get((source, full), lambda: cached("cuda", key, build))
+
+
+def full_options(options: Sequence[str], architecture: str) -> tuple[str, ...]:
+    """Ours, less those that the caller's override, and then the caller's."""
+    if not isinstance(options, list | tuple) or not all(
+        isinstance(option, str) and "\0" not in option for option in options
+    ):
+        raise InvalidError(f'options are a list of strings, as ["--fmad=false"], not {options!r}')
+    given = {_name_of(option) for option in options}
+    given |= {ours for name in given for ours in _REPLACES.get(name, ())}
+    ours = (*_OPTIONS, f"--gpu-architecture={architecture}")
+    return (*(option for option in ours if _name_of(option) not in given), *options)
+
+
+def _name_of(option: str) -> str:
+    return re.split(r"[=\s]", option.strip().lstrip("-"))[0]
 
 
 @cache

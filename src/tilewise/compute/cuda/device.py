@@ -1,64 +1,57 @@
-"""The back end of one card. CuPy holds its memory, and all its work goes to the default stream."""
+"""The back end of one card. Its work goes to the legacy default stream, or to side streams."""
 
-from collections.abc import Callable, Sequence
-from ctypes import byref, c_size_t, c_void_p
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import c_void_p
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
+from weakref import WeakSet
 
 import cupy
 import numpy as np
 
+from tilewise.compute import transfer
 from tilewise.compute.backend import Buffer, HostBytes, Kernel, Launch, Settings
 from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.catalogue import kernels
 from tilewise.compute.cuda.compiler import Code, compile_code
+from tilewise.compute.cuda.context import CardContext, CudaQueue, copy
 from tilewise.compute.cuda.foreign import View, view_of
 from tilewise.compute.cuda.gpu import Grid, Launcher
-from tilewise.errors import DeviceError, TooLargeError
+from tilewise.compute.cuda.memory import CardMemory
+from tilewise.compute.once import Once
+from tilewise.compute.queues import Queue
+from tilewise.errors import InvalidError, TooLargeError
 
-_Result = TypeVar("_Result")
-_CUPY_FAILURES = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
-_allocate, _current_stream = cupy.cuda.alloc, cupy.cuda.get_current_stream
-_current_context = cupy.cuda.driver.ctxGetCurrent
+# Streams as DLPack numbers them.
+_NO_ORDER, _LEGACY = -1, 1
 
 
-class CudaBackend:
-    on_host = False
-    stream = 0
-
+class CudaBackend(CardMemory):
     def __init__(self, ordinal: int) -> None:
-        self.ordinal = ordinal
-        self.device = f"cuda:{ordinal}" if ordinal else "cuda"
-        self.card, self._context = driver.open_card(ordinal)
-        if ordinal == 0 and not _current_context():
-            # CUDA would do this at its first call; done now, it saves switching at every one.
-            driver.call("cuCtxSetCurrent", self._context)
-        self._push = driver.library().cuCtxPushCurrent_v2
-        self._pop = driver.library().cuCtxPopCurrent_v2
-        self._popped = byref(c_void_p())
-        self._functions: dict[Code, c_void_p] = {}
-        self.capacity = self._on_card(cupy.cuda.runtime.memGetInfo)[1]
+        super().__init__(CardContext(ordinal))
+        self.ordinal, self.card = ordinal, self.context.card
+        self.queue: Queue = CudaQueue(self.context, cupy.cuda.Stream.null)
+        self._side_queues: Once[int, CudaQueue] = Once()
+        self._functions: Once[Code, c_void_p] = Once()
+        self.streams: WeakSet[Any] = WeakSet()  # users' own
+        self._lent: WeakSet[Buffer] = WeakSet()
         self.kernels: Sequence[Kernel] = tuple(
             replace(kernel, prepare=partial(self._prepare, kernel)) for kernel in kernels(self)
         )
 
-    def allocate(self, nbytes: int) -> Buffer:
-        try:
-            if nbytes > self.capacity:
-                raise MemoryError
-            pointer = self._on_card(_from_pool, nbytes)
-        except MemoryError as error:
-            free, total = self._on_card(cupy.cuda.runtime.memGetInfo)
-            raise TooLargeError(
-                f"cannot allocate {nbytes:,} bytes on {self.device}: {free:,} of {total:,} are free"
-            ) from error
-        return DeviceBuffer(pointer, pointer.ptr, nbytes)
+    @property
+    def stream(self) -> int:
+        return self.context.here.stream
+
+    def side_queue(self, number: int) -> Queue:
+        return self._side_queues.get(number, lambda: CudaQueue.new(self.context, False))
 
     def upload(self, data: HostBytes) -> Buffer:
         buffer = self.allocate(data.nbytes)
-        self._copy("cuMemcpyHtoD_v2", buffer.address, data.ctypes.data, data.nbytes)
+        self.write(buffer, data)
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:
@@ -66,20 +59,57 @@ class CudaBackend:
             data = np.empty(buffer.nbytes, np.uint8)
         except MemoryError as error:
             raise TooLargeError(f"the host has no room for {buffer.nbytes:,} bytes") from error
-        self._copy("cuMemcpyDtoH_v2", data.ctypes.data, buffer.address, data.nbytes)
+        self.read(buffer, data)
         return data
 
     def duplicate(self, buffer: Buffer) -> Buffer:
-        copy = self.allocate(buffer.nbytes)
-        self._copy("cuMemcpyDtoD_v2", copy.address, buffer.address, buffer.nbytes)
-        return copy
+        twin = self.allocate(buffer.nbytes)
+        copy(self.context, c_void_p(self.stream), twin.address, buffer.address, twin.nbytes, "DtoD")
+        return twin
 
     def adopt(self, obj: Any) -> View:
         """A view of another library's array on this card, ordered after the work that fills it."""
-        return self._on_card(view_of, obj, self.ordinal)
+        view = self.context.run(view_of, obj, self.ordinal)
+        self._lent.add(view.buffer)
+        return view
+
+    def export(self, buffer: DeviceBuffer, stream: int | None = None) -> Any:
+        """A buffer as CuPy's bytes, for a consumer on ``stream``, numbered as DLPack does."""
+        if stream is not None and (type(stream) is not int or stream == 0 or stream < _NO_ORDER):
+            raise InvalidError(f"{stream!r} names no CUDA stream; the default one is 1")
+        self._lent.add(buffer.whole)
+        if stream not in (None, _NO_ORDER, _LEGACY):
+            ready: Any = self.queue.record()
+            self.context.call("cuStreamWaitEvent", c_void_p(stream), ready.handle, 0)
+        return self.context.run(lambda: buffer.memory)
+
+    def write(self, buffer: Buffer, data: HostBytes) -> None:
+        """Replace a buffer's bytes; ``data`` is free to change on return."""
+        transfer.to_device(self, self.queue, buffer, data)
+
+    def read(self, buffer: Buffer, data: HostBytes) -> None:
+        """Fill ``data`` with a buffer's bytes, after all queued work."""
+        transfer.to_host(self, self.queue, data, buffer)
+
+    def is_lent(self, buffer: Buffer) -> bool:
+        return isinstance(buffer, DeviceBuffer) and buffer.whole in self._lent
+
+    @contextmanager
+    def library_calls(self) -> Iterator[None]:
+        """A block in which CuPy works on this card, after our earlier work and before our later."""
+        try:
+            with self.context.entered(), cupy.cuda.Stream.null:
+                yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise self.exhausted(str(error)) from error
 
     def synchronize(self) -> None:
-        self._on_card(driver.call, "cuStreamSynchronize", c_void_p(self.stream))
+        self.queue.record().wait()  # the default stream waits for the side streams
+        for stream in list(self.streams):
+            if stream._captured is None:
+                stream._queue.synchronize()
+        for reclaim in self.reclaimers:
+            reclaim()
 
     def describe(self) -> dict[str, Any]:
         major, minor = divmod(driver.version() // 10, 100)
@@ -87,6 +117,7 @@ class CudaBackend:
             "device": self.device,
             **asdict(self.card),
             "capability": "{}.{}".format(*self.card.capability),
+            "architecture": self.card.architecture,
             "memory_bytes": self.capacity,
             "driver": f"{major}.{minor}",
             "nvrtc": nvrtc.version(),
@@ -94,40 +125,15 @@ class CudaBackend:
         }
 
     def launcher(self, code: Code, grid: Grid, signature: Sequence[str]) -> Launcher:
-        if code not in self._functions:
-            cubin = compile_code(code, self.card)
-            self._functions[code] = driver.load_function(cubin, code.entry, self.card)
-        return driver.make_launcher(self._functions[code], code.entry, grid, signature, self.stream)
+        function = self._functions.get(code, partial(self._load, code))
+        return driver.make_launcher(function, code.entry, grid, signature, self.context.here)
 
-    def _copy(self, direction: str, target: int, source: int, nbytes: int) -> None:
-        if nbytes:
-            self._on_card(
-                driver.call, direction, c_void_p(target), c_void_p(source), c_size_t(nbytes)
-            )
+    def _load(self, code: Code) -> c_void_p:
+        module = driver.load_module(compile_code(code, self.card))
+        return driver.find_function(module, code.entry, self.card)
 
     def _prepare(self, kernel: Kernel, table: Any, settings: Settings) -> Launch | str:
-        launch = self._on_card(kernel.prepare, table, settings)
+        launch = self.context.run(kernel.prepare, table, settings)
         if isinstance(launch, str):
             return launch
-        return replace(launch, run=partial(self._on_card, launch.run))
-
-    def _on_card(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
-        """Call with this card current, in any thread, and leave the caller's own card as it was."""
-        switches = _current_context() != self._context.value
-        if switches and (status := self._push(self._context)):
-            raise driver.failure(f"selecting {self.device}", status)
-        try:
-            return function(*arguments)
-        except _CUPY_FAILURES as error:
-            raise DeviceError(f"{self.device} failed: {error}") from error
-        finally:
-            if switches:
-                self._pop(self._popped)
-
-
-def _from_pool(nbytes: int) -> Any:
-    if not _current_stream().ptr:
-        return _allocate(nbytes)
-    # The pool hands a freed block straight back to its stream, so that stream has to be ours.
-    with cupy.cuda.Stream.null:
-        return _allocate(nbytes)
+        return replace(launch, run=partial(self.context.run, launch.run))

@@ -4,27 +4,39 @@ import ctypes
 import struct
 import sys
 import threading
-from collections.abc import Sequence
-from ctypes import byref, c_char_p, c_int, c_uint, c_uint64, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.gpu import Grid, Launcher
-from tilewise.errors import BackendUnavailableError, DeviceError
+from tilewise.errors import BackendUnavailableError, DeviceError, Error, LaunchError
 
 # Members of CUdevice_attribute, CUfunction_attribute, CUlaunchAttributeID, CUpointer_attribute.
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76
-_SHARED_PER_MULTIPROCESSOR, _SHARED_PER_BLOCK = 81, 97
+_SHARED_PER_MULTIPROCESSOR, _CONCURRENT_MANAGED_ACCESS, _SHARED_PER_BLOCK = 81, 89, 97
 _MAX_DYNAMIC_SHARED, _STATIC_SHARED = 8, 1
 _COOPERATIVE, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
 _POINTER_DEVICE_ORDINAL = 9
 # Members of the CUtensorMap enumerations.
 _UINT16, _NO_INTERLEAVE, _SWIZZLE_128, _L2_PROMOTION_256, _FILL_WITH_ZEROS = 1, 0, 3, 3, 0
 
+# Members of CUresult. The faults of a running kernel are reported by whichever call comes next.
+OUT_OF_MEMORY, NOT_READY = 2, 600
+_KERNEL_FAULTS = frozenset((700, 702, 710, 714, 715, 716, 717, 718, 719))
+
 _TENSOR_MAP_BYTES = 128
 _OLDEST_DRIVER = 12000
 _PARAMETER_ALIGNMENT = 16
+
+Extent: TypeAlias = int | tuple[int, ...]
+
+
+class Here(threading.local):
+    """The stream on which the calling thread queues its work for one card."""
+
+    stream = 0
 
 
 class _LaunchAttribute(ctypes.Structure):
@@ -50,17 +62,18 @@ def library() -> ctypes.CDLL:
         raise BackendUnavailableError(f"no NVIDIA driver is installed ({error})") from error
 
 
-def failure(what: str, status: int) -> DeviceError:
+def failure(what: str, status: int, kind: type[Error] = DeviceError) -> Error:
     text = c_char_p()
     library().cuGetErrorString(status, byref(text))
-    return DeviceError(
-        f"{what} failed: {(text.value or b'unknown').decode()} (CUDA error {status})"
-    )
+    reason = f"{(text.value or b'unknown').decode()} (CUDA error {status})"
+    if status in _KERNEL_FAULTS:
+        return LaunchError(f"a kernel failed, and CUDA cannot go on in this process: {reason}")
+    return kind(f"{what} failed: {reason}")
 
 
-def call(name: str, *arguments: Any) -> None:
+def call(name: str, *arguments: Any, kind: type[Error] = DeviceError) -> None:
     if status := getattr(library(), name)(*arguments):
-        raise failure(name, status)
+        raise failure(name, status, kind)
 
 
 def _integer(name: str, *arguments: Any) -> int:
@@ -95,18 +108,54 @@ def open_card(ordinal: int) -> tuple[Card, c_void_p]:
     return Card(name.value.decode(), (major, minor), *rest), context
 
 
+def migrates_pages(ordinal: int) -> bool:
+    """Whether unified memory moves on demand, and so can be prefetched; on Windows it does not."""
+    return bool(_integer("cuDeviceGetAttribute", _CONCURRENT_MANAGED_ACCESS, ordinal))
+
+
 def ordinal_at(address: int) -> int:
     return _integer("cuPointerGetAttribute", _POINTER_DEVICE_ORDINAL, c_void_p(address))
 
 
-def load_function(cubin: bytes, entry: str, card: Card) -> c_void_p:
-    """A kernel in the current context, allowed all of the card's shared memory."""
-    module, function = c_void_p(), c_void_p()
+def memory_info() -> tuple[int, int]:
+    """The current card's free and total bytes."""
+    free, total = c_size_t(), c_size_t()
+    call("cuMemGetInfo_v2", byref(free), byref(total))
+    return free.value, total.value
+
+
+def load_module(cubin: bytes) -> c_void_p:
+    module = c_void_p()
     call("cuModuleLoadData", byref(module), cubin)
+    return module
+
+
+def find_function(module: c_void_p, entry: str, card: Card) -> c_void_p:
+    """A kernel in the current context, allowed all of the card's shared memory."""
+    function = c_void_p()
     call("cuModuleGetFunction", byref(function), module, entry.encode())
     dynamic = card.shared_per_block - _integer("cuFuncGetAttribute", _STATIC_SHARED, function)
     call("cuFuncSetAttribute", function, _MAX_DYNAMIC_SHARED, dynamic)
     return function
+
+
+def parameter_sizes(function: c_void_p) -> tuple[int, ...] | None:
+    """The bytes of each of a kernel's parameters; drivers before CUDA 12.4 cannot tell."""
+    if not hasattr(library(), "cuFuncGetParamInfo"):
+        return None
+    sizes: list[int] = []
+    offset, size = c_size_t(), c_size_t()
+    while not library().cuFuncGetParamInfo(
+        function, c_size_t(len(sizes)), byref(offset), byref(size)
+    ):
+        sizes.append(size.value)
+    return tuple(sizes)
+
+
+def resident_blocks(function: c_void_p, threads: int, shared: int) -> int:
+    """How many blocks of a kernel one multiprocessor holds at once."""
+    name = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
+    return _integer(name, function, threads, c_size_t(shared))
 
 
 def tensor_map(
@@ -128,32 +177,55 @@ def tensor_map(
     return room.raw[start : start + _TENSOR_MAP_BYTES]
 
 
-def make_launcher(
-    function: c_void_p, name: str, grid: Grid, signature: Sequence[str], stream: int
-) -> Launcher:
-    """Lay out a launch once, so that each use is one ``pack_into`` and one foreign call."""
+class Parameters(NamedTuple):
+    """Room for a kernel's arguments, which ``pack(values, 0, *arguments)`` fills."""
+
+    pack: Callable[..., None]
+    values: Any
+    pointers: Any
+
+
+def lay_out(signature: Sequence[str]) -> Parameters:
     layout, offsets = "", []
     for parameter in signature:
         offsets.append(struct.calcsize(layout))
         layout += parameter
         layout += "x" * (-struct.calcsize(layout) % _PARAMETER_ALIGNMENT)
-    pack = struct.Struct(layout).pack_into
     values = ctypes.create_string_buffer(struct.calcsize(layout))
     pointers = (c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
-    blocks = grid.blocks if isinstance(grid.blocks, tuple) else (grid.blocks, 1, 1)
-    wanted = {_PROGRAMMATIC_STREAM_SERIALIZATION: grid.early, _COOPERATIVE: grid.together}
+    return Parameters(struct.Struct(layout).pack_into, values, pointers)
+
+
+def triple(extent: Extent) -> tuple[int, ...]:
+    return (*extent, 1, 1)[:3] if isinstance(extent, tuple) else (extent, 1, 1)
+
+
+def launch_config(
+    blocks: Extent, threads: Extent, shared: int, early: bool, together: bool, stream: int
+) -> Any:
+    wanted = {_PROGRAMMATIC_STREAM_SERIALIZATION: early, _COOPERATIVE: together}
     flags = [_LaunchAttribute(flag, 0, (1,)) for flag, is_set in wanted.items() if is_set]
     attributes = (_LaunchAttribute * len(wanted))(*flags)
-    config = byref(
-        _LaunchConfig(blocks, (grid.threads, 1, 1), grid.shared, stream, attributes, len(flags))
-    )
-    launch_kernel, lock = library().cuLaunchKernelEx, threading.Lock()
+    return _LaunchConfig(triple(blocks), triple(threads), shared, stream, attributes, len(flags))
+
+
+def make_launcher(
+    function: c_void_p, name: str, grid: Grid, signature: Sequence[str], here: Here
+) -> Launcher:
+    """Lay out a launch once, so that each use is one ``pack_into`` and one foreign call."""
+    pack, values, pointers = lay_out(signature)
+    stream = 0
+    config = launch_config(grid.blocks, grid.threads, grid.shared, grid.early, grid.together, 0)
+    reference, launch_kernel, lock = byref(config), library().cuLaunchKernelEx, threading.Lock()
 
     def launch(*arguments: Any) -> None:
+        nonlocal stream
         with lock:  # threads share ``values``, which the driver copies before it returns
             pack(values, 0, *arguments)
-            status = launch_kernel(config, function, pointers, None)
+            if here.stream != stream:
+                config.stream = stream = here.stream
+            status = launch_kernel(reference, function, pointers, None)
         if status:
-            raise failure(f"launching {name}", status)
+            raise failure(f"launching {name}", status, LaunchError)
 
     return launch

@@ -27,7 +27,10 @@ class Grid(NamedTuple):
 
 class Gpu(Hashable, Protocol):
     card: Card
-    stream: int  # where all work is queued
+
+    @property
+    def stream(self) -> int:
+        """Where the calling thread's work is queued now; it may differ from launch to launch."""
 
     def upload(self, data: HostBytes) -> Buffer:
         """A copy of contiguous host bytes."""

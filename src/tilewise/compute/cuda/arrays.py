@@ -1,0 +1,107 @@
+"""Typed arrays on a card, for users' own kernels."""
+
+from ctypes import c_size_t, c_uint, c_void_p
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tilewise.compute import transfer
+from tilewise.compute.backend import Buffer
+from tilewise.errors import CopyError, InvalidError
+
+if TYPE_CHECKING:
+    from tilewise.compute.cuda.streams import Stream
+
+
+class DeviceArray:
+    """A C-ordered array on a card. Its copies are queued on the stream that made it.
+
+    ``x[start:stop]`` is a view of some rows, so ``x[a:b].read()`` brings back only those.
+    """
+
+    def __init__(
+        self, stream: "Stream", buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None:
+        self.stream, self.shape, self.dtype = stream, shape, dtype
+        self.address, self.nbytes, self.size = buffer.address, buffer.nbytes, prod(shape)
+        self._buffer = buffer
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def __getitem__(self, rows: slice) -> "DeviceArray":
+        if not self.shape or not isinstance(rows, slice) or rows.step not in (None, 1):
+            raise InvalidError(f"a device array takes one slice of rows, not {rows!r}")
+        start, stop, _ = rows.indices(self.shape[0])
+        count, row = max(stop - start, 0), prod(self.shape[1:]) * self.dtype.itemsize
+        part = self._buffer.part(start * row, count * row)
+        return DeviceArray(self.stream, part, (count, *self.shape[1:]), self.dtype)
+
+    def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The values, once the stream's work has ended and its errors have been raised."""
+        if out is None:
+            out = np.empty(self.shape, self.dtype)
+        elif not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (self.shape, self.dtype):
+            raise InvalidError(f"out must be a {self.dtype} array of shape {self.shape}")
+        elif not out.flags.writeable:
+            raise InvalidError("out is read-only")
+        self.stream.synchronize()
+        transfer.to_host(self.stream._backend, self.stream._queue, out, self._buffer)
+        self.stream.synchronize()
+        return out
+
+    def write(self, values: ArrayLike) -> None:
+        """Replace the values by others of the same shape, which are free to change on return."""
+        given = self._typed(values)
+        if given.shape != self.shape:
+            raise InvalidError(f"values of shape {given.shape} cannot fill shape {self.shape}")
+        self.stream._refuse_capture("write")
+        self.stream._keep(self._buffer)
+        transfer.to_device(self.stream._backend, self.stream._queue, self._buffer, given)
+
+    def fill(self, value: Any) -> None:
+        """Queue the setting of every element to ``value``."""
+        element = self._typed(value)
+        if element.shape:
+            raise InvalidError(f"fill takes one value, not an array of shape {element.shape}")
+        if not self.size:
+            return
+        self.stream._keep(self._buffer)
+        raw = element.tobytes()
+        width = next(n for n in (4, 2, 1) if len(raw) % n == 0 and self.address % n == 0)
+        words = np.frombuffer(raw, f"u{width}").tolist()
+        call, stream = self.stream._backend.context.call, self.stream._queue.handle
+        if len(set(words)) == 1:
+            run = (c_void_p(self.address), c_uint(words[0]), c_size_t(self.nbytes // width))
+            call(f"cuMemsetD{8 * width}Async", *run, stream, kind=CopyError)
+            return
+        for number, word in enumerate(words):  # each is a column of a matrix with a row an element
+            column = (c_void_p(self.address + number * width), c_size_t(len(raw)), c_uint(word))
+            extents = (c_size_t(1), c_size_t(self.size))
+            call(f"cuMemsetD2D{8 * width}Async", *column, *extents, stream, kind=CopyError)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "data": (self.address if self.size else 0, False),
+            "stream": self.stream.address,
+            "version": 3,
+        }
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self.dtype} {self.shape} on {self.stream.device}>"
+
+    def _typed(self, values: Any) -> NDArray[Any]:
+        try:
+            if isinstance(values, np.ndarray):
+                return values.astype(self.dtype, casting="same_kind", copy=False)
+            if self.dtype.kind in "biu" and np.asarray(values).dtype.kind in "fc":
+                raise TypeError("they are not integers")
+            return np.asarray(values, self.dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidError(f"these values cannot be stored as {self.dtype}: {error}") from error

@@ -1,0 +1,73 @@
+"""Users' own kernels, compiled and loaded once."""
+
+import re
+from collections.abc import Sequence
+from ctypes import c_void_p
+from typing import TYPE_CHECKING
+
+from tilewise.compute.cuda import driver
+from tilewise.compute.cuda.compiler import compile_source
+from tilewise.compute.cuda.opening import card_named
+from tilewise.compute.once import Once
+from tilewise.errors import CompileError, DeviceError, InvalidError
+
+if TYPE_CHECKING:
+    from tilewise.compute.cuda.device import CudaBackend
+
+
+class Function:
+    """A kernel on one card; a :class:`Stream` launches it."""
+
+    def __init__(self, backend: "CudaBackend", module: c_void_p, name: str, symbol: str) -> None:
+        self.name, self.device = name, backend.device
+        self._backend = backend
+        self._handle = driver.find_function(module, symbol, backend.card)
+        self._sizes = driver.parameter_sizes(self._handle)
+
+    def resident_blocks(self, threads: int, shared: int = 0) -> int:
+        """How many blocks the card runs at once, which is the most that may run ``together``."""
+        each = self._backend.context.run(driver.resident_blocks, self._handle, threads, shared)
+        return each * self._backend.card.multiprocessors
+
+    def __repr__(self) -> str:
+        return f"<CUDA function {self.name} on {self.device}>"
+
+
+_modules: Once[tuple[str, bytes], c_void_p] = Once()
+_functions: Once[tuple[str, bytes, str], Function] = Once()
+
+
+def function(
+    source: str, name: str, options: Sequence[str] = (), *, device: str = "cuda"
+) -> Function:
+    """The ``__global__`` function ``name`` of ``source``, compiled for the card itself.
+
+    A source is compiled once for each full set of options. Ours round ``/`` and ``sqrt`` exactly,
+    keep subnormals and allow FMA; the caller's, such as ``"--fmad=false"``, override them.
+    """
+    if not isinstance(name, str) or not (name.isidentifier() and name.isascii()):
+        raise InvalidError(f"a kernel's name is an identifier, not {name!r}")
+    backend = card_named(device)
+    cubin = compile_source(source, options, architecture=backend.card.architecture)
+
+    def load() -> Function:
+        symbol = symbol_of(name, cubin)
+        try:
+            module = _modules.get((backend.device, cubin), lambda: driver.load_module(cubin))
+        except DeviceError as error:
+            if type(error) is not DeviceError:
+                raise
+            raise CompileError(f"{name} does not load on {backend.device}: {error}") from error
+        return Function(backend, module, name, symbol)
+
+    return _functions.get((backend.device, cubin, name), lambda: backend.context.run(load))
+
+
+def symbol_of(name: str, cubin: bytes) -> str:
+    """The name in the machine code, which is mangled unless the kernel is ``extern "C"``."""
+    pattern = rf"\.nv\.info\.({name}|_Z{len(name)}{name}\w*)\0".encode()
+    found = sorted({symbol.decode() for symbol in re.findall(pattern, cubin)})
+    if name not in found and len(found) != 1:
+        problem = "several kernels" if found else "no __global__ function"
+        raise InvalidError(f'the source has {problem} named "{name}" outside any namespace')
+    return name if name in found else found[0]

@@ -1,0 +1,85 @@
+"""The options in force: the process's, under those of the blocks open in this thread or task."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tilewise.compute.backend import Settings
+from tilewise.compute.cancel import CancelToken
+
+MAX_THREADS = 1024
+
+
+def usable_cores() -> int:
+    """``OMP_NUM_THREADS`` if it is set, else the cores that affinity and a container allow."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked) > 0:
+        return min(int(asked), MAX_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return max(1, min(cores or 1, math.ceil(quota / period)))
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    device: str = "cpu"
+    threshold: float = 0.0
+    memory_limit: int | None = None
+    deterministic: bool = True
+    tf32: bool = False
+    kernels: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    cancel: CancelToken | None = None
+    execution_space: str | None = None
+    memory: str = "device"
+    streams: int = 1
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings(self.threads, self.deterministic, self.tf32, self.kernels)
+
+
+class _Block:
+    """The options that a ``with`` block overrides; the others follow the process's."""
+
+    def __init__(self, overrides: dict[str, Any]) -> None:
+        self.overrides = overrides
+        self.resolved = (_process, replace(_process, **overrides))
+
+
+_process = Options(usable_cores())
+_block: ContextVar[_Block | None] = ContextVar("tilewise_options", default=None)
+
+
+def current() -> Options:
+    block = _block.get()
+    if block is None:
+        return _process
+    if block.resolved[0] is not _process:
+        block.resolved = _Block(block.overrides).resolved
+    return block.resolved[1]
+
+
+def set_for_process(values: dict[str, Any]) -> None:
+    global _process
+    _process = replace(_process, **values)
+
+
+@contextmanager
+def overridden(values: dict[str, Any]) -> Iterator[None]:
+    """A block with other values, which the caller has checked."""
+    outer = _block.get()
+    token = _block.set(_Block({**(outer.overrides if outer else {}), **values}))
+    try:
+        yield
+    finally:
+        _block.reset(token)

@@ -1,0 +1,139 @@
+"""Copies between strided host arrays and packed device memory, through pinned buffers.
+
+One thread cannot fill a pinned buffer as fast as the bus empties it. So several threads each take
+chunks in turn, and each fills one buffer while the device copies its other one.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.backend import Buffer, HostBytes
+from tilewise.compute.queues import Event, Queue, QueuedBackend
+from tilewise.compute.scope import current
+
+CHUNK_BYTES = 4 << 20
+# Below this, the driver's own pinned buffers are as quick.
+LEAST_STAGED = 8 << 20
+_MOST_WORKERS = 12
+
+_Chunks: TypeAlias = Iterator[tuple[NDArray[Any], Buffer]]
+_Worker: TypeAlias = Callable[[Queue, _Chunks, list[HostBytes]], None]
+
+# Its threads start when they are first needed. Copies run both ways at once.
+_pool = ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")
+
+
+def to_device(backend: QueuedBackend, queue: Queue, target: Buffer, source: NDArray[Any]) -> None:
+    """Copy in C order. On return the source is free to change; the target is in queue order."""
+    if source.flags.c_contiguous and backend.is_pinned(_bytes_of(source)):
+        queue.copy_in(target, _bytes_of(source))
+        queue.record().wait()
+    elif source.nbytes < LEAST_STAGED:
+        queue.copy_in(target, _bytes_of(np.ascontiguousarray(source)))
+    else:
+        _share(_send, backend, queue, source, target)
+
+
+def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: Buffer) -> None:
+    """Copy in C order, after the queue's work; on return the target is filled."""
+    if target.flags.c_contiguous and backend.is_pinned(_bytes_of(target)):
+        queue.copy_out(_bytes_of(target), source)
+        queue.record().wait()
+    elif target.nbytes >= LEAST_STAGED:
+        _share(_receive, backend, queue, target, source)
+    else:
+        packed = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+        queue.copy_out(_bytes_of(packed), source)
+        if packed is not target:
+            target[...] = packed
+
+
+def _share(
+    worker: _Worker, backend: QueuedBackend, queue: Queue, array: NDArray[Any], buffer: Buffer
+) -> None:
+    parts = list(_chunks(array.reshape(-1) if array.flags.c_contiguous else array))
+    starts = itertools.accumulate((part.nbytes for part in parts), initial=0)
+    pending = deque(
+        (part, buffer.part(start, part.nbytes)) for part, start in zip(parts, starts, strict=False)
+    )
+
+    def taken() -> _Chunks:
+        while True:
+            try:
+                yield pending.popleft()
+            except IndexError:
+                return
+
+    def work(stages: list[HostBytes]) -> None:
+        try:
+            worker(queue, taken(), stages)
+        except BaseException:
+            pending.clear()
+            queue.synchronize()  # before the pinned buffers go to someone else
+            raise
+
+    count = min(current().threads, _MOST_WORKERS, len(parts))
+    stages = [[backend.pinned(CHUNK_BYTES) for _ in range(2)] for _ in range(count)]
+    helpers = []
+    try:
+        for own in stages[1:]:
+            helpers.append(_pool.submit(work, own))
+        work(stages[0])
+    finally:
+        pending.clear()
+        wait(helpers)
+    for helper in helpers:
+        helper.result()
+
+
+def _send(queue: Queue, chunks: _Chunks, stages: list[HostBytes]) -> None:
+    copies: deque[Event] = deque()
+    for stage, (part, place) in zip(itertools.cycle(stages), chunks):
+        if len(copies) == len(stages):
+            copies.popleft().wait()
+        np.copyto(_shaped(stage, part), part)
+        queue.copy_in(place, stage[: part.nbytes])
+        copies.append(queue.record())
+    for copy in copies:
+        copy.wait()
+
+
+def _receive(queue: Queue, chunks: _Chunks, stages: list[HostBytes]) -> None:
+    copies: deque[tuple[Event, NDArray[Any], HostBytes]] = deque()
+
+    def unpack() -> None:
+        copy, part, stage = copies.popleft()
+        copy.wait()
+        np.copyto(part, _shaped(stage, part))
+
+    for stage, (part, place) in zip(itertools.cycle(stages), chunks):
+        queue.copy_out(stage[: part.nbytes], place)
+        copies.append((queue.record(), part, stage))
+        if len(copies) == len(stages):
+            unpack()
+    while copies:
+        unpack()
+
+
+def _chunks(array: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Views of at most a chunk each, which follow each other in C order."""
+    rows = CHUNK_BYTES // (array.nbytes // len(array))
+    if rows:
+        yield from (array[start : start + rows] for start in range(0, len(array), rows))
+    else:
+        for row in array:
+            yield from _chunks(row)
+
+
+def _shaped(stage: HostBytes, like: NDArray[Any]) -> NDArray[Any]:
+    return stage[: like.nbytes].view(like.dtype).reshape(like.shape)
+
+
+def _bytes_of(array: NDArray[Any]) -> HostBytes:
+    return array.reshape(-1).view(np.uint8)
