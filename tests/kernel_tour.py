@@ -134,7 +134,7 @@ def main(wanted=""):
     tour = [*(stop._replace(name=f"portable {stop.name}") for stop in portable), *stops(backend)]
     tour = [stop for stop in tour if wanted in stop.name]
     with ThreadPoolExecutor() as pool:
-        launches = pool.map(lambda stop: backend._on_card(stop.prepare), tour)
+        launches = pool.map(lambda stop: backend.context.run(stop.prepare), tour)
         for stop, launch in zip(tour, launches, strict=True):
             print(f"{stop.name}: {launch.detail}", flush=True)
             visit(backend, stop, launch)

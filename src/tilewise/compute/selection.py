@@ -40,8 +40,10 @@ def _open_cuda(ordinal: int) -> Backend:
     return open_backend(ordinal)
 
 
-def _open_hip(_: int) -> Backend:
-    raise BackendUnavailableError('device "hip" is not usable: tilewise has no HIP back end')
+def _open_hip(ordinal: int) -> Backend:
+    from tilewise.compute.hip import open_backend
+
+    return open_backend(ordinal)
 
 
 _openers: dict[str, Opener] = {
