@@ -81,6 +81,16 @@ class Array:
         return (self._storage or self._contents().layout).rule
 
     @property
+    def symmetric(self) -> tuple[tuple[int, ...], ...]:
+        """The groups of axes that are stored as symmetric."""
+        return self._groups(1)
+
+    @property
+    def antisymmetric(self) -> tuple[tuple[int, ...], ...]:
+        """The groups of axes that are stored as antisymmetric."""
+        return self._groups(-1)
+
+    @property
     def stored_tiles(self) -> int:
         return (self._storage or self._contents().layout).stored_tiles
 
@@ -196,6 +206,10 @@ class Array:
         grid = "x".join(str(len(axis)) for axis in self.axes) or "1"
         kind = f"{self.stored_tiles} of {grid}" if self.sparse else f"dense, {grid}"
         return f"<tilewise.Array {self.shape} {self.dtype} on {self.device}, {kind} tiles>"
+
+    def _groups(self, sign: int) -> tuple[tuple[int, ...], ...]:
+        groups = () if self._storage is None else self._storage.groups
+        return tuple(group.axes for group in groups if group.sign == sign)
 
     def _real_item(self) -> Any:
         if self.dtype.kind == "c":

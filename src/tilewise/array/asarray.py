@@ -1,6 +1,6 @@
 """``asarray``: from anything array-like to an array."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.array.scatter import backend_for, from_entries, host_for, placed
+from tilewise.array.symmetry.declare import Declared, Symmetry
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
@@ -26,6 +27,7 @@ def asarray(
     sparse: bool | None = None,
     device: str | None = None,
     copy: bool | None = True,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """Make an array from NumPy, CuPy, DLPack, SciPy sparse, nested lists or another array.
 
@@ -40,8 +42,19 @@ def asarray(
         option's.
     copy
         False shares the memory of a dense ``x`` or raises; None shares it if it can.
+    rule
+        A conservation rule; only the tiles that it allows are stored.
+    symmetric, antisymmetric
+        Groups of axes, as ``[(0, 1), (2, 3)]``; only their unique tiles are stored.
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    if symmetry:
+        plain = asarray(x, dtype, tiles=tiles, sparse=sparse, device=device, copy=copy and None)
+        if declared := Declared.of(plain.axes, plain.sparse, symmetry):
+            _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
+            return declared.from_whole(plain)
+    if isinstance(x, Array) and x._storage is not None and tiles is None and sparse is None:
+        return _from_storage(x, wanted, device, copy)
     if isinstance(x, Array) or foreign.is_on_gpu(x):
         source = x._contents() if isinstance(x, Array) else foreign.gpu_tensor(x)
         backend = source.backend if device is None else get_backend(device)
@@ -78,6 +91,16 @@ def asarray(
         return holding(convert.converted(foreign.host_tensor(array, backend, tiling)))
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return holding(Tensor(backend, backend.upload(data), dense_layout(tiling), wanted))
+
+
+def _from_storage(x: Array, dtype: DType | None, device: str | None, copy: bool | None) -> Array:
+    result = x if dtype is None or dtype == x.dtype else x.astype(dtype)
+    if device is not None and get_backend(device).device != x.device:
+        result = result.to_device(device)
+    if result is x:
+        return x.copy() if copy else x
+    _refuse_sharing(copy, "the device or type asked for differs from its own")
+    return result
 
 
 def _from_tensor(

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewise.array import foreign
-from tilewise.array.array import Array, holding
+from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
 from tilewise.array.creation import CHUNK, Shape
 from tilewise.array.scatter import backend_for, from_blocks
+from tilewise.array.symmetry.declare import Declared, Symmetry
 from tilewise.dtypes import FLOAT64, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling, tile_number
@@ -29,8 +30,12 @@ def from_tiles(
     *,
     sparse: bool = True,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
-    """A sparse array from a mapping of tile numbers to those tiles' values."""
+    """A sparse array from a mapping of tile numbers to those tiles' values.
+
+    With groups of axes, only unique tiles are given.
+    """
     if not isinstance(blocks, Mapping):
         raise InvalidError("from_tiles takes a mapping from tile numbers to values")
     tiling, backend = make_tiling(tiles, as_shape(shape), sparse), backend_for(device)
@@ -49,7 +54,10 @@ def from_tiles(
     types = {as_dtype(tile.dtype) for tile in given.values()} or {FLOAT64}
     wanted = promote(types) if dtype is None else as_dtype(dtype)
     given = {index: tile.astype(wanted, copy=False) for index, tile in given.items()}
-    return holding(from_blocks(given, tiling, sparse, wanted, backend))
+    declared = Declared.of(tiling, sparse, symmetry)
+    return declared.from_stored(
+        from_blocks(given, tiling, sparse or bool(declared), wanted, backend)
+    )
 
 
 @within_limits("from_function")
@@ -61,6 +69,7 @@ def from_function(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """The array with ``function(i, j, …)`` at each position.
 
@@ -69,6 +78,14 @@ def from_function(
     """
     extents, device = as_shape(shape), backend_for(device).device
     tiling = make_tiling(tiles, extents, sparse)
+    if declared := Declared.of(tiling, sparse, symmetry):
+        boxes = declared.stored.tiles()
+        chosen: Tiles = {}
+        for start, stop in zip(boxes.starts, boxes.starts + boxes.extents, strict=True):
+            pairs = zip(map(bounds_of, tiling), start, strict=True)
+            numbers = tuple(int(cuts.searchsorted(n, "right")) - 1 for cuts, n in pairs)
+            chosen[numbers] = _sample(function, list(map(range, start, stop)))
+        return from_tiles(chosen, extents, tiling, dtype, device=device, **symmetry)
     if not sparse or prod(extents) <= CHUNK:
         values = _sample(function, [range(extent) for extent in extents])
         return asarray(values, dtype, tiles=tiling, sparse=sparse, device=device)

@@ -1,10 +1,10 @@
 """Constructors that make their own values.
 
-Each takes ``dtype``, ``tiles``, ``sparse`` and ``device`` as :func:`asarray` does.
+Each takes ``dtype``, ``tiles``, ``sparse``, ``device`` and a symmetry as :func:`asarray` does.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,9 +12,10 @@ from numpy.typing import DTypeLike
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding
 from tilewise.array.scatter import backend_for, from_entries, host_for, placed
+from tilewise.array.symmetry.declare import Declared, Symmetry
 from tilewise.dtypes import FLOAT64, as_dtype, is_bfloat16, kind_of, real_type
 from tilewise.errors import InvalidError, within_limits
-from tilewise.notation.form import SCALAR
+from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import allocate
 from tilewise.structure.axis import (
@@ -23,7 +24,7 @@ from tilewise.structure.axis import (
     as_shape,
     make_tiling,
 )
-from tilewise.structure.layout import empty_layout, full_layout
+from tilewise.structure.layout import full_layout
 
 Shape: TypeAlias = int | Sequence[int]
 
@@ -39,6 +40,7 @@ def full(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An array with every element ``fill_value``."""
     wanted = None if dtype is None else as_dtype(dtype)
@@ -47,11 +49,13 @@ def full(
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[0]
     tiling = make_tiling(tiles, as_shape(shape), sparse)
-    layout = empty_layout(tiling) if sparse and value == 0 else full_layout(tiling, sparse)
+    declared = Declared.of(tiling, sparse, symmetry)
+    layout = declared.zero if value == 0 else declared.stored
     tensor = allocate(backend_for(device), layout, value.dtype)
     if layout.elements:
-        evaluate(SCALAR, convert.identity(len(tiling)).names, [], [value], tensor)
-    return holding(tensor)
+        itself = convert.identity(len(tiling))
+        evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
+    return declared.from_stored(tensor)
 
 
 def zeros(
@@ -61,9 +65,10 @@ def zeros(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An array of zeros; a sparse one stores nothing."""
-    return full(shape, 0.0, dtype, tiles=tiles, sparse=sparse, device=device)
+    return full(shape, 0.0, dtype, tiles=tiles, sparse=sparse, device=device, **symmetry)
 
 
 def ones(
@@ -73,9 +78,10 @@ def ones(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An array of ones."""
-    return full(shape, 1.0, dtype, tiles=tiles, sparse=sparse, device=device)
+    return full(shape, 1.0, dtype, tiles=tiles, sparse=sparse, device=device, **symmetry)
 
 
 @within_limits("eye")
@@ -88,6 +94,7 @@ def eye(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
     height, width = shape = as_shape((N, N if M is None else M))
@@ -95,7 +102,8 @@ def eye(
     shift = max(-height, min(width, shift))
     rows = np.arange(max(0, -shift), min(height, width - shift))
     values = np.ones(len(rows), as_dtype(dtype))
-    return holding(from_entries((rows, rows + shift), values, tiling, sparse, backend_for(device)))
+    tensor = from_entries((rows, rows + shift), values, tiling, sparse, backend_for(device))
+    return Declared.of(tiling, sparse, symmetry).from_whole(holding(tensor))
 
 
 def random(
@@ -106,10 +114,12 @@ def random(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    **symmetry: Unpack[Symmetry],
 ) -> Array:
     """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
 
-    In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``.
+    In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``. Tiles that a
+    rule forbids are zero, and groups of axes are averaged over their signed permutations.
     """
     wanted, backend = as_dtype(dtype), backend_for(device)
     if kind_of(wanted) not in "fc":
@@ -117,7 +127,7 @@ def random(
     if as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
     tiling = make_tiling(tiles, as_shape(shape), sparse)
-    layout = full_layout(tiling, sparse)
+    declared, layout = Declared.of(tiling, sparse, symmetry), full_layout(tiling, sparse)
     tensor, real = allocate(host_for(backend), layout, wanted), real_type(wanted)
     parts = tensor.buffer.memory.view(real)
     generator = np.random.Generator(np.random.PCG64(seed))
@@ -128,4 +138,9 @@ def random(
         parts[start : start + CHUNK] = (
             values if real == FLOAT64 else np.floor(values * steps) / steps
         )
-    return holding(placed(tensor, backend))
+    if declared.rule is not None:
+        names = convert.identity(len(tiling)).names
+        allowed = holding(allocate(tensor.backend, declared.allowed, wanted))
+        allowed._evaluate(names, holding(tensor)._indexed(names).mask(allowed._indexed(names)))
+        tensor = allowed._contents()
+    return declared.averaged(placed(tensor, backend))

@@ -14,6 +14,7 @@ from tilewise.runtime.explain import Explanation
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import view_of
+from tilewise.structure.permutations import Groups
 from tilewise.structure.rule import Rule
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Storage(ABC):
     kind: ClassVar[str]  # in messages and in files, as "diagonal"
     precedence: ClassVar[int]
     sparse = True
+    groups: Groups = ()
 
     @property
     @abstractmethod

@@ -1,0 +1,1 @@
+"""Conservation rules and permutational symmetry, as users declare and use them."""
