@@ -34,22 +34,28 @@ def compiled(build: Callable[..., Function], *args: Hashable) -> int:
 
 
 def _load(function: Function, label: str) -> int:
-    digest = hashlib.sha256(function.text(label).encode()).hexdigest()
+    return loaded(label, function.text(label), lambda name: _compile(function.text(name), label))
+
+
+def loaded(label: str, description: str, emit: Callable[[str], bytes]) -> int:
+    """The address of a function whose object code ``emit`` makes, given the name it must have."""
+    digest = hashlib.sha256(description.encode()).hexdigest()
     name = f"{label}_{digest[:24]}"
-    engine = _engine()
-    if not (address := engine.get_function_address(name)):
-        key = repr((digest, host_target(), llvm.llvm_version_info))
-        code = cached("cpu", key, lambda: _compile(function.text(name), label))
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        address = engine.get_function_address(name)
+    with _lock:
+        engine = _engine()
+        if not (address := engine.get_function_address(name)):
+            key = repr((digest, host_target(), llvm.llvm_version_info))
+            code = cached("cpu", key, lambda: emit(name))
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            address = engine.get_function_address(name)
     if not address:
         raise CompileError(f"the CPU kernel {label!r} could not be loaded")
     return int(address)
 
 
 def _compile(text: str, label: str) -> bytes:
-    machine, builder = _compiler()
+    machine, builder = compiler()
     try:
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -78,7 +84,7 @@ def _target_machine() -> Any:
 
 
 @cache
-def _compiler() -> tuple[Any, Any]:
+def compiler() -> tuple[Any, Any]:
     return _target_machine(), llvm.create_pipeline_tuning_options(speed_level=1)
 
 

@@ -95,15 +95,21 @@ def _wait(f: Function, shared: _Shared, lock: Value, microseconds: Operand) -> N
     f.call(shared.acquire, lock, microseconds, f.constant(0, I32), returns=I32)
 
 
-def _dismiss(f: Function, shared: _Shared, slot: Value) -> None:
-    """Withdraw the offer to a worker, or wait for it if it has begun."""
+def wait_while(f: Function, pool: Value, word: Value, holds: Callable[[Value], Value]) -> None:
+    """Wait for another thread to change a word."""
     spins = f.variable(0)
-    _replace(slot, _OFFERED, _IDLE)
-    with f.while_(lambda: _read(slot).equals(_WORKING)):
+    with f.while_(lambda: holds(_read(word))):
         _pause(f)
         spins.add(1)
-        with f.when(spins > _SPINS):  # the worker may be waiting for this very core
+        with f.when(spins > _SPINS):  # that thread may be waiting for this very core
+            shared = f.read(_Shared, pool)
             _wait(f, shared, shared.held_lock, _NAP_MICROSECONDS)
+
+
+def _dismiss(f: Function, pool: Value, slot: Value) -> None:
+    """Withdraw the offer to a worker, or wait for it if it has begun."""
+    _replace(slot, _OFFERED, _IDLE)
+    wait_while(f, pool, slot, lambda state: state.equals(_WORKING))
 
 
 def _dispatch() -> Function:
@@ -129,7 +135,7 @@ def _dispatch() -> Function:
                 f.call(shared.release, f.read(_Worker, slot).lock)
         f.call(header.kernel, frame, pool + _SLOT, 0)
         with f.loop(1, threads) as thread:
-            _dismiss(f, shared, pool + (thread + 1) * _SLOT)
+            _dismiss(f, pool, pool + (thread + 1) * _SLOT)
         _exchange(pool, 0)
     return f
 
