@@ -32,15 +32,14 @@ Multiply = Callable[[Tensor, Tensor], Tensor]
 # PyTorch stores and converts these, but has little arithmetic for them. Sums and products wrap
 # round to the same bits in the signed type.
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+# Every other operation has PyTorch's own name.
 OPERATIONS: dict[str, Callable[..., Tensor]] = {
-    "neg": torch.neg,
-    "conj": torch.conj,
-    "abs": torch.abs,
+    "conj": torch.conj_physical,
+    "imag": lambda x: x.imag.resolve_neg(),
     "abs2": lambda x: x.real * x.real + x.imag * x.imag if x.is_complex() else x * x,
-    "add": torch.add,
-    "sub": torch.sub,
-    "mul": torch.mul,
-    "div": torch.div,
+    "equal": torch.eq,
+    "rint": torch.round,
+    "quotient": partial(torch.div, rounding_mode="trunc"),
 }
 
 
@@ -92,6 +91,32 @@ def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype)
 
 
+def cube_root(x: Tensor) -> Tensor:
+    root = x.abs().pow(1 / 3).copysign(x)
+    return root - ((root - x / root / root) / 3).nan_to_num(0)  # one step of Newton's method
+
+
+def fmod(x: Tensor, y: Tensor) -> Tensor:
+    """In steps, since PyTorch's own gives NaN where ``x / y`` overflows."""
+    step = 2.0 ** (700 if x.dtype == torch.float64 else 100)
+    return reduce(torch.fmod, (y * step * step, y * step, y), x)
+
+
+def operate(op: str, args: list[Tensor]) -> Tensor:
+    """One operation; unsigned results come in the signed type."""
+    unsigned, (x, *others) = args[0].dtype in SIGNED, map(signed, args)
+    if op in ("cbrt", "fmod"):
+        return cube_root(x) if op == "cbrt" else fmod(x, *others)
+    if op == "abs" and not args[0].dtype.is_signed:
+        return x
+    if unsigned and op in ("less", "less_equal"):
+        top = torch.iinfo(x.dtype).min
+        x, others = x ^ top, [others[0] ^ top]
+    if unsigned and op == "bitwise_right_shift":
+        return x >> others[0] & ~(torch.iinfo(x.dtype).min >> others[0] << 1)
+    return (OPERATIONS.get(op) or getattr(torch, op))(x, *others)
+
+
 def evaluate(table: Map | Reduction, n: int, inputs: Sequence[Buffer], scalars: Any) -> Tensor:
     """The table's program on its box ``n``."""
     extents = table.extents[n].tolist()
@@ -102,12 +127,12 @@ def evaluate(table: Map | Reduction, n: int, inputs: Sequence[Buffer], scalars: 
             value = box(inputs[args[0]], dtype, offsets[n], extents, strides[n]).read()
         elif op in ("scalar", "zero"):
             value = constant(scalars[args[0]] if op == "scalar" else 0, dtype)
+        elif op == "constant":
+            value = constant(args[0], dtype)
         elif op == "cast":
             value = cast(values[args[0]], torch_type(dtype))
-        elif op == "abs" and dtype.kind in "bu":
-            value = values[args[0]]
         else:
-            value = OPERATIONS[op](*(signed(values[arg]) for arg in args))
+            value = operate(op, [values[arg] for arg in args])
             value = value.view(torch_type(dtype)) if dtype.kind == "u" else value
         values.append(value)
     return values[-1].expand(extents)

@@ -77,7 +77,7 @@ def as_dtype(spec: Any) -> DType:
 
 def kind_of(dtype: DType) -> str:
     """NumPy's kind letter, with bfloat16 counted among the floats."""
-    return _stand_in(dtype).kind
+    return stand_in(dtype).kind
 
 
 def promote(types: Iterable[DType | WeakType]) -> DType:
@@ -85,7 +85,7 @@ def promote(types: Iterable[DType | WeakType]) -> DType:
     given = list(types)
     strong = [t for t in given if isinstance(t, np.dtype)]
     weak = [t.value() for t in given if isinstance(t, WeakType)]
-    result = np.result_type(*map(_stand_in, strong), *weak)
+    result = np.result_type(*map(stand_in, strong), *weak)
     if result == FLOAT16 and any(map(is_bfloat16, strong)):
         return FLOAT32 if FLOAT16 in strong else bfloat16()
     return as_dtype(result)
@@ -103,8 +103,9 @@ def real_type(dtype: DType) -> DType:
 
 def casts_same_kind(source: DType, target: DType) -> bool:
     """NumPy's ``same_kind`` rule, extended to bfloat16."""
-    return np.can_cast(_stand_in(source), _stand_in(target), "same_kind")
+    return np.can_cast(stand_in(source), stand_in(target), "same_kind")
 
 
-def _stand_in(dtype: DType) -> DType:
+def stand_in(dtype: DType) -> DType:
+    """The type of NumPy's own whose rules this one follows."""
     return FLOAT16 if is_bfloat16(dtype) else dtype

@@ -7,9 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from tilewise.array.operators import Operators
 from tilewise.array.reductions import reduce
 from tilewise.array.storage import leading
+from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.notation.form import SCALAR, Form, Kind, Names, mentioned, parse_names
 from tilewise.runtime.evaluate import plan_only
@@ -26,12 +29,10 @@ MAX_OPERANDS = 10_000
 _new_form = partial(tuple.__new__, Form)
 
 
-class Expression:
-    """What ``A["i,j"]`` gives, and what ``+ - * /`` make of such things and of numbers."""
+class Expression(Operators):
+    """What ``A["i,j"]`` gives, and what operators and functions make of that and of numbers."""
 
     __slots__ = ("_arrays", "_depth", "_form", "_scalars")
-    # Makes ``numpy.float64(2) * expression`` come here and not into NumPy.
-    __array_ufunc__ = None
 
     def __init__(
         self, form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...] = (), depth: int = 0
@@ -75,6 +76,17 @@ class Expression:
     def __repr__(self) -> str:
         return f'<tilewise.Expression over "{",".join(mentioned(self._form))}">'
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            raise InvalidError(
+                f"on an expression, numpy.{ufunc.__name__} takes its operands and nothing else"
+            )
+        return self._operate(ufunc.__name__, *inputs)
+
+    def astype(self, dtype: DTypeLike) -> Expression:
+        """Converted as by ``numpy.ndarray.astype``."""
+        return self._wrap("cast", (as_dtype(dtype).name,))
+
     def conj(self) -> Expression:
         """The complex conjugate."""
         return self._wrap("conj")
@@ -89,16 +101,11 @@ class Expression:
             raise InvalidError('a mask is one array with its indices, as in .mask(S["i,j"])')
         self._own(pattern._form.names, "mask")
         form = Form("mask", (self._form, pattern._form))
-        return _checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
+        return checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
 
     def sum(self, names: str | None = None) -> Any:
         """With names, the expression summed over those; without, the sum of all, as a number."""
-        if names is None:
-            return self._reduce("sum")
-        summed = self._own(index_names(names), "sum")
-        if len(set(summed)) < len(summed):
-            raise InvalidError(f"an index stands twice in .sum({names!r})")
-        return self._wrap("total", summed)
+        return self._reduce("sum") if names is None else self._along("total", names)
 
     def dot(self, other: Expression) -> Any:
         """``Σ self·other`` over the free names, which must be the same on both sides."""
@@ -116,17 +123,17 @@ class Expression:
         """``Σ |x|²``."""
         return float(self._reduce("squared_norm"))
 
-    def prod(self) -> Any:
-        """The product of all elements."""
-        return self._reduce("prod")
+    def prod(self, names: str | None = None) -> Any:
+        """The product of all elements; with names, the expression of the products over those."""
+        return self._reduce("prod") if names is None else self._along("prod", names)
 
-    def min(self) -> Any:
-        """The least element."""
-        return self._reduce("min")
+    def min(self, names: str | None = None) -> Any:
+        """The least element; with names, the expression of the least ones over those."""
+        return self._reduce("min") if names is None else self._along("min", names)
 
-    def max(self) -> Any:
-        """The greatest element."""
-        return self._reduce("max")
+    def max(self, names: str | None = None) -> Any:
+        """The greatest element; with names, the expression of the greatest ones over those."""
+        return self._reduce("max") if names is None else self._along("max", names)
 
     def abs_min(self) -> Any:
         """The least magnitude."""
@@ -142,6 +149,22 @@ class Expression:
         if storage := leading(self._arrays):
             return storage.explain(self, left)
         return describe(*plan_only(self._form, left, self._tensors(), self._scalars))
+
+    def _operate(self, name: str, *operands: Any) -> Any:
+        from tilewise.array.functions import applied
+
+        if name in ("equal", "not_equal") and not any(map(is_number, operands)):
+            others = [x for x in operands if not isinstance(x, Expression)]
+            if others and not hasattr(others[0], "shape"):
+                return NotImplemented  # as for None, so that Python compares identities
+        return applied(name, *operands)
+
+    def _along(self, kind: Kind, names: str) -> Expression:
+        method = "sum" if kind == "total" else kind
+        bound = self._own(index_names(names), method)
+        if len(set(bound)) < len(bound):
+            raise InvalidError(f"an index stands twice in .{method}({names!r})")
+        return self._wrap(kind, bound)
 
     def _tensors(self) -> list[Tensor]:
         return [array._tensor or array._contents() for array in self._arrays]
@@ -176,7 +199,7 @@ class Expression:
         return Expression(form, tuple(arrays), tuple(scalars), self._depth)
 
     def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
-        return _checked(
+        return checked(
             Form(kind, (self._form,), names), self._arrays, self._scalars, self._depth + 1
         )
 
@@ -200,6 +223,12 @@ def index_names(text: Any) -> Names:
     if not isinstance(text, str):
         raise InvalidError(f'indices are names in one string, as in A["i,j"], not {text!r}')
     return parse_names(text)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.generic) and not isinstance(
+        value, np.flexible
+    )
 
 
 def as_expression(value: Any) -> Expression:
@@ -236,10 +265,10 @@ def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Exp
         parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
         depth = max(depth, second._depth + 1)
     arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
-    return _checked(_new_form((kind, parts, ())), arrays, scalars, depth)
+    return checked(_new_form((kind, parts, ())), arrays, scalars, depth)
 
 
-def _checked(
+def checked(
     form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...], depth: int
 ) -> Expression:
     if depth > MAX_DEPTH or len(arrays) + len(scalars) > MAX_OPERANDS:

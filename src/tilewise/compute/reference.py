@@ -11,11 +11,17 @@ from tilewise.compute.backend import Buffer, Kernel, Launch, Settings
 from tilewise.compute.host import HostMemory
 from tilewise.dtypes import DType
 from tilewise.tables import Contraction, GroupedContraction, Map, Reduction
-from tilewise.tables.program import slot_types
+from tilewise.tables.program import BITWISE, COMPARISONS, MATH, SHIFTS, slot_types
 
 Values: TypeAlias = NDArray[Any]
 
-_OPERATIONS: dict[str, Callable[..., Values]] = {
+
+def _complex(real: Values, imaginary: Values) -> Values:
+    pairs = np.stack(np.broadcast_arrays(real, imaginary), axis=-1)
+    return np.ascontiguousarray(pairs).view(f"c{2 * real.itemsize}")[..., 0]
+
+
+OPERATIONS: dict[str, Callable[..., Values]] = {
     "neg": np.negative,
     "conj": np.conjugate,
     "abs": np.abs,
@@ -24,6 +30,12 @@ _OPERATIONS: dict[str, Callable[..., Values]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "complex": _complex,
+    "quotient": lambda x, y: (x - np.fmod(x, y)) // y,
+    **{op: getattr(np, op) for op in (*MATH, *COMPARISONS, *BITWISE, *SHIFTS)},
+    **{op: getattr(np, op) for op in ("real", "imag", "where")},
+    # Given one exponent for all, NumPy would take a square root for 0.5, which differs at -∞.
+    "pow": lambda x, y: np.power(*map(np.array, np.broadcast_arrays(x, y))),
 }
 _REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -52,12 +64,14 @@ def _evaluate(
             values.append(_view(inputs[slot], types[slot], offsets[box], extents, strides[box]))
         elif op in ("scalar", "zero"):
             values.append(np.full(1, scalars[args[0]] if args else 0, dtype))
+        elif op == "constant":
+            values.append(np.full(1, args[0], dtype))
         elif op == "cast":
             value = values[args[0]]
             drops_imaginary = value.dtype.kind == "c" and dtype.kind not in "bc"
             values.append((value.real if drops_imaginary else value).astype(dtype))
         else:
-            values.append(_OPERATIONS[op](*(values[arg] for arg in args)))
+            values.append(OPERATIONS[op](*(values[arg] for arg in args)))
     return np.broadcast_to(values[-1], tuple(extents))
 
 

@@ -19,6 +19,12 @@ Kind: TypeAlias = Literal[
     "neg",
     "conj",
     "total",  # an explicit sum over names
+    "prod",  # this and the next two reduce their part over names, as "total" does
+    "min",
+    "max",
+    "function",  # of its parts: its name, then the types in which it is 0 if all its tensors are
+    "literal",  # a scalar whose value, the one name, is part of the plan
+    "cast",  # its part, converted to the type that it names
     "einsum",  # the product of its parts, summed over names and no others
     "keep",  # names are held free
     "mask",  # the first part where the second, an operand, stores tiles
@@ -26,6 +32,9 @@ Kind: TypeAlias = Literal[
     "dot",  # of two parts with the same free names
     "reduce",  # over all free names; the one name is the reduction's
 ]
+
+# The kinds whose names stand for indices of their own, unseen from outside.
+BINDING = ("total", "einsum", "prod", "min", "max")
 
 # In einsum, the name of an axis of extent 1 that is broadcast against a longer one.
 BROADCAST = ""
@@ -65,5 +74,5 @@ def mentioned(form: Form) -> Names:
     if form.kind == "operand":
         return tuple(dict.fromkeys(form.names))
     names = dict.fromkeys(name for part in form.parts for name in mentioned(part))
-    bound = form.names if form.kind in ("total", "einsum") else ()
+    bound = form.names if form.kind in BINDING else ()
     return tuple(name for name in names if name not in bound)

@@ -1,12 +1,13 @@
 """Einstein's rule: decides where each name is summed, and gives each such use a number."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewise.errors import InvalidError
-from tilewise.notation.form import BROADCAST, Form, Kind, Names, mentioned
+from tilewise.notation.form import BINDING, BROADCAST, Form, Kind, Names, mentioned
+from tilewise.notation.pointer import TARGET, pointing
 from tilewise.structure.blocks import UNUSED
 
 
@@ -18,6 +19,7 @@ class Term(NamedTuple):
     summed: tuple[int, ...] = ()
     labels: tuple[int, ...] = ()  # of an operand's axes
     slot: int = 0  # an operand's or a scalar's place
+    names: Names = ()  # the form's own
 
 
 class Scoped(NamedTuple):
@@ -30,24 +32,37 @@ def resolve(form: Form, left: Names) -> Scoped:
     """Apply the rule to the statement ``left = form``, or to a reduction."""
     for name, count in Counter(left).items():
         if count > 1:
-            raise InvalidError(f'index "{name}" stands twice on the left side')
-    scope = _Scope()
+            message = f'index "{name}" stands twice on the left side'
+            raise _pointing_at(message, form, left, {(TARGET, name)})
+    scope = _Scope(form, left)
     held = {name: scope.free_index(name) for name in left}
     if form.kind == "reduce":
         term = scope.reduction(form.parts[0], form.names[0])
     else:
         term = scope.visit(form, held, frozenset())
-        for name in scope.free:
-            if name not in held:
-                raise InvalidError(
-                    f'index "{name}" is neither summed nor on the left side "{",".join(left)}"; '
-                    f'to sum it, write .sum("{name}")'
-                )
+        if stray := [name for name in scope.free if name not in held]:
+            places = scope.places(term, stray)
+            first = min(slot for slot, name in places if name == stray[0])
+            message = (
+                f'index "{stray[0]}" is neither summed nor on the left side "{",".join(left)}", '
+                f'but operand {first + 1} has it; to sum it, write .sum("{stray[0]}")'
+            )
+            raise _pointing_at(message, form, left, places)
     return Scoped(term, tuple(scope.free.values()), tuple(scope.names))
+
+
+def operands(term: Term) -> Iterator[Term]:
+    """Left to right."""
+    if term.kind == "operand":
+        yield term
+    for part in term.parts:
+        yield from operands(part)
 
 
 @dataclass
 class _Scope:
+    form: Form
+    left: Names
     names: list[str] = field(default_factory=list)
     free: dict[str, int] = field(default_factory=dict)
     slots: Counter[str] = field(default_factory=Counter)
@@ -56,6 +71,11 @@ class _Scope:
         if name not in self.free:
             self.free.update(self.new_indices((name,)))
         return self.free[name]
+
+    def places(self, term: Term, names: Collection[str]) -> set[tuple[int, str]]:
+        """The operands in which these names are free."""
+        leaves = operands(term)
+        return {(x.slot, name) for x in leaves for name in names if self.free[name] in x.labels}
 
     def new_indices(self, names: Names) -> dict[str, int]:
         first = len(self.names)
@@ -66,12 +86,13 @@ class _Scope:
         if form.kind == "dot":
             sides = [self.visit(part, {}, frozenset()) for part in form.parts]
             left, right = ([n for n, i in self.free.items() if _uses(s, i)] for s in sides)
+            term = Term("dot", tuple(sides))
             if left != right:
-                raise InvalidError(
+                message = (
                     f"{operation} needs the same free names on both sides, "
                     f'not "{",".join(left)}" and "{",".join(right)}"'
                 )
-            term = Term("dot", tuple(sides))
+                raise _pointing_at(message, self.form, (), self.places(term, {*left} ^ {*right}))
         else:
             term = self.visit(form, {}, frozenset())
         if not self.free and operation != "sum":
@@ -88,9 +109,9 @@ class _Scope:
             names = form.names if kind == "keep" else form.parts[1].names
             held = {**held, **{n: self.free_index(n) for n in names if n not in held}}
             outside -= set(names)
-        if kind == "sum":
-            _refuse_ambiguity(form, outside)
-        if kind in ("total", "einsum"):
+        if kind in ("sum", "function"):
+            self._refuse_ambiguity(form, outside)
+        if kind in BINDING:
             bound = self.new_indices(form.names)
             outside -= set(form.names)
         else:
@@ -107,7 +128,27 @@ class _Scope:
         if kind == "product":
             outside |= set(_repeated_here(form))
         parts = tuple(self.visit(part, held, outside) for part in form.parts)
-        return parts[0] if kind == "keep" else Term(kind, parts, summed)
+        return parts[0] if kind == "keep" else Term(kind, parts, summed, names=form.names)
+
+    def _refuse_ambiguity(self, form: Form, outside: frozenset[str]) -> None:
+        # A number beside a function's argument, such as an exponent, is no term.
+        terms = [p for p in form.parts if form.kind == "sum" or p.kind not in ("scalar", "literal")]
+        for name in sorted(outside & _repeated(form)) if outside else ():
+            if any(name not in mentioned(term) for term in terms):
+                raise pointing(
+                    f'index "{name}" is ambiguous: one term of a bracketed sum or of a function '
+                    "repeats it, another lacks it, and a factor outside the bracket uses it. "
+                    f'Rename it if that term sums it, or write .keep("{name}") on that term if not',
+                    self.form,
+                    self.left,
+                    lambda _, other: other == name,  # noqa: B023
+                )
+
+
+def _pointing_at(
+    message: str, form: Form, left: Names, places: Collection[tuple[int, str]]
+) -> InvalidError:
+    return pointing(message, form, left, lambda *place: place in places)
 
 
 def _repeated_here(form: Form) -> Names:
@@ -126,17 +167,7 @@ def _repeated(form: Form) -> set[str]:
     names = set(_repeated_here(form)).union(*map(_repeated, form.parts))
     if form.kind == "mask":
         return names - set(form.parts[1].names)
-    return names - set(form.names) if form.kind in ("keep", "total") else names
-
-
-def _refuse_ambiguity(form: Form, outside: frozenset[str]) -> None:
-    for name in sorted(outside & _repeated(form)) if outside else ():
-        if any(name not in mentioned(term) for term in form.parts):
-            raise InvalidError(
-                f'index "{name}" is ambiguous: one term of a bracketed sum repeats it, another '
-                "lacks it, and a factor outside the bracket uses it. Rename it if that term sums "
-                f'it, or write .keep("{name}") on that term if not'
-            )
+    return names - set(form.names) if form.kind in ("keep", *BINDING) else names
 
 
 def _uses(term: Term, index: int) -> bool:

@@ -15,14 +15,29 @@ from tilewise.dtypes import (
     DType,
     WeakType,
     arithmetic_type,
+    as_dtype,
     casts_same_kind,
+    is_half,
     kind_of,
     promote,
 )
 from tilewise.errors import InvalidError
 from tilewise.notation.scope import Term
+from tilewise.plan.calls import call, fold
 from tilewise.plan.coefficient import Coefficient, Factor
-from tilewise.plan.nodes import Masked, Node, Operand, Scalar, Total, apply, cast, combine, one
+from tilewise.plan.functions import probed_type, signature
+from tilewise.plan.nodes import (
+    Known,
+    Masked,
+    Node,
+    Operand,
+    Scalar,
+    Total,
+    apply,
+    cast,
+    combine,
+    one,
+)
 from tilewise.plan.order import sum_of_product
 from tilewise.plan.request import Request
 from tilewise.tables.elementwise import ReduceOp
@@ -84,6 +99,17 @@ class Algebra:
             case "total":
                 inner = _widened(self.monomial(term.parts[0], conj))
                 return inner._replace(summed=inner.summed + term.summed)
+            case "prod" | "min" | "max":
+                inner = self.monomial(term.parts[0])
+                inner = _widened(inner) if term.kind == "prod" else inner
+                return _single(inner.nominal, fold(term.kind, inner.closed(), term.summed), conj)
+            case "function":
+                return _single(*self._function(term), conj)
+            case "literal":
+                return self.monomial(term.parts[0], conj)
+            case "cast":
+                dtype = as_dtype(term.names[0])
+                return _single(dtype, _rounded(self.monomial(term.parts[0]).closed(), dtype), conj)
             case "mask":
                 inner, mask = self.monomial(term.parts[0], conj), self.operand(term.parts[1])
                 if not mask.sparse:
@@ -157,6 +183,18 @@ class Algebra:
         ]
         return _multiply(nominal, factors, term.summed)
 
+    def _function(self, term: Term) -> tuple[DType, Node]:
+        name, *vanishing = term.names
+        parts = [self.monomial(part) for part in term.parts]
+        *types, result = signature(name, [part.nominal for part in parts])
+        args = list(map(_argument, term.parts, parts, types))
+        exponent = args[-1].value if isinstance(args[-1], Known) and name == "power" else 0
+        if exponent < 0 and result.kind in "iu":
+            raise InvalidError("integers cannot be raised to negative integer powers")
+        tensors = tuple(n for n, p in enumerate(term.parts) if p.kind not in ("scalar", "literal"))
+        vanishes = tensors and probed_type(types[0]) in vanishing
+        return result, call(name, result, args, (tensors,) if vanishes else ())
+
     def _einsum(self, term: Term) -> Monomial:
         parts = [self.monomial(part) for part in term.parts]
         nominal, wanted = promote(part.nominal for part in parts), self.request.target_dtype
@@ -164,6 +202,25 @@ class Algebra:
             wider = promote([nominal, wanted])
             nominal = wider if casts_same_kind(wider, wanted) else wanted
         return _multiply(nominal, parts, term.summed)
+
+
+def _single(nominal: DType | WeakType, node: Node, conj: bool) -> Monomial:
+    return Monomial(nominal, (apply("conj", node) if conj else node,))
+
+
+def _rounded(node: Node, dtype: DType) -> Node:
+    """Converted to ``dtype``, and from there to the type in which that is computed."""
+    return cast(cast(node, dtype), arithmetic_type(dtype))
+
+
+def _argument(term: Term, part: Monomial, dtype: DType) -> Node:
+    if term.kind == "scalar" and is_half(dtype):
+        # Else no 16-bit float would equal 0.1.
+        return _rounded(part.closed(FLOAT64), dtype)
+    node = part.closed(arithmetic_type(dtype))
+    if term.kind == "literal" and isinstance(node, Scalar):
+        return Known(node.dtype, (), node.coefficient, float(term.names[0]))
+    return node
 
 
 def _next_type(so_far: DType | WeakType, factor: tuple[Monomial, bool]) -> DType | WeakType:

@@ -5,14 +5,27 @@ ones. So an absent tile costs nothing, and times anything it is zero.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.dtypes import DType
 from tilewise.plan.coefficient import Coefficient
-from tilewise.plan.nodes import Apply, Masked, Node, Operand, Scalar, Total, is_op, one
+from tilewise.plan.functions import FUNCTIONS
+from tilewise.plan.nodes import (
+    Apply,
+    Call,
+    Known,
+    Masked,
+    Node,
+    Operand,
+    Scalar,
+    Total,
+    is_op,
+    one,
+    zero,
+)
 from tilewise.plan.steps import Step
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, common_cuts
@@ -20,6 +33,7 @@ from tilewise.structure.rows import distinct, offsets_of, row_keys
 from tilewise.tables import Instruction, Placement, Program
 from tilewise.tables.build import make_map, make_reduction
 from tilewise.tables.program import Op
+from tilewise.tables.trace import Traced
 
 
 def load_of(node: Node) -> float:
@@ -103,42 +117,45 @@ class _Formula:
     """The program of a tree in which only some operands and masks are present."""
 
     present: set[Node]
-    instructions: list[Instruction] = field(default_factory=list)
+    program: Program = ()
     inputs: list[Operand] = field(default_factory=list)
     scalars: list[Coefficient] = field(default_factory=list)
-
-    @property
-    def program(self) -> Program:
-        return tuple(self.instructions)
+    _steps: list[Instruction] = field(default_factory=list)
+    _absent: dict[Node, bool] = field(default_factory=dict)
 
     def finish(self, node: Node | None, dtype: DType) -> None:
-        if node is None or self._is_absent(node):
-            self._emit("zero", dtype)
-        else:
-            self._value(node)
+        self.program = self._value(node or zero(dtype)).program()
 
     def _is_absent(self, node: Node) -> bool:
+        if node not in self._absent:
+            self._absent[node] = self._vanishes(node)
+        return self._absent[node]
+
+    def _vanishes(self, node: Node) -> bool:
         if isinstance(node, Operand | Masked) and node not in self.present:
             return True
+        if isinstance(node, Known):
+            return node.value == 0
+        if isinstance(node, Call):
+            return any(all(self._is_absent(node.args[n]) for n in group) for group in node.zeros)
         if is_op(node, "add"):
             return all(map(self._is_absent, node.args))
         return not is_op(node, "recip") and any(map(self._is_absent, node.args))
 
-    def _emit(self, op: Op, dtype: DType, *args: int) -> int:
-        self.instructions.append(Instruction(op, dtype, args))
-        return len(self.instructions) - 1
-
-    def _value(self, node: Node) -> int:
+    def _value(self, node: Node) -> Traced:
         if self._is_absent(node):
-            return self._emit("zero", node.dtype)
+            return Traced.emit(self._steps, "zero", node.dtype)
         if isinstance(node, Operand):
             self.inputs.append(node)
-            return self._emit("input", node.dtype, len(self.inputs) - 1)
+            return Traced.emit(self._steps, "input", node.dtype, len(self.inputs) - 1)
         if isinstance(node, Scalar):
             self.scalars.append(node.coefficient)
-            return self._emit("scalar", node.dtype, len(self.scalars) - 1)
+            scalar = Traced.emit(self._steps, "scalar", node.dtype, len(self.scalars) - 1)
+            return replace(scalar, known=node.value) if isinstance(node, Known) else scalar
         if not isinstance(node, Apply):
             return self._value(node.args[0])
+        if isinstance(node, Call):
+            return FUNCTIONS[node.name].trace(*map(self._value, node.args))
         if node.op == "add":
             return self._chain(
                 [a for a in node.args if not self._is_absent(a)], "add", "neg", "sub"
@@ -147,14 +164,15 @@ class _Formula:
             return self._chain(node.args, "mul", "recip", "div")
         if node.op == "recip":
             return self._chain([one(node.dtype), node], "mul", "recip", "div")
-        return self._emit(node.op, node.dtype, self._value(node.args[0]))
+        argument = self._value(node.args[0])
+        return argument.astype(node.dtype) if node.op == "cast" else argument.apply(node.op)
 
-    def _chain(self, args: Sequence[Node], op: Op, inverse: str, inverse_op: Op) -> int:
+    def _chain(self, args: Sequence[Node], op: Op, inverse: str, inverse_op: Op) -> Traced:
         """``x op y op …``, where an inverted ``y`` turns into a true subtraction or division."""
         value = self._value(args[0])
         for arg in args[1:]:
             if is_op(arg, inverse):
-                value = self._emit(inverse_op, arg.dtype, value, self._value(arg.args[0]))
+                value = value.apply(inverse_op, self._value(arg.args[0]))
             else:
-                value = self._emit(op, arg.dtype, value, self._value(arg))
+                value = value.apply(op, self._value(arg))
         return value

@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from tilewise.dtypes import DType, real_type
 from tilewise.plan.coefficient import Coefficient
+from tilewise.plan.functions import Zeros
 from tilewise.plan.pair import product_pattern
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, intersection, union
@@ -81,10 +84,23 @@ class Scalar(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Known(Scalar):
+    """A number whose value the plan was made for. If that is 0, it counts as absent."""
+
+    value: float
+
+    def _pattern(self) -> Pattern:
+        return super()._pattern().take(np.array([self.value != 0]))
+
+    def _sparse(self) -> bool:
+        return self.value == 0
+
+
+@dataclass(frozen=True, eq=False)
 class Apply(Node):
     """An elementwise operation; ``add`` and ``mul`` take any number of arguments, left to right."""
 
-    op: Literal["add", "mul", "recip", "neg", "conj", "cast", "abs", "abs2"]
+    op: Literal["add", "mul", "recip", "neg", "conj", "cast", "abs", "abs2", "call"]
 
     def _pattern(self) -> Pattern:
         if self.op == "recip":
@@ -97,6 +113,22 @@ class Apply(Node):
         if self.op == "add":
             return all(arg.sparse for arg in self.args)
         return self.op != "recip" and super()._sparse()
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Apply):
+    """A function of the table, to which absent tiles are zeros."""
+
+    name: str
+    zeros: Zeros
+
+    def _pattern(self) -> Pattern:
+        unions = (union([self.args[n].pattern for n in group], self.shape) for group in self.zeros)
+        return intersection([Pattern.full(self.shape), *unions])
+
+    def _sparse(self) -> bool:
+        groups = ([self.args[n] for n in group] for group in self.zeros)
+        return any(all(a.sparse for a in args) and any(a.shape for a in args) for args in groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +195,10 @@ def combine(op: Literal["add", "mul"], args: Sequence[Node]) -> Node:
 
 def one(dtype: DType) -> Node:
     return Scalar(dtype, (), Coefficient(dtype))
+
+
+def zero(dtype: DType) -> Node:
+    return Known(dtype, (), Coefficient(dtype), 0)
 
 
 def is_op(node: Node, op: str) -> bool:

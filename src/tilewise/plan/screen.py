@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.plan.lower import is_target
-from tilewise.plan.nodes import Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
+from tilewise.plan.nodes import Call, Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
 from tilewise.plan.statement import Statement
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, stacked
@@ -150,10 +150,10 @@ class _Screener:
 
 
 def _is_linear(node: Node) -> bool:
-    """Whether the bounds hold: not for a quotient, nor for integers, which are kept exact."""
-    return (
-        node.dtype.kind not in "biu" and not isinstance(node, Scalar) and not is_op(node, "recip")
-    )
+    """Whether the bounds hold: not for quotients or functions, nor for the exact integers."""
+    if isinstance(node, Scalar | Call) or (isinstance(node, Total) and node.op != "sum"):
+        return False
+    return node.dtype.kind not in "biu" and not is_op(node, "recip")
 
 
 def _spread(node: Node, shape: Shape) -> float:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tilewise.dtypes import DType, arithmetic_type, casts_same_kind, promote
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
-from tilewise.notation.scope import Scoped, Term, resolve
+from tilewise.notation.pointer import TARGET, pointing
+from tilewise.notation.scope import Scoped, Term, operands, resolve
 from tilewise.plan.algebra import Algebra
 from tilewise.plan.conserve import inferred_rule
 from tilewise.plan.nodes import Node, Shape, cast, restrict
@@ -62,46 +63,55 @@ def _typed_value(algebra: Algebra, term: Term, wanted: DType | None) -> Node:
     return cast(monomial.closed(arithmetic_type(nominal)), dtype)
 
 
-def _leaves(term: Term, masks: bool | None = None) -> Iterator[Term]:
-    """The operands, left to right; with ``masks`` set, only those that are masks."""
-    if term.kind == "operand" and not masks:
-        yield term
-    for position, part in enumerate(term.parts):
-        yield from _leaves(part, masks and not (term.kind == "mask" and position == 1))
+def _masks(term: Term) -> Iterator[Term]:
+    for part in term.parts:
+        yield from _masks(part)
+    if term.kind == "mask":
+        yield term.parts[1]
 
 
 def _check_extents(request: Request, scoped: Scoped) -> None:
-    users: list[tuple[str, Sequence[int], Sequence[int]]] = [
-        (f"operand {leaf.slot + 1}", leaf.labels, request.operands[leaf.slot][0].shape)
-        for leaf in _leaves(scoped.term)
+    users: list[tuple[int, Sequence[int], Sequence[int]]] = [
+        (leaf.slot, leaf.labels, request.operands[leaf.slot][0].shape)
+        for leaf in operands(scoped.term)
     ]
     if request.target is not None:
-        users.append(("the target", scoped.free, request.target.shape))
-    seen: dict[int, tuple[int, str]] = {}
-    for role, labels, shape in users:
+        users.append((TARGET, scoped.free, request.target.shape))
+
+    def fault(message: str, places: tuple[int, ...], name: str | None = None) -> InvalidError:
+        def at_fault(place: int, other: str) -> bool:
+            return place in places and name in (None, other)
+
+        return pointing(message, request.form, request.left, at_fault)
+
+    seen: dict[int, tuple[int, str, int]] = {}
+    for place, labels, shape in users:
+        role = "the target" if place == TARGET else f"operand {place + 1}"
         names = ",".join("1" if label == UNUSED else scoped.names[label] for label in labels)
         user = f'{role} ["{names}"] of shape {shape}'
         if len(labels) != len(shape):
-            raise InvalidError(f"{user} needs {len(shape)} index names, not {len(labels)}")
+            raise fault(f"{user} needs {len(shape)} index names, not {len(labels)}", (place,))
         for label, extent in zip(labels, shape, strict=True):
-            first_extent, first_user = seen.setdefault(label, (extent, user))
+            first_extent, first_user, first_place = seen.setdefault(label, (extent, user, place))
             if extent != first_extent:
-                raise InvalidError(
+                raise fault(
                     f'index "{scoped.names[label]}" has extent {first_extent} in {first_user}, '
-                    f"but {extent} in {user}"
+                    f"but {extent} in {user}",
+                    (first_place, place),
+                    scoped.names[label],
                 )
 
 
 def _inherited_axis(request: Request, scoped: Scoped, index: int, sparse: bool) -> Axis:
     """The tiles of the first operand with this index; for a sparse result, masks and sparse
     operands come first, so that the result follows their zeros exactly."""
-    leaves = list(_leaves(scoped.term))
+    leaves = list(operands(scoped.term))
     if sparse:
-        leaves = [*_leaves(scoped.term, masks=True), *leaves]
+        leaves = [*_masks(scoped.term), *leaves]
         leaves.sort(key=lambda leaf: not request.operands[leaf.slot][0].sparse)
     for leaf in leaves:
         if index in leaf.labels:
             return request.operands[leaf.slot][0].tiling[leaf.labels.index(index)]
-    raise InvalidError(
-        f'index "{scoped.names[index]}" is on the left side alone, so its extent is unknown'
-    )
+    name = scoped.names[index]
+    message = f'index "{name}" is on the left side alone, so its extent is unknown'
+    raise pointing(message, request.form, request.left, lambda *place: place == (TARGET, name))

@@ -1,12 +1,28 @@
 """The formula that a map or a reduction evaluates at each element."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tilewise.dtypes import DType
 
-Op: TypeAlias = Literal[
-    "input", "scalar", "zero", "cast", "neg", "conj", "abs", "abs2", "add", "sub", "mul", "div"
-]
+Op: TypeAlias = str
+
+# Functions of float32 and float64, under the names that C, NumPy and PyTorch share, with the
+# number of their arguments. Their special values are those of C99.
+MATH: dict[Op, int] = {
+    **dict.fromkeys(("sqrt", "cbrt", "floor", "ceil", "trunc", "rint"), 1),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"), 1),
+    **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
+    **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
+    **dict.fromkeys(("atan2", "hypot", "pow", "fmod", "copysign", "nextafter"), 2),
+}
+COMPARISONS = ("equal", "less", "less_equal")
+BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+SHIFTS = ("bitwise_left_shift", "bitwise_right_shift")
+# These only move, convert or negate values, and so are not counted as arithmetic.
+_FREE = ("input", "scalar", "zero", "constant", "cast", "neg", "conj", "real", "imag", "complex")
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_LONGEST_TEXT = 600
 
 
 class Instruction(NamedTuple):
@@ -15,20 +31,28 @@ class Instruction(NamedTuple):
     ======================  ===================================================================
     ``input``, ``scalar``   the input or the scalar whose number is ``args[0]``
     ``zero``                0
+    ``constant``            the Python number ``args[0]``, which is neither complex nor NaN
     ``cast``                ``astype``: to bool is ``!= 0``; complex to real keeps the real part
     ``neg``, ``conj``       of a number, and of a complex number
     ``abs``, ``abs2``       ``|x|`` without overflow, and ``|x|²``; real for complex ``x``
     ``add``, ``mul``        integers wrap round; on booleans they are *or* and *and*
     ``sub``, ``div``        of numbers, and of floats or complex numbers
+    ``real``, ``imag``      the parts of a complex number, which ``complex`` joins
+    ``where``               ``args[1]`` where the boolean ``args[0]`` holds, else ``args[2]``
+    ``MATH``                of floats; ``pow`` also of signed integers, the second not negative
+    ``COMPARISONS``         of integers or floats, giving booleans
+    ``BITWISE``             of integers or booleans
+    ``SHIFTS``              of integers, by fewer places than they have
+    ``quotient``            of signed integers, rounded towards 0; the divisor is not 0 or -1
     ======================  ===================================================================
 
-    In the other rows ``args`` are positions of earlier instructions. Both arguments of a binary
-    operation have its type. Only ``input``, ``zero`` and ``cast`` meet the 16-bit float types.
+    From ``cast`` on, ``args`` are positions of earlier instructions. Both arguments of a binary
+    operation have one type. Only ``input``, ``zero`` and ``cast`` meet the 16-bit float types.
     """
 
     op: Op
     dtype: DType
-    args: tuple[int, ...] = ()
+    args: tuple[Any, ...] = ()
 
 
 # The last instruction is the result, and has the output's type.
@@ -47,6 +71,26 @@ def slot_types(program: Program, op: Literal["input", "scalar"]) -> tuple[DType,
     return tuple(types[slot] for slot in range(len(types)))
 
 
+def program_text(program: Program, inputs: Sequence[str]) -> str:
+    """As a formula in which scalars are ``c``, or as a count if that would be too long to read."""
+    values: list[str] = []
+    for op, dtype, args in program:
+        if op in ("input", "scalar", "zero", "constant"):
+            text = inputs[args[0]] if op == "input" else "c" if op == "scalar" else f"{sum(args):g}"
+        elif op in _SYMBOLS:
+            text = f"({values[args[0]]} {_SYMBOLS[op]} {values[args[1]]})"
+        else:
+            text = f"{dtype if op == 'cast' else op}({', '.join(_bare(values[n]) for n in args)})"
+        if len(text) > _LONGEST_TEXT:
+            return f"{operation_count(program)} operations on {', '.join(inputs) or 'numbers'}"
+        values.append(text)
+    return _bare(values[-1])
+
+
+def _bare(text: str) -> str:
+    return text[1:-1] if text.startswith("(") else text
+
+
 def operation_count(program: Program) -> int:
     """Arithmetic operations for each element."""
-    return sum(step.op in ("add", "sub", "mul", "div", "abs", "abs2") for step in program)
+    return sum(step.op not in _FREE for step in program)

@@ -2,50 +2,37 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partialmethod
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewise.dtypes import DType, real_type
-from tilewise.tables import (
-    Instruction,
-)
+from tilewise.compute.reference import OPERATIONS
+from tilewise.dtypes import DType
+from tilewise.tables import Instruction
 from tilewise.tables.program import Op
+from tilewise.tables.trace import Traced
 from tilewise.testing._data import Values
 
 
-class _Traced:
-    def __init__(
-        self, steps: list[Instruction], op: Op, dtype: DTypeLike, args: tuple[int, ...] = ()
-    ) -> None:
-        self.steps, self.dtype, self.position = steps, np.dtype(dtype), len(steps)
-        steps.append(Instruction(op, self.dtype, args))
-
-    def apply(self, op: Op, *others: "_Traced") -> "_Traced":
-        assert all(other.dtype == self.dtype for other in others)
-        dtype = real_type(self.dtype) if op in ("abs", "abs2") else self.dtype
-        return _Traced(self.steps, op, dtype, tuple(v.position for v in (self, *others)))
-
-    def astype(self, dtype: DTypeLike) -> "_Traced":
-        return self if dtype == self.dtype else _Traced(self.steps, "cast", dtype, (self.position,))
-
-    __neg__ = partialmethod(apply, "neg")
-    __abs__ = partialmethod(apply, "abs")
-    __add__ = partialmethod(apply, "add")
-    __sub__ = partialmethod(apply, "sub")
-    __mul__ = partialmethod(apply, "mul")
-    __truediv__ = partialmethod(apply, "div")
-    conj = partialmethod(apply, "conj")
+def operate(op: Op, x: Any, *others: Any) -> Any:
+    return x.apply(op, *others) if isinstance(x, Traced) else OPERATIONS[op](x, *others)
 
 
 def abs2(x: Any) -> Any:
-    return x.apply("abs2") if isinstance(x, _Traced) else x.real * x.real + x.imag * x.imag
+    return operate("abs2", x)
+
+
+def constant(number: float, like: Any) -> Any:
+    return like.like(number) if isinstance(like, Traced) else np.full_like(like, number)
 
 
 def zero_like(x: Any) -> Any:
-    return _Traced(x.steps, "zero", x.dtype) if isinstance(x, _Traced) else np.zeros_like(x)
+    return constant(0, x)
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    return condition.select(x, y) if isinstance(condition, Traced) else np.where(condition, x, y)
 
 
 class Formula:
@@ -63,8 +50,8 @@ class Formula:
         self.scalars: tuple[DType, ...] = tuple(np.dtype(dtype) for dtype in scalars)
         steps: list[Instruction] = []
         function(
-            *(_Traced(steps, "input", dtype, (n,)) for n, dtype in enumerate(self.inputs)),
-            *(_Traced(steps, "scalar", dtype, (n,)) for n, dtype in enumerate(self.scalars)),
+            *(Traced.emit(steps, "input", dtype, n) for n, dtype in enumerate(self.inputs)),
+            *(Traced.emit(steps, "scalar", dtype, n) for n, dtype in enumerate(self.scalars)),
         )
         self.program, self.dtype = tuple(steps), steps[-1].dtype
         self.name = f"{name}-{(*self.inputs, self.dtype)[0]}"

@@ -143,6 +143,15 @@ def _expression(step: Instruction) -> str:
             return f"SCALAR({step.args[0]})"
         case "zero":
             return "{}"
+        case "constant":
+            return f"{c_type(step.dtype)}({_literal(step.args[0])})"
         case "cast":
             return f"cast<{c_type(step.dtype)}>(v{step.args[0]})"
     return f"op::{step.op}({', '.join(f'v{arg}' for arg in step.args)})"
+
+
+def _literal(number: float) -> str:
+    if isinstance(number, float):
+        # Spelled by its bits, since without headers infinity has no name.
+        return f"__longlong_as_double({struct.unpack('q', struct.pack('d', number))[0]}ll)"
+    return f"{number % 2**64}ull"

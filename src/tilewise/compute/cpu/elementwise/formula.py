@@ -4,11 +4,26 @@ from collections.abc import Sequence
 from math import inf
 
 from tilewise.compute.cpu.machine import Machine
+from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cpu.native.libm import call_math
 from tilewise.compute.cpu.native.numbers import Number, cast, decode, stored_type
-from tilewise.compute.cpu.native.values import Code, Value
+from tilewise.compute.cpu.native.values import BIT, Value
 from tilewise.dtypes import BOOL, DType, real_type
 from tilewise.tables import Program
-from tilewise.tables.program import slot_types
+from tilewise.tables.program import MATH, slot_types
+
+# LLVM's instruction for signed integers, for unsigned ones and booleans, and for floats.
+_INSTRUCTIONS = {
+    "equal": ("icmp eq", "icmp eq", "fcmp oeq"),
+    "less": ("icmp slt", "icmp ult", "fcmp olt"),
+    "less_equal": ("icmp sle", "icmp ule", "fcmp ole"),
+    "bitwise_and": ("and", "and", ""),
+    "bitwise_or": ("or", "or", ""),
+    "bitwise_xor": ("xor", "xor", ""),
+    "bitwise_left_shift": ("shl", "shl", ""),
+    "bitwise_right_shift": ("ashr", "lshr", ""),
+    "quotient": ("sdiv", "", ""),
+}
 
 
 def operand_types(program: Program) -> tuple[DType, ...]:
@@ -29,7 +44,7 @@ def load_scalars(addresses: Sequence[Value], types: Sequence[DType]) -> list[Num
 
 
 def evaluate(
-    code: Code, program: Program, inputs: Sequence[Value], scalars: Sequence[Number], lanes: int
+    code: Function, program: Program, inputs: Sequence[Value], scalars: Sequence[Number], lanes: int
 ) -> Number:
     """The program's result, from inputs as they are stored and scalars of one lane."""
     values: list[Number] = []
@@ -38,16 +53,46 @@ def evaluate(
             value = decode(inputs[args[0]], dtype)
         elif op == "scalar":
             value = tuple(part.shuffle([0] * lanes) for part in scalars[args[0]])
-        elif op == "zero":
-            value = decode(code.constant(0, stored_type(dtype, lanes)), dtype)
+        elif op in ("zero", "constant"):
+            value = decode(code.constant(args[0] if args else 0, stored_type(dtype, lanes)), dtype)
         elif op == "cast":
             value = cast(values[args[0]], program[args[0]].dtype, dtype)
-        elif len(args) == 1:
-            value = _unary(op, values[args[0]], program[args[0]].dtype)
         else:
-            value = combine(op, values[args[0]], values[args[1]], dtype)
+            value = _operate(code, op, [values[arg] for arg in args], program[args[0]].dtype)
         values.append(value)
     return values[-1]
+
+
+def _operate(code: Function, op: str, args: Sequence[Number], dtype: DType) -> Number:
+    """``dtype`` is that of the first argument."""
+    firsts = [arg[0] for arg in args]
+    if op in _INSTRUCTIONS:
+        signed, unsigned, floating = _INSTRUCTIONS[op]
+        return (firsts[0].binary(signed if dtype.kind == "i" else unsigned, floating, firsts[1]),)
+    if op == "pow" and dtype.kind == "i":
+        return (_integer_power(code, *firsts),)
+    if op in MATH:
+        return (call_math(op, *firsts),)
+    if op == "where":
+        return tuple(map(firsts[0].select, args[1], args[2]))
+    if op == "complex":
+        return tuple(firsts)
+    return _unary(op, args[0], dtype) if len(args) == 1 else combine(op, args[0], args[1], dtype)
+
+
+def _integer_power(code: Function, base: Value, exponent: Value) -> Value:
+    """By repeated squaring, until the exponent of every lane is used up."""
+    result, square, rest = (code.variable(value) for value in (base.like(1), base, exponent))
+
+    def some_left() -> Value:
+        left = rest.differs(0)
+        return code.intrinsic(f"vector.reduce.or.{left.type.suffix}", BIT, left)
+
+    with code.while_(some_left):
+        result.set((rest & 1).differs(0).select(result * square, result))
+        square.set(square * square)
+        rest.set(rest >> 1)
+    return result.get()
 
 
 def combine(op: str, x: Number, y: Number, dtype: DType) -> Number:
@@ -72,6 +117,8 @@ def _unary(op: str, x: Number, dtype: DType) -> Number:
         return tuple(-part for part in x)
     if op == "conj":
         return (x[0], *(-part for part in x[1:]))
+    if op in ("real", "imag"):
+        return (x[op == "imag"],)
     if op == "abs2":
         return (x[0] * x[0] + x[1] * x[1] if dtype.kind == "c" else x[0] * x[0],)
     if dtype.kind == "c":

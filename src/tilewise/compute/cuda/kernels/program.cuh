@@ -7,7 +7,7 @@
 //   RESULT       the formula's type
 //   ALIGNED      whether addresses allow whole packs to move at once
 #pragma once
-#include "types.cuh"
+#include "operations.cuh"
 
 using Result = RESULT;
 
@@ -16,40 +16,6 @@ enum Access {
   SPREAD,  // one element for the whole pack
   STAGED,  // read along another axis, and turned in shared memory
 };
-
-namespace op {
-template <class T> constexpr bool is_integer = !is_float<T> && !is_complex<T>;
-
-// Integers go through uint64, where overflow is defined to wrap round.
-template <class T> DEVICE T add(T x, T y) {
-  if constexpr (is_integer<T>) return T(uint64(x) + uint64(y));
-  else return x + y;
-}
-template <class T> DEVICE T sub(T x, T y) {
-  if constexpr (is_integer<T>) return T(uint64(x) - uint64(y));
-  else return x - y;
-}
-template <class T> DEVICE T mul(T x, T y) {
-  if constexpr (is_integer<T>) return T(uint64(x) * uint64(y));
-  else return x * y;
-}
-template <class T> DEVICE T div(T x, T y) { return x / y; }
-template <class T> DEVICE T neg(T x) {
-  if constexpr (is_integer<T>) return T(0 - uint64(x));
-  else return -x;
-}
-template <class T> DEVICE T conj(T x) { return ::conj(x); }
-template <class T> DEVICE auto abs(T x) {
-  if constexpr (is_complex<T>) return hypot(x.re, x.im);
-  else if constexpr (is_float<T>) return fabs(x);
-  else if constexpr (T(-1) < T(0)) return x < 0 ? neg(x) : x;
-  else return x;
-}
-template <class T> DEVICE auto abs2(T x) {
-  if constexpr (is_complex<T>) return x.re * x.re + x.im * x.im;
-  else return mul(x, x);
-}
-}  // namespace op
 
 struct Pointers { void* to[OPERANDS]; };
 

@@ -1,0 +1,88 @@
+"""Errors that show the statement, with carets under the operands and indices at fault."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tilewise.errors import InvalidError
+from tilewise.notation.form import BROADCAST, Form, Names
+
+# The target's place beside those of the operands, which count from 0.
+TARGET = -1
+_WIDTH = 96
+_PREFIXES = {"neg": "-", "minus": "- ", "inverse": "/ "}
+_BETWEEN = {"sum": "+", "product": "*", "einsum": "*"}
+_METHODS = {"total": "sum", "cast": "astype"}
+
+
+def pointing(
+    message: str, form: Form, left: Names, at_fault: Callable[[int, str], bool]
+) -> InvalidError:
+    """``at_fault(place, name)`` is asked about each index; an operand with none has ``""``."""
+    writer = _Writer(at_fault)
+    if form.kind != "reduce":
+        writer.indexed("result", TARGET, left)
+        writer.write(" = ")
+    writer.form(form)
+    start = max(0, min(writer.carets.find("^") - _WIDTH // 3, len(writer.text) - _WIDTH))
+    text, carets = (line[start : start + _WIDTH] for line in (writer.text, writer.carets))
+    head, tail = "… " * (start > 0), " …" * (start + _WIDTH < len(writer.text))
+    error = InvalidError(message)
+    error.add_note(f"    {head}{text}{tail}\n    {' ' * len(head)}{carets}".rstrip())
+    return error
+
+
+@dataclass
+class _Writer:
+    """Operands are called ``x1``, ``x2``, … and numbers ``c``, as in ``explain``."""
+
+    at_fault: Callable[[int, str], bool]
+    text: str = ""
+    carets: str = ""
+    operands: int = 0
+
+    def write(self, text: str, marked: bool = False) -> None:
+        self.text += text
+        self.carets += ("^" if marked else " ") * len(text)
+
+    def indexed(self, label: str, place: int, names: Names) -> None:
+        self.write(label, not names and self.at_fault(place, ""))
+        self.write('["')
+        for position, name in enumerate(names):
+            self.write("," * (position > 0))
+            self.write("1" if name == BROADCAST else name, self.at_fault(place, name))
+        self.write('"]')
+
+    def form(self, form: Form, bracketed: tuple[str, ...] = ()) -> None:
+        kind, parts, names = form
+        self.write("(" * (kind in bracketed))
+        if kind == "operand":
+            self.operands += 1
+            self.indexed(f"x{self.operands}", self.operands - 1, names)
+        elif kind in ("scalar", "literal"):
+            self.write(names[0] if names else "c")
+        elif kind in _BETWEEN:
+            for position, part in enumerate(parts):
+                joint = " " if part.kind in ("minus", "inverse") else f" {_BETWEEN[kind]} "
+                self.write(joint * (position > 0))
+                self.form(part, ("sum",))
+        elif kind in _PREFIXES:
+            self.write(_PREFIXES[kind])
+            self.form(parts[0], tuple(_BETWEEN) if kind == "inverse" else ("sum",))
+        elif kind == "function":
+            self._call(names[0], parts)
+        elif kind == "astype" or (kind == "reduce" and parts[0].kind == "dot"):
+            self.form(parts[0])
+        else:
+            self.form(parts[0], (*_BETWEEN, "neg"))
+            if kind == "reduce":
+                self._call(f".{names[0]}", ())
+            else:
+                self._call(f".{_METHODS.get(kind, kind)}", parts[1:], names)
+        self.write(")" * (kind in bracketed))
+
+    def _call(self, name: str, parts: tuple[Form, ...], names: Names = ()) -> None:
+        self.write(f'{name}("{",".join(names)}"' if names else f"{name}(")
+        for position, part in enumerate(parts):
+            self.write(", " * (position > 0))
+            self.form(part)
+        self.write(")")
