@@ -103,6 +103,18 @@ class Expression(Operators):
         form = Form("mask", (self._form, pattern._form))
         return checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
 
+    def symmetrize(self, *groups: str) -> Expression:
+        """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``."""
+        from tilewise.array.symmetry.symmetrize import symmetrized
+
+        return symmetrized(self, groups, 1)
+
+    def antisymmetrize(self, *groups: str) -> Expression:
+        """Likewise with signs: ``.antisymmetrize("i,j", "a,b")`` is P(ij)P(ab)."""
+        from tilewise.array.symmetry.symmetrize import symmetrized
+
+        return symmetrized(self, groups, -1)
+
     def sum(self, names: str | None = None) -> Any:
         """With names, the expression summed over those; without, the sum of all, as a number."""
         return self._reduce("sum") if names is None else self._along("total", names)

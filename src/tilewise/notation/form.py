@@ -38,6 +38,8 @@ BINDING = ("total", "einsum", "prod", "min", "max")
 
 # In einsum, the name of an axis of extent 1 that is broadcast against a longer one.
 BROADCAST = ""
+# Stands among the names of a nested array, between the outer ones and the inner.
+INNER = ";"
 
 
 class Form(NamedTuple):
@@ -51,7 +53,10 @@ SCALAR = Form("scalar")
 
 @lru_cache(maxsize=4096)
 def parse_names(text: str) -> Names:
-    """The names in a string such as ``"i, j"``."""
+    """The names in a string such as ``"i, j"`` or ``"i,j;a,b"``."""
+    if text.count(INNER) == 1:
+        outer, inner = map(parse_names, text.split(INNER))
+        return (*outer, INNER, *inner)
     if not text.strip():
         return ()
     names = tuple(name.strip() for name in text.split(","))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewise.errors import InvalidError
-from tilewise.notation.form import BINDING, BROADCAST, Form, Kind, Names, mentioned
+from tilewise.notation.form import BINDING, BROADCAST, INNER, Form, Kind, Names, mentioned
 from tilewise.notation.pointer import TARGET, pointing
 from tilewise.structure.blocks import UNUSED
 
@@ -119,6 +119,10 @@ class _Scope:
         held, summed = {**held, **bound}, tuple(bound.values())
 
         if kind in ("operand", "scalar"):
+            if INNER in form.names:
+                raise InvalidError(
+                    f'operand {self.slots[kind] + 1} is not nested, so its indices take no ";"'
+                )
             labels = tuple(
                 UNUSED if n == BROADCAST else held[n] if n in held else self.free_index(n)
                 for n in form.names
