@@ -33,7 +33,7 @@ def lower(statement: Statement, slicing: Slicing) -> Plan:
 
     schedule = Schedule(first_scratch=1 + len(request.operands))
     lowering = _Lowering(schedule, request.literal)
-    if isinstance(value, Total) and value.op != "sum":
+    if isinstance(value, Total) and value.op != "sum" and not statement.shape:
         lowering.store(lowering.partial_results(value, slicing, len(statement.names)), out, [])
     else:
         for window in windows(statement.shape, slicing):
@@ -170,6 +170,12 @@ class _Lowering:
             return self.stored(node)
         if is_op(node, "add") and len(split_products(node, node.shape, self.literal)[1]) > 1:
             return self.stored(node)
+        if is_op(node, "call"):
+            parts = list(map(self._fusable, node.args))
+            while sum(loads := list(map(load_of, parts))) > 1:
+                heaviest = loads.index(max(loads))
+                parts[heaviest] = self.stored(parts[heaviest])
+            return node.with_args(parts)
         args: list[Node] = []
         for given in node.args:
             arg = self._fusable(given)

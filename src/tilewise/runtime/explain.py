@@ -6,6 +6,7 @@ from tilewise.plan.request import TARGET
 from tilewise.plan.steps import Plan, Step
 from tilewise.runtime.options import current
 from tilewise.tables import Contraction, GroupedContraction, Map
+from tilewise.tables.program import program_text
 
 
 class Explanation(str):
@@ -71,23 +72,8 @@ def _equation(step: Step, plan: Plan) -> str:
     table, inputs = step.table, [name(operand) for operand in step.inputs]
     if isinstance(table, Contraction | GroupedContraction):
         return f"{name(step.out)} {'+=' if table.accumulate else '='} {' * '.join(inputs)}"
-    values: list[str] = []
-    for op, dtype, args in table.program:
-        if op in ("input", "scalar", "zero"):
-            values.append(inputs[args[0]] if op == "input" else "c" if args else "0")
-        elif op in _SYMBOLS:
-            values.append(f"({values[args[0]]} {_SYMBOLS[op]} {values[args[1]]})")
-        else:
-            values.append(f"{dtype if op == 'cast' else op}({_bare(values[args[0]])})")
-    value = _bare(values[-1])
+    value = program_text(table.program, inputs)
     return f"{name(step.out)} = {value if isinstance(table, Map) else f'{table.op}({value})'}"
-
-
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
-
-
-def _bare(text: str) -> str:
-    return text[1:-1] if text.startswith("(") else text
 
 
 def _work(step: Step) -> str:
