@@ -9,6 +9,16 @@ from tilewise.array.assemble import from_function, from_tiles
 from tilewise.array.creation import eye, full, ones, random, zeros
 from tilewise.array.einsum import einsum, explain
 from tilewise.array.expression import Expression
+from tilewise.array.shaping import (
+    broadcast_to,
+    concatenate,
+    fuse_axes,
+    reshape,
+    split_axis,
+    stack,
+    take,
+    transpose,
+)
 from tilewise.compute.selection import synchronize
 from tilewise.errors import (
     BackendUnavailableError,
@@ -19,7 +29,7 @@ from tilewise.errors import (
     InvalidError,
     TooLargeError,
 )
-from tilewise.runtime.options import configure, options
+from tilewise.runtime.options import configure, get_options, options
 from tilewise.structure.axis import Axis
 from tilewise.structure.rule import Rule
 
@@ -38,7 +48,9 @@ __all__ = [
     "Rule",
     "TooLargeError",
     "asarray",
+    "broadcast_to",
     "compute",
+    "concatenate",
     "configure",
     "einsum",
     "explain",
@@ -46,10 +58,17 @@ __all__ = [
     "from_function",
     "from_tiles",
     "full",
+    "fuse_axes",
+    "get_options",
     "ones",
     "options",
     "random",
+    "reshape",
+    "split_axis",
+    "stack",
     "synchronize",
+    "take",
+    "transpose",
     "zeros",
 ]
 

@@ -138,6 +138,8 @@ class Array:
 
     def to_numpy(self) -> NDArray[Any]:
         """A dense copy on the host."""
+        if self._storage is not None:
+            return self._storage.to_numpy()
         return convert.to_numpy(self._contents())
 
     def to_device(self, device: str) -> Array:
@@ -240,7 +242,11 @@ class Array:
     def _evaluate(self, left: Names, right: Expression, dtype: DType | None = None) -> None:
         """``self[left] = right``, whatever the storage of the arrays."""
         operands: list[Any] = [array._tensor for array in right._arrays]
-        if self._storage is None and None not in operands:
+        if ";" in left:
+            from tilewise.array.nested import assign_nested
+
+            assign_nested(self, left, right, dtype)
+        elif self._storage is None and None not in operands:
             self._assign(right._form, left, operands, right._scalars, dtype)
         elif storage := leading((self, *right._arrays)):
             storage.assign(self, left, right, dtype)

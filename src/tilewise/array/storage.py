@@ -6,6 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from numpy.typing import NDArray
+
+from tilewise.array import convert
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
@@ -20,6 +23,7 @@ from tilewise.structure.rule import Rule
 if TYPE_CHECKING:
     from tilewise.array.array import Array
     from tilewise.array.expression import Expression
+    from tilewise.structure.views import View
 
 
 class Storage(ABC):
@@ -71,6 +75,13 @@ class Storage(ABC):
         """The tiles chosen along each axis, as a plain tensor that nobody will write to."""
         whole = self.expanded()
         return whole.viewed(*view_of(whole.layout, chosen))
+
+    def viewed(self, array: Array, view: View) -> Array | None:
+        """A slice or another view of the array that holds this, if it is not one of its tiles."""
+        return None
+
+    def to_numpy(self) -> NDArray[Any]:
+        return convert.to_numpy(self.expanded())
 
     def plain(self, expression: Expression, left: Names) -> Expression:
         """An equal expression without operands of this class; ``left`` is empty in a reduction."""
