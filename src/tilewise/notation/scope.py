@@ -115,7 +115,7 @@ class _Scope:
             bound = self.new_indices(form.names)
             outside -= set(form.names)
         else:
-            bound = self.new_indices(tuple(n for n in _repeated_here(form) if n not in held))
+            bound = self.new_indices(tuple(n for n in repeated_here(form) if n not in held))
         held, summed = {**held, **bound}, tuple(bound.values())
 
         if kind in ("operand", "scalar"):
@@ -130,14 +130,14 @@ class _Scope:
             self.slots[kind] += 1
             return Term(kind, (), summed, labels, self.slots[kind] - 1)
         if kind == "product":
-            outside |= set(_repeated_here(form))
+            outside |= set(repeated_here(form))
         parts = tuple(self.visit(part, held, outside) for part in form.parts)
         return parts[0] if kind == "keep" else Term(kind, parts, summed, names=form.names)
 
     def _refuse_ambiguity(self, form: Form, outside: frozenset[str]) -> None:
         # A number beside a function's argument, such as an exponent, is no term.
         terms = [p for p in form.parts if form.kind == "sum" or p.kind not in ("scalar", "literal")]
-        for name in sorted(outside & _repeated(form)) if outside else ():
+        for name in sorted(outside & repeated(form)) if outside else ():
             if any(name not in mentioned(term) for term in terms):
                 raise pointing(
                     f'index "{name}" is ambiguous: one term of a bracketed sum or of a function '
@@ -155,7 +155,7 @@ def _pointing_at(
     return pointing(message, form, left, lambda *place: place in places)
 
 
-def _repeated_here(form: Form) -> Names:
+def repeated_here(form: Form) -> Names:
     """The names that two factors of this product carry, or two axes of this operand."""
     if form.kind == "operand":
         uses = Counter(name for name in form.names if name != BROADCAST)
@@ -166,9 +166,9 @@ def _repeated_here(form: Form) -> Names:
     return tuple(name for name, count in uses.items() if count > 1)
 
 
-def _repeated(form: Form) -> set[str]:
+def repeated(form: Form) -> set[str]:
     """The names that a form would sum if it stood alone."""
-    names = set(_repeated_here(form)).union(*map(_repeated, form.parts))
+    names = set(repeated_here(form)).union(*map(_repeated, form.parts))
     if form.kind == "mask":
         return names - set(form.parts[1].names)
     return names - set(form.names) if form.kind in ("keep", *BINDING) else names

@@ -32,7 +32,7 @@ class Statement:
 
 def analyse(request: Request) -> Statement:
     scoped = resolve(request.form, request.left)
-    _check_extents(request, scoped)
+    check_extents(request, scoped)
     algebra = Algebra(request)
     if request.form.kind == "reduce":
         value = algebra.reduction(scoped.term, request.form.names[0], scoped.free)
@@ -70,7 +70,7 @@ def _masks(term: Term) -> Iterator[Term]:
         yield term.parts[1]
 
 
-def _check_extents(request: Request, scoped: Scoped) -> None:
+def check_extents(request: Request, scoped: Scoped) -> None:
     users: list[tuple[int, Sequence[int], Sequence[int]]] = [
         (leaf.slot, leaf.labels, request.operands[leaf.slot][0].shape)
         for leaf in operands(scoped.term)

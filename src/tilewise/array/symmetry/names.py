@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from tilewise.notation.form import Form
-from tilewise.notation.scope import _repeated_here
+from tilewise.notation.scope import repeated_here
 
 # Forms whose names are indices of their own, whatever those mean outside.
 BINDING = ("total", "einsum", "max", "min", "prod")
@@ -20,7 +20,7 @@ def held_within(form: Form, held: frozenset[str]) -> frozenset[str]:
     """The names that the parts of a form may not sum, if the form itself may not sum ``held``."""
     if form.kind in ("keep", *BINDING):
         return held.union(form.names)
-    return held.union(form.parts[1].names if form.kind == "mask" else _repeated_here(form))
+    return held.union(form.parts[1].names if form.kind == "mask" else repeated_here(form))
 
 
 def leaf_count(form: Form, kind: str) -> int:

@@ -10,7 +10,7 @@ from tilewise.dtypes import BOOL
 from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Scoped, Term, resolve
 from tilewise.plan.request import APART, Request
-from tilewise.plan.statement import _check_extents
+from tilewise.plan.statement import check_extents
 from tilewise.runtime.cache import plans
 from tilewise.structure.axis import Axis, Tiling, same_charges
 from tilewise.structure.layout import Layout
@@ -68,7 +68,7 @@ def _checked(case: Case) -> Scoped:
         form = Form("reduce", (form,), ("dot" if form.kind == "dot" else "sum",))
     scoped = resolve(form, case.left)
     specs = tuple((operand.layout, BOOL, APART) for operand in case.operands)
-    _check_extents(Request(form, case.left, specs, (), case.target), scoped)
+    check_extents(Request(form, case.left, specs, (), case.target), scoped)
     return scoped
 
 

@@ -12,7 +12,7 @@ from tilewise.array.storage import Storage
 from tilewise.array.symmetry.names import BINDING, held_within, renamed
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, Names, mentioned
-from tilewise.notation.scope import _repeated
+from tilewise.notation.scope import repeated
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.permutations import check_order, signed_orders
@@ -28,7 +28,7 @@ def symmetrized(expression: Expression, given: Sequence[str], sign: int) -> Expr
         )
     check_order(groups)
     waits = any(isinstance(array._storage, _Pending) for array in expression._arrays)
-    if waits or _repeated(expression._form) or _binds(expression._form):
+    if waits or repeated(expression._form) or _binds(expression._form):
         pending = _Pending(expression, groups, sign)
         return holding(pending)._indexed(mentioned(expression._form))
     return _permuted_sum(expression, groups, sign)
@@ -90,7 +90,7 @@ class _Pending(Storage):
         return expression._substituted(replace)
 
     def _summed_unless_held(self) -> set[str]:
-        summed = _repeated(self.inner._form)
+        summed = repeated(self.inner._form)
         for array in self.inner._arrays:
             if isinstance(array._storage, _Pending):
                 summed |= array._storage._summed_unless_held()
