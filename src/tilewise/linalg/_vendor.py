@@ -1,0 +1,72 @@
+"""Which library factorises on a back end, and the conditions under which it is called."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tilewise.compute.backend import Backend
+from tilewise.compute.selection import get_backend
+from tilewise.errors import BackendUnavailableError, DeviceError, within_limits
+from tilewise.linalg._dense import Library, LinAlgError
+
+
+def working_backend(backend: Backend) -> Backend:
+    """The host stands in for a back end whose memory neither NumPy nor CuPy can address."""
+    return backend if backend.on_host or hasattr(backend, "library_calls") else get_backend("cpu")
+
+
+@cache
+def library_for(on_host: bool) -> Library:
+    if on_host:
+        import scipy.linalg
+
+        return Library(np, scipy.linalg)
+    try:
+        import cupy
+        import cupyx.scipy.linalg
+        from cupy_backends.cuda.libs import cublas, cusolver  # noqa: F401  (loads them)
+    except ImportError as error:
+        raise BackendUnavailableError(f"linalg on a card needs cuSOLVER: {error}") from error
+    return Library(cupy, cupyx.scipy.linalg)
+
+
+@contextmanager
+def calling(backend: Backend, function: str) -> Iterator[None]:
+    """A block of library calls, whose failures become tilewise's errors."""
+    # Overflow is found in the results, so NumPy need not warn of it.
+    place = np.errstate(all="ignore") if backend.on_host else _on_card(backend, function)
+    try:
+        with within_limits(function), place:
+            yield
+    except LinAlgError:
+        raise
+    except np.linalg.LinAlgError as error:
+        raise LinAlgError(f"{function} failed: {error}") from error
+
+
+def lapack_threads(backend: Backend, threads: int) -> AbstractContextManager[Any]:
+    return _blas_libraries().limit(limits=threads) if backend.on_host else nullcontext()
+
+
+@contextmanager
+def _on_card(backend: Any, function: str) -> Iterator[None]:
+    import cupyx
+    from cupy_backends.cuda.libs import cublas, cusolver
+
+    try:
+        # Unless asked, CuPy does not read cuSOLVER's status, and returns rubbish.
+        with backend.library_calls(), cupyx.errstate(linalg="raise"):
+            yield
+    except (cublas.CUBLASError, cusolver.CUSOLVERError) as error:
+        raise DeviceError(f"{function} failed on {backend.device}: {error}") from error
+
+
+@cache
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    library_for(on_host=True)  # SciPy's must be loaded to be found
+    return ThreadpoolController().select(user_api="blas")
