@@ -1,0 +1,158 @@
+"""Two-site DMRG for the open spin-1/2 Heisenberg chain, H = Σ S_i·S_{i+1}, conserving total Sz.
+
+    python examples/dmrg.py --sites 12 --exact
+    python examples/dmrg.py --sites 64 --bond 256
+
+The charge of a state is 2·Sz. Indices: a, b, c, d are bonds of the state, s, t, p, q are spins,
+and u, v, w are bonds of the Hamiltonian. Every tensor stores only the blocks that conserve charge.
+"""
+
+import argparse
+import time
+
+import numpy as np
+
+import tilewise as tw
+
+SPIN = tw.Axis([1, 1], charges=[+1, -1])
+CHANNEL = tw.Axis([3, 1, 1], charges=[0, +2, -2])
+START, SZ, DONE, RAISED, LOWERED = range(5)
+
+
+def hamiltonian():
+    """One site of the matrix product operator: W[u,v,p,s] takes spin s to p, and channel u to v."""
+    one, sz, up = np.eye(2), np.diag([0.5, -0.5]), np.array([[0.0, 1.0], [0.0, 0.0]])
+    w = np.zeros((5, 5, 2, 2))
+    w[START, START] = w[DONE, DONE] = one
+    w[START, SZ] = w[SZ, DONE] = sz
+    w[START, RAISED], w[RAISED, DONE] = up, up.T / 2
+    w[START, LOWERED], w[LOWERED, DONE] = up.T, up / 2
+    return tw.asarray(w, tiles=(CHANNEL, CHANNEL, SPIN, SPIN), rule=tw.Rule((1, -1, 1, -1)))
+
+
+def neel_state(sites):
+    """The matrix product state ↑↓↑↓…, as tensors M[a,s,b] with charge(a) + charge(s) = charge(b)."""
+    bonds = [tw.Axis([1], charges=[n % 2]) for n in range(sites + 1)]
+    rule = tw.Rule((1, 1, -1))
+    return [
+        tw.ones((1, 2, 1), tiles=(bonds[n], SPIN, bonds[n + 1]), rule=rule) for n in range(sites)
+    ]
+
+
+def boundary(bond, channel, signs):
+    """The environment beyond one end of the chain, E[bra, channel, ket]."""
+    values = np.eye(5)[channel].reshape(1, 5, 1)
+    return tw.asarray(values, tiles=(bond, CHANNEL, bond), rule=tw.Rule(signs))
+
+
+def grow_left(L, A, W):
+    grown = tw.Array()
+    grown["d,v,b"] = L["c,u,a"] * A["a,s,b"] * W["u,v,p,s"] * A["c,p,d"].conj()
+    return grown
+
+
+def grow_right(R, B, W):
+    grown = tw.Array()
+    grown["c,u,a"] = R["d,v,b"] * B["a,s,b"] * W["u,v,p,s"] * B["c,p,d"].conj()
+    return grown
+
+
+def ground_state(L, WW, R, guess, tolerance, steps):
+    """The lowest state of two sites between their environments."""
+
+    def apply(theta):
+        result = tw.Array()
+        result["c,p,q,d"] = L["c,u,a"] * theta["a,s,t,b"] * WW["u,w,p,q,s,t"] * R["d,w,b"]
+        return result
+
+    # Early sweeps need not converge here, since the environments are still poor.
+    found = tw.solvers.davidson(
+        apply, guess, tolerance=tolerance, max_iterations=steps, strict=False
+    )
+    return found.values[0], found.vectors[0]
+
+
+def split(theta, rightwards, bond, cutoff):
+    """Two sites again, with the singular values on the one that the sweep moves to."""
+    found = tw.linalg.svd(theta, rows=(0, 1), max_rank=bond, max_discarded=cutoff)
+    A, S, B = found
+    norm = np.sqrt(1 - found.discarded)
+    if rightwards:
+        B["a,s,b"] *= S["a"] / norm
+    else:
+        A["a,s,b"] *= S["b"] / norm
+    return A, B, found.discarded
+
+
+def dmrg(sites, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
+    """After each sweep to the right and back, yields the energy, the largest discarded weight and
+    the state."""
+    W, WW, M = hamiltonian(), tw.Array(), neel_state(sites)
+    WW["u,w,p,q,s,t"] = W["u,v,p,s"] * W["v,w,q,t"]
+    # L[n] holds all that is left of site n, and R[n] all that is right of it.
+    L = {0: boundary(M[0].axes[0], START, (1, -1, -1))}
+    R = {sites - 1: boundary(M[-1].axes[2], DONE, (-1, 1, 1))}
+    for n in range(sites - 1, 1, -1):
+        R[n - 1] = grow_right(R[n], M[n], W)
+
+    path = [(n, True) for n in range(sites - 2)] + [(n, False) for n in range(sites - 2, 0, -1)]
+    while True:
+        worst = 0.0
+        for n, rightwards in path or [(0, False)]:
+            theta = tw.Array()
+            theta["a,s,t,b"] = M[n]["a,s,c"] * M[n + 1]["c,t,b"]
+            energy, theta = ground_state(L[n], WW, R[n + 1], theta, tolerance, steps)
+            M[n], M[n + 1], discarded = split(theta, rightwards, bond, cutoff)
+            worst = max(worst, discarded)
+            if rightwards:
+                L[n + 1] = grow_left(L[n], M[n], W)
+            else:
+                R[n] = grow_right(R[n + 1], M[n + 1], W)
+        yield energy, worst, M
+
+
+def exact_energy(sites):
+    """By diagonalising H in all 2^sites states, with SciPy alone."""
+    from scipy.sparse import identity, kron
+    from scipy.sparse.linalg import eigsh
+
+    pair = np.array([[1, 0, 0, 0], [0, -1, 2, 0], [0, 2, -1, 0], [0, 0, 0, 1]]) / 4
+    terms = (
+        kron(kron(identity(2**n), pair), identity(2 ** (sites - n - 2)), "csr")
+        for n in range(sites - 1)
+    )
+    return eigsh(sum(terms), 1, which="SA")[0][0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--sites", type=int, default=12)
+    parser.add_argument("--bond", type=int, default=64, help="the most states kept on a bond")
+    parser.add_argument("--sweeps", type=int, default=20, help="the most sweeps")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--exact", action="store_true", help="compare with exact diagonalisation")
+    args = parser.parse_args()
+    if min(args.sites - 1, args.bond, args.sweeps) < 1 or (args.exact and args.sites > 22):
+        parser.error("it takes 2 or more sites (at most 22 with --exact), a state and a sweep")
+    tw.configure(device=args.device)
+
+    sweeps, previous = dmrg(args.sites, args.bond), np.inf
+    for sweep in range(1, args.sweeps + 1):
+        start = time.perf_counter()
+        energy, discarded, state = next(sweeps)
+        print(
+            f"sweep {sweep:2}  energy {energy:.12f}  bond {max(m.shape[2] for m in state):4}  "
+            f"discarded {discarded:.1e}  {time.perf_counter() - start:.2f} s"
+        )
+        if abs(energy - previous) < 1e-11 * args.sites:
+            break
+        previous = energy
+    else:
+        raise SystemExit(f"the energy did not converge in {args.sweeps} sweeps")
+    if args.exact:
+        exact = exact_energy(args.sites)
+        print(f"exact     energy {exact:.12f}  difference {energy - exact:.1e}")
+
+
+if __name__ == "__main__":
+    main()
