@@ -31,7 +31,7 @@ def hamiltonian():
 
 
 def neel_state(sites):
-    """The matrix product state ↑↓↑↓…, as tensors M[a,s,b] with charge(a) + charge(s) = charge(b)."""
+    """The matrix product state ↑↓↑↓…: tensors M[a,s,b] with charge(a) + charge(s) = charge(b)."""
     bonds = [tw.Axis([1], charges=[n % 2]) for n in range(sites + 1)]
     rule = tw.Rule((1, 1, -1))
     return [
