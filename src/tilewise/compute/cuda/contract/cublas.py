@@ -13,7 +13,7 @@ from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.route import PORTABLE
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.dtypes import FLOAT64, TUNED, DType, arithmetic_type, is_bfloat16, real_type
-from tilewise.errors import BackendUnavailableError, DeviceError
+from tilewise.errors import BackendUnavailableError, DeviceError, LaunchError
 from tilewise.tables.gemm import Gemm
 
 # Members of cudaDataType_t, cublasOperation_t, cublasComputeType_t, cublasGemmAlgo_t, cublasMath_t.
@@ -28,9 +28,13 @@ Multiply = Callable[[int, int, int, Any], None]
 
 
 class _Handle:
-    """One card's handle; the settings of CuPy's own are the user's to change."""
+    """A handle for one stream, since streams that share one need not repeat their bits.
 
-    def __init__(self) -> None:
+    The settings of CuPy's own handle are the user's to change.
+    """
+
+    def __init__(self, stream: int) -> None:
+        self._stream = stream
         try:
             import cupy
             from cupy_backends.cuda.libs import cublas
@@ -44,16 +48,16 @@ class _Handle:
             raise DeviceError(f"cuBLAS failed to start: {error}") from error
 
     def call(self, name: str, *arguments: int) -> None:
-        # The bindings queue on CuPy's current stream, and all our work is on the default one.
-        elsewhere = self._cuda.get_current_stream().ptr
+        # The bindings queue on CuPy's current stream, which a side queue sets to its own.
+        elsewhere = self._cuda.get_current_stream().ptr != self._stream
         try:
             with self._lock, self._cuda.Stream.null if elsewhere else nullcontext():
                 getattr(self._library, name)(self._handle, *arguments)
         except self._library.CUBLASError as error:
-            raise DeviceError(f"cuBLAS failed in {name}: {error}") from error
+            raise LaunchError(f"cuBLAS failed in {name}: {error}") from error
 
 
-_handles: WeakKeyDictionary[Gpu, _Handle] = WeakKeyDictionary()
+_handles: WeakKeyDictionary[Gpu, dict[int, _Handle]] = WeakKeyDictionary()
 
 
 def refusal(card: Card, dtype: DType) -> str | None:
@@ -89,9 +93,11 @@ def bind(gpu: Gpu, gemm: Gemm, dtype: DType, accumulate: bool, settings: Setting
         of_right += (right.batch_stride,)
         of_c += (gemm.c_batch_stride, gemm.batch)
 
+    handles = _handles.setdefault(gpu, {})
+
     def multiply(c: int, a: int, b: int, alpha: Any) -> None:
-        if (handle := _handles.get(gpu)) is None:
-            handle = _handles.setdefault(gpu, _Handle())
+        if (handle := handles.get(stream := gpu.stream)) is None:
+            handle = handles.setdefault(stream, _Handle(stream))
         scalars = np.array((alpha, accumulate), out_dtype)
         at = scalars.ctypes.data
         first, second = (b, a) if left.slot else (a, b)
