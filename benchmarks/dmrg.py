@@ -74,7 +74,9 @@ def main() -> int:
         print(f"| {sweep} | " + " | ".join(cells) + " |", flush=True)
     print("| All | " + " | ".join(f"{seconds:.2f}" for seconds in totals.values()) + " |")
     own = totals.pop("tilewise")
-    print(f"\nThe faster TeNPy takes {min(totals.values()) / own:.2f} of our time; the target is 1.")
+    print(
+        f"\nThe faster TeNPy takes {min(totals.values()) / own:.2f} of our time; the target is 1."
+    )
     if max(energies.values()) - min(energies.values()) > 1e-9 * arguments.sites:
         print("The energies differ: make more sweeps.", file=sys.stderr)
         return 1

@@ -4,7 +4,8 @@ import cmath
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import add
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -86,8 +87,8 @@ def finite(value: Any, what: str) -> Any:
 
 
 def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
-    """``Σ weight·vector``, stored as the first vector is."""
-    numbers = np.asarray(weights).tolist()  # Python's numbers keep float32 as it is
+    """``Σ weight·vector``, in new arrays."""
+    numbers = (1.0 * np.asarray(weights)).tolist()  # Python's numbers keep float32 as it is
     columns = zip(*(vector.parts for vector in vectors), strict=True)
     # Screening a residual would make it look smaller than it is.
     with tw.options(threshold=0):
@@ -95,13 +96,14 @@ def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
 
 
 def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Array:
-    dtype = np.result_type(inexact(*{array.dtype for array in arrays}), weights[0])
-    total, indices = arrays[0].astype(dtype), names(arrays[0].ndim)
-    terms = [w * x[indices] for w, x in zip(weights, [total, *arrays[1:]], strict=True)]
-    total[indices] = sum(terms[:_TERMS])
-    for start in range(_TERMS, len(terms), _TERMS):
-        total[indices] = sum(terms[start : start + _TERMS], total[indices])
-    return total
+    indices = names(arrays[0].ndim)
+    terms = [weight * array[indices] for weight, array in zip(weights, arrays, strict=True)]
+    while True:
+        total = tw.Array()
+        total[indices] = reduce(add, terms[:_TERMS])
+        if len(terms) <= _TERMS:
+            return total
+        terms[:_TERMS] = [type(weights[0])(1) * total[indices]]
 
 
 def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vector:
@@ -109,9 +111,9 @@ def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vec
     parts = []
     with tw.options(threshold=0):
         for x, d in zip(vector.parts, diagonal.parts, strict=True):
-            gap, quotient = whole(d) - shift, x.astype(inexact(x.dtype, d.dtype))
+            gap, quotient = whole(d) - shift, tw.Array()
             size = (gap * gap.conj()).keep(names(x.ndim)) + floor**2
-            quotient[names(x.ndim)] = whole(quotient) * gap.conj() / size
+            quotient[names(x.ndim)] = whole(x) * gap.conj() / size
             parts.append(quotient)
     return Vector(tuple(parts), vector.container)
 
