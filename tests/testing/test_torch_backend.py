@@ -25,7 +25,9 @@ def registered():
 
 needs_torch = pytest.mark.usefixtures("registered")
 
-TestTorch = needs_torch(tw.testing.suite("torch", topics=["memory", "arithmetic", "statements"]))
+TestTorch = needs_torch(
+    tw.testing.suite("torch", topics=["memory", "arithmetic", "functions", "statements"])
+)
 TestTorchSums = needs_torch(
     tw.testing.suite(
         "torch", topics=["reduce", "grouped"], dtypes=["bool", "uint16", "float32"], large=False

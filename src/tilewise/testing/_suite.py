@@ -17,6 +17,7 @@ TOPICS = (
     "memory",
     "map",
     "arithmetic",
+    "functions",
     "reduce",
     "contract",
     "grouped",
@@ -39,8 +40,8 @@ def suite(
     Parameters
     ----------
     topics
-        Some of "memory", "map", "arithmetic", "reduce", "contract", "grouped", "far_addresses" and
-        "statements"; by default all.
+        Some of "memory", "map", "arithmetic", "functions", "reduce", "contract", "grouped",
+        "far_addresses" and "statements"; by default all.
     dtypes
         The element types to test; by default all. A 16-bit float brings float32 with it, and a
         complex type the type of its parts.
