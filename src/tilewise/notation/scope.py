@@ -168,7 +168,7 @@ def repeated_here(form: Form) -> Names:
 
 def repeated(form: Form) -> set[str]:
     """The names that a form would sum if it stood alone."""
-    names = set(repeated_here(form)).union(*map(_repeated, form.parts))
+    names = set(repeated_here(form)).union(*map(repeated, form.parts))
     if form.kind == "mask":
         return names - set(form.parts[1].names)
     return names - set(form.names) if form.kind in ("keep", *BINDING) else names
