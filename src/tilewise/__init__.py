@@ -9,6 +9,7 @@ from tilewise.array.assemble import from_function, from_tiles
 from tilewise.array.creation import eye, full, ones, random, zeros
 from tilewise.array.einsum import einsum, explain
 from tilewise.array.expression import Expression
+from tilewise.array.local import world
 from tilewise.array.shaping import (
     broadcast_to,
     concatenate,
@@ -69,6 +70,7 @@ __all__ = [
     "synchronize",
     "take",
     "transpose",
+    "world",
     "zeros",
 ]
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.array import convert
+from tilewise.array import convert, local
 from tilewise.array.expression import Expression, as_expression, index_names
+from tilewise.array.scatter import backend_for
 from tilewise.array.storage import Storage, leading
-from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import CancelledError, DeviceError, InvalidError
 from tilewise.notation.form import SCALAR, Form, Names, operand_form, parse_names
@@ -20,6 +20,7 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, TileSpec, make_tiling, tile_number
+from tilewise.structure.distribution import Distribution
 from tilewise.structure.rule import Rule
 
 if TYPE_CHECKING:
@@ -130,11 +131,19 @@ class Array:
 
     def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:
         """A copy of one tile's values; zeros if it is absent."""
-        tiling = self.axes
-        numbers = tuple(index) if isinstance(index, tuple | list | np.ndarray) else (index,)
-        if len(numbers) != len(tiling):
-            raise InvalidError(f"tile {numbers} needs one number for each of {len(tiling)} axes")
-        return self.blocks[tuple(map(tile_number, numbers, tiling))].to_numpy()
+        return self.blocks[self._tile_index(index)].to_numpy()
+
+    def owner(self, index: tuple[int, ...] | int) -> int | None:
+        """The rank that holds a tile; None if every rank does, or none."""
+        return local.owner_of(self._contents(), self._tile_index(index))
+
+    def local_tiles(self) -> dict[tuple[int, ...], NDArray[Any]]:
+        """A copy of each stored tile that this rank holds, by its index, unless it is empty."""
+        return local.held_tiles(self._contents())
+
+    def redistribute(self, distribution: Distribution) -> Array:
+        """A copy whose tiles have other owners; "replicated" gives every rank all of them."""
+        return self._copied(lambda t: convert.redistributed(t, local.home_for(distribution, t)))
 
     def to_numpy(self) -> NDArray[Any]:
         """A dense copy on the host."""
@@ -144,7 +153,7 @@ class Array:
 
     def to_device(self, device: str) -> Array:
         """A copy on ``device``."""
-        backend = get_backend(device)
+        backend = backend_for(device)
         return self._copied(lambda tensor: convert.moved(tensor, backend))
 
     def astype(self, dtype: DTypeLike) -> Array:
@@ -212,6 +221,13 @@ class Array:
     def _groups(self, sign: int) -> tuple[tuple[int, ...], ...]:
         groups = () if self._storage is None else self._storage.groups
         return tuple(group.axes for group in groups if group.sign == sign)
+
+    def _tile_index(self, index: tuple[int, ...] | int) -> tuple[int, ...]:
+        tiling = self.axes
+        numbers = tuple(index) if isinstance(index, tuple | list | np.ndarray) else (index,)
+        if len(numbers) != len(tiling):
+            raise InvalidError(f"tile {numbers} needs one number for each of {len(tiling)} axes")
+        return tuple(map(tile_number, numbers, tiling))
 
     def _real_item(self) -> Any:
         if self.dtype.kind == "c":

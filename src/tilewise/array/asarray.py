@@ -7,15 +7,19 @@ from numpy.typing import DTypeLike
 
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding, warn_if_imaginary_is_lost
-from tilewise.array.scatter import backend_for, from_entries, host_for, placed
+from tilewise.array.local import home_for
+from tilewise.array.scatter import backend_for, from_entries, host_for, placed, tiling_for
 from tilewise.array.symmetry.declare import Declared, Symmetry
 from tilewise.compute.backend import Backend
-from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import TileSpec, as_shape, make_tiling
-from tilewise.structure.layout import dense_layout
+from tilewise.notation.form import Form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.measure import measure
+from tilewise.runtime.tensor import Home, Tensor, allocate
+from tilewise.structure.axis import TileSpec, Tiling, as_shape, make_tiling
+from tilewise.structure.distribution import Distribution
+from tilewise.structure.layout import dense_layout, sparse_layout
 
 
 @within_limits("asarray")
@@ -27,6 +31,7 @@ def asarray(
     sparse: bool | None = None,
     device: str | None = None,
     copy: bool | None = True,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """Make an array from NumPy, CuPy, DLPack, SciPy sparse, nested lists or another array.
@@ -42,6 +47,11 @@ def asarray(
         option's.
     copy
         False shares the memory of a dense ``x`` or raises; None shares it if it can.
+    distribution
+        Which rank of the ``comm`` option holds each tile: "blocked", "cyclic", "balanced",
+        "replicated", a name with a process grid as ``("cyclic", (2, 3))``, or a function from a
+        tile's index to a rank. Every rank must give the same ``x``. By default a tilewise array
+        keeps its owners, and shared memory is replicated.
     rule
         A conservation rule; only the tiles that it allows are stored.
     symmetric, antisymmetric
@@ -49,16 +59,42 @@ def asarray(
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if symmetry:
-        plain = asarray(x, dtype, tiles=tiles, sparse=sparse, device=device, copy=copy and None)
+        # Where the tiles are to be spread, they cannot be shared on the way.
+        spreads = copy and not isinstance(x, Array) and home_for(distribution) is not None
+        keywords = {
+            "tiles": tiles,
+            "sparse": sparse,
+            "device": device,
+            "distribution": distribution,
+        }
+        plain = asarray(x, dtype, copy=spreads or (copy and None), **keywords)  # type: ignore[arg-type]
         if declared := Declared.of(plain.axes, plain.sparse, symmetry):
             _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
             return declared.from_whole(plain)
+    if isinstance(x, Array) and distribution is not None:
+        _refuse_sharing(copy, "it is to get other owners")
+        return asarray(x, dtype, tiles=tiles, sparse=sparse, device=device, copy=None).redistribute(
+            distribution
+        )
+    # Memory that may be shared is whole on every rank.
+    home = (
+        None
+        if isinstance(x, Array) or (not copy and distribution is None)
+        else home_for(distribution)
+    )
+    if home is not None:
+        _refuse_sharing(copy, "a rank holds only its own tiles")
+        copy = True
     if isinstance(x, Array) and x._storage is not None and tiles is None and sparse is None:
         return _from_storage(x, wanted, device, copy)
     if isinstance(x, Array) or foreign.is_on_gpu(x):
         source = x._contents() if isinstance(x, Array) else foreign.gpu_tensor(x)
-        backend = source.backend if device is None else get_backend(device)
+        backend = source.backend if device is None else backend_for(device)
         warn_if_imaginary_is_lost(source.dtype, source.dtype if wanted is None else wanted)
+        if home is not None:
+            tiling = tiling_for(tiles, source.layout.shape, bool(sparse), home)
+            typed = source if wanted in (None, source.dtype) else convert.converted(source, wanted)
+            return holding(placed(_own_share(typed, tiling, bool(sparse), home), backend))
         return _from_tensor(x, source, wanted, tiles, sparse, backend, copy)
 
     backend = backend_for(device)
@@ -66,12 +102,14 @@ def asarray(
         _refuse_sharing(copy, "SciPy's sparse formats are not tiled")
         entries = x.tocoo(copy=True)
         entries.sum_duplicates()
-        tiling = make_tiling(tiles, as_shape(x.shape), sparse is not False)
+        tiling = tiling_for(tiles, as_shape(x.shape), sparse is not False, home)
         values = foreign.host_array(entries.data).astype(x.dtype if wanted is None else wanted)
-        return holding(from_entries(entries.coords, values, tiling, sparse is not False, backend))
+        return holding(
+            from_entries(entries.coords, values, tiling, sparse is not False, backend, home)
+        )
 
     array = foreign.host_array(x, wanted)
-    tiling = make_tiling(tiles, as_shape(array.shape), bool(sparse))
+    tiling = tiling_for(tiles, as_shape(array.shape), bool(sparse), home)
     wanted = as_dtype(array.dtype) if wanted is None else wanted
     usable = array.dtype == wanted and foreign.can_share(array)
     if not hasattr(x, "__dlpack__"):
@@ -82,9 +120,9 @@ def asarray(
         _refuse_sharing(copy, "only a dense array on the same device can")
     if not usable:
         array = array.astype(wanted, order="C")
-    if sparse:
+    if sparse or home is not None:
         source = foreign.host_tensor(array, host_for(backend), tiling)
-        return holding(placed(convert.without_zeros(source, tiling), backend))
+        return holding(placed(_own_share(source, tiling, bool(sparse), home), backend))
     if backend.on_host and not copy:
         return holding(foreign.host_tensor(array, backend, tiling))
     if backend.on_host and not array.flags.c_contiguous:
@@ -93,9 +131,23 @@ def asarray(
     return holding(Tensor(backend, backend.upload(data), dense_layout(tiling), wanted))
 
 
+def _own_share(whole: Tensor, tiling: Tiling, sparse: bool, home: Home | None) -> Tensor:
+    """A copy of this rank's tiles of a dense tensor that every rank has."""
+    if home is None:
+        return convert.without_zeros(whole, tiling)
+    if not sparse:
+        return convert.write(
+            allocate(whole.backend, dense_layout(tiling), whole.dtype, home), whole
+        )
+    whole = convert.retiled(whole, tiling) or whole
+    layout = sparse_layout(tiling, whole.layout.tiles().take(measure(whole, "nonzero")))
+    share, form = allocate(whole.backend, layout, whole.dtype, home), convert.identity(len(tiling))
+    return evaluate(Form("mask", (form, form)), form.names, [whole, share], (), share)[0]
+
+
 def _from_storage(x: Array, dtype: DType | None, device: str | None, copy: bool | None) -> Array:
     result = x if dtype is None or dtype == x.dtype else x.astype(dtype)
-    if device is not None and get_backend(device).device != x.device:
+    if device is not None and backend_for(device).device != x.device:
         result = result.to_device(device)
     if result is x:
         return x.copy() if copy else x

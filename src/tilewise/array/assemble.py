@@ -1,24 +1,44 @@
 """Constructors from the user's tiles, or from a function of the position."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from math import prod
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.array import foreign
+from tilewise.array import convert, foreign
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
-from tilewise.array.creation import CHUNK, Shape
-from tilewise.array.scatter import backend_for, from_blocks
+from tilewise.array.creation import Shape
+from tilewise.array.local import Index, from_everyone, home_for, together
+from tilewise.array.scatter import (
+    backend_for,
+    filled,
+    from_blocks,
+    from_held_blocks,
+    host_for,
+    placed,
+    tiling_for,
+)
 from tilewise.array.symmetry.declare import Declared, Symmetry
-from tilewise.dtypes import FLOAT64, as_dtype, promote
+from tilewise.compute.backend import Backend
+from tilewise.dtypes import FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
+from tilewise.runtime.tensor import Home, Tensor, allocate
 from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling, tile_number
+from tilewise.structure.distribution import Distribution, spread_layout
+from tilewise.structure.layout import Layout, dense_layout, packed_layout
+from tilewise.structure.owners import held
 from tilewise.structure.rows import Ints
 
 Tiles: TypeAlias = dict[tuple[int, ...], NDArray[Any]]
+# A small box of tiles: their numbers, and their bounds, along each axis.
+_Chunk: TypeAlias = tuple[list[range], list[Ints]]
+
+# Elements that are sampled at a time, to bound the memory beyond the result's.
+CHUNK = 2**22
 
 
 @within_limits("from_tiles")
@@ -30,15 +50,35 @@ def from_tiles(
     *,
     sparse: bool = True,
     device: str | None = None,
+    distribution: Distribution = None,
+    local: bool = False,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """A sparse array from a mapping of tile numbers to those tiles' values.
 
-    With groups of axes, only unique tiles are given.
+    With groups of axes, only unique tiles are given. Every rank gives all tiles; or, if ``local``
+    is true, each gives tiles of its own, which then go to their owners.
     """
+    home, backend = home_for(distribution), backend_for(device)
+    givers = home_for("blocked") if local else None
+    with together(givers, "from_tiles"):
+        tiling = make_tiling(tiles, as_shape(shape), sparse)
+        given = _checked_tiles(blocks, tiling)
+    types = {as_dtype(tile.dtype) for tile in given.values()}
+    wanted = _common_type(types, givers) if dtype is None else as_dtype(dtype)
+    given = {index: tile.astype(wanted, copy=False) for index, tile in given.items()}
+    declared = Declared.of(tiling, sparse, symmetry)
+    sparse = sparse or bool(declared)
+    if givers is None:
+        return declared.from_stored(from_blocks(given, tiling, sparse, wanted, backend, home))
+    part = from_held_blocks(given, tiling, wanted, backend, givers)
+    layout = packed_layout(part.layout) if sparse else dense_layout(tiling)
+    return declared.from_stored(convert.write(allocate(backend, layout, wanted, home), part))
+
+
+def _checked_tiles(blocks: Mapping[tuple[int, ...], Any], tiling: Tiling) -> Tiles:
     if not isinstance(blocks, Mapping):
         raise InvalidError("from_tiles takes a mapping from tile numbers to values")
-    tiling, backend = make_tiling(tiles, as_shape(shape), sparse), backend_for(device)
     given: Tiles = {}
     for key, values in blocks.items():
         numbers = key if isinstance(key, tuple) else (key,)
@@ -51,13 +91,11 @@ def from_tiles(
         expected = tuple(axis.sizes[n] for axis, n in zip(tiling, index, strict=True))
         if given[index].shape != expected:
             raise InvalidError(f"tile {key!r} has shape {expected}, not {given[index].shape}")
-    types = {as_dtype(tile.dtype) for tile in given.values()} or {FLOAT64}
-    wanted = promote(types) if dtype is None else as_dtype(dtype)
-    given = {index: tile.astype(wanted, copy=False) for index, tile in given.items()}
-    declared = Declared.of(tiling, sparse, symmetry)
-    return declared.from_stored(
-        from_blocks(given, tiling, sparse or bool(declared), wanted, backend)
-    )
+    return given
+
+
+def _common_type(types: set[DType], home: Home | None) -> DType:
+    return promote(set().union(*from_everyone(home, types)) or {FLOAT64})
 
 
 @within_limits("from_function")
@@ -69,36 +107,90 @@ def from_function(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """The array with ``function(i, j, …)`` at each position.
 
-    The function gets NumPy arrays of integers, all of one shape. For a sparse array it is called on
-    a few tiles at a time, so the whole is never held.
+    The function gets NumPy arrays of integers, all of one shape. It is called on a few tiles at a
+    time, and only on those that this rank holds and that a symmetry leaves to store.
     """
-    extents, device = as_shape(shape), backend_for(device).device
-    tiling = make_tiling(tiles, extents, sparse)
-    if declared := Declared.of(tiling, sparse, symmetry):
-        boxes = declared.stored.tiles()
-        chosen: Tiles = {}
-        for start, stop in zip(boxes.starts, boxes.starts + boxes.extents, strict=True):
-            pairs = zip(map(bounds_of, tiling), start, strict=True)
-            numbers = tuple(int(cuts.searchsorted(n, "right")) - 1 for cuts, n in pairs)
-            chosen[numbers] = _sample(function, list(map(range, start, stop)))
-        return from_tiles(chosen, extents, tiling, dtype, device=device, **symmetry)
-    if not sparse or prod(extents) <= CHUNK:
-        values = _sample(function, [range(extent) for extent in extents])
-        return asarray(values, dtype, tiles=tiling, sparse=sparse, device=device)
+    extents, backend, home = as_shape(shape), backend_for(device), home_for(distribution)
+    tiling = tiling_for(tiles, extents, sparse, home)
+    declared = Declared.of(tiling, sparse, symmetry)
+    wanted = None if dtype is None else as_dtype(dtype)
+    if not prod(extents):
+        wanted = wanted or as_dtype(_sample(function, list(map(range, extents))).dtype)
+    if not sparse or declared.stored.elements <= CHUNK:
+        tensor = _sampled(function, declared.stored, wanted, host_for(backend), home)
+        tensor = convert.without_zeros(tensor, tiling) if sparse else tensor
+        return declared.from_stored(placed(tensor, backend))
     given: Tiles = {}
     types = set()
-    for box in _chunks(tiling, [range(len(axis)) for axis in tiling]):
-        bounds = [bounds_of(a)[r.start : r.stop + 1] for a, r in zip(tiling, box, strict=True)]
-        values = _sample(function, [range(b[0], b[-1]) for b in bounds])
-        types.add(as_dtype(values.dtype))
-        for index, tile in _nonzero_tiles(values, [b - b[0] for b in bounds]):
-            given[tuple(r[n] for r, n in zip(box, index, strict=True))] = tile
-    wanted = promote(types) if dtype is None else dtype
-    return from_tiles(given, extents, tiling, wanted, device=device)
+    with together(home, "from_function"):
+        for box, bounds in _own_chunks(declared.stored, home):
+            values = _sample(function, _span(bounds))
+            types.add(as_dtype(values.dtype))
+            for index, tile in _nonzero_tiles(values, [b - b[0] for b in bounds]):
+                given[tuple(r[n] for r, n in zip(box, index, strict=True))] = tile
+    return from_tiles(
+        given,
+        extents,
+        tiling,
+        wanted or _common_type(types, home),
+        device=backend.device,
+        distribution=distribution,
+        local=home is not None,
+        **symmetry,
+    )
+
+
+def _sampled(
+    function: Callable[..., Any],
+    layout: Layout,
+    dtype: DType | None,
+    host: Backend,
+    home: Home | None,
+) -> Tensor:
+    """With no type given, the first values set it; if later ones need more, all is redone."""
+    with together(home, "from_function"):
+        first = [_sample(function, _span(b)) for _, b in islice(_own_chunks(layout, home), 1)]
+    types = {as_dtype(values.dtype) for values in first}
+    wanted = dtype or _common_type(types, home)
+
+    def fill(corner: Index, block: NDArray[Any]) -> None:
+        for _, bounds in _chunks_in(layout.tiling, corner, block.shape):
+            values = first.pop() if first else _sample(function, _span(bounds))
+            types.add(as_dtype(values.dtype))
+            if dtype is not None or promote({wanted, *types}) == wanted:
+                where = (slice(b[0] - n, b[-1] - n) for b, n in zip(bounds, corner, strict=True))
+                block[tuple(where)] = values
+
+    while True:
+        tensor = filled(layout, wanted, host, home, fill)
+        if dtype is not None or (wanted := _common_type(types, home)) == tensor.dtype:
+            return tensor
+
+
+def _own_chunks(layout: Layout, home: Home | None) -> Iterator[_Chunk]:
+    """Of the blocks that this rank would hold."""
+    blocks = layout.blocks
+    if home is not None and layout.shape:
+        blocks = held(
+            spread_layout(layout, home.distribution, home.comm.size).blocks, home.comm.rank
+        )
+    for corner, shape in zip(blocks.pattern.starts, blocks.pattern.extents, strict=True):
+        yield from _chunks_in(layout.tiling, corner, shape)
+
+
+def _chunks_in(tiling: Tiling, corner: Iterable[int], shape: Iterable[int]) -> Iterator[_Chunk]:
+    ends = zip(map(bounds_of, tiling), corner, shape, strict=True)
+    for box in _chunks(tiling, [range(*b.searchsorted([n, n + length])) for b, n, length in ends]):
+        yield box, [bounds_of(a)[r.start : r.stop + 1] for a, r in zip(tiling, box, strict=True)]
+
+
+def _span(bounds: Sequence[Ints]) -> list[range]:
+    return [range(b[0], b[-1]) for b in bounds]
 
 
 def _sample(function: Callable[..., Any], ranges: Sequence[range]) -> NDArray[Any]:
@@ -117,7 +209,7 @@ def _chunks(tiling: Tiling, box: list[range]) -> Iterator[list[range]]:
     """Boxes of tile numbers that cover ``box``, each a single tile or of few enough elements."""
     ends = (bounds_of(axis)[[r.start, r.stop]] for axis, r in zip(tiling, box, strict=True))
     elements = prod(int(stop - start) for start, stop in ends)
-    axis = max(range(len(box)), key=lambda n: len(box[n]))
+    axis = max(range(len(box)), key=lambda n: len(box[n]), default=0)
     if elements > CHUNK and len(box[axis]) > 1:
         middle = len(box[axis]) // 2
         for half in (box[axis][:middle], box[axis][middle:]):

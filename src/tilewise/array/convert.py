@@ -7,19 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.array.local import together
 from tilewise.compute.backend import Backend
+from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType
 from tilewise.errors import within_limits
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure, tile_norms
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Home, Spread, Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import (
     dense_layout,
     embedded_layout,
     empty_layout,
+    packed_layout,
     sparse_layout,
     tiles_outside,
 )
@@ -74,7 +77,7 @@ def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Ten
 
 def emptied(source: Tensor) -> Tensor:
     """A sparse tensor like ``source`` that stores nothing."""
-    return allocate(source.backend, empty_layout(source.layout.tiling), source.dtype)
+    return allocate_like(source, empty_layout(source.layout.tiling), source.dtype)
 
 
 def retiled(source: Tensor, tiling: Tiling) -> Tensor | None:
@@ -106,12 +109,22 @@ def moved(source: Tensor, backend: Backend) -> Tensor:
     data = (
         source.buffer.memory if source.backend.on_host else source.backend.download(source.buffer)
     )
-    return Tensor(backend, backend.upload(data), source.layout, source.dtype)
+    with together(source.home, "moving an array"):
+        buffer = backend.upload(data)
+    spread = source.home and Spread(source.home, source.layout.tiling)
+    return Tensor(backend, buffer, source.layout, source.dtype, spread=spread)
+
+
+def redistributed(source: Tensor, home: Home | None) -> Tensor:
+    """A packed copy with other owners; with no home, a whole one on every rank."""
+    return write(allocate(source.backend, packed_layout(source.layout), source.dtype, home), source)
 
 
 @within_limits("to_numpy")
 def to_numpy(source: Tensor) -> NDArray[Any]:
     layout = source.layout
+    if source.spread is not None:
+        return _gathered(source)
     if len(layout.blocks.pattern) > 1 and not source.backend.on_host:
         # Only stored tiles cross the bus.
         source = moved(source, get_backend("cpu"))
@@ -123,3 +136,15 @@ def to_numpy(source: Tensor) -> NDArray[Any]:
     if source.shared or source.layout is not dense_layout(layout.tiling):
         source = converted(source, sparse=False)
     return source.backend.download(source.buffer).view(source.dtype).reshape(layout.shape)
+
+
+def _gathered(source: Tensor) -> NDArray[Any]:
+    if not source.backend.on_host:
+        source = moved(source, get_backend("cpu"))
+    # As on one process, the limit on scratch has no say in this.
+    with overridden({"memory_limit": None}):
+        with together(source.home, "to_numpy"):
+            whole = allocate(source.backend, dense_layout(source.layout.tiling), source.dtype)
+        write(whole, source)
+    values: NDArray[Any] = whole.buffer.memory.view(source.dtype)
+    return values.reshape(source.layout.shape)

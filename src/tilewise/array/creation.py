@@ -1,6 +1,7 @@
 """Constructors that make their own values.
 
-Each takes ``dtype``, ``tiles``, ``sparse``, ``device`` and a symmetry as :func:`asarray` does.
+Each takes ``dtype``, ``tiles``, ``sparse``, ``device``, ``distribution`` and a symmetry as
+:func:`asarray` does.
 """
 
 from collections.abc import Sequence
@@ -11,9 +12,11 @@ from numpy.typing import DTypeLike
 
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding
-from tilewise.array.scatter import backend_for, from_entries, host_for, placed
+from tilewise.array.local import home_for
+from tilewise.array.scatter import backend_for, filled, from_entries, tiling_for
 from tilewise.array.symmetry.declare import Declared, Symmetry
-from tilewise.dtypes import FLOAT64, as_dtype, is_bfloat16, kind_of, real_type
+from tilewise.array.uniform import Uniform
+from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
@@ -22,14 +25,10 @@ from tilewise.structure.axis import (
     TileSpec,
     as_integer,
     as_shape,
-    make_tiling,
 )
-from tilewise.structure.layout import full_layout
+from tilewise.structure.distribution import Distribution
 
 Shape: TypeAlias = int | Sequence[int]
-
-# Elements that are generated at a time, to bound the memory beyond the result's.
-CHUNK = 2**22
 
 
 def full(
@@ -40,6 +39,7 @@ def full(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An array with every element ``fill_value``."""
@@ -48,10 +48,11 @@ def full(
     if given.shape != (1,):
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[0]
-    tiling = make_tiling(tiles, as_shape(shape), sparse)
+    home = home_for(distribution)
+    tiling = tiling_for(tiles, as_shape(shape), sparse, home)
     declared = Declared.of(tiling, sparse, symmetry)
     layout = declared.zero if value == 0 else declared.stored
-    tensor = allocate(backend_for(device), layout, value.dtype)
+    tensor = allocate(backend_for(device), layout, value.dtype, home)
     if layout.elements:
         itself = convert.identity(len(tiling))
         evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
@@ -65,10 +66,20 @@ def zeros(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An array of zeros; a sparse one stores nothing."""
-    return full(shape, 0.0, dtype, tiles=tiles, sparse=sparse, device=device, **symmetry)
+    return full(
+        shape,
+        0.0,
+        dtype,
+        tiles=tiles,
+        sparse=sparse,
+        device=device,
+        distribution=distribution,
+        **symmetry,
+    )
 
 
 def ones(
@@ -78,10 +89,20 @@ def ones(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An array of ones."""
-    return full(shape, 1.0, dtype, tiles=tiles, sparse=sparse, device=device, **symmetry)
+    return full(
+        shape,
+        1.0,
+        dtype,
+        tiles=tiles,
+        sparse=sparse,
+        device=device,
+        distribution=distribution,
+        **symmetry,
+    )
 
 
 @within_limits("eye")
@@ -94,15 +115,17 @@ def eye(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
     height, width = shape = as_shape((N, N if M is None else M))
-    shift, tiling = as_integer(k, "k"), make_tiling(tiles, shape, sparse)
+    home, backend = home_for(distribution), backend_for(device)
+    shift, tiling = as_integer(k, "k"), tiling_for(tiles, shape, sparse, home)
     shift = max(-height, min(width, shift))
     rows = np.arange(max(0, -shift), min(height, width - shift))
     values = np.ones(len(rows), as_dtype(dtype))
-    tensor = from_entries((rows, rows + shift), values, tiling, sparse, backend_for(device))
+    tensor = from_entries((rows, rows + shift), values, tiling, sparse, backend, home)
     return Declared.of(tiling, sparse, symmetry).from_whole(holding(tensor))
 
 
@@ -114,6 +137,7 @@ def random(
     tiles: TileSpec = None,
     sparse: bool = False,
     device: str | None = None,
+    distribution: Distribution = None,
     **symmetry: Unpack[Symmetry],
 ) -> Array:
     """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
@@ -126,21 +150,8 @@ def random(
         raise InvalidError(f"random makes floats or complex numbers, not {wanted}")
     if as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
-    tiling = make_tiling(tiles, as_shape(shape), sparse)
-    declared, layout = Declared.of(tiling, sparse, symmetry), full_layout(tiling, sparse)
-    tensor, real = allocate(host_for(backend), layout, wanted), real_type(wanted)
-    parts = tensor.buffer.memory.view(real)
-    generator = np.random.Generator(np.random.PCG64(seed))
-    # Rounding down to the type's precision keeps the values below 1.
-    steps = 2.0 ** (8 if is_bfloat16(real) else np.finfo(real).nmant + 1)
-    for start in range(0, len(parts), CHUNK):
-        values = generator.random(min(CHUNK, len(parts) - start))
-        parts[start : start + CHUNK] = (
-            values if real == FLOAT64 else np.floor(values * steps) / steps
-        )
-    if declared.rule is not None:
-        names = convert.identity(len(tiling)).names
-        allowed = holding(allocate(tensor.backend, declared.allowed, wanted))
-        allowed._evaluate(names, holding(tensor)._indexed(names).mask(allowed._indexed(names)))
-        tensor = allowed._contents()
-    return declared.averaged(placed(tensor, backend))
+    extents, home = as_shape(shape), home_for(distribution)
+    declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
+    return declared.averaged(
+        filled(declared.allowed, wanted, backend, home, Uniform(seed, extents).fill)
+    )

@@ -16,17 +16,21 @@ from tilewise.compute.cancel import CancelToken
 MAX_THREADS = 1024
 
 
-def usable_cores() -> int:
-    """``OMP_NUM_THREADS`` if it is set, else the cores that affinity and a container allow."""
+def usable_cores(rivals: int = 1, neighbours: int = 1) -> int:
+    """``OMP_NUM_THREADS`` if it is set, else the cores that affinity and a container allow.
+
+    ``rivals`` processes share those of the affinity, and ``neighbours`` those of the container.
+    """
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return min(int(asked), MAX_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = (cores or 1) // rivals
     try:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
     except (OSError, ValueError):
         return cores or 1
-    return max(1, min(cores or 1, math.ceil(quota / period)))
+    return max(1, min(cores or 1, math.ceil(quota / period) // neighbours))
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class Options:
     execution_space: str | None = None
     memory: str = "device"
     streams: int = 1
+    comm: Any = None  # mpi4py's
+    distribution: Any = None
+    threads_are_chosen: bool = False  # by the user; if not, they follow the communicator
 
     @cached_property
     def settings(self) -> Settings:

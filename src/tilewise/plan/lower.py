@@ -18,8 +18,9 @@ from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_l
 from tilewise.structure.pattern import Pattern, common_cuts
 
 
-def lower(statement: Statement, slicing: Slicing) -> Plan:
+def lower(statement: Statement, slicing: Slicing, lowering: "Lowering | None" = None) -> Plan:
     request, value = statement.request, statement.value
+    lowering = lowering or Lowering(statement)
     if statement.sparse:
         pattern = value.pattern.arranged(statement.shape)
         rule = result_rule(request.target, statement.rule, pattern)
@@ -27,12 +28,10 @@ def lower(statement: Statement, slicing: Slicing) -> Plan:
     else:
         layout = dense_layout(statement.tiling)
     in_place = _fits_in_place(statement, layout)
-    if in_place and request.target is not None:
-        layout = request.target
+    layout = request.target if in_place and request.target is not None else lowering.placed(layout)
     out = Operand(value.dtype, (), TARGET, layout.blocks.labelled(tuple(statement.shape)))
 
-    schedule = Schedule(first_scratch=1 + len(request.operands))
-    lowering = _Lowering(schedule, request.literal)
+    schedule = lowering.schedule
     if isinstance(value, Total) and value.op != "sum" and not statement.shape:
         lowering.store(lowering.partial_results(value, slicing, len(statement.names)), out, [])
     else:
@@ -81,9 +80,35 @@ def _fits_in_place(statement: Statement, layout: Layout) -> bool:
 
 
 @dataclass
-class _Lowering:
-    schedule: Schedule
-    literal: bool
+class Lowering:
+    """The five methods that place data and make tables are what a plan for many ranks replaces."""
+
+    statement: Statement
+
+    def __post_init__(self) -> None:
+        self.schedule = Schedule(first_scratch=1 + len(self.statement.request.operands))
+        self.literal = self.statement.request.literal
+
+    def placed(self, layout: Layout) -> Layout:
+        """Of a new result."""
+        return layout
+
+    def scratch(self, node: Node, pattern: Pattern) -> Operand:
+        return self.schedule.scratch(node.dtype, Blocks.packed(pattern))
+
+    def write(self, node: Node | None, out: Operand, region: Pattern) -> None:
+        self.schedule.steps.extend(map_steps(node, out, region))
+
+    def total(self, total: Total, out: Operand) -> None:
+        """Reduce an elementwise tree that one kernel can take."""
+        step = reduce_step(total, out)
+        if step is None:
+            step = reduce_step(replace(total, args=(self.stored(total.args[0]),)), out)
+        assert step is not None
+        self.schedule.steps.append(step)
+
+    def multiply(self, job: Multiplication) -> None:
+        schedule_product(job, self.schedule)
 
     def store(self, node: Node, out: Operand, held: list[Operand]) -> None:
         """Write ``node`` to all that ``out`` stores; operands in ``held`` are ``out`` itself."""
@@ -104,7 +129,7 @@ class _Lowering:
             return node
         pattern = node.pattern.arranged(_memory_order(node)).coarsened()
         check_size(pattern)
-        out = self.schedule.scratch(node.dtype, Blocks.packed(pattern))
+        out = self.scratch(node, pattern)
         if len(pattern):
             self.store(node, out, [])
         return out
@@ -128,19 +153,12 @@ class _Lowering:
         # An update leaves alone the tiles to which nothing is added.
         region = change.pattern if kept == 1 and change is not None else out.pattern
         if len(region) and len(out.pattern):
-            self.schedule.steps.extend(map_steps(self._fusable(node), out, region))
+            self.write(self._fusable(node), out, region)
 
     def _reduce(self, total: Total, out: Operand) -> None:
         self._zero_outside(total.pattern, out)
-        if not len(total.pattern):
-            return
-        argument = self._fusable(total.args[0])
-        step = reduce_step(Total(total.dtype, (argument,), total.summed, total.op), out)
-        if step is None:
-            stored = (self.stored(argument),)
-            step = reduce_step(Total(total.dtype, stored, total.summed, total.op), out)
-        assert step is not None
-        self.schedule.steps.append(step)
+        if len(total.pattern):
+            self.total(replace(total, args=(self._fusable(total.args[0]),)), out)
 
     def _multiply(self, scaled: Scaled, out: Operand, accumulate: bool) -> None:
         factors = scaled.product.args
@@ -152,7 +170,7 @@ class _Lowering:
             plain = narrow if is_half(narrow[0].dtype) else plain
         a, b = map(self.stored, plain)
         job = Multiplication(scaled.product, a, b, out, (conj_a, conj_b), scaled.alpha, accumulate)
-        schedule_product(job, self.schedule)
+        self.multiply(job)
 
     def _zero_outside(self, written: Pattern | None, out: Operand) -> None:
         region = out.pattern
@@ -162,7 +180,7 @@ class _Lowering:
             region = region.regrid(common_cuts([region, written]))[0]
             region = region.take(written.find(region) < 0).coarsened()
         if len(region):
-            self.schedule.steps.extend(map_steps(None, out, region))
+            self.write(None, out, region)
 
     def _fusable(self, node: Node) -> Node:
         """An elementwise tree that one kernel can take, with all else evaluated into scratch."""

@@ -26,3 +26,8 @@ class Request(NamedTuple):
     target_exists: bool = False  # if not, its layout only gives the result's tiling and kind
     # Scalars are applied where they stand, since folded into one α they gave 0, infinity or NaN.
     literal: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        """What it keeps alive as a key."""
+        return sum(layout.nbytes for layout in {layout for layout, _, _ in self.operands})

@@ -32,6 +32,7 @@ class Plan:
     names: tuple[str, ...] = ()
     # Whether a reduction left out absent tiles, whose zeros the caller must take into account.
     skips_zeros: bool = False
+    methods: tuple[str, ...] = ()  # by which each product is spread over ranks
 
     @property
     def arena(self) -> int:
@@ -46,8 +47,9 @@ class Schedule:
     steps: list[Step] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
 
-    def scratch(self, dtype: DType, blocks: Blocks, elements: int = 0) -> Operand:
-        self.sizes.append((elements or blocks.pattern.elements) * dtype.itemsize)
+    def scratch(self, dtype: DType, blocks: Blocks, elements: int | None = None) -> Operand:
+        elements = blocks.pattern.elements if elements is None else elements
+        self.sizes.append(elements * dtype.itemsize)
         return Operand(dtype, (), self.first_scratch + len(self.sizes) - 1, blocks)
 
     def arena(self) -> tuple[tuple[int, int], ...]:

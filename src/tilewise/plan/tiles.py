@@ -9,7 +9,8 @@ from tilewise.plan.nodes import Operand
 from tilewise.plan.request import TARGET
 from tilewise.plan.steps import Plan, Step
 from tilewise.structure.axis import make_tiling
-from tilewise.structure.layout import Layout, dense_layout
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.layout import dense_layout
 from tilewise.tables import Instruction, Placement
 from tilewise.tables.build import make_reduction
 from tilewise.tables.program import copy_program
@@ -17,8 +18,8 @@ from tilewise.tables.program import copy_program
 Measure: TypeAlias = Literal["nonzero", "squared_norm", "abs_max"]
 
 
-def measure_tiles(layout: Layout, dtype: DType, measure: Measure) -> Plan:
-    """A vector with one value for each row of ``layout.tiles()``."""
+def measure_tiles(tiles: Blocks, dtype: DType, measure: Measure) -> Plan:
+    """A vector with one value for each tile."""
     if measure == "nonzero":
         program = copy_program(dtype, BOOL)
     else:
@@ -26,7 +27,6 @@ def measure_tiles(layout: Layout, dtype: DType, measure: Measure) -> Plan:
         program += (
             Instruction("abs" if measure == "abs_max" else "abs2", FLOAT64, (len(program) - 1,)),
         )
-    tiles = layout.blocks.locate(layout.tiles())
     count, result_dtype = len(tiles.offsets), program[-1].dtype
     result = dense_layout(make_tiling(max(count, 1), [count]))
     if not count:

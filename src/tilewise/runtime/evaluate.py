@@ -45,6 +45,12 @@ def evaluate(
     """
     options = current()
     backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
+    existing = target if isinstance(target, Tensor) else None
+    is_spread = existing is not None and existing.spread is not None
+    for operand in operands:
+        is_spread = is_spread or operand.spread is not None
+    if is_spread:
+        return _evaluate_spread(Request(*fields), backend, operands, existing, numbers, screened)
     statement, survivors, error = None, None, 0.0
     while True:
         if screened and options.threshold:
@@ -57,7 +63,6 @@ def evaluate(
             break
         # A literal plan folds no scalars, so it takes any.
         fields = Request(*fields)._replace(literal=True)
-    existing = target if isinstance(target, Tensor) else None
     result = executable.run(existing, operands, values, options.cancel)
     return result, error, executable.skips_zeros
 
@@ -73,12 +78,41 @@ def plan_only(
     """The plan that :func:`evaluate` would run for a screened statement."""
     backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
     request, options = Request(*fields), current()
+    if any(tensor is not None and tensor.spread is not None for tensor in (target, *operands)):
+        from tilewise.runtime.ranks import SpreadStatement
+
+        spread = SpreadStatement(request, backend, operands, target, numbers)
+        if options.threshold:
+            return spread.plan(_screened(spread.request, options.threshold, operands, numbers))
+        return spread.plan(None)
     with within_limits("planning this statement"):
         if options.threshold:
             statement = _screened(request, options.threshold, operands, numbers).statement
         else:
             statement = analyse(request)
         return fit(statement, backend, options.settings, options.memory_limit)[0], backend
+
+
+def _evaluate_spread(
+    request: Request,
+    backend: Backend,
+    operands: Sequence[Tensor],
+    target: Tensor | None,
+    numbers: Sequence[complex],
+    screened: bool,
+) -> tuple[Tensor, float, bool]:
+    from tilewise.runtime.ranks import SpreadStatement
+
+    spread, threshold = (
+        SpreadStatement(request, backend, operands, target, numbers),
+        current().threshold,
+    )
+    left = (
+        _screened(spread.request, threshold, operands, numbers) if screened and threshold else None
+    )
+    return spread.run(left) or _evaluate_spread(
+        request._replace(literal=True), backend, operands, target, numbers, screened
+    )
 
 
 def _request(
@@ -124,7 +158,7 @@ def _prepare(
     request = Request(*fields)
     with within_limits("planning this statement"):
         _, executable = fit(screened or analyse(request), backend, settings, memory_limit)
-    plans.put(key, executable, executable.nbytes + _key_bytes(request))
+    plans.put(key, executable, executable.nbytes + request.nbytes)
     return executable
 
 
@@ -135,9 +169,5 @@ def _screened(
         statement: Statement | None = plans.get(request)
         if statement is None:
             statement = analyse(request)
-            plans.put(request, statement, 2 * _key_bytes(request))
+            plans.put(request, statement, 2 * request.nbytes)
         return screen(statement, threshold, numbers, lambda n: tile_norms(operands[n]))
-
-
-def _key_bytes(request: Request) -> int:
-    return sum(layout.nbytes for layout in {layout for layout, _, _ in request.operands})

@@ -1,10 +1,12 @@
 """A plan in words: the order of the work, the kernels chosen, and what they cost."""
 
 from tilewise.compute.backend import Backend, choose_kernel
+from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.plan.nodes import Operand
 from tilewise.plan.request import TARGET
 from tilewise.plan.steps import Plan, Step
 from tilewise.runtime.options import current
+from tilewise.structure.owners import RANK_INDEX
 from tilewise.tables import Contraction, GroupedContraction, Map
 from tilewise.tables.program import program_text
 
@@ -23,7 +25,10 @@ class Explanation(str):
     scratch : int
         Bytes of memory needed beyond the operands and the result.
     traffic : int
-        Bytes sent between processes.
+        Bytes sent between ranks.
+
+    For spread arrays the steps are this rank's, ``scratch`` is the most that a rank needs, and the
+    other figures are sums over all ranks.
     """
 
     kernels: tuple[str, ...]
@@ -41,9 +46,17 @@ def describe(plan: Plan, backend: Backend) -> Explanation:
     flops = sum(step.table.flops for step in plan.steps)
     moved = sum(step.table.traffic for step in plan.steps)
     scratch = plan.arena + max((choice.launch.workspace for choice in choices), default=0)
+    traffic, between, heading = 0, "no traffic between ranks", ["order:"]
+    if (comm := getattr(backend, "comm", None)) is not None:
+        sent = sum(step.table.sent for step in plan.steps if isinstance(step.table, Transfer))
+        by_rank = comm.gather((flops, moved - sum(map(_on_the_wire, plan.steps)), sent, scratch))
+        flops, moved, traffic, _ = map(sum, zip(*by_rank, strict=True))
+        scratch = max(figures[-1] for figures in by_rank)
+        between = f"{traffic:,} bytes of traffic between {comm.size} ranks"
+        heading = [*(f"product: {name}" for name in plan.methods), f"order on rank {comm.rank}:"]
     layout = plan.layout
     kind = f"sparse, {layout.stored_tiles:,} tiles" if layout.sparse else "dense"
-    lines = [f"result: {plan.dtype} {layout.shape}, {kind}, on {backend.device}", "order:"]
+    lines = [f"result: {plan.dtype} {layout.shape}, {kind}, on {backend.device}", *heading]
     for number, (step, choice) in enumerate(zip(plan.steps, choices, strict=True), 1):
         detail = f" ({choice.launch.detail})" if choice.launch.detail else ""
         lines += [
@@ -53,23 +66,30 @@ def describe(plan: Plan, backend: Backend) -> Explanation:
             *(f"     not {name}: {reason}" for name, reason in choice.declined),
         ]
     lines.append(
-        f"total: {flops:,} flops, {moved:,} bytes moved, {scratch:,} bytes of scratch, "
-        "no traffic between ranks"
+        f"total: {flops:,} flops, {moved:,} bytes moved, {scratch:,} bytes of scratch, {between}"
     )
     text = Explanation("\n".join(lines))
     text.kernels = tuple(choice.kernel for choice in choices)
-    text.flops, text.bytes, text.scratch = flops, moved, scratch
+    text.flops, text.bytes, text.scratch, text.traffic = flops, moved, scratch, traffic
     return text
+
+
+def _on_the_wire(step: Step) -> int:
+    table: object = step.table
+    return table.traffic if isinstance(table, Transfer) else 0
 
 
 def _equation(step: Step, plan: Plan) -> str:
     def name(operand: Operand) -> str:
         slot = operand.slot
         base = f"x{slot}" if slot < plan.first_scratch else f"t{slot - plan.first_scratch + 1}"
-        indices = ",".join(plan.names[index] for index in operand.shape)
+        indices = ",".join(plan.names[index] for index in operand.shape if index != RANK_INDEX)
         return f"{'result' if slot == TARGET else base}[{indices}]"
 
     table, inputs = step.table, [name(operand) for operand in step.inputs]
+    if isinstance(table, Transfer | Wait):
+        phase = "start" if isinstance(table, Transfer) else "end"
+        return f"{name(step.out)} = {phase} of exchange({inputs[0]})"
     if isinstance(table, Contraction | GroupedContraction):
         return f"{name(step.out)} {'+=' if table.accumulate else '='} {' * '.join(inputs)}"
     value = program_text(table.program, inputs)
@@ -78,6 +98,10 @@ def _equation(step: Step, plan: Plan) -> str:
 
 def _work(step: Step) -> str:
     table = step.table
+    if isinstance(table, Wait):
+        return "wait"
+    if isinstance(table, Transfer):
+        return f"send {len(table.sends):,} messages and receive {len(table.receives):,}"
     if isinstance(table, Contraction):
         return "contract, batch={} m={} n={} k={}".format(*table.sizes)
     if isinstance(table, GroupedContraction):

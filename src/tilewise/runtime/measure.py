@@ -11,18 +11,34 @@ from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
+from tilewise.structure.owners import holders
 
 # A sum of squares under this may have lost terms to underflow.
 LEAST_SAFE_SQUARE = 1e-280
 
 
 def measure(tensor: Tensor, what: Measure) -> NDArray[Any]:
-    """One value for each row of ``tensor.layout.tiles()``."""
+    """One value for each row of ``tensor.layout.tiles()``, the same on every rank."""
+    if tensor.spread is None:
+        return _measure_held(tensor, what)
+    comm, layout = tensor.spread.comm, tensor.layout
+    with comm.together("measuring tiles", layout.digest + f"{what}{tensor.spread.serial}".encode()):
+        own = _measure_held(tensor, what)
+    by_rank = np.concatenate(comm.gather(own, "measuring tiles"))
+    values = np.empty_like(by_rank)
+    values[np.argsort(holders(layout.blocks.locate(layout.tiles()).offsets), kind="stable")] = (
+        by_rank
+    )
+    return values
+
+
+def _measure_held(tensor: Tensor, what: Measure) -> NDArray[Any]:
     backend, settings = tensor.backend, current().settings
-    key = (what, tensor.layout, tensor.dtype, backend, settings)
+    key = (what, tensor.layout, tensor.dtype, backend, settings, tensor.comm)
     executable: Executable | None = plans.get(key)
     if executable is None:
-        executable = Executable(measure_tiles(tensor.layout, tensor.dtype, what), backend, settings)
+        tiles = tensor.held(tensor.layout.blocks.locate(tensor.layout.tiles()))
+        executable = Executable(measure_tiles(tiles, tensor.dtype, what), backend, settings)
         plans.put(key, executable, executable.nbytes + tensor.layout.nbytes)
     result = executable.run(None, [tensor])
     return backend.download(result.buffer).view(result.dtype)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewise.comm import communicator_of
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.scope import MAX_THREADS, overridden, set_for_process
 from tilewise.compute.scope import current as current
@@ -14,6 +15,7 @@ from tilewise.compute.scope import usable_cores as usable_cores
 from tilewise.compute.selection import canonical_device
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
+from tilewise.structure.distribution import as_distribution
 
 
 def configure(**settings: Any) -> None:
@@ -44,6 +46,10 @@ def options(**settings: Any) -> Iterator[None]:
         For each kind of device, the names of the kernels to try first, as ``explain`` shows them.
     cancel : tilewise.compute.CancelToken or None
         Once it is cancelled, statements stop at their next step.
+    comm : mpi4py.MPI.Intracomm or None
+        The ranks over which new arrays are spread. Its first use is collective.
+    distribution : str, tuple, function or None
+        How the tiles of new arrays get their owners; see :func:`asarray`.
     """
     with overridden(_checked(settings)):
         yield
@@ -106,6 +112,11 @@ def _as_token(value: Any) -> CancelToken | None:
     raise InvalidError(f"cancel takes a tilewise.compute.CancelToken, not {value!r}")
 
 
+def _as_comm(value: Any) -> Any:
+    communicator_of(value)
+    return value
+
+
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "device": canonical_device,
     "threads": _as_threads,
@@ -115,6 +126,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "tf32": _as_switch,
     "kernels": _as_kernels,
     "cancel": _as_token,
+    "comm": _as_comm,
+    "distribution": as_distribution,
 }
 
 
@@ -122,4 +135,14 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     for name in settings:
         if name not in _CHECKS:
             raise InvalidError(f"unknown option {name!r}; the options are {', '.join(_CHECKS)}")
-    return {name: _CHECKS[name](value) for name, value in settings.items()}
+    values = {name: _CHECKS[name](value) for name, value in settings.items()}
+    if "threads" in settings:
+        values["threads_are_chosen"] = settings["threads"] is not None
+    ranks = (
+        communicator_of(values.get("comm", current().comm))
+        if "threads" in settings or "comm" in settings
+        else None
+    )
+    if ranks is not None and not values.get("threads_are_chosen", current().threads_are_chosen):
+        values["threads"] = ranks.node.threads
+    return values

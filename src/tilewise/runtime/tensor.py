@@ -1,13 +1,44 @@
-"""The contents of an array: a layout, a type, and one buffer on one device."""
+"""The contents of an array: a layout, a type, and one buffer on one device of each rank."""
+
+from typing import TYPE_CHECKING, NamedTuple
 
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.dtypes import DType
 from tilewise.plan.screen import Norms
+from tilewise.structure.axis import Tiling
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.distribution import Distribution, spread_layout
 from tilewise.structure.layout import Layout
+from tilewise.structure.owners import held, held_elements
+
+if TYPE_CHECKING:
+    from tilewise.comm.communicator import Communicator
+
+
+class Home(NamedTuple):
+    """The ranks over which a tensor is to be spread, and how."""
+
+    comm: "Communicator"
+    distribution: Distribution
+
+
+class Spread:
+    """One allocation on every rank. Views share this object, which is how overlap is told."""
+
+    __slots__ = ("comm", "distribution", "serial", "tiling")
+
+    def __init__(self, home: Home, tiling: Tiling) -> None:
+        self.comm, self.distribution, self.tiling = *home, tiling
+        self.serial = self.comm.new_serial()
+
+    def home_for(self, tiling: Tiling) -> Home:
+        """Where a result goes. Process grids and functions suit only the tiling that they had."""
+        suits = isinstance(self.distribution, str) or tiling == self.tiling
+        return Home(self.comm, self.distribution if suits else None)
 
 
 class Tensor:
-    __slots__ = ("backend", "buffer", "dtype", "layout", "norms", "read_only", "shared")
+    __slots__ = ("backend", "buffer", "dtype", "layout", "norms", "read_only", "shared", "spread")
 
     def __init__(
         self,
@@ -17,6 +48,7 @@ class Tensor:
         dtype: DType,
         shared: bool = False,
         read_only: bool = False,
+        spread: Spread | None = None,
     ) -> None:
         self.backend = backend
         self.buffer = buffer
@@ -25,7 +57,22 @@ class Tensor:
         # Others see shared memory: results must be written into it, and its norms cannot be kept.
         self.shared = shared
         self.read_only = read_only
+        # If set, the layout is that of all ranks, and the buffer is this rank's part.
+        self.spread = spread
         self.norms: Norms | None = None
+
+    @property
+    def comm(self) -> "Communicator | None":
+        return None if self.spread is None else self.spread.comm
+
+    @property
+    def home(self) -> Home | None:
+        return None if self.spread is None else self.spread.home_for(self.layout.tiling)
+
+    def held(self, blocks: Blocks | None = None) -> Blocks:
+        """The blocks, or parts of them, that this rank holds, with offsets into ``buffer``."""
+        blocks = self.layout.blocks if blocks is None else blocks
+        return blocks if self.spread is None else held(blocks, self.spread.comm.rank)
 
     def viewed(self, layout: Layout, start: int = 0, length: int | None = None) -> "Tensor":
         """The same memory under another layout, whose offsets count from element ``start``.
@@ -36,9 +83,30 @@ class Tensor:
         if start or length is not None:
             nbytes = buffer.nbytes - start * size if length is None else length * size
             buffer = buffer.part(start * size, nbytes)
-        return Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only)
+        return Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only, self.spread)
 
 
-def allocate(backend: Backend, layout: Layout, dtype: DType) -> Tensor:
-    """An uninitialised tensor; the layout must be a packed one."""
-    return Tensor(backend, backend.allocate(layout.elements * dtype.itemsize), layout, dtype)
+def allocate(backend: Backend, layout: Layout, dtype: DType, home: Home | None = None) -> Tensor:
+    """An uninitialised tensor with the tiles of a packed layout. With a home, it is collective."""
+    if home is None or not layout.shape:
+        return Tensor(backend, backend.allocate(layout.elements * dtype.itemsize), layout, dtype)
+    with home.comm.together("making an array", layout.digest):
+        layout = spread_layout(layout, home.distribution, home.comm.size)
+    return allocate_as_placed(backend, layout, dtype, home)
+
+
+def allocate_like(like: Tensor, layout: Layout, dtype: DType) -> Tensor:
+    """On the device and the ranks of another tensor."""
+    home = None if like.spread is None else like.spread.home_for(layout.tiling)
+    return allocate(like.backend, layout, dtype, home)
+
+
+def allocate_as_placed(backend: Backend, layout: Layout, dtype: DType, home: Home) -> Tensor:
+    """For a layout whose offsets already name their ranks; ``home`` guides later results."""
+    with home.comm.together("making an array", layout.digest + dtype.name.encode()):
+        buffer = local_buffer(backend, layout, dtype, home.comm.rank)
+    return Tensor(backend, buffer, layout, dtype, spread=Spread(home, layout.tiling))
+
+
+def local_buffer(backend: Backend, layout: Layout, dtype: DType, rank: int) -> Buffer:
+    return backend.allocate(held_elements(layout.blocks, rank) * dtype.itemsize)

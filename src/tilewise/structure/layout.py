@@ -17,6 +17,7 @@ import numpy as np
 from tilewise.errors import TooLargeError
 from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, sub_axis, tile_count
 from tilewise.structure.blocks import Blocks
+from tilewise.structure.owners import is_spread, reach
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, digest_of, match_keys, sorted_union
 from tilewise.structure.rule import Rule
@@ -65,6 +66,13 @@ class Layout:
         return self is other or self._pattern_digest == other._pattern_digest
 
     @cached_property
+    def digest(self) -> bytes:
+        """Equal in every process for layouts that place the same tiles alike."""
+        blocks = self.blocks
+        tables = [*blocks.pattern.cuts, blocks.pattern.coords, blocks.offsets, blocks.strides]
+        return digest_of([*map(bounds_of, self.tiling), *tables, np.array([self.sparse])])
+
+    @cached_property
     def _views(self) -> dict[tuple[Sequence[int], ...], "Window"]:
         """Kept here, so that they go when the layout does."""
         return {}
@@ -88,6 +96,26 @@ def _intern(tiling: Tiling, sparse: bool, blocks: Blocks, rule: Rule | None = No
         return _interned.setdefault(
             (tiling, sparse, digest, rule), Layout(tiling, sparse, blocks, rule)
         )
+
+
+def with_blocks(layout: Layout, blocks: Blocks) -> Layout:
+    """The same tiles in other places."""
+    return _intern(layout.tiling, layout.sparse, blocks, layout.rule)
+
+
+def packed_layout(layout: Layout) -> Layout:
+    """The same tiles, end to end in one buffer."""
+    if layout.sparse:
+        return sparse_layout(layout.tiling, layout.blocks.pattern, layout.rule)
+    return dense_layout(layout.tiling)
+
+
+def tile_numbers(boxes: Pattern, tiling: Tiling) -> Ints:
+    """The index of the tile in which each box begins."""
+    numbers = boxes.starts
+    for column, axis in enumerate(tiling):
+        numbers[:, column] = bounds_of(axis).searchsorted(numbers[:, column], "right") - 1
+    return numbers
 
 
 def whole(tiling: Tiling) -> Pattern:
@@ -129,7 +157,7 @@ class Window(NamedTuple):
 
     layout: Layout
     start: int
-    length: int
+    length: int | None
 
 
 def view_of(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
@@ -163,14 +191,20 @@ def _make_view(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
         coords[:, column] = segments
         offsets = offsets[rows] + shift[segments] * strides[:, column]
     pattern = Pattern(blocks.pattern.indices, tuple(cuts), coords)
-    start = stop = 0
-    if len(pattern):
-        reach = (pattern.extents - 1) * strides
-        start = int((offsets + reach.clip(max=0).sum(axis=1)).min())
-        stop = int((offsets + reach.clip(min=0).sum(axis=1)).max()) + 1
-    blocks = Blocks(pattern, offsets - start, strides)
-    layout = _intern(tuple(tiling), parent.sparse, blocks, parent.rule)
-    return Window(layout, start, stop - start)
+    return trimmed(
+        Layout(tuple(tiling), parent.sparse, Blocks(pattern, offsets, strides), parent.rule)
+    )
+
+
+def trimmed(layout: Layout) -> Window:
+    """A view's layout within the part of the buffer that it reaches; all of it, if it is spread."""
+    blocks = layout.blocks
+    if is_spread(blocks):
+        return Window(with_blocks(layout, blocks), 0, None)
+    lows, highs = reach(blocks)
+    start, stop = (int(lows.min()), int(highs.max())) if len(lows) else (0, 0)
+    shifted = Blocks(blocks.pattern, blocks.offsets - start, blocks.strides)
+    return Window(with_blocks(layout, shifted), start, stop - start)
 
 
 def embedded_layout(part: Layout, tiling: Tiling, chosen: Sequence[Sequence[int]]) -> Layout:

@@ -9,8 +9,8 @@ import numpy as np
 
 from tilewise.structure import fusion, regroup
 from tilewise.structure.axis import Axis, Tiling, bounds_of, charges_of, cuts_of, default_tiling
-from tilewise.structure.blocks import UNUSED, Blocks
-from tilewise.structure.layout import Layout, Window, _intern
+from tilewise.structure.blocks import UNUSED
+from tilewise.structure.layout import Layout, Window, _intern, trimmed
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule, checked_rule, rule_moduli, total_of
@@ -180,22 +180,12 @@ def window_of(parent: Layout, view: View) -> Window:
     windows: dict[Any, Window] = parent._views
     window = windows.get(view)
     if window is None:
-        window = _trimmed(view.of(parent))
+        window = trimmed(view.of(parent))
         if len(windows) >= _MAX_WINDOWS:
             windows.clear()
         if view.recurs:
             windows[view] = window
     return window
-
-
-def _trimmed(layout: Layout) -> Window:
-    blocks, start, stop = layout.blocks, 0, 0
-    if len(blocks.pattern):
-        reach = (blocks.pattern.extents - 1) * blocks.strides
-        start = int((blocks.offsets + reach.clip(max=0).sum(axis=1)).min())
-        stop = int((blocks.offsets + reach.clip(min=0).sum(axis=1)).max()) + 1
-    blocks = Blocks(blocks.pattern, blocks.offsets - start, blocks.strides)
-    return Window(_intern(layout.tiling, layout.sparse, blocks, layout.rule), start, stop - start)
 
 
 def refined(axis: Axis, cuts: Ints) -> Axis:

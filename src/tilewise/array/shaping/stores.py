@@ -6,7 +6,7 @@ from tilewise.array import convert
 from tilewise.dtypes import DType
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.structure.layout import Layout, sparse_layout
 from tilewise.structure.pattern import common_cuts
 from tilewise.structure.views import View, window_of
@@ -20,7 +20,7 @@ def through(tensor: Tensor, view: View) -> Tensor:
 
 def blank(like: Tensor, layout: Layout, dtype: DType) -> Tensor:
     """An uninitialised tensor with the tiles of a packed layout, where ``like`` is."""
-    return allocate(like.backend, layout, dtype)
+    return allocate_like(like, layout, dtype)
 
 
 def overwrite(target: Tensor, source: Tensor) -> None:

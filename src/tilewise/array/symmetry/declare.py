@@ -15,7 +15,7 @@ from tilewise.errors import InvalidError
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling, bounds_of
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout
 from tilewise.structure.pattern import intersection
@@ -105,9 +105,7 @@ class Declared:
         mean, names = whole(holding(tensor)), convert.identity(len(self.tiling)).names
         for axes, sign in self.groups:
             mean = symmetrized(mean, [",".join(names[axis] for axis in axes)], sign)
-        unique = holding(
-            allocate(tensor.backend, empty_layout(self.tiling, self.rule), tensor.dtype)
-        )
+        unique = holding(allocate_like(tensor, empty_layout(self.tiling, self.rule), tensor.dtype))
         result = holding(Symmetric(unique, self.groups))
         with options(threshold=0):
             result._evaluate(names, mean / permutation_count([g.axes for g in self.groups]))

@@ -19,7 +19,7 @@ from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Names
 from tilewise.runtime.evaluate import evaluate, plan_only
 from tilewise.runtime.explain import Explanation, describe
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import empty_layout, view_of
 from tilewise.structure.pattern import intersection
@@ -134,7 +134,9 @@ class Symmetric(Storage):
             self.unique._evaluate(left, plain)
             target._screening_error = _whole_error(self.unique.screening_error, self.groups)
             return
-        values = holding(allocate(self.backend, empty_layout(self.tiling, self.rule), self.dtype))
+        values = holding(
+            allocate_like(self.unique._contents(), empty_layout(self.tiling, self.rule), self.dtype)
+        )
         values._evaluate(left, right)
         if not self.declared:
             target._storage, target._tensor = None, values._tensor

@@ -1,0 +1,80 @@
+"""The part of a tensor that this rank holds. On one process that is all of it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.comm import communicator_of
+from tilewise.runtime.options import current
+from tilewise.runtime.tensor import Home, Tensor
+from tilewise.structure.axis import cuts_of
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.distribution import Distribution, as_distribution
+from tilewise.structure.layout import tile_numbers, view_of
+from tilewise.structure.owners import holders
+
+_Value = TypeVar("_Value")
+Index = tuple[int, ...]
+
+
+class World(NamedTuple):
+    rank: int
+    size: int
+
+
+def world() -> World:
+    """This process's rank, and the number of ranks, in the communicator of the ``comm`` option."""
+    comm = communicator_of(current().comm)
+    return World(0, 1) if comm is None else World(comm.rank, comm.size)
+
+
+def home_for(distribution: Distribution = None, like: Tensor | None = None) -> Home | None:
+    """Where a new array goes: to the ranks of ``like`` if it is spread, else by the options."""
+    options = current()
+    distribution = options.distribution if distribution is None else as_distribution(distribution)
+    comm = (like and like.comm) or communicator_of(options.comm)
+    return None if comm is None or distribution == "replicated" else Home(comm, distribution)
+
+
+def together(home: Home | None, subject: str) -> AbstractContextManager[None]:
+    """A block of local work whose failure on one rank is raised on all."""
+    return nullcontext() if home is None else home.comm.together(subject)
+
+
+def from_everyone(home: Home | None, value: _Value) -> list[_Value]:
+    return [value] if home is None else home.comm.gather(value)
+
+
+def held_boxes(
+    tensor: Tensor, blocks: Blocks | None = None
+) -> Iterator[tuple[Index, NDArray[Any]]]:
+    """The first element's position and the values of each block: views, or copies from a card."""
+    blocks, size = tensor.held(blocks), tensor.dtype.itemsize
+    backend, buffer = tensor.backend, tensor.buffer
+    memory = buffer.memory if backend.on_host else backend.download(buffer)
+    columns = (blocks.pattern.starts, blocks.pattern.extents, blocks.offsets * size)
+    for corner, shape, offset, strides in zip(
+        *(column.tolist() for column in (*columns, blocks.strides * size)), strict=True
+    ):
+        yield tuple(corner), np.ndarray(shape, tensor.dtype, memory, offset, strides)
+
+
+def held_tiles(tensor: Tensor) -> dict[Index, NDArray[Any]]:
+    """A copy of each tile that holds elements, by its index."""
+    layout = tensor.layout
+    own = tensor.held().pattern.regrid(dict(enumerate(map(cuts_of, layout.tiling))))[0]
+    tiles = layout.blocks.locate(own)
+    indices = map(tuple, tile_numbers(own, layout.tiling).tolist())
+    return {i: v.copy() for i, (_, v) in zip(indices, held_boxes(tensor, tiles), strict=True)}
+
+
+def owner_of(tensor: Tensor, index: Index) -> int | None:
+    """None if the tile is on every rank, or on none."""
+    offsets = view_of(tensor.layout, tuple((n,) for n in index)).layout.blocks.offsets
+    return int(holders(offsets)[0]) if tensor.spread is not None and len(offsets) else None
+
+
+Fill = Callable[[Index, NDArray[Any]], None]

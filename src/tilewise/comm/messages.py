@@ -1,0 +1,123 @@
+"""The kernels of a plan's transfers, which any back end gains by being wrapped in ``Networked``."""
+
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from tilewise.comm.communicator import Communicator
+from tilewise.comm.waiting import wait
+from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
+from tilewise.compute.queues import has_queues
+from tilewise.plan.distribute.transfer import Transfer, Wait
+
+# MPI before version 4 counts in 32 bits, so a longer message goes in pieces.
+PIECE = 1 << 30
+# A transfer of fewer bytes ends too soon to be worth a thread.
+_WORTH_OVERLAP = 1 << 20
+
+
+class Networked:
+    """A back end, and the ranks with which it exchanges bytes."""
+
+    def __init__(self, backend: Backend, comm: Communicator) -> None:
+        self.local, self.comm = backend, comm
+        self._staged = not backend.on_host and not (
+            backend.device.startswith("cuda") and is_cuda_aware()
+        )
+        self._endings: dict[Transfer, Callable[[], None]] = {}
+        starts: Any = Transfer
+        ends: Any = Wait
+        self.kernels = (
+            *backend.kernels,
+            Kernel("mpi start", starts, self._prepare_start),
+            Kernel("mpi wait", ends, self._prepare_wait),
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.local, name)
+
+    def _prepare_start(self, transfer: Transfer, settings: Settings) -> Launch:
+        def run(inbox: Buffer, sources: Sequence[Buffer], *_: Any) -> None:
+            self._endings[transfer] = self._start(transfer, inbox, sources)
+
+        return Launch(run, "through pinned memory" if self._staged else "")
+
+    def _prepare_wait(self, table: Wait, settings: Settings) -> Launch:
+        return Launch(lambda *_: self._endings.pop(table.transfer)())
+
+    def _start(
+        self, transfer: Transfer, inbox: Buffer, sources: Sequence[Buffer]
+    ) -> Callable[[], None]:
+        """Post the messages, and return what waits for them."""
+        backend, comm = self.local, self.comm
+        # MPI knows nothing of queued kernels, which may still write or read these bytes.
+        backend.synchronize()
+        requests, arrivals = [], []
+        for peer, start, nbytes, _ in transfer.receives:
+            place = inbox.part(start, nbytes)
+            arrivals.append((place, self._landing_place(place)))
+            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in _pieces(arrivals[-1][1])]
+        departures: dict[tuple[int, int, bool], Any] = {}
+        for message in transfer.sends:
+            peer, start, nbytes, packed = message
+            if message[1:] not in departures:
+                departures[message[1:]] = self._sendable(sources[packed].part(start, nbytes))
+            requests += [comm.mpi.Isend(p, peer, 0) for p in _pieces(departures[message[1:]])]
+        overlaps = transfer.traffic >= _WORTH_OVERLAP
+        if overlaps:
+            comm.progress.begin()
+
+        def end() -> None:
+            wait(requests, comm.node.crowded, overlaps)
+            departures.clear()
+            if overlaps:
+                comm.progress.end()
+            for place, data in arrivals if self._staged else ():
+                self._unstage(place, data)
+
+        return end
+
+    def _landing_place(self, buffer: Buffer) -> Any:
+        if not self._staged:
+            return _bytes_of(buffer)
+        if has_queues(self.local):
+            return self.local.pinned(buffer.nbytes)
+        return np.empty(buffer.nbytes, np.uint8)
+
+    def _sendable(self, buffer: Buffer) -> Any:
+        if self._staged and not has_queues(self.local):
+            return self.local.download(buffer)
+        data = self._landing_place(buffer)
+        if self._staged and has_queues(self.local):
+            self.local.read(buffer, data)
+        return data
+
+    def _unstage(self, buffer: Buffer, data: Any) -> None:
+        if has_queues(self.local):
+            self.local.write(buffer, data)
+        else:
+            buffer.memory[:] = self.local.upload(data).memory
+
+
+def _bytes_of(buffer: Buffer) -> Any:
+    return MPI.buffer.fromaddress(buffer.address, buffer.nbytes)
+
+
+def _pieces(data: Any) -> list[Any]:
+    return [(data[start : start + PIECE], MPI.BYTE) for start in range(0, len(data), PIECE)]
+
+
+@cache
+def is_cuda_aware() -> bool:
+    """Whether MPI says that it takes a card's addresses; ``TILEWISE_CUDA_AWARE_MPI`` overrides."""
+    if (told := os.environ.get("TILEWISE_CUDA_AWARE_MPI")) in ("0", "1"):
+        return told == "1"
+    try:
+        return bool(ctypes.CDLL(MPI.__file__).MPIX_Query_cuda_support())
+    except (AttributeError, OSError):
+        return False

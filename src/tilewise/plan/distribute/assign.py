@@ -1,0 +1,155 @@
+"""Chooses by cost which rank multiplies each pair of boxes.
+
+One tensor, the *pivot*, is dealt out; a pair goes to the rank that has its box of the pivot, and
+the other two tensors stream past. C as the pivot is SUMMA. A pivot that stays with its owners
+costs no traffic. One that is dealt afresh is cut along the batch and its two directions, and if it
+is cut along one direction only, the tensor that lacks that direction is replicated.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewise.plan.distribute.meeting import DIRECTIONS, INNER, ROLES, C, Meeting
+from tilewise.structure.distribution import Distribution
+from tilewise.structure.owners import EVERYONE
+from tilewise.structure.partition import Weights, divided
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import Ints, distinct, find_keys
+
+# What the messages and copies of dealing the pivot afresh cost at the least, in bytes sent.
+_LATENCY = 2**17
+# A new deal is tried only if it could save this share of the time.
+_WORTHWHILE = 0.05
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """What a plan knows of the ranks."""
+
+    rank: int
+    size: int
+    distribution: Distribution = None  # of a new result
+    scratch_limit: int = 2**62
+    flops_per_byte: float = 32.0  # that a rank computes in the time in which it sends a byte
+
+
+class Assignment(NamedTuple):
+    pivot: int
+    boxes: Pattern  # those of the pivot that have work
+    workers: Ints
+    name: str
+    cost: float  # of the slowest rank, in flops
+    streamed: float  # bytes of the other two tensors that the busiest rank reads or writes
+    depth: float  # the mean length of the work behind an element of the pivot, in flops
+
+
+def assign(meeting: Meeting, ranks: Ranks) -> Assignment:
+    flops = [meeting.flops(role) for role in ROLES]
+    options = [
+        _costed(meeting, role, flops[role], meeting.holders[role], ranks, _in_place_name(role))
+        for role in reversed(ROLES)
+        if meeting.holders[role][0] != EVERYONE
+    ]
+    best = min(options, key=lambda option: option.cost)
+    traffic, role, counts = min(_grids(meeting, ranks.size))
+    least = flops[C].sum() / prod(counts) + ranks.flops_per_byte * (traffic + _LATENCY)
+    if least > (1 - _WORTHWHILE) * best.cost:
+        return best
+    return min(best, _afresh(meeting, role, counts, flops[role], ranks), key=lambda o: o.cost)
+
+
+def _in_place_name(role: int) -> str:
+    return "SUMMA" if role == C else f"the {('first', 'second')[role]} factor stays in place"
+
+
+def _groups_of(meeting: Meeting, role: int) -> list[tuple[int, ...]]:
+    return [meeting.groups.batch, *(meeting.groups[1 + d] for d in DIRECTIONS[role])]
+
+
+def _grids(meeting: Meeting, size: int) -> Iterator[tuple[float, int, tuple[int, int, int]]]:
+    """Each pivot and process grid, after the bytes that a rank would move if all were dense."""
+    shape = meeting.job.a.shape | meeting.job.b.shape
+    totals = [
+        0.0 if owners[0] == EVERYONE else float(nbytes.sum())
+        for owners, nbytes in zip(meeting.holders, meeting.nbytes, strict=True)
+    ]
+    divisors = [n for n in range(1, size + 1) if size % n == 0]
+    for role in ROLES:
+        extents = [prod(shape[i] for i in group) for group in _groups_of(meeting, role)]
+        first, second = (totals[_sharing(role, direction)] for direction in DIRECTIONS[role])
+        for batch in divisors:
+            for down in (n for n in divisors if size // batch % n == 0):
+                wanted = (batch, down, size // batch // down)
+                b, d, a = map(min, wanted, extents)
+                # Ranks that are left idle weigh more than any saving in traffic.
+                idle = (size / (b * d * a) - 1) * sum(totals)
+                yield (totals[role] / (d * a) + first / d + second / a) / b + idle, role, (b, d, a)
+
+
+def _sharing(role: int, direction: int) -> int:
+    """The other tensor that lies along a direction."""
+    return next(other for other in ROLES if other != role and direction in DIRECTIONS[other])
+
+
+def _afresh(
+    meeting: Meeting, role: int, counts: tuple[int, int, int], flops: Weights, ranks: Ranks
+) -> Assignment:
+    pattern, busy = meeting.patterns[role], flops > 0
+    sections = list(zip(_groups_of(meeting, role), counts, strict=True))
+    own_cuts = dict(zip(pattern.indices, pattern.cuts, strict=True))
+    boxes, workers = divided(pattern.take(busy), flops[busy], sections, own_cuts)
+    finer = Meeting.of(meeting.job, dict(zip(boxes.indices, boxes.cuts, strict=True)))
+    workers = workers[boxes.find(finer.patterns[role])]
+    return _costed(finer, role, finer.flops(role), workers, ranks, _fresh_name(role, counts))
+
+
+def _fresh_name(role: int, counts: tuple[int, int, int]) -> str:
+    batch, *sides = counts
+    cut = [direction for direction, n in zip(DIRECTIONS[role], sides, strict=True) if n > 1]
+    if not cut:
+        return f"the batch is split in {batch}"
+    batched = f", in each of {batch} parts of the batch" if batch > 1 else ""
+    if cut == [INNER]:
+        return f"the sum is split in {max(sides)}{batched}"
+    if len(cut) == 1:
+        return f"the {('second', 'first')[cut[0]]} factor is replicated{batched}"
+    method = "SUMMA" if role == C else f"the {('first', 'second')[role]} factor is dealt out"
+    return f"{method} on a new {sides[0]} by {sides[1]} grid{batched}"
+
+
+def _costed(
+    meeting: Meeting, pivot: int, flops: Weights, workers: Ints, ranks: Ranks, name: str
+) -> Assignment:
+    """Traffic is an upper bound: a rank is taken to need whole rows of the streamed tensors."""
+    size, busy = ranks.size, flops > 0
+    workers, owners = workers[busy], meeting.holders[pivot][busy]
+    moves = meeting.nbytes[pivot][busy] * ((owners != workers) & (owners != EVERYONE))
+    at_workers = np.bincount(workers, moves, size)
+    at_owners = np.bincount(owners.clip(min=0), moves, size)
+    streamed = np.zeros(size)
+    for direction in DIRECTIONS[pivot]:
+        other = _sharing(pivot, direction)
+        owners, nbytes = meeting.holders[other], meeting.nbytes[other]
+        if owners[0] == EVERYONE:
+            continue
+        segments, count = meeting.segments[other][direction], len(meeting.lengths[direction])
+        needs = meeting.segments[pivot][direction][busy] * size + workers
+        needs = needs[distinct(needs)[0]]
+        rows, users = np.divmod(needs, size)
+        read = np.bincount(users, np.bincount(segments, nbytes, count)[rows], size)
+        stays = np.bincount(
+            owners, nbytes * (find_keys(needs, segments * size + owners) >= 0), size
+        )
+        copies = np.bincount(rows, minlength=count)[segments]
+        at_workers += read - stays
+        at_owners += np.bincount(owners, nbytes * copies, size) - stays
+        streamed += read
+    traffic = max(at_workers.max(), at_owners.max()) + _LATENCY * moves.any()
+    cost = np.bincount(workers, flops[busy]).max() + ranks.flops_per_byte * traffic
+    boxes = meeting.patterns[pivot].take(busy)
+    depth = flops.sum() / boxes.elements
+    return Assignment(pivot, boxes, workers, name, float(cost), streamed.max(), float(depth))

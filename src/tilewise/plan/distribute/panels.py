@@ -1,0 +1,70 @@
+"""Cuts the streamed tensors of a product into panels, and staggers the ranks' turns with them."""
+
+from math import ceil
+
+import numpy as np
+
+from tilewise.plan.distribute.assign import Assignment, Ranks
+from tilewise.plan.distribute.meeting import LACKED, ROLES, Meeting
+from tilewise.structure.partition import grid_cells, nearest
+from tilewise.structure.rows import Ints, sorted_union, spread
+
+MAX_PANELS = 256
+# Two panels are under way at a time, each in up to three buffers.
+_SHARE_OF_LIMIT, _SHARE_OF_ARRAYS = 1 / 8, 1 / 4
+# Smaller panels are not worth their messages, nor shallower ones their passes over the pivot.
+_LEAST_BYTES, _LEAST_DEPTH = 4 << 20, 1024
+_FOR_OVERLAP = 4
+
+
+def panel_cuts(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> dict[int, Ints]:
+    """A grid, each cell of which is a panel, on the indices that the pivot lacks."""
+    share = sum(nbytes.sum() for nbytes in meeting.nbytes) / ranks.size
+    room = min(_SHARE_OF_LIMIT * ranks.scratch_limit, max(_SHARE_OF_ARRAYS * share, _LEAST_BYTES))
+    to_overlap = min(assignment.streamed // _LEAST_BYTES, assignment.depth // _LEAST_DEPTH)
+    wanted = min(
+        max(ceil(assignment.streamed / room), int(min(to_overlap, _FOR_OVERLAP))), MAX_PANELS
+    )
+    cuts = {}
+    for index in meeting.groups[1 + LACKED[assignment.pivot]]:
+        if wanted > 1:
+            cuts[index] = _cuts_along(meeting, index, wanted)
+            wanted = ceil(wanted / (len(cuts[index]) - 1))
+    return cuts
+
+
+def _cuts_along(meeting: Meeting, index: int, wanted: int) -> Ints:
+    weights = np.zeros(1)
+    for pattern, nbytes in zip(meeting.patterns, meeting.nbytes, strict=True):
+        if index in pattern.indices:
+            column = pattern.indices.index(index)
+            cuts = pattern.cuts[column]
+            weights = weights + np.bincount(pattern.coords[:, column], nbytes, len(cuts) - 1)
+    shares = weights / np.sum(weights) * wanted
+    if shares.max() <= 0.5:
+        marks = np.interp(np.arange(1, wanted), np.append(0, shares.cumsum()), cuts)
+        return sorted_union(cuts[[0, -1]], nearest(cuts, marks))
+    # Long segments are kept apart, so that a panel of a dense tensor comes from one owner.
+    pieces = np.ceil(shares - 0.01).astype(np.int64).clip(1, np.diff(cuts))
+    segment, piece = spread(np.zeros_like(pieces), pieces)
+    return sorted_union(
+        cuts[segment] + np.diff(cuts)[segment] * piece // pieces[segment], cuts[-1:]
+    )
+
+
+def panels_and_lags(
+    meeting: Meeting, pivot: int, cuts: dict[int, Ints], size: int
+) -> tuple[dict[int, Ints], Ints]:
+    """The panel of each box of the streamed tensors, and the panel with which each rank begins.
+
+    As in Cannon's algorithm, ranks that need the same boxes take them at different turns, so that
+    in each turn every owner sends about as much.
+    """
+    panels, lags = {}, np.zeros(size, np.int64)
+    for role in (role for role in ROLES if role != pivot):
+        panels[role] = grid_cells(meeting.patterns[role], cuts)[1]
+        # The spare entry takes the boxes of a replicated tensor.
+        first = np.full(size + 1, panels[role].max() + 1)
+        np.minimum.at(first, meeting.holders[role], panels[role])
+        lags += first[:size]
+    return panels, lags

@@ -1,0 +1,112 @@
+"""Runs tests on real MPI ranks. One launch runs many cases, since starting ranks is slow.
+
+From a shell, ``python tests/on_ranks.py 3 tests/array/test_expressions.py -k cpu`` runs those
+tests on three ranks with ``comm=MPI.COMM_WORLD``. ``TILEWISE_TEST_DISTRIBUTION`` sets the
+``distribution`` option, and ``TILEWISE_TEST_MPIEXEC`` the launcher with its flags.
+"""
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def launcher():
+    if told := os.environ.get("TILEWISE_TEST_MPIEXEC"):
+        return shlex.split(told)
+    beside = shutil.which("mpiexec", path=Path(sys.executable).parent)
+    found = beside or shutil.which("mpiexec")
+    if found is None or importlib.util.find_spec("mpi4py") is None:
+        pytest.skip("mpi4py or mpiexec is not installed")
+    return [found]
+
+
+def launch(ranks, *arguments, timeout=300, **environment):
+    """``mpiexec -n ranks python arguments…``, with its output as text."""
+    paths = [str(ROOT / "src"), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]
+    environment = {
+        # Open MPI refuses root, and more ranks than cores, unless it is told.
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        **{name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")},
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "MPIEXEC_TIMEOUT": str(timeout),
+        **environment,
+    }
+    command = [*launcher(), "-n", str(ranks), sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command,
+        env=environment,
+        cwd=ROOT,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout + 10,
+    )
+
+
+def run_tests(ranks, *pytest_arguments, **keywords):
+    """Fail unless pytest, given these arguments, passes on every rank."""
+    done = launch(ranks, __file__, "rank", *pytest_arguments, **keywords)
+    assert done.returncode == 0, done.stdout[-12000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+class _InStep:
+    """Keeps the ranks at the same test, and gives them one temporary folder for it."""
+
+    def __init__(self, comm):
+        self.comm, self.failures = comm, []
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed and self.comm.rank:
+            print(f"rank {self.comm.rank}: {report.nodeid}\n{report.longrepr}", file=sys.stderr)
+        if report.when == "teardown":
+            self._meet(report.nodeid)
+
+    @pytest.fixture
+    def tmp_path(self, tmp_path_factory):
+        own = None if self.comm.rank else tmp_path_factory.mktemp("shared")
+        return self.comm.gather(own, "making a folder")[0]
+
+    def _meet(self, test):
+        import tilewise as tw
+
+        # A rank that failed early meets the others' next statement here, which fails them too.
+        for _ in range(1000):
+            try:
+                return self.comm.agree(f"the end of {test}")
+            except tw.Error:
+                continue
+        raise RuntimeError(f"the ranks did not come together after {test}")
+
+
+def _run_as_rank(arguments):
+    from mpi4py import MPI
+
+    import tilewise as tw
+    from tilewise.comm import communicator_of
+
+    tw.configure(comm=MPI.COMM_WORLD, distribution=os.environ.get("TILEWISE_TEST_DISTRIBUTION"))
+    comm = communicator_of(MPI.COMM_WORLD)
+    if MPI.COMM_WORLD.rank:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    flags = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:xdist"]
+    return pytest.main([*flags, *arguments], plugins=[_InStep(comm)] if comm else [])
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "rank":
+        sys.exit(_run_as_rank(sys.argv[2:]))
+    result = launch(int(sys.argv[1]), __file__, "rank", *sys.argv[2:])
+    print(result.stdout + result.stderr[-6000:])
+    sys.exit(result.returncode)
