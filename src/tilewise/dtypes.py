@@ -96,6 +96,11 @@ def arithmetic_type(dtype: DType) -> DType:
     return FLOAT32 if is_half(dtype) else dtype
 
 
+def sum_type(dtype: DType) -> DType:
+    """As in ``numpy.sum``, booleans and integers are added in 64 bits."""
+    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype.kind, dtype))
+
+
 def real_type(dtype: DType) -> DType:
     """The type of a value's magnitude."""
     return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(dtype, dtype)

@@ -83,6 +83,11 @@ class Expression(Operators):
             )
         return self._operate(ufunc.__name__, *inputs)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        from tilewise.array.numpy_like.protocols import array_function
+
+        return array_function(self, function, types, args, options)
+
     def astype(self, dtype: DTypeLike) -> Expression:
         """Converted as by ``numpy.ndarray.astype``."""
         return self._wrap("cast", (as_dtype(dtype).name,))

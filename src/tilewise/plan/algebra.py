@@ -20,6 +20,7 @@ from tilewise.dtypes import (
     is_half,
     kind_of,
     promote,
+    sum_type,
 )
 from tilewise.errors import InvalidError
 from tilewise.notation.scope import Term
@@ -127,7 +128,7 @@ class Algebra:
         """The reduction called ``name`` of the tensor over ``free``, or over what it stores."""
         if term.kind == "dot":
             sides = [self.monomial(term.parts[0], name == "inner"), self.monomial(term.parts[1])]
-            nominal = _sum_type(promote(side.nominal for side in sides))
+            nominal = sum_type(promote(side.nominal for side in sides))
             return _multiply(nominal, sides, free).closed()
         inner = self.monomial(term)
         if name == "sum":
@@ -240,17 +241,12 @@ def _multiply(nominal: DType, parts: Sequence[Monomial], summed: tuple[int, ...]
     return Monomial(nominal, tuple(factors), summed, negative)
 
 
-def _sum_type(dtype: DType) -> DType:
-    """As in ``numpy.sum``, booleans and integers are added in 64 bits."""
-    return np.dtype({"b": np.int64, "i": np.int64, "u": np.uint64}.get(dtype.kind, dtype))
-
-
 def _widened(part: Monomial) -> Monomial:
-    return _multiply(_sum_type(promote([part.nominal])), [part], ())
+    return _multiply(sum_type(promote([part.nominal])), [part], ())
 
 
 def _widened_factors(part: Monomial) -> Monomial:
-    nominal = _sum_type(promote([part.nominal]))
+    nominal = sum_type(promote([part.nominal]))
     factors = tuple(Monomial(nominal, (f,)).closed(arithmetic_type(nominal)) for f in part.factors)
     return part._replace(nominal=nominal, factors=factors)
 

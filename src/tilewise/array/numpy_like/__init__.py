@@ -1,0 +1,1 @@
+"""NumPy's functions, methods and protocols, each made of views and index statements."""

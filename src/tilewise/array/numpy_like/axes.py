@@ -1,0 +1,127 @@
+"""NumPy's other ways to move, add, drop and join axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewise.array import shaping
+from tilewise.array.array import Array
+from tilewise.array.numpy_like.indexing import host_indices
+from tilewise.array.numpy_like.methods import UnsupportedError
+from tilewise.array.numpy_like.operands import (
+    Axes,
+    as_array,
+    as_arrays,
+    chosen_axes,
+    delivered,
+    with_unit_axes,
+)
+from tilewise.array.shaping.arguments import axis_number, axis_numbers
+from tilewise.errors import InvalidError
+
+__all__ = ["expand_dims", "flip", "hstack", "moveaxis", "ravel", "squeeze", "swapaxes", "vstack"]
+
+
+def _spread_out(arguments: Sequence[Any]) -> Any:
+    """``f(2, 3)`` and ``f((2, 3))`` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def transpose_method(a: Array, *axes: Any) -> Array:
+    """A view with the axes in this order; by default reversed."""
+    return shaping.transpose(a, _spread_out(axes) if axes else None)
+
+
+def reshape_method(a: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    """The elements under another shape: a view if there is one, else a copy."""
+    return reshape(a, _spread_out(shape), order, copy=copy)
+
+
+def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    if order == "F":
+        reverse = tuple(shape)[::-1] if np.iterable(shape) else shape
+        return shaping.reshape(as_array(a).T, reverse, copy=copy).T
+    if order != "C":
+        raise UnsupportedError(f"tiles have no order {order!r}; give 'C' or 'F'")
+    return shaping.reshape(as_array(a), shape, copy=copy)
+
+
+def ravel(a: Any, order: str = "C") -> Array:
+    """The elements as a vector: a view if there is one, else a copy."""
+    return reshape(a, -1, order)
+
+
+def flatten(a: Array, order: str = "C") -> Array:
+    """A copy of the elements as a vector."""
+    return reshape(a, -1, order, copy=True)
+
+
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    """A copy of the elements at ``indices`` along an axis, or of the flattened array."""
+    return delivered(shaping.take(as_array(a), host_indices(indices), axis), out)
+
+
+def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
+    """A view with some axes in new places, and the others in their old order."""
+    array = as_array(a)
+    moved, places = (axis_numbers(axes, array.ndim) for axes in (source, destination))
+    if len(moved) != len(places):
+        raise InvalidError(f"axes {moved} cannot move to the places {places}")
+    others = (n for n in range(array.ndim) if n not in moved)
+    order = [moved[places.index(n)] if n in places else next(others) for n in range(array.ndim)]
+    return shaping.transpose(array, order)
+
+
+def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    """A view with two axes exchanged."""
+    array = as_array(a)
+    i, j = axis_number(axis1, array.ndim), axis_number(axis2, array.ndim)
+    return shaping.transpose(array, [{i: j, j: i}.get(n, n) for n in range(array.ndim)])
+
+
+def squeeze(a: Any, axis: Axes = None) -> Array:
+    """A view without some axes of extent 1; by default without any."""
+    array = as_array(a)
+    units = [n for n, extent in enumerate(array.shape) if extent == 1]
+    dropped = units if axis is None else axis_numbers(axis, array.ndim)
+    if not set(dropped) <= set(units):
+        raise InvalidError(f"axes {dropped} of shape {array.shape} do not all have extent 1")
+    return shaping.sliced(
+        array, tuple(0 if n in dropped else slice(None) for n in range(array.ndim))
+    )
+
+
+def expand_dims(a: Any, axis: int | Sequence[int]) -> Array:
+    """A view with new axes of extent 1."""
+    array = as_array(a)
+    return with_unit_axes(array, axis_numbers(axis, array.ndim + np.size(axis)))
+
+
+def flip(m: Any, axis: Axes = None) -> Array:
+    """A view that runs backwards along some axes; by default along all."""
+    array = as_array(m)
+    flipped = chosen_axes(axis, array.ndim)
+    steps = (-1 if n in flipped else 1 for n in range(array.ndim))
+    return shaping.sliced(array, tuple(slice(None, None, step) for step in steps))
+
+
+def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
+    parts = as_arrays(list(arrays))
+    flat = [ravel(part) for part in parts] if axis is None else parts
+    return delivered(shaping.concatenate(flat, axis or 0), out)
+
+
+def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
+    return delivered(shaping.stack(as_arrays(list(arrays)), axis), out)
+
+
+def hstack(tup: Sequence[Any]) -> Array:
+    """Join vectors end to end, and other arrays along their second axis."""
+    parts = [with_unit_axes(a, range(1 - a.ndim)) for a in as_arrays(list(tup))]
+    return shaping.concatenate(parts, int(any(part.ndim > 1 for part in parts)))
+
+
+def vstack(tup: Sequence[Any]) -> Array:
+    """Join along the first axis; vectors count as rows."""
+    return shaping.concatenate([with_unit_axes(a, range(2 - a.ndim)) for a in as_arrays(list(tup))])
