@@ -6,10 +6,11 @@ from tilewise import compute
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
 from tilewise.array.assemble import from_function, from_tiles
-from tilewise.array.creation import eye, full, ones, random, zeros
+from tilewise.array.creation import eye, full, ones, zeros
 from tilewise.array.einsum import einsum, explain
 from tilewise.array.expression import Expression
 from tilewise.array.local import world
+from tilewise.array.numpy_like.random import random
 from tilewise.array.shaping import (
     broadcast_to,
     concatenate,
@@ -74,8 +75,19 @@ __all__ = [
     "zeros",
 ]
 
-# Hidden from type checkers, which would otherwise accept any name on this module.
-if not _typing.TYPE_CHECKING:
+# NumPy's functions are loaded on first use, and left out of ``__all__`` since some would shadow
+# Python's own. Type checkers must not see ``__getattr__``, or they would accept any name.
+if _typing.TYPE_CHECKING:
+    from tilewise.array.numpy_like.namespace import *  # noqa: F403
+else:
+
+    def _numpy_like():
+        from tilewise.array.numpy_like import namespace
+
+        return {name: x for name, x in vars(namespace).items() if not name.startswith("_")}
+
+    def __dir__():
+        return sorted({*globals(), *_numpy_like()})
 
     def __getattr__(name):
         # These import SciPy or pytest, so they are loaded only when asked for.
@@ -83,4 +95,6 @@ if not _typing.TYPE_CHECKING:
             import importlib
 
             return importlib.import_module(f"tilewise.{name}")
+        if not name.startswith("_") and (function := _numpy_like().get(name)):
+            return globals().setdefault(name, function)
         raise AttributeError(f"module 'tilewise' has no attribute {name!r}")

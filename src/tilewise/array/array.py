@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewise.array import convert, local
-from tilewise.array.expression import Expression, as_expression, index_names
+from tilewise.array.expression import Expression, as_expression
+from tilewise.array.numpy_like.methods import NumPyMethods
 from tilewise.array.scatter import backend_for
 from tilewise.array.storage import Storage, leading
 from tilewise.dtypes import DType, as_dtype
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from tilewise.array.blocks import BlockIndexer
 
 
-class Array:
+class Array(NumPyMethods):
     """A tiled tensor, dense or block-sparse, on one device.
 
     ``Array()`` is empty, and takes its shape, tiling, type and device from what is first assigned
@@ -35,8 +36,6 @@ class Array:
     """
 
     __slots__ = ("__weakref__", "_screening_error", "_storage", "_tensor")
-    # Integers index nothing here, so Python must not try them to iterate.
-    __iter__ = None
 
     def __init__(self) -> None:
         # At most one of these two is set.
@@ -114,13 +113,20 @@ class Array:
 
         return BlockIndexer(self)
 
-    def __getitem__(self, names: str) -> Expression:
-        if not isinstance(names, str):
-            index_names(names)
-        return Expression(operand_form(names), (self,))
+    @overload
+    def __getitem__(self, key: str) -> Expression: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: object) -> Array: ...
 
-    def __setitem__(self, names: str, value: Expression | complex) -> None:
-        left = parse_names(names) if isinstance(names, str) else index_names(names)
+    def __getitem__(self, key: object) -> Expression | Array:
+        """With index names, an expression; with NumPy's keys, part of the array."""
+        return Expression(operand_form(key), (self,)) if isinstance(key, str) else self._read(key)
+
+    def __setitem__(self, names: object, value: Any) -> None:
+        if not isinstance(names, str):
+            self._write(names, value)
+            return
+        left = parse_names(names)
         right = value if isinstance(value, Expression) else as_expression(value)
         if self._is_empty:
             right = self._from_zero(left, right)
@@ -194,13 +200,6 @@ class Array:
 
     def __bool__(self) -> bool:
         return bool(self.item())
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if not (self._storage or self._contents()).backend.on_host:
-            raise InvalidError(f"this array is on {self.device}; copy it with to_numpy()")
-        if copy is False:
-            raise InvalidError("NumPy can have only a copy of a tilewise array")
-        return np.asarray(self.to_numpy(), dtype)
 
     def __copy__(self) -> Array:
         return Array() if self._is_empty else self.copy()

@@ -1,0 +1,130 @@
+"""Lines of NumPy to try on random arrays, of which NumPy's own result is the oracle."""
+
+import warnings
+import zlib
+
+import numpy as np
+import pytest
+
+import tilewise as tw
+
+# a and b can be broadcast together, c has the shape of a, and m is a mask of that shape.
+# i and j are axes, some is a tuple of axes, k is a small integer, and key is an index into a.
+CASES = """
+a + b; a - b; a * b; a / (abs(b) + 1); a // 3; 2 - a; 1.5 * a; a ** 2; 2.0 ** a; a % 2; -a; +a
+abs(a); a.conj(); a.real; a.imag; a < b; a >= 1; a == b; a != 0; ~m; m & (b > 0); m | (a > 0)
+m ^ True; np.maximum(a, b); np.exp(a); np.cos(a) * b; np.sqrt(abs(a)); np.where(m, a, b)
+np.where(a, 1, 2.5); np.clip(a, -1, 2); a.clip(max=b); np.round(a / 7, 2); np.round(a * 7, -1)
+np.angle(a); np.isclose(a, b); np.allclose(a, a * (1 + 1e-7)); np.array_equal(a, c)
+np.nan_to_num(a); divmod(a, 2)[1]; np.add(a, b, dtype=complex); np.add.outer(a, b)
+a.sum(); a.sum(i); a.sum(some, keepdims=True); np.sum(a, i, dtype="f4"); a.prod(i); a.prod()
+a.min(); a.max(i); np.amin(a, some, keepdims=True); a.any(); a.any(i); a.all(); m.all(some)
+a.mean(); a.mean(some); a.var(); a.var(i, ddof=1); a.std(some, keepdims=True)
+a.argmax(); a.argmin(); a.argmax(i); a.argmin(i, keepdims=True); np.count_nonzero(a, axis=some)
+np.add.reduce(a); np.maximum.reduce(a, i); np.maximum.accumulate(a, i); a.cumsum(); a.cumsum(i)
+np.cumprod(a, i); np.diff(a, abs(k), i); np.linalg.norm(a); np.linalg.norm(a, 1, i)
+np.linalg.norm(a, np.inf, i); np.linalg.norm(a, 3, i, True); np.linalg.norm(a, 0, i)
+np.linalg.norm(a, 1, (i, j)); np.linalg.norm(a, -np.inf, (i, j)); np.linalg.norm(a, "fro", (i, j))
+a @ c.mT; a @ b; b @ a; a.dot(b); np.dot(a, c.T); np.inner(a, c); np.outer(a, b); np.vdot(a, c)
+np.tensordot(a, c, (some, some)); np.tensordot(a, b, abs(k)); np.kron(a, b)
+a.trace(k); np.trace(a, k, i, j); a.diagonal(k, i, j); np.diag(a, k); np.triu(a, k); np.tril(a, k)
+a.T; a.transpose(*range(a.ndim)); a.reshape(-1, 1); a.reshape(a.shape[::-1], order="F"); a.ravel()
+a.flatten(); a.squeeze(); a.swapaxes(i, j); np.moveaxis(a, i, j); np.expand_dims(a, k)
+np.flip(a, some); a.take([0, -1], i); np.concatenate([a, c], i); np.stack([a, c], k)
+np.einsum("...,...", a, b); np.hstack([a, c]); np.vstack([a, c]); np.zeros_like(a)
+np.full_like(a, 3, float)
+a[key]; a[key] * 1; a[m]; a[..., None][key]; np.array([x.sum().item() for x in a]); 2 in a
+put(a, key, 3); put(a, key, c[key]); put(a, m, 0); put(a, m, c[m]); put(a, ..., b)
+a.__iadd__(b); a.__imul__(2); a.__isub__(a.T); a.__imatmul__(c); np.negative(c, out=a, where=m)
+""".replace("\n", ";").split(";")
+CASES = [case.strip() for case in CASES if case.strip()]
+TYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "f8", "f8", "c8", "c16"]
+# NumPy's rules for these have quirks on booleans.
+NOT_BOOLEAN = ("a ** 2", "+a", "np.angle(a)")
+# What we refuse on purpose. NumPy lets some functions take axis 0 of a number.
+REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes")
+
+
+def put(a, key, value):
+    a[key] = value
+    return a
+
+
+def random_values(rng, shape, dtype):
+    values = rng.integers(
+        0 if dtype.kind in "bu" else -2, 2 if dtype.kind == "b" else 4, (2, *shape)
+    )
+    values = np.array(values[0] + 1j * values[1] if dtype.kind == "c" else values[0], dtype)
+    for axis, extent in enumerate(shape):
+        start = rng.integers(extent + 1)
+        if rng.random() < 0.4:
+            values[(slice(None),) * axis + (slice(start, start + 3),)][..., ::-1][..., :3] = 0
+    return values
+
+
+def random_key(rng, shape):
+    count, parts = rng.integers(3), []
+    for extent in shape[: rng.integers(len(shape) + 1) + rng.integers(2)]:
+        start, stop = (int(n) for n in rng.integers(-extent - 1, extent + 2, 2))
+        choices = [slice(None), slice(start, stop), slice(stop, None, -2), start // 2]
+        choices += [rng.integers(-extent, extent + (not extent), count), rng.random(extent) < 0.5]
+        choices += [rng.integers(max(extent, 1), size=(2, 1)).tolist()]
+        parts += [None] * (rng.random() < 0.15) + [choices[rng.integers(len(choices))]]
+    if rng.random() < 0.3:
+        parts.insert(rng.integers(len(parts) + 1), ...)
+    return tuple(parts)
+
+
+def random_array(rng, values, **placement):
+    tiles = [int(rng.integers(1, 5)) for _ in values.shape] if rng.random() < 0.8 else None
+    return tw.asarray(values, tiles=tiles, sparse=bool(rng.random() < 0.5), **placement)
+
+
+def check_case(case, seed, device, **placement):
+    rng = np.random.default_rng([seed, zlib.crc32(case.encode())])
+    rank = rng.choice([0, 1, 2, 2, 2, 3, 3])
+    shape = [int(n) for n in rng.choice([0, 1, 2, 5, 5, 5, 5, 5, 5, 5, 7], rank)]
+    other = [1 if rng.random() < 0.2 else n for n in shape[rng.integers(rank + 1) // 2 :]]
+    dtype = np.dtype(rng.choice(TYPES[case in NOT_BOOLEAN :]))
+    arrays = {
+        "a": random_values(rng, shape, dtype),
+        "b": random_values(
+            rng, other, dtype if rng.random() < 0.6 else np.dtype(rng.choice(TYPES))
+        ),
+        "c": random_values(rng, shape, dtype),
+        "m": random_values(rng, shape, np.dtype(bool)),
+    }
+    order = [int(n) - rank * (rng.random() < 0.3) for n in rng.permutation(rank)] + [rank] * 2
+    names = {"np": np, "put": put, "i": order[0], "j": order[1], "k": int(rng.integers(-2, 3))}
+    names |= {"some": tuple(order[: rng.integers(rank + 1)]), "key": random_key(rng, shape)}
+    ours = {name: random_array(rng, x, device=device, **placement) for name, x in arrays.items()}
+    label = f"{case}, seed {seed}: {ours['a']!r}, {ours['b']!r}, {list(names.items())[2:]}"
+    compare(lambda given: eval(case, names | given), arrays, ours, label)
+
+
+def compare(run, arrays, ours, label):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expected = np.asarray(run(arrays))
+    except (TypeError, ValueError, IndexError, OverflowError):
+        with pytest.raises(tw.Error):
+            run(ours)
+            print("NumPy refuses", label)
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = run(ours)
+    except tw.InvalidError as error:
+        if any(reason in str(error) for reason in REFUSED):
+            return
+        error.add_note(label)
+        raise
+    actual = result.to_numpy() if isinstance(result, tw.Array) else np.asarray(result)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), label
+    if expected.dtype.kind in "fc":
+        coarsest = max(
+            np.finfo(x.dtype).eps for x in (expected, *arrays.values()) if x.dtype.kind in "fc"
+        )
+        np.testing.assert_allclose(actual, expected, 16 * coarsest, 16 * coarsest, err_msg=label)
+    else:
+        np.testing.assert_array_equal(actual, expected, err_msg=label)
