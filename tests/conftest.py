@@ -1,11 +1,57 @@
 """Fixtures that run a test on every back end; those that cannot be used here skip visibly."""
 
+import os
 from collections import Counter
 
 import pytest
 
+import tilewise as tw
+from lazy_device import lazy_device
 from tilewise.compute.selection import get_backend
 from tilewise.errors import BackendUnavailableError
+
+# TILEWISE_TEST_MODE names the options under which the whole suite runs.
+MODES = {
+    "plain": {},
+    "streams": {"streams": 3},
+    "unified": {"memory": "unified"},
+    "host": {"execution_space": "host"},
+}
+MODE = os.environ.get("TILEWISE_TEST_MODE", "plain")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-only", action="store_true", help="run only the tests that use a GPU")
+
+
+def pytest_configure(config):
+    if MODE not in MODES:
+        raise pytest.UsageError(f"TILEWISE_TEST_MODE is one of {', '.join(MODES)}, not {MODE!r}")
+    tw.configure(**MODES[MODE])
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu-only"):
+        config.hook.pytest_deselected(items=[item for item in items if not _uses_a_gpu(item)])
+        items[:] = filter(_uses_a_gpu, items)
+
+
+def _uses_a_gpu(item):
+    return "cuda" in item.nodeid.lower().partition("::")[2] or "cuda" in item.fixturenames
+
+
+@pytest.fixture
+def plain_options():
+    """For tests that set these options themselves, or look at where kernels ran."""
+    tw.configure(streams=1, memory="device", execution_space=None)
+    yield
+    tw.configure(**MODES[MODE])
+
+
+@pytest.fixture(params=["lazy", "cuda"])
+def queued_device(request, plain_options):
+    """A device with streams: a hostile one on the host, and the card."""
+    return lazy_device().device if request.param == "lazy" else usable("cuda")
 
 
 def usable(name):

@@ -11,6 +11,7 @@ from tilewise.array.einsum import einsum, explain
 from tilewise.array.expression import Expression
 from tilewise.array.local import world
 from tilewise.array.numpy_like.random import random
+from tilewise.array.prefetch import prefetch
 from tilewise.array.shaping import (
     broadcast_to,
     concatenate,
@@ -32,6 +33,7 @@ from tilewise.errors import (
     TooLargeError,
 )
 from tilewise.runtime.options import configure, get_options, options
+from tilewise.runtime.profile import profile
 from tilewise.structure.axis import Axis
 from tilewise.structure.rule import Rule
 
@@ -64,6 +66,8 @@ __all__ = [
     "get_options",
     "ones",
     "options",
+    "prefetch",
+    "profile",
     "random",
     "reshape",
     "split_axis",

@@ -1,6 +1,6 @@
 """What a back end supplies, and how one of its kernels is chosen for a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -26,6 +26,11 @@ class Buffer:
     def part(self, start: int, nbytes: int) -> "Buffer":
         """A window on these bytes."""
         return Buffer(self.memory[start : start + nbytes], self.address + start, nbytes)
+
+    @property
+    def whole(self) -> "Buffer":
+        """The buffer that this one is a window on, if the back end keeps track; or else itself."""
+        return self
 
 
 class Settings(NamedTuple):
@@ -62,7 +67,7 @@ class Kernel:
     prepare: Callable[[Any, Settings], Launch | str]
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     """Memory on one device, and an ordered list of kernels that work on it.
 
     Queued work runs in order, and memory that is dropped is not reused ahead of it. Kernels on host

@@ -37,10 +37,10 @@ class Queue(Protocol):
         """Hold back what is queued from now on until ``event`` is done."""
 
     def copy_in(self, target: Buffer, source: HostBytes) -> None:
-        """Queue a copy. A pinned source is read when its turn comes, any other at once."""
+        """Queue a copy, which may read the source at any time until it has ended."""
 
     def copy_out(self, target: HostBytes, source: Buffer) -> None:
-        """Queue a copy; unless the target is pinned, wait for it too."""
+        """Queue a copy."""
 
     def synchronize(self) -> None:
         """Wait for the work, and raise its errors."""
@@ -50,6 +50,15 @@ class QueuedBackend(Backend, Protocol):
     # Where work goes by default. It is a barrier: it waits for all that the side queues were given
     # before it, and all that they are given later waits for it.
     queue: Queue
+    # Each is called when memory runs out, to wait for queued work and drop what it holds.
+    reclaimers: list[Callable[[], None]]
+
+    @property
+    def stream(self) -> int:
+        """Tells apart the queues to which the calling thread's work may be going."""
+
+    def mark(self) -> Event:
+        """A timed event in that queue."""
 
     def side_queue(self, number: int) -> Queue:
         """The same queue for the same number. Side queues do not wait for each other."""

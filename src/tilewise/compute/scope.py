@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from tilewise.compute.backend import Settings
+from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cancel import CancelToken
 
 MAX_THREADS = 1024
@@ -49,6 +50,14 @@ class Options:
     comm: Any = None  # mpi4py's
     distribution: Any = None
     threads_are_chosen: bool = False  # by the user; if not, they follow the communicator
+    # Not for users to set: the open profile, and the unified buffers that a host scope has moved.
+    recorder: Any = None
+    visitors: "WeakKeyDictionary[Buffer, Any] | None" = None
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether a statement simply runs where its tensors are."""
+        return self.execution_space is None and self.recorder is None
 
     @cached_property
     def settings(self) -> Settings:

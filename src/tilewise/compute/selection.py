@@ -5,9 +5,12 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from tilewise.compute.backend import Backend
+from tilewise.compute.guard import Guarded
+from tilewise.compute.once import Once
+from tilewise.compute.scope import current, overridden
 from tilewise.compute.trial import prove
 from tilewise.errors import BackendUnavailableError, InvalidError, MissingExtraError
 
@@ -58,6 +61,7 @@ _GPUS = ("cuda", "hip")
 _backends: dict[str, Backend] = {}
 _failures: dict[str, Exception] = {}
 _locks: dict[str, threading.Lock] = {}
+_warmed: Once[str, None] = Once()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_locks.clear)
@@ -108,14 +112,27 @@ def get_backend(device: str) -> Backend:
 
 
 def prepare(device: str = "gpu") -> "Future[Backend]":
-    """Start opening and testing a device in the background. Its first use waits for that."""
-    from concurrent.futures import ThreadPoolExecutor
+    """In the background, open and test a device and then compile its commonest kernels.
 
-    name, pool = canonical_device(device), ThreadPoolExecutor(1, "tilewise-prepare")
-    try:
-        return pool.submit(get_backend, name)
-    finally:
-        pool.shutdown(wait=False)
+    That happens once. The device's first use waits for the test, and for the kernels that it needs.
+    """
+    from concurrent.futures import Future
+
+    name, settings, future = canonical_device(device), current().settings, Future[Backend]()
+
+    def work() -> None:
+        from tilewise.compute.warming import warm
+
+        try:
+            backend = get_backend(name)
+            _warmed.get(backend.device, partial(warm, backend, settings))
+            future.set_result(backend)
+        except BaseException as error:
+            future.set_exception(error)
+
+    future.set_running_or_notify_cancel()
+    threading.Thread(target=work, name="tilewise-prepare").start()
+    return future
 
 
 def synchronize() -> None:
@@ -141,7 +158,11 @@ def _open(device: str) -> Backend:
     backend = (_openers.get(kind) or _installed()[kind])(int(ordinal or 0))
     if backend.device != device:
         raise BackendUnavailableError(f'the back end of "{device}" calls itself {backend.device!r}')
-    if kind not in _HOSTS:
+    if kind in _HOSTS:
+        return backend
+    if kind != "cuda":  # which guards itself, with less work on each call
+        backend = cast(Backend, Guarded(backend))
+    with overridden({"memory": "device"}):
         prove(backend)
     return backend
 

@@ -7,8 +7,9 @@ chunks in turn, and each fills one buffer while the device copies its other one.
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any, TypeAlias
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.queues import Event, Queue, QueuedBackend
 from tilewise.compute.scope import current
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 CHUNK_BYTES = 4 << 20
 # Below this, the driver's own pinned buffers are as quick.
@@ -25,33 +29,44 @@ _MOST_WORKERS = 12
 _Chunks: TypeAlias = Iterator[tuple[NDArray[Any], Buffer]]
 _Worker: TypeAlias = Callable[[Queue, _Chunks, list[HostBytes]], None]
 
-# Its threads start when they are first needed. Copies run both ways at once.
-_pool = ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")
+
+@cache
+def _pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
 
 
 def to_device(backend: QueuedBackend, queue: Queue, target: Buffer, source: NDArray[Any]) -> None:
-    """Copy in C order. On return the source is free to change; the target is in queue order."""
-    if source.flags.c_contiguous and backend.is_pinned(_bytes_of(source)):
-        queue.copy_in(target, _bytes_of(source))
-        queue.record().wait()
-    elif source.nbytes < LEAST_STAGED:
-        queue.copy_in(target, _bytes_of(np.ascontiguousarray(source)))
-    else:
+    """Copy in C order, after the queue's work, and wait for that."""
+    if _is_staged(backend, source):
         _share(_send, backend, queue, source, target)
+        return
+    data = _bytes_of(np.ascontiguousarray(source))
+    try:
+        queue.copy_in(target, data)
+    finally:
+        queue.synchronize()
 
 
 def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: Buffer) -> None:
-    """Copy in C order, after the queue's work; on return the target is filled."""
-    if target.flags.c_contiguous and backend.is_pinned(_bytes_of(target)):
-        queue.copy_out(_bytes_of(target), source)
-        queue.record().wait()
-    elif target.nbytes >= LEAST_STAGED:
+    """As :func:`to_device`, the other way."""
+    if _is_staged(backend, target):
         _share(_receive, backend, queue, target, source)
-    else:
-        packed = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+        return
+    packed = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+    try:
         queue.copy_out(_bytes_of(packed), source)
-        if packed is not target:
-            target[...] = packed
+    finally:
+        queue.synchronize()
+    if packed is not target:
+        target[...] = packed
+
+
+def _is_staged(backend: QueuedBackend, array: NDArray[Any]) -> bool:
+    if array.nbytes < LEAST_STAGED:
+        return False
+    return not (array.flags.c_contiguous and backend.is_pinned(_bytes_of(array)))
 
 
 def _share(
@@ -82,12 +97,14 @@ def _share(
     stages = [[backend.pinned(CHUNK_BYTES) for _ in range(2)] for _ in range(count)]
     helpers = []
     try:
-        for own in stages[1:]:
-            helpers.append(_pool.submit(work, own))
+        with suppress(RuntimeError):  # an interpreter that is exiting starts no threads
+            for own in stages[1:]:
+                helpers.append(_pool().submit(work, own))
         work(stages[0])
     finally:
         pending.clear()
-        wait(helpers)
+        for helper in helpers:
+            helper.exception()
     for helper in helpers:
         helper.result()
 

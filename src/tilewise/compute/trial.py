@@ -3,9 +3,10 @@
 import numpy as np
 
 from tilewise.compute.backend import Backend, Settings, choose_kernel
+from tilewise.compute.samples import place
 from tilewise.dtypes import FLOAT32
 from tilewise.errors import DeviceError
-from tilewise.tables import Instruction, Placement
+from tilewise.tables import Instruction
 from tilewise.tables.build import make_map
 
 _COUNT = 1000
@@ -19,8 +20,7 @@ def prove(backend: Backend) -> None:
         Instruction("mul", FLOAT32, (0, 0)),
         Instruction("add", FLOAT32, (1, 0)),
     )
-    flat = Placement(np.zeros(1, np.int64), np.ones((1, 1), np.int64))
-    table = make_map(program, np.array([[_COUNT]]), flat, [flat])
+    table = make_map(program, np.array([[_COUNT]]), place(1), [place(1)])
     launch = choose_kernel(backend, table, Settings()).launch
     given, out = (backend.upload(x.view(np.uint8)) for x in (values, np.full_like(values, -1)))
     launch.run(out, [given], [], backend.allocate(launch.workspace))

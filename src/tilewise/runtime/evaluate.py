@@ -1,6 +1,7 @@
 """The one road from a form and its tensors to a result: plan once, then look up and run."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,12 +15,15 @@ from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened, screen
 from tilewise.plan.statement import Statement, analyse
 from tilewise.plan.steps import Plan
+from tilewise.runtime import spaces
 from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import fit
+from tilewise.runtime.lanes import lanes_of
 from tilewise.runtime.measure import tile_norms
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.wording import caller, formula
 from tilewise.structure.layout import Layout
 
 _WEAK = {weak.value: weak for weak in WeakType}
@@ -36,14 +40,18 @@ def evaluate(
     target: Tensor | Layout | None = None,
     dtype: DType | None = None,
     screened: bool = False,
+    placed: bool = False,
 ) -> tuple[Tensor, float, bool]:
     """``target[left] = form``. Only a ``screened`` statement heeds the threshold.
 
     A layout as target asks for a new tensor of that tiling, sparse or dense as it is. Returns the
     result, which is the target itself if that was written in place; the bound on what screening
-    left out; and whether a reduction passed over absent tiles.
+    left out; and whether a reduction passed over absent tiles. A statement is ``placed`` once its
+    execution space has been heeded.
     """
     options = current()
+    if not (options.is_plain or placed):
+        return _evaluate_in_space(form, left, operands, scalars, target, dtype, screened)
     backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
     existing = target if isinstance(target, Tensor) else None
     is_spread = existing is not None and existing.spread is not None
@@ -63,8 +71,33 @@ def evaluate(
             break
         # A literal plan folds no scalars, so it takes any.
         fields = Request(*fields)._replace(literal=True)
-    result = executable.run(existing, operands, values, options.cancel)
+    if options.streams > 1 and (lanes := lanes_of(backend)):
+        result = lanes.run(options.streams, executable, existing, operands, values, options.cancel)
+    else:
+        result = executable.run(existing, operands, values, options.cancel)
     return result, error, executable.skips_zeros
+
+
+def _evaluate_in_space(
+    form: Form,
+    left: Names,
+    operands: Sequence[Tensor],
+    scalars: Sequence[Any],
+    target: Tensor | Layout | None,
+    dtype: DType | None,
+    screened: bool,
+) -> tuple[Tensor, float, bool]:
+    def run(twins: Sequence[Tensor], into: Tensor | Layout | None) -> tuple[Tensor, float, bool]:
+        return evaluate(form, left, twins, scalars, into, dtype, screened, placed=True)
+
+    recorder = current().recorder
+    with recorder.statement(formula(form, left), caller()) if recorder else nullcontext():
+        home, fields, _ = _request(form, left, operands, scalars, target, dtype)
+        away, setting = spaces.choose(home, Request(*fields), operands, target)
+        if away is home:
+            return run(operands, target)
+        with setting:
+            return spaces.visit(home, away, operands, target, run)
 
 
 def plan_only(
@@ -78,6 +111,7 @@ def plan_only(
     """The plan that :func:`evaluate` would run for a screened statement."""
     backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
     request, options = Request(*fields), current()
+    backend = spaces.choose(backend, request, operands, target)[0]
     if any(tensor is not None and tensor.spread is not None for tensor in (target, *operands)):
         from tilewise.runtime.ranks import SpreadStatement
 

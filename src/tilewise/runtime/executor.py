@@ -1,16 +1,20 @@
 """Binds a plan to a back end's kernels, and runs it."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel, fault
 from tilewise.compute.cancel import CancelToken
+from tilewise.compute.scope import current
 from tilewise.errors import Error
 from tilewise.plan.coefficient import Coefficient
 from tilewise.plan.steps import Plan
+from tilewise.runtime.recording import Recorder, open_recorders
 from tilewise.runtime.tensor import Tensor
-from tilewise.tables import Contraction, GroupedContraction
+from tilewise.runtime.wording import caller
+from tilewise.tables import Contraction, GroupedContraction, Table
 
 # What a cached plan is taken to hold in Python objects, for each step.
 _STEP_OVERHEAD = 4096
@@ -33,11 +37,13 @@ class Executable:
         self.nbytes = plan.layout.nbytes + _STEP_OVERHEAD
         self._result_bytes = plan.layout.elements * plan.dtype.itemsize
         self._calls: list[_Call] = []
+        self._steps: list[tuple[str, Table]] = []  # for a profile
         self._coefficients: list[Coefficient] = []
         self._alphas: list[Coefficient] = []
         self.workspaces: list[int] = []
         for table, out, inputs, scalars in plan.steps:
             kernel, launch, _ = choose_kernel(backend, table, settings)
+            self._steps.append((launch.detail, table))
             first = len(self._coefficients)
             self._coefficients += scalars
             slots = _picker([operand.slot for operand in inputs])
@@ -78,6 +84,9 @@ class Executable:
         ``ready`` is called once all memory is allocated, before anything is written.
         """
         backend = self.backend
+        if open_recorders and (recorder := current().recorder) and self._steps:
+            with recorder.statement("measuring tiles", caller()):
+                return self._timed(recorder).run(target, operands, arguments, cancel, ready)
         if target is None or not self.in_place:
             target = Tensor(backend, backend.allocate(self._result_bytes), self.layout, self.dtype)
         buffers = [target.buffer]
@@ -103,6 +112,15 @@ class Executable:
             except Exception as error:
                 raise fault(backend, f'kernel "{kernel}"', error) from error
         return target
+
+    def _timed(self, recorder: Recorder) -> "Executable":
+        timed = copy(self)
+        timed._steps = []
+        timed._calls = [
+            call._replace(run=recorder.timed(self.backend, call.kernel, *step, call.run))
+            for call, step in zip(self._calls, self._steps, strict=True)
+        ]
+        return timed
 
 
 def _picker(slots: Sequence[int]) -> Callable[[list[Buffer]], Sequence[Buffer]]:

@@ -2,13 +2,16 @@
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tilewise.comm import communicator_of
+from tilewise.compute.backend import Buffer
 from tilewise.compute.cancel import CancelToken
+from tilewise.compute.queues import QueuedBackend
 from tilewise.compute.scope import MAX_THREADS, overridden, set_for_process
 from tilewise.compute.scope import current as current
 from tilewise.compute.scope import usable_cores as usable_cores
@@ -16,6 +19,8 @@ from tilewise.compute.selection import canonical_device
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 from tilewise.structure.distribution import as_distribution
+
+MAX_STREAMS = 16
 
 
 def configure(**settings: Any) -> None:
@@ -31,6 +36,13 @@ def options(**settings: Any) -> Iterator[None]:
     ----------
     device : str
         Where new arrays live.
+    execution_space : str or None
+        ``"host"`` runs statements on device arrays through the CPU's kernels. A device, such as
+        ``"cuda"``, streams statements on host arrays through it.
+    memory : str
+        ``"unified"`` gives new arrays on a GPU memory that the host addresses too.
+    streams : int
+        GPU streams, on which independent statements overlap.
     threads : int or None
         CPU threads; None means the usable cores.
     threshold : float
@@ -51,8 +63,16 @@ def options(**settings: Any) -> Iterator[None]:
     distribution : str, tuple, function or None
         How the tiles of new arrays get their owners; see :func:`asarray`.
     """
-    with overridden(_checked(settings)):
-        yield
+    values = _checked(settings)
+    visitors: WeakKeyDictionary[Buffer, QueuedBackend] = WeakKeyDictionary()
+    if values.get("execution_space") == "host" and current().execution_space != "host":
+        values["visitors"] = visitors
+    try:
+        with overridden(values):
+            yield
+    finally:
+        for buffer, backend in list(visitors.items()):
+            backend.prefetch(buffer, to_host=False)
 
 
 def get_options() -> dict[str, Any]:
@@ -117,8 +137,32 @@ def _as_comm(value: Any) -> Any:
     return value
 
 
+def _as_space(value: Any) -> str | None:
+    if value is None or (isinstance(value, str) and value == "host"):
+        return value
+    with suppress(InvalidError):
+        if (device := canonical_device(value)) not in ("cpu", "reference"):
+            return device
+    raise InvalidError(f'execution_space is None, "host" or a GPU such as "cuda", not {value!r}')
+
+
+def _as_memory(value: Any) -> str:
+    if not isinstance(value, str) or value not in ("device", "unified"):
+        raise InvalidError(f'memory is "device" or "unified", not {value!r}')
+    return value
+
+
+def _as_streams(value: Any) -> int:
+    if not 1 <= (streams := as_integer(value, "streams")) <= MAX_STREAMS:
+        raise InvalidError(f"streams must be from 1 to {MAX_STREAMS}, not {streams}")
+    return streams
+
+
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "device": canonical_device,
+    "execution_space": _as_space,
+    "memory": _as_memory,
+    "streams": _as_streams,
     "threads": _as_threads,
     "threshold": as_threshold,
     "memory_limit": _as_limit,

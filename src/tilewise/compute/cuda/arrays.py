@@ -49,7 +49,6 @@ class DeviceArray:
             raise InvalidError("out is read-only")
         self.stream.synchronize()
         transfer.to_host(self.stream._backend, self.stream._queue, out, self._buffer)
-        self.stream.synchronize()
         return out
 
     def write(self, values: ArrayLike) -> None:
@@ -58,7 +57,6 @@ class DeviceArray:
         if given.shape != self.shape:
             raise InvalidError(f"values of shape {given.shape} cannot fill shape {self.shape}")
         self.stream._refuse_capture("write")
-        self.stream._keep(self._buffer)
         transfer.to_device(self.stream._backend, self.stream._queue, self._buffer, given)
 
     def fill(self, value: Any) -> None:

@@ -27,18 +27,13 @@ class DeviceBuffer(Buffer):
         part._whole = self.whole
         return part
 
-    @property
-    def whole(self) -> "DeviceBuffer":
-        """The buffer that this one is a window on, or else itself."""
-        return self
-
 
 class _Part(DeviceBuffer):
     __slots__ = ("_whole",)
-    _whole: DeviceBuffer
+    _whole: Buffer
 
     @property
-    def whole(self) -> DeviceBuffer:
+    def whole(self) -> Buffer:
         return self._whole
 
 

@@ -112,7 +112,7 @@ class CudaQueue:
         return cls(context, context.run(lambda: cupy.cuda.Stream(non_blocking=independent)))
 
     def run(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        return self.context.run(self._run, work, arguments)
+        return self.context.run(lambda: self._run(work, arguments))
 
     def _run(self, work: Callable[..., _Result], arguments: tuple[Any, ...]) -> _Result:
         here = self.context.here

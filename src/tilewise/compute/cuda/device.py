@@ -17,12 +17,12 @@ from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.catalogue import kernels
 from tilewise.compute.cuda.compiler import Code, compile_code
-from tilewise.compute.cuda.context import CardContext, CudaQueue, copy
+from tilewise.compute.cuda.context import CardContext, CudaEvent, CudaQueue, copy
 from tilewise.compute.cuda.foreign import View, view_of
 from tilewise.compute.cuda.gpu import Grid, Launcher
 from tilewise.compute.cuda.memory import CardMemory
 from tilewise.compute.once import Once
-from tilewise.compute.queues import Queue
+from tilewise.compute.queues import Event, Queue
 from tilewise.errors import InvalidError, TooLargeError
 
 # Streams as DLPack numbers them.
@@ -48,6 +48,9 @@ class CudaBackend(CardMemory):
 
     def side_queue(self, number: int) -> Queue:
         return self._side_queues.get(number, lambda: CudaQueue.new(self.context, False))
+
+    def mark(self) -> Event:
+        return CudaEvent(self.context, c_void_p(self.stream), timed=True)
 
     def upload(self, data: HostBytes) -> Buffer:
         buffer = self.allocate(data.nbytes)
@@ -92,7 +95,7 @@ class CudaBackend(CardMemory):
         transfer.to_host(self, self.queue, data, buffer)
 
     def is_lent(self, buffer: Buffer) -> bool:
-        return isinstance(buffer, DeviceBuffer) and buffer.whole in self._lent
+        return buffer.whole in self._lent
 
     @contextmanager
     def library_calls(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from tilewise.compute.cuda.buffer import DeviceBuffer, ManagedBuffer
 from tilewise.compute.cuda.context import CardContext, current_context
 from tilewise.compute.cuda.pinning import PinnedMemory
 from tilewise.compute.scope import current
-from tilewise.errors import AllocationError, CopyError
+from tilewise.errors import AllocationError, BackendFaultError, CopyError, Error
 
 _HOST = -1  # CU_DEVICE_CPU
 _allocate, _current_stream = cupy.cuda.alloc, cupy.cuda.get_current_stream
@@ -26,7 +26,6 @@ class CardMemory:
     def __init__(self, context: CardContext) -> None:
         self.context, self.device = context, context.device
         self.capacity = context.run(driver.memory_info)[1]
-        # Each is called when memory runs out, to wait for queued work and drop what it holds.
         self.reclaimers: list[Callable[[], None]] = []
         self._unified = cupy.cuda.MemoryPool(self._fresh_unified)
         self._migrates = driver.migrates_pages(context.ordinal)
@@ -56,7 +55,7 @@ class CardMemory:
             return min(driver.memory_info()[0] + idle, self.capacity), self.capacity
 
     def host_view(self, buffer: Buffer) -> HostBytes | None:
-        if not (isinstance(buffer, DeviceBuffer) and isinstance(buffer.whole, ManagedBuffer)):
+        if not isinstance(buffer.whole, ManagedBuffer):
             return None
         return np.asarray(_OnHost(buffer)) if buffer.nbytes else np.empty(0, np.uint8)
 
@@ -94,6 +93,10 @@ class CardMemory:
             except cupy.cuda.runtime.CUDARuntimeError as error:
                 if error.status != driver.OUT_OF_MEMORY:
                     raise
+            except Error:
+                raise
+            except Exception as error:  # from an allocator that the user gave CuPy
+                raise BackendFaultError(f"allocating on {self.device} raised {error!r}") from error
             if not is_last:
                 self._reclaim()
         raise self.exhausted(f"cannot allocate {nbytes:,} bytes")

@@ -1,0 +1,1 @@
+"""Host arrays computed on a device that cannot hold them, piece by piece."""

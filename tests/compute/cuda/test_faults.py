@@ -1,0 +1,207 @@
+"""The CUDA back end over a stand-in for the driver and CuPy, in which any call can be made to fail.
+
+Its memory is the host's and its kernels do nothing.
+"""
+
+import ctypes
+import gc
+import sys
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewise as tw
+from cuda_offline import H100, require_nvrtc
+from tilewise.compute import cuda as layer
+from tilewise.compute import selection, transfer
+from tilewise.compute.cuda import driver, functions, nvrtc
+from tilewise.compute.once import Once
+
+pytestmark = pytest.mark.usefixtures("plain_options")
+SOURCE = "__global__ void twice(float* x, int n) { x[n] *= 2; }"
+TOTAL = 1 << 24
+
+
+class Driver:
+    def __init__(self):
+        self.calls, self.failures, self.free, self.blocks = Counter(), {}, TOTAL, []
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.calls[name] += 1
+            if name in self.failures:
+                return self.failures.pop(name)
+            return self.act(name, [getattr(a, "_obj", a) for a in arguments]) or 0
+
+        return call
+
+    def act(self, name, arguments):
+        if name.startswith("cuMemcpy"):
+            ctypes.memmove(*arguments[:3])
+        elif name == "cuMemGetInfo_v2":
+            arguments[0].value, arguments[1].value = self.free, TOTAL
+        elif name == "cuMemHostAlloc":
+            arguments[0].value = self.allocate(arguments[1].value).ptr
+        elif name == "cuDeviceGetAttribute":
+            arguments[0].value = 1
+        elif name == "cuFuncGetParamInfo":
+            arguments[3].value = (8, 4, 0)[arguments[1].value]
+            return not arguments[3].value
+
+    def allocate(self, nbytes):
+        if "allocate" in self.failures:
+            raise self.failures["allocate"]
+        self.blocks.append(np.zeros(nbytes, np.uint8))
+        return SimpleNamespace(ptr=self.blocks[-1].ctypes.data)
+
+
+def stand_in_for_cupy(fake):
+    class Stream:
+        def __init__(self, ptr=7, non_blocking=False):
+            self.ptr = ptr
+
+        def __enter__(self):
+            stack.append(self)
+
+        def __exit__(self, *_):
+            stack.pop()
+
+    def pool(malloc=None):
+        return SimpleNamespace(malloc=malloc, free_bytes=int, total_bytes=int, free_all_blocks=int)
+
+    stack, failure = [Stream(0)], type("Failure", (Exception,), {})
+    Stream.null = stack[0]
+    cuda = SimpleNamespace(
+        **dict.fromkeys(("alloc", "malloc_managed"), fake.allocate),
+        Stream=Stream,
+        MemoryPool=pool,
+        get_current_stream=lambda: stack[-1],
+        runtime=SimpleNamespace(CUDARuntimeError=failure),
+        driver=SimpleNamespace(CUDADriverError=failure, ctxGetCurrent=lambda: 1),
+    )
+    return SimpleNamespace(cuda=cuda, get_default_memory_pool=pool)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    require_nvrtc()
+    fake = Driver()
+    monkeypatch.setitem(sys.modules, "cupy", stand_in_for_cupy(fake))
+    monkeypatch.setattr(driver, "library", lambda: fake)
+    monkeypatch.setattr(driver, "open_card", lambda _: (H100, ctypes.c_void_p(1)))
+    for name in ("_modules", "_functions"):
+        monkeypatch.setattr(functions, name, Once())
+    bound_to_cupy = [f"{layer.__name__}.{n}" for n in ("context", "memory", "pinning", "device")]
+    real = {name: sys.modules.pop(name) for name in bound_to_cupy if name in sys.modules}
+    monkeypatch.setitem(selection._backends, "cuda", layer.open_backend(0))
+    yield fake
+    gc.collect()
+    for name in bound_to_cupy:
+        del sys.modules[name]
+    sys.modules.update(real)
+
+
+def work():
+    A = tw.asarray(np.ones((4, 4), np.float32), device="cuda")
+    return A.copy().to_numpy()
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+@pytest.mark.parametrize(
+    ("call", "failure", "code"),
+    [
+        ("allocate", MemoryError(), "ALLOCATION"),
+        ("allocate", ZeroDivisionError(), "BACKEND_FAULT"),
+        ("cuMemcpyHtoDAsync_v2", 1, "COPY"),
+        ("cuMemcpyDtoHAsync_v2", 1, "COPY"),
+        ("cuLaunchKernelEx", 701, "LAUNCH"),
+        ("cuMemcpyDtoHAsync_v2", 700, "LAUNCH"),
+        ("cuStreamSynchronize", 719, "LAUNCH"),
+        ("cuModuleLoadData", 999, "DEVICE"),
+    ],
+)
+def test_each_failure_has_its_code_and_is_survived(fake, call, failure, code, streams):
+    fake.failures[call] = failure
+    with tw.options(streams=streams):
+        with pytest.raises(tw.Error) as caught:
+            work()
+        fake.failures.clear()
+        assert caught.value.code == code and work().shape == (4, 4)
+    tw.synchronize()
+
+
+def test_unified_memory_past_what_is_free_is_never_asked_for(fake):
+    backend, fake.free = tw.compute.get_backend("cuda"), 1000
+    with tw.options(memory="unified"):
+        with pytest.raises(tw.compute.AllocationError, match=r"1,001 bytes.* 1,000 of"):
+            backend.allocate(1001)
+        assert not fake.blocks
+        buffer = backend.upload(np.arange(9, dtype=np.uint8))
+    assert backend.host_view(buffer.part(7, 2)).tolist() == [7, 8]
+    assert fake.calls["cuMemPrefetchAsync"] == 1
+
+
+def test_large_copies_reuse_pinned_buffers(fake, monkeypatch):
+    monkeypatch.setattr(transfer, "CHUNK_BYTES", 4096)
+    monkeypatch.setattr(transfer, "LEAST_STAGED", 8192)
+    values, stream = np.arange(9000.0).reshape(3, 3000), layer.new_stream()
+    with tw.options(threads=3):
+        for source in (values, values.T, values[:, ::-2]):
+            assert_array_equal(stream.upload(source).read(), source)
+    assert fake.calls["cuMemHostAlloc"] <= 12
+    locked, before = layer.pinned(values.shape), fake.calls["cuMemcpyHtoDAsync_v2"]
+    stream.upload(locked[1:])
+    assert fake.calls["cuMemcpyHtoDAsync_v2"] == before + 1
+
+
+def test_a_source_is_compiled_once_for_each_full_set_of_options(fake, monkeypatch, tmp_path):
+    monkeypatch.setenv("TILEWISE_CACHE_DIR", str(tmp_path))
+    seen, compile_cubin = [], nvrtc.compile_cubin
+    monkeypatch.setattr(nvrtc, "compile_cubin", lambda *a: seen.append(a[3]) or compile_cubin(*a))
+    source = f"{SOURCE} // {tmp_path}"
+    for options in [(), ["-fmad=false", "-arch=sm_80"]] * 2:
+        layer.function(source, "twice", options)
+    ours, theirs = seen
+    assert {"--fmad=true", "--ftz=false", "--gpu-architecture=sm_90a"} <= set(ours)
+    assert set(ours) ^ set(theirs) == {"--fmad=true", ours[-1], "-fmad=false", "-arch=sm_80"}
+
+
+def test_a_compile_error_holds_the_log_and_leaks_nothing(fake, monkeypatch):
+    calls, call = Counter(), nvrtc._call
+    monkeypatch.setattr(nvrtc, "_call", lambda name, *a: (calls.update([name]), call(name, *a)))
+    for source, options, text in (("oops", (), "oops"), (SOURCE, ["--bad"], "--bad")):
+        with pytest.raises(tw.CompileError, match=text):
+            layer.function(source, "twice", options)
+    assert calls["nvrtcCreateProgram"] == calls["nvrtcDestroyProgram"] == 2
+    assert not fake.calls["cuModuleLoadData"]
+
+
+def test_misuse_of_the_layer_launches_nothing(fake):
+    stream, twice = layer.new_stream(), layer.function(SOURCE, "twice")
+    x = stream.full(4, 1, np.int32)
+    bound = stream.bind(twice, 1, x, np.int32)
+    for misuse in (
+        lambda: layer.function(SOURCE, "thrice"),
+        lambda: layer.function(SOURCE, "twice", "--fmad=false"),
+        lambda: layer.new_stream("cpu"),
+        lambda: layer.pinned(3, object),
+        lambda: stream.launch(twice, 1, 1, x),
+        lambda: stream.launch(twice, 1, 1, x, 3),
+        lambda: stream.launch(twice, 1, 1, x, np.int64(3)),
+        lambda: stream.launch(twice, -1, 1, x, np.int32(3)),
+        lambda: stream.capture(lambda: stream.empty(3, float)),
+        lambda: bound(1),
+        lambda: bound(1, 2**31),
+        lambda: x.write([1, 2]),
+        lambda: x.fill(0.5),
+        lambda: x.read(np.empty(4)),
+        lambda: x[::2],
+    ):
+        with pytest.raises(tw.InvalidError):
+            misuse()
+    assert not fake.calls["cuLaunchKernelEx"]
+    stream.capture(lambda: bound(1, 3))()
+    assert (fake.calls["cuLaunchKernelEx"], fake.calls["cuGraphLaunch"]) == (1, 1)

@@ -1,0 +1,157 @@
+"""The public CUDA layer and unified memory, on a real card."""
+
+import gc
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tilewise as tw
+from tilewise.compute import AllocationError, LaunchError, get_backend, transfer
+from tilewise.compute import cuda as layer
+
+pytestmark = pytest.mark.usefixtures("cuda", "plain_options")
+
+SOURCE = """
+struct Step { double by; int count; int unused; };
+extern "C" __global__ void add(double* x, int first, int count, double by) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < count) x[first + i] += by;
+}
+__global__ void step(double* x, Step s) { if (threadIdx.x < s.count) x[threadIdx.x] += s.by; }
+__global__ void arithmetic(float* x) {
+    x[3] = x[0] * x[0] + x[1]; x[4] = x[2] * 0.5f; x[5] = x[5] / x[6]; x[6] = sqrtf(x[6]);
+}
+__global__ void slow_copy(double* out, const double* in) {
+    for (long long start = clock64(); clock64() - start < 20000000;) {}
+    out[threadIdx.x] = ((const volatile double*)in)[threadIdx.x];
+}
+"""
+
+
+@pytest.fixture
+def stream():
+    return layer.new_stream()
+
+
+def test_launches_bound_launches_and_graphs(stream):
+    x, add = stream.full(300, 1.5, np.float64), layer.function(SOURCE, "add")
+    stream.launch(add, 3, 128, x, np.int32(0), np.int32(300), np.float64(1))
+    bound = stream.bind(add, 64, x, np.int32, np.int32, np.float64(10))
+    bound(0, 0, 300)
+    replay = stream.capture(lambda: [bound(2, first, 100) for first in (0, 50)])
+    for _ in range(2):
+        replay()
+    record = np.array((100, 2, 0), "f8,i4,i4")[()]
+    stream.launch(layer.function(SOURCE, "step"), (1, 1), (32, 1), x[298:], record, together=True)
+    assert_array_equal(x.read(), np.repeat([22.5, 42.5, 22.5, 2.5, 102.5], [50, 50, 50, 148, 2]))
+    assert add is layer.function(SOURCE, "add") and add.resident_blocks(128) > 0
+
+
+def test_our_options_keep_ieee_and_the_callers_override_them(stream):
+    given = np.array([1 + 2**-12, -1, 1e-40, 0, 0, 1, 3], np.float32)
+
+    def run(*options):
+        x = stream.upload(given)
+        stream.launch(layer.function(SOURCE, "arithmetic", options), 1, 1, x)
+        return x.read()[3:].tolist()
+
+    exact = [given[2] / 2, given[5] / given[6], np.sqrt(given[6])]
+    assert run() == [2**-11 + 2**-24, *exact]
+    assert run("-fmad=false") == [2**-11, *exact]
+    assert run("--use_fast_math")[1] == 0
+
+
+def test_wrong_launches_are_refused_and_survived(stream):
+    x, add = stream.full(4, 0, np.float64), layer.function(SOURCE, "add")
+    good = (x, np.int32(0), np.int32(4), np.float64(1))
+    for arguments in (
+        good[:3],
+        (*good[:3], np.float32(1)),
+        (*good[:3], 1.0),
+        (np.ones(4), *good[1:]),
+    ):
+        with pytest.raises(tw.InvalidError):
+            stream.launch(add, 1, 4, *arguments)
+    with pytest.raises(LaunchError):
+        stream.launch(add, 1, 2048, *good)
+    with pytest.raises(tw.InvalidError):
+        stream.capture(x.read)
+    stream.launch(add, 1, 4, *good)
+    assert_array_equal(x.read(), np.ones(4))
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [(-2, "i1"), (258, "i2"), (7, "u4"), (np.inf, "f8"), (1 - 2j, "c16"), ((1, 2), "u1,u2")],
+)
+def test_filling_part_of_an_array(stream, value, dtype):
+    expected = np.zeros((70_000, 2), dtype)
+    x = stream.upload(expected)
+    x[1:-3].fill(value)
+    expected[1:-3] = value
+    assert_array_equal(x.read(), expected)
+
+
+def test_dropped_arrays_and_streams_are_not_reused_early():
+    slow = layer.function(SOURCE, "slow_copy")
+    first, second = layer.new_stream(), layer.new_stream()
+    out = second.empty(32, np.float64)
+    first.launch(slow, 1, 32, out, first.full(32, 5, np.float64))
+    others = [second.full(32, -1, np.float64) for _ in range(8)]
+    second.wait_for(first)
+    del first
+    gc.collect()
+    assert_array_equal(out.read(), np.full(32, 5))
+    assert all((other.read() == -1).all() for other in others)
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+def test_own_kernels_take_turns_with_statements_on_an_array(stream, streams):
+    with tw.options(device="cuda", streams=streams):
+        big, out = tw.ones((2048, 2048)), tw.zeros(32)
+        sums = tw.einsum("ik,kj->i", big, tw.einsum("ik,kj->ij", big, big))
+        stream.launch(layer.function(SOURCE, "slow_copy"), 1, 32, out, sums)
+        out["i"] *= 2
+    assert_array_equal(out.to_numpy(), np.full(32, 2 * 2048.0**3))
+
+
+def test_large_pinned_and_strided_copies(stream):
+    values = np.random.default_rng(0).random((3 * transfer.LEAST_STAGED // 8000 + 1, 1000))
+    locked = layer.pinned(values.shape)
+    for source in (values, values[::-1, ::2], values.T):
+        assert_array_equal(stream.upload(source).read(), source)
+    assert stream.upload(values).read(locked) is locked
+    A = tw.asarray(locked, device="cuda")
+    locked[...] = 0
+    with ThreadPoolExecutor(3) as pool:
+        assert all(np.array_equal(x, values) for x in pool.map(tw.Array.to_numpy, [A] * 3))
+
+
+def test_memory_is_counted_and_unified_memory_is_real():
+    free, total = layer.mem_info()
+    assert 0 < free <= total == layer.describe()["memory_bytes"]
+    with tw.options(memory="unified"):
+        A = tw.asarray(np.arange(5.0), device="cuda")
+        with pytest.raises(AllocationError, match="are free"):
+            get_backend("cuda").allocate(total + 1)
+    tw.synchronize()
+    assert A._tensor.backend.host_view(A._tensor.buffer).view(float).tolist() == [0, 1, 2, 3, 4]
+
+
+def test_a_kernel_that_faults_is_a_launch_error_at_the_read():
+    program = (
+        "from tilewise.compute import cuda\n"
+        "stream = cuda.new_stream(); x = stream.full(1, 0, 'i4')\n"
+        "stream.launch(cuda.function('__global__ void f() { __trap(); }', 'f'), 1, 1)\n"
+        "print(x.read())\n"
+    )
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | paths, capture_output=True, text=True
+    )
+    assert not run.stdout and "LaunchError: a kernel failed" in run.stderr.splitlines()[-1]
