@@ -1,15 +1,35 @@
 """The examples in the manual run as they are printed."""
 
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = {
+    path.relative_to(ROOT).as_posix(): examples
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (examples := EXAMPLE.findall(path.read_text("utf-8")))
+}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/arrays.md", "docs/expressions.md"])
+@pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert examples
-    exec(compile("\n".join(examples), page, "exec"), {})
+    # A process of its own, since an example may configure tilewise or register a back end.
+    paths = [str(ROOT / "src"), os.environ.get("PYTHONPATH", "")]
+    done = subprocess.run(
+        [sys.executable, "-c", "\n".join(PAGES[page])],
+        cwd=ROOT,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "MPLBACKEND": "agg"},
+        capture_output=True,
+        text=True,
+    )
+    if missing := re.search(
+        r"No module named '(cupy|pyscf|torch)'|CUDA is not usable", done.stderr
+    ):
+        pytest.skip(f"ran as far as it could: {missing[0]}")
+    assert done.returncode == 0, done.stderr

@@ -48,6 +48,7 @@ __all__ = [
     "DeviceError",
     "Error",
     "Expression",
+    "FileError",
     "InvalidError",
     "Rule",
     "TooLargeError",
@@ -64,13 +65,16 @@ __all__ = [
     "full",
     "fuse_axes",
     "get_options",
+    "load",
     "ones",
     "options",
     "prefetch",
     "profile",
     "random",
     "reshape",
+    "save",
     "split_axis",
+    "spy",
     "stack",
     "synchronize",
     "take",
@@ -79,10 +83,23 @@ __all__ = [
     "zeros",
 ]
 
-# NumPy's functions are loaded on first use, and left out of ``__all__`` since some would shadow
-# Python's own. Type checkers must not see ``__getattr__``, or they would accept any name.
+# These are loaded on first use, which keeps the import quick.
+_MODULES = ("linalg", "solvers", "sparse", "testing")
+_LAZY = {
+    "FileError": "array.files.format",
+    "load": "array.files.load",
+    "save": "array.files.save",
+    "spy": "array.spy",
+}
+
+# So are NumPy's functions, which are not in ``__all__`` since some would shadow Python's own.
+# Type checkers must not see ``__getattr__``, or they would accept any name.
 if _typing.TYPE_CHECKING:
+    from tilewise.array.files.format import FileError
+    from tilewise.array.files.load import load
+    from tilewise.array.files.save import save
     from tilewise.array.numpy_like.namespace import *  # noqa: F403
+    from tilewise.array.spy import spy
 else:
 
     def _numpy_like():
@@ -91,14 +108,17 @@ else:
         return {name: x for name, x in vars(namespace).items() if not name.startswith("_")}
 
     def __dir__():
-        return sorted({*globals(), *_numpy_like()})
+        return sorted({*globals(), *_LAZY, *_numpy_like()})
 
     def __getattr__(name):
-        # These import SciPy or pytest, so they are loaded only when asked for.
-        if name in ("linalg", "solvers", "sparse", "testing"):
-            import importlib
+        from importlib import import_module
 
-            return importlib.import_module(f"tilewise.{name}")
+        if name in _MODULES:
+            return import_module(f"tilewise.{name}")
+        if name in _LAZY:
+            return globals().setdefault(
+                name, getattr(import_module(f"tilewise.{_LAZY[name]}"), name)
+            )
         if not name.startswith("_") and (function := _numpy_like().get(name)):
             return globals().setdefault(name, function)
         raise AttributeError(f"module 'tilewise' has no attribute {name!r}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -35,6 +35,8 @@ class Array(NumPyMethods):
     to it. :func:`asarray`, :func:`zeros` and their kin make arrays with contents.
     """
 
+    # Pickles name the class by its module, so that must be the one that will last.
+    __module__ = "tilewise"
     __slots__ = ("__weakref__", "_screening_error", "_storage", "_tensor")
 
     def __init__(self) -> None:
@@ -207,15 +209,27 @@ class Array(NumPyMethods):
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
 
-    def __reduce__(self) -> NoReturn:
-        raise InvalidError("a tilewise array cannot be pickled; pickle its to_numpy()")
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tilewise.array.files.pickling import state_of
+
+        return Array, (), state_of(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from tilewise.array.files.pickling import from_state
+
+        array = from_state(state)
+        self._tensor, self._storage = array._tensor, array._storage
+        self._screening_error = array._screening_error
 
     def __repr__(self) -> str:
-        if self._is_empty:
-            return "tilewise.Array()"
-        grid = "x".join(str(len(axis)) for axis in self.axes) or "1"
-        kind = f"{self.stored_tiles} of {grid}" if self.sparse else f"dense, {grid}"
-        return f"<tilewise.Array {self.shape} {self.dtype} on {self.device}, {kind} tiles>"
+        from tilewise.array.display import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from tilewise.array.display import as_html
+
+        return as_html(self)
 
     def _groups(self, sign: int) -> tuple[tuple[int, ...], ...]:
         groups = () if self._storage is None else self._storage.groups

@@ -16,7 +16,7 @@ from tilewise.notation.form import Names
 from tilewise.runtime.explain import Explanation
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling
-from tilewise.structure.layout import view_of
+from tilewise.structure.layout import Layout, view_of
 from tilewise.structure.permutations import Groups
 from tilewise.structure.rule import Rule
 
@@ -61,6 +61,10 @@ class Storage(ABC):
 
     @property
     def rule(self) -> Rule | None:
+        return None
+
+    def outline(self) -> Layout | None:
+        """A layout that shows which tiles are stored, if there is one at hand."""
         return None
 
     @abstractmethod

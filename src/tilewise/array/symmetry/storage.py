@@ -21,7 +21,7 @@ from tilewise.runtime.evaluate import evaluate, plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
-from tilewise.structure.layout import empty_layout, view_of
+from tilewise.structure.layout import Layout, empty_layout, view_of
 from tilewise.structure.pattern import intersection
 from tilewise.structure.permutations import (
     Groups,
@@ -65,6 +65,9 @@ class Symmetric(Storage):
     @property
     def rule(self) -> Rule | None:
         return self.unique.rule
+
+    def outline(self) -> Layout:
+        return self.unique._contents().layout
 
     def expanded(self) -> Tensor:
         return self.part(tuple(range(len(axis)) for axis in self.tiling))

@@ -1,0 +1,1 @@
+"""Arrays in HDF5 files and in pickles; docs/files.md gives the format."""
