@@ -11,7 +11,7 @@ from tilewise.structure.rows import Ints, sorted_union, spread
 
 MAX_PANELS = 256
 # Two panels are under way at a time, each in up to three buffers.
-_SHARE_OF_LIMIT, _SHARE_OF_ARRAYS = 1 / 8, 1 / 4
+_BUFFERS = 6
 # Smaller panels are not worth their messages, nor shallower ones their passes over the pivot.
 _LEAST_BYTES, _LEAST_DEPTH = 4 << 20, 1024
 _FOR_OVERLAP = 4
@@ -19,18 +19,29 @@ _FOR_OVERLAP = 4
 
 def panel_cuts(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> dict[int, Ints]:
     """A grid, each cell of which is a panel, on the indices that the pivot lacks."""
-    share = sum(nbytes.sum() for nbytes in meeting.nbytes) / ranks.size
-    room = min(_SHARE_OF_LIMIT * ranks.scratch_limit, max(_SHARE_OF_ARRAYS * share, _LEAST_BYTES))
-    to_overlap = min(assignment.streamed // _LEAST_BYTES, assignment.depth // _LEAST_DEPTH)
-    wanted = min(
-        max(ceil(assignment.streamed / room), int(min(to_overlap, _FOR_OVERLAP))), MAX_PANELS
-    )
+    wanted = min(max(_to_fit(meeting, assignment, ranks), _to_overlap(assignment)), MAX_PANELS)
     cuts = {}
     for index in meeting.groups[1 + LACKED[assignment.pivot]]:
         if wanted > 1:
             cuts[index] = _cuts_along(meeting, index, wanted)
             wanted = ceil(wanted / (len(cuts[index]) - 1))
     return cuts
+
+
+def _to_fit(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> int:
+    """Scratch stays under the limit, and under twice a rank's share of the three tensors."""
+    share = sum(nbytes.sum() for nbytes in meeting.nbytes) / ranks.size
+    room = min(ranks.scratch_limit, max(2 * share, _BUFFERS * _LEAST_BYTES))
+    # What arrives of a dense tensor is copied once more, to make one block of it.
+    copies = 3 if any(pattern.is_full for pattern in meeting.patterns[:2]) else 1.5
+    if copies * assignment.streamed <= room:
+        return 1
+    return ceil(_BUFFERS * assignment.streamed / room)
+
+
+def _to_overlap(assignment: Assignment) -> int:
+    by_size, by_depth = assignment.streamed // _LEAST_BYTES, assignment.depth // _LEAST_DEPTH
+    return int(min(by_size, by_depth, _FOR_OVERLAP))
 
 
 def _cuts_along(meeting: Meeting, index: int, wanted: int) -> Ints:

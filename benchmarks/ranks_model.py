@@ -1,0 +1,93 @@
+"""Traffic and balance of the plans for many ranks, built in one process; nothing is run.
+
+python -m benchmarks.ranks_model 64 1024
+"""
+
+import argparse
+import math
+import time
+
+import numpy as np
+
+from benchmarks.ranks import Case, cases, stored_tiles
+from tilewise.dtypes import FLOAT64
+from tilewise.notation.einsum import einsum_form, split_arguments
+from tilewise.plan.distribute.assign import Ranks
+from tilewise.plan.distribute.lowering import lower_share
+from tilewise.plan.distribute.transfer import Transfer
+from tilewise.plan.request import APART, Request
+from tilewise.plan.statement import analyse
+from tilewise.structure.axis import cuts_of, make_tiling
+from tilewise.structure.distribution import spread_layout, spread_tiling
+from tilewise.structure.layout import Layout, dense_layout, sparse_layout
+from tilewise.structure.pattern import Pattern
+from tilewise.tables import Contraction, GroupedContraction
+
+
+def layouts(case: Case, size: int) -> list[Layout]:
+    """As the constructors would spread them."""
+    found = []
+    for seed, names in enumerate(case.subscripts.partition("->")[0].split(",")):
+        shape = tuple(case.extents[name] for name in names)
+        if case.edge is None:
+            layout = dense_layout(spread_tiling(shape, size))
+        else:
+            tiling = make_tiling(case.edge, shape)
+            tiles = Pattern((0, 1), tuple(map(cuts_of, tiling)), stored_tiles(case, shape, seed))
+            layout = sparse_layout(tiling, tiles)
+        found.append(spread_layout(layout, None, size))
+    return found
+
+
+def model(case: Case, size: int, ranks) -> dict[str, float | str]:
+    """Figures of the worst of the given ranks."""
+    factors = layouts(case, size)
+    subscripts, _ = split_arguments([case.subscripts, *factors])
+    form, left = einsum_form(subscripts, tuple(layout.shape for layout in factors))
+    statement = analyse(Request(form, left, tuple((f, FLOAT64, APART) for f in factors), ()))
+    rows, start = [], time.process_time()
+    for rank in ranks:
+        plan = lower_share(statement, {}, Ranks(rank, size))
+        tables = [step.table for step in plan.steps]
+        flops = sum(t.flops for t in tables if isinstance(t, Contraction | GroupedContraction))
+        transfers = [table for table in tables if isinstance(table, Transfer)]
+        sent, received = sum(t.sent for t in transfers), sum(t.received for t in transfers)
+        rows.append((flops, max(sent, received), plan.arena))
+    flops, traffic, scratch = np.array(rows, float).T
+    # With the largest tensor at rest on a grid of any shape, a rank meets this much of the others.
+    sizes = sorted(8.0 * layout.elements for layout in (*factors, plan.layout))
+    bound = 2 * math.sqrt(sizes[0] * sizes[1] / size)
+    return {
+        "method": plan.methods[0],
+        "traffic": traffic.max() / bound,
+        "most flops": flops.max() / flops.mean(),
+        "least flops": flops.min() / flops.mean(),
+        "scratch": scratch.max() / (sum(sizes) / size),
+        "seconds": (time.process_time() - start) / len(rows),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.ranks_model", description=__doc__)
+    parser.add_argument("sizes", type=int, nargs="+")
+    parser.add_argument("--sample", type=int, help="plan for only this many ranks of each size")
+    parser.add_argument("--case", choices=cases(1), action="append")
+    arguments = parser.parse_args()
+    print("| Case | Ranks | Method | Traffic / bound | Flops / mean | Scratch / share | Planning |")
+    print("|---|---|---|---|---|---|---|")
+    for size in arguments.sizes:
+        ranks = np.random.default_rng(0).permutation(size)[: arguments.sample].tolist()
+        # The arrays grow with the ranks, so that each holds what one of 16 does.
+        for name, case in cases(math.sqrt(size / 16)).items():
+            if name in (arguments.case or [name]):
+                m = model(case, size, ranks)
+                print(
+                    f"| {name} | {size} | {m['method']} | {m['traffic']:.2f} | "
+                    f"{m['least flops']:.2f} to {m['most flops']:.2f} | {m['scratch']:.2f} | "
+                    f"{m['seconds']:.2f} s |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()
