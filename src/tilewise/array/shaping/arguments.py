@@ -1,5 +1,6 @@
 """Checks of the arguments that the shaping functions share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,15 @@ def as_array(value: Any, function: str) -> Array:
             f"{function} takes tilewise arrays, not {type(value).__name__}; see tw.asarray"
         )
     return value
+
+
+def check_devices(arrays: Sequence[Array]) -> None:
+    for position, array in enumerate(arrays):
+        if array.device != arrays[0].device:
+            raise InvalidError(
+                f"array {position} is on {array.device}, but array 0 is on {arrays[0].device}; "
+                "move one of them with to_device"
+            )
 
 
 def axis_number(axis: Any, ndim: int) -> int:

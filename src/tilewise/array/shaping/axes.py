@@ -10,7 +10,7 @@ import numpy as np
 from tilewise.array import convert
 from tilewise.array.array import Array, holding
 from tilewise.array.shaping.arguments import as_array, axis_numbers
-from tilewise.array.shaping.live import LiveView
+from tilewise.array.shaping.live import view_on
 from tilewise.array.shaping.stores import blank, through
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor
@@ -34,7 +34,7 @@ def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
     order = tuple(reversed(range(ndim))) if axes is None else axis_numbers(axes, ndim)
     if len(order) != ndim:
         raise InvalidError(f"axes {order} must name each of the array's {ndim} axes")
-    return LiveView(a, Transposed(order))
+    return view_on(a, Transposed(order))
 
 
 def broadcast_to(a: Array, shape: int | Sequence[int]) -> Array:
@@ -43,7 +43,7 @@ def broadcast_to(a: Array, shape: int | Sequence[int]) -> Array:
     pairs = zip(reversed(own), reversed(wanted), strict=False)
     if len(own) > len(wanted) or any(old not in (1, new) for old, new in pairs):
         raise InvalidError(f"shape {own} cannot be broadcast to {wanted}")
-    return LiveView(a, Broadcast(wanted))
+    return view_on(a, Broadcast(wanted))
 
 
 @within_limits("reshape")
@@ -71,7 +71,7 @@ def reshape(
     else:
         tiling = make_tiling(tiles, extents, layout.sparse)
     if not copy and _reshapes_in_place(source, extents):
-        return LiveView(a, Reshaped(tiling))
+        return view_on(a, Reshaped(tiling))
     if copy is False:
         raise InvalidError(f"copy=False, but shape {extents} is no view of this array's memory")
     if not layout.sparse:

@@ -10,7 +10,7 @@ from tilewise.array.asarray import asarray
 from tilewise.array.expression import as_expression
 from tilewise.array.shaping.arguments import as_array, axis_number
 from tilewise.array.shaping.axes import broadcast_to, reshape
-from tilewise.array.shaping.live import LiveView
+from tilewise.array.shaping.live import view_on
 from tilewise.errors import InvalidError, within_limits
 from tilewise.structure.axis import as_integer, as_shape, make_tiling
 from tilewise.structure.rows import Ints
@@ -30,7 +30,7 @@ def sliced(a: Array, key: Any) -> Array:
     extents = iter(shape)
     picks = tuple(None if part is None else _pick(part, next(extents)) for part in parts)
     as_shape([1 for pick in picks if not isinstance(pick, int)])
-    return LiveView(a, Selected(picks))
+    return view_on(a, Selected(picks))
 
 
 def picked(a: Array, indices: Any, axis: int) -> Array:
@@ -43,7 +43,7 @@ def picked(a: Array, indices: Any, axis: int) -> Array:
             f"a view takes one list of indices, not an array of shape {chosen.shape}"
         )
     picks = (Listed(chosen) if n == number else range(extent) for n, extent in enumerate(shape))
-    return LiveView(a, Selected(tuple(picks)))
+    return view_on(a, Selected(tuple(picks)))
 
 
 def assign(a: Array, key: Any, value: Any) -> None:

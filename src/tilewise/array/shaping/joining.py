@@ -2,23 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from tilewise.array.array import Array, holding
-from tilewise.array.shaping.arguments import as_array, axis_number
+from tilewise.array.shaping.arguments import as_array, axis_number, check_devices
+from tilewise.array.shaping.assembly import Piece, assembled
 from tilewise.array.shaping.axes import reshape
 from tilewise.array.shaping.indexing import sliced
-from tilewise.array.shaping.stores import blank, overwrite, through
-from tilewise.dtypes import promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Axis, Tiling, bounds_of, charges_of, cuts_of
-from tilewise.structure.layout import dense_layout, sparse_layout
-from tilewise.structure.pattern import Pattern
-from tilewise.structure.rule import obeying
-from tilewise.structure.views import Selected
+from tilewise.structure.axis import Axis, bounds_of, charges_of
 
 
 @within_limits("concatenate")
@@ -30,22 +25,17 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     given = _listed(arrays, "concatenate")
     if axis is None:
         given, axis = [reshape(a, -1, copy=None) for a in given], 0
+    check_devices(given)
     parts = [a._contents() for a in given]
     lead = next((part for part in parts if part.layout.sparse), parts[0])
     number = axis_number(axis, len(parts[0].layout.shape))
     _check_fit(parts, number)
     joined = _joined_axis([part.layout.tiling[number] for part in parts])
     tiling = (*lead.layout.tiling[:number], joined, *lead.layout.tiling[number + 1 :])
-    if lead.layout.sparse:
-        pattern, rule = _joined_pattern(parts, tiling, number), lead.layout.rule
-        suits = rule is not None and (joined.group or not rule.signs[number])
-        holds = rule and suits and obeying(rule, tiling, pattern)[1].all()
-        layout = sparse_layout(tiling, pattern, rule if holds else None)
-    else:
-        layout = dense_layout(tiling)
-    result = blank(lead, layout, promote({part.dtype for part in parts}))
-    _fill(result, parts, number)
-    return holding(result)
+    ends = pairwise(accumulate((part.layout.shape[number] for part in parts), initial=0))
+    whole = tuple(map(range, lead.layout.shape))
+    boxes = ((*whole[:number], range(*span), *whole[number + 1 :]) for span in ends)
+    return holding(assembled(tiling, list(map(Piece, boxes, parts)), lead.layout.rule))
 
 
 def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
@@ -76,11 +66,6 @@ def _check_fit(parts: Sequence[Tensor], axis: int) -> None:
                 f"array {position} has shape {shape} and array 0 has {first}, "
                 f"but they may differ only along axis {axis}"
             )
-        if part.backend is not parts[0].backend:
-            raise InvalidError(
-                f"array {position} is on {part.backend.device}, but array 0 is on "
-                f"{parts[0].backend.device}; move one of them with to_device"
-            )
 
 
 def _joined_axis(axes: Sequence[Axis]) -> Axis:
@@ -96,28 +81,3 @@ def _joined_axis(axes: Sequence[Axis]) -> Axis:
         if uses[name] == 1
     }
     return Axis(sizes, spaces=spaces, charges=charges, group=group)
-
-
-def _joined_pattern(parts: Sequence[Tensor], tiling: Tiling, axis: int) -> Pattern:
-    cuts, rows, before = tuple(map(cuts_of, tiling)), [], 0
-    for part in parts:
-        own = cuts_of(part.layout.tiling[axis])
-        tiles = part.layout.blocks.pattern.regrid({**dict(enumerate(cuts)), axis: own})[0]
-        rows.append(tiles.coords + before * (np.arange(len(cuts)) == axis))
-        before += len(own) - 1
-    axes = tuple(range(len(cuts)))
-    return Pattern(axes, cuts, np.concatenate(rows)).project(axes)[0]
-
-
-def _fill(target: Tensor, parts: Sequence[Tensor], axis: int) -> None:
-    """By halves, so that no part's view is cut from all the blocks of a sparse result."""
-    if len(parts) == 1:
-        overwrite(target, parts[0])
-        return
-    picks, middle = list(map(range, target.layout.shape)), len(parts) // 2
-    border = sum(part.layout.shape[axis] for part in parts[:middle])
-    for span, half in (
-        (picks[axis][:border], parts[:middle]),
-        (picks[axis][border:], parts[middle:]),
-    ):
-        _fill(through(target, Selected((*picks[:axis], span, *picks[axis + 1 :]))), half, axis)

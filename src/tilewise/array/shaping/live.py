@@ -8,6 +8,11 @@ from tilewise.structure.layout import sparse_layout
 from tilewise.structure.views import Selected, View
 
 
+def view_on(array: Array, view: View) -> Array:
+    special = None if array._storage is None else array._storage.viewed(array, view)
+    return LiveView(array, view) if special is None else special
+
+
 class LiveView(Array):
     __slots__ = ("_parent", "_view")
 

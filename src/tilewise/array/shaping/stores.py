@@ -1,13 +1,17 @@
 """Tensors with a given pattern, and writes that keep it, so that they can go through views."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tilewise.array import convert
-from tilewise.dtypes import DType
+from tilewise.compute.backend import Backend
+from tilewise.dtypes import BOOL, DType
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import Tensor, allocate_like
-from tilewise.structure.layout import Layout, sparse_layout
+from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_like
+from tilewise.structure.axis import Tiling
+from tilewise.structure.layout import Layout, empty_layout, sparse_layout
 from tilewise.structure.pattern import common_cuts
 from tilewise.structure.views import View, window_of
 
@@ -21,6 +25,26 @@ def through(tensor: Tensor, view: View) -> Tensor:
 def blank(like: Tensor, layout: Layout, dtype: DType) -> Tensor:
     """An uninitialised tensor with the tiles of a packed layout, where ``like`` is."""
     return allocate_like(like, layout, dtype)
+
+
+def home_of(tensors: Iterable[Tensor], tiling: Tiling) -> Home | None:
+    """Where a result of these goes: with the first that is spread."""
+    return next((tensor.spread.home_for(tiling) for tensor in tensors if tensor.spread), None)
+
+
+def mask_of(backend: Backend, layout: Layout) -> Tensor:
+    """A tensor that has no memory, and is good only for its pattern."""
+    return allocate(backend, empty_layout(()), BOOL).viewed(layout)
+
+
+def conformed(source: Tensor, layout: Layout, dtype: DType | None = None) -> Tensor:
+    """With exactly the tiles of a packed layout: ``source`` itself if it has them, else a copy."""
+    dtype, own = source.dtype if dtype is None else dtype, source.layout
+    if (own.tiling, source.dtype) == (layout.tiling, dtype) and own.same_pattern(layout):
+        return source
+    result = blank(source, layout, dtype)
+    overwrite(result, source)
+    return result
 
 
 def overwrite(target: Tensor, source: Tensor) -> None:

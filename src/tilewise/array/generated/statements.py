@@ -1,0 +1,148 @@
+"""Runs a statement with generated operands as one ordinary statement for each slab.
+
+A term that sums over a generated operand's index is evaluated first, into an array of its own. So
+the target is written once, at the end, and a function that raises leaves it as it was.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tilewise.array import convert
+from tilewise.array.array import Array, holding
+from tilewise.array.expression import Expression
+from tilewise.array.generated.slabs import Slabs, Use, Window, cut
+from tilewise.array.generated.storage import generated_of
+from tilewise.array.shaping.assembly import Piece, assembled
+from tilewise.array.shaping.live import view_on
+from tilewise.array.trees import IGNORE_ZEROS, LINEAR, Parsed, Tree, operand, parse
+from tilewise.dtypes import DType
+from tilewise.notation.form import Names
+from tilewise.runtime.fit import allowance
+from tilewise.runtime.options import current, options
+from tilewise.structure.views import Selected
+
+# The kinds whose sums can be cut into slices that add up.
+_SLICEABLE = (*LINEAR, "operand")
+
+# How the results of a reduction's slabs combine, unless they add. NumPy's min and max keep NaN.
+_COMBINE: dict[str, Callable[[list[Any]], Any]] = {
+    "norm": lambda values: math.hypot(*values),
+    "prod": math.prod,
+    **dict.fromkeys(("min", "abs_min"), lambda values: np.min(values).item()),
+    **dict.fromkeys(("max", "abs_max"), lambda values: np.max(values).item()),
+}
+
+
+def assign(target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
+    parsed = parse(right, left)
+    parsed.checked_extents(target)
+    tree = _lowered(parsed, parsed.tree)
+    if _uses(tree):
+        dtype = dtype if target._is_empty else target.dtype
+        free = [index for index in parsed.free if index in tree.free]
+        tree = _evaluated(parsed, tree, free, dtype)
+        if target._is_empty and len(free) == len(left):
+            target._tensor, target._storage = tree.value._tensor, tree.value._storage
+            return
+    target._evaluate(left, parsed.expression(tree), dtype)
+
+
+def reduce(name: str, expression: Expression) -> Any:
+    parsed = parse(expression, reduction=name)
+    parsed.checked_extents(None)
+    tree = parsed.tree
+    tree = _lowered(parsed, tree) if tree.kind == "dot" else _term(parsed, tree)
+    if not _uses(tree):
+        return parsed.expression(tree)._reduce(name)
+    slabs, values = _slabs(tree, tree.free), []
+    for window in slabs.windows(tree.free, _factors(tree) if name in IGNORE_ZEROS else []):
+        with _within(slabs):
+            values.append(parsed.expression(_cropped(tree, window))._reduce(name))
+    return _COMBINE.get(name, sum)(values)
+
+
+def _lowered(parsed: Parsed, tree: Tree) -> Tree:
+    """Such that each index of a generated operand is free, or summed where the tree is linear."""
+    return tree.with_parts(
+        (_lowered if tree.kind in LINEAR and part.kind in _SLICEABLE else _term)(parsed, part)
+        for part in tree.parts
+    )
+
+
+def _term(parsed: Parsed, tree: Tree) -> Tree:
+    """Such that each index of a generated operand is free."""
+    tree = _lowered(parsed, tree)
+    indices = {label for use in _uses(tree) for label in use.labels}
+    return _evaluated(parsed, tree, tree.free) if indices & _summed(tree) else tree
+
+
+def _evaluated(parsed: Parsed, tree: Tree, free: Iterable[int], dtype: DType | None = None) -> Tree:
+    """The tree's value, as an operand with the ``free`` indices."""
+    free = tuple(free)
+    slabs = _slabs(tree, free, () if tree.kind in _SLICEABLE else tree.summed)
+    left, extents, pieces = parsed.named(free), _extents(tree), []
+    windows = slabs.windows(free, _factors(tree))
+    for box, group in itertools.groupby(windows, lambda window: _box(free, extents, window)):
+        part = Array()
+        for window in group:
+            with _within(slabs):
+                term = parsed.expression(_cropped(tree, window))
+                part._evaluate(left, term if part._is_empty else part._indexed(left) + term, dtype)
+                del term  # the slab goes before the next is made
+        if not slabs.axes.keys() & free:
+            return operand(part, free)
+        pieces.append(Piece(box, part._contents()))
+    first = pieces[0].tensor.layout
+    tiling = tuple(slabs.axes.get(i, axis) for i, axis in zip(free, first.tiling, strict=True))
+    return operand(holding(assembled(tiling, pieces, first.rule)), free)
+
+
+def _slabs(tree: Tree, free: Iterable[int], uncut: Iterable[int] = ()) -> Slabs:
+    uses = _uses(tree)
+    limit = allowance(uses[0].storage.backend, current().memory_limit)
+    return cut(uses, set(free), set(uncut), limit)
+
+
+def _within(slabs: Slabs) -> Any:
+    """What screening left out of one slab would not bound the error of the whole statement."""
+    return options(threshold=0, memory_limit=max(slabs.spare_bytes, 1))
+
+
+def _cropped(tree: Tree, window: Window) -> Tree:
+    alone = len(_uses(tree)) == 1
+
+    def part(leaf: Tree) -> Array:
+        array: Array = leaf.value
+        box = _box(leaf.labels, dict(zip(leaf.labels, array.shape, strict=True)), window)
+        if own := generated_of(array):
+            return holding(own.borrow(box) if alone else convert.converted(own.borrow(box)))
+        return view_on(array, Selected(box)) if window.keys() & leaf.labels else array
+
+    return tree.with_arrays(part)
+
+
+def _box(labels: Iterable[int], extents: dict[int, int], window: Window) -> tuple[range, ...]:
+    return tuple(window.get(label, range(extents[label])) for label in labels)
+
+
+def _extents(tree: Tree) -> dict[int, int]:
+    return {i: n for x in tree.operands() for i, n in zip(x.labels, x.value.shape, strict=True)}
+
+
+def _uses(tree: Tree) -> list[Use]:
+    return [Use(own, leaf.labels) for leaf in tree.operands() if (own := generated_of(leaf.value))]
+
+
+def _factors(tree: Tree) -> list[Use]:
+    """The generated operands whose absent tiles make the whole tree zero."""
+    if tree.kind == "operand":
+        return _uses(tree)
+    return [use for part in tree.parts for use in _factors(part) if tree.kind in (*LINEAR, "dot")]
+
+
+def _summed(tree: Tree) -> set[int]:
+    return set(tree.summed).union(*map(_summed, tree.parts))
