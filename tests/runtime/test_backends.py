@@ -104,6 +104,48 @@ def test_preparation_runs_once_in_the_background():
     assert len(threads) == 1 and threads != [threading.get_ident()]
 
 
+def test_preparation_compiles_common_kernels_once():
+    tables = []
+    device = registered(Kernel("spy", Contraction, lambda table, _: tables.append(table) or "no"))
+    for future in [tw.compute.prepare(device) for _ in range(3)]:
+        future.result()
+    cases = [(table.dtype.name, table.sizes) for table in tables]
+    assert len(set(cases)) == len(cases) and {name for name, _ in cases} == {"float32", "float64"}
+
+
+def test_a_failed_preparation_is_in_the_future_and_in_every_later_use():
+    device = registered(on_open=raising(tw.compute.MissingExtraError("install it")))
+    assert tw.compute.prepare(device).exception().code == "MISSING_EXTRA"
+    with pytest.raises(tw.compute.MissingExtraError, match="install it"):
+        tw.ones(3, device=device)
+
+
+def test_gpu_is_the_first_kind_that_prepares(monkeypatch):
+    absent = registered(on_open=raising(tw.BackendUnavailableError("no card")))
+    broken = registered(on_open=raising(OSError("no library")))
+    good = registered()
+    monkeypatch.setattr(selection, "_GPUS", (absent, good, registered()))
+    assert tw.ones(3, device="gpu").device == good
+    monkeypatch.setattr(selection, "_GPUS", (absent, broken))
+    with pytest.raises(tw.BackendUnavailableError, match=r"no card.*no library") as caught:
+        tw.ones(3, device="gpu")
+    assert caught.value.code == "BACKEND_UNAVAILABLE"
+
+
+@pytest.mark.parametrize("call", ["allocate", "upload", "download", "synchronize"])
+@pytest.mark.parametrize(
+    ("error", "code"), [(OSError("bug"), "BACKEND_FAULT"), (MemoryError(), "ALLOCATION")]
+)
+def test_an_exception_in_a_memory_call_is_one_of_ours(call, error, code, monkeypatch):
+    device = registered()
+    backend = tw.compute.get_backend(device)
+    monkeypatch.setattr(backend._backend, call, raising(error))
+    with pytest.raises(tw.Error) as caught:
+        tw.asarray(np.ones(3), device=device)["i"].sum()
+        tw.synchronize()
+    assert (caught.value.code, caught.value.__cause__) == (code, error)
+
+
 def test_a_cancelled_statement_stops_between_steps():
     token, calls = tw.compute.CancelToken(), []
     real = ReferenceBackend.kernels[0]

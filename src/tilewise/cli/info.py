@@ -41,12 +41,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _devices() -> Iterator[dict[str, Any]]:
     yield _describe("cpu")
-    for ordinal in count():
-        card = _describe(f"cuda:{ordinal}" if ordinal else "cuda")
-        if card["usable"] or ordinal == 0:
-            yield card
-        if not card["usable"]:
-            return
+    for kind in ("cuda", "hip"):
+        for ordinal in count():
+            card = _describe(f"{kind}:{ordinal}" if ordinal else kind)
+            if card["usable"] or ordinal == 0:
+                yield card
+            if not card["usable"]:
+                break
 
 
 def _describe(device: str) -> dict[str, Any]:
