@@ -43,6 +43,7 @@ __all__ = [
     "Array",
     "Axis",
     "BackendUnavailableError",
+    "Builder",
     "CancelledError",
     "CompileError",
     "DeviceError",
@@ -57,15 +58,22 @@ __all__ = [
     "compute",
     "concatenate",
     "configure",
+    "diagonal_array",
     "einsum",
     "explain",
     "eye",
+    "foreach",
+    "foreach_inplace",
     "from_function",
     "from_tiles",
     "full",
     "fuse_axes",
+    "generated",
     "get_options",
+    "inner_shapes",
     "load",
+    "map_indexed",
+    "nested",
     "ones",
     "options",
     "prefetch",
@@ -87,7 +95,15 @@ __all__ = [
 _MODULES = ("linalg", "solvers", "sparse", "testing")
 _LAZY = {
     "FileError": "array.files.format",
+    "Builder": "array.builder",
+    "diagonal_array": "array.diagonal",
+    "foreach": "array.foreach",
+    "foreach_inplace": "array.foreach",
+    "generated": "array.generated",
+    "inner_shapes": "array.nested",
     "load": "array.files.load",
+    "map_indexed": "array.foreach",
+    "nested": "array.nested",
     "save": "array.files.save",
     "spy": "array.spy",
 }
@@ -95,9 +111,14 @@ _LAZY = {
 # So are NumPy's functions, which are not in ``__all__`` since some would shadow Python's own.
 # Type checkers must not see ``__getattr__``, or they would accept any name.
 if _typing.TYPE_CHECKING:
+    from tilewise.array.builder import Builder
+    from tilewise.array.diagonal import diagonal_array
     from tilewise.array.files.format import FileError
     from tilewise.array.files.load import load
     from tilewise.array.files.save import save
+    from tilewise.array.foreach import foreach, foreach_inplace, map_indexed
+    from tilewise.array.generated import generated
+    from tilewise.array.nested import inner_shapes, nested
     from tilewise.array.numpy_like.namespace import *  # noqa: F403
     from tilewise.array.spy import spy
 else:

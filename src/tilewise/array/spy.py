@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewise.array.array import Array
 from tilewise.array.raster import shadow
-from tilewise.errors import BackendUnavailableError, InvalidError
+from tilewise.errors import InvalidError, MissingExtraError
 from tilewise.runtime.measure import tile_norms
 from tilewise.structure.axis import as_integer
 from tilewise.structure.owners import holders
@@ -38,7 +38,7 @@ def spy(
         from matplotlib import colors, pyplot, ticker
     except ImportError as error:
         message = "spy needs matplotlib; run `pip install 'tilewise[plot]'`"
-        raise BackendUnavailableError(message) from error
+        raise MissingExtraError(message) from error
 
     tensor, (down, across) = array._contents(), (n % rank for n in numbers)
     if show == "norms":
