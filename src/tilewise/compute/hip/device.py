@@ -21,8 +21,15 @@ from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code
 from tilewise.compute.cuda.contract.route import PORTABLE
 from tilewise.compute.cuda.gpu import Grid, Launcher
+from tilewise.compute.cuda.sparse import GpuKernels
 from tilewise.compute.hip.source import whole_source
-from tilewise.errors import BackendUnavailableError, CompileError, DeviceError, TooLargeError
+from tilewise.errors import (
+    AllocationError,
+    BackendUnavailableError,
+    CompileError,
+    DeviceError,
+    TooLargeError,
+)
 
 _OPTIONS = ("-std=c++17",)
 _MOST_THREADS = 2**32 - 1  # in one launch on an AMD card
@@ -46,17 +53,17 @@ class HipBackend:
         self.card = Card(facts["name"].decode(), PORTABLE, *sizes)
         self._target = facts.get("gcnArchName", b"").decode() or "{major}.{minor}".format(**facts)
         self._functions: dict[Code, Any] = {}
-        self.kernels = portable.kernels(self)
+        self.kernels, self.sparse = portable.kernels(self), GpuKernels(self)
 
     def allocate(self, nbytes: int) -> Buffer:
-        with self._on_card():
+        with self.library_calls():
             try:
                 if nbytes > self.capacity:
                     raise MemoryError
                 memory = cupy.empty(nbytes, np.uint8)
             except MemoryError as error:
                 free, total = runtime.memGetInfo()
-                raise TooLargeError(
+                raise AllocationError(
                     f"cannot allocate {nbytes:,} bytes on {self.device}: "
                     f"{free:,} of {total:,} are free"
                 ) from error
@@ -76,7 +83,7 @@ class HipBackend:
         return data
 
     def synchronize(self) -> None:
-        with self._on_card():
+        with self.library_calls():
             cupy.cuda.Stream.null.synchronize()
 
     def describe(self) -> dict[str, Any]:
@@ -104,7 +111,7 @@ class HipBackend:
 
         def launch(*arguments: Any) -> None:
             packed = (f.pack(*arguments[share]) for f, share in zip(formats, shares, strict=True))
-            with self._on_card():
+            with self.library_calls():
                 kernel(blocks, (grid.threads,), tuple(map(_by_value, packed)), grid.shared)
 
         return launch
@@ -113,7 +120,7 @@ class HipBackend:
         # Not through ``RawModule``, which makes the compiler flush subnormal numbers to zero.
         source, module = whole_source(code), function.Module()
         key = repr((self._target, cupy.cuda.nvrtc.getVersion(), runtime.driverGetVersion(), source))
-        with self._on_card():
+        with self.library_calls():
             try:
                 image = cached(
                     "hip", key, lambda: compiler.compile_using_nvrtc(source, _OPTIONS)[0]
@@ -132,11 +139,12 @@ class HipBackend:
 
     def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
         if nbytes:
-            with self._on_card():
+            with self.library_calls():
                 runtime.memcpy(target, source, nbytes, direction)
 
     @contextmanager
-    def _on_card(self) -> Iterator[None]:
+    def library_calls(self) -> Iterator[None]:
+        """A block in which CuPy works on this card, in order with our own work."""
         try:
             with cupy.cuda.Device(self.ordinal), cupy.cuda.Stream.null:
                 yield

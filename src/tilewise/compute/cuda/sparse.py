@@ -1,0 +1,132 @@
+"""The kernels of ``tilewise.sparse`` on a card. Ours are portable, and take every type."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tilewise.compute.backend import Buffer
+from tilewise.compute.cuda.boxes import power_above, power_below
+from tilewise.compute.cuda.compiler import Code, c_type
+from tilewise.compute.cuda.gpu import Grid, Launcher
+from tilewise.compute.cuda.portable import AnyGpu
+from tilewise.compute.sparse import Csr, Vector
+from tilewise.dtypes import TUNED, DType
+from tilewise.errors import BackendUnavailableError
+from tilewise.tables.elementwise import ReduceOp
+
+if TYPE_CHECKING:
+    from tilewise.compute.cuda.device import CudaBackend
+
+_THREADS = 256
+_MOST_BLOCKS = 1 << 16  # further work is done in rounds
+_LINE = 32  # threads along a row of a dense matrix, at most
+_TERMS_PER_THREAD = 4
+_SIGNATURES = {"gather": "PPPqq", "clear": "Pq", "scatter": "PPPq", "sparse_rows": "PPPPPqqii"}
+
+
+class _Card(AnyGpu, Protocol):
+    def allocate(self, nbytes: int) -> Buffer: ...
+
+
+class GpuKernels:
+    def __init__(self, gpu: _Card) -> None:
+        self._gpu = gpu
+        self._launcher = lru_cache(256)(self._new_launcher)
+
+    def gather(self, source: Vector, picks: Vector, width: int) -> Buffer:
+        count = picks.size * width
+        out = self._gpu.allocate(count * source.dtype.itemsize)
+        code = _mover("gather", source.dtype, picks.dtype)
+        self._launch(code, count, out, source.buffer, picks.buffer, count, width)
+        return out
+
+    def scatter(self, source: Vector, places: Vector, size: int) -> Buffer:
+        out, count = self._gpu.allocate(size * source.dtype.itemsize), places.size
+        code = _mover("scatter", source.dtype, places.dtype)
+        self._launch(code._replace(entry="clear"), size, out, size)
+        self._launch(code, count, out, source.buffer, places.buffer, count)
+        return out
+
+    def reduce(self, values: Vector, starts: Vector, op: ReduceOp, width: int) -> Buffer:
+        return self._rows(op, Csr(starts, starts, values, 0), None, width)
+
+    def multiply(self, matrix: Csr, dense: Vector, width: int) -> Buffer:
+        return self._rows("sum", matrix, dense.buffer, width)
+
+    def multiply_sparse(self, a: Csr, b: Csr) -> Csr | None:
+        return None
+
+    def _rows(self, op: ReduceOp, matrix: Csr, dense: Buffer | None, width: int) -> Buffer:
+        starts, columns, values, _ = matrix
+        runs, terms = starts.size - 1, values.size // (1 if dense else width)
+        across = min(power_above(width), _LINE)
+        # Lines of whole sectors can run on alone; single threads need neighbours along the run.
+        each = _TERMS_PER_THREAD * across
+        along = min(power_below(terms / runs / each * 2), _THREADS // across)
+        code = Code.of(
+            "sparse_rows.cu",
+            "sparse_rows",
+            RESULT=c_type(values.dtype),
+            INDEX=c_type(starts.dtype),
+            THREADS=_THREADS,
+            COMBINE=op.upper(),
+            PRODUCT=dense is not None,
+        )
+        out = self._gpu.allocate(runs * width * values.dtype.itemsize)
+        buffers = (out, starts.buffer, columns.buffer, values.buffer, dense or 0)
+        bits = (across.bit_length() - 1, along.bit_length() - 1)
+        self._launch(
+            code, runs * -(-width // across) * across * along, *buffers, runs, width, *bits
+        )
+        return out
+
+    def _launch(self, code: Code, threads: int, *arguments: Buffer | int) -> None:
+        launch = self._launcher(code, min(-(-threads // _THREADS), _MOST_BLOCKS))
+        launch(*(x.address if isinstance(x, Buffer) else x for x in arguments))
+
+    def _new_launcher(self, code: Code, blocks: int) -> Launcher:
+        return self._gpu.launcher(code, Grid(blocks, _THREADS), _SIGNATURES[code.entry])
+
+
+class CudaKernels(GpuKernels):
+    """Adds cuSPARSE's product of sparse matrices, which is deterministic.
+
+    Its products with dense operands are not by default, so those stay ours.
+    """
+
+    def __init__(self, backend: "CudaBackend") -> None:
+        super().__init__(backend)
+        self._backend = backend
+
+    def multiply_sparse(self, a: Csr, b: Csr) -> Csr | None:
+        if a.values.dtype not in TUNED or max(a.starts.dtype.itemsize, b.starts.dtype.itemsize) > 4:
+            return None
+        with self._backend.library_calls():
+            try:
+                from cupyx import cusparse
+
+                product = cusparse.spgemm(_cupy(a), _cupy(b))
+            except ImportError as error:
+                raise BackendUnavailableError(f"cuSPARSE cannot be loaded: {error}") from error
+            starts, columns, values = (
+                Vector(self._backend.duplicate(Buffer(x, x.data.ptr, x.nbytes)), x.dtype)
+                for x in (product.indptr, product.indices, product.data)
+            )
+        return Csr(starts, columns, values, b.width)
+
+    def _launch(self, code: Code, threads: int, *arguments: Buffer | int) -> None:
+        self._backend.context.run(super()._launch, code, threads, *arguments)
+
+
+def _mover(entry: str, dtype: DType, index: DType) -> Code:
+    element = c_type(dtype) if dtype.kind == "c" else f"uint{8 * dtype.itemsize}"
+    return Code.of("sparse_moves.cu", entry, ELEMENT=element, INDEX=c_type(index), THREADS=_THREADS)
+
+
+def _cupy(matrix: Csr) -> Any:
+    from cupyx.scipy.sparse import csr_matrix
+
+    parts = (matrix.values, matrix.columns, matrix.starts)
+    shape = (matrix.starts.size - 1, matrix.width)
+    result = csr_matrix(tuple(part.buffer.memory.view(part.dtype) for part in parts), shape)
+    result.has_canonical_format = True
+    return result

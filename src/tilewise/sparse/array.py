@@ -1,0 +1,291 @@
+"""The sparse array, and ``asarray``, which makes one."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tilewise.array import convert, foreign
+from tilewise.array.array import Array, holding, sealed, warn_if_imaginary_is_lost
+from tilewise.array.asarray import asarray as as_tiled
+from tilewise.array.expression import Expression
+from tilewise.array.scatter import backend_for
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import as_dtype, kind_of
+from tilewise.errors import InvalidError, within_limits
+from tilewise.runtime.options import options
+from tilewise.runtime.tensor import Tensor
+from tilewise.sparse import tiled, views
+from tilewise.sparse.convert import from_scipy, to_scipy
+from tilewise.sparse.formats import NAMES, Format
+from tilewise.sparse.storage import Compressed
+from tilewise.sparse.values import local
+from tilewise.structure.axis import TileSpec, as_integer, make_tiling
+from tilewise.structure.rows import Ints
+
+_REDUCTIONS = ("sum", "prod", "min", "max")
+
+
+class SparseArray(Array):
+    """An array that stores single elements; :func:`asarray` makes one.
+
+    It takes part in expressions, ``einsum``, operators and functions as any array does, and their
+    results are sparse again wherever zeros stay zeros.
+    """
+
+    __slots__ = ()
+    _storage: Compressed
+
+    def __init__(self, storage: Compressed) -> None:
+        if not isinstance(storage, Compressed):
+            raise InvalidError("a sparse array is made by tilewise.sparse.asarray")
+        super().__init__()
+        self._storage = storage
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._storage.shape
+
+    @property
+    def format(self) -> str:
+        """One of "csr", "csc", "coo" and "bsr"."""
+        return self._storage.format.name
+
+    @property
+    def blocksize(self) -> tuple[int, ...] | None:
+        """The shape of a block, for BSR."""
+        return self._storage.format.blocksize
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored elements, of which some may be zero."""
+        return len(self._storage.entries.points)
+
+    @property
+    def data(self) -> Array:
+        """The stored values in SciPy's order for this format: read-only, and on the device."""
+        return holding(sealed(self._storage.format.data(self._storage.entries)))
+
+    def with_data(self, data: Any) -> SparseArray:
+        """An array of the same pattern and device, with a copy of these in place of ``data``."""
+        format, entries = self._storage.format, self._storage.entries
+        with options(comm=None):
+            given = local(as_tiled(data, device=self.device, sparse=False)._contents())
+        edges = format.blocksize or ()
+        if given.layout.shape != (wanted := (self.nnz // math.prod(edges), *edges)):
+            raise InvalidError(f"data must have shape {wanted}, not {given.layout.shape}")
+        return SparseArray(Compressed(format, format.with_data(entries, given)))
+
+    def asformat(self, format: str, blocksize: tuple[int, int] | None = None) -> SparseArray:
+        """A copy in another format; "bsr" needs a ``blocksize`` that divides the shape."""
+        return asarray(self, format, blocksize=blocksize)
+
+    def pruned(self) -> SparseArray:
+        """A copy without its stored zeros; for BSR, without its blocks of zeros."""
+        return SparseArray(Compressed.of(self._storage.format, self._storage.entries.pruned()))
+
+    @within_limits("to_scipy")
+    def to_scipy(self) -> Any:
+        """A copy as SciPy's array of this format. 16-bit floats, which it lacks, become float32."""
+        return to_scipy(self._storage)
+
+    @within_limits("to_dense")
+    def to_dense(self, tiles: TileSpec = None) -> Array:
+        """A dense copy on the same device."""
+        tiling = None if tiles is None else make_tiling(tiles, self.shape)
+        return holding(tiled.as_dense(self._storage.by_rows, tiling))
+
+    @within_limits("to_tiled")
+    def to_tiled(self, tiles: TileSpec = None) -> Array:
+        """A block-sparse copy on the same device, with the tiles that are not zero."""
+        tiling = None if tiles is None else make_tiling(tiles, self.shape, True)
+        return holding(tiled.as_tiles(self._storage.by_rows.pruned(), tiling))
+
+    def find(self) -> tuple[NDArray[Any], ...]:
+        """The elements that are not zero, row by row: their places on each axis, and values."""
+        points, axes, values = self._storage.by_rows.pruned()
+        return (*(np.array(points.coordinates(axis)) for axis in axes), convert.to_numpy(values))
+
+    def map(self, function: Callable[..., Expression], *others: Array) -> Array:
+        """``function`` of each element and of those of ``others``, which have the same shape.
+
+        It is called once, on index expressions. The result is sparse if the operands are, and the
+        function of zeros is zero.
+        """
+        return self._computed(self._mapped(function, others), self._names())
+
+    def map_reduce(
+        self, function: Callable[..., Expression], op: str = "sum", axis: int | None = None
+    ) -> Any:
+        """The "sum", "prod", "min" or "max" of ``function`` of the elements, stored or not.
+
+        Over all axes it is a number. No dense copy is made, whatever the function of zero is.
+        """
+        if op not in _REDUCTIONS:
+            raise InvalidError(f"op is one of {', '.join(_REDUCTIONS)}, not {op!r}")
+        names, reduce = self._names(), getattr(self._mapped(function, ()), op)
+        if axis is None:
+            return reduce()
+        if not -self.ndim <= as_integer(axis, "axis") < self.ndim:
+            raise InvalidError(f"axis {axis} is out of range for an array of {self.ndim} axes")
+        return self._computed(reduce(names[axis]), tuple(n for n in names if n != names[axis]))
+
+    def norm(self, ord: float | str | None = None) -> float:
+        """As ``numpy.linalg.norm``, but for the matrix norms that need singular values."""
+        x = self._indexed(self._names())
+        if ord is None or (ord, self.ndim) in (("fro", 2), (2, 1)):
+            return x.norm()
+        is_number = isinstance(ord, int | float | np.integer | np.floating) and ord == ord
+        if (
+            isinstance(ord, str)
+            or not is_number
+            or not (self.ndim == 1 or (self.ndim == 2 and abs(ord) in (1, math.inf)))
+        ):
+            raise InvalidError(
+                f'a sparse matrix has the norms "fro", ±1 and ±inf, and a vector those of any '
+                f"order; not {ord!r} for shape {self.shape}"
+            )
+        sizes = abs(x.astype("complex128" if self.dtype.kind == "c" else "float64"))
+        if self.ndim == 2:
+            sizes = sizes.sum(self._names()[abs(ord) != 1])
+        elif ord == 0:
+            return float((sizes != 0).sum())
+        if ord > 0 and 0 in self.shape:
+            return 0.0
+        extreme = float(sizes.max() if ord > 0 else sizes.min())
+        if self.ndim == 2 or abs(ord) == math.inf or not 0 < extreme < math.inf:
+            return extreme
+        return float(extreme * ((sizes / extreme) ** float(ord)).sum() ** (1 / ord))
+
+    def is_symmetric(self, tolerance: float = 0.0) -> bool:
+        """Whether no element differs from its mirror image by more than ``tolerance``."""
+        return self._mirrors(self._indexed(("j", "i")), tolerance)
+
+    def is_hermitian(self, tolerance: float = 0.0) -> bool:
+        """Likewise, with the image conjugated."""
+        return self._mirrors(self._indexed(("j", "i")).conj(), tolerance)
+
+    def is_upper_triangular(self, k: int = 0) -> bool:
+        """Whether all elements below diagonal ``k`` are zero."""
+        return bool((self._diagonals() >= as_integer(k, "k")).all())
+
+    def is_lower_triangular(self, k: int = 0) -> bool:
+        """Whether all elements above diagonal ``k`` are zero."""
+        return bool((self._diagonals() <= as_integer(k, "k")).all())
+
+    def is_diagonal(self) -> bool:
+        return not self._diagonals().any()
+
+    def kernel_view(self) -> np.void:
+        """The argument for a kernel's ``tilewise::Csr<T>`` or its kin; see :func:`cuda_header`.
+
+        It is valid until this array is dropped or assigned to.
+        """
+        return views.kernel_view(self._storage)
+
+    def __repr__(self) -> str:
+        blocks = " in {}x{} blocks".format(*self.blocksize) if self.blocksize else ""
+        kind = f"{self.format}, {self.nnz:,} stored{blocks}"
+        return f"<tilewise.sparse.SparseArray {self.shape} {self.dtype} on {self.device}, {kind}>"
+
+    def _copied(self, copy: Callable[[Tensor], Tensor]) -> SparseArray:
+        return SparseArray(self._storage.copied(copy))
+
+    def _names(self) -> tuple[str, ...]:
+        return convert.identity(self.ndim).names
+
+    def _mapped(self, function: Callable[..., Expression], others: tuple[Array, ...]) -> Expression:
+        if not all(isinstance(other, Array) and other.shape == self.shape for other in others):
+            raise InvalidError(f"the other operands must be arrays of shape {self.shape}")
+        value = function(*(array._indexed(self._names()) for array in (self, *others)))
+        if not isinstance(value, Expression):
+            raise InvalidError("the function must be made of operators and NumPy's ufuncs")
+        return value.keep(",".join(self._names()))
+
+    def _computed(self, value: Expression, left: tuple[str, ...]) -> Array:
+        result = Array()
+        result._evaluate(left, value)
+        return result
+
+    def _mirrors(self, image: Expression, tolerance: float) -> bool:
+        self._require_matrix()
+        if not isinstance(tolerance, int | float | np.integer | np.floating) or not tolerance >= 0:
+            raise InvalidError(f"tolerance is a number that is not negative, not {tolerance!r}")
+        if self.shape[0] != self.shape[1]:
+            return False
+        own = self._indexed(("i", "j"))
+        apart = own != image
+        if tolerance:
+            wide = self.dtype if kind_of(self.dtype) in "fc" else "float64"
+            apart = apart & ~(abs(own.astype(wide) - image.astype(wide)) <= tolerance)
+        return not apart.sum()
+
+    def _diagonals(self) -> Ints:
+        """The diagonal of each element that is not zero."""
+        self._require_matrix()
+        entries = self._storage.entries.pruned()
+        row, column = map(entries.points.coordinates, entries.axes((0, 1)))
+        return column - row
+
+    def _require_matrix(self) -> None:
+        if self.ndim != 2:
+            raise InvalidError(f"this asks for a matrix, not an array of shape {self.shape}")
+
+
+@within_limits("tilewise.sparse.asarray")
+def asarray(
+    x: Any,
+    format: str | None = None,
+    device: str | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    blocksize: tuple[int, int] | None = None,
+) -> SparseArray:
+    """A sparse copy of SciPy's or CuPy's sparse array, or of anything that ``tw.asarray`` takes.
+
+    Parameters
+    ----------
+    format
+        "csr", "csc", "coo" or "bsr". By default that of ``x`` if it has one of these; else "csr"
+        for a matrix and "coo" for any other rank.
+    device
+        By default a GPU's or tilewise's array stays where it is, and others go to the ``device``
+        option's.
+    blocksize
+        For "bsr", unless ``x`` has one.
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    if (module := sys.modules.get("cupyx.scipy.sparse")) and module.issparse(x):
+        x, device = x.get(), f"cuda:{x.data.device.id}" if device is None else device
+    if foreign.is_scipy_sparse(x):
+        own = Format(x.format, getattr(x, "blocksize", None)) if x.format in NAMES else None
+        chosen = _chosen(own, format, blocksize, x.shape)
+        entries = from_scipy(x, chosen.name == "csc", backend_for(device))
+    else:
+        with options(comm=None):
+            array = x if isinstance(x, Array) else as_tiled(x, device=device, copy=None)
+        own = array._storage.format if isinstance(array._storage, Compressed) else None
+        chosen = _chosen(own, format, blocksize, array.shape)
+        if isinstance(array._storage, Compressed):
+            entries = array._storage.entries
+        else:
+            entries = tiled.from_tensor(array._contents())
+        if device is not None and (backend := get_backend(device)) is not entries.backend:
+            entries = entries._replace(values=convert.moved(entries.values, backend))
+    if wanted is not None:
+        warn_if_imaginary_is_lost(entries.dtype, wanted)
+        entries = entries.typed(wanted)
+    return SparseArray(Compressed.of(chosen, entries))
+
+
+def _chosen(own: Format | None, name: Any, blocksize: Any, shape: tuple[int, ...]) -> Format:
+    usual = own or Format("csr" if len(shape) == 2 else "coo")
+    name = ("bsr" if blocksize is not None else usual.name) if name is None else name
+    return Format.of(
+        name, usual.blocksize if blocksize is None and name == "bsr" else blocksize, shape
+    )

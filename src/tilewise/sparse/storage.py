@@ -1,0 +1,225 @@
+"""What a sparse array holds, and how the statements that involve one are run."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.array import convert
+from tilewise.array.array import Array, holding, sealed
+from tilewise.array.expression import Expression
+from tilewise.array.storage import Storage
+from tilewise.compute.backend import Backend
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import DType
+from tilewise.errors import InvalidError, within_limits
+from tilewise.notation.form import Form, Names
+from tilewise.notation.scope import Term
+from tilewise.runtime.explain import Explanation
+from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.sparse import slices, tiled
+from tilewise.sparse import values as dense
+from tilewise.sparse.entries import Entries
+from tilewise.sparse.formats import Format
+from tilewise.sparse.points import Points, checked_shape
+from tilewise.sparse.statement import Statement, shape_of
+from tilewise.sparse.terms import Leaf, names_of
+from tilewise.structure.axis import Tiling, as_shape
+from tilewise.structure.layout import empty_layout
+from tilewise.structure.rows import is_rising
+from tilewise.structure.views import Selected, Transposed, View
+
+
+@dataclass(frozen=True, eq=False)
+class Compressed(Storage):
+    """Never changed, so copies may share it. Its entries' indices are the numbers of the axes."""
+
+    format: Format
+    entries: Entries
+    is_view: bool = False  # of another array, which writing to it would not change
+
+    kind = "compressed"
+    precedence = 30
+
+    @staticmethod
+    def of(format: Format, entries: Entries) -> "Compressed":
+        return Compressed(format, format.arranged(entries))
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return shape_of(self.entries)
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        return tiled.tiling_for(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.entries.dtype
+
+    @property
+    def backend(self) -> Backend:
+        return self.entries.backend
+
+    @property
+    def stored_tiles(self) -> int:
+        return tiled.tile_places(self.by_rows.points, None)[0].stored_tiles
+
+    @property
+    def nbytes(self) -> int:
+        return len(self.entries.points) * self.dtype.itemsize
+
+    @property
+    def by_rows(self) -> Entries:
+        return self.entries.ordered(range(len(self.shape)))
+
+    def expanded(self) -> Tensor:
+        with within_limits("storing a sparse array in tiles"):
+            return tiled.as_tiles(self.by_rows)
+
+    def to_numpy(self) -> NDArray[Any]:
+        with within_limits("to_numpy"):
+            points, values = self.entries.points, convert.to_numpy(self.entries.values)
+            if prod(self.shape) * self.dtype.itemsize > np.iinfo(np.intp).max:
+                raise MemoryError
+            array = np.zeros(self.shape, self.dtype)
+            array.reshape(-1)[points.keys_over(self.entries.axes(range(array.ndim)))] = values
+            return array
+
+    def copied(self, copy: Callable[[Tensor], Tensor]) -> "Compressed":
+        return Compressed(self.format, self.entries._replace(values=copy(self.entries.values)))
+
+    def viewed(self, array: Array, view: View) -> Array | None:
+        format = self.format
+        if isinstance(view, Transposed):
+            entries = slices.transposed(self.entries, view.order)
+            format = format.transposed() if view.order == (1, 0) else format
+        elif isinstance(view, Selected):
+            entries = slices.selected(self.entries, view.picks)
+            format = Format("csr") if format.blocksize else format
+        else:
+            return None
+        if not entries.indices:
+            return holding(sealed(tiled.as_dense(entries)))
+        result = Array()
+        _hold(result, replace(self.of(format.nearest(shape_of(entries)), entries), is_view=True))
+        return result
+
+    def assign(self, target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
+        if isinstance(target._storage, Compressed) and target._storage.is_view:
+            raise InvalidError(
+                "a slice or a transpose of a sparse array is read-only; assign to the whole array, "
+                "or to a copy()"
+            )
+        with within_limits("this sparse statement"):
+            if not any(isinstance(array._storage, Compressed) for array in right._arrays):
+                return self._fill(target, left, right)
+            wanted = (dtype, None) if target._is_empty else (target.dtype, target.shape)
+            statement = _statement(right._form, left, right, *wanted)
+            if not target._is_empty and target.device != statement.terms.backend.device:
+                raise InvalidError(
+                    f"operand 1 is on {statement.terms.backend.device}, but the target is on "
+                    f"{target.device}; move one of them with to_device"
+                )
+            self._store(target, statement, statement.value(), dtype)
+
+    def reduce(self, name: str, expression: Expression) -> Any:
+        with within_limits("this sparse statement"):
+            form = Form("reduce", (expression._form,), (name,))
+            return _statement(form, (), expression).reduced(name)
+
+    def explain(self, expression: Expression, left: Names) -> Explanation:
+        """Patterns of products depend on values, so this runs the sparse steps."""
+        statement = _statement(expression._form, left, expression)
+        term, steps = statement.value(), statement.terms.steps
+        rest = None
+        if statement.terms.entries(term) is None:
+            rest = _expression(statement, term).explain(",".join(names_of(statement.indices)))
+        lines = [
+            f"  {kernel} [{','.join(statement.names[i] for i in indices)}]: "
+            f"{count:,} entries, {flops:,} flops"
+            for kernel, indices, count, flops in steps
+        ]
+        ending = f"then, in tiles:\n{rest}" if rest else f"result: sparse {statement.dtype}"
+        text = Explanation("\n".join(["sparse steps:", *lines, ending]))
+        moved = statement.dtype.itemsize * sum(step.entries for step in steps)
+        text.kernels = (*(step.kernel for step in steps), *(rest.kernels if rest else ()))
+        text.flops = sum(step.flops for step in steps) + (rest.flops if rest else 0)
+        text.bytes, text.scratch = moved + (rest.bytes if rest else 0), rest.scratch if rest else 0
+        return text
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        entries = self.by_rows
+        keys = dense.uploaded(get_backend("cpu"), entries.points.keys)
+        facts = {
+            "shape": self.shape,
+            "format": self.format.name,
+            "blocksize": self.format.blocksize,
+        }
+        return facts, {"keys": holding(keys), "values": holding(entries.values)}
+
+    @classmethod
+    def restored(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Compressed":
+        if set(arrays) != {"keys", "values"}:
+            raise InvalidError("a saved sparse array needs its keys and its values")
+        shape = checked_shape(as_shape(facts.get("shape")))
+        format = Format.of(facts.get("format"), facts.get("blocksize"), shape)
+        keys, values = arrays["keys"].to_numpy(), arrays["values"]._contents()
+        is_vector = keys.dtype == np.int64 and keys.ndim == 1 and keys.shape == values.layout.shape
+        if not is_vector or not is_rising(np.concatenate([[-1], keys, [prod(shape)]])):
+            raise InvalidError(f"these keys are not the positions of values in shape {shape}")
+        packed = convert.converted(values, sparse=False)
+        return cls.of(format, Entries.of(Points(shape, keys), packed))
+
+    def _store(self, target: Array, statement: Statement, term: Term, dtype: DType | None) -> None:
+        terms, own = statement.terms, target._storage
+        entries, left = terms.entries(term), names_of(statement.indices)
+        if entries is not None and (target._is_empty or isinstance(own, Compressed)):
+            entries = entries._replace(indices=tuple(map(statement.indices.index, entries.indices)))
+            format = own.format if isinstance(own, Compressed) else self.format
+            _hold(target, Compressed.of(format.nearest(shape_of(entries)), entries))
+        elif isinstance(own, Compressed):
+            own._fill(target, left, _expression(statement, term))
+        elif target._is_empty and (fresh := statement.finished(term)):
+            target._replace(fresh, 0.0)
+        else:
+            target._evaluate(left, _expression(statement, term), statement.dtype)
+
+    def _fill(self, target: Array, left: Names, right: Expression) -> None:
+        """Assign a tiled expression to the array that holds this."""
+        tiles = holding(allocate(self.backend, empty_layout(self.tiling), self.dtype))
+        tiles[",".join(left)] = right
+        _hold(target, Compressed.of(self.format, tiled.from_tensor(tiles._contents())))
+        target._screening_error = tiles.screening_error
+
+
+def _hold(target: Array, storage: Compressed) -> None:
+    from tilewise.sparse.array import SparseArray
+
+    # An empty array takes its kind, too, from what is assigned to it.
+    if type(target) is Array:
+        target.__class__ = SparseArray
+    target._storage, target._screening_error = storage, 0.0
+
+
+def _statement(
+    form: Form,
+    left: Names,
+    right: Expression,
+    dtype: DType | None = None,
+    shape: tuple[int, ...] | None = None,
+) -> Statement:
+    given: list[Leaf] = [
+        array._storage.entries if isinstance(array._storage, Compressed) else array._contents()
+        for array in right._arrays
+    ]
+    return Statement(form, left, given, right._scalars, dtype, shape)
+
+
+def _expression(statement: Statement, term: Term) -> Expression:
+    form, tensors, scalars = statement.terms.spelled(term)
+    return Expression(form, tuple(map(holding, tensors)), tuple(scalars))
