@@ -338,7 +338,7 @@ def holding(contents: Tensor | Storage) -> Array:
     if isinstance(contents, Tensor):
         array._tensor = contents
     else:
-        array._storage = contents
+        contents.enter(array)
     return array
 
 

@@ -75,6 +75,10 @@ class Storage(ABC):
     def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage:
         """The same kind of storage around copies of its tensors, perhaps cast or moved."""
 
+    def enter(self, array: Array) -> None:
+        """Become what an array holds."""
+        array._storage = self
+
     def part(self, chosen: tuple[Sequence[int], ...]) -> Tensor:
         """The tiles chosen along each axis, as a plain tensor that nobody will write to."""
         whole = self.expanded()

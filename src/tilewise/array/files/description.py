@@ -22,6 +22,7 @@ Facts: TypeAlias = dict[str, Any]
 
 # A file can name these kinds and no others, so it never chooses what is imported.
 _STORAGES = {
+    "compressed": ("tilewise.sparse.storage", "Compressed"),
     "diagonal": ("tilewise.array.diagonal", "Diagonal"),
     "nested": ("tilewise.array.nested.storage", "Nested"),
     "symmetric": ("tilewise.array.symmetry.storage", "Symmetric"),
