@@ -213,6 +213,60 @@ def test_fused_matrices_multiply_as_their_tensors_do(device):
     assert_same(result, np.tensordot(values, values))
 
 
+def ruled_array(device):
+    bond = tw.Axis([1, 2, 0, 2], charges=[-1, 0, 5, 1], spaces={"low": range(0, 2)})
+    site = tw.Axis([1, 1], charges=[0, 1])
+    rule = tw.Rule((1, -1, -1), 1)
+    return tw.random((5, 2, 5), tiles=(bond, site, bond), rule=rule, device=device)
+
+
+def assert_obeys_its_rule(array):
+    values = array.to_numpy()
+    assert array.rule is not None
+    assert values.any()
+    assert_same(tw.asarray(values, tiles=array.axes, rule=array.rule), values)
+
+
+def test_views_and_joins_keep_charges_and_rules(device):
+    array = ruled_array(device)
+    for result in (
+        shaping.transpose(array, (1, 2, 0)),
+        shaping.sliced(array, np.s_[::-1, 1, None, :2]),
+        shaping.sliced(array, 4),
+        shaping.take(array, [4, 1, 2, 4], 0),
+        shaping.broadcast_to(shaping.sliced(array, np.s_[:, 1:]), (2, 5, 3, 5)),
+        shaping.concatenate([array, array], 2),
+        shaping.stack([array, array], 1),
+    ):
+        assert_obeys_its_rule(result)
+    assert shaping.sliced(array, np.s_[2:]).axes[0].spaces == {"low": range(0, 1)}
+    shaping.assign(array, (0, 0, 0), 1.0)
+    assert array.rule is None
+
+
+def test_fused_charges_add_and_split_again(device):
+    array = ruled_array(device)
+    left, right = shaping.fuse_axes(array, (0, 1)), shaping.fuse_axes(array, (1, 2))
+    assert (left.axes[0].charges, left.rule) == ((-1, -2, 0, -1, 5, 4, 1, 0), tw.Rule((1, -1), 1))
+    assert right.axes[1].charges == (-1, 0, 5, 1, 0, 1, 6, 2)
+    for fused, axis in ((left, 0), (right, 1)):
+        assert_obeys_its_rule(fused)
+        again = shaping.split_axis(fused, axis, array.axes[axis : axis + 2])
+        assert (again.axes, again.rule) == (array.axes, array.rule)
+        assert_same(again, array.to_numpy())
+
+
+def test_special_storage_can_be_viewed_but_not_written_through(device):
+    skew = tw.random((6, 6), tiles=2, antisymmetric=[(0, 1)], device=device)
+    for array in (skew, tw.diagonal_array(np.arange(6.0), tiles=4, device=device)):
+        values = array.to_numpy()
+        assert_same(shaping.sliced(array, np.s_[5:0:-2, 3]), values[5:0:-2, 3])
+        assert_same(shaping.take(array, [5, 2], 1), values[:, [5, 2]])
+        assert_same(shaping.concatenate([array, shaping.transpose(array)]), [*values, *values.T])
+        with pytest.raises(tw.InvalidError, match="read-only"):
+            shaping.assign(array, 0, 1.0)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

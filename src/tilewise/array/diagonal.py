@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.array import convert
@@ -20,9 +19,9 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Tiling, as_integer, as_shape, cuts_of, make_tiling
+from tilewise.structure.axis import Tiling, as_integer, as_shape, make_tiling
 from tilewise.structure.blocks import UNUSED
-from tilewise.structure.layout import empty_layout, sparse_layout
+from tilewise.structure.layout import Layout, empty_layout, sparse_layout
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rule import Rule
 from tilewise.structure.storage_views import MainDiagonal
@@ -87,13 +86,17 @@ class Diagonal(Storage):
     def rule(self) -> Rule | None:
         return Rule((1, -1)) if self.ndim == 2 and self.vector.axes[0].group else None
 
+    def outline(self) -> Layout:
+        own = self.vector._contents().layout.tiles()
+        tiles = Pattern(
+            tuple(range(self.ndim)), own.cuts * self.ndim, own.coords.repeat(self.ndim, 1)
+        )
+        return sparse_layout(self.tiling, tiles, self.rule)
+
     def expanded(self) -> Tensor:
         vector = self.vector._contents()
-        axis = vector.layout.tiling[0]
-        coords = np.repeat(vector.layout.tiles().coords, self.ndim, axis=1)
-        tiles = Pattern(tuple(range(self.ndim)), (cuts_of(axis),) * self.ndim, coords)
         nothing = blank(vector, empty_layout(self.tiling), vector.dtype)
-        result = conformed(nothing, sparse_layout(self.tiling, tiles, self.rule))
+        result = conformed(nothing, self.outline())
         overwrite(through(result, MainDiagonal()), vector)
         return result
 

@@ -57,6 +57,9 @@ class Generated(Storage):
     def rule(self) -> Rule | None:
         return self.layout.rule
 
+    def outline(self) -> Layout:
+        return self.layout
+
     def expanded(self) -> Tensor:
         return self._own(tuple(map(range, self.layout.shape)))
 
