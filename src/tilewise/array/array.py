@@ -218,7 +218,9 @@ class Array(NumPyMethods):
         from tilewise.array.files.pickling import from_state
 
         array = from_state(state)
-        self._tensor, self._storage = array._tensor, array._storage
+        self._tensor = array._tensor
+        if array._storage is not None:
+            array._storage.enter(self)
         self._screening_error = array._screening_error
 
     def __repr__(self) -> str:
