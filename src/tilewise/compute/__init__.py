@@ -6,6 +6,7 @@ from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.host import HostMemory
 from tilewise.compute.selection import get_backend, prepare, register
+from tilewise.compute.sparse import Csr, SparseKernels, Vector
 from tilewise.compute.task import Context, Handle, Implementation, Task
 from tilewise.errors import (
     AllocationError,
@@ -37,6 +38,7 @@ __all__ = [
     "Context",
     "Contraction",
     "CopyError",
+    "Csr",
     "Dim",
     "GroupedContraction",
     "Handle",
@@ -53,9 +55,11 @@ __all__ = [
     "Program",
     "Reduction",
     "Settings",
+    "SparseKernels",
     "Table",
     "Task",
     "UnsupportedError",
+    "Vector",
     "get_backend",
     "prepare",
     "register",

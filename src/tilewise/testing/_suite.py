@@ -23,6 +23,7 @@ TOPICS = (
     "grouped",
     "far_addresses",
     "statements",
+    "sparse",
 )
 
 
@@ -41,7 +42,7 @@ def suite(
     ----------
     topics
         Some of "memory", "map", "arithmetic", "functions", "reduce", "contract", "grouped",
-        "far_addresses" and "statements"; by default all.
+        "far_addresses", "statements" and "sparse", which is optional; by default all.
     dtypes
         The element types to test; by default all. A 16-bit float brings float32 with it, and a
         complex type the type of its parts.

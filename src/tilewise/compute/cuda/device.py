@@ -21,6 +21,7 @@ from tilewise.compute.cuda.context import CardContext, CudaEvent, CudaQueue, cop
 from tilewise.compute.cuda.foreign import View, view_of
 from tilewise.compute.cuda.gpu import Grid, Launcher
 from tilewise.compute.cuda.memory import CardMemory
+from tilewise.compute.cuda.sparse import CudaKernels
 from tilewise.compute.once import Once
 from tilewise.compute.queues import Event, Queue
 from tilewise.errors import InvalidError, TooLargeError
@@ -38,6 +39,7 @@ class CudaBackend(CardMemory):
         self._functions: Once[Code, c_void_p] = Once()
         self.streams: WeakSet[Any] = WeakSet()  # users' own
         self._lent: WeakSet[Buffer] = WeakSet()
+        self.sparse = CudaKernels(self)
         self.kernels: Sequence[Kernel] = tuple(
             replace(kernel, prepare=partial(self._prepare, kernel)) for kernel in kernels(self)
         )
