@@ -1,7 +1,8 @@
-"""Brings each sector to one place as a dense matrix, and makes arrays of the results."""
+"""Brings each sector to one rank as a dense matrix, and makes arrays of the results."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from tilewise.array import convert
 from tilewise.array.array import Array, holding
 from tilewise.array.asarray import asarray
+from tilewise.array.local import from_everyone, together
 from tilewise.array.scatter import placed
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.linalg._bond import Factor
@@ -18,13 +20,15 @@ from tilewise.linalg._matrix import Matrix, working_type
 from tilewise.linalg._sectors import Grid
 from tilewise.linalg._vendor import calling, lapack_threads, library_for, working_backend
 from tilewise.notation.form import Form
+from tilewise.plan.merge import Direction
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Axis
-from tilewise.structure.layout import _intern
-from tilewise.structure.rows import Ints, offsets_of
+from tilewise.structure.layout import Layout, with_blocks
+from tilewise.structure.owners import on_ranks
+from tilewise.structure.rows import Ints
 
 T = TypeVar("T")
 
@@ -46,22 +50,27 @@ class Work:
     """One call's sectors: which rank takes each, and the library that it uses."""
 
     def __init__(self, function: str, matrices: Sequence[Matrix], grid: Grid) -> None:
-        self._function, self._home = function, matrices[0].tensor.backend
+        self._function, self._device = function, matrices[0].tensor.backend
         for matrix in matrices:
-            if matrix.tensor.backend is not self._home:
+            if matrix.tensor.backend is not self._device:
                 raise InvalidError(
                     f"{matrix.name} is on {matrix.tensor.backend.device}, but {matrices[0].name} "
-                    f"is on {self._home.device}; move one of them with to_device"
+                    f"is on {self._device.device}; move one of them with to_device"
                 )
-        self.dtype, self._backend = working_type(matrices), working_backend(self._home)
-        self.library = library_for(self._backend.on_host)
-        self.check_size(grid.rows.size, grid.columns.size)
-        self._mine = np.arange(len(grid.rows.size))
-        largest = (grid.rows.size * grid.columns.size).max(initial=0)
-        self._threads = current().threads if largest >= _THREADED else 1
+        self.dtype, self._backend = working_type(matrices), working_backend(self._device)
+        self._spread = next((m.tensor.spread for m in matrices if m.tensor.spread), None)
+        self._home = self._spread and self._spread.home_for(())
+        with together(self._home, function):
+            self.library = library_for(self._backend.on_host)
+        heights, widths = grid.rows.size, grid.columns.size
+        self.check_size(heights, widths)
+        rank, ranks = (self._home.comm.rank, self._home.comm.size) if self._home else (0, 1)
+        self._owners = _shared_out(heights * widths * np.minimum(heights, widths), ranks)
+        self._mine = np.flatnonzero(self._owners == rank)
+        self._threads = current().threads if (heights * widths).max(initial=0) >= _THREADED else 1
 
     def check_size(self, heights: Ints, widths: Ints, advice: str = "") -> None:
-        limit = allowance(self._backend, current().memory_limit)
+        limit = min(from_everyone(self._home, allowance(self._backend, current().memory_limit)))
         most = min(MAX_SECTOR, limit // (_COPIES * self.dtype.itemsize))
         elements = heights.astype(float) * widths
         if elements.max(initial=0) > most:
@@ -73,24 +82,16 @@ class Work:
             )
 
     def gather(self, matrix: Matrix, grid: Grid) -> Sectors:
-        offsets, elements = self._offsets(grid)
-        layout = _intern(grid.tiling, True, grid.blocks(offsets))
-        buffer = self._backend.allocate(elements * self.dtype.itemsize)
-        target = Tensor(self._backend, buffer, layout, self.dtype)
-        with self._running():
-            flat = buffer.memory.view(self.dtype)
-            if layout.elements < int(grid.rows.size @ grid.columns.size):
-                flat.fill(0)
+        target, flat, matrices = self._allocate(Factor(grid, True, None), zeroed=True)
         operand = convert.identity(len(matrix.order))
         left = tuple(operand.names[axis] for axis in matrix.order)
         source = placed(matrix.tensor, self._backend)
         written = evaluate(Form("astype", (operand,)), left, [source], (), target)[0]
         assert written is target
-        with self._running():
-            largest = self.library.largest(flat)
+        largest = self._largest(flat)
         if not np.isfinite(largest):
             raise LinAlgError(f"{matrix.name} holds NaN or infinity")
-        return Sectors(self._matrices(flat, grid, offsets), largest)
+        return Sectors(matrices, largest)
 
     def each(self, function: Callable[[int], T]) -> dict[int, T]:
         """Call a function with the number of each of this rank's sectors."""
@@ -104,49 +105,79 @@ class Work:
 
     def shared(self, values: Callable[[int], Dense]) -> list[NDArray[Any]]:
         """A vector from each sector, on the host of every rank."""
-        return list(self.each(lambda sector: self.library.on_host(values(sector))).values())
+        with self._running():
+            own = {sector: self.library.on_host(values(sector)) for sector in self._mine.tolist()}
+        of_ranks = from_everyone(self._home, own)
+        return [of_ranks[owner][sector] for sector, owner in enumerate(self._owners.tolist())]
 
     def scatter(self, factor: Factor, values: Callable[[int], Dense]) -> Array:
         """The array with these matrices in its sectors; none is asked of an empty one."""
-        offsets, elements = self._offsets(factor.grid)
-        buffer = self._backend.allocate(elements * self.dtype.itemsize)
-        with self._running():
-            flat = buffer.memory.view(self.dtype)
-            matrices = self._matrices(flat, factor.grid, offsets)
+        tensor, flat, matrices = self._allocate(factor, zeroed=False)
 
         def fill(sector: int) -> None:
             if matrices[sector].size:
                 matrices[sector][...] = values(sector)
 
         self.each(fill)
-        with self._running():
-            self._check_range(self.library.largest(flat))
-        blocks = factor.grid.blocks(offsets)
-        layout = _intern(factor.grid.tiling, factor.sparse, blocks, factor.rule)
-        packed = convert.converted(Tensor(self._backend, buffer, layout, self.dtype, True))
-        return holding(placed(packed, self._home))
+        self._check_range(self._largest(flat))
+        return holding(placed(convert.converted(tensor), self._device))
 
     def vector(self, values: NDArray[Any], axis: Axis) -> Array:
+        """Every rank gets all of it."""
         self._check_range(abs(values).max(initial=0))
-        return asarray(values, tiles=[axis], device=self._home.device)
+        array = asarray(values, tiles=[axis], device="cpu", distribution="replicated")
+        return holding(placed(array._contents(), self._device))
+
+    def _allocate(self, factor: Factor, zeroed: bool) -> tuple[Tensor, Dense, dict[int, Dense]]:
+        """A tensor whose sectors are matrices; this rank's memory; and the matrices in that."""
+        grid, dtype, mine = factor.grid, self.dtype, self._mine
+        heights, widths = grid.rows.size, grid.columns.size
+        offsets = Direction.of(self._owners, heights * widths).start
+        blocks = grid.blocks(on_ranks(offsets, self._owners) if self._home else offsets)
+        layout = with_blocks(Layout(grid.tiling, factor.sparse, blocks, factor.rule), blocks)
+        with self._running():
+            buffer = self._backend.allocate(int(heights[mine] @ widths[mine]) * dtype.itemsize)
+            flat = buffer.memory.view(dtype)
+            if zeroed and layout.elements < heights @ widths:
+                flat.fill(0)
+            places = (part[mine].tolist() for part in (offsets, heights, widths))
+            matrices = {
+                sector: flat[start : start + height * width].reshape(height, width)
+                for sector, start, height, width in zip(mine.tolist(), *places, strict=True)
+            }
+        spread = self._spread and Spread(self._spread.home_for(grid.tiling), grid.tiling)
+        return Tensor(self._backend, buffer, layout, dtype, True, False, spread), flat, matrices
+
+    def _largest(self, flat: Dense) -> float:
+        with self._running():
+            own = self.library.largest(flat)
+        return float(np.max(from_everyone(self._home, own)))
 
     def _check_range(self, largest: float) -> None:
         if not np.isfinite(largest):
             raise LinAlgError(f"the result of {self._function} overflows {self.dtype}")
 
-    def _offsets(self, grid: Grid) -> tuple[Ints, int]:
-        """Where each sector starts, and how many elements this rank holds."""
-        offsets = offsets_of(grid.rows.size * grid.columns.size)
-        return offsets[:-1], int(offsets[-1])
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """A block of this rank's own work. What one rank finds wrong with a sector, all raise."""
+        refusal = None
+        with together(self._home, self._function):
+            try:
+                with calling(self._backend, self._function):
+                    yield
+            except LinAlgError as error:
+                refusal = str(error)
+        for message in from_everyone(self._home, refusal):
+            if message is not None:
+                raise LinAlgError(message)
 
-    def _matrices(self, flat: Dense, grid: Grid, offsets: Ints) -> dict[int, Dense]:
-        places = (
-            part[self._mine].tolist() for part in (offsets, grid.rows.size, grid.columns.size)
-        )
-        return {
-            sector: flat[start : start + height * width].reshape(height, width)
-            for sector, start, height, width in zip(self._mine.tolist(), *places, strict=True)
-        }
 
-    def _running(self) -> AbstractContextManager[None]:
-        return calling(self._backend, self._function)
+def _shared_out(costs: Ints, ranks: int) -> Ints:
+    """The rank of each sector: from the costliest down, the one that has least work so far."""
+    owners = np.zeros_like(costs)
+    if ranks > 1:
+        loads = [(0, rank) for rank in range(ranks)]
+        for sector in np.argsort(-costs, kind="stable").tolist():
+            load, owners[sector] = loads[0]
+            heapq.heapreplace(loads, (load + int(costs[sector]) + 1, loads[0][1]))
+    return owners

@@ -155,7 +155,9 @@ class _Fit:
             self._placed((matrix / np.where(length > 0, length, 1))[:, order], axis)
             for axis, (matrix, length) in enumerate(zip(matrices, lengths, strict=True))
         )
-        on_device = tw.asarray(weights[order], tiles=self.rank, device=self._tensor.device)
+        on_device = tw.asarray(
+            weights[order], tiles=self.rank, device=self._tensor.device, distribution="replicated"
+        )
         return CPResult(on_device, factors, self._error, self._sweeps, converged)
 
     def _sweep(self) -> None:
@@ -188,4 +190,6 @@ class _Fit:
     def _placed(self, matrix: NDArray[Any], axis: int | None = None) -> tw.Array:
         rows = (len(matrix),) if axis is None else self._tensor.tiles[axis]
         tiles = (rows, (matrix.shape[1],))
-        return tw.asarray(matrix, self._dtype, tiles=tiles, device=self._tensor.device)
+        return tw.asarray(
+            matrix, self._dtype, tiles=tiles, device=self._tensor.device, distribution="replicated"
+        )

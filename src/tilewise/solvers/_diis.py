@@ -62,7 +62,7 @@ class DIIS:
 
     def state(self) -> dict[str, tw.Array]:
         """All that is remembered, in a form that ``tw.save`` takes. Do not write to the arrays."""
-        state = {"overlaps": tw.asarray(self._overlaps)}
+        state = {"overlaps": tw.asarray(self._overlaps, distribution="replicated")}
         for kind, vectors in (("iterate", self._iterates), ("error", self._errors)):
             for age, vector in enumerate(vectors):
                 state |= {f"{kind}_{age}_{n}": part for n, part in enumerate(vector.parts)}

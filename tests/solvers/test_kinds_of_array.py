@@ -1,0 +1,61 @@
+"""The solvers keep to the charges and the symmetry of what they are given."""
+
+import numpy as np
+import scipy.linalg
+
+import tilewise as tw
+from tilewise.solvers import DIIS, cg, cp_als, davidson
+
+AXIS = tw.Axis([2, 3, 2], charges=[-1, 0, 1])
+
+
+def one_body(device):
+    """A positive matrix that conserves charge, and its action on both indices of a pair."""
+    h = tw.random((7, 7), tiles=(AXIS, AXIS), rule=tw.Rule((1, -1)), device=device)
+    h["i,j"] = h["i,k"] * h["j,k"] + tw.eye(7, tiles=h.axes, rule=h.rule, device=device)["i,j"]
+
+    def apply(x):
+        y = x.copy()
+        y["i,j"] = h["i,k"] * x["k,j"] + h["j,k"] * x["i,k"]
+        return y
+
+    return h.to_numpy(), apply
+
+
+def test_davidson_stays_in_the_sector_of_its_guess(tuned_device):
+    h, apply = one_body(tuned_device)
+    rule = tw.Rule((1, 1), 1)
+    guess = tw.random((7, 7), tiles=(AXIS, AXIS), rule=rule, device=tuned_device)
+    diagonal = tw.asarray(h.diagonal() + h.diagonal()[:, None], device=tuned_device)
+    lowest = np.linalg.eigvalsh(h[2:5, 2:5])[0] + np.linalg.eigvalsh(h[5:, 5:])[0]
+    for settings in ({}, {"diagonal": diagonal}):
+        found = davidson(apply, guess, **settings)
+        np.testing.assert_allclose(found.values, [lowest])
+        assert (found.vectors[0].rule, found.vectors[0].nbytes) == (rule, guess.nbytes)
+
+
+def test_cg_and_diis_keep_antisymmetry(tuned_device):
+    h, apply = one_body(tuned_device)
+    b = tw.random((7, 7), tiles=(AXIS, AXIS), antisymmetric=[(0, 1)], device=tuned_device)
+    x = cg(apply, b, tolerance=1e-12).x
+    np.testing.assert_allclose(
+        x.to_numpy(), scipy.linalg.solve_sylvester(h, h, b.to_numpy()), atol=1e-10
+    )
+    diis = DIIS()
+    diis.update(b, b)
+    assert x.antisymmetric == diis.update(x, x).antisymmetric == b.antisymmetric
+
+
+def test_cp_takes_symmetric_storage(tuned_device):
+    v = np.arange(1.0, 5.0)
+    cube = np.einsum("i,j,k", v, v, v)
+    found = cp_als(tw.asarray(cube, tiles=2, symmetric=[(0, 1, 2)], device=tuned_device), 1)
+    np.testing.assert_allclose(found.to_array().to_numpy(), cube)
+
+
+def test_a_threshold_does_not_hide_a_residual():
+    a = np.diag([1.0, 2.0, 3.0, 4.0])
+    b = tw.asarray([1, 1, 1e-4, 1e-4], tiles=2, sparse=True)
+    with tw.options(threshold=1e-2):
+        x = cg(lambda x: tw.asarray(a @ x.to_numpy(), tiles=2, sparse=True), b).x
+    np.testing.assert_allclose(a @ x.to_numpy(), b.to_numpy(), atol=1e-7)
