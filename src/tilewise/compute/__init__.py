@@ -5,6 +5,7 @@ import typing as _typing
 from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.host import HostMemory
+from tilewise.compute.host_kernel import HostKernel
 from tilewise.compute.selection import get_backend, prepare, register
 from tilewise.compute.sparse import Csr, SparseKernels, Vector
 from tilewise.compute.task import Context, Handle, Implementation, Task
@@ -42,6 +43,7 @@ __all__ = [
     "Dim",
     "GroupedContraction",
     "Handle",
+    "HostKernel",
     "HostMemory",
     "Implementation",
     "Instruction",

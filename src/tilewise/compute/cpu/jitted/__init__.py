@@ -1,0 +1,1 @@
+"""Kernels written as Python loops, which Numba compiles and the native thread pool runs."""

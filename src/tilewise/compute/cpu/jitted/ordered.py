@@ -1,0 +1,61 @@
+"""Ranges that wait for earlier ones, on the thread pool.
+
+Threads draw ranges in order, so whatever one waits for is already being worked on, however few
+of the pool's threads have joined.
+"""
+
+import ctypes
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.jit import compiled
+from tilewise.compute.cpu.native.launch import KernelFunction
+from tilewise.compute.cpu.native.pool import MAX_THREADS, each_task, the_pool, wait_while
+from tilewise.compute.cpu.native.values import I64
+from tilewise.compute.host import address_of
+from tilewise.errors import InvalidError
+
+
+class _Plan(NamedTuple):
+    function: Address
+    arguments: Address
+    tasks: Address
+    finished: Address
+
+
+class _Task(NamedTuple):
+    begin: Field
+    end: Field
+    after: Field
+
+
+def run_in_order(function: int, arguments: bytes, tasks: NDArray[np.int64], threads: int) -> None:
+    tasks = np.ascontiguousarray(tasks, np.int64).reshape(-1, len(_Task._fields))
+    sizes = tasks[:, 1] - tasks[:, 0]
+    if (sizes < 0).any() or (tasks[:, 2] > np.cumsum(sizes) - sizes).any():
+        raise InvalidError("a range must not run backwards, or wait for more than comes before it")
+    pool, threads = the_pool(), min(threads, len(tasks), MAX_THREADS)
+    if threads > pool.threads:
+        pool.grow(threads)
+    block = ctypes.create_string_buffer(arguments)
+    finished = np.zeros(32, np.int64)  # the middle word has a cache line to itself
+    plan = np.array(
+        _Plan(function, ctypes.addressof(block), address_of(tasks), address_of(finished[16:]))
+    )
+    header = (compiled(_in_order), pool.address, address_of(plan), len(tasks), threads, 0, 0)
+    pool.dispatch(struct.pack("7q", *header))
+
+
+def _in_order() -> Function:
+    f = KernelFunction(0, ())
+    plan = f.read(_Plan, f.header.plan)
+    with each_task(f, f.counter, f.header.tasks) as row:
+        task = f.read(_Task, plan.tasks, row)
+        wait_while(f, f.header.pool, plan.finished, lambda finished: finished < task.after)
+        f.call(plan.function, plan.arguments, task.begin, task.end, f.thread, returns=I64)
+        f.emit(I64, f"atomicrmw add {plan.finished}, {task.end - task.begin} acq_rel")
+    return f
