@@ -1,0 +1,1 @@
+"""Cut passes over an and-inverter graph."""

@@ -1,0 +1,1 @@
+"""Technology mapping: from AIGER and genlib to a BLIF of cells."""

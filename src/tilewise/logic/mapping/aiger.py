@@ -1,0 +1,160 @@
+"""Reading combinational circuits in the AIGER format, ASCII or binary."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from tilewise import InvalidError, TooLargeError
+from tilewise.logic.arrays import MAX_NODES, Longs, at_most, require
+from tilewise.logic.mapping.circuit import Circuit, CycleError, levelise
+from tilewise.logic.mapping.files import FileName, decoded, quoted, read_bytes, with_unix_lines
+
+MAX_PORTS, MAX_BYTES = 1 << 22, 1 << 30
+_HEADER = re.compile(rb"\s*+(a[ai]g)((?:[ \t]++[0-9]{1,18}+){5,9})[ \t]*+(\r?\n)")
+_SYMBOL = re.compile(rb"\s*+([iob])([0-9]{1,10})(?:[ \t]([^\n]*+))?(?:\n|\Z)")
+_END = re.compile(rb"[\s\0]*+(?:c|\Z)")
+_BLANK = re.compile(rb"\s*")
+
+
+def read_aiger(path: FileName) -> Circuit:
+    """Read an ``.aag`` or ``.aig`` file, which may be gzipped. Its content tells which it is."""
+    data = read_bytes(path, MAX_BYTES)
+    try:
+        return _parse(data, Path(path).name.partition(".")[0])
+    except (InvalidError, TooLargeError) as error:
+        raise type(error)(f"{path}: {error}") from None
+
+
+class _Cursor:
+    def __init__(self, data: bytes, position: int) -> None:
+        self.data, self.position = data, position
+
+    def rows(self, count: int, width: int, what: str) -> Longs:
+        """Lines of ``width`` numbers each."""
+        line = rb"\s*+" + rb"[ \t]++".join([rb"[0-9]{1,18}+"] * width) + rb"[ \t]*+(?:\n|\Z)"
+        block = re.compile(rb"(?:%s){0,%d}+" % (line, count)).match(self.data, self.position)
+        assert block is not None
+        self.position = block.end()
+        rows = np.fromstring(block[0], np.int64, sep=" ").reshape(-1, width)
+        if len(rows) < count:
+            numbers = "one number" if width == 1 else f"{width} numbers"
+            raise self.unexpected(f"{what} {len(rows) + 1} of {count}, as {numbers}")
+        return rows
+
+    def unexpected(self, expected: str) -> InvalidError:
+        blank = _BLANK.match(self.data, self.position)
+        start = blank.end() if blank else self.position
+        if start == len(self.data):
+            return InvalidError(f"the file ends too soon; expected {expected}")
+        found = quoted(decoded(self.data[start : start + 200].partition(b"\n")[0]))
+        line = 1 + self.data.count(b"\n", 0, start)
+        return InvalidError(f"line {line}: expected {expected}, not {found}")
+
+
+def _parse(data: bytes, name: str) -> Circuit:
+    if not data.startswith(b"aig"):
+        data = with_unix_lines(data)
+    elif b"\n" not in data:
+        data += b"\n"
+    if not (header := _HEADER.match(data)):
+        raise _Cursor(data, 0).unexpected("an AIGER header, 'aag M I L O A' or 'aig M I L O A'")
+    largest, inputs, latches, outputs, ands, bad, *properties = [*map(int, header[2].split()), 0]
+    if latches:
+        raise InvalidError(
+            f"the circuit has {latches} latch{'es' * (latches > 1)}, and only combinational "
+            "circuits can be mapped; turn latches into inputs and outputs first"
+        )
+    if any(properties):
+        raise InvalidError("constraints, justice and fairness properties cannot be mapped")
+    at_most(1 + inputs + ands, MAX_NODES, "nodes")
+    at_most(largest, MAX_NODES, "variables")
+    at_most(max(inputs, outputs + bad), MAX_PORTS, "inputs or outputs")
+    binary = header[1] == b"aig"
+    if largest < inputs + ands or (binary and largest > inputs + ands):
+        raise InvalidError(f"the header has M = {largest}, but I + L + A = {inputs + ands}")
+    if binary and (header[3] != b"\n" or not data.startswith(b"aig")):
+        raise InvalidError("this binary file was saved or copied as text, which damages its gates")
+
+    cursor = _Cursor(data, header.end())
+    defined = np.zeros(0, np.int64) if binary else cursor.rows(inputs, 1, "input")[:, 0]
+    literals = cursor.rows(outputs + bad, 1, "output")[:, 0]
+    require(
+        literals >> 1 <= largest,
+        lambda k: f"output {k} is the literal {literals[k]}, past the header's M = {largest}",
+    )
+    if binary:
+        gates = _binary_gates(cursor, inputs, ands)
+    else:
+        rows = cursor.rows(ands, 3, "AND gate")
+        defined = np.append(defined, rows[:, 0])
+        gates, literals = _renumber(defined, rows[:, 1:], literals, largest)
+    input_names, output_names = _symbols(cursor, inputs, outputs, bad)
+    try:
+        graph = levelise(inputs, gates.astype(np.uint32), literals.astype(np.uint32))
+    except CycleError as cycle:
+        gate = defined[inputs + cycle.args[0]]
+        raise InvalidError(f"the AND gate {gate} depends on itself, through a cycle") from None
+    return Circuit(name, *graph, input_names, output_names)
+
+
+def _binary_gates(cursor: _Cursor, inputs: int, count: int) -> Longs:
+    """Each gate is two differences, in groups of seven bits with the lowest first."""
+    if not count:
+        return np.zeros((0, 2), np.int64)
+    stream = np.frombuffer(cursor.data, np.uint8)[cursor.position :][: 10 * count]
+    ends = np.flatnonzero(stream < 128)[: 2 * count] + 1
+    lengths = np.diff(ends, prepend=0)
+    require(lengths <= 5, lambda k: f"AND gate {k // 2 + 1} is damaged: a number is too long")
+    if len(ends) < 2 * count:
+        raise InvalidError(f"the file ends within AND gate {len(ends) // 2 + 1} of {count}")
+    cursor.position += int(ends[-1])
+    differences = stream[ends - 1].astype(np.int64)
+    for back in range(2, int(lengths.max()) + 1):
+        longer = np.flatnonzero(lengths >= back)
+        differences[longer] = differences[longer] << 7 | stream[ends[longer] - back] & 127
+    own = 2 * (inputs + 1 + np.arange(count))[:, None]
+    gates: Longs = own - np.cumsum(differences.reshape(-1, 2), axis=1)
+    require(
+        (gates >= 0) & (gates < own),
+        lambda k: f"AND gate {k + 1} is damaged: its inputs would be {gates[k].tolist()}",
+    )
+    return gates
+
+
+def _renumber(defined: Longs, gates: Longs, outputs: Longs, largest: int) -> tuple[Longs, Longs]:
+    """Number the variables in the order of their definitions, as a binary file does."""
+    require(
+        (defined & 1 == 0) & (defined > 0) & (defined <= 2 * largest),
+        lambda k: (
+            f"an input or AND gate is named {defined[k]}; it must be even, 2 to {2 * largest}"
+        ),
+    )
+    literals = np.append(0, defined)
+    order = np.argsort(literals, kind="stable")
+    known = literals[order]
+    require(known[1:] != known[:-1], lambda k: f"the literal {known[k]} is defined twice")
+    used = np.append(gates, outputs)
+    found = np.minimum(np.searchsorted(known, used & -2), len(known) - 1)
+    require(known[found] == used & -2, lambda k: f"the literal {used[k]} is used but not defined")
+    renumbered = 2 * order[found] + (used & 1)
+    return renumbered[: gates.size].reshape(-1, 2), renumbered[gates.size :]
+
+
+def _symbols(
+    cursor: _Cursor, inputs: int, outputs: int, bad: int
+) -> tuple[dict[int, str], dict[int, str]]:
+    """Bad-state properties count as further outputs."""
+    ins: dict[int, str] = {}
+    outs: dict[int, str] = {}
+    kinds = {b"i": (ins, 0, inputs), b"o": (outs, 0, outputs), b"b": (outs, outputs, bad)}
+    while symbol := _SYMBOL.match(cursor.data, cursor.position):
+        (names, offset, count), number = kinds[symbol[1]], int(symbol[2])
+        if number >= count or offset + number in names:
+            raise cursor.unexpected("one name each for the header's inputs and outputs")
+        if name := decoded(symbol[3] or b"").strip():
+            names[offset + number] = name
+        cursor.position = symbol.end()
+    if not _END.match(cursor.data, cursor.position):
+        raise cursor.unexpected("a name such as 'i0 a', or 'c', after the header's count of gates")
+    return ins, outs

@@ -1,0 +1,148 @@
+"""Reading cell libraries in the genlib format."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilewise import InvalidError
+from tilewise.logic.cuts.lookup import MAX_LEAVES, VARIABLES
+from tilewise.logic.mapping.files import FileName, decoded, quoted, read_bytes, with_unix_lines
+from tilewise.logic.mapping.formula import truth_table, variables_of
+from tilewise.logic.timing.problem import NEGATIVE, NON_UNATE, POSITIVE
+
+MAX_BYTES, MAX_NUMBER = 1 << 24, 1e15
+_PHASES = {"INV": NEGATIVE, "NONINV": POSITIVE, "UNKNOWN": NON_UNATE}
+_PIN_FIELDS = (
+    *("input load", "maximum load"),
+    *("rise block delay", "rise fanout delay", "fall block delay", "fall fanout delay"),
+)
+_LATCH_FIELDS = {"PIN": 8, "SEQ": 3, "CONTROL": 7, "CONSTRAINT": 3}
+_WORD = re.compile(r"[\s;]*+([^\s;]*+)")
+_FUNCTION = re.compile(r"\s*+([^\s=;]++)\s*+=([^;]*+);")
+_NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+_KEYWORD = re.compile(r"\s(?:PIN|GATE)\s")
+
+
+class Pin(NamedTuple):
+    name: str
+    kind: int  # of its timing arc
+    rise: float
+    fall: float
+
+
+class Cell(NamedTuple):
+    name: str
+    area: float
+    output: str
+    pins: tuple[Pin, ...]
+    function: int  # a truth table in which pin k is variable k
+
+
+@dataclass(frozen=True)
+class Library:
+    cells: tuple[Cell, ...]
+    ignored: tuple[str, ...]  # latches, and cells with several outputs or over six inputs
+
+
+def read_genlib(path: FileName) -> Library:
+    """Read a library of gates, which may be gzipped."""
+    text = decoded(with_unix_lines(read_bytes(path, MAX_BYTES)))
+    reader = _Reader(re.sub(r"#[^\n]*", "", text).replace("\\\n", " \n"))
+    try:
+        library = reader.library()
+    except InvalidError as error:
+        raise InvalidError(f"{path}: line {reader.line}: {error}") from None
+    if not library.cells and not library.ignored:
+        raise InvalidError(f"{path} holds no GATE")
+    return library
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self._text, self._position, self._blamed = text, 0, 0
+
+    @property
+    def line(self) -> int:
+        return 1 + self._text.count("\n", 0, self._blamed)
+
+    def library(self) -> Library:
+        cells: dict[str, Cell] = {}
+        ignored: dict[str, None] = {}
+        while self._peek():
+            word = self._word("GATE")
+            if word.upper() not in ("GATE", "LATCH"):
+                raise InvalidError(f"expected GATE, not {quoted(word)}")
+            start, name = self._blamed, self._word("the gate's name")
+            cell = self._gate(name, is_latch=word.upper() == "LATCH")
+            earlier = cells.setdefault(name, cell) if cell else None
+            if not cell or not earlier or earlier.output != cell.output:
+                ignored[name] = None
+            elif earlier != cell:
+                self._blamed = start
+                raise InvalidError(f"gate {quoted(name)} is defined twice, and differently")
+        usable = (cell for name, cell in cells.items() if name not in ignored)
+        return Library(tuple(usable), tuple(ignored))
+
+    def _gate(self, name: str, is_latch: bool) -> Cell | None:
+        gate = f"gate {quoted(name)}"
+        area = self._number(f"the area of {gate}")
+        function = _FUNCTION.match(self._text, self._position)
+        if not function or _KEYWORD.search(function[2]):
+            raise InvalidError(f"{gate} needs a function such as 'O=a*b;', with its semicolon")
+        start, self._position = self._blamed, function.end()
+        if is_latch:
+            while (keyword := self._peek().upper()) in _LATCH_FIELDS:
+                for _ in range(1 + _LATCH_FIELDS[keyword]):
+                    self._word(f"the rest of {keyword}")
+            return None
+        given: dict[str, Pin] = {}
+        while self._peek().upper() == "PIN":
+            pin = self._pin(gate)
+            other = given.get(pin.name, pin)  # a pin with several arcs counts as its slowest
+            kind = pin.kind if pin.kind == other.kind else NON_UNATE
+            given[pin.name] = Pin(pin.name, kind, *map(max, pin[2:], other[2:]))
+        if (after := self._peek()).upper() not in ("", "GATE", "LATCH"):
+            raise InvalidError(f"expected PIN or GATE, not {quoted(self._word(after))}")
+
+        self._blamed = start
+        used = dict.fromkeys(variables_of(function[2]))
+        names = list(used if "*" in given else given)
+        tables = dict.fromkeys(used, 0) | dict(zip(names, VARIABLES.tolist(), strict=False))
+        truth = truth_table(function[2], tables)
+        if missing := [each for each in used if each not in given and "*" not in given]:
+            raise InvalidError(f"{gate} has no PIN line for its input {quoted(missing[0])}")
+        if extra := [each for each in given if each not in used and each != "*"]:
+            raise InvalidError(f"{gate} has a PIN {quoted(extra[0])} that its function lacks")
+        if function[1] in used:
+            raise InvalidError(f"{gate} has {quoted(function[1])} as both output and input")
+        pins = tuple((given.get(each) or given["*"])._replace(name=each) for each in names)
+        return Cell(name, area, function[1], pins, truth) if len(pins) <= MAX_LEAVES else None
+
+    def _pin(self, gate: str) -> Pin:
+        self._word("PIN")
+        name = self._word(f"the name of a pin of {gate}")
+        where = f"pin {quoted(name)} of {gate}"
+        phase = self._word(f"the phase of {where}")
+        if phase.upper() not in _PHASES:
+            raise InvalidError(f"{where} must be INV, NONINV or UNKNOWN, not {quoted(phase)}")
+        numbers = [self._number(f"the {each} of {where}", "block" in each) for each in _PIN_FIELDS]
+        return Pin(name, _PHASES[phase.upper()], numbers[2], numbers[4])
+
+    def _number(self, what: str, used: bool = True) -> float:
+        word = self._word(what)
+        if not _NUMBER.fullmatch(word):
+            raise InvalidError(f"expected {what}, a number such as 1.5, not {quoted(word)}")
+        if used and not 0 <= float(word) <= MAX_NUMBER:
+            raise InvalidError(f"{what} must be from 0 to {MAX_NUMBER:g}, not {quoted(word)}")
+        return float(word)
+
+    def _peek(self) -> str:
+        found = _WORD.match(self._text, self._position)
+        return found[1] if found else ""
+
+    def _word(self, what: str) -> str:
+        found = _WORD.match(self._text, self._position)
+        if not found or not found[1]:
+            raise InvalidError(f"the file ends where {what} should be")
+        self._blamed, self._position = found.span(1)
+        return found[1]

@@ -1,0 +1,1 @@
+"""Timing propagation over a levelised graph."""
