@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from tilewise.cli.arguments import make_parser
+from tilewise.cli.arguments import parse
 from tilewise.cli.streams import discard, tell
 from tilewise.errors import Error
 
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(argv: Sequence[str] | None) -> int:
     try:
-        arguments = make_parser().parse_args(argv)
+        arguments = parse(sys.argv[1:] if argv is None else argv)
     except SystemExit as stop:  # argparse has printed its help, the version or a complaint
         return int(stop.code or 0)
     with warnings.catch_warnings():
