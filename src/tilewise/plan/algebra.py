@@ -96,7 +96,7 @@ class Algebra:
             case "product":
                 return self._product(term, conj)
             case "einsum":
-                return self._einsum(term)
+                return self._einsum(term, conj)
             case "total":
                 inner = _widened(self.monomial(term.parts[0], conj))
                 return inner._replace(summed=inner.summed + term.summed)
@@ -196,8 +196,8 @@ class Algebra:
         vanishes = tensors and probed_type(types[0]) in vanishing
         return result, call(name, result, args, (tensors,) if vanishes else ())
 
-    def _einsum(self, term: Term) -> Monomial:
-        parts = [self.monomial(part) for part in term.parts]
+    def _einsum(self, term: Term, conj: bool) -> Monomial:
+        parts = [self.monomial(part, conj) for part in term.parts]
         nominal, wanted = promote(part.nominal for part in parts), self.request.target_dtype
         if wanted is not None and casts_same_kind(nominal, wanted):
             wider = promote([nominal, wanted])
