@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.array import convert, foreign
-from tilewise.array.array import Array
+from tilewise.array.array import Array, holding
 from tilewise.array.asarray import asarray
 from tilewise.array.expression import Expression
 from tilewise.array.scatter import backend_for
 from tilewise.array.storage import leading
-from tilewise.dtypes import as_dtype
+from tilewise.dtypes import DType, as_dtype, promote
+from tilewise.errors import InvalidError
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.evaluate import plan_only
@@ -25,7 +26,12 @@ _shape_of = attrgetter("layout.shape")
 
 
 def einsum(
-    *arguments: Any, out: Any = None, dtype: DTypeLike | None = None, optimize: Any = True
+    *arguments: Any,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    casting: str = "same_kind",
+    optimize: Any = True,
 ) -> Array:
     """Evaluate ``numpy.einsum``'s notation, in either of its forms.
 
@@ -35,12 +41,22 @@ def einsum(
         An array to write into: tilewise's, or one whose memory :func:`asarray` can share.
     dtype
         The result's type. Sums run in at least that.
-    optimize
-        Accepted for NumPy's sake; the library always picks the order.
+    casting
+        NumPy's rule for the conversions to ``dtype`` and to the type of ``out``.
+    order, optimize
+        Accepted for NumPy's sake; the library picks the layout and the order of the products.
     """
-    form, left, operands = _parse(arguments)
+    if order != "K" and order not in (None, *"CFAKcfak"):
+        raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {order!r}")
     wanted = None if dtype is None else as_dtype(dtype)
-    result = Array() if out is None else _as_target(out)
+    if casting == "unsafe" and wanted is not None:
+        arguments = tuple(_without_objects(x, wanted) for x in arguments)
+    form, left, operands = _parse(arguments)
+    result = Array() if out is None else as_target(out)
+    if casting != "same_kind":
+        given = operands if isinstance(operands, Expression) else _expression(form, operands)
+        result._evaluate(left, _with_casts(given, wanted, result, casting))
+        return result
     if wanted is None or result._is_empty or result.dtype == wanted:
         if isinstance(operands, Expression):
             result._evaluate(left, operands, wanted)
@@ -59,12 +75,36 @@ def explain(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None) ->
     form, left, operands = _parse(arguments)
     if isinstance(operands, Expression):
         return operands.explain(",".join(left))
-    target = None if out is None else _as_target(out)._tensor
+    target = None if out is None else as_target(out)._tensor
     wanted = None if dtype is None else as_dtype(dtype)
     return describe(*plan_only(form, left, operands, (), target, wanted))
 
 
-def _as_target(out: Any) -> Array:
+def _without_objects(argument: Any, dtype: DType) -> Any:
+    holds_objects = isinstance(argument, np.ndarray) and argument.dtype.kind == "O"
+    return foreign.host_array(argument.tolist()).astype(dtype) if holds_objects else argument
+
+
+def _expression(form: Form, operands: Sequence[Tensor]) -> Expression:
+    return Expression(form, tuple(map(holding, operands)))
+
+
+def _with_casts(product: Expression, wanted: DType | None, out: Array, casting: Any) -> Expression:
+    """As in NumPy, the operands are converted to one type, and the result from that."""
+    if casting not in ("no", "equiv", "safe", "unsafe"):
+        raise InvalidError(f"{casting!r} is not one of NumPy's casting rules")
+    types = [array.dtype for array in product._arrays]
+    written = [] if out._is_empty else [out.dtype]
+    common = promote(types + written) if wanted is None else wanted
+    for source, target in [*((t, common) for t in types), *((common, t) for t in written)]:
+        if not np.can_cast(source, target, casting):
+            raise InvalidError(f"the rule {casting!r} does not let {source} become {target}")
+    converted = product._substituted(lambda array, names: array._indexed(names).astype(common))
+    return converted.astype(written[0]) if written else converted
+
+
+def as_target(out: Any) -> Array:
+    """``out=`` as an array that writes into the same memory."""
     if isinstance(out, Array):
         return out
     return asarray(out, device=None if foreign.is_on_gpu(out) else "cpu", copy=False)

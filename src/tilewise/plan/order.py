@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tilewise.plan.nodes import Node, Product, Total, combine
+from tilewise.plan.nodes import Node, Product, Total, combine, is_op
 
 
 def sum_of_product(factors: Sequence[Node], summed: Collection[int]) -> Node:
@@ -36,7 +36,8 @@ def _pair(left: Node, right: Node, summed: Sequence[int]) -> Node:
     if summed and any(extents[index] > 1 for index in own):
         return Product(left.dtype, (left, right), tuple(summed))
     # With no row or column index there is no reuse, so a fused pass is as fast as anything.
-    return _total(combine("mul", [left, right]), summed)
+    # A divisor goes last, where it truly divides and is never the part that is stored.
+    return _total(combine("mul", [right, left] if is_op(left, "recip") else [left, right]), summed)
 
 
 def _path(tensors: Sequence[Node], summed: Collection[int]) -> Sequence[Sequence[int]]:

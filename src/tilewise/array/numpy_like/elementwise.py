@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.array.array import Array
+from tilewise.array.einsum import as_target
 from tilewise.array.expression import Expression, as_expression, is_number
 from tilewise.array.functions import applied
-from tilewise.array.numpy_like.operands import as_array, as_arrays, as_target, broadcast
+from tilewise.array.numpy_like.operands import as_array, as_arrays, broadcast
 from tilewise.dtypes import as_dtype, casts_same_kind, kind_of, promote, real_type
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
@@ -38,7 +39,7 @@ def fused(formula: Callable[..., Expression], operands: Sequence[Any], out: Any 
         if out is not None:
             raise InvalidError('an expression takes no out=; assign it, as in C["i,j"] = …')
         return formula(*map(as_expression, operands))
-    target = as_target(out)
+    target = None if out is None else as_target(out)
     terms, left = broadcast(operands, None if target is None or target._is_empty else target)
     result = Array() if target is None else target
     result._evaluate(left, formula(*terms))

@@ -9,6 +9,7 @@ import numpy as np
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array
 from tilewise.array.asarray import asarray
+from tilewise.array.einsum import as_target
 from tilewise.array.expression import Expression, as_expression, is_number
 from tilewise.array.shaping import sliced
 from tilewise.array.shaping.arguments import axis_numbers
@@ -84,13 +85,6 @@ def _broadcast_names(shapes: tuple[Shape, ...], out: Shape | None) -> tuple[list
     ], left
 
 
-def as_target(out: Any) -> Array | None:
-    """``out=`` as an array that writes into the same memory."""
-    if out is None or isinstance(out, Array):
-        return out
-    return asarray(out, device=None if foreign.is_on_gpu(out) else "cpu", copy=False)
-
-
 def computed(
     value: Expression, left: Names, out: Array | None = None, dtype: DType | None = None
 ) -> Array:
@@ -106,9 +100,9 @@ def computed(
 
 def delivered(result: Array, out: Any) -> Any:
     """``result``, or ``out`` with its values if that is given."""
-    target = as_target(out)
-    if target is None:
+    if out is None:
         return result
+    target = as_target(out)
     if not target._is_empty and target.shape != result.shape:
         raise InvalidError(f"out has shape {target.shape}, but the result has {result.shape}")
     computed(indexed(result), names_of(result.ndim), target)

@@ -34,7 +34,7 @@ from tilewise.dtypes import (
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, Kind
 
-__all__ = ["all", "any", "count_nonzero", "max", "mean", "min", "norm", "prod", "std", "sum", "var"]
+__all__ = ["all", "any", "count_nonzero", "max", "mean", "min", "prod", "std", "sum", "var"]
 
 
 class Along:
