@@ -213,6 +213,7 @@ class Expression(Operators):
             return new._form
 
         form = visit(self._form)
+        del visit  # it refers to itself, and would hold the arrays until the next collection
         return Expression(form, tuple(arrays), tuple(scalars), self._depth)
 
     def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
