@@ -73,5 +73,5 @@ def test_a_kernel_cannot_raise():
             raise ValueError("no")
         return x
 
-    with pytest.raises(tw.CompileError, match="may raise or allocate"):
+    with pytest.raises(tw.CompileError, match="the kernel fussy"):
         HostKernel(fussy)(0)
