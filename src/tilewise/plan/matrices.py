@@ -17,6 +17,9 @@ from tilewise.tables.build import fuse_axes
 Axes: TypeAlias = Sequence[tuple[int, ...]]
 
 _VECTOR_BYTES = 16
+# The vectors in the shortest row that is padded; more if all three tensors are copied.
+_PADDED, _TIGHTLY_PADDED = 8, 64
+_SLACK_ROWS = 3
 
 
 class Gathered(NamedTuple):
@@ -47,8 +50,20 @@ def in_place(blocks: Blocks, axes: Axes) -> Matrices | None:
     return Matrices(blocks.offsets, sizes.T, strides.T)
 
 
+def lies_by_columns(blocks: Blocks, axes: Axes) -> bool:
+    """Whether the fastest of a tensor's row and column indices is a row's."""
+    moving = tuple(i for i in (*axes[1], *axes[2]) if blocks.pattern.shape[i] > 1)
+    return bool(moving) and by_stride(blocks, moving)[-1] in axes[1]
+
+
 def gathered(
-    blocks: Blocks, axes: Axes, entries: Entries, merged: Merged, dtype: DType
+    blocks: Blocks,
+    axes: Axes,
+    entries: Entries,
+    merged: Merged,
+    dtype: DType,
+    by_columns: bool,
+    is_tight: bool,
 ) -> Gathered:
     """A layout of scratch in which the merged matrices are contiguous."""
     pattern, holder = blocks.pattern, merged.holder
@@ -58,13 +73,12 @@ def gathered(
     sizes[:, 1] = merged.rows.size[merged.entries.rows]
     sizes[:, 2] = merged.columns.size[merged.entries.columns]
 
-    # The tensor's fastest index stays fastest, so that the copy streams.
-    moving = tuple(i for i in (*axes[1], *axes[2]) if pattern.shape[i] > 1)
-    order = [0, 2, 1] if moving and by_stride(blocks, moving)[-1] in axes[1] else [0, 1, 2]
+    order = [0, 2, 1] if by_columns else [0, 1, 2]
+    least = _TIGHTLY_PADDED if is_tight else _PADDED
     padded = sizes[:, order]
-    padded[:, 2] = _padded(padded[:, 2], dtype)
+    padded[:, 2] = _padded(padded[:, 2], dtype, least)
     strides = row_major_strides(padded)[:, order]
-    offsets = offsets_of(_padded(padded.prod(axis=1), dtype))
+    offsets = offsets_of(_padded(padded.prod(axis=1), dtype, least))
 
     block_strides = np.empty_like(extents)
     for role, group in enumerate(columns):
@@ -75,14 +89,16 @@ def gathered(
         + merged.columns.start[entries.columns] * strides[holder, 2]
     )
     matrices = Matrices(offsets[:-1], sizes, strides)
-    return Gathered(matrices, Blocks(pattern, corners, block_strides), int(offsets[-1]))
+    # Kernels read a few rows past a ragged edge, and must copy a matrix if nothing lies there.
+    slack = min(_SLACK_ROWS, int(padded[-1, 1])) * int(padded[-1, 2])
+    return Gathered(matrices, Blocks(pattern, corners, block_strides), int(offsets[-1]) + slack)
 
 
 def take(matrices: Matrices, rows: Ints) -> Matrices:
     return Matrices(*(column.take(rows, axis=0) for column in matrices))
 
 
-def _padded(lengths: Ints, dtype: DType) -> Ints:
+def _padded(lengths: Ints, dtype: DType, least: int) -> Ints:
     """Rounded up to whole vectors, except where that would waste much."""
     width = max(1, _VECTOR_BYTES // dtype.itemsize)
-    return np.where(lengths >= 8 * width, -(-lengths // width) * width, lengths)
+    return np.where(lengths >= least * width, -(-lengths // width) * width, lengths)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,10 @@ from tilewise.plan.pair import Entries, Groups, Pairs, list_pairs, number_segmen
 from tilewise.plan.steps import Schedule, Step
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, common_cuts
-from tilewise.structure.rows import Ints, is_rising, offsets_of
+from tilewise.structure.rows import Ints, is_rising, offsets_of, volumes
 from tilewise.tables import Dim, GroupedContraction, Instruction, Matrices, Placement
 from tilewise.tables.build import make_contraction, make_map
+from tilewise.tables.contract import Span
 from tilewise.tables.program import copy_program
 
 # Costs in multiply-adds. Kernels work on register tiles, so they round a matrix's sides up.
@@ -45,6 +46,9 @@ class _Grid(NamedTuple):
     sizes: Sequence[Ints]  # of the row, column and inner segments
 
 
+_Numbered: TypeAlias = tuple[Sequence[Entries], Sequence[Ints]]  # the last two fields of a grid
+
+
 def schedule_product(job: Multiplication, schedule: Schedule) -> None:
     node = job.product
     if not len(node.pattern):
@@ -56,13 +60,16 @@ def schedule_product(job: Multiplication, schedule: Schedule) -> None:
     survivors = None if node.pairs is None else node.pairs.regrid(cuts)[0]
     if survivors is not None:
         patterns[:2] = (survivors.project(pattern.indices)[0] for pattern in patterns[:2])
-    elif any(len(pattern) > 1 for pattern in patterns):
-        patterns = _without_idle_blocks(patterns, groups)
+    numbered = None
+    if any(len(pattern) > 1 for pattern in patterns):
+        numbered = _number(patterns, groups)
+        if survivors is None:
+            patterns, numbered = _without_idle_blocks(patterns, numbered)
     blocks = [t.blocks.locate(p) for t, p in zip((job.a, job.b, job.out), patterns, strict=True)]
-    if all(len(pattern) == 1 for pattern in patterns):
+    if numbered is None or all(len(pattern) == 1 for pattern in patterns):
         schedule.steps.append(_single(job, (job.a, job.b, job.out), _dims(blocks, groups), blocks))
     else:
-        _schedule_grouped(job, _number(blocks, groups), groups, survivors, schedule)
+        _schedule_grouped(job, _Grid(blocks, *numbered), groups, survivors, schedule)
 
 
 def _axes(groups: Groups) -> list[matrices.Axes]:
@@ -70,17 +77,19 @@ def _axes(groups: Groups) -> list[matrices.Axes]:
     return [(batch, m, k), (batch, k, n), (batch, m, n)]
 
 
-def _segments(patterns: Sequence[Pattern], groups: Groups) -> tuple[list[Entries], list[Pattern]]:
+def _number(patterns: Sequence[Pattern], groups: Groups) -> _Numbered:
     a, b, c = patterns
     rows, (a_row, c_row) = number_segments([a, c], groups.batch + groups.m)
     columns, (b_column, c_column) = number_segments([b, c], groups.batch + groups.n)
     inner, (a_inner, b_inner) = number_segments([a, b], groups.batch + groups.k)
     entries = [Entries(a_row, a_inner), Entries(b_inner, b_column), Entries(c_row, c_column)]
-    return entries, [rows, columns, inner]
+    return entries, [volumes(s.extents[:, len(groups.batch) :]) for s in (rows, columns, inner)]
 
 
-def _without_idle_blocks(patterns: Sequence[Pattern], groups: Groups) -> list[Pattern]:
-    (a, b, c), _ = _segments(patterns, groups)
+def _without_idle_blocks(
+    patterns: list[Pattern], numbered: _Numbered
+) -> tuple[list[Pattern], _Numbered]:
+    (a, b, c), sizes = numbered
 
     def among(segments: Ints, others: Ints) -> NDArray[np.bool_]:
         return np.bincount(others, minlength=segments.max() + 1)[segments] > 0
@@ -88,14 +97,18 @@ def _without_idle_blocks(patterns: Sequence[Pattern], groups: Groups) -> list[Pa
     a_useful = among(a.rows, c.rows) & among(a.columns, b.rows)
     b_useful = among(b.columns, c.columns) & among(b.rows, a.columns[a_useful])
     a_useful &= among(a.columns, b.rows[b_useful])
-    return [patterns[0].take(a_useful), patterns[1].take(b_useful), patterns[2]]
-
-
-def _number(blocks: Sequence[Blocks], groups: Groups) -> _Grid:
-    entries, segments = _segments([b.pattern for b in blocks], groups)
-    return _Grid(
-        blocks, entries, [s.extents[:, len(groups.batch) :].prod(axis=1) for s in segments]
-    )
+    if a_useful.all() and b_useful.all():
+        return patterns, numbered
+    # C has every row and column that is left, and A every inner segment.
+    used = [np.bincount(kept) > 0 for kept in (c.rows, c.columns, a.columns[a_useful])]
+    row, column, inner = (np.cumsum(flags) - 1 for flags in used)
+    entries = [
+        Entries(row[a.rows[a_useful]], inner[a.columns[a_useful]]),
+        Entries(inner[b.rows[b_useful]], column[b.columns[b_useful]]),
+        Entries(row[c.rows], column[c.columns]),
+    ]
+    sizes = [size[np.flatnonzero(flags)] for size, flags in zip(sizes, used, strict=True)]
+    return [patterns[0].take(a_useful), patterns[1].take(b_useful), patterns[2]], (entries, sizes)
 
 
 def _dims(blocks: Sequence[Blocks], groups: Groups) -> list[list[Dim]]:
@@ -131,25 +144,46 @@ def _schedule_grouped(
     groups, direct = _best_orders(grid.blocks, groups)
     merged, direct = _best_merge(grid, direct, allowed=survivors is None)
     tensors, stacks = [job.a, job.b, job.out], []
+    spans: list[Span | None] = [None, None]
+    by_columns, is_tight = _orientations(grid.blocks, groups, direct), not any(direct)
     for role, axes in enumerate(_axes(groups)):
         if (found := direct[role]) is not None:
             order = merged[role].holder
             stacks.append(found if is_rising(order) else matrices.take(found, np.argsort(order)))
             continue
         tensor, blocks = tensors[role], grid.blocks[role]
-        copy = matrices.gathered(blocks, axes, grid.entries[role], merged[role], tensor.dtype)
+        copy = matrices.gathered(
+            blocks, axes, grid.entries[role], merged[role], tensor.dtype, by_columns[role], is_tight
+        )
         tensors[role] = schedule.scratch(tensor.dtype, copy.blocks, copy.elements)
         stacks.append(copy.matrices)
         if role < 2:
+            spans[role] = (0, copy.elements - 1)
             schedule.steps.append(_copy(tensors[role], copy.blocks, tensor, blocks, add=False))
 
     if survivors is None:
         pairs = list_pairs(*(tensor.entries for tensor in merged))
     else:
         pairs = _listed_pairs(survivors, grid, merged)
-    schedule.steps.append(_multiply_stacks(job, tensors, stacks, pairs))
+    schedule.steps.append(_multiply_stacks(job, tensors, stacks, pairs, (spans[0], spans[1])))
     if (result := tensors[2]) is not job.out:
         schedule.steps.append(_copy(job.out, grid.blocks[2], result, result.blocks, job.accumulate))
+
+
+def _orientations(
+    blocks: Sequence[Blocks], groups: Groups, direct: Sequence[Matrices | None]
+) -> list[bool]:
+    """Whether the copy of each tensor would lie column by column.
+
+    A tensor keeps its fastest index, so that its copy streams. But vector kernels need one operand
+    to lie as C does, and make a second copy if it does not; so it is turned at once if the two
+    copies would take more room than the operands and the result.
+    """
+    by_columns = list(map(matrices.lies_by_columns, blocks, _axes(groups)))
+    sizes, follower = [tensor.pattern.elements for tensor in blocks], int(not by_columns[2])
+    if sizes[follower] > sum(size for size, found in zip(sizes, direct, strict=True) if found):
+        by_columns[follower] = by_columns[2]
+    return by_columns
 
 
 def _best_orders(blocks: Sequence[Blocks], groups: Groups) -> tuple[Groups, list[Matrices | None]]:
@@ -222,7 +256,11 @@ def _listed_pairs(pairs: Pattern, grid: _Grid, tensors: Sequence[Merged]) -> Pai
 
 
 def _multiply_stacks(
-    job: Multiplication, tensors: Sequence[Operand], stacks: Sequence[Matrices], pairs: Pairs
+    job: Multiplication,
+    tensors: Sequence[Operand],
+    stacks: Sequence[Matrices],
+    pairs: Pairs,
+    spans: tuple[Span | None, Span | None],
 ) -> Step:
     a, pair_a = _used(stacks[0], pairs.a)
     b, pair_b = _used(stacks[1], pairs.b)
@@ -244,7 +282,7 @@ def _multiply_stacks(
         if tensor is not own
     )
     table = GroupedContraction(
-        job.a.dtype, *job.conj, accumulate, a, b, c, pairs.first, pair_a, pair_b, gathered
+        job.a.dtype, *job.conj, accumulate, a, b, c, pairs.first, pair_a, pair_b, gathered, spans
     )
     return Step(table, tensors[2], (tensors[0], tensors[1]), (job.alpha,))
 

@@ -5,13 +5,15 @@
 
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.dtypes import DType, arithmetic_type
 from tilewise.structure.rows import Ints, volumes
+
+Span: TypeAlias = tuple[int, int]  # the lowest and the highest element
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +107,8 @@ class GroupedContraction(_Product):
     pair_a: NDArray[np.int32]
     pair_b: NDArray[np.int32]
     gathered: int = 0  # bytes of scratch that already hold copies of the operands or the result
+    # Where given, A or B may be read anywhere in its span, also outside its stacks.
+    spans: tuple[Span | None, Span | None] = (None, None)
 
     @property
     def workspace_allowance(self) -> int:

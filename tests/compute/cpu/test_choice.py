@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
+import tilewise as tw
 from tilewise.compute.backend import Launch, Settings, choose_kernel
 from tilewise.compute.cpu.contract import blas
 from tilewise.compute.selection import get_backend
@@ -116,3 +117,14 @@ def test_description_is_fit_for_json():
     assert facts["device"] == "cpu"
     assert facts["vector_bits"] in (128, 256, 512)
     assert {"processor", "blas", "blas_version", "blas_threads"} <= set(facts)
+
+
+@pytest.mark.parametrize("subscripts", ["jdic,acbd->ibja", "dicj,bdca->ibja", "idjc,adbc->abij"])
+def test_gathered_operands_are_not_copied_again(subscripts):
+    edges, allowed = (3, 5, 9), np.indices((3,) * 4).sum(axis=0) % 3 == 0
+    values = np.random.default_rng(0).integers(1, 4, (17,) * 4).astype(float)
+    values *= allowed[np.ix_(*[np.repeat(range(3), edges)] * 4)]
+    A = tw.asarray(values, tiles=[edges] * 4, sparse=True)
+    C = tw.einsum(subscripts, A, A)
+    assert np.array_equal(C.to_numpy(), np.einsum(subscripts, values, values, optimize=True))
+    assert tw.explain(subscripts, A, A).scratch <= 1.03 * (2 * A.nbytes + C.nbytes)

@@ -3,16 +3,18 @@
 They go to the grouped kernel, as one pair for each value of the outer batch indices.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract.dense import prepare_dense
-from tilewise.compute.cpu.contract.factors import Span
 from tilewise.compute.cpu.contract.forms import UNIT, A, B, C, dims_of, in_turn, sliced
 from tilewise.compute.cpu.contract.grouped import prepare_pairs
 from tilewise.compute.cpu.machine import Machine
 from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
+from tilewise.tables.contract import Span
 
 _SMALL = 32  # the most rows, columns and terms in one product of a batch
 _NARROW = 8  # the most terms, and rows or columns, of a single long product
@@ -44,7 +46,9 @@ def prepare_direct(machine: Machine, table: Contraction, settings: Settings) -> 
         return prepare_pairs(machine, _as_pairs(table), settings)
     # The kernel reads past ragged edges, which it may not do at the very end of an operand.
     cut = (extent // _TAIL - 1) * _TAIL
-    bulk = prepare_pairs(machine, _as_pairs(sliced(table, group, 0, cut)), settings, spans)
+    bulk = prepare_pairs(
+        machine, replace(_as_pairs(sliced(table, group, 0, cut)), spans=spans), settings
+    )
     return in_turn([bulk, prepare_dense(machine, sliced(table, group, cut, extent), settings)])
 
 

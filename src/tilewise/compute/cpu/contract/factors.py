@@ -4,7 +4,7 @@ Tiles that the micro-kernel can read well where they lie are not packed. It then
 vectors and strips, past a ragged edge too, provided that this stays within the operand's span.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,7 @@ from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.machine import LINE
 from tilewise.structure.rows import Ints
 from tilewise.tables import Matrices
-
-Span: TypeAlias = tuple[int, int]  # the lowest and the highest element that may be read
+from tilewise.tables.contract import Span
 
 _NEAR = 256  # bytes along k, beyond which a tile that is used often is worth packing
 _OFTEN = 64  # rows or columns of the other operand

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
-from tilewise.compute.cpu.contract.factors import Factors, Span, has_gaps, place_factors
+from tilewise.compute.cpu.contract.factors import Factors, has_gaps, place_factors
 from tilewise.compute.cpu.contract.jobs import Outputs, cut_jobs
 from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Stores, shape_for
 from tilewise.compute.cpu.contract.split import grouped_parts, then_add_parts
@@ -37,13 +37,7 @@ def prepare_grouped(machine: Machine, table: GroupedContraction, settings: Setti
     return then_add_parts(machine, table, launch, outputs, counts, settings.threads)
 
 
-def prepare_pairs(
-    machine: Machine,
-    table: GroupedContraction,
-    settings: Settings,
-    spans: tuple[Span | None, Span | None] = (None, None),
-) -> Launch:
-    """``spans`` may say that A and B can be read beyond the table's own tiles."""
+def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Settings) -> Launch:
     shape, outputs, size = shape_for(machine, table.dtype), Outputs.of(table), table.dtype.itemsize
     times = [
         _cycles(table, outputs, table.b, has_gaps(table.b, 2), shape),
@@ -62,10 +56,8 @@ def prepare_pairs(
     uses_a = uses(table.pair_a, table.a, outputs.columns)
     uses_b = uses(table.pair_b, table.b, outputs.rows)
     room = table.workspace_allowance // size * 7 // 8  # the rest is for alignment
-    b = place_factors(
-        _transposed(table.b), size, shape, uses_b, 0, room, spans[not swapped], is_b=True
-    )
-    a = place_factors(table.a, size, shape, uses_a, b.end, room - b.end, spans[swapped], is_b=False)
+    b = place_factors(_transposed(table.b), size, shape, uses_b, 0, room, table.spans[1], is_b=True)
+    a = place_factors(table.a, size, shape, uses_a, b.end, room - b.end, table.spans[0], is_b=False)
     launch = _multiply(machine, table, outputs, (a, b), threads, swapped)
 
     program = copy_program(table.dtype, table.dtype)
@@ -188,6 +180,7 @@ def _swapped(table: GroupedContraction) -> GroupedContraction:
         pair_b=table.pair_a,
         conj_a=table.conj_b,
         conj_b=table.conj_a,
+        spans=table.spans[::-1],
     )
 
 
