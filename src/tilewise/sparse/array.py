@@ -19,7 +19,6 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import tiled, views
 from tilewise.sparse.convert import from_scipy, to_scipy
 from tilewise.sparse.formats import NAMES, Format
@@ -192,9 +191,6 @@ class SparseArray(Array):
         blocks = " in {}x{} blocks".format(*self.blocksize) if self.blocksize else ""
         kind = f"{self.format}, {self.nnz:,} stored{blocks}"
         return f"<tilewise.sparse.SparseArray {self.shape} {self.dtype} on {self.device}, {kind}>"
-
-    def _copied(self, copy: Callable[[Tensor], Tensor]) -> SparseArray:
-        return SparseArray(self._storage.copied(copy))
 
     def _names(self) -> tuple[str, ...]:
         return convert.identity(self.ndim).names

@@ -93,6 +93,14 @@ class Compressed(Storage):
     def copied(self, copy: Callable[[Tensor], Tensor]) -> "Compressed":
         return Compressed(self.format, self.entries._replace(values=copy(self.entries.values)))
 
+    def enter(self, array: Array) -> None:
+        from tilewise.sparse.array import SparseArray
+
+        # An empty array takes its kind, too, from what is assigned to it.
+        if type(array) is Array:
+            array.__class__ = SparseArray
+        array._storage, array._screening_error = self, 0.0
+
     def viewed(self, array: Array, view: View) -> Array | None:
         format = self.format
         if isinstance(view, Transposed):
@@ -105,9 +113,7 @@ class Compressed(Storage):
             return None
         if not entries.indices:
             return holding(sealed(tiled.as_dense(entries)))
-        result = Array()
-        _hold(result, replace(self.of(format.nearest(shape_of(entries)), entries), is_view=True))
-        return result
+        return holding(replace(self.of(format.nearest(shape_of(entries)), entries), is_view=True))
 
     def assign(self, target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
         if isinstance(target._storage, Compressed) and target._storage.is_view:
@@ -181,7 +187,7 @@ class Compressed(Storage):
         if entries is not None and (target._is_empty or isinstance(own, Compressed)):
             entries = entries._replace(indices=tuple(map(statement.indices.index, entries.indices)))
             format = own.format if isinstance(own, Compressed) else self.format
-            _hold(target, Compressed.of(format.nearest(shape_of(entries)), entries))
+            Compressed.of(format.nearest(shape_of(entries)), entries).enter(target)
         elif isinstance(own, Compressed):
             own._fill(target, left, _expression(statement, term))
         elif target._is_empty and (fresh := statement.finished(term)):
@@ -193,17 +199,8 @@ class Compressed(Storage):
         """Assign a tiled expression to the array that holds this."""
         tiles = holding(allocate(self.backend, empty_layout(self.tiling), self.dtype))
         tiles[",".join(left)] = right
-        _hold(target, Compressed.of(self.format, tiled.from_tensor(tiles._contents())))
+        Compressed.of(self.format, tiled.from_tensor(tiles._contents())).enter(target)
         target._screening_error = tiles.screening_error
-
-
-def _hold(target: Array, storage: Compressed) -> None:
-    from tilewise.sparse.array import SparseArray
-
-    # An empty array takes its kind, too, from what is assigned to it.
-    if type(target) is Array:
-        target.__class__ = SparseArray
-    target._storage, target._screening_error = storage, 0.0
 
 
 def _statement(
