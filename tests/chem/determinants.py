@@ -1,15 +1,13 @@
-"""An oracle that shares no equations with tilewise: CCSD(T) by algebra in the determinant space.
+"""An oracle that shares no equations with tilewise: algebra in the space of determinants.
 
-Operators are matrices over all determinants with as many α as β electrons, so it suits only a
-handful of orbitals.
+Operators are matrices over all determinants with the right numbers of α and β electrons, so it
+suits only a handful of orbitals. The reference fills the first orbitals of each spin.
 """
 
 from itertools import combinations
 
 import numpy as np
-from scipy.linalg import block_diag
-
-from chem.molecules import fock_matrix, full_repulsion, transformed
+from scipy.linalg import block_diag, expm
 
 
 def _hops(n, o):
@@ -25,56 +23,97 @@ def _hops(n, o):
     return hops, np.array([sum(p >= o for p in string) for string in strings])
 
 
-def energies(hamiltonian):
-    """The reference's energy, and the MP2, CCSD and (T) parts, with the first orbitals occupied."""
-    n, o = hamiltonian.orbitals, hamiltonian.electrons // 2
-    f = fock_matrix(hamiltonian)
-    rotation = block_diag(np.linalg.eigh(f[:o, :o])[1], np.linalg.eigh(f[o:, o:])[1])
-    hamiltonian = transformed(hamiltonian, rotation)
-    eps, eri = fock_matrix(hamiltonian).diagonal(), full_repulsion(hamiltonian)
+class Space:
+    """``h[s, p, q]`` and ``eri[s, t, p, q, r, s]`` are by spin, or broadcast to that."""
 
-    hops, level = _hops(n, o)
-    unit = np.eye(len(level))
-    e = np.array([[np.kron(hop, unit) + np.kron(unit, hop) for hop in row] for row in hops])
-    level = np.add.outer(level, level).ravel()
-    h = np.tensordot(hamiltonian.one_electron - 0.5 * np.einsum("prrq->pq", eri), e, 2)
-    h += 0.5 * np.einsum("pqxy,pqyz->xz", e, np.tensordot(eri, e, 2), optimize=True)
-    levels = np.einsum("p,ppxx->x", eps, e)
-    gaps = np.where(level > 0, levels[0] - levels, 1.0)
-    up = e[o:, :o]  # E[a, i]
-    singles = up[..., 0]
-    doubles = np.einsum("aixy,bjy->aibjx", up, singles)
-    # Any t2 that gives the right state gives the right operator, so least squares will do.
-    to_t2 = np.linalg.pinv(doubles.reshape(-1, len(level)).T)
+    def __init__(self, counts, h, eri, core_energy=0.0):
+        n = h.shape[-1]
+        h, eri = np.broadcast_to(h, (2, n, n)), np.broadcast_to(eri, (2, 2, n, n, n, n))
+        (alpha, alpha_level), (beta, beta_level) = (_hops(n, o) for o in counts)
+        e = np.array(
+            [np.kron(alpha, np.eye(len(beta_level))), np.kron(np.eye(len(alpha_level)), beta)]
+        )
+        self.e, self.level = e, np.add.outer(alpha_level, beta_level).ravel()
+        self.h = self.one_body(h - 0.5 * np.einsum("ssprrq->spq", eri))
+        field = np.einsum("stpqrw,trwxy->spqxy", eri, e, optimize=True)
+        self.h += 0.5 * np.einsum("spqxy,spqyz->xz", e, field, optimize=True)
+        self.core_energy = core_energy
 
-    def operators(state):
-        t1 = singles @ state / 2
-        t2 = (to_t2 @ (state * (level == 2))).reshape(doubles.shape[:-1])
-        pairs = np.einsum("aixy,aiyz->xz", up, np.tensordot(t2, up, 2), optimize=True)
-        return np.tensordot(t1, up, 2), pairs
+        filled = np.arange(n) < np.array(counts)[:, None]
+        fock = (
+            h + np.einsum("stpqii,ti->spq", eri, filled) - np.einsum("sspiiq,si->spq", eri, filled)
+        )
+        self.h0 = self.one_body(
+            np.array([block_diag(f[:o, :o], f[o:, o:]) for f, o in zip(fock, counts, strict=True)])
+        )
+        # One operator for each singly or doubly excited determinant, which it makes from the first.
+        singles = [e[s, a, i] for s, o in enumerate(counts) for i in range(o) for a in range(o, n)]
+        found = {}
+        for operator in [*singles, *(x @ y for x, y in combinations(singles, 2))]:
+            for target in np.flatnonzero(operator[:, 0]):
+                found[target] = operator * operator[target, 0]
+        self.low, self.excitations = list(found), np.array(list(found.values()))
+        self.t = self._solve()
 
-    def exponential(operator, vector):
-        total = vector
-        for order in range(1, 2 * o + 1):
-            vector = operator @ vector / order
-            total = total + vector
-        return total
+    def one_body(self, matrices):
+        return np.tensordot(np.broadcast_to(matrices, self.e.shape[:3]), self.e, 3)
 
-    reference, low = np.eye(len(level))[0], (level == 1) | (level == 2)
-    state = low * h[0] / gaps
-    e_mp2 = h[0] @ state
-    for _ in range(200):
-        t1, t2 = operators(state)
-        projected = exponential(-t1 - t2, h @ exponential(t1 + t2, reference))
-        state = state + low * projected / gaps
-        if np.abs(low * projected).max() < 1e-11:
-            break
-    else:
+    def resolvent(self, vector, rows):
+        gaps = (self.h0[0, 0] * np.eye(len(self.h0)) - self.h0)[np.ix_(rows, rows)]
+        return np.linalg.solve(gaps, vector[rows])
+
+    def dressed(self, operator, t):
+        cluster = np.tensordot(t, self.excitations, 1)
+        return expm(-cluster) @ operator @ expm(cluster)
+
+    def _solve(self):
+        t = np.zeros(len(self.low))
+        for _ in range(300):
+            residual = self.dressed(self.h, t)[:, 0]
+            if np.abs(residual[self.low]).max() < 1e-11:
+                return t
+            t = t + 0.8 * self.resolvent(residual, self.low)
         raise AssertionError("the oracle did not converge")
-    t3 = (level == 3) * (h @ t2[:, 0] - t2 @ h[:, 0]) / gaps
-    return {
-        "e_hf": h[0, 0] + hamiltonian.core_energy,
-        "e_mp2": e_mp2,
-        "e_ccsd": projected[0] - h[0, 0],
-        "e_triples": (t1 + t2)[:, 0] @ h @ t3,
-    }
+
+    def energies(self):
+        t2 = np.tensordot(self.t * (self.level[self.low] == 2), self.excitations, 1)
+        triples = np.flatnonzero(self.level == 3)
+        t3 = self.resolvent(self.h @ t2[:, 0] - t2 @ self.h[:, 0], triples)
+        return {
+            "e_hf": self.h[0, 0] + self.core_energy,
+            "e_mp2": self.h[0, self.low] @ self.resolvent(self.h[0], self.low),
+            "e_ccsd": self.dressed(self.h, self.t)[0, 0] - self.h[0, 0],
+            "e_triples": self.t @ self.h[np.ix_(self.low, triples)] @ t3,
+        }
+
+    def _slope(self, operator):
+        """The first columns of its commutators with the excitations."""
+        return (operator @ self.excitations - self.excitations @ operator)[:, :, 0].T
+
+    def _left_state(self):
+        slope, bra = self._slope(self.dressed(self.h, self.t)), np.eye(len(self.h))[0]
+        bra[self.low] = np.linalg.solve(slope[self.low].T, -slope[0])
+        return bra
+
+    def density(self):
+        whole = self.dressed(self.e, self.t)[..., 0] @ self._left_state()
+        return (whole + whole.swapaxes(1, 2)) / 2
+
+    def polarizability(self, dipole, omega):
+        h, bra = self.dressed(self.h, self.t), self._left_state()
+        jacobian = self._slope(h)[self.low]
+        operators = [self.dressed(self.one_body(x), self.t) for x in dipole]
+
+        def response(x, w):
+            t = np.linalg.solve(jacobian - w * np.eye(len(jacobian)), -x[self.low, 0])
+            return np.tensordot(t, self.excitations, 1)
+
+        def bracket(x, y):
+            return x @ y - y @ x
+
+        def element(x, y):
+            tx, ty = response(x, -omega), response(y, omega)
+            return -bra @ (bracket(x, ty) + bracket(y, tx) + bracket(bracket(h, tx), ty))[:, 0]
+
+        alpha = np.array([[element(x, y) for y in operators] for x in operators])
+        return (alpha + alpha.T) / 2

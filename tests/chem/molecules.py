@@ -6,7 +6,9 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from chem.determinants import Space
 from tilewise.chem import Hamiltonian, read_fcidump
 
 DATA = Path(__file__).parent / "data"
@@ -14,7 +16,12 @@ EXAMPLES = Path(__file__).parents[2] / "examples" / "molecules"
 WATER = EXAMPLES / "h2o_sto3g.fcidump.gz"
 
 # PySCF's energies for each molecule, by the names of the result's attributes.
-ENERGIES = json.loads((DATA / "energies.json").read_text())["cases"] | {
+_FIGURES = json.loads((DATA / "energies.json").read_text())
+_EXAMPLES = json.loads((EXAMPLES / "reference.json").read_text())["cases"]
+OPEN_SHELLS = _FIGURES["open_shells"]
+SINGLETS = _FIGURES["singlets"] | {name: x["eom_ee_singlets"] for name, x in _EXAMPLES.items()}
+PARTS = ("e_hf", "e_mp2", "e_ccsd", "e_triples")
+ENERGIES = _FIGURES["cases"] | {
     name: {
         "frozen": 0,
         "e_hf": case["e_hf"],
@@ -22,7 +29,7 @@ ENERGIES = json.loads((DATA / "energies.json").read_text())["cases"] | {
         "e_ccsd": case["e_ccsd_corr"],
         "e_triples": case["e_t"],
     }
-    for name, case in json.loads((EXAMPLES / "reference.json").read_text())["cases"].items()
+    for name, case in _EXAMPLES.items()
 }
 
 
@@ -34,6 +41,21 @@ def path_of(name):
 @cache
 def load(name):
     return read_fcidump(path_of(name))
+
+
+def fitted_water():
+    """A density-fitted Hamiltonian, and PySCF's figures for it with one frozen orbital."""
+    data = dict(np.load(DATA / "water_fitted.npz"))
+    integrals = data["one_electron"], data["two_electron"], float(data["core_energy"])
+    return Hamiltonian(10, *integrals, irreps=data["irreps"], dipole=data["dipole"]), data
+
+
+def assert_energies(result, expected):
+    assert result.converged
+    found = {part: getattr(result, part) for part in PARTS}
+    assert found == pytest.approx({part: float(expected[part]) for part in PARTS}, abs=1e-8, rel=0)
+    total = float(expected["e_hf"] + expected["e_ccsd"] + expected["e_triples"])
+    assert result.e_total == pytest.approx(total, abs=1e-8, rel=0)
 
 
 def text_of(path):
@@ -58,6 +80,32 @@ def from_full(electrons, h, eri, core_energy=0.0, orbital_energies=None):
     p, q = np.tril_indices(len(h))
     packed = eri[p, q][:, p, q][np.tril_indices(len(p))]
     return Hamiltonian(electrons, h, packed, core_energy, orbital_energies)
+
+
+def model(counts, n, seed, unrestricted=False, fitted=False):
+    """Random integrals with a gap, as a Hamiltonian and as the oracle's ``Space``.
+
+    The reference fills the first orbitals, which are neither Hartree-Fock's nor canonical.
+    """
+    rng, sets = np.random.default_rng(seed), 1 + unrestricted
+
+    def symmetric(*shape):
+        x = rng.normal(size=(*shape, n, n))
+        return x + x.swapaxes(-1, -2)
+
+    h, factors = np.diag(1.5 * np.arange(n)) + 0.03 * symmetric(sets), 0.05 * symmetric(9, sets)
+    p, q = np.tril_indices(n)
+    packed = factors[..., p, q].reshape(9, -1)
+    dipole = symmetric(3, sets)
+    hamiltonian = Hamiltonian(
+        sum(counts),
+        h if unrestricted else h[0],
+        packed if fitted else (packed.T @ packed)[np.tril_indices(packed.shape[1])],
+        spin=counts[0] - counts[1],
+        occupied=[range(1, count + 1) for count in counts],
+        dipole=dipole if unrestricted else dipole[:, 0],
+    )
+    return hamiltonian, Space(counts, h, np.einsum("lspq,ltrw->stpqrw", factors, factors))
 
 
 def transformed(hamiltonian, u, orbital_energies=None):

@@ -1,38 +1,34 @@
 """Energies against PySCF's, and against algebra in the space of determinants."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tilewise as tw
-from chem import determinants
 from chem.molecules import (
     ENERGIES,
+    OPEN_SHELLS,
+    assert_energies,
+    fitted_water,
     from_full,
     full_repulsion,
     load,
     mixing,
-    tilted,
+    model,
     transformed,
 )
 from tilewise import chem
-from tilewise.chem import triples
+from tilewise.chem import fitting, host, triples
 
-PARTS = ("e_hf", "e_mp2", "e_ccsd", "e_triples")
 LARGER = ["h2o_ccpvdz", "n2_ccpvdz"]
 
 
-def assert_energies(result, expected):
-    assert result.converged
-    found = {part: getattr(result, part) for part in PARTS}
-    assert found == pytest.approx({part: expected[part] for part in PARTS}, abs=1e-8, rel=0)
-    total = expected["e_hf"] + expected["e_ccsd"] + expected["e_triples"]
-    assert result.e_total == pytest.approx(total, abs=1e-8, rel=0)
-
-
 def check(name, device, hamiltonian=None):
-    frozen = ENERGIES[name]["frozen"]
+    expected = (ENERGIES | OPEN_SHELLS)[name]
+    frozen = expected["frozen"]
     result = chem.ccsd(hamiltonian or load(name), triples=True, frozen=frozen, device=device)
-    assert_energies(result, ENERGIES[name])
+    assert_energies(result, expected)
     return result
 
 
@@ -67,22 +63,68 @@ def test_shuffled_noncanonical_orbitals(name, tuned_device):
     assert energy == pytest.approx(result.e_ccsd, abs=1e-8)
 
 
-def test_a_reference_that_is_not_hartree_fock():
-    water, kept = load("h2o_sto3g"), [1, 2, 3, 5, 6]
-    eri = full_repulsion(water)
-    # Five of water's orbitals, in the field of the two that are left out.
-    h = water.one_electron + sum(2 * eri[i, i] - eri[i, :, i] for i in (0, 4))
-    small = from_full(6, h[np.ix_(kept, kept)], eri[np.ix_(kept, kept, kept, kept)])
-    small = tilted(small, np.random.default_rng(4), angle=0.05)
-    with pytest.warns(UserWarning, match="not a Hartree-Fock"):
-        result = chem.ccsd(small, triples=True, occupied=[1, 2, 3])
-    assert_energies(result, determinants.energies(small))
+@pytest.mark.parametrize("name", OPEN_SHELLS)
+def test_open_shells(name, tuned_device):
+    alpha, beta = check(name, tuned_device).occupied
+    assert len(alpha) - len(beta) == load(name).spin
 
 
-@pytest.mark.parametrize("edge", [1, 2, 5])
-def test_triples_do_not_depend_on_the_slices(edge, monkeypatch, tuned_device):
-    monkeypatch.setattr(triples, "_tile_edge", lambda *_, **__: edge)
-    check("h2o_sto3g", tuned_device)
+@pytest.mark.filterwarnings("ignore:.*not a Hartree-Fock")
+@pytest.mark.parametrize(
+    ("counts", "options"),
+    [
+        ((3, 3), {}),
+        ((3, 2), {}),
+        ((2, 3), {"unrestricted": True}),
+        ((2, 2), {"unrestricted": True, "fitted": True}),
+        ((3, 0), {}),
+        ((1, 0), {}),
+        ((5, 3), {"fitted": True}),
+    ],
+)
+def test_any_reference_against_the_space_of_determinants(counts, options):
+    hamiltonian, oracle = model(counts, 5, seed=sum(counts), **options)
+    assert_energies(chem.ccsd(hamiltonian, triples=True), oracle.energies())
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_density_fitting(labelled, tuned_device, monkeypatch):
+    monkeypatch.setattr(fitting, "SLICE", 500)
+    water, expected = fitted_water()
+    water = water if labelled else replace(water, irreps=None)
+    assert_energies(chem.ccsd(water, triples=True, frozen=1, device=tuned_device), expected)
+
+
+@pytest.mark.parametrize("name", ["water_stretched", "hydroxyl_uhf"])
+@pytest.mark.parametrize(("edge", "charged"), [(1, True), (1, False), (2, False)])
+def test_triples_do_not_depend_on_the_slices(name, edge, charged, monkeypatch, tuned_device):
+    monkeypatch.setattr(chem.driver, "slicing", lambda *_: triples.Slicing(edge, charged, 0))
+    check(name, tuned_device)
+
+
+def test_the_point_group_saves_storage():
+    plain = check("water_stretched", "cpu", replace(load("water_stretched"), irreps=None))
+    labelled = check("water_stretched", "cpu")
+    assert labelled.t2.nbytes < plain.t2.nbytes / 2
+    assert labelled.t1_diagnostic == pytest.approx(plain.t1_diagnostic)
+    assert plain.t1_diagnostic == pytest.approx(np.linalg.norm(plain.t1.to_numpy()) / 8**0.5)
+
+
+def test_what_cannot_fit_is_refused_before_any_work(monkeypatch):
+    water, events = load("h2o_ccpvdz"), []
+    monkeypatch.setattr(host, "memory_of", lambda device: 1 << 20)
+    with pytest.raises(tw.TooLargeError, match=r"need \d+ MiB, and this machine has 1 MiB"):
+        chem.ccsd(water, progress=events.append)
+    assert not events
+
+
+def test_a_long_run_shows_its_progress_unasked(monkeypatch, capsys):
+    chem.ccsd(load("h2o_sto3g"))
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(chem.driver, "_LONG", 0)
+    chem.ccsd(load("h2o_sto3g"))
+    out, err = capsys.readouterr()
+    assert not out and all(word in err for word in ("Memory needed", "T1", "left", "0:00:0"))
 
 
 def test_electrons_that_do_not_interact():
@@ -109,7 +151,8 @@ def test_too_few_iterations_give_no_triples():
 def test_progress_and_repeatability():
     events = []
     result = chem.ccsd(load("h2o_sto3g"), triples=True, progress=events.append)
-    assert events[0] == chem.Started(result.e_hf, (1, 2, 3, 4, 5), 0, 2, "cpu")
+    start = events[0]
+    assert (start.e_hf, start.occupied, start.correlated) == (result.e_hf, (1, 2, 3, 4, 5), (5, 2))
     iterations = [event for event in events if isinstance(event, chem.Iteration)]
     assert [event.number for event in iterations] == list(range(result.iterations + 1))
     assert (iterations[0].energy, iterations[-1].energy) == (result.e_mp2, result.e_ccsd)
@@ -132,6 +175,12 @@ def test_the_device_follows_the_options():
         ({"frozen": [1]}, "frozen must be"),
         ({"max_iterations": 0}, "max_iterations must be"),
         ({"tolerance": float("nan")}, "tolerance must be"),
+        ({"roots": 66}, "give 65 singlets"),
+        ({"roots": 1.5}, "roots must be"),
+        ({"frequencies": [0]}, "dipole"),
+        ({"frequencies": [1j]}, "frequencies must be"),
+        ({"checkpoint": 3}, "checkpoint must be"),
+        ({"progress": "yes"}, "progress must be"),
         ({"device": "tpu"}, "unknown device"),
     ],
 )

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from chem.molecules import EXAMPLES, WATER, full_repulsion, load, text_of
+from chem.molecules import EXAMPLES, WATER, full_repulsion, load, path_of, text_of
 from tilewise.chem import Hamiltonian, read_fcidump
+from tilewise.chem.fcidump import reader
 from tilewise.chem.fcidump import text as text_module
 
 TEXT = text_of(WATER)
@@ -37,9 +38,12 @@ def every_permutation():
                     yield (value, *right, *left)
 
 
-@pytest.fixture(params=[300, 1 << 19], ids=["many chunks", "one chunk"])
+@pytest.fixture(params=["many chunks", "one chunk", "compiled"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(text_module, "_CHUNK", request.param)
+    if request.param != "one chunk":
+        monkeypatch.setattr(text_module, "_CHUNK", 300)
+    if request.param == "compiled":
+        monkeypatch.setattr(reader, "_LARGE", 0)
 
     def read(content):
         path = tmp_path / "FCIDUMP"
@@ -79,7 +83,7 @@ def test_every_record_lands_in_its_place():
         " &FCI NORB= 7 NELEC= 10 MS2=  0\n ISYM=1 UHF=.FALSE.\n &END\n",
         "&fci nelec = 10, norb = 7, uhf = f, iuhf=0 &end\n",
         " $FCI NORB=7,NELEC=10,ORBSYM=2*1,3,4*1 $END\n",
-        "&FCI NORB=1*7,NELEC=+10,ORBSYM(1:7)=999999999999*1,SYMLZ=7*0,TREL=.false./\n",
+        "&FCI NORB=1*7,NELEC=+10,ORBSYM(1:7)=7*1,SYMLZ=7*0,TREL=.false./\n",
         "&FCI TITLE='a/b &END NORB=3', PNTGRP=C2v NORB=7, ! NORB=9 /\n NELEC=10, T=1.5 /\n",
         "Water, by hand\n\n# 7 orbitals\n&FCI NORB=7,NELEC=10,NORB=7\n&\n",
     ],
@@ -147,6 +151,58 @@ def test_a_model_may_leave_out_zero_diagonals(read):
     np.testing.assert_array_equal(hubbard.one_electron, [[0, -1], [-1, 0]])
 
 
+@pytest.mark.parametrize(
+    ("labels", "irreps"),
+    [("2*1,3,\n1 2,1,3", [1, 1, 3, 1, 2, 1, 3]), ("0,0,3,0,2,0,3", [0, 0, 3, 0, 2, 0, 3])],
+)
+def test_symmetry_labels(read, labels, irreps):
+    assert read(f"&FCI NORB=7,NELEC=10,ORBSYM={labels}/\n{BODY}").irreps == irreps
+
+
+@pytest.mark.parametrize("labels", ["1,1,3", "999999999999*1", "A1,A1,B2,A1,B1,A1,B2"])
+def test_unusable_symmetry_labels_are_warned_of(read, labels):
+    with pytest.warns(UserWarning, match="does not label 7 orbitals"):
+        assert read(f"&FCI NORB=7,NELEC=10,ORBSYM={labels}/\n{BODY}").irreps is None
+
+
+def test_an_odd_electron_is_alpha_unless_the_header_says_otherwise(read):
+    assert read(f"&FCI NORB=7,NELEC=9/\n{BODY}").spin == 1
+    assert read(f"&FCI NORB=7,NELEC=9,MS2=-3/\n{BODY}").electrons_by_spin == (3, 6)
+
+
+def test_unrestricted_records_land_in_their_places(read):
+    text = text_of(path_of("hydroxyl_uhf"))
+    hydroxyl, sections = read(text), text.partition("/\n")[2].split("0.0 0 0 0 0\n")
+    tables = [np.loadtxt(section.splitlines(), ndmin=2).T for section in sections]
+    for (values, *indices), (left, right) in zip(tables, [(0, 0), (11, 11), (0, 11)], strict=False):
+        p, q, r, s = np.array(indices, int) - 1 + np.array([[left], [left], [right], [right]])
+        np.testing.assert_array_equal(hydroxyl.repulsion(s, r, p, q), values)
+        assert not hydroxyl.repulsion(p, (q + 11) % 22, r, s).any()
+    for h, (values, p, q, _, _) in zip(hydroxyl.one_electron, tables[3:5], strict=True):
+        np.testing.assert_array_equal(h[q.astype(int) - 1, p.astype(int) - 1], values)
+    assert hydroxyl.core_energy == tables[5][0, 0]
+
+
+def test_an_unrestricted_file_needs_all_its_sections(read):
+    sections = text_of(path_of("hydroxyl_uhf")).split("0.0 0 0 0 0\n")
+    for kept in ([0], [0, 1, 2], [0, 1, 2, 3, 4], [0, 2, 3, 4, 5], [0, 1, 2, 3, 5]):
+        with pytest.raises(tw.InvalidError, match=r"truncated|out of place|contradicts"):
+            read("0.0 0 0 0 0\n".join(sections[n] for n in kept))
+
+
+def test_the_compiled_parser_rounds_as_python_does():
+    from tilewise.chem.fcidump.compiled import parse_plain
+
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=4000) * 10.0 ** rng.integers(-30, 12, 4000)
+    texts = [f"{x:{style}}" for x in numbers for style in (".16e", "+.15E", ".17g", ".6f")]
+    values, indices = parse_plain("".join(f"{text} 1 20\t300 4\n" for text in texts))
+    assert values.tolist() == list(map(float, texts))
+    assert (indices.T == [1, 20, 300, 4]).all()
+    for line in ("1e 1 1 1 1", ". 1 1 1 1", "1 1 1 1 1 1", "1 1 1 1\n1", "1e-99 1 1 1 1", "1" * 30):
+        assert parse_plain(f"{line}           \n") is None
+
+
 END = len(LINES)
 FAULTS = [
     ("", "is empty"),
@@ -161,11 +217,11 @@ FAULTS = [
     (TEXT.replace("NORB=   7", "NORB=-7"), "line 1: .*at least 1"),
     (TEXT.replace("NORB=   7", "NORB=8"), f"line {END}: .*orbital 8"),
     (TEXT.replace("ISYM=1", "NORB=8"), "line 3: .*contradicts the NORB on line 1"),
-    (TEXT.replace("NELEC=10", "NELEC=16"), "line 1: .*from 2 to 14"),
-    (TEXT.replace("NELEC=10", "NELEC=9"), "line 1: .*odd.*open shell"),
-    (TEXT.replace("MS2=0", "MS2=2"), "line 1: .*open shell"),
-    (TEXT.replace("ISYM=1", "IUHF=1"), "line 3: .*unrestricted"),
-    (TEXT.replace("ISYM=1", "uhf=.true."), "line 3: .*unrestricted"),
+    (TEXT.replace("NELEC=10", "NELEC=16"), "line 1: .*from 1 to 14"),
+    (TEXT.replace("NELEC=10", "NELEC=9"), "line 1: .*MS2=0.* impossible for 9"),
+    (TEXT.replace("MS2=0", "MS2=6"), "line 1: .*impossible for 10"),
+    (TEXT.replace("ISYM=1", "IUHF=1"), r"line \d+: .*out of place: with IUHF=1"),
+    (TEXT.replace("ISYM=1", "uhf=.true."), "line 3: .*spin orbitals"),
     (TEXT.replace("ISYM=1", "TREL=T"), "line 3: .*relativistic"),
     (TEXT.replace("ISYM=1", "SYMLZ=5*0,1,-1"), "line 3: .*complex"),
     (with_line(90, "0.5 8 1 1 1"), "line 90: .*out of range: NORB is 7"),
@@ -198,6 +254,7 @@ FAULTS = [
 
 
 @pytest.mark.parametrize(("content", "message"), FAULTS, ids=[message for _, message in FAULTS])
+@pytest.mark.filterwarnings("ignore:.*ORBSYM")
 def test_faults_name_the_line_and_the_cause(read, content, message):
     with pytest.raises(tw.InvalidError, match=f"FCIDUMP: .*{message}"):
         read(content)

@@ -1,10 +1,12 @@
 """The occupied orbitals are found wherever they stand, or asked for."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import tilewise as tw
-from chem.molecules import ENERGIES, fock_matrix, load, mixing, tilted, transformed
+from chem.molecules import ENERGIES, OPEN_SHELLS, fock_matrix, load, mixing, tilted, transformed
 from tilewise.chem.occupation import reference_determinant
 
 
@@ -32,6 +34,20 @@ def test_shuffled_orbitals(name, kind):
         order = rng.permutation(original.orbitals)
         shuffled, occupied = reordered(original, order, rotation, kind == "with energies")
         assert reference_determinant(shuffled, None).numbers == occupied
+
+
+@pytest.mark.parametrize("name", OPEN_SHELLS)
+def test_open_shells_grouped_by_irrep(name):
+    hamiltonian = load(name)
+    if not hamiltonian.unrestricted:
+        order = np.argsort(hamiltonian.irreps, kind="stable")
+        hamiltonian = replace(transformed(hamiltonian, np.eye(len(order))[:, order]), spin=2)
+    found = reference_determinant(hamiltonian, None)
+    assert found.energy == pytest.approx(OPEN_SHELLS[name]["e_hf"], abs=1e-9)
+    assert found.numbers[0] != (1, 2, 3, 4, 5)
+    assert reference_determinant(hamiltonian, found.numbers).energy == found.energy
+    with pytest.raises(tw.InvalidError, match=r"5 occupied alpha and \d beta"):
+        reference_determinant(hamiltonian, found.numbers[0])
 
 
 def test_an_excited_state_listed_first_is_passed_over():

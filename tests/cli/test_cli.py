@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tilewise as tw
-from chem.molecules import ENERGIES, WATER, path_of, text_of
+from chem.molecules import ENERGIES, OPEN_SHELLS, SINGLETS, WATER, path_of, text_of
 from tilewise.cli import main
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes and signals")
@@ -52,6 +52,20 @@ def test_summary(run):
     total = ENERGIES["neon"]["e_hf"] + ENERGIES["neon"]["e_ccsd"]
     assert float(rows["CCSD total energy"].split()[0]) == pytest.approx(total, abs=1e-8, rel=0)
     assert "(T)" not in out
+
+
+def test_roots(run):
+    status, out, _ = run("ccsd", path_of("h2"), "--roots", 2)
+    assert status == 0
+    assert f"Excitation 1 {SINGLETS['h2'][0]:.6f}"[:-1] in " ".join(out.split())
+    assert "26.3660 eV  irrep 5" in out
+
+
+def test_an_open_shell_with_its_orbitals_given(run):
+    options = ["--frozen", 1, "--occupied", "1-5/1-3", "--json"]
+    found = json.loads(run("ccsd", path_of("methylene_rohf"), *options)[1])
+    assert found["occupied"] == [[1, 2, 3, 4, 5], [1, 2, 3]]
+    assert found["e_ccsd"] == pytest.approx(OPEN_SHELLS["methylene_rohf"]["e_ccsd"], abs=1e-8)
 
 
 def test_not_converged(run):

@@ -1,24 +1,29 @@
 """The blocks of integrals that the equations read, on the device.
 
-Indices i, j, k, l are occupied and a, b, c, d virtual. Blocks are in physicists' order:
-``ovvv["k,a,c,d"]`` is <ka|cd> = (kc|ad).
+Indices i to n are occupied and a to f virtual. Blocks are in physicists' order: ``ovvv["k,a,c,d"]``
+is <ka|cd> = (kc|ad) for a closed shell, and <ka||cd> over spin orbitals.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.hamiltonian import Floats, Hamiltonian
-from tilewise.chem.orbitals import NEGLIGIBLE_FOCK, Space
+from tilewise.chem.determinant import Determinant
+from tilewise.chem.fitting import FittedIntegrals
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
+from tilewise.chem.ladder import PackedLadder
+from tilewise.chem.orbitals import Space, both_spins
+from tilewise.chem.sectors import from_matrix, sampled
 
 
 @dataclass(frozen=True, eq=False)
 class Integrals:
-    """Everything but the four-virtual block, which ``Ladder`` holds."""
-
     e_occupied: tw.Array
     e_virtual: tw.Array
+    unit: tw.Array  # δ[i, j]
     foo: tw.Array
     fov: tw.Array
     fvv: tw.Array
@@ -27,42 +32,70 @@ class Integrals:
     oovv: tw.Array
     ovov: tw.Array
     ovvv: tw.Array
-    loovv: tw.Array  # 2 <ij|ab> - <ij|ba>
-    hartree_fock: bool  # whether fov is negligible
+    loovv: tw.Array  # 2 <ij|ab> - <ij|ba>; only a closed shell has it
+    # From τ, an X such that X[i,j,a,b] + X[j,i,b,a] = Σ <ab|cd> τ[i,j,c,d].
+    half_ladder: Callable[[tw.Array], tw.Array]
 
 
-def make_integrals(hamiltonian: Hamiltonian, fock: Floats, o: Space, v: Space) -> Integrals:
+def make_integrals(
+    hamiltonian: Hamiltonian, reference: Determinant, irreps: Indices, o: Space, v: Space
+) -> Integrals:
     """Unpack the blocks onto the current device."""
-    co, cv = (space.coefficients(hamiltonian.orbitals) for space in (o, v))
-    fov = co.T @ fock @ cv
-    oovv, loovv = _block(hamiltonian, o, o, v, v), tw.Array()
-    loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
+    coulomb: Callable[..., tw.Array]
+    half_ladder: Callable[[tw.Array], tw.Array]
+    if hamiltonian.fitted:
+        fitted = FittedIntegrals(hamiltonian, irreps, o, v)
+        coulomb, half_ladder = fitted.block, fitted.ladder
+    else:
+        coulomb = partial(_unpacked, hamiltonian)
+        half_ladder = PackedLadder(hamiltonian, o, v, antisymmetric=not reference.closed)
+
+    def block(p: Space, q: Space, r: Space, s: Space) -> tw.Array:
+        direct = coulomb(p, q, r, s)
+        if reference.closed:
+            return direct
+        exchange, both = direct if r is s else coulomb(p, q, s, r), tw.Array()
+        both["p,q,r,s"] = direct["p,q,r,s"] - exchange["p,q,s,r"]
+        return both
+
+    oovv, loovv = block(o, o, v, v), tw.Array()
+    if reference.closed:
+        loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
     return Integrals(
-        e_occupied=tw.asarray(o.energies),
-        e_virtual=tw.asarray(v.energies),
-        foo=tw.asarray(co.T @ fock @ co),
-        fov=tw.asarray(fov),
-        fvv=tw.asarray(cv.T @ fock @ cv),
-        oooo=_block(hamiltonian, o, o, o, o),
-        ooov=_block(hamiltonian, o, o, o, v),
+        tw.asarray(o.energies, tiles=[o.axis]),
+        tw.asarray(v.energies, tiles=[v.axis]),
+        from_matrix(np.eye(len(o)), o.axis, o.axis),
+        *one_body_blocks(reference.fock, o, v),
+        oooo=block(o, o, o, o),
+        ooov=block(o, o, o, v),
         oovv=oovv,
-        ovov=_block(hamiltonian, o, v, o, v),
-        ovvv=_block(hamiltonian, o, v, v, v),
+        ovov=block(o, v, o, v),
+        ovvv=block(o, v, v, v),
         loovv=loovv,
-        hartree_fock=bool(np.abs(fov).max() < NEGLIGIBLE_FOCK),
+        half_ladder=half_ladder,
     )
 
 
-def _block(hamiltonian: Hamiltonian, *spaces: Space) -> tw.Array:
-    first, *others = (space.source for space in spaces)
-    q, r, s = np.ix_(*others)
-    values = np.empty([len(space.source) for space in spaces])
-    # One slab at a time, since the table of positions is as large as what it selects.
-    for slab, p in zip(values, first, strict=True):
-        slab[...] = hamiltonian.repulsion(p, r, q, s)
-    block = tw.asarray(values, copy=None)
+def one_body_blocks(
+    operator: Floats, o: Space, v: Space, irrep: int = 0
+) -> tuple[tw.Array, tw.Array, tw.Array]:
+    """The oo, ov and vv blocks of one irrep of a matrix over the Hamiltonian's orbitals."""
+    whole = both_spins(operator)
+    oo, ov, vv = (
+        from_matrix(p.coefficients.T @ whole @ q.coefficients, p.axis, q.axis, irrep)
+        for p, q in ((o, o), (o, v), (v, v))
+    )
+    return oo, ov, vv
+
+
+def _unpacked(hamiltonian: Hamiltonian, *spaces: Space) -> tw.Array:
+    def values(*positions: Indices) -> Floats:
+        p, q, r, s = (space.source[x] for space, x in zip(spaces, positions, strict=True))
+        return hamiltonian.repulsion(p, r, q, s)
+
+    block = sampled(values, [space.source_axis for space in spaces], (1, 1, -1, -1))
     for name, space in zip("pqrs", spaces, strict=True):
         if space.rotation is not None:
-            old, rotation, block = block, tw.asarray(space.rotation), tw.Array()
-            block["p,q,r,s"] = old["p,q,r,s".replace(name, "x")] * rotation[f"x,{name}"]
+            old, block = block, tw.Array()
+            block["p,q,r,s"] = old["p,q,r,s".replace(name, "x")] * space.rotation[f"x,{name}"]
     return block

@@ -1,88 +1,94 @@
 """The particle-particle ladder Σ_cd <ab|cd> τ[i,j,c,d], over packed pairs of orbitals.
 
 Since τ[i,j,c,d] = τ[j,i,d,c], the part of τ that is symmetric in (i, j) is symmetric in (c, d)
-too, and likewise the antisymmetric part. Each meets only the matching part of the integrals and
-needs only i ≥ j, a ≥ b and c ≥ d: a quarter of the flops and half of the memory (Scuseria,
-Janssen and Schaefer, 1988). Below, s picks the part, and ij, ab and cd number the pairs.
+too, and likewise the antisymmetric part, which is all that spin orbitals have. Each meets only the
+matching part of the integrals and needs only i ≥ j, a ≥ b and c ≥ d: a quarter of the flops and
+half of the memory (Scuseria, Janssen and Schaefer, 1988). Below, s picks the part, and ij, ab and
+cd number the pairs. Those are sorted by their charges, so each sector is one matrix.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, pair_count
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
 from tilewise.chem.orbitals import Space
+from tilewise.chem.sectors import axis_of, pair_labels, runs, sampled
+
+_PAIR_EDGE = 512
 
 
-@dataclass(frozen=True, eq=False)
-class Ladder:
-    vvvv: tw.Array  # [s, ab, cd] = <ab|cd> ± <ab|dc>, halved for a = b and again for c = d
-    triangle: tw.Array  # [ab, a, b] = 1 where ab is the pair a ≥ b
-    parts: tw.Array  # [s, ij, i, j]: an orthonormal basis of (anti)symmetric matrices
-    # The integrals stay over the Hamiltonian's own orbitals; τ is far cheaper to rotate.
-    rotation: tw.Array | None
+class _Pairs(NamedTuple):
+    first: Indices
+    second: Indices  # at most ``first``
+    labels: Indices
 
-    def add_half(self, half: tw.Array, tau: tw.Array) -> None:
-        """Add to ``half`` a term X such that X[i,j,a,b] + X[j,i,b,a] is the ladder."""
+    @staticmethod
+    def of(labels: Indices) -> "_Pairs":
+        p, q = np.tril_indices(len(labels))
+        both = pair_labels(labels[p], labels[q])
+        order = np.argsort(both, kind="stable")
+        return _Pairs(p[order], q[order], both[order])
+
+
+class PackedLadder:
+    """Holds the four-virtual integrals, and gives ``Integrals.half_ladder``."""
+
+    def __init__(self, hamiltonian: Hamiltonian, o: Space, v: Space, antisymmetric: bool) -> None:
+        signs = np.array([-1.0] if antisymmetric else [1.0, -1.0])
+        holes, particles = _Pairs.of(o.labels), _Pairs.of(v.source_labels)
+        part = tw.Axis([len(signs)])
+        ij, ab = (axis_of(pairs.labels, _PAIR_EDGE, v.group) for pairs in (holes, particles))
+        first, second = v.source[particles.first], v.source[particles.second]
+        weights = np.where(first == second, 0.5, 1.0)
+
+        def integrals(s: Indices, ab: Indices, cd: Indices) -> Floats:
+            a, b, c, d = first[ab], second[ab], first[cd], second[cd]
+            direct, exchange = hamiltonian.repulsion(a, c, b, d), hamiltonian.repulsion(a, d, b, c)
+            return np.asarray((direct + signs[s] * exchange) * (weights[ab] * weights[cd]))
+
+        def basis(s: Indices, ij: Indices, i: Indices, j: Indices) -> Floats:
+            p, q = holes.first[ij], holes.second[ij]
+            both = (i == p) * (j == q) + signs[s] * (i == q) * (j == p)
+            return np.asarray(both * np.where(p == q, 0.5, np.sqrt(0.5)))
+
+        # [s, ab, cd] = <ab|cd> ± <ab|dc>, halved for a = b and again for c = d.
+        self.vvvv = sampled(integrals, (part, ab, ab), (0, 1, -1))
+        # [s, ij, i, j]: an orthonormal basis of the symmetric and the antisymmetric matrices.
+        self.parts = sampled(basis, (part, ij, o.axis, o.axis), (0, 1, -1, -1))
+        self.triangle = _triangle(particles, v.source_labels)
+        # The integrals stay over the Hamiltonian's own orbitals; τ is far cheaper to rotate.
+        self.rotation = v.rotation
+
+    def __call__(self, tau: tw.Array) -> tw.Array:
         u = self.rotation
         if u is None:
-            self._add_unrotated(half, tau)
-            return
-        source, term = tw.Array(), tw.Array()
+            return self._unrotated(tau)
+        source, half = tw.Array(), tw.Array()
         source["i,j,p,q"] = tau["i,j,c,d"] * u["p,c"] * u["q,d"]
-        self._add_unrotated(term, source)
-        half["i,j,a,b"] += term["i,j,p,q"] * u["p,a"] * u["q,b"]
+        half["i,j,a,b"] = self._unrotated(source)["i,j,p,q"] * u["p,a"] * u["q,b"]
+        return half
 
-    def _add_unrotated(self, half: tw.Array, tau: tw.Array) -> None:
-        o, pairs = tau.shape[0], self.triangle.shape[0]
-        lower, packed, product = tw.zeros((o, o, pairs)), tw.Array(), tw.Array()
-        lower["i,j,cd"] = tau["i,j,c,d"] * self.triangle["cd,c,d"]
-        packed["s,ij,cd"] = self.parts["s,ij,i,j"] * lower["i,j,cd"]
+    def _unrotated(self, tau: tw.Array) -> tw.Array:
+        split, packed, product, half = tw.Array(), tw.Array(), tw.Array(), tw.Array()
+        split["s,ij,c,d"] = self.parts["s,ij,i,j"] * tau["i,j,c,d"]
+        packed["s,ij,cd"] = split["s,ij,c,d"] * self.triangle["cd,c,d"]
         product["s,ij,ab"] = packed["s,ij,cd"] * self.vvvv["s,ab,cd"]
-        lower["i,j,ab"] = self.parts["s,ij,i,j"] * product["s,ij,ab"]
-        half["i,j,a,b"] += lower["i,j,ab"] * self.triangle["ab,a,b"]
+        split["s,ij,a,b"] *= 0  # which keeps its large blocks, where the triangle's are thin
+        split["s,ij,a,b"] += product["s,ij,ab"] * self.triangle["ab,a,b"]
+        half["i,j,a,b"] = self.parts["s,ij,i,j"] * split["s,ij,a,b"]
+        return half
 
 
-def make_ladder(hamiltonian: Hamiltonian, occupied: Space, virtual: Space) -> Ladder:
-    """Unpack the four-virtual integrals onto the current device."""
-    return Ladder(
-        vvvv=tw.asarray(_packed_integrals(hamiltonian, virtual.source), copy=None),
-        triangle=_triangle(len(virtual)),
-        parts=tw.asarray(_parts(len(occupied))),
-        rotation=None if virtual.rotation is None else tw.asarray(virtual.rotation),
-    )
-
-
-def _packed_integrals(hamiltonian: Hamiltonian, virtual: Indices) -> Floats:
-    rows, columns = np.tril_indices(len(virtual))
-    packed = np.empty((2, len(rows), len(rows)))
-    for n, a in enumerate(virtual, 1):
-        # The matrices are symmetric, so b, c and d all need go no further than a.
-        start, stop = pair_count(n - 1), pair_count(n)
-        b, c, d = np.ix_(*[virtual[:n]] * 3)
-        slab = hamiltonian.repulsion(a, c, b, d).reshape(n, n * n)
-        slab[-1] *= 0.5
-        slab[:, :: n + 1] *= 0.5
-        direct = slab.take(n * rows[:stop] + columns[:stop], axis=1)
-        exchange = slab.take(n * columns[:stop] + rows[:stop], axis=1)
-        for matrix, part in zip(packed, (direct + exchange, direct - exchange), strict=True):
-            matrix[start:stop, :stop] = part
-            matrix[:start, start:stop] = part[:, :start].T
-    return packed
-
-
-def _triangle(n: int) -> tw.Array:
-    """Block-sparse with one tile for each a, which makes applying it n times cheaper."""
-    rows: dict[tuple[int, ...], Floats] = {
-        (a, a, 0): np.eye(a + 1, n)[:, None, :] for a in range(n)
+def _triangle(pairs: _Pairs, labels: Indices) -> tw.Array:
+    """[ab, a, b] = 1 where ab is the pair a ≥ b. A tile for each a makes it cheap to apply."""
+    n, columns = len(labels), runs(labels)
+    rows = runs(pairs.labels * n + pairs.first)
+    heights, widths = np.diff(rows), np.diff(columns)
+    first, column = pairs.first[rows[:-1]], columns.searchsorted(pairs.second[rows[:-1]])
+    tiles: dict[tuple[int, ...], Floats] = {
+        (row, a, b): np.eye(heights[row], widths[b])[:, None]
+        for row, (a, b) in enumerate(zip(first.tolist(), column.tolist(), strict=True))
     }
-    return tw.from_tiles(rows, shape=(pair_count(n), n, n), tiles=(tuple(range(1, n + 1)), 1, n))
-
-
-def _parts(n: int) -> Floats:
-    i, j = np.tril_indices(n)
-    lower = np.zeros((len(i), n, n))
-    lower[np.arange(len(i)), i, j] = np.where(i == j, 0.5, np.sqrt(0.5))
-    upper = lower.transpose(0, 2, 1)
-    return np.stack([lower + upper, lower - upper])
+    return tw.from_tiles(tiles, (len(pairs.first), n, n), (heights.tolist(), 1, widths.tolist()))

@@ -5,18 +5,14 @@ occupied-virtual block of its Fock matrix vanishes (Brillouin's theorem). Severa
 refined by exchanging one orbital at a time, and that test picks among all the choices met.
 """
 
-import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
+from tilewise.chem.determinant import Determinant, MeanField, as_filling, listed
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Occupied
 from tilewise.errors import InvalidError
-
-Occupation: TypeAlias = tuple[int, ...]  # ascending, counted from 0
 
 # Bounds on the largest |f[i, a]|, in hartree, after a loosely and a normally converged SCF.
 _LOOSE = 2e-3
@@ -25,37 +21,13 @@ _SAME_ENERGY = 1e-7
 _NEIGHBOURS = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Determinant:
-    """A closed-shell determinant, with its energy and its Fock matrix over all orbitals."""
-
-    occupied: Indices
-    virtual: Indices
-    energy: float
-    fock: Floats
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        """The occupied orbitals as files and users number them, from 1."""
-        return tuple(int(i) + 1 for i in self.occupied)
-
-    @property
-    def gradient(self) -> float:
-        """The largest |f[i, a]|."""
-        return float(np.abs(self.fock[np.ix_(self.occupied, self.virtual)]).max(initial=0.0))
-
-    @property
-    def fills_from_below(self) -> bool:
-        levels = self.fock.diagonal()
-        return bool(levels[self.occupied].max() < levels[self.virtual].min(initial=np.inf))
-
-
-def reference_determinant(hamiltonian: Hamiltonian, occupied: Iterable[int] | None) -> Determinant:
+def reference_determinant(hamiltonian: Hamiltonian, occupied: Occupied | None) -> Determinant:
     """The determinant with the given orbitals, numbered from 1, or else the Hartree-Fock one."""
     if occupied is None:
-        return _choose(_search(_MeanField(hamiltonian)), hamiltonian.orbital_energies)
-    given = _checked(occupied, hamiltonian)
-    determinant = _MeanField(hamiltonian).determinant(given)
+        occupied = hamiltonian.occupied
+    if occupied is None:
+        return _choose(_Search(hamiltonian).candidates(), hamiltonian.orbital_energies)
+    determinant = MeanField(hamiltonian).determinant(as_filling(occupied, hamiltonian))
     if determinant.gradient > _LOOSE:
         warnings.warn(
             "the given occupied orbitals are not a Hartree-Fock solution (the Fock matrix couples "
@@ -66,85 +38,66 @@ def reference_determinant(hamiltonian: Hamiltonian, occupied: Iterable[int] | No
     return determinant
 
 
-def _checked(occupied: Iterable[int], hamiltonian: Hamiltonian) -> Occupation:
-    try:
-        numbers = sorted(operator.index(number) for number in occupied)
-    except TypeError:
-        raise InvalidError(f"occupied must list orbital numbers, not {occupied!r}") from None
-    for position, number in enumerate(numbers):
-        if not 1 <= number <= hamiltonian.orbitals:
-            span = f"orbitals are numbered from 1 to {hamiltonian.orbitals}"
-            raise InvalidError(f"occupied orbital {number} does not exist: {span}")
-        if position and number == numbers[position - 1]:
-            raise InvalidError(f"occupied orbital {number} is listed twice")
-    if 2 * len(numbers) != hamiltonian.electrons:
-        raise InvalidError(
-            f"{hamiltonian.electrons} electrons need {hamiltonian.electrons // 2} occupied "
-            f"orbitals, frozen ones included, not {len(numbers)}"
-        )
-    return tuple(number - 1 for number in numbers)
-
-
-class _MeanField:
-    """The Fock matrix as a function of the occupation: f = h + Σ_i g[i]."""
-
+class _Search(MeanField):
     def __init__(self, hamiltonian: Hamiltonian) -> None:
-        self.hamiltonian = hamiltonian
-        self.h = hamiltonian.one_electron
-        self.orbitals = np.arange(hamiltonian.orbitals)
-        i, p, q = np.ix_(self.orbitals, self.orbitals, self.orbitals)
-        self.g = 2 * hamiltonian.repulsion(i, i, p, q) - hamiltonian.repulsion(i, p, i, q)
-        self.pair_energy = self.g.diagonal(axis1=1, axis2=2)  # 2 J[i, j] - K[i, j]
-        self.known: dict[Occupation, Determinant] = {}
+        super().__init__(hamiltonian)
+        n = hamiltonian.orbitals
+        # J - K between two electrons: [spin, orbital, spin, orbital].
+        diagonals = [self.g(i).diagonal(axis1=1, axis2=2) for i in range(2 * n)]
+        self.pair_energy = np.reshape(diagonals, (2, n, 2, n))
+        # The spins that an exchange of two orbitals moves.
+        self.moves = [[0], [1]] if hamiltonian.unrestricted else [[0, 1]]
 
-    def determinant(self, occupation: Occupation) -> Determinant:
-        if occupation not in self.known:
-            occupied = np.array(occupation)
-            fock = self.h + self.g[occupied].sum(axis=0)
-            energy = self.hamiltonian.core_energy + (self.h + fock).diagonal()[occupied].sum()
-            virtual = np.delete(self.orbitals, occupied)
-            self.known[occupation] = Determinant(occupied, virtual, float(energy), fock)
-        return self.known[occupation]
+    def candidates(self) -> list[Determinant]:
+        """Every determinant met on the way down from each guess; the file's order comes first."""
+        measures: list[Callable[[Determinant], float]] = [lambda d: d.energy, lambda d: d.gradient]
+        for current in self._guesses():
+            for measure in measures:
+                while (best := min(current, *self._near(current), key=measure)) is not current:
+                    current = best
+        return list(self.known.values())
 
-    def lowest(self, levels: Floats) -> Determinant:
-        order = np.argsort(levels, kind="stable")
-        return self.determinant(tuple(sorted(order[: self.hamiltonian.electrons // 2].tolist())))
-
-    def neighbours(self, start: Determinant) -> list[Determinant]:
-        """The lowest determinants that differ from ``start`` by one orbital."""
-        i, a = np.ix_(start.occupied, start.virtual)
-        f, w = start.fock.diagonal(), self.pair_energy
-        rise = 2 * (f[a] - f[i]) + w[i, i] + w[a, a] - 2 * w[i, a]
-        best = np.argsort(rise, axis=None, kind="stable")[:_NEIGHBOURS]
-        found = []
-        for hole, particle in zip(*np.unravel_index(best, rise.shape), strict=True):
-            occupied = [*np.delete(start.occupied, hole).tolist(), int(start.virtual[particle])]
-            found.append(self.determinant(tuple(sorted(occupied))))
-        return found
-
-    def guesses(self) -> Iterator[Determinant]:
-        yield self.lowest(self.orbitals.astype(float))
+    def _guesses(self) -> Iterator[Determinant]:
+        yield self._lowest(np.arange(self.hamiltonian.orbitals, dtype=float))
         if self.hamiltonian.orbital_energies is not None:
-            yield self.lowest(self.hamiltonian.orbital_energies)
-        yield self.lowest(self.h.diagonal())
-        yield self.lowest(-self._fitted_occupations())
+            yield self._lowest(self.hamiltonian.orbital_energies)
+        yield self._lowest(self.h.diagonal(axis1=1, axis2=2))
+        yield self._lowest(-self._fitted_occupations())
+
+    def _lowest(self, levels: Floats) -> Determinant:
+        places = np.argsort(np.argsort(levels, kind="stable"))
+        return self.determinant(places < np.array(self.hamiltonian.electrons_by_spin)[:, None])
+
+    def _near(self, start: Determinant) -> list[Determinant]:
+        """``start``, and the lowest determinants in which two orbitals have exchanged roles."""
+        found = [start]
+        p, q = np.triu_indices(self.hamiltonian.orbitals, 1)
+        for spins in self.moves:
+            gain = np.zeros((2, len(p)))  # of p, which q loses
+            gain[spins] = (start.filled[:, q].astype(float) - start.filled[:, p])[spins]
+            w = self.pair_energy
+            curvature = w[:, p, :, p] + w[:, q, :, q] - w[:, p, :, q] - w[:, q, :, p]
+            rise = (gain * (start.levels[:, p] - start.levels[:, q])).sum(axis=0)
+            rise += np.einsum("sx,xst,tx->x", gain, curvature, gain) / 2
+            changed = np.flatnonzero(gain.any(axis=0))
+            for x in changed[np.argsort(rise[changed], kind="stable")[:_NEIGHBOURS]]:
+                filled = start.filled.copy()
+                filled[np.ix_(spins, [p[x], q[x]])] = start.filled[np.ix_(spins, [q[x], p[x]])]
+                found.append(self.determinant(filled))
+        return found
 
     def _fitted_occupations(self) -> Floats:
         """Canonical orbitals make f diagonal, which is a linear condition on the occupations."""
-        p, q = np.tril_indices(len(self.h), -1)
-        matrix = np.vstack([self.g[:, p, q].T, np.ones(len(self.h))])
-        target = np.append(-self.h[p, q], self.hamiltonian.electrons // 2)
-        return np.asarray(np.linalg.lstsq(matrix, target, rcond=1e-8)[0], float)
+        n, sets = self.hamiltonian.orbitals, self.hamiltonian.orbital_sets
+        p, q = np.tril_indices(n, -1)
 
+        def off_diagonal(matrices: Floats) -> Floats:
+            return np.concatenate([matrices[:, p, q][spins].mean(axis=0) for spins in self.moves])
 
-def _search(field: _MeanField) -> list[Determinant]:
-    """Every determinant met on the way down from each guess; the file's order comes first."""
-    measures: list[Callable[[Determinant], float]] = [lambda d: d.energy, lambda d: d.gradient]
-    for current in field.guesses():
-        for measure in measures:
-            while (best := min([current, *field.neighbours(current)], key=measure)) is not current:
-                current = best
-    return list(field.known.values())
+        columns = np.array([off_diagonal(self.g(i)) for i in range(sets * n)])
+        matrix = np.vstack([columns.T, np.ones(sets * n)])
+        target = np.append(-off_diagonal(self.h), self.hamiltonian.electrons)
+        return np.asarray(np.linalg.lstsq(matrix, target, rcond=1e-8)[0], float).reshape(sets, n)
 
 
 def _choose(candidates: list[Determinant], energies: Floats | None) -> Determinant:
@@ -165,7 +118,7 @@ def _choose(candidates: list[Determinant], energies: Floats | None) -> Determina
 
     # In a small basis, symmetry alone can make several determinants stationary.
     if energies is not None:
-        stationary = prefer(lambda d: bool(np.abs(d.fock.diagonal() - energies).max() <= _LOOSE))
+        stationary = prefer(lambda d: bool(abs(d.levels.mean(axis=0) - energies).max() <= _LOOSE))
     stationary = prefer(lambda d: d.fills_from_below)
     if listed_first in stationary and _in_order_of_energy(listed_first):
         return listed_first
@@ -183,9 +136,11 @@ def _choose(candidates: list[Determinant], energies: Floats | None) -> Determina
 
 def _in_order_of_energy(determinant: Determinant) -> bool:
     """Whether the orbitals ascend in this determinant's field, and are too many for luck."""
-    levels = determinant.fock.diagonal()
-    return len(levels) > 4 and bool((np.diff(levels) > -_NORMAL).all())
+    levels = determinant.levels
+    if determinant.restricted:
+        levels = levels.mean(axis=0)
+    return levels.shape[-1] > 4 and bool((np.diff(levels) > -_NORMAL).all())
 
 
 def _option(determinant: Determinant) -> str:
-    return "--occupied " + ",".join(map(str, determinant.numbers))
+    return f"--occupied {listed(determinant.numbers)}"

@@ -1,81 +1,65 @@
-"""What a calculation reports: events while it runs, and its result."""
+"""The outcome of a calculation."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import tilewise as tw
+from tilewise.chem.determinant import Numbers
 from tilewise.chem.hamiltonian import Floats
-
-
-@dataclass(frozen=True)
-class Started:
-    """The reference determinant is settled, and the integrals are about to be unpacked."""
-
-    e_hf: float
-    occupied: tuple[int, ...]
-    frozen: int
-    virtual: int
-    device: str
-
-
-@dataclass(frozen=True)
-class Iteration:
-    """A CCSD iteration has ended. Iteration 0 is MP2, which has no change and no step."""
-
-    number: int
-    energy: float  # the correlation part
-    change: float | None
-    step: float | None  # the norm of the update to the amplitudes
-    seconds: float
-
-
-@dataclass(frozen=True)
-class TriplesSlices:
-    """So many slices of (T) have ended."""
-
-    done: int
-    total: int
-
-
-Event: TypeAlias = Started | Iteration | TriplesSlices
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """The outcome of ``ccsd``, with energies in hartree.
+    """The outcome of ``ccsd``, in atomic units. What was not computed is None, or empty.
 
     Attributes
     ----------
     e_hf
         The energy of the reference determinant, with the core energy.
     e_mp2, e_ccsd, e_triples
-        Correlation parts. ``e_triples`` is None unless (T) was asked for and CCSD converged.
-    converged
-        If False, ``e_ccsd`` and the amplitudes are those of the last iteration.
+        Correlation parts.
+    unconverged
+        The stages that did not converge, whose figures are those of their last iteration. If CCSD
+        is among them, nothing else was computed.
     occupied
-        The occupied orbitals, frozen ones included, numbered from 1 as in the file.
-    t1, t2
-        The amplitudes [i, a] and [i, j, a, b], on ``device``.
+        The occupied orbitals, frozen ones included, numbered from 1; by spin in an open shell.
+    t1, t2, l1, l2
+        The amplitudes of T and of Λ, [i, a] and [i, j, a, b], on ``device``.
     orbitals
-        The amplitudes' orbitals, occupied and then virtual, as columns over the Hamiltonian's.
-    excitations
-        Singlet excitation energies; a ground-state calculation has none.
+        The amplitudes' orbitals, occupied and then virtual, as columns over the Hamiltonian's. In
+        an open shell they are spin orbitals, over those of α and then of β.
+    excitations, excitation_irreps
+        The lowest singlet excitation energies; and their irreps, if the point group was used.
+    density
+        The one-particle density over the Hamiltonian's orbitals; one for each spin if open.
+    polarizabilities
+        A 3×3 tensor for each frequency.
     """
 
     e_hf: float
     e_mp2: float
     e_ccsd: float
-    e_triples: float | None
     iterations: int
-    converged: bool
     seconds_per_iteration: float
-    occupied: tuple[int, ...]
+    t1_diagnostic: float
+    occupied: Numbers
     frozen: int
     device: str
     t1: tw.Array = field(repr=False)
     t2: tw.Array = field(repr=False)
     orbitals: Floats = field(repr=False)
+    unconverged: tuple[str, ...] = ()
+    e_triples: float | None = None
     excitations: tuple[float, ...] = ()
+    excitation_irreps: tuple[int, ...] = ()
+    l1: tw.Array | None = field(default=None, repr=False)
+    l2: tw.Array | None = field(default=None, repr=False)
+    density: Floats | None = field(default=None, repr=False)
+    polarizabilities: Floats | None = field(default=None, repr=False)
+
+    @property
+    def converged(self) -> bool:
+        return not self.unconverged
 
     @property
     def e_total(self) -> float:
@@ -84,17 +68,15 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields of the command's JSON."""
-        return {
-            "e_hf": self.e_hf,
-            "e_mp2": self.e_mp2,
-            "e_ccsd": self.e_ccsd,
-            "e_triples": self.e_triples,
-            "e_total": self.e_total,
-            "excitations": list(self.excitations),
-            "iterations": self.iterations,
-            "converged": self.converged,
-            "seconds_per_iteration": self.seconds_per_iteration,
-            "occupied": list(self.occupied),
-            "frozen": self.frozen,
-            "device": self.device,
-        }
+        return {name: _with_lists(getattr(self, name)) for name in _JSON_FIELDS}
+
+
+_JSON_FIELDS = (
+    *("e_hf", "e_mp2", "e_ccsd", "e_triples", "e_total", "excitations", "excitation_irreps"),
+    *("iterations", "converged", "seconds_per_iteration", "t1_diagnostic"),
+    *("occupied", "frozen", "device"),
+)
+
+
+def _with_lists(value: Any) -> Any:
+    return list(map(_with_lists, value)) if isinstance(value, tuple) else value

@@ -1,103 +1,167 @@
-"""The closed-shell (T) correction, a slice of occupied triples at a time.
+"""The (T) correction, a slice of occupied triples at a time. The triples are never stored.
 
-In the form of Rendell, Lee and Komornicki (1991), with P summing over the six orders of the
+Both kinds of reference start from the same product, and divide by the same gaps:
+
+    X = <id|ab> t[j,k,d,c] - t[i,l,a,b] <jk|lc>
+    U = <ij|ab> t[k,c] + t[i,j,a,b] f[k,c]
+    D = ε_i + ε_j + ε_k - ε_a - ε_b - ε_c
+
+A closed shell follows Rendell, Lee and Komornicki (1991), with P summing over the six orders of the
 pairs (i, a), (j, b), (k, c):
 
-    X = <ib|ad> t[j,k,d,c] - t[i,l,a,b] <jk|lc>
     W = P X
-    V = W + P [ <ij|ab> t[k,c] + t[i,j,a,b] f[k,c] ] / 2
     Z = (4 W_abc + W_bca + W_cab - 2 W_acb - 2 W_bac - 2 W_cba) / D
-    D = ε_i + ε_j + ε_k - ε_a - ε_b - ε_c
-    E = Σ V Z / 3
+    E = Σ (W + P U / 2) Z / 3
+
+Spin orbitals follow Watts, Gauss and Bartlett (1993), with C summing over three cyclic orders:
+
+    W = C(abc) C(ijk) X
+    E = Σ W C(ijk) (X + U) / 12 D
 
 The sum over a, b, c does not depend on the order of i, j, k, so only tiles I ≥ J ≥ K are visited.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations_with_replacement, permutations, product
 from typing import TypeAlias
 
+import numpy as np
+
 import tilewise as tw
-from tilewise.chem.equations import Amplitudes
+from tilewise.chem.amplitudes import Amplitudes
+from tilewise.chem.host import from_all_ranks
 from tilewise.chem.integrals import Integrals
+from tilewise.chem.orbitals import Space
+from tilewise.chem.sectors import axis_of, from_matrix, pair_labels, rule_of
 
 # Elements in a slice: enough that launching its statements costs little beside running them.
 # Larger slices leave the cache, and repeat more triples where two of their tiles coincide.
 _HOST_SLICE = 1 << 17
 _GPU_SLICE = 1 << 24
+# With charges a slice is a single triple, so that few plans serve all. It may be this much smaller.
+_THINNER = 16
 _REPORTS = 50
+# With a smaller norm, f[k,c] adds less than 1e-9 hartree.
+_HARTREE_FOCK = 1e-7
 
 _Tiles: TypeAlias = dict[tuple[int, ...], tw.Array]
+
+
+@dataclass(frozen=True)
+class Slicing:
+    edge: int  # of the tiles of occupied orbitals
+    charged: bool  # whether slices are block-sparse
+    elements: int  # in a slice
 
 
 @dataclass(frozen=True, eq=False)
 class _Operands:
     """What the slices read, cut into one contiguous array for each tile of occupied orbitals."""
 
-    # Joining the summed indices d and l into one, p, makes X a single GEMM.
-    left: _Tiles  # [i, a, b, p]: <ib|ad>, then -t[i,l,a,b]
-    right: _Tiles  # [j, k, c, p]: t[j,k,d,c], then <jk|lc>
-    disconnected: list[tuple[_Tiles, _Tiles]]  # factors [i, j, a, b] and [k, c]
+    # Joining the summed indices d and l into one, p, makes X a single product.
+    left: _Tiles  # [i, a, b, p]: <id|ab> and -t[i,l,a,b]
+    right: _Tiles  # [j, k, c, p]: t[j,k,d,c] and <jk|lc>
+    disconnected: list[tuple[_Tiles, _Tiles]]  # the factors [i, j, a, b] and [k, c] of U
     e_occupied: _Tiles
     e_virtual: tw.Array
 
 
-def triples_energy(g: Integrals, t: Amplitudes, report: Callable[[int, int], object]) -> float:
-    """The correction; ``report(done, total)`` follows the slices."""
-    o, v = t.t1.shape
-    edge = _tile_edge(o, v, on_host=t.t1.device in ("cpu", "reference"))
-    operands = _operands(g, t, edge)
-    tiles = range(len(operands.e_occupied))
-    # Three electrons cannot leave one orbital, so i = j = k adds nothing.
-    slices = [s for s in combinations_with_replacement(tiles, 3) if edge > 1 or len(set(s)) > 1]
-    energy = tw.zeros(())
-    report(0, len(slices))
-    for done, (third, second, first) in enumerate(slices, 1):
-        _add_slice(energy, operands, first, second, third)
-        if done * _REPORTS // len(slices) > (done - 1) * _REPORTS // len(slices):
-            tw.synchronize()  # or progress would count work that is only queued
-            report(done, len(slices))
-    return float(energy)
+def slicing(o: Space, v: Space, on_host: bool) -> Slicing:
+    wanted = _HOST_SLICE if on_host else _GPU_SLICE
+    sparse = len(v) ** 3 // len(np.unique(v.labels))
+    if v.group and sparse * _THINNER >= wanted:
+        return Slicing(1, True, sparse)
+    tiles = -(-len(o) // max(1, round(wanted ** (1 / 3) / len(v))))
+    edge = -(-len(o) // tiles)
+    return Slicing(edge, False, (edge * len(v)) ** 3)
 
 
-def _tile_edge(o: int, v: int, on_host: bool) -> int:
-    wanted = max(1, round((_HOST_SLICE if on_host else _GPU_SLICE) ** (1 / 3) / v))
-    tiles = -(-o // wanted)
-    return -(-o // tiles)
+class Triples:
+    def __init__(
+        self, g: Integrals, t: Amplitudes, spaces: tuple[Space, Space], closed: bool, cut: Slicing
+    ) -> None:
+        self._g = replace(g, half_ladder=lambda tau: tau)  # so as not to hold its integrals
+        self._t, self._spaces, self._closed, self.slicing = t, spaces, closed, cut
+        # Three electrons cannot leave one orbital, nor two a spin orbital.
+        least = 1 if cut.edge > 1 else 2 if closed else 3
+        tiles = range(-(-len(spaces[0]) // cut.edge))
+        self.slices = [s for s in combinations_with_replacement(tiles, 3) if len(set(s)) >= least]
+
+    def parts(self, first: int) -> Iterator[tuple[int, float]]:
+        """From slice ``first`` on, now and then: the slices done, and the latest ones' energy."""
+        if first == len(self.slices):
+            return
+        device = self._t.t1.device
+        add_slice = _add_closed_slice if self._closed else _add_open_slice
+        operands = _operands(self._g, self._t, *self._spaces, self.slicing)
+        world, total = tw.world(), len(self.slices)
+        step = world.size * -(-total // (_REPORTS * world.size))
+        for start in range(first, total, step):
+            # Each rank takes whole slices, and sends nothing until they are done.
+            with tw.options(comm=None):
+                energy = tw.zeros((), device=device)
+                for k, j, i in self.slices[start : start + step][world.rank :: world.size]:
+                    add_slice(energy, operands, i, j, k)
+            yield min(start + step, total), math.fsum(from_all_ranks(float(energy)))
 
 
-def _operands(g: Integrals, t: Amplitudes, edge: int) -> _Operands:
-    def cut(array: tw.Array, axes: int) -> _Tiles:
-        numbers = product(*(range(len(sizes)) for sizes in array.tiles[:axes]))
-        return {tile: array.blocks[tile].copy() for tile in numbers}
+def _operands(g: Integrals, t: Amplitudes, o: Space, v: Space, cut: Slicing) -> _Operands:
+    labels = np.append(v.labels, o.labels)
+    order = np.argsort(labels, kind="stable")
+    joined, place = axis_of(labels[order], len(labels), v.group), np.eye(len(labels))[:, order]
+    from_d = from_matrix(place[: len(v)], v.axis, joined)
+    from_l = from_matrix(place[len(v) :], o.axis, joined)
+    left, right = tw.Array(), tw.Array()
+    left["i,a,b,p"] = g.ovvv["i,d,a,b"] * from_d["d,p"] - t.t2["i,l,a,b"] * from_l["l,p"]
+    right["j,k,c,p"] = t.t2["j,k,d,c"] * from_d["d,p"] + g.ooov["j,k,l,c"] * from_l["l,p"]
 
-    o, v = t.t1.shape
-    left = tw.zeros((o, v, v, v + o), tiles=(edge, v, v, (v, o)))
-    left.blocks[..., 0]["i,a,b,d"] = g.ovvv["i,b,a,d"]
-    left.blocks[..., 1]["i,a,b,l"] = -t.t2["i,l,a,b"]
-    right = tw.zeros((o, o, v, v + o), tiles=(edge, edge, v, (v, o)))
-    right.blocks[..., 0]["j,k,c,d"] = t.t2["j,k,d,c"]
-    right.blocks[..., 1]["j,k,c,l"] = g.ooov["j,k,l,c"]
-    factors = [(g.oovv, t.t1)] if g.hartree_fock else [(g.oovv, t.t1), (t.t2, g.fov)]
+    def pieces(array: tw.Array, *signs: int) -> _Tiles:
+        """``signs`` say how the charges of the last axes add up to those of the occupied ones."""
+        cuts, found = array.ndim - len(signs), {}
+        for tile in product(range(-(-len(o) // cut.edge)), repeat=cuts):
+            view = array[tuple(slice(n * cut.edge, (n + 1) * cut.edge) for n in tile)]
+            axes, rule = None, None
+            if cut.charged and signs:
+                # Uncharged occupied axes let all pieces of one total charge share their plans.
+                total = reduce(pair_labels, o.labels[list(tile)])
+                axes = (tw.Axis([1]),) * cuts + array.axes[cuts:]
+                rule = rule_of(axes, (0,) * cuts + signs, int(total))
+            found[tile] = tw.zeros(view.shape, tiles=axes, rule=rule, distribution="replicated")
+            names = ",".join("pqrs"[: array.ndim])
+            found[tile][names] += view[names]
+        return found
+
+    factors = [(g.oovv, t.t1)]
+    if g.fov["i,a"].norm() >= _HARTREE_FOCK:
+        factors.append((t.t2, g.fov))
     return _Operands(
-        left=cut(left, 1),
-        right=cut(right, 2),
-        disconnected=[
-            (cut(pair.retile((edge, edge, v, v)), 2), cut(single.retile((edge, v)), 1))
-            for pair, single in factors
-        ],
-        e_occupied=cut(g.e_occupied.retile(edge), 1),
-        e_virtual=g.e_virtual,
+        left=pieces(left, 1, 1, -1),
+        right=pieces(right, 1, 1),
+        disconnected=[(pieces(pair, 1, 1), pieces(single, 1)) for pair, single in factors],
+        e_occupied=pieces(g.e_occupied),
+        e_virtual=g.e_virtual.redistribute("replicated"),
     )
 
 
-def _add_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
-    # Where two tiles coincide, so do some of the six products.
-    X = {order: tw.Array() for order in permutations((i, j, k))}
+def _gaps(operands: _Operands, i: int, j: int, k: int) -> tw.Expression:
+    eo, ev = operands.e_occupied, operands.e_virtual
+    return eo[i,]["i"] + eo[j,]["j"] + eo[k,]["k"] - ev["a"] - ev["b"] - ev["c"]
+
+
+def _products(operands: _Operands, orders: list[tuple[int, ...]]) -> _Tiles:
+    """X for these orders of three tiles. Where two tiles coincide, so do some of the products."""
+    X = {order: tw.Array() for order in orders}
     for (x, y, z), term in X.items():
         term["i,a,b,j,k,c"] = operands.left[x,]["i,a,b,p"] * operands.right[y, z]["j,k,c,p"]
-    W, S = tw.Array(), tw.Array()
+    return X
+
+
+def _add_closed_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
+    X = _products(operands, list(permutations((i, j, k))))
+    W, S, Z = tw.Array(), tw.Array(), tw.Array()
     W["i,j,k,a,b,c"] = (
         X[i, j, k]["i,a,b,j,k,c"]
         + X[i, k, j]["i,a,c,k,j,b"]
@@ -108,9 +172,9 @@ def _add_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) ->
     )
     # The odd permutations of W are the even ones with a and b swapped.
     S["i,j,k,a,b,c"] = W["i,j,k,a,b,c"] + W["i,j,k,b,c,a"] + W["i,j,k,c,a,b"]
-    eo, ev = operands.e_occupied, operands.e_virtual
-    D = eo[i,]["i"] + eo[j,]["j"] + eo[k,]["k"] - ev["a"] - ev["b"] - ev["c"]
-    Z = (3 * W["i,j,k,a,b,c"] + S["i,j,k,a,b,c"] - 2 * S["i,j,k,b,a,c"]) / D
+    Z["i,j,k,a,b,c"] = (3 * W["i,j,k,a,b,c"] + S["i,j,k,a,b,c"] - 2 * S["i,j,k,b,a,c"]) / _gaps(
+        operands, i, j, k
+    )
     V = W["i,j,k,a,b,c"]
     for pair, single in operands.disconnected:
         V += (
@@ -118,4 +182,22 @@ def _add_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) ->
             + pair[i, k]["i,k,a,c"] * single[j,]["j,b"]
             + pair[j, k]["j,k,b,c"] * single[i,]["i,a"]
         )
-    energy[""] += len(X) / 3 * V * Z
+    energy[""] += len(X) / 3 * V * Z["i,j,k,a,b,c"]
+
+
+def _add_open_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
+    X = _products(operands, [(i, j, k), (j, k, i), (k, i, j)])
+    Y, Z = tw.Array(), tw.Array()
+    Y["i,j,k,a,b,c"] = (
+        X[i, j, k]["i,a,b,j,k,c"] + X[j, k, i]["j,a,b,k,i,c"] + X[k, i, j]["k,a,b,i,j,c"]
+    )
+    W = Y["i,j,k,a,b,c"] + Y["i,j,k,b,c,a"] + Y["i,j,k,c,a,b"]
+    Z["i,j,k,a,b,c"] = W / _gaps(operands, i, j, k)
+    V = Y["i,j,k,a,b,c"]
+    for pair, single in operands.disconnected:
+        V += (
+            pair[i, j]["i,j,a,b"] * single[k,]["k,c"]
+            - pair[i, k]["i,k,a,b"] * single[j,]["j,c"]
+            + pair[j, k]["j,k,a,b"] * single[i,]["i,c"]
+        )
+    energy[""] += len(set(permutations((i, j, k)))) / 12 * V * Z["i,j,k,a,b,c"]

@@ -6,36 +6,48 @@ from contextlib import nullcontext
 
 import tilewise as tw
 from tilewise import chem
+from tilewise.chem.determinant import listed
 from tilewise.cli.flags import add_device_flags, count, positive
-from tilewise.cli.progress import follow, listed
+from tilewise.cli.progress import follow
+from tilewise.cli.ranks import from_first_rank, spread_if_launched
 from tilewise.cli.streams import print_json, tell
-from tilewise.compute.selection import get_backend
+
+_EV = 27.211386246
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.description = (
-        "Closed-shell MP2, CCSD and (T). Progress goes to stderr, results to stdout."
+        "MP2, CCSD, (T) and EOM-EE-CCSD. Progress goes to stderr, results to stdout. "
+        "Under mpiexec, the calculation spreads over the ranks."
     )
     command.epilog = "Exit status: 0 on success, 1 if not converged, 2 for bad input or device."
     add = command.add_argument
     add("file", metavar="FILE", help="an FCIDUMP file, plain or gzipped")
     add("--triples", action="store_true", help="add the (T) correction")
+    add("--roots", metavar="N", type=count, default=0, help="find the N lowest excited singlets")
     add("--frozen", metavar="N", type=count, default=0, help="freeze the N lowest orbitals")
     add(
         "--occupied",
         metavar="1,2,5",
-        type=_orbitals,
-        help="the occupied orbitals, from 1; ranges such as 1-4 work (default: found from FILE)",
+        type=_occupied,
+        help="the occupied orbitals, from 1; ranges such as 1-4 work, and 1-5/1-4 gives alpha and "
+        "beta apart (default: found from FILE)",
     )
     add_device_flags(command)
+    add("--checkpoint", metavar="PATH", help="save progress here, and resume from it if it exists")
     add(
         "--max-iterations",
         metavar="N",
         type=positive,
         default=100,
-        help="give up after N CCSD iterations (default: %(default)s)",
+        help="give up after N iterations of one stage (default: %(default)s)",
     )
     add("--json", action="store_true", help="print the results as JSON")
+
+
+def _occupied(text: str) -> list[int] | list[list[int]]:
+    alpha, slash, beta = text.partition("/")
+    return [_orbitals(alpha), _orbitals(beta) if beta else []] if slash else _orbitals(alpha)
 
 
 def _orbitals(text: str) -> list[int]:
@@ -50,34 +62,46 @@ def _orbitals(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    get_backend(arguments.device)  # refuse an unusable device before a long file is read
+    with spread_if_launched():
+        return _calculate(arguments)
+
+
+def _calculate(arguments: argparse.Namespace) -> int:
+    tw.zeros((), device=arguments.device)  # refuse an unusable device before a long file is read
     threads = nullcontext() if arguments.threads is None else tw.options(threads=arguments.threads)
     with threads, follow(f"Reading {arguments.file}") as progress:
         result = chem.ccsd(
-            chem.read_fcidump(arguments.file),
+            from_first_rank(lambda: chem.read_fcidump(arguments.file)),
             triples=arguments.triples,
+            roots=arguments.roots,
+            checkpoint=arguments.checkpoint,
             frozen=arguments.frozen,
             occupied=arguments.occupied,
             device=arguments.device,
             max_iterations=arguments.max_iterations,
             progress=progress,
         )
+    if tw.world().rank:
+        return int(not result.converged)
     if arguments.json:
         print_json(result.to_dict())
     else:
         print(_summary(result))
     if result.converged:
         return 0
-    if result.iterations < arguments.max_iterations:
+    stage = result.unconverged[0]
+    cause = f"did not converge within --max-iterations {arguments.max_iterations}"
+    if stage == "CCSD" and result.iterations < arguments.max_iterations:
         cause = f"diverged after {result.iterations} iterations: the reference is a poor start"
-    else:
-        cause = f"did not converge within --max-iterations {result.iterations}"
-    tell(f"tilewise: CCSD {cause}{'; (T) was not computed' if arguments.triples else ''}")
+    rest = stage == "CCSD" and (arguments.triples or arguments.roots)
+    tell(f"tilewise: {stage} {cause}{'; nothing further was computed' if rest else ''}")
     return 1
 
 
 def _summary(result: chem.Result) -> str:
-    mark = "" if result.converged else "  NOT CONVERGED"
+    mark, root_mark = (
+        "  NOT CONVERGED" * (stage in result.unconverged) for stage in ("CCSD", "EOM")
+    )
     energies = [
         ("Hartree-Fock energy", result.e_hf, ""),
         ("MP2 correlation", result.e_mp2, ""),
@@ -85,12 +109,17 @@ def _summary(result: chem.Result) -> str:
         ("(T) correction", result.e_triples, ""),
         (f"{'CCSD' if result.e_triples is None else 'CCSD(T)'} total energy", result.e_total, mark),
     ]
+    for n, energy in enumerate(result.excitations):
+        irrep = f"  irrep {result.excitation_irreps[n]}" if result.excitation_irreps else ""
+        note = f" {energy * _EV:9.4f} eV{irrep}{root_mark}"
+        energies.append((f"Excitation {n + 1}", energy, note))
     frozen = f" ({result.frozen} frozen)" if result.frozen else ""
     timing = f"{result.seconds_per_iteration:.3g} s each on {result.device}"
     return "\n".join(
         [
             f"{'Occupied orbitals':22}{listed(result.occupied)}{frozen}",
             f"{'Iterations':22}{result.iterations}, {timing}",
+            f"{'T1 diagnostic':22}{result.t1_diagnostic:.4f}",
             *(f"{name:22}{e:17.10f} hartree{note}" for name, e, note in energies if e is not None),
         ]
     )

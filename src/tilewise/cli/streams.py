@@ -5,10 +5,13 @@ import os
 import sys
 from typing import Any, TextIO
 
+# Set on all ranks but the first.
+muted = False
+
 
 def tell(message: str) -> None:
     """Print a line on stderr. A calculation outlives the reader of its progress."""
-    if sys.stderr is None:
+    if muted or sys.stderr is None:
         return
     try:
         print(message, file=sys.stderr, flush=True)

@@ -1,11 +1,12 @@
 """The Fortran namelist that opens an FCIDUMP file."""
 
-import os
 import re
+import warnings
 from dataclasses import dataclass
 
 from tilewise.chem.fcidump.text import Chunk, LineError, quoted
 from tilewise.chem.hamiltonian import pair_count
+from tilewise.chem.host import require_host_memory
 from tilewise.errors import InvalidError, TooLargeError
 
 MOST_ORBITALS = 1000
@@ -19,14 +20,12 @@ _TOKEN = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _INTEGER = re.compile(r"(?:1\*)?([+-]?[0-9]{1,18})")
+_REPEATED = re.compile(r"(?:([0-9]{1,18})\*)?([+-]?[0-9]{1,18})")
 _ZERO_OR_FALSE = re.compile(r"(?:[0-9]+\*)?(?:[+-]?0+|\.?F.*)", re.IGNORECASE)
 
 # Keys that, when set, change what the integrals mean.
-_OPEN_SHELL = "only closed shells with restricted orbitals are supported"
 _UNSUPPORTED = {
-    "IUHF": f"marks unrestricted integrals; {_OPEN_SHELL}",
-    "UHF": f"marks unrestricted integrals; {_OPEN_SHELL}",
-    "MS2": f"is an open shell; {_OPEN_SHELL}",
+    "UHF": "marks integrals over spin orbitals; unrestricted ones are read in the layout of IUHF=1",
     "TREL": "marks relativistic spinors; only real orbitals are supported",
     "SYMLZ": "marks complex eigenfunctions of Lz; only real orbitals are supported",
 }
@@ -37,6 +36,9 @@ class Header:
     orbitals: int
     electrons: int
     state_symmetry: int
+    spin: int
+    unrestricted: bool
+    irreps: list[int] | None
 
 
 @dataclass(frozen=True)
@@ -64,23 +66,44 @@ def read_header(chunk: Chunk) -> tuple[Header, Chunk]:
         found = quoted(chunk.text.lstrip().partition("\n")[0])
         raise LineError(1, f"not an FCIDUMP file: it has no &FCI header, and starts {found}")
     entries, rest = _read_namelist(chunk.after(start.end()))
-    for entry in entries:
-        if entry.key in _UNSUPPORTED and not all(map(_ZERO_OR_FALSE.fullmatch, entry.values)):
-            raise entry.fault(_UNSUPPORTED[entry.key])
+    flags = {e.key: e for e in entries if not all(map(_ZERO_OR_FALSE.fullmatch, e.values))}
+    unrestricted = "IUHF" in flags
+    for key, cause in _UNSUPPORTED.items():
+        if key in flags and not (key == "UHF" and unrestricted):
+            raise flags[key].fault(cause)
 
-    norb, nelec, isym = (_only(entries, key) for key in ("NORB", "NELEC", "ISYM"))
+    keys = ("NORB", "NELEC", "ISYM", "MS2", "ORBSYM")
+    norb, nelec, isym, ms2, orbsym = (_only(entries, key) for key in keys)
     if norb is None or nelec is None:
         missing = "NORB" if norb is None else "NELEC"
         raise LineError(chunk.line_at(start.end()), f"the header does not give {missing}")
     orbitals, electrons = norb.integer(), nelec.integer()
     if orbitals < 1:
         raise norb.fault("must be at least 1")
-    _check_size(orbitals, norb.line)
+    if orbitals > MOST_ORBITALS:
+        raise TooLargeError(
+            f"line {norb.line}: NORB={orbitals} is past the limit of {MOST_ORBITALS}"
+        )
+    needed = 8 * pair_count((1 + unrestricted) * pair_count(orbitals))
+    require_host_memory(needed, f"line {norb.line}: the integrals of NORB={orbitals}")
     if not 0 < electrons <= 2 * orbitals:
-        raise nelec.fault(f"must be from 2 to {2 * orbitals}, twice NORB")
-    if electrons % 2:
-        raise nelec.fault(f"is odd, so this {_UNSUPPORTED['MS2']}")
-    return Header(orbitals, electrons, isym.integer() if isym and isym.values else 1), rest
+        raise nelec.fault(f"must be from 1 to {2 * orbitals}, twice NORB")
+    spin = ms2.integer() if ms2 and ms2.values else electrons % 2
+    if ms2 and ((electrons + spin) % 2 or abs(spin) > min(electrons, 2 * orbitals - electrons)):
+        raise ms2.fault(f"is impossible for {electrons} electrons in {orbitals} orbitals")
+    state = isym.integer() if isym and isym.values else 1
+    irreps = _irreps(orbsym, orbitals) if orbsym and orbsym.values else None
+    return Header(orbitals, electrons, state, spin, unrestricted, irreps), rest
+
+
+def _irreps(orbsym: _Entry, orbitals: int) -> list[int] | None:
+    runs = [_REPEATED.fullmatch(value) for value in orbsym.values]
+    counts = [int(run[1] or 1) for run in runs if run]
+    if all(runs) and sum(counts) == orbitals:
+        return [int(run[2]) for run, n in zip(runs, counts, strict=True) if run for _ in range(n)]
+    cause = f"does not label {orbitals} orbitals; the point group is not used"
+    warnings.warn(str(orbsym.fault(cause)), stacklevel=5)
+    return None
 
 
 def _read_namelist(chunk: Chunk) -> tuple[list[_Entry], Chunk]:
@@ -105,17 +128,3 @@ def _only(entries: list[_Entry], key: str) -> _Entry | None:
         if entry.values != found[0].values:
             raise entry.fault(f"contradicts the {key} on line {found[0].line}")
     return found[0] if found else None
-
-
-def _check_size(orbitals: int, line: int) -> None:
-    if orbitals > MOST_ORBITALS:
-        raise TooLargeError(f"line {line}: NORB={orbitals} is past the limit of {MOST_ORBITALS}")
-    if not hasattr(os, "sysconf"):
-        return
-    needed = 8 * pair_count(pair_count(orbitals))
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > installed:
-        raise TooLargeError(
-            f"line {line}: the integrals of NORB={orbitals} need {needed / 2**30:.1f} GiB, "
-            f"and this machine has {installed / 2**30:.1f} GiB"
-        )

@@ -16,16 +16,27 @@ from tilewise.errors import InvalidError, TooLargeError
 
 # Repeats of an integral may differ by their rounding, in files written with six decimals too.
 _REPEAT_TOLERANCE = 2e-6
+# From this many bytes on, loading the compiled parser pays.
+_LARGE = 1 << 25
+# What an unrestricted file holds between its lines 0 0 0 0, with the indices that each part uses.
+_SECTIONS = {
+    "alpha-alpha integrals": 4,
+    "beta-beta integrals": 4,
+    "alpha-beta integrals": 4,
+    "one-electron integrals of alpha": 2,
+    "one-electron integrals of beta": 2,
+    "core energy": 0,
+}
 
 
 def read_fcidump(path: str | os.PathLike[str]) -> Hamiltonian:
-    """Read a closed-shell FCIDUMP file, plain or gzipped.
+    """Read an FCIDUMP file, plain or gzipped; restricted, or unrestricted with ``IUHF=1``.
 
     Raises
     ------
     InvalidError
-        The file cannot be read, is damaged or truncated, or holds an open shell or complex
-        integrals. The message names the line and the cause.
+        The file cannot be read, is damaged or truncated, or holds complex integrals.
+        The message names the line and the cause.
     TooLargeError
         Its integrals would not fit in this machine's memory.
     """
@@ -45,29 +56,36 @@ def read_fcidump(path: str | os.PathLike[str]) -> Hamiltonian:
     if not _given(store.core_energy).all():
         cause = "has no core energy (a line ending 0 0 0 0), so total energies leave it out"
         warnings.warn(f"{name} {cause}; if it should have one, it is truncated", stacklevel=2)
-    if header.state_symmetry > 1:
+    if header.state_symmetry > 1 and not header.spin and not header.unrestricted:
         cause = "but a closed shell is totally symmetric, and that is the state computed"
         warnings.warn(f"{name} has ISYM={header.state_symmetry}, {cause}", stacklevel=2)
-    p = np.arange(header.orbitals)
+    h = store.one_electron[store.pairs]
+    has_energies = _given(store.orbital_energies).all()
     return Hamiltonian(
         electrons=header.electrons,
-        one_electron=store.one_electron[pair_index(p[:, None], p)],
+        one_electron=h if header.unrestricted else h[0],
         two_electron=store.two_electron,
         core_energy=float(store.core_energy[0]) + 0.0,
-        orbital_energies=store.orbital_energies if _given(store.orbital_energies).all() else None,
+        orbital_energies=store.orbital_energies if has_energies else None,
+        spin=header.spin,
+        irreps=header.irreps,
     )
 
 
 class _Store:
     """One slot for each distinct quantity that a file can give."""
 
-    def __init__(self, orbitals: int) -> None:
-        self.orbitals = orbitals
-        pairs = pair_count(orbitals)
+    def __init__(self, orbitals: int, unrestricted: bool) -> None:
+        self.orbitals, self.unrestricted = orbitals, unrestricted
+        self.section = 0
+        p, sets = np.arange(orbitals), np.arange(1 + unrestricted)
+        self.pairs = pair_index(p[:, None], p) + pair_count(orbitals) * sets[:, None, None]
+        pairs = len(sets) * pair_count(orbitals)
         # Untouched pages cost nothing, so a header alone cannot use up memory.
-        self.slots = np.zeros(pair_count(pairs) + pairs + orbitals + 1)
-        self.starts = np.cumsum([pair_count(pairs), pairs, orbitals])
-        self.two_electron, self.one_electron, self.orbital_energies, self.core_energy = np.split(
+        self.slots = np.zeros(pair_count(pairs) + pairs + orbitals + 2)
+        self.starts = np.cumsum([pair_count(pairs), pairs, orbitals, 1])
+        # The last slot takes the separators and the orbital energies of an unrestricted file.
+        self.two_electron, self.one_electron, self.orbital_energies, self.core_energy, _ = np.split(
             self.slots, self.starts
         )
 
@@ -79,7 +97,7 @@ class _Store:
         # Written backwards, so that the first of several repeats stays and a later one is blamed.
         self.slots[slots[::-1]] = values[::-1].copy()
         first = np.where(_given(before), before, self.slots[slots])
-        conflict = np.abs(first - values) > _REPEAT_TOLERANCE
+        conflict = (np.abs(first - values) > _REPEAT_TOLERANCE) & (slots < self.starts[-1])
         records.refuse(
             conflict,
             f"contradicts the value {first[conflict.argmax()] + 0.0:.10g} given earlier for the "
@@ -92,8 +110,12 @@ class _Store:
             outside = (indices.min(axis=0) < 0) | (indices.max(axis=0) > self.orbitals)
             records.refuse(outside, f"has an orbital index out of range: NORB is {self.orbitals}")
         p, q, r, s = indices - 1
-        pq = pair_index(p, q)
-        slots = pair_index(pq, pair_index(r, s))
+        pq, rs = pair_index(p, q), pair_index(r, s)
+        if self.unrestricted:
+            sections = self._sections_of(records)
+            pq += pair_count(self.orbitals) * np.isin(sections, (1, 4))
+            rs += pair_count(self.orbitals) * np.isin(sections, (1, 2))
+        slots = pair_index(pq, rs)
         if indices.all():
             return slots
         used = indices > 0
@@ -103,9 +125,24 @@ class _Store:
             "has a misplaced index 0: orbitals count from 1, and the forms are "
             "p q r s, p q 0 0, p 0 0 0 and 0 0 0 0",
         )
-        one_electron, energies, core = self.starts
+        one_electron, energies, core, unused = self.starts
         others = [one_electron + pq, energies + p, core]
+        if self.unrestricted:
+            others[1:] = unused, np.where(sections < len(_SECTIONS) - 1, unused, core)
         return np.asarray(np.select([count == 2, count == 1, count == 0], others, slots))
+
+    def _sections_of(self, records: Records) -> Indices:
+        count = (records.indices > 0).sum(axis=0)
+        sections = self.section + np.cumsum(count == 0) - (count == 0)
+        self.section = int(sections[-1] + (count[-1] == 0))
+        expected = np.take(list(_SECTIONS.values()), sections, mode="clip")
+        ends = (count == 0) & (records.values == 0)
+        layout = ", ".join(_SECTIONS)
+        records.refuse(
+            (count != expected) & (count != 1) & ~ends,
+            f"is out of place: with IUHF=1, lines '0.0 0 0 0 0' separate the {layout}",
+        )
+        return np.asarray(sections)
 
     def first_gap(self, ends_with_core: bool) -> str | None:
         """Something that every whole file has and this one lacks.
@@ -114,10 +151,11 @@ class _Store:
         element, and no molecule has a zero there. Model Hamiltonians do, so a file that ends with
         the core energy, as most programs write it, need only use each of its orbitals.
         """
-        p = np.arange(self.orbitals)
-        pp = pair_index(p, p)
-        has_one_electron = _given(self.one_electron[pair_index(p[:, None], p)])
-        has_repulsion = _given(self.two_electron[pair_index(pp, pp)])
+        if self.unrestricted and self.section < len(_SECTIONS) - 1:
+            return f"the end of the {list(_SECTIONS)[self.section]}"
+        pp = self.pairs.diagonal(axis1=1, axis2=2)
+        has_one_electron = np.asarray(_given(self.one_electron[self.pairs]).all(axis=0))
+        has_repulsion = _given(self.two_electron[pair_index(pp, pp)]).all(axis=0)
         has_energy = _given(self.orbital_energies)
         if not has_one_electron.any():
             return "any one-electron integrals"
@@ -141,9 +179,11 @@ def _given(slots: Floats) -> NDArray[np.bool_]:
 def _read(file: io.BufferedReader) -> tuple[Header, _Store]:
     chunks = read_chunks(file)
     header, rest = read_header(next(chunks))
-    store = _Store(header.orbitals)
-    last = None
-    for records in map(parse_records, chain([rest], chunks)):
+    store = _Store(header.orbitals, header.unrestricted)
+    last, size, seen = None, os.fstat(file.fileno()).st_size, 0
+    for chunk in chain([rest], chunks):
+        seen += len(chunk.text)
+        records = parse_records(chunk, compiled=max(size, seen) >= _LARGE)
         if len(records.values):
             store.add(records)
             last = records

@@ -46,8 +46,13 @@ class Records:
             raise LineError(number, f"{quoted(text)} {cause}")
 
 
-def parse_records(chunk: Chunk) -> Records:
+def parse_records(chunk: Chunk, compiled: bool) -> Records:
     """Parse a chunk; every value that comes back is real and finite."""
+    if compiled:
+        from tilewise.chem.fcidump.compiled import parse_plain
+
+        if (plain := parse_plain(chunk.text)) and not (np.abs(plain[0]) > _LARGEST).any():
+            return Records(chunk, *plain)
     table = _parse_whole(chunk.text)
     if table is None:
         rows = [_parse_line(number, text, chunk) for number, text in _filled_lines(chunk)]

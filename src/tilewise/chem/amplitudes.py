@@ -1,0 +1,66 @@
+"""Singles and doubles, and the iteration that solves equations for them."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+import tilewise as tw
+from tilewise.chem.integrals import Integrals
+from tilewise.solvers import DIIS
+
+# Makes an empty array; or, when the equations are being differentiated, a symbol for one.
+New: TypeAlias = Callable[[], tw.Array]
+
+# No sound solution is this far away; stopping here keeps every figure finite.
+_DIVERGED = 1e8
+
+
+class Amplitudes(NamedTuple):
+    """Singles [i, a] and doubles [i, j, a, b], where i goes to a and j to b."""
+
+    t1: tw.Array
+    t2: tw.Array
+
+    def norm(self) -> float:
+        return math.hypot(self.t1["i,a"].norm(), self.t2["i,j,a,b"].norm())
+
+    def plus(self, other: "Amplitudes", weight: float = 1.0) -> "Amplitudes":
+        t1, t2 = tw.Array(), tw.Array()
+        t1["i,a"] = self.t1["i,a"] + weight * other.t1["i,a"]
+        t2["i,j,a,b"] = self.t2["i,j,a,b"] + weight * other.t2["i,j,a,b"]
+        return Amplitudes(t1, t2)
+
+
+class Method(NamedTuple):
+    """The equations for one kind of reference."""
+
+    mp2_energy: Callable[[Integrals, Amplitudes], float]
+    energy: Callable[[Integrals, Amplitudes, New], tw.Array]
+    # The projections of exp(-T) H exp(T) on singles and doubles, which vanish at the solution.
+    residuals: Callable[[Integrals, Amplitudes, New], Amplitudes]
+    # The part that has the amplitudes' permutational symmetry.
+    projected: Callable[[Amplitudes], Amplitudes]
+    # Λ as the literature normalises it, from the multipliers z of E + Σ z·residuals.
+    lambdas: Callable[[Amplitudes], Amplitudes]
+
+
+def divide_by_gaps(g: Integrals, r: Amplitudes, shift: float = 0.0) -> Amplitudes:
+    """The step that would cancel the residuals if only orbital energies acted on amplitudes."""
+    t1, t2 = tw.Array(), tw.Array()
+    eo, ev = g.e_occupied, g.e_virtual
+    t1["i,a"] = r.t1["i,a"] / (eo["i"] - ev["a"] + shift)
+    t2["i,j,a,b"] = r.t2["i,j,a,b"] / ((eo["i"] + eo["j"]) - (ev["a"] + ev["b"]) + shift)
+    return Amplitudes(t1, t2)
+
+
+def iterates(
+    g: Integrals, residuals: Callable[[Amplitudes], Amplitudes], t: Amplitudes, shift: float = 0.0
+) -> Iterator[tuple[Amplitudes, float]]:
+    """Ever better roots of ``residuals``, each with the length of its step, until they diverge."""
+    diis = DIIS()
+    while True:
+        step = divide_by_gaps(g, residuals(t), shift)
+        if not (length := step.norm()) < _DIVERGED:
+            return
+        t = diis.update(t.plus(step), step)
+        yield t, length

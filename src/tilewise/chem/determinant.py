@@ -1,0 +1,116 @@
+"""A single determinant of a Hamiltonian's orbitals, with its energy and Fock matrices."""
+
+import operator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Occupied
+from tilewise.errors import InvalidError
+
+Filling: TypeAlias = NDArray[np.bool_]  # [spin, orbital]: whether it is occupied
+Numbers: TypeAlias = tuple[int, ...] | tuple[tuple[int, ...], tuple[int, ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class Determinant:
+    filled: Filling
+    energy: float
+    fock: Floats  # [spin, p, q]
+    restricted: bool
+
+    @property
+    def closed(self) -> bool:
+        return self.restricted and bool((self.filled[0] == self.filled[1]).all())
+
+    @property
+    def numbers(self) -> Numbers:
+        """The occupied orbitals as files and users number them: from 1, by spin if it is open."""
+        alpha, beta = (tuple((np.flatnonzero(row) + 1).tolist()) for row in self.filled)
+        return alpha if self.closed else (alpha, beta)
+
+    @property
+    def levels(self) -> Floats:
+        return self.fock.diagonal(axis1=1, axis2=2)
+
+    @cached_property
+    def gradient(self) -> float:
+        """The largest Fock element that vanishes in a Hartree-Fock solution."""
+        moved = self.filled[:, :, None] & ~self.filled[:, None, :]
+        coupling = self.fock * moved
+        if self.restricted:  # a rotation moves both spins at once
+            coupling = coupling.sum(axis=0) / np.maximum(moved.sum(axis=0), 1)
+        return float(np.abs(coupling).max())
+
+    @property
+    def fills_from_below(self) -> bool:
+        return all(
+            levels[filled].max(initial=-np.inf) < levels[~filled].min(initial=np.inf)
+            for levels, filled in zip(self.levels, self.filled, strict=True)
+        )
+
+
+class MeanField:
+    """The Fock matrices as a function of the occupation: f = h + Σ_i g[i]."""
+
+    def __init__(self, hamiltonian: Hamiltonian) -> None:
+        n = hamiltonian.orbitals
+        self.hamiltonian = hamiltonian
+        self.h = np.broadcast_to(hamiltonian.one_electron, (2, n, n))
+        self.known: dict[bytes, Determinant] = {}
+        self._fields: dict[int, Floats] = {}
+
+    def g(self, i: int) -> Floats:
+        """The field of spin orbital i."""
+        if i >= self.hamiltonian.orbitals and not self.hamiltonian.unrestricted:
+            return self.g(i - self.hamiltonian.orbitals)[::-1]
+        if i not in self._fields:
+            self._fields[i] = self.hamiltonian.field_of(i)
+        return self._fields[i]
+
+    def determinant(self, filled: Filling) -> Determinant:
+        if (key := filled.tobytes()) not in self.known:
+            fock = self.h + sum(map(self.g, np.flatnonzero(filled).tolist()))
+            levels = (self.h + fock).diagonal(axis1=1, axis2=2)
+            energy = float(self.hamiltonian.core_energy + levels[filled].sum() / 2)
+            self.known[key] = Determinant(filled, energy, fock, not self.hamiltonian.unrestricted)
+        return self.known[key]
+
+
+def as_filling(occupied: Occupied, hamiltonian: Hamiltonian) -> Filling:
+    """Check a user's list of orbitals, or pair of lists."""
+    try:
+        lists: list[object] = list(occupied)
+        by_spin = len(lists) == 2 and all(map(np.iterable, lists))
+        rows = [list(map(operator.index, row)) for row in (lists if by_spin else [lists] * 2)]  # type: ignore[call-overload]
+    except TypeError:
+        raise InvalidError(f"occupied must list orbital numbers, not {occupied!r}") from None
+    filled = np.zeros((2, hamiltonian.orbitals), bool)
+    for row, numbers in zip(filled, rows, strict=True):
+        for number in numbers:
+            if not 1 <= number <= hamiltonian.orbitals:
+                span = f"orbitals are numbered from 1 to {hamiltonian.orbitals}"
+                raise InvalidError(f"occupied orbital {number} does not exist: {span}")
+            if row[number - 1]:
+                raise InvalidError(f"occupied orbital {number} is listed twice")
+            row[number - 1] = True
+    (alpha, beta), given = hamiltonian.electrons_by_spin, tuple(map(len, rows))
+    if given != (alpha, beta):
+        need = f"{alpha} occupied orbitals"
+        if alpha != beta:
+            need = f"{alpha} occupied alpha and {beta} beta orbitals in two lists, as in 1-5/1-4"
+        found = f"{given[0]} and {given[1]}" if by_spin else given[0]
+        raise InvalidError(
+            f"{hamiltonian.electrons} electrons need {need}, frozen ones included, not {found}"
+        )
+    return filled
+
+
+def listed(numbers: Numbers) -> str:
+    """As ``--occupied`` takes them."""
+    if isinstance(numbers[0], tuple):
+        return "/".join(",".join(map(str, row)) for row in numbers)
+    return ",".join(map(str, numbers))

@@ -1,0 +1,62 @@
+"""Density-fitted integrals, <pq|rs> = Σ_L B[L,p,r] B[L,q,s]. That of four virtuals is not kept."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+import tilewise as tw
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
+from tilewise.chem.orbitals import Space
+from tilewise.chem.point_group import fitting_basis
+from tilewise.chem.sectors import axis_of, sampled
+
+# Elements in a slice of <ab|cd>, and the most values that each of a and b takes in one.
+SLICE = 1 << 24
+_EDGE = 32
+_FITTING_EDGE = 256
+
+
+class FittedIntegrals:
+    def __init__(self, hamiltonian: Hamiltonian, irreps: Indices, o: Space, v: Space) -> None:
+        basis, labels = fitting_basis(hamiltonian, irreps)
+        functions = axis_of(labels, _FITTING_EDGE, v.group)
+
+        def factors(p: Space, q: Space) -> tw.Array:
+            given = hamiltonian.factors(p.source[:, None], q.source)
+            given = p.coefficients[p.source].T @ given @ q.coefficients[q.source]
+            adapted = np.tensordot(basis, given, 1)
+
+            def values(*positions: Indices) -> Floats:
+                return adapted[positions]
+
+            return sampled(values, (functions, p.axis, q.axis), (1, 1, -1))
+
+        self._factors = {(p, q): factors(p, q) for p, q in ((o, o), (o, v), (v, v))}
+        edge = int(np.sqrt(SLICE * len(np.unique(v.labels))) / len(v))
+        sliced = axis_of(v.labels, min(max(edge, 1), _EDGE), v.group)
+        self.ladder: Callable[[tw.Array], tw.Array] = partial(_ladder, self._factors[v, v], sliced)
+
+    def block(self, p: Space, q: Space, r: Space, s: Space) -> tw.Array:
+        """<pq|rs>."""
+        block = tw.Array()
+        block["p,q,r,s"] = self._factor(p, r, "p", "r") * self._factor(q, s, "q", "s")
+        return block
+
+    def _factor(self, p: Space, q: Space, first: str, second: str) -> tw.Expression:
+        if (p, q) in self._factors:
+            return self._factors[p, q][f"L,{first},{second}"]
+        return self._factors[q, p][f"L,{second},{first}"]
+
+
+def _ladder(factors: tw.Array, sliced: tw.Axis, tau: tw.Array) -> tw.Array:
+    """``Integrals.half_ladder``. Half of the slices suffice: the others mirror them."""
+    rows = factors.retile((factors.axes[0], sliced, factors.axes[2]))
+    half = tau.retile((*tau.axes[:2], sliced, sliced))
+    half["i,j,a,b"] *= 0
+    for a, b in zip(*np.tril_indices(len(sliced)), strict=True):
+        vvvv = tw.Array()
+        vvvv["a,b,c,d"] = rows.blocks[:, a]["L,a,c"] * rows.blocks[:, b]["L,b,d"]
+        weight = 0.5 if a == b else 1.0
+        half.blocks[..., a, b]["i,j,a,b"] += weight * tau["i,j,c,d"] * vvvv["a,b,c,d"]
+    return half.retile(tau.axes)

@@ -1,0 +1,89 @@
+"""The Λ equations, the one-particle density and polarisabilities, with the orbitals held fixed.
+
+All are derivatives of the Lagrangian L(t, z, f): Λ makes ∂L/∂t vanish, the density is ∂L/∂f, and a
+linear response function is a second derivative (Koch and Jørgensen, 1990).
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import TypeAlias
+
+import numpy as np
+
+import tilewise as tw
+from tilewise.chem.amplitudes import Amplitudes, divide_by_gaps
+from tilewise.chem.derivatives import Node, gradient, tangent
+from tilewise.chem.determinant import Determinant
+from tilewise.chem.hamiltonian import Floats
+from tilewise.chem.integrals import one_body_blocks
+from tilewise.chem.linearised import Linearised
+from tilewise.chem.orbitals import Space
+from tilewise.chem.point_group import FORBIDDEN
+
+# Finds the root of some residuals, given the stage's name, a start and a shift of the gaps.
+Solve: TypeAlias = Callable[
+    [str, Callable[[Amplitudes], Amplitudes], Amplitudes, float], Amplitudes
+]
+
+
+def solve_multipliers(cc: Linearised, start: Amplitudes, solve: Solve) -> Amplitudes:
+    slope = cc.program(gradient(cc.lagrangian, cc.amplitudes), cc.multipliers)
+    return solve("Lambda", lambda z: cc.method.projected(Amplitudes(*slope(*z))), start, 0.0)
+
+
+def density(cc: Linearised, z: Amplitudes, reference: Determinant, o: Space, v: Space) -> Floats:
+    """Symmetrised, over the Hamiltonian's orbitals: summed over spins if closed, else by spin."""
+    blocks = cc.program(gradient(cc.lagrangian, cc.fock), cc.multipliers)(*z)
+    whole = sum(
+        p.coefficients @ block.to_numpy() @ q.coefficients.T
+        for block, (p, q) in zip(blocks, [(o, o), (o, v), (v, v)], strict=True)
+    )
+    whole = (whole + np.transpose(whole)) / 2
+    n = reference.filled.shape[1]
+    by_spin = whole[:n, :n] if reference.closed else np.stack([whole[:n, :n], whole[n:, n:]])
+    return np.asarray(reference_density(reference) + by_spin)
+
+
+def reference_density(reference: Determinant) -> Floats:
+    by_spin = reference.filled[:, None] * np.eye(reference.filled.shape[1])
+    return np.asarray(by_spin.sum(axis=0) if reference.closed else by_spin)
+
+
+def polarizabilities(
+    cc: Linearised,
+    z: Amplitudes,
+    dipole: Floats,
+    frequencies: Sequence[float],
+    spaces: tuple[Space, Space],
+    solve: Solve,
+) -> Floats:
+    """α[ω, x, y] = -∂²L along the responses to x at -ω and to y at ω, symmetrised."""
+    jacobian, drive = cc.residuals_by(cc.amplitudes), cc.residuals_by(cc.fock)
+    first, second = ({node: Node() for node in cc.amplitudes + cc.fock} for _ in range(2))
+    curvature = cc.program(
+        tangent(tangent([cc.lagrangian], first), second),
+        [*cc.multipliers, *first.values(), *second.values()],
+    )
+
+    def response(name: str, operator: Sequence[tw.Array], omega: float) -> list[tw.Array]:
+        """(A - ω) t + ξ = 0, where ξ is what the operator adds to the residuals."""
+        xi = Amplitudes(*drive(*operator))
+
+        def residuals(t: Amplitudes) -> Amplitudes:
+            return Amplitudes(*jacobian(*t)).plus(xi).plus(t, -omega)
+
+        start = divide_by_gaps(cc.g, xi, omega)
+        return [*solve(f"response {name}({omega:g})", residuals, start, omega), *operator]
+
+    alpha = np.zeros((len(frequencies), 3, 3))
+    # Irreps do not couple. An axis has parts in several if the molecule lies askew.
+    for irrep in range(8 if spaces[0].group else 1):
+        parts = {x: one_body_blocks(dipole[x], *spaces, irrep) for x in range(3)}
+        parts = {x: p for x, p in parts.items() if max(b["p,q"].norm() for b in p) > FORBIDDEN}
+        for tensor, omega in zip(alpha, frequencies, strict=True):
+            solved = {
+                (x, w): response("xyz"[x], parts[x], w) for x in parts for w in {omega, -omega}
+            }
+            for x, y in product(parts, repeat=2):
+                tensor[x, y] -= float(*curvature(*z, *solved[x, -omega], *solved[y, omega]))
+    return (alpha + alpha.swapaxes(1, 2)) / 2

@@ -1,0 +1,75 @@
+"""Axes that carry spin and irrep as charges, and arrays of the tiles that conserve them.
+
+A *label* is a number: 8 for each β electron, plus the three bits of the irrep.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import tilewise as tw
+from tilewise.chem.hamiltonian import Floats, Indices
+from tilewise.chem.host import in_threads
+
+BETA = 8
+SPATIAL, WITH_SPIN = "Z2xZ2xZ2", "U1xZ2xZ2xZ2"
+
+
+def pair_labels(p: Indices, q: Indices) -> Indices:
+    return (p // BETA + q // BETA) * BETA + (p ^ q) % BETA
+
+
+def runs(values: Indices) -> Indices:
+    """Where each run of equal values starts, and then their number."""
+    return np.append(np.flatnonzero(np.diff(values, prepend=-1)), len(values))
+
+
+def axis_of(labels: Indices, edge: int, group: str | None) -> tw.Axis:
+    """For sorted labels: each run of them in even tiles of at most ``edge``."""
+    parts = np.split(labels, runs(labels)[1:-1])
+    tiles = [tile for part in parts for tile in np.array_split(part, -(-len(part) // edge) or 1)]
+    if not group or not len(labels):
+        return tw.Axis(map(len, tiles))
+    return tw.Axis(map(len, tiles), charges=[_charge(int(t[0]), group) for t in tiles], group=group)
+
+
+def rule_of(axes: Sequence[tw.Axis], signs: Sequence[int], label: int) -> tw.Rule | None:
+    group = axes[-1].group
+    return tw.Rule(signs, _charge(label, group)) if group else None
+
+
+def sampled(
+    values: Callable[..., Floats], axes: Sequence[tw.Axis], signs: Sequence[int], irrep: int = 0
+) -> tw.Array:
+    """The array of ``values(i, j, …)`` where its charges add up, with ``signs``, to ``irrep``.
+
+    The positions are arrays that broadcast together, so that look-ups in them cost little.
+    """
+
+    def box(*positions: Indices) -> Floats:
+        out = np.empty(positions[0].shape)
+        longest = int(np.argmax(out.shape))
+
+        def fill(rows: range) -> None:
+            where = (*[slice(None)] * longest, slice(rows.start, rows.stop))
+            out[where] = values(*(_unbroadcast(p[where]) for p in positions))
+
+        in_threads(fill, out.shape[longest], out.size // max(1, out.shape[longest]))
+        return out
+
+    shape = [axis.extent for axis in axes]
+    return tw.from_function(box, shape, float, tiles=axes, rule=rule_of(axes, signs, irrep))
+
+
+def from_matrix(matrix: Floats, rows: tw.Axis, columns: tw.Axis, irrep: int = 0) -> tw.Array:
+    """The part of a one-body operator that has this irrep."""
+    return sampled(lambda p, q: matrix[p, q], (rows, columns), (1, -1), irrep)
+
+
+def _charge(label: int, group: str) -> tuple[int, ...]:
+    bits = (label & 1, label >> 1 & 1, label >> 2 & 1)
+    return bits if group == SPATIAL else (label // BETA, *bits)
+
+
+def _unbroadcast(positions: Indices) -> Indices:
+    return positions[tuple(slice(None if stride else 1) for stride in positions.strides)]

@@ -1,0 +1,139 @@
+"""The stages of a calculation, with their progress, convergence and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+import tilewise as tw
+from tilewise.chem.amplitudes import Amplitudes, Method, divide_by_gaps, iterates
+from tilewise.chem.checkpoint import State
+from tilewise.chem.events import Event, Iteration, TriplesSlices
+from tilewise.chem.excitations import lowest_singlets
+from tilewise.chem.integrals import Integrals
+from tilewise.chem.linearised import Linearised
+from tilewise.chem.orbitals import Space
+from tilewise.chem.point_group import PointGroup
+from tilewise.chem.triples import Triples
+
+
+@dataclass
+class Stages:
+    tolerance: float
+    max_iterations: int
+    report: Callable[[Event], object]
+    save: Callable[[State], object]
+    unconverged: list[str] = field(default_factory=list)
+
+    def mp2(self, method: Method, g: Integrals) -> State:
+        clock = _Clock()
+        t = divide_by_gaps(g, Amplitudes(g.fov, g.oovv))
+        energy = method.mp2_energy(g, t)
+        self.report(Iteration("CCSD", 0, energy, None, clock.lap()))
+        self.save(state := State(t, energy, energy))
+        return state
+
+    def ccsd(self, method: Method, g: Integrals, state: State) -> State:
+        clock = _Clock()
+        steps = iterates(g, lambda t: method.residuals(g, t, tw.Array), state.t)
+        for t, step in islice(steps, self.max_iterations * (state.accuracy >= self.tolerance)):
+            energy = float(method.energy(g, t, tw.Array))
+            accuracy = max(10 * abs(energy - state.e_ccsd), step / 10)
+            seconds, left = clock.lap(), clock.left(accuracy / self.tolerance)
+            state = State(t, state.e_mp2, energy, state.iterations + 1, clock.typical, accuracy)
+            self.save(state)
+            diagnostic = t1_diagnostic(t)
+            self.report(
+                Iteration("CCSD", state.iterations, energy, step, seconds, left, diagnostic)
+            )
+            if accuracy < self.tolerance:
+                break
+        if not state.accuracy < self.tolerance:
+            self.unconverged.append("CCSD")
+        return state
+
+    def linear(
+        self,
+        g: Integrals,
+        stage: str,
+        residuals: Callable[[Amplitudes], Amplitudes],
+        x: Amplitudes,
+        shift: float,
+    ) -> Amplitudes:
+        """The root of the Λ or the response equations."""
+        clock, goal = _Clock(), 10 * self.tolerance
+        steps = islice(iterates(g, residuals, x, shift), self.max_iterations)
+        for number, (x, step) in enumerate(steps, 1):
+            self.report(Iteration(stage, number, None, step, clock.lap(), clock.left(step / goal)))
+            if step < goal:
+                return x
+        self.unconverged.append(stage)
+        return x
+
+    def excited(
+        self, cc: Linearised, spaces: tuple[Space, Space], count: int, group: PointGroup
+    ) -> dict[str, Any]:
+        """The result's fields for the lowest singlets."""
+        clock = _Clock()
+
+        def report(irrep: int, number: int, lowest: float, residual: float) -> None:
+            stage = f"EOM irrep {irrep + group.first}"
+            self.report(Iteration(stage, number, lowest, residual, clock.lap()))
+
+        limits = 100 * self.tolerance, self.max_iterations
+        roots, converged = lowest_singlets(cc, spaces, count, *limits, report)
+        if not converged:
+            self.unconverged.append("EOM")
+        return {
+            "excitations": tuple(root.energy for root in roots),
+            "excitation_irreps": tuple(r.irrep + group.first for r in roots if group.order > 1),
+        }
+
+    def triples(self, triples: Triples, state: State) -> float:
+        if state.edge != triples.slicing.edge:
+            state = state._replace(slices=0, edge=triples.slicing.edge, e_triples=0.0)
+        total, first, clock = len(triples.slices), state.slices, _Clock()
+        self.report(TriplesSlices(first, total))
+        for done, energy in triples.parts(first):
+            left = clock.lap() * (total - done) / (done - state.slices)
+            state = state._replace(slices=done, e_triples=state.e_triples + energy)
+            self.save(state)
+            self.report(TriplesSlices(done, total, left))
+        return state.e_triples
+
+
+def t1_diagnostic(t: Amplitudes) -> float:
+    """Lee and Taylor's. Over spin orbitals, this formula gives a closed shell the same value."""
+    return float(t.t1["i,a"].norm()) / math.sqrt(2 * t.t1.shape[0] or 1)
+
+
+class _Clock:
+    def __init__(self) -> None:
+        self._last = time.perf_counter()
+        self._laps: list[float] = []
+        self._errors: list[float] = []
+
+    def lap(self) -> float:
+        previous, self._last = self._last, time.perf_counter()
+        self._laps.append(self._last - previous)
+        return self._laps[-1]
+
+    @property
+    def typical(self) -> float:
+        """The first lap is left out, since it also plans and compiles."""
+        return float(np.mean(self._laps[1:] or self._laps))
+
+    def left(self, error: float) -> float | None:
+        """The seconds until ``error`` is under 1, if it goes on falling as it lately has."""
+        self._errors.append(error)
+        recent = self._errors[-5:]
+        if error < 1:
+            return 0.0
+        if not error < recent[0]:
+            return None
+        rate = math.log(recent[0] / error) / (len(recent) - 1)
+        return math.ceil(math.log(error) / rate) * self.typical

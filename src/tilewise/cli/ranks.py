@@ -1,0 +1,73 @@
+"""A command under ``mpiexec``: all ranks compute, and the first one reads and speaks."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import tilewise as tw
+from tilewise.cli import streams
+from tilewise.comm import communicator_of
+
+T = TypeVar("T")
+
+
+@contextmanager
+def spread_if_launched() -> Iterator[None]:
+    """Spread new arrays over the ranks of an MPI launcher, if one started this process."""
+    world = _launched_world()
+    comm = communicator_of(world)
+    if comm is None:
+        yield
+        return
+    streams.muted = comm.rank > 0
+    try:
+        with tw.options(comm=world):
+            yield
+    except (tw.Error, MemoryError, OSError) as error:
+        # The first rank learns of the error here, unless the ranks can no longer talk.
+        try:
+            comm.agree("the calculation", error=error)
+        except Exception as passed:
+            streams.muted &= passed is error
+        raise
+    except BaseException:
+        streams.muted = False
+        raise
+
+
+def from_first_rank(read: Callable[[], T]) -> T:
+    """Only the first rank gets standard input, and the other nodes may not see the file."""
+    world = tw.get_options()["comm"]
+    if (comm := communicator_of(world)) is None:
+        return read()
+    from mpi4py.util import pkl5
+
+    with comm.together("reading the input"):
+        value = None if comm.rank else read()
+    received: T = pkl5.Intracomm(world).bcast(value)
+    return received if value is None else value
+
+
+def _launched_world() -> Any:
+    size = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE")
+    if size is None and "PMIX_RANK" in os.environ:
+        size = os.environ.get("SLURM_STEP_NUM_TASKS")
+    ranks = 1
+    with suppress(ValueError):
+        ranks = int(size or 1)
+    if ranks < 2:
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise tw.BackendUnavailableError(
+            f"running on {ranks} ranks needs mpi4py and an MPI library, as from "
+            f"`pip install 'tilewise[mpi]'`: {error}"
+        ) from None
+    if MPI.COMM_WORLD.size != ranks:
+        raise tw.BackendUnavailableError(
+            f"{ranks} ranks were started, but MPI sees {MPI.COMM_WORLD.size}: the launcher "
+            "belongs to another MPI library than mpi4py uses"
+        )
+    return MPI.COMM_WORLD

@@ -1,0 +1,93 @@
+"""A run that is stopped goes on from its file, and only from a file of its own."""
+
+from dataclasses import replace
+
+import pytest
+
+import tilewise as tw
+from chem.molecules import ENERGIES, assert_energies, load
+from tilewise import chem
+
+NAME = "water_stretched"
+
+
+class Killed(Exception):
+    pass
+
+
+def run(path, stop=lambda event: False, hamiltonian=None, **options):
+    events = []
+
+    def progress(event):
+        events.append(event)
+        if stop(event):
+            raise Killed
+
+    options = {"triples": True, "frozen": 1, "checkpoint": path, "progress": progress} | options
+    return chem.ccsd(hamiltonian or load(NAME), **options), events
+
+
+def iterations(events):
+    return [event.number for event in events if isinstance(event, chem.Iteration)]
+
+
+def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, monkeypatch):
+    monkeypatch.setattr(chem.driver, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
+    path = tmp_path / "cc.h5"
+    with pytest.raises(Killed):
+        run(path, lambda event: getattr(event, "number", 0) == 5)
+    with pytest.raises(Killed):
+        run(path, lambda event: getattr(event, "done", 0) > 6, device=tuned_device)
+    result, events = run(path, device=tuned_device)
+    assert_energies(result, ENERGIES[NAME])
+    assert events[1].iterations == result.iterations > 5 and 6 < events[1].slices < 16
+    assert not iterations(events) and events[2].done == events[1].slices
+
+    # Slices of another size cannot be added to these.
+    monkeypatch.undo()
+    assert_energies(run(path)[0], ENERGIES[NAME])
+
+
+def test_a_run_that_gave_up_or_was_looser_goes_on(tmp_path):
+    path = tmp_path / "cc.h5"
+    assert not run(path, max_iterations=3)[0].converged
+    loose, events = run(path, tolerance=1e-4)
+    assert iterations(events)[0] == 4
+    result, events = run(path)
+    assert iterations(events)[0] == loose.iterations + 1
+    assert_energies(result, ENERGIES[NAME])
+
+
+def test_amplitudes_over_other_orbitals_are_only_a_guess(tmp_path):
+    path = tmp_path / "cc.h5"
+    run(path)
+    saved = tw.load(path)
+    saved["orbitals"]["p,q"] *= -1
+    saved["t1"]["i,a"] *= -1
+    tw.save(path, saved)
+    result, events = run(path)
+    assert iterations(events)
+    assert_energies(result, ENERGIES[NAME])
+
+
+def test_other_files_are_refused_and_kept(tmp_path):
+    path, water = tmp_path / "cc.h5", load(NAME)
+    run(path, max_iterations=1)
+    before, integrals = path.read_bytes(), water.two_electron.copy()
+    integrals[-1] += 1e-9
+    for changes, message in [
+        ({"hamiltonian": replace(water, two_electron=integrals)}, "from other integrals"),
+        ({"hamiltonian": load("neon")}, "from other integrals"),
+        ({"frozen": 0}, "frozen core"),
+    ]:
+        with pytest.raises(tw.InvalidError, match=message):
+            run(path, **changes)
+    assert path.read_bytes() == before
+
+    tw.save(path, {"t1": tw.ones(3)})
+    with pytest.raises(tw.InvalidError, match="not a checkpoint"):
+        run(path)
+    path.write_text("my thesis")
+    with pytest.raises(tw.Error):
+        run(path)
+    assert path.read_text() == "my thesis"

@@ -1,0 +1,55 @@
+"""``mpiexec -n P tilewise ccsd``: one answer, printed once, and a checkpoint for any P."""
+
+import json
+
+import pytest
+
+from chem.molecules import ENERGIES, OPEN_SHELLS, SINGLETS, WATER, path_of
+from on_ranks import launch
+from tilewise.cli import main
+
+
+def ccsd(ranks, *arguments):
+    return launch(ranks, "-m", "tilewise", "ccsd", *arguments)
+
+
+def assert_json(text, expected):
+    found = json.loads(text)
+    assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-8, rel=0)
+    return found
+
+
+def test_a_checkpoint_passes_between_numbers_of_ranks(tmp_path, capsys):
+    file = path_of("water_stretched")
+    options = [file, "--frozen", 1, "--triples", "--json", "--checkpoint", tmp_path / "cc.h5"]
+    stopped = ccsd(3, *options, "--max-iterations", 2)
+    assert (stopped.returncode, json.loads(stopped.stdout)["converged"]) == (1, False)
+    assert stopped.stderr.count("did not converge") == stopped.stderr.count("each of 3 ranks") == 1
+    assert main(["ccsd", *map(str, options), "--max-iterations", "14"]) == 1
+    assert "Resuming after 2 iterations" in capsys.readouterr().err
+    done = ccsd(2, *options)
+    assert done.returncode == 0 and done.stderr.count("Resuming after 16") == 1
+    assert_json(done.stdout, ENERGIES["water_stretched"])
+
+
+def test_an_open_shell():
+    done = ccsd(2, path_of("hydroxyl_uhf"), "--triples", "--json")
+    assert_json(done.stdout, OPEN_SHELLS["hydroxyl_uhf"])
+
+
+def test_roots():
+    found = assert_json(ccsd(2, WATER, "--roots", 1, "--json").stdout, {})
+    assert found["excitations"] == pytest.approx(SINGLETS["h2o_sto3g"][:1], abs=1e-6)
+
+
+@pytest.mark.parametrize("arguments", [["absent"], [WATER, "--frozen", 9]])
+def test_bad_input_gets_one_line(arguments):
+    done = ccsd(2, *arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("tilewise: error")) == (2, "", 1)
+    assert "Traceback" not in done.stderr
+
+
+def test_the_launcher_of_another_mpi_is_refused():
+    script = "import os; from mpi4py import MPI; os.environ['OMPI_COMM_WORLD_SIZE'] = '4'; "
+    done = launch(1, "-c", script + "from tilewise.cli import main; exit(main())", "ccsd", WATER)
+    assert done.returncode == 2 and "another MPI library" in done.stderr
