@@ -50,6 +50,7 @@ def test_scopes_nest_survive_exceptions_and_stay_in_their_thread(queued_device):
             assert devices_of(A.copy) == {queued_device}
             raise KeyError
         assert devices_of(A.copy) == {"cpu"}
+        assert devices_of(lambda: tw.ones(3, device=queued_device)) <= {"cpu"}
         assert "on cpu" in tw.explain("ik,kj", A, A)
         assert pool.submit(devices_of, A.copy).result() == {queued_device}
     assert devices_of(A.copy) == {queued_device}

@@ -11,7 +11,7 @@ import tilewise as tw
 from expression_cases import SCALE
 from lazy_device import lazy_device
 from tilewise.compute import LaunchError
-from tilewise.runtime import lanes
+from tilewise.runtime import executor, lanes
 
 pytestmark = pytest.mark.usefixtures("plain_options")
 
@@ -160,3 +160,14 @@ def test_independent_statements_overlap_on_the_card(cuda):
 def test_bad_options_are_named(option):
     with pytest.raises(tw.InvalidError, match=next(iter(option))):
         tw.configure(**option)
+
+
+def test_a_long_plan_is_not_queued_so_far_ahead_that_it_cannot_be_cancelled(monkeypatch):
+    monkeypatch.setattr(executor, "_FLOPS_BETWEEN_WAITS", 1)
+    device, token = lazy_device(), tw.compute.CancelToken()
+    A = tw.ones((40, 40), device=device.device)
+    device.queue.put(token.cancel)  # takes effect only once the device has caught up
+    device.log.clear()
+    with tw.options(cancel=token, memory_limit=2000), pytest.raises(tw.CancelledError):
+        tw.einsum("ij,jk,kl", A, A, A)
+    assert len(device.logged("kernel")) == 1

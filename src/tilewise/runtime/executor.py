@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel, fault
 from tilewise.compute.cancel import CancelToken
+from tilewise.compute.queues import has_queues
 from tilewise.compute.scope import current
 from tilewise.errors import Error
 from tilewise.plan.coefficient import Coefficient
@@ -18,6 +20,9 @@ from tilewise.tables import Contraction, GroupedContraction, Table
 
 # What a cached plan is taken to hold in Python objects, for each step.
 _STEP_OVERHEAD = 4096
+_FEW_STEPS = 4
+# About a tenth of a second on a large card, against which the idle moment is nothing.
+_FLOPS_BETWEEN_WAITS, _FLOPS_PER_BYTE = 1 << 42, 16
 
 
 class _Call(NamedTuple):
@@ -54,6 +59,8 @@ class Executable:
                 self._alphas.append(scalars[0])
             self.workspaces.append(launch.workspace)
             self.nbytes += max(table.nbytes, launch.nbytes) + _STEP_OVERHEAD
+        if not backend.on_host and len(self._calls) > _FEW_STEPS:
+            self._pace()
         workspace = max(self.workspaces, default=0)
         self._scratch = (*plan.scratch, (plan.arena, workspace))
         self.scratch_bytes = plan.arena + workspace
@@ -61,6 +68,21 @@ class Executable:
         self._constants = None
         if not any(coefficient.factors for coefficient in self._coefficients):
             self._constants = self.arguments(())
+
+    def _pace(self) -> None:
+        """Wait now and then in a long plan, or all of it would be queued before Ctrl-C came."""
+        backend, queued = self.backend, 0
+        wait = (lambda: backend.mark().wait()) if has_queues(backend) else backend.synchronize
+
+        def then_wait(run: Run, *arguments: Any) -> None:
+            run(*arguments)
+            wait()
+
+        for number, (_, table) in enumerate(self._steps[:-1]):
+            queued += table.flops + _FLOPS_PER_BYTE * table.traffic
+            if queued > _FLOPS_BETWEEN_WAITS:
+                call, queued = self._calls[number], 0
+                self._calls[number] = call._replace(run=partial(then_wait, call.run))
 
     def arguments(self, scalars: Sequence[complex]) -> list[Any] | None:
         """The kernels' scalars; None if these cannot be folded into products as the plan does."""

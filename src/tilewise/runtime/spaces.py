@@ -37,17 +37,17 @@ def choose(
 ) -> tuple[Backend, AbstractContextManager[None]]:
     """The back end that runs a statement, and the setting in which it does."""
     options = current()
-    if options.execution_space is None or not (operands or isinstance(target, Tensor)):
+    tensors = [*operands, target] if isinstance(target, Tensor) else operands
+    if options.execution_space == "host" and not home.on_host:
+        return get_backend("cpu"), nullcontext() if tensors else overridden({"device": "cpu"})
+    if options.execution_space in (None, "host") or not home.on_host:
         return home, nullcontext()
-    if options.execution_space == "host":
-        return home if home.on_host else get_backend("cpu"), nullcontext()
-    if not home.on_host or request.form.kind == "astype":  # a plain copy gains nothing
+    if not tensors or request.form.kind == "astype":  # filling and copying gain nothing
         return home, nullcontext()
-    gpu = get_backend(options.execution_space)
+    gpu = get_backend(str(options.execution_space))
     if not has_queues(gpu):
         raise UnsupportedError(f"{gpu.device} has no streams, so it cannot be an execution space")
     limit = min(allowance(gpu, options.memory_limit), int(gpu.capacity * _LARGEST_SHARE))
-    tensors = [*operands, target] if isinstance(target, Tensor) else operands
     held = sum({id(tensor.buffer): tensor.buffer.nbytes for tensor in tensors}.values())
     alone = all(tensor.spread is None for tensor in tensors)  # ranks must all choose alike
     if alone and 2 * held <= limit and 2 * (held + _new_bytes(request)) <= limit:
@@ -95,6 +95,15 @@ def visit(
     if _host_view(target.buffer, home) is None or not away.on_host:
         _overwrite(target.buffer, home, result.buffer, away)
     return target, error, skipped
+
+
+def for_reading(tensor: Tensor) -> Tensor:
+    """The tensor itself, or in a host scope its twin on the CPU."""
+    if tensor.backend.on_host or current().execution_space != "host":
+        return tensor
+    buffer = _carried(tensor.buffer, tensor.backend, cpu := get_backend("cpu"))
+    tensor.backend.synchronize()
+    return _on(cpu, buffer, tensor)
 
 
 def _on(backend: Backend, buffer: Buffer, tensor: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from ctypes import c_void_p
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 import cupy
 import numpy as np
@@ -37,7 +37,7 @@ class CudaBackend(CardMemory):
         self.queue: Queue = CudaQueue(self.context, cupy.cuda.Stream.null)
         self._side_queues: Once[int, CudaQueue] = Once()
         self._functions: Once[Code, c_void_p] = Once()
-        self.streams: WeakSet[Any] = WeakSet()  # users' own
+        self.streams: WeakValueDictionary[int, Any] = WeakValueDictionary()  # users' own
         self._lent: WeakSet[Buffer] = WeakSet()
         self.sparse = CudaKernels(self)
         self.kernels: Sequence[Kernel] = tuple(
@@ -110,8 +110,8 @@ class CudaBackend(CardMemory):
 
     def synchronize(self) -> None:
         self.queue.record().wait()  # the default stream waits for the side streams
-        for stream in list(self.streams):
-            if stream._captured is None:
+        for reference in self.streams.valuerefs():
+            if (stream := reference()) is not None and stream._captured is None:
                 stream._queue.synchronize()
         for reclaim in self.reclaimers:
             reclaim()

@@ -47,7 +47,7 @@ class Stream:
         self._allocated = 0
         self._captured: set[object] | None = None
         weakref.finalize(self, _finish, self._queue, self._held).atexit = False
-        backend.streams.add(self)
+        backend.streams[self.address] = self
 
     def empty(self, shape: Any, dtype: DTypeLike) -> DeviceArray:
         """An uninitialised array, from the pool."""
