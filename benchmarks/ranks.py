@@ -119,13 +119,10 @@ def main() -> None:
     peak, share = max(comm.allgather(peak_bytes())), sum(x.nbytes for x in arrays) / comm.size
     plan = tw.explain(case.subscripts, *arrays[:2], out=arrays[2])
     say(f"{arguments.case} {case.extents} on {comm.size} ranks; {plan.splitlines()[1]}")
-    say(
-        f"  spread: {spread:.3f} s (first call {first:.3f} s), {plan.flops / spread / 1e9:.0f} GFLOP/s"
-    )
-    say(
-        f"  memory: peak {peak / 2**20:.0f} MiB a rank, {idle / 2**20:.0f} of them before any array;"
-        f" share {share / 2**20:.0f} MiB; traffic {plan.traffic / comm.size / 2**20:.0f} MiB a rank"
-    )
+    rate, traffic = plan.flops / spread / 1e9, plan.traffic / comm.size
+    say(f"  spread: {spread:.3f} s (first call {first:.3f} s), {rate:.0f} GFLOP/s")
+    sizes = {"peak": peak, "before any array": idle, "share": share, "traffic": traffic}
+    say("  MiB a rank: " + ", ".join(f"{name} {n / 2**20:.0f}" for name, n in sizes.items()))
     check(case, *arrays)
     del arrays
     with tw.options(comm=None):

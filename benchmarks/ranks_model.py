@@ -24,7 +24,7 @@ from tilewise.structure.pattern import Pattern
 from tilewise.tables import Contraction, GroupedContraction
 
 
-def layouts(case: Case, size: int) -> list[Layout]:
+def layouts(case: Case, size: int, distributions) -> list[Layout]:
     """As the constructors would spread them."""
     found = []
     for seed, names in enumerate(case.subscripts.partition("->")[0].split(",")):
@@ -35,13 +35,22 @@ def layouts(case: Case, size: int) -> list[Layout]:
             tiling = make_tiling(case.edge, shape)
             tiles = Pattern((0, 1), tuple(map(cuts_of, tiling)), stored_tiles(case, shape, seed))
             layout = sparse_layout(tiling, tiles)
-        found.append(spread_layout(layout, None, size))
+        how = distributions[seed]
+        found.append(layout if how == "replicated" else spread_layout(layout, how, size))
     return found
 
 
-def model(case: Case, size: int, ranks) -> dict[str, float | str]:
+def total_flops(case: Case) -> float:
+    if case.edge is None:
+        return 2.0 * math.prod(case.extents.values())
+    i, j, k = (case.extents[name] for name in "ijk")
+    columns, rows = stored_tiles(case, (i, k), 0)[:, 1], stored_tiles(case, (k, j), 1)[:, 0]
+    return 2.0 * case.edge**3 * (np.bincount(columns, minlength=k) @ np.bincount(rows, minlength=k))
+
+
+def model(case: Case, size: int, ranks, distributions=(None, None)) -> dict[str, float | str]:
     """Figures of the worst of the given ranks."""
-    factors = layouts(case, size)
+    factors = layouts(case, size, distributions)
     subscripts, _ = split_arguments([case.subscripts, *factors])
     form, left = einsum_form(subscripts, tuple(layout.shape for layout in factors))
     statement = analyse(Request(form, left, tuple((f, FLOAT64, APART) for f in factors), ()))
@@ -57,11 +66,12 @@ def model(case: Case, size: int, ranks) -> dict[str, float | str]:
     # With the largest tensor at rest on a grid of any shape, a rank meets this much of the others.
     sizes = sorted(8.0 * layout.elements for layout in (*factors, plan.layout))
     bound = 2 * math.sqrt(sizes[0] * sizes[1] / size)
+    mean = total_flops(case) / size
     return {
         "method": plan.methods[0],
         "traffic": traffic.max() / bound,
-        "most flops": flops.max() / flops.mean(),
-        "least flops": flops.min() / flops.mean(),
+        "most flops": flops.max() / mean,
+        "least flops": flops.min() / mean,
         "scratch": scratch.max() / (sum(sizes) / size),
         "seconds": (time.process_time() - start) / len(rows),
     }

@@ -39,7 +39,7 @@ def home_for(distribution: Distribution = None, like: Tensor | None = None) -> H
     return None if comm is None or distribution == "replicated" else Home(comm, distribution)
 
 
-def together(home: Home | None, subject: str) -> AbstractContextManager[None]:
+def together(home: Home | None, subject: str) -> AbstractContextManager[object]:
     """A block of local work whose failure on one rank is raised on all."""
     return nullcontext() if home is None else home.comm.together(subject)
 

@@ -9,12 +9,12 @@ import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from mpi4py import MPI
 
-from tilewise import errors
 from tilewise.comm import ending
 from tilewise.comm.node import survey
 from tilewise.comm.waiting import Progress, wait
@@ -25,6 +25,14 @@ _Value = TypeVar("_Value")
 _LEAVING = "the end of the program"
 _KEY = MPI.Comm.Create_keyval()
 _opened: list["Communicator"] = []
+
+
+@dataclass
+class Ballot:
+    """What local work brings to the agreement at its end; afterwards, the greatest wish."""
+
+    details: bytes
+    wish: int = 0
 
 
 class Communicator:
@@ -62,14 +70,15 @@ class Communicator:
             return self._count(votes, subject, error)
 
     @contextmanager
-    def together(self, subject: str, details: bytes = b"") -> Iterator[None]:
+    def together(self, subject: str, details: bytes = b"") -> Iterator[Ballot]:
         """Local work, with no collective call in it, that fails on all ranks or on none."""
+        ballot = Ballot(details)
         try:
-            yield
+            yield ballot
         except Exception as error:
             self.agree(subject, details, error=error)
             raise
-        self.agree(subject, details)
+        ballot.wish = self.agree(subject, ballot.details, ballot.wish)
 
     def gather(self, value: _Value, subject: str = "an exchange of values") -> list[_Value]:
         """Every rank's value, in the order of the ranks."""
@@ -92,7 +101,8 @@ class Communicator:
         greatest, negated_least, failed, wish = votes.tolist()
         if greatest == -negated_least and not failed:
             return int(wish)
-        reports = self._all_values((subject, error and (type(error).__name__, str(error))))
+        lineage = [kind.__name__ for kind in type(error).__mro__]
+        reports = self._all_values((subject, None if error is None else (lineage, str(error))))
         subjects = [subject for subject, _ in reports]
         if _LEAVING in subjects:
             self._closed = f"rank {subjects.index(_LEAVING)} has ended"
@@ -157,11 +167,17 @@ def _leave() -> None:
             continue  # the ranks that are still at work report it
 
 
-def _as_ours(rank: int, name: str, message: str) -> Error:
-    kind = TooLargeError if name == "MemoryError" else getattr(errors, name, None)
-    if isinstance(kind, type) and issubclass(kind, Error):
-        return kind(f"on rank {rank}: {message}")
-    return Error(f"on rank {rank}: {name}: {message}")
+def _as_ours(rank: int, lineage: list[str], message: str) -> Error:
+    """Another rank's failure, as the nearest of its classes that is one of our errors."""
+    kinds: dict[str, type[Error]] = {"MemoryError": TooLargeError}
+    unseen = [Error]
+    while unseen:
+        kinds[unseen[0].__name__] = unseen[0]
+        unseen += unseen.pop(0).__subclasses__()
+    for name in lineage:
+        if name in kinds:
+            return kinds[name](f"on rank {rank}: {message}")
+    return Error(f"on rank {rank}: {lineage[0]}: {message}")
 
 
 def _disagreement(subjects: list[str]) -> str:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -43,20 +44,24 @@ class Networked:
 
     def _prepare_start(self, transfer: Transfer, settings: Settings) -> Launch:
         def run(inbox: Buffer, sources: Sequence[Buffer], *_: Any) -> None:
-            self._endings[transfer] = self._start(transfer, inbox, sources)
+            with self._on_device():
+                self._endings[transfer] = self._start(transfer, inbox, sources)
 
         return Launch(run, "through pinned memory" if self._staged else "")
 
     def _prepare_wait(self, table: Wait, settings: Settings) -> Launch:
-        return Launch(lambda *_: self._endings.pop(table.transfer)())
+        def run(*_: Any) -> None:
+            with self._on_device():
+                self._endings.pop(table.transfer)()
+
+        return Launch(run)
 
     def _start(
         self, transfer: Transfer, inbox: Buffer, sources: Sequence[Buffer]
     ) -> Callable[[], None]:
         """Post the messages, and return what waits for them."""
-        backend, comm = self.local, self.comm
-        # MPI knows nothing of queued kernels, which may still write or read these bytes.
-        backend.synchronize()
+        comm = self.comm
+        self._drain()
         requests, arrivals = [], []
         for peer, start, nbytes, _ in transfer.receives:
             place = inbox.part(start, nbytes)
@@ -68,19 +73,33 @@ class Networked:
             if message[1:] not in departures:
                 departures[message[1:]] = self._sendable(sources[packed].part(start, nbytes))
             requests += [comm.mpi.Isend(p, peer, 0) for p in _pieces(departures[message[1:]])]
-        overlaps = transfer.traffic >= _WORTH_OVERLAP
-        if overlaps:
+        large = transfer.traffic >= _WORTH_OVERLAP
+        threaded = large and not has_queues(self.local)
+        if threaded:
             comm.progress.begin()
 
         def end() -> None:
-            wait(requests, comm.node.crowded, overlaps)
+            wait(requests, comm.node.crowded, large)
             departures.clear()
-            if overlaps:
+            if threaded:
                 comm.progress.end()
             for place, data in arrivals if self._staged else ():
                 self._unstage(place, data)
 
         return end
+
+    def _drain(self) -> None:
+        """Wait for queued kernels, which MPI knows nothing of; earlier messages move meanwhile."""
+        if has_queues(self.local):
+            end = self.local.queue.record()
+            while not end.done():
+                self.comm.progress.turn()
+        self.local.synchronize()
+
+    def _on_device(self) -> AbstractContextManager[None]:
+        """An MPI that touches a card's memory needs that card to be the current one."""
+        calls = getattr(self.local, "library_calls", None)
+        return nullcontext() if self._staged or calls is None else calls()
 
     def _landing_place(self, buffer: Buffer) -> Any:
         if not self._staged:

@@ -55,7 +55,11 @@ class Progress:
             self._stop.set()
             thread.join()
 
+    def turn(self) -> None:
+        # No message has this tag, so the call only turns MPI's engine.
+        self._comm.Iprobe(MPI.ANY_SOURCE, 1)
+        _give_way()
+
     def _poll(self) -> None:
         while not self._stop.wait(_PROGRESS_INTERVAL):
-            # No message has this tag, so the call only turns MPI's engine.
-            self._comm.Iprobe(MPI.ANY_SOURCE, 1)
+            self.turn()

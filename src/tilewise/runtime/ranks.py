@@ -12,7 +12,6 @@ import numpy as np
 from tilewise.comm.messages import Networked
 from tilewise.compute.backend import Backend
 from tilewise.errors import InvalidError, within_limits
-from tilewise.notation.form import Form
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.lowering import lower_share
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
@@ -25,6 +24,7 @@ from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import Attempt, allowance, attempt, fitted
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Home, Spread, Tensor, local_buffer
+from tilewise.runtime.wording import formula
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.layout import Layout
 from tilewise.structure.owners import is_spread, overlap
@@ -147,23 +147,25 @@ class SpreadStatement:
     def _prepare(self, screened: Screened | None) -> tuple[Plan, _Share]:
         comm, options = self.comm, current()
         backend: Any = Networked(self.backend, comm)
-        with comm.together("planning"), within_limits("planning this statement"):
+        sharers = comm.node.ranks if options.memory_limit is None and backend.on_host else 1
+        with comm.together("planning") as ballot, within_limits("planning this statement"):
             statement = screened.statement if screened else analyse(self.request)
             self._check_layouts(statement)
-        sharers = comm.node.ranks if options.memory_limit is None and backend.on_host else 1
-        limit = min(comm.gather(allowance(backend, options.memory_limit) // sharers, "planning"))
+            ballot.wish = -min(allowance(backend, options.memory_limit) // sharers, 2**62)
+        limit = -ballot.wish
         rate = _HOST_FLOPS_PER_BYTE if backend.on_host else _CARD_FLOPS_PER_BYTE
         ranks = Ranks(comm.rank, comm.size, self._distribution(statement), limit, rate)
 
         def try_slicing(slicing: Slicing) -> Attempt:
-            with comm.together("planning"), within_limits("planning this statement"):
+            with comm.together("planning") as ballot, within_limits("planning this statement"):
                 plan = lower_share(statement, slicing, ranks)
                 executable = Executable(replace(plan, in_place=True), backend, options.settings)
                 own = attempt(statement, slicing, plan, executable, limit)
-            comm.agree("placing a result", plan.layout.digest)
+                ballot.details, ballot.wish = plan.layout.digest, own.needed
+            if ballot.wish <= limit:
+                return own
             # The rank that needs most memory decides how all of them slice.
-            needs = comm.gather((own.needed, own.finer), "planning")
-            needed, finer = max(needs, key=lambda need: need[0])
+            needed, finer = max(comm.gather(own[2:], "planning"), key=lambda need: need[0])
             return own._replace(needed=needed, finer=finer)
 
         plan, executable = fitted(try_slicing, backend, limit)
@@ -208,13 +210,8 @@ def _identity(request: Request) -> tuple[str, bytes]:
             [(np.dtype(dtype).name, alias) for _, dtype, alias in request.operands],
             [layout and layout.digest for layout in layouts],
         )
-        text = re.sub(r" at 0x[0-9a-f]+", "", repr(facts))
-        identity = f"the statement {_in_words(request.form)}"[:200], text.encode()
+        words = formula(request.form, request.left)
+        subject, text = (re.sub(r" at 0x[0-9a-f]+", "", part) for part in (words, repr(facts)))
+        identity = f'"{subject[:200]}"', text.encode()
         plans.put((request, "identity"), identity, len(text) + request.nbytes)
     return identity
-
-
-def _in_words(form: Form) -> str:
-    if form.kind == "operand":
-        return f"[{','.join(form.names)}]"
-    return f"{form.kind}({', '.join([*map(str, form.names), *map(_in_words, form.parts)])})"

@@ -77,9 +77,11 @@ def grid_cells(pattern: Pattern, cuts: Mapping[int, Ints]) -> tuple[Pattern, Int
     return pattern, cells
 
 
-def by_weight(pattern: Pattern, weights: Weights, sections: Sections) -> Ints:
+def by_weight(
+    pattern: Pattern, weights: Weights, sections: Sections, strips: Ints | None = None
+) -> Ints:
     """The part of each box: strips of equal weight, each cut again across the next group."""
-    parts = np.zeros(len(pattern), np.int64)
+    parts = np.zeros(len(pattern), np.int64) if strips is None else strips.copy()
     for indices, count in sections:
         if count == 1:
             continue
@@ -115,15 +117,23 @@ def divided(
                 cuts[index] = even_cuts(pattern.shape[index], parts, preferred.get(index))
         return grid_cells(pattern, {i: cuts[i] for i in pattern.indices if i in cuts})
     limit = _GRAIN * weights.sum() / prod(count for _, count in sections)
-    columns = pattern.columns(i for indices, count in sections if count > 1 for i in indices)
-    while columns and (heavy := weights > limit).any():
+    cut = [index for indices, count in sections if count > 1 for index in indices]
+    pattern, source = lightened(pattern, density, limit, cut)
+    return pattern, by_weight(pattern, density[source] * volumes(pattern.extents), sections)
+
+
+def lightened(
+    pattern: Pattern, density: Weights, limit: float, indices: Sequence[int]
+) -> tuple[Pattern, Ints]:
+    """Boxes halved along some indices until none outweighs the limit, and the box behind each."""
+    columns, source = pattern.columns(indices), np.arange(len(pattern))
+    while columns and (heavy := density[source] * volumes(pattern.extents) > limit).any():
         lengths = pattern.extents[heavy][:, columns].max(axis=0)
         if lengths.max() == 1:
             break
         column = columns[lengths.argmax()]
         old, segments = pattern.cuts[column], pattern.coords[heavy, column]
         finer = sorted_union(old, (old[segments] + old[segments + 1]) // 2)
-        pattern, source = pattern.regrid({pattern.indices[column]: finer})
-        density = density[source]
-        weights = density * volumes(pattern.extents)
-    return pattern, by_weight(pattern, weights, sections)
+        pattern, rows = pattern.regrid({pattern.indices[column]: finer})
+        source = source[rows]
+    return pattern, source

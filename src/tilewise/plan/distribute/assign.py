@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewise.plan.distribute.meeting import DIRECTIONS, INNER, ROLES, C, Meeting
+from tilewise.plan.distribute.meeting import DIRECTIONS, ROLES, C, Meeting
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.owners import EVERYONE
 from tilewise.structure.partition import Weights, divided
@@ -50,20 +50,18 @@ class Assignment(NamedTuple):
 def assign(meeting: Meeting, ranks: Ranks) -> Assignment:
     flops = [meeting.flops(role) for role in ROLES]
     options = [
-        _costed(meeting, role, flops[role], meeting.holders[role], ranks, _in_place_name(role))
+        _costed(meeting, role, flops[role], meeting.holders[role], ranks)
         for role in reversed(ROLES)
         if meeting.holders[role][0] != EVERYONE
     ]
     best = min(options, key=lambda option: option.cost)
-    traffic, role, counts = min(_grids(meeting, ranks.size))
+    traffic, role, counts = min(_grids(meeting, ranks.size), key=lambda grid: grid[0])
     least = flops[C].sum() / prod(counts) + ranks.flops_per_byte * (traffic + _LATENCY)
-    if least > (1 - _WORTHWHILE) * best.cost:
+    # A pivot that moves is packed, received and merged in one go.
+    too_large = 3 * meeting.nbytes[role].sum() / prod(counts) > ranks.scratch_limit / 2
+    if too_large or least > (1 - _WORTHWHILE) * best.cost:
         return best
     return min(best, _afresh(meeting, role, counts, flops[role], ranks), key=lambda o: o.cost)
-
-
-def _in_place_name(role: int) -> str:
-    return "SUMMA" if role == C else f"the {('first', 'second')[role]} factor stays in place"
 
 
 def _groups_of(meeting: Meeting, role: int) -> list[tuple[int, ...]]:
@@ -78,7 +76,7 @@ def _grids(meeting: Meeting, size: int) -> Iterator[tuple[float, int, tuple[int,
         for owners, nbytes in zip(meeting.holders, meeting.nbytes, strict=True)
     ]
     divisors = [n for n in range(1, size + 1) if size % n == 0]
-    for role in ROLES:
+    for role in reversed(ROLES):
         extents = [prod(shape[i] for i in group) for group in _groups_of(meeting, role)]
         first, second = (totals[_sharing(role, direction)] for direction in DIRECTIONS[role])
         for batch in divisors:
@@ -104,25 +102,11 @@ def _afresh(
     boxes, workers = divided(pattern.take(busy), flops[busy], sections, own_cuts)
     finer = Meeting.of(meeting.job, dict(zip(boxes.indices, boxes.cuts, strict=True)))
     workers = workers[boxes.find(finer.patterns[role])]
-    return _costed(finer, role, finer.flops(role), workers, ranks, _fresh_name(role, counts))
-
-
-def _fresh_name(role: int, counts: tuple[int, int, int]) -> str:
-    batch, *sides = counts
-    cut = [direction for direction, n in zip(DIRECTIONS[role], sides, strict=True) if n > 1]
-    if not cut:
-        return f"the batch is split in {batch}"
-    batched = f", in each of {batch} parts of the batch" if batch > 1 else ""
-    if cut == [INNER]:
-        return f"the sum is split in {max(sides)}{batched}"
-    if len(cut) == 1:
-        return f"the {('second', 'first')[cut[0]]} factor is replicated{batched}"
-    method = "SUMMA" if role == C else f"the {('first', 'second')[role]} factor is dealt out"
-    return f"{method} on a new {sides[0]} by {sides[1]} grid{batched}"
+    return _costed(finer, role, finer.flops(role), workers, ranks)
 
 
 def _costed(
-    meeting: Meeting, pivot: int, flops: Weights, workers: Ints, ranks: Ranks, name: str
+    meeting: Meeting, pivot: int, flops: Weights, workers: Ints, ranks: Ranks
 ) -> Assignment:
     """Traffic is an upper bound: a rank is taken to need whole rows of the streamed tensors."""
     size, busy = ranks.size, flops > 0
@@ -130,26 +114,43 @@ def _costed(
     moves = meeting.nbytes[pivot][busy] * ((owners != workers) & (owners != EVERYONE))
     at_workers = np.bincount(workers, moves, size)
     at_owners = np.bincount(owners.clip(min=0), moves, size)
-    streamed = np.zeros(size)
+    streamed, fan_out = np.zeros(size), {}
     for direction in DIRECTIONS[pivot]:
         other = _sharing(pivot, direction)
         owners, nbytes = meeting.holders[other], meeting.nbytes[other]
-        if owners[0] == EVERYONE:
-            continue
         segments, count = meeting.segments[other][direction], len(meeting.lengths[direction])
         needs = meeting.segments[pivot][direction][busy] * size + workers
         needs = needs[distinct(needs)[0]]
         rows, users = np.divmod(needs, size)
-        read = np.bincount(users, np.bincount(segments, nbytes, count)[rows], size)
-        stays = np.bincount(
-            owners, nbytes * (find_keys(needs, segments * size + owners) >= 0), size
-        )
         copies = np.bincount(rows, minlength=count)[segments]
+        fan_out[other] = round(float(np.average(copies[copies > 0], weights=nbytes[copies > 0])))
+        if owners[0] == EVERYONE:
+            continue
+        read = np.bincount(users, np.bincount(segments, nbytes, count)[rows], size)
+        at_home = find_keys(needs, segments * size + owners) >= 0
+        stays = np.bincount(owners, nbytes * at_home, size)
         at_workers += read - stays
         at_owners += np.bincount(owners, nbytes * copies, size) - stays
         streamed += read
     traffic = max(at_workers.max(), at_owners.max()) + _LATENCY * moves.any()
-    cost = np.bincount(workers, flops[busy]).max() + ranks.flops_per_byte * traffic
+    loads = np.bincount(workers, flops[busy])
+    cost = float(loads.max() + ranks.flops_per_byte * traffic)
     boxes = meeting.patterns[pivot].take(busy)
-    depth = flops.sum() / boxes.elements
-    return Assignment(pivot, boxes, workers, name, float(cost), streamed.max(), float(depth))
+    name = _name(pivot, fan_out, np.count_nonzero(loads), bool(moves.any()))
+    depth = float(flops.sum() / boxes.elements)
+    return Assignment(pivot, boxes, workers, name, cost, streamed.max(), depth)
+
+
+def _name(pivot: int, fan_out: dict[int, int], workers: int, moves: bool) -> str:
+    """``fan_out`` tells to how many ranks a box of each streamed tensor matters."""
+    factor, to_all = (
+        ("the first factor", "the second factor"),
+        max(fan_out, key=fan_out.__getitem__),
+    )
+    if fan_out[to_all] == 1:
+        name = "the batch is split" if workers > 1 else "one rank multiplies"
+    elif fan_out[to_all] == workers:
+        name = "the sum is split" if to_all == C else f"{factor[to_all]} is replicated"
+    else:
+        name = "SUMMA" if pivot == C else f"{factor[pivot]} stays in place"
+    return f"{name}, on a new grid" if moves else name

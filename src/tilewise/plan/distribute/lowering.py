@@ -1,7 +1,8 @@
 """Lowers a statement on global layouts, and keeps of each map, sum and product one rank's share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from math import ceil
 
 import numpy as np
 
@@ -18,12 +19,14 @@ from tilewise.plan.steps import Plan
 from tilewise.structure.distribution import spread_layout
 from tilewise.structure.layout import Layout
 from tilewise.structure.owners import holders, is_spread, spread_blocks
-from tilewise.structure.partition import divided, halves
+from tilewise.structure.partition import by_weight, divided, halves, lightened
 from tilewise.structure.pattern import Pattern, common_cuts
 from tilewise.structure.rows import Ints, volumes
 
 # Scratch is not cut into parts of fewer elements than this.
 _LEAST_PART = 2**12
+# What a rank fetches for a map at a time, at most.
+_ROUND_BYTES, _MAX_ROUNDS = 128 << 20, 1024
 
 
 def lower_share(statement: Statement, slicing: Slicing, ranks: Ranks) -> Plan:
@@ -64,10 +67,10 @@ class _Spreading(Lowering):
         work, workers = region.arranged(out.shape), None
         if is_spread(out.blocks):
             work, workers = _first_holders(work, [out])
-        if node is not None:
-            node = self._fetched(node, work, workers)
-        mine = work if workers is None else work.take(workers == self.ranks.rank)
-        self.post.write(node, self.post.own(out), mine)
+        for part, users in self._rounds(node, work, workers):
+            local = None if node is None else self._fetched(node, part, users)
+            mine = part if users is None else part.take(users == self.ranks.rank)
+            self.post.write(local, self.post.own(out), mine)
 
     def total(self, total: Total, out: Operand) -> None:
         """Each box is reduced where the largest operand has it, and the result's owner ends it."""
@@ -112,15 +115,34 @@ class _Spreading(Lowering):
         else:
             super().multiply(job)
 
+    def _rounds(
+        self, node: Node | None, work: Pattern, workers: Ints | None
+    ) -> Iterator[tuple[Pattern, Ints | None]]:
+        """The work in parts whose messages fit in memory; every rank has a share in each."""
+        strips = np.zeros(len(work), np.int64) if workers is None else workers
+        busiest = float(np.bincount(strips, volumes(work.extents)).max(initial=0))
+        # A round's boxes are in two buffers, and rounds may be uneven.
+        room, fetched = min(self.ranks.scratch_limit / 4, _ROUND_BYTES), 0.0
+        for operand in _spread(() if node is None else node.operands()):
+            nbytes = min(busiest, operand.pattern.elements) * operand.dtype.itemsize
+            fetched += nbytes * (nbytes > room / 16 and _travels(operand, work, workers))
+        count = min(ceil(fetched / room), _MAX_ROUNDS)
+        if count <= 1:
+            yield work, workers
+            return
+        work, source = lightened(work, np.ones(len(work)), busiest / count / 2, work.indices)
+        weights, strips = volumes(work.extents).astype(float), strips[source]
+        rounds = by_weight(work, weights, [(work.indices, count)], strips) % count
+        for chosen in (rounds == number for number in range(count)):
+            if chosen.any():
+                yield work.take(chosen), None if workers is None else strips[chosen]
+
     def _fetched(self, node: Node, work: Pattern, workers: Ints | None) -> Node:
         """The tree on local operands that hold what this rank's work reads.
 
         Without ``workers``, every rank does all the work.
         """
-        operands, rank = (
-            dict.fromkeys(o for o in node.operands() if is_spread(o.blocks)),
-            self.ranks.rank,
-        )
+        operands, rank = dict.fromkeys(_spread(node.operands())), self.ranks.rank
         if operands and not node.pattern.is_full:
             work, rows, _ = work.join(node.pattern)
             workers = None if workers is None else workers[rows]
@@ -144,6 +166,13 @@ class _Spreading(Lowering):
 def _spread(operands: Iterable[Operand]) -> list[Operand]:
     """Those that are spread, largest first."""
     return sorted((o for o in operands if is_spread(o.blocks)), key=lambda o: -o.pattern.elements)
+
+
+def _travels(operand: Operand, work: Pattern, workers: Ints | None) -> bool:
+    if workers is None:
+        return True
+    _, rows, blocks = work.join(operand.pattern)
+    return bool((holders(operand.blocks.offsets)[blocks] != workers[rows]).any())
 
 
 def _first_holders(pattern: Pattern, operands: list[Operand]) -> tuple[Pattern, Ints]:

@@ -1,0 +1,278 @@
+"""Tests that only make sense on several ranks. ``test_real_ranks.py`` starts them."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from mpi4py import MPI
+
+import tilewise as tw
+from expression_cases import tile_slices
+from tilewise.comm import messages
+from tilewise.compute.backend import Buffer
+from tilewise.compute.reference import ReferenceBackend
+from tilewise.plan.distribute import panels
+from tilewise.runtime.cache import PlanCache
+
+COMM = MPI.COMM_WORLD
+RANK, SIZE = COMM.rank, COMM.size
+VALUES = np.random.default_rng(0).standard_normal((12, 10))
+
+
+def last_rank(index):
+    return SIZE - 1
+
+
+def diagonals(index):
+    return sum(index) % SIZE
+
+
+DISTRIBUTIONS = ["blocked", "cyclic", "balanced", ("cyclic", (1, SIZE)), diagonals, last_rank]
+
+
+def held_bytes(array):
+    return array._contents().buffer.nbytes
+
+
+def test_the_world():
+    assert tw.world() == (RANK, SIZE)
+    with tw.options(comm=None):
+        assert tw.world() == (0, 1)
+        assert tw.ones((4, 4), tiles=2).owner((0, 0)) is None
+
+
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_each_tile_is_on_one_rank(tuned_device, distribution, sparse):
+    values = np.triu(VALUES)
+    a = tw.asarray(
+        values,
+        tiles=(3, (2, 0, 4, 4)),
+        sparse=sparse,
+        device=tuned_device,
+        distribution=distribution,
+    )
+    mine = a.local_tiles()
+    assert held_bytes(a) == sum(tile.nbytes for tile in mine.values())
+    assert COMM.allreduce(held_bytes(a)) == a.nbytes
+    for index, where in tile_slices(a.tiles):
+        stored = values[where].any() or (values[where].size and not sparse)
+        assert (a.owner(index) is not None) == bool(stored)
+        assert (index in mine) == (a.owner(index) == RANK)
+        if callable(distribution) and stored:
+            assert a.owner(index) == distribution(index)
+        if index in mine:
+            np.testing.assert_array_equal(mine[index], values[where])
+    np.testing.assert_array_equal(a.tile((1, 2)), values[3:6, 2:6])
+    np.testing.assert_array_equal(a.to_numpy(), values)
+    b = tw.einsum("ik,jk->ij", a, a)
+    np.testing.assert_allclose(b.to_numpy(), values @ values.T)
+
+
+def test_shares_are_even():
+    band = scipy.sparse.diags_array([1.0] * 9, offsets=range(-4, 5), shape=(600, 600))
+    for array in (tw.random((300, 200)), tw.asarray(band, tiles=4)):
+        assert held_bytes(array) == pytest.approx(array.nbytes / SIZE, rel=0.02)
+    np.testing.assert_array_equal(array.to_numpy(), band.toarray())
+
+
+@pytest.mark.parametrize("distribution", ["blocked", "cyclic", "replicated"])
+def test_random_numbers_depend_on_position_alone(distribution):
+    for shape, tiles in [((7, 9, 5), (2, 4, 3)), ((3, 5000), (1, 1300)), ((), None)]:
+        a = tw.random(shape, 3, tiles=tiles, distribution=distribution)
+        np.testing.assert_array_equal(a.to_numpy(), np.random.default_rng(3).random(shape))
+    spread = tw.random((6, 7), 1, "complex64", tiles=2, distribution=distribution)
+    with tw.options(comm=None):
+        alone = tw.random((6, 7), 1, "complex64")
+    np.testing.assert_array_equal(spread.to_numpy(), alone.to_numpy())
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_function_is_asked_only_for_this_ranks_tiles(sparse, monkeypatch):
+    monkeypatch.setattr("tilewise.array.assemble.CHUNK", 20)
+    asked = []
+
+    def function(i, j):
+        asked.append(i.size)
+        return np.maximum(j - i, 0)
+
+    a = tw.from_function(function, (12, 12), tiles=3, sparse=sparse)
+    assert COMM.allreduce(sum(asked)) == 144 > sum(asked)
+    np.testing.assert_array_equal(a.to_numpy(), np.fromfunction(function, (12, 12), dtype=int))
+    assert a.stored_tiles == (10 if sparse else 16)
+
+
+def test_an_array_from_each_ranks_tiles():
+    a = tw.asarray(np.triu(VALUES), tiles=3, sparse=True, distribution="cyclic")
+    for sparse in (True, False):
+        b = tw.from_tiles(a.local_tiles(), a.shape, a.tiles, sparse=sparse, local=True)
+        np.testing.assert_array_equal(b.to_numpy(), np.triu(VALUES))
+    lone = tw.from_tiles({(1,): [1, 2]} if RANK == 1 else {}, (4,), 2, local=True)
+    assert lone.to_numpy().tolist() == [0, 0, 1, 2] and lone.dtype == np.int64
+    with pytest.raises(tw.InvalidError, match=r"tile \(0,\) is given by more than one rank"):
+        tw.from_tiles({(0,): [1, 2]}, (4,), 2, local=True)
+    with pytest.raises(tw.InvalidError, match="has shape"):
+        tw.from_tiles({(0,): [1]} if RANK == 1 else {}, (4,), 2, local=True)
+
+
+def test_redistribution_and_replicated_arrays(tuned_device):
+    a = tw.asarray(VALUES, tiles=2, device=tuned_device)
+    moved, whole = a.redistribute(diagonals), a.blocks[1:, :3].redistribute("replicated")
+    assert moved.owner((2, 3)) == 5 % SIZE
+    assert (moved["i,j"] - a["i,j"]).abs_max() == 0
+    if RANK == 0:  # no other rank need take part
+        assert whole["i,j"].sum() == pytest.approx(VALUES[2:, :6].sum())
+    whole["i,j"] += a.blocks[1:, :]["i,k"] * a.blocks[:3, :]["j,k"]
+    assert held_bytes(whole) == whole.nbytes
+    np.testing.assert_allclose(whole.to_numpy(), VALUES[2:, :6] + VALUES[2:] @ VALUES[:6].T)
+    result = tw.Array()
+    result["i,j"] = 2 * moved["i,j"]
+    assert result.owner((2, 3)) == 5 % SIZE
+
+
+def test_all_ranks_get_the_same_bits_on_every_run(tuned_device):
+    a = tw.random((200, 150), tiles=(30, 40), device=tuned_device, dtype="float32")
+    outcomes = []
+    for _ in range(2):
+        product = tw.einsum("ki,kj->ij", a, a).to_numpy().tobytes()
+        outcomes += COMM.allgather((a["i,j"].sum(), a["i,j"].norm(), product))
+    assert len(set(outcomes)) == 1
+
+
+def test_caches_that_differ_do_not_matter(monkeypatch):
+    a, c = tw.asarray(VALUES, tiles=3), tw.zeros((12, 12), tiles=4)
+    for turn in range(3):
+        if turn % SIZE == RANK:
+            monkeypatch.setattr("tilewise.runtime.ranks.plans", PlanCache(2**30, 100))
+        with tw.options(memory_limit=3000):
+            c["i,j"] += a["i,k"] * a["j,k"]
+    np.testing.assert_allclose(c.to_numpy(), 3 * VALUES @ VALUES.T)
+
+
+def test_a_scalar_that_cannot_be_folded_is_seen_by_ranks_without_work():
+    a = tw.asarray([[np.nan, 1.0], [1.0, 1.0]], distribution=last_rank)
+    c = tw.Array()
+    c["i,j"] = 0.0 * a["i,k"] * a["k,j"]
+    np.testing.assert_array_equal(c.to_numpy(), [[np.nan, np.nan], [np.nan, 0]])
+
+
+def test_views_of_one_array_on_both_sides():
+    a = tw.asarray(VALUES[:10], tiles=2, distribution="cyclic")
+    expected = VALUES[:10].T.copy()
+    a["i,j"] = a["j,i"]
+    a.blocks[:4, :]["i,j"] += a.blocks[1:, :]["i,j"]
+    expected[:8] += expected[2:].copy()
+    a.blocks[0, :]["i,j"] = a.blocks[4, :]["i,k"] * a.blocks[:, :]["k,j"]
+    expected[:2] = expected[8:] @ expected
+    np.testing.assert_allclose(a.to_numpy(), expected)
+
+
+def test_panels_and_long_messages_in_pieces(tuned_device, monkeypatch):
+    monkeypatch.setattr(messages, "PIECE", 1000)
+    monkeypatch.setattr(messages, "_WORTH_OVERLAP", 1)
+    monkeypatch.setattr(panels, "_LEAST_BYTES", 1000)
+    a = tw.random((96, 96), 5, tiles=12, device=tuned_device)
+    with tw.options(memory_limit=60_000):
+        plan = tw.explain("ik,kj->ij", a, a)
+        c = tw.einsum("ik,kj->ij", a, a)
+    assert "panels" in plan and 0 < plan.scratch <= 60_000
+    assert plan.traffic > 0 and plan.flops == pytest.approx(2 * 96**3, rel=0.05)
+    np.testing.assert_allclose(c.to_numpy(), a.to_numpy() @ a.to_numpy())
+
+
+class Hidden(ReferenceBackend):
+    """Memory that MPI must not be pointed at."""
+
+    device, on_host = "hidden", False
+
+    def allocate(self, nbytes):
+        return Buffer(super().allocate(nbytes).memory, 2**60 + super().allocate(1).address, nbytes)
+
+
+def test_a_device_that_mpi_cannot_address_is_staged():
+    tw.compute.register("hidden", open_hidden)
+    a = tw.asarray(VALUES, tiles=3, device="hidden")
+    np.testing.assert_allclose(tw.einsum("ik,jk->ji", a, a).to_numpy(), VALUES @ VALUES.T)
+
+
+def open_hidden(ordinal):
+    return Hidden()
+
+
+def test_ranks_that_go_different_ways_get_an_error():
+    a, b = tw.asarray(VALUES, tiles=3), tw.asarray(-VALUES, tiles=3)
+    c = a.copy()
+
+    def assign(value):
+        c["i,j"] = value
+
+    ways = [
+        (a["i,j"].sum, a["i,j"].max, r"rank 0 is at .*sum.* but rank 1 is at .*max"),
+        (a["i,j"].sum, b["i,j"].sum, "different arrays, numbers or options"),
+        (lambda: assign(2 * a["i,j"]), lambda: assign(3 * a["i,j"]), "different arrays, numbers"),
+        (lambda: tw.zeros(8), lambda: tw.zeros(9), "making an array"),
+        (a["i,j"].sum, a.truncate, "measuring tiles"),
+    ]
+    for first, others, message in ways * 2:  # with cold caches, and with warm ones
+        with pytest.raises(tw.InvalidError, match=message):
+            others() if RANK else first()
+        assert a["i,j"].sum() == pytest.approx(VALUES.sum())
+    np.testing.assert_array_equal(c.to_numpy(), VALUES)
+
+
+def test_a_failure_on_one_rank_is_raised_on_all(monkeypatch):
+    with pytest.raises(ZeroDivisionError if RANK == 1 else tw.Error, match="by zero"):
+        tw.from_function(lambda i: i + 1 // (RANK != 1), (12,), tiles=1)
+    a, c = tw.asarray(VALUES, tiles=3), tw.ones((12, 12), tiles=3)
+    c["i,j"] = a["i,k"] * a["j,k"]
+
+    def refuse(nbytes):
+        raise tw.TooLargeError("no room")
+
+    with monkeypatch.context() as patch:
+        if RANK == 1:
+            patch.setattr(tw.compute.get_backend("cpu"), "allocate", refuse)
+        with pytest.raises(tw.TooLargeError, match="no room"):
+            c["i,j"] = c["j,i"] + 1
+    token = tw.compute.CancelToken()
+    if RANK == 1:
+        token.cancel()
+    with tw.options(cancel=token), pytest.raises(tw.CancelledError):
+        c["i,j"] = 0
+    np.testing.assert_allclose(c.to_numpy(), VALUES @ VALUES.T)
+
+
+def test_bad_distributions_are_refused():
+    for distribution, message in [
+        ("striped", "unknown distribution"),
+        (("cyclic", (0, 1)), "unknown distribution"),
+        (("cyclic", (SIZE, 2)), "process grid"),
+        (("blocked", (1,)), "process grid"),
+        (lambda index: SIZE, r"gives tile \(0, 0\) to rank"),
+        (lambda index: 0.5, "must be an integer"),
+        (lambda index: RANK, "different arrays"),
+    ]:
+        with pytest.raises(tw.InvalidError, match=message):
+            tw.ones((4, 4), tiles=2, distribution=distribution)
+    with pytest.raises(tw.InvalidError, match="only its own tiles"):
+        tw.asarray(VALUES, copy=False, distribution="cyclic")
+
+
+def test_groups_of_ranks_work_apart():
+    half, everywhere = COMM.Split(RANK % 2), tw.ones(6, tiles=1)
+    with tw.options(comm=half):
+        a = tw.full(6, RANK % 2 + 1.0, tiles=1)
+    assert a["i"].sum() == 6 * (RANK % 2 + 1)
+    if half.size > 1:
+        with pytest.raises(tw.InvalidError, match="different communicators"):
+            a["i"].dot(everywhere["i"])
+
+
+def test_ranks_share_the_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    from tilewise.compute.scope import usable_cores
+
+    cores = usable_cores()
+    with tw.options(comm=COMM.Dup()):
+        assert 1 <= tw.get_options()["threads"] <= max(1, max(COMM.allgather(cores)) // SIZE)
+    with tw.options(threads=3), tw.options(comm=COMM):
+        assert tw.get_options()["threads"] == 3
