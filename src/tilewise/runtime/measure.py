@@ -10,6 +10,7 @@ from tilewise.plan.tiles import Measure, measure_tiles
 from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.options import current
+from tilewise.runtime.spaces import for_reading
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.owners import holders
 
@@ -33,6 +34,7 @@ def measure(tensor: Tensor, what: Measure) -> NDArray[Any]:
 
 
 def _measure_held(tensor: Tensor, what: Measure) -> NDArray[Any]:
+    tensor = for_reading(tensor)
     backend, settings = tensor.backend, current().settings
     key = (what, tensor.layout, tensor.dtype, backend, settings, tensor.comm)
     executable: Executable | None = plans.get(key)
