@@ -45,8 +45,8 @@ def assign(target: Array, left: Names, right: Expression, dtype: DType | None) -
         dtype = dtype if target._is_empty else target.dtype
         free = [index for index in parsed.free if index in tree.free]
         tree = _evaluated(parsed, tree, free, dtype)
-        if target._is_empty and len(free) == len(left):
-            target._tensor, target._storage = tree.value._tensor, tree.value._storage
+        if target._is_empty and len(free) == len(left) and tree.value._storage is None:
+            target._replace(tree.value._contents(), 0.0)
             return
     target._evaluate(left, parsed.expression(tree), dtype)
 

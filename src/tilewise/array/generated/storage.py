@@ -16,7 +16,8 @@ from tilewise.notation.form import Names
 from tilewise.runtime.explain import Explanation
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, bounds_of
-from tilewise.structure.layout import Layout, view_of
+from tilewise.structure.distribution import spread_layout
+from tilewise.structure.layout import Layout, packed_layout, view_of
 from tilewise.structure.rule import Rule
 from tilewise.structure.views import Selected, Transposed, View
 
@@ -72,7 +73,7 @@ class Generated(Storage):
         return box.viewed(*view_of(box.layout, tuple(within)))
 
     def viewed(self, array: Array, view: View) -> Array | None:
-        """Transposed or cut to a box, it is still generated; other slices are made at once."""
+        """Transposed or cut to a box, it is still generated; other views are made at once."""
         if isinstance(view, Transposed):
             axes = range(len(view.order))
             return self._derived(
@@ -83,7 +84,7 @@ class Generated(Storage):
                 frozenset(n for n in axes if view.order[n] in self.whole),
             )
         if not isinstance(view, Selected):
-            return None
+            return holding(sealed(through(self.expanded(), view)))
         spans = [pick for pick in view.picks if isinstance(pick, range) and pick.step == 1]
         if len(spans) < len(view.picks):
             tiles, within = view.narrowed(self.tiling)
@@ -116,7 +117,12 @@ class Generated(Storage):
 
         def hollow(array: Array, names: Names) -> Expression | None:
             own = generated_of(array)
-            return own and holding(own.nothing.viewed(own.layout))._indexed(names)
+            if own is None:
+                return None
+            layout, home = packed_layout(own.layout), own.nothing.home
+            if home is not None:
+                layout = spread_layout(layout, home.distribution, home.comm.size)
+            return holding(own.nothing.viewed(layout))._indexed(names)
 
         return expression._substituted(hollow).explain(",".join(left))
 

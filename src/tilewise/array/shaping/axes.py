@@ -70,7 +70,7 @@ def reshape(
         tiling = tuple(kept.get(n, axis) for n, axis in enumerate(default_tiling(extents)))
     else:
         tiling = make_tiling(tiles, extents, layout.sparse)
-    if not copy and _reshapes_in_place(source, extents):
+    if not copy and a._storage is None and _reshapes_in_place(source, extents):
         return view_on(a, Reshaped(tiling))
     if copy is False:
         raise InvalidError(f"copy=False, but shape {extents} is no view of this array's memory")
