@@ -130,6 +130,26 @@ def test_broadcasts_and_functions_stay_inside_each_element(pairs, device):
     np.testing.assert_allclose(plain.to_numpy().ravel(), expected)
 
 
+def test_complex_elements_under_a_threshold_and_a_memory_limit(device):
+    rng, result = np.random.default_rng(0), tw.Array()
+    x = {(i, k): rng.random((8 + i, 9 + k)) * 1j + 1 for i in range(N) for k in range(N)}
+    x[2, 2] = x[2, 2] * 1e-9
+    a = tw.nested(x, device=device)
+    product = a["i,k;a,c"] * a["j,k;b,c"].conj() * a["j,k;b,d"] * a["l,k;e,d"]
+    expected = einsum_by_element(
+        [("ik", "ac"), ("jk", "bc"), ("jk", "bd"), ("lk", "ed")],
+        ("il", "ae"),
+        [x, {p: v.conj() for p, v in x.items()}, x, x],
+    )
+    with tw.options(memory_limit=product.explain("i,l;a,e").scratch // 2):
+        result["i,l;a,e"] = product
+    assert_elements(result, expected)
+    with tw.options(threshold=1e-6):
+        result["i,k;a,b"] = a["i,k;a,c"] * a["i,k;b,c"]
+    assert_elements(result, {p: v @ v.T * (p != (2, 2)) for p, v in x.items()})
+    assert 0 < result.screening_error < 1e-6
+
+
 def test_reductions(pairs):
     a, x, b, y, _, _ = pairs
     flat, both = np.concatenate([v.ravel() for v in x.values()]), x.keys() & y.keys()

@@ -120,7 +120,9 @@ def _cropped(tree: Tree, window: Window) -> Tree:
         box = _box(leaf.labels, dict(zip(leaf.labels, array.shape, strict=True)), window)
         if own := generated_of(array):
             return holding(own.borrow(box) if alone else convert.converted(own.borrow(box)))
-        return view_on(array, Selected(box)) if window.keys() & leaf.labels else array
+        if not window.keys() & leaf.labels:
+            return array
+        return holding(view_on(array, Selected(box))._contents())
 
     return tree.with_arrays(part)
 
