@@ -11,11 +11,13 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.errors import BackendUnavailableError, DeviceError, within_limits
 from tilewise.linalg._dense import Library, LinAlgError
+from tilewise.runtime.options import current
 
 
 def working_backend(backend: Backend) -> Backend:
     """The host stands in for a back end whose memory neither NumPy nor CuPy can address."""
-    return backend if backend.on_host or hasattr(backend, "library_calls") else get_backend("cpu")
+    on_card = hasattr(backend, "library_calls") and current().execution_space != "host"
+    return backend if backend.on_host or on_card else get_backend("cpu")
 
 
 @cache

@@ -59,7 +59,7 @@ class Work:
                 )
         self.dtype, self._backend = working_type(matrices), working_backend(self._device)
         self._spread = next((m.tensor.spread for m in matrices if m.tensor.spread), None)
-        self._home = self._spread and self._spread.home_for(())
+        self._home = self._spread.home_for(()) if self._spread else None
         with together(self._home, function):
             self.library = library_for(self._backend.on_host)
         heights, widths = grid.rows.size, grid.columns.size

@@ -143,4 +143,4 @@ def _column(ritz: Ritz, n: int) -> NDArray[Any]:
     first, second = sorted((n, int(ritz.partners[n])))
     if first == second:
         return ritz.columns[:, n]
-    return ritz.columns[:, [first, second]] @ np.array([1, 1j if n == first else -1j])
+    return np.asarray(ritz.columns[:, [first, second]] @ [1, 1j if n == first else -1j])

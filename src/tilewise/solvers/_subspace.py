@@ -39,6 +39,9 @@ class Subspace:
         if new is None:
             return False
         product = self._apply(new).copy()  # the user may write to that array again
+        if new.nbytes < product.nbytes:
+            # With the same tiles stored throughout, all later statements share their plans.
+            new = combination([1, 0], [new, product])
         self._basis.append(new)
         column = np.array([vector.inner(product) for vector in self._basis])
         finite(column.sum(), "the result of the operator")

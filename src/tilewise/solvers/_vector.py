@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import tilewise as tw
+from tilewise.array.nested.storage import nested_of
 
 # The user's vector: an array, or a tuple, named tuple or list of arrays.
 V = TypeVar("V")
@@ -25,8 +26,13 @@ def names(rank: int, letter: str = "i") -> str:
     return ",".join(f"{letter}{axis}" for axis in range(rank))
 
 
+def names_of(array: tw.Array) -> str:
+    own = nested_of(array)
+    return names(array.ndim) + ("" if own is None else ";" + names(own.shapes.inner, "a"))
+
+
 def whole(array: tw.Array) -> tw.Expression:
-    return array[names(array.ndim)]
+    return array[names_of(array)]
 
 
 def inexact(*types: Any) -> np.dtype[Any]:
@@ -58,6 +64,10 @@ class Vector:
     @property
     def shapes(self) -> list[tuple[int, ...]]:
         return [part.shape for part in self.parts]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in self.parts)
 
     @property
     def epsilon(self) -> float:
@@ -96,7 +106,7 @@ def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
 
 
 def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Array:
-    indices = names(arrays[0].ndim)
+    indices = names_of(arrays[0])
     terms = [weight * array[indices] for weight, array in zip(weights, arrays, strict=True)]
     while True:
         total = tw.Array()
@@ -112,8 +122,8 @@ def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vec
     with tw.options(threshold=0):
         for x, d in zip(vector.parts, diagonal.parts, strict=True):
             gap, quotient = whole(d) - shift, tw.Array()
-            size = (gap * gap.conj()).keep(names(x.ndim)) + floor**2
-            quotient[names(x.ndim)] = whole(x) * gap.conj() / size
+            size = (gap * gap.conj()).keep(names_of(x)) + floor**2
+            quotient[names_of(x)] = whole(x) * gap.conj() / size
             parts.append(quotient)
     return Vector(tuple(parts), vector.container)
 
