@@ -1,0 +1,82 @@
+"""Sums, copies and inner products of sparse arrays with one layout, as those of plain vectors.
+
+Iterative solvers make many such statements on each new layout, and their blocks are of no concern.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from tilewise.notation.form import SCALAR, Form, Names
+from tilewise.plan.request import Request
+from tilewise.structure.axis import Axis
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.layout import Layout, dense_layout
+
+_NAME = ("n",)
+# To these, absent tiles make no difference.
+_REDUCTIONS = ("sum", "dot", "inner", "norm", "squared_norm")
+_NUMBERS = (SCALAR, Form("inverse", (SCALAR,)))
+
+
+def as_flat(request: Request) -> Request | None:
+    """The same work on vectors, if its result is a number or has the layout of all operands."""
+    if not request.operands:
+        return None
+    layout, target = request.operands[0][0], request.target
+    if not layout.sparse or any(other is not layout for other, _, _ in request.operands):
+        return None
+    if target is not None and target is not layout:
+        fits = target.sparse and target.tiling == layout.tiling and target.rule is None
+        if request.target_exists or not fits:
+            return None
+    form = _flat_statement(request.form, request.left, len(layout.shape))
+    vector = form and _as_vector(layout)
+    if form is None or vector is None:
+        return None
+    return request._replace(
+        form=form,
+        left=request.left and _NAME,
+        operands=tuple((vector, dtype, alias) for _, dtype, alias in request.operands),
+        target=target and vector,
+    )
+
+
+@lru_cache(maxsize=16)
+def _as_vector(layout: Layout) -> Layout | None:
+    """None unless several blocks lie end to end."""
+    blocks = layout.blocks
+    if len(blocks.offsets) < 2:
+        return None
+    packed = Blocks.packed(blocks.pattern)
+    same = map(np.array_equal, (blocks.offsets, blocks.strides), (packed.offsets, packed.strides))
+    return dense_layout((Axis([layout.elements]),)) if all(same) else None
+
+
+@lru_cache(maxsize=1024)
+def _flat_statement(form: Form, left: Names, rank: int) -> Form | None:
+    names, reduces = left, form.kind == "reduce"
+    if reduces:
+        first = form
+        while first.parts:
+            first = next((part for part in first.parts if part not in _NUMBERS), SCALAR)
+        names = first.names
+    if not len(set(names)) == len(names) == rank or not all(map(str.isidentifier, names)):
+        return None
+    if not reduces:
+        return _linear(form, names)
+    part = _linear(form.parts[0], names) if form.names[0] in _REDUCTIONS else None
+    return part and Form("reduce", (part,), form.names)
+
+
+def _linear(form: Form, names: Names) -> Form | None:
+    """A sum of multiples of operands with these names, or a dot of two, on one index."""
+    if form.kind == "operand":
+        return Form("operand", (), _NAME) if form.names == names else None
+    scaled = form.kind == "product"
+    if scaled and sum(part not in _NUMBERS for part in form.parts) != 1:
+        return None
+    if not scaled and form.kind not in ("sum", "minus", "neg", "astype", "dot"):
+        return None
+    parts = [part if scaled and part in _NUMBERS else _linear(part, names) for part in form.parts]
+    return Form(form.kind, tuple(filter(None, parts)), form.names) if all(parts) else None
