@@ -28,7 +28,7 @@ def launcher():
     return [found]
 
 
-def launch(ranks, *arguments, timeout=300, **environment):
+def launch(ranks, *arguments, timeout=300, capture=True, **environment):
     """``mpiexec -n ranks python arguments…``, with its output as text."""
     paths = [str(ROOT / "src"), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]
     environment = {
@@ -48,7 +48,7 @@ def launch(ranks, *arguments, timeout=300, **environment):
         env=environment,
         cwd=ROOT,
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        capture_output=capture,
         text=True,
         timeout=timeout + 10,
     )
@@ -107,6 +107,4 @@ def _run_as_rank(arguments):
 if __name__ == "__main__":
     if sys.argv[1] == "rank":
         sys.exit(_run_as_rank(sys.argv[2:]))
-    result = launch(int(sys.argv[1]), __file__, "rank", *sys.argv[2:])
-    print(result.stdout + result.stderr[-6000:])
-    sys.exit(result.returncode)
+    sys.exit(launch(int(sys.argv[1]), __file__, "rank", *sys.argv[2:], capture=False).returncode)

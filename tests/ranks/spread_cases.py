@@ -7,6 +7,7 @@ from mpi4py import MPI
 
 import tilewise as tw
 from expression_cases import tile_slices
+from lazy_device import lazy_device
 from tilewise.comm import messages
 from tilewise.compute.backend import Buffer
 from tilewise.compute.reference import ReferenceBackend
@@ -166,11 +167,15 @@ def test_views_of_one_array_on_both_sides():
     np.testing.assert_allclose(a.to_numpy(), expected)
 
 
-def test_panels_and_long_messages_in_pieces(tuned_device, monkeypatch):
+@pytest.mark.parametrize("kind", ["cpu", "lazy", "cuda"])
+def test_panels_and_long_messages_in_pieces(kind, request, monkeypatch):
+    device = lazy_device().device if kind == "lazy" else kind
+    if kind == "cuda":
+        request.getfixturevalue("cuda")
     monkeypatch.setattr(messages, "PIECE", 1000)
     monkeypatch.setattr(messages, "_WORTH_OVERLAP", 1)
     monkeypatch.setattr(panels, "_LEAST_BYTES", 1000)
-    a = tw.random((96, 96), 5, tiles=12, device=tuned_device)
+    a = tw.random((96, 96), 5, tiles=12, device=device)
     with tw.options(memory_limit=60_000):
         plan = tw.explain("ik,kj->ij", a, a)
         c = tw.einsum("ik,kj->ij", a, a)

@@ -8,7 +8,7 @@ from benchmarks.ranks import cases
 import tilewise as tw
 from expression_cases import SCALE, Generator, tile_slices
 from ranks.simulation import plans_of, run, statement_of, tables
-from tilewise.plan.distribute import assign, lowering, panels
+from tilewise.plan.distribute import assign, exchange, lowering, panels
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.tables import Contraction, GroupedContraction
 
@@ -24,6 +24,7 @@ def on_the_reference():
 @pytest.fixture
 def small_is_large(monkeypatch):
     """Tiny arrays get the new grids, panels and spread scratch of large ones."""
+    monkeypatch.setattr(exchange, "_OWN_MESSAGE", 6)
     monkeypatch.setattr(assign, "_LATENCY", 0)
     monkeypatch.setattr(panels, "_LEAST_BYTES", 16)
     monkeypatch.setattr(panels, "_LEAST_DEPTH", 2)

@@ -5,21 +5,27 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 
 from tilewise.comm.communicator import Communicator
-from tilewise.comm.waiting import wait
+from tilewise.comm.waiting import give_way, wait
 from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
 from tilewise.compute.queues import has_queues
+from tilewise.compute.transfer import to_device, to_host
 from tilewise.plan.distribute.transfer import Transfer, Wait
 
 # MPI before version 4 counts in 32 bits, so a longer message goes in pieces.
 PIECE = 1 << 30
 # A transfer of fewer bytes ends too soon to be worth a thread.
 _WORTH_OVERLAP = 1 << 20
+
+
+class _UnderWay(NamedTuple):
+    requests: list[Any]
+    end: Callable[[], None]
 
 
 class Networked:
@@ -30,7 +36,7 @@ class Networked:
         self._staged = not backend.on_host and not (
             backend.device.startswith("cuda") and is_cuda_aware()
         )
-        self._endings: dict[Transfer, Callable[[], None]] = {}
+        self._under_way: dict[Transfer, _UnderWay] = {}
         starts: Any = Transfer
         ends: Any = Wait
         self.kernels = (
@@ -45,21 +51,18 @@ class Networked:
     def _prepare_start(self, transfer: Transfer, settings: Settings) -> Launch:
         def run(inbox: Buffer, sources: Sequence[Buffer], *_: Any) -> None:
             with self._on_device():
-                self._endings[transfer] = self._start(transfer, inbox, sources)
+                self._under_way[transfer] = self._start(transfer, inbox, sources)
 
         return Launch(run, "through pinned memory" if self._staged else "")
 
     def _prepare_wait(self, table: Wait, settings: Settings) -> Launch:
         def run(*_: Any) -> None:
             with self._on_device():
-                self._endings.pop(table.transfer)()
+                self._under_way.pop(table.transfer).end()
 
         return Launch(run)
 
-    def _start(
-        self, transfer: Transfer, inbox: Buffer, sources: Sequence[Buffer]
-    ) -> Callable[[], None]:
-        """Post the messages, and return what waits for them."""
+    def _start(self, transfer: Transfer, inbox: Buffer, sources: Sequence[Buffer]) -> _UnderWay:
         comm = self.comm
         self._drain()
         requests, arrivals = [], []
@@ -86,14 +89,15 @@ class Networked:
             for place, data in arrivals if self._staged else ():
                 self._unstage(place, data)
 
-        return end
+        return _UnderWay(requests, end)
 
     def _drain(self) -> None:
         """Wait for queued kernels, which MPI knows nothing of; earlier messages move meanwhile."""
-        if has_queues(self.local):
+        if has_queues(self.local) and self._under_way:
             end = self.local.queue.record()
-            while not end.done():
-                self.comm.progress.turn()
+            earlier = [request for requests, _ in self._under_way.values() for request in requests]
+            while not end.done() and not MPI.Request.Testall(earlier):
+                give_way()
         self.local.synchronize()
 
     def _on_device(self) -> AbstractContextManager[None]:
@@ -113,12 +117,12 @@ class Networked:
             return self.local.download(buffer)
         data = self._landing_place(buffer)
         if self._staged and has_queues(self.local):
-            self.local.read(buffer, data)
+            to_host(self.local, self.local.queue, data, buffer)
         return data
 
     def _unstage(self, buffer: Buffer, data: Any) -> None:
         if has_queues(self.local):
-            self.local.write(buffer, data)
+            to_device(self.local, self.local.queue, buffer, data)
         else:
             buffer.memory[:] = self.local.upload(data).memory
 

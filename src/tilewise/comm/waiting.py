@@ -10,7 +10,7 @@ from mpi4py import MPI
 # A rank that has waited this long for another one's computing sleeps between its looks.
 _PATIENCE, _CROWDED_PATIENCE, _NAP = 0.02, 0.0003, 0.0002
 _PROGRESS_INTERVAL = 0.002
-_give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
+give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 def wait(requests: list[Any], crowded: bool, moves_data: bool = False) -> None:
@@ -18,7 +18,7 @@ def wait(requests: list[Any], crowded: bool, moves_data: bool = False) -> None:
     naps_from = time.monotonic() + (_CROWDED_PATIENCE if crowded else _PATIENCE)
     while not MPI.Request.Testall(requests):
         if moves_data or time.monotonic() < naps_from:
-            _give_way()
+            give_way()
         else:
             time.sleep(_NAP)
 
@@ -55,11 +55,7 @@ class Progress:
             self._stop.set()
             thread.join()
 
-    def turn(self) -> None:
-        # No message has this tag, so the call only turns MPI's engine.
-        self._comm.Iprobe(MPI.ANY_SOURCE, 1)
-        _give_way()
-
     def _poll(self) -> None:
         while not self._stop.wait(_PROGRESS_INTERVAL):
-            self.turn()
+            # No message has this tag, so the call only turns MPI's engine.
+            self._comm.Iprobe(MPI.ANY_SOURCE, 1)

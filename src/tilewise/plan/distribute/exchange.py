@@ -21,6 +21,10 @@ from tilewise.tables.elementwise import ReduceOp
 from tilewise.tables.program import copy_program
 
 
+# A box of this many elements travels by itself, which mostly spares packing it.
+_OWN_MESSAGE = 2**14
+
+
 class Parcels(NamedTuple):
     """Boxes, each with the rank that it goes to or comes from. A box may stand more than once.
 
@@ -38,8 +42,10 @@ class Parcels(NamedTuple):
         return Parcels(pattern.take(first), peers[first])
 
     def runs(self) -> list[tuple[int, int, int]]:
-        """Each peer, and where its rows start and stop."""
-        bounds = np.flatnonzero(np.diff(self.peers, prepend=-1, append=-1)).tolist()
+        """The peer of each message, and where its rows start and stop."""
+        large = np.pad(volumes(self.pattern.extents) >= _OWN_MESSAGE, 1)
+        new_peer = np.diff(self.peers, prepend=-1, append=-1) != 0
+        bounds = np.flatnonzero(new_peer | large[:-1] | large[1:]).tolist()
         return [(int(self.peers[start]), start, stop) for start, stop in pairwise(bounds)]
 
 
