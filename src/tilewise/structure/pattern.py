@@ -45,7 +45,7 @@ class Pattern:
     def __len__(self) -> int:
         return len(self.coords)
 
-    @property
+    @cached_property
     def grid(self) -> tuple[int, ...]:
         return tuple(len(cuts) - 1 for cuts in self.cuts)
 
@@ -64,7 +64,7 @@ class Pattern:
 
     @cached_property
     def extents(self) -> Ints:
-        return self._look_up([np.diff(cuts) for cuts in self.cuts])
+        return self._look_up([cuts[1:] - cuts[:-1] for cuts in self.cuts])
 
     @cached_property
     def elements(self) -> int:
@@ -97,7 +97,7 @@ class Pattern:
         coords, source = self.coords, np.arange(len(self))
         new_cuts = tuple(cuts.get(i, old) for i, old in zip(self.indices, self.cuts, strict=True))
         for column, (old, new) in enumerate(zip(self.cuts, new_cuts, strict=True)):
-            if old is new or np.array_equal(old, new):
+            if _equal(old, new):
                 continue
             first = np.searchsorted(new, old[:-1], side="right") - 1
             counts = (np.searchsorted(new, old[1:]) - first)[coords[:, column]]
@@ -161,10 +161,7 @@ class Pattern:
     def is_same(self, other: "Pattern") -> bool:
         """Whether both have the same indices, grid and rows, in the same order."""
         arrays = ((*self.cuts, self.coords), (*other.cuts, other.coords))
-        return self.indices == other.indices and all(
-            own is theirs or np.array_equal(own, theirs)
-            for own, theirs in zip(*arrays, strict=True)
-        )
+        return self.indices == other.indices and all(map(_equal, *arrays))
 
     def find(self, finer: "Pattern") -> Ints:
         """For each box of a pattern on a finer grid, the box here that holds it, or -1."""
@@ -211,6 +208,10 @@ class Pattern:
         return values
 
 
+def _equal(one: Ints, other: Ints) -> bool:
+    return one is other or (one.shape == other.shape and not np.count_nonzero(one != other))
+
+
 def common_cuts(patterns: Iterable[Pattern]) -> dict[int, Ints]:
     """The coarsest grid that refines those of all the patterns."""
     cuts: dict[int, Ints] = {}
@@ -219,7 +220,7 @@ def common_cuts(patterns: Iterable[Pattern]) -> dict[int, Ints]:
             old = cuts.get(index)
             if old is None or len(old) <= 2:
                 cuts[index] = new
-            elif len(new) > 2 and new is not old:
+            elif len(new) > 2 and not _equal(old, new):
                 cuts[index] = sorted_union(old, new)
     return cuts
 

@@ -2,6 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from math import prod
+from operator import mul
 from typing import TypeAlias
 
 import numpy as np
@@ -10,10 +13,15 @@ from numpy.typing import NDArray
 Ints: TypeAlias = NDArray[np.int64]
 
 _MAX_KEY = 2**62
+# For fewer rows than this, the number of calls of NumPy counts, and not the work in them.
+_FEW = 512
 
 
 def row_keys(rows: Ints, sizes: Sequence[int]) -> Ints:
     """One integer a row, in lexicographic order; column ``c`` holds values below ``sizes[c]``."""
+    if len(rows) < _FEW and 0 < prod(map(int, sizes)) <= _MAX_KEY:
+        weights = [*accumulate(reversed(sizes), mul, initial=1)][-2::-1]
+        return np.asarray(rows.dot(np.array(weights, np.int64)))
     keys, bound = np.zeros(len(rows), np.int64), 1
     for column, size in enumerate(sizes):
         if size <= 1:
@@ -36,7 +44,7 @@ def shared_keys(tables: Sequence[Ints], sizes: Sequence[int]) -> list[Ints]:
 def shared_ids(tables: Sequence[Ints], sizes: Sequence[int]) -> tuple[Ints, list[Ints]]:
     """The distinct rows of several tables, sorted, and each table as positions among them."""
     rows = np.concatenate(tables)
-    if len(sizes) == 1 and sizes[0] <= len(rows):
+    if len(sizes) == 1 and max(sizes[0], _FEW) <= len(rows):
         seen = np.zeros(sizes[0], bool)
         seen[rows[:, 0]] = True
         ids = rows[:, 0] if seen.all() else (np.cumsum(seen) - 1)[rows[:, 0]]
@@ -49,21 +57,27 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     """Where each distinct key first stands, in key order, and each key's place in that order."""
     if is_rising(keys):
         return np.arange(len(keys)), np.arange(len(keys))
-    if (table := _position_table(keys, 0)) is None:
-        _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        return first, inverse
-    seen = table >= 0
-    return table[seen], (np.cumsum(seen) - 1)[keys]
+    if (table := _position_table(keys, 0)) is not None:
+        seen = table >= 0
+        return table[seen], (np.cumsum(seen) - 1)[keys]
+    order = keys.argsort(kind="stable")
+    ordered, is_new, places = keys[order], np.empty(len(keys), bool), np.empty_like(order)
+    is_new[0], is_new[1:] = False, ordered[1:] != ordered[:-1]
+    places[order], is_new[0] = is_new.cumsum(), True
+    return order[is_new], places
 
 
 def is_rising(keys: Ints) -> bool:
-    return bool((keys[1:] > keys[:-1]).all())
+    return not np.count_nonzero(keys[1:] <= keys[:-1])
 
 
 def sorted_union(*arrays: Ints) -> Ints:
     """The distinct values of sorted arrays. Merging is far quicker than ``numpy.unique``'s hash."""
-    merged = np.sort(np.concatenate(arrays), kind="stable")
-    return merged[np.diff(merged, prepend=-1) > 0]
+    merged = np.concatenate(arrays)
+    merged.sort(kind="stable")
+    is_new = merged >= 0
+    is_new[1:] = merged[1:] > merged[:-1]
+    return merged[is_new]
 
 
 def find_keys(keys: Ints, wanted: Ints) -> Ints:
@@ -72,44 +86,47 @@ def find_keys(keys: Ints, wanted: Ints) -> Ints:
         return np.full(len(wanted), -1, np.int64)
     if (table := _position_table(keys, len(wanted))) is not None:
         return table[np.minimum(wanted, len(table) - 1)]
-    order = np.argsort(keys, kind="stable")
-    found = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    order = keys.argsort(kind="stable")
+    found = order.take(keys[order].searchsorted(wanted), mode="clip")
     return np.where(keys[found] == wanted, found, -1)
 
 
 def spread(starts: Ints, counts: Ints) -> tuple[Ints, Ints]:
     """All of the ranges ``starts[n] + arange(counts[n])``: each member's ``n``, and its value."""
-    owner = np.repeat(np.arange(len(counts)), counts)
+    owner = np.arange(len(counts)).repeat(counts)
     return owner, np.arange(len(owner)) + (starts - offsets_of(counts)[:-1])[owner]
 
 
 def match_keys(left: Ints, right: Ints) -> tuple[Ints, Ints]:
     """The positions of every pair of equal keys, in the order of ``left``."""
-    order = np.argsort(right, kind="stable")
+    order = right.argsort(kind="stable")
     ordered = right[order]
-    starts = np.searchsorted(ordered, left)
-    rows, found = spread(starts, np.searchsorted(ordered, left, side="right") - starts)
+    starts = ordered.searchsorted(left)
+    rows, found = spread(starts, ordered.searchsorted(left, "right") - starts)
     return rows, order[found]
 
 
 def offsets_of(sizes: Ints) -> Ints:
     """Where each item starts when laid end to end, and then where the last ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, out=offsets[1:])
     return offsets
 
 
 def volumes(extents: Ints) -> Ints:
     """The product of each row; NumPy's own reduction is slow along an axis this short."""
-    result = np.ones(len(extents), np.int64)
-    for column in extents.T:
-        result *= column
+    if extents.shape[1] < 2:
+        return extents[:, 0].astype(np.int64) if extents.size else np.ones(len(extents), np.int64)
+    result: Ints = np.multiply(extents[:, 0], extents[:, 1], dtype=np.int64)
+    for axis in range(2, extents.shape[1]):
+        result *= extents[:, axis]
     return result
 
 
 def row_major_strides(extents: Ints) -> Ints:
     """The strides of contiguous boxes, one a row."""
-    strides = np.ones_like(extents)
+    strides = np.empty_like(extents)
+    strides[:, -1:] = 1
     for axis in reversed(range(extents.shape[1] - 1)):
         strides[:, axis] = strides[:, axis + 1] * extents[:, axis + 1]
     return strides
@@ -129,7 +146,9 @@ def _position_table(keys: Ints, queries: int) -> Ints | None:
 
     None unless the keys lie so close together that such a table is cheaper than sorting them.
     """
-    if not len(keys) or keys.min() < 0 or keys.max() > 16 * (len(keys) + queries):
+    if len(keys) + queries < _FEW or not len(keys):
+        return None
+    if keys.min() < 0 or keys.max() > 16 * (len(keys) + queries):
         return None
     table = np.full(keys.max() + 2, -1)
     np.minimum.at(table.view(np.uint64), keys, np.arange(len(keys), dtype=np.uint64))
@@ -137,4 +156,5 @@ def _position_table(keys: Ints, queries: int) -> Ints | None:
 
 
 def _split_like(values: Ints, tables: Sequence[Ints]) -> list[Ints]:
-    return np.split(values, np.cumsum([len(table) for table in tables[:-1]]))
+    bounds = [0, *accumulate(map(len, tables))]
+    return [values[start:stop] for start, stop in pairwise(bounds)]
