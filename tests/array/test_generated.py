@@ -100,7 +100,8 @@ def test_absent_tiles_are_not_asked_for():
         return np.full((10, 10), 2.0)
 
     operand = tw.generated(function, (n, n), pattern=pattern, per_tile=True)
-    assert "contract" in (operand["i,k"] * pattern["j,k"]).explain("i,j")
+    assert (operand["i,k"] * pattern["j,k"]).explain("i,j").flops == 2000
+    assert not asked
     result["i,j"] = operand["i,k"] * pattern["j,k"]
     assert set(asked) <= {(30, 700_000)}
     assert (result.stored_tiles, result["i,j"].sum()) == (1, 2000)

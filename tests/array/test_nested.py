@@ -161,7 +161,7 @@ def test_reductions(pairs):
     traces = tw.Array()
     traces["i"] = a["i,j;a,a"].sum("j")
     assert_same(traces, [sum(v.trace() for p, v in x.items() if p[0] == i) for i in range(N)])
-    assert "contract" in (whole * b["i,j;b,c"]).explain("i,j;a,c")
+    assert (whole * b["i,j;b,c"]).explain("i,j;a,c").flops == sum(2 * len(x[p]) ** 3 for p in both)
 
 
 def test_plain_arrays_nest_and_unnest(device):
@@ -246,6 +246,21 @@ def test_pno_mp2_tends_to_canonical_mp2(tuned_device):
     assert 0.95 < cut / exact < 1
     assert few.nbytes < all_kept.nbytes / 2
     assert len(set(tw.inner_shapes(few).values())) > 2
+
+
+def test_solvers(device):
+    matrices = {i: np.eye(i + 2) + 1 for i in range(N)}
+    a = tw.nested(matrices, device=device)
+    b = tw.nested({i: np.arange(i + 2.0) for i in matrices}, device=device)
+
+    def product(x):
+        result = tw.Array()
+        result["i;a"] = a["i;a,b"] * x["i;b"]
+        return result
+
+    found = tw.solvers.cg(product, b, tolerance=1e-12).x.to_numpy()
+    for i, matrix in matrices.items():
+        np.testing.assert_allclose(matrix @ found[i], np.arange(i + 2), atol=1e-10)
 
 
 def test_a_vast_outer_shape_costs_only_its_elements():

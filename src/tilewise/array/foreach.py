@@ -93,7 +93,7 @@ def foreach_inplace(
     _check(function, arrays, pattern)
     if any(map(nested_of, arrays)):
         changed = foreach_element(function, arrays, pattern == "union", index, None, in_place=True)
-        target._storage = changed._storage
+        target._storage, target._screening_error = changed._storage, 0.0
         return
     tensors = _tensors(arrays)
     visited, own = _layout(tensors, pattern), tensors[0].layout

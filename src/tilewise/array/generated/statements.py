@@ -7,6 +7,7 @@ the target is written once, at the end, and a function that raises leaves it as 
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tilewise.array.array import Array, holding
 from tilewise.array.expression import Expression
 from tilewise.array.generated.slabs import Slabs, Use, Window, cut
 from tilewise.array.generated.storage import generated_of
+from tilewise.array.local import from_everyone
 from tilewise.array.shaping.assembly import Piece, assembled
 from tilewise.array.shaping.live import view_on
 from tilewise.array.trees import IGNORE_ZEROS, LINEAR, Parsed, Tree, operand, parse
@@ -103,11 +105,14 @@ def _evaluated(parsed: Parsed, tree: Tree, free: Iterable[int], dtype: DType | N
 
 def _slabs(tree: Tree, free: Iterable[int], uncut: Iterable[int] = ()) -> Slabs:
     uses = _uses(tree)
-    limit = allowance(uses[0].storage.backend, current().memory_limit)
-    return cut(uses, set(free), set(uncut), limit)
+    first, given = uses[0].storage, current().memory_limit
+    limit, home = allowance(first.backend, given), first.nothing.home
+    if home is not None and given is None and first.backend.on_host:
+        limit //= home.comm.node.ranks
+    return cut(uses, set(free), set(uncut), min(from_everyone(home, limit)))
 
 
-def _within(slabs: Slabs) -> Any:
+def _within(slabs: Slabs) -> AbstractContextManager[None]:
     """What screening left out of one slab would not bound the error of the whole statement."""
     return options(threshold=0, memory_limit=max(slabs.spare_bytes, 1))
 
