@@ -72,17 +72,22 @@ def fuse_axes(extents: Ints, strides: Ints) -> Ints | None:
 
     ``extents`` is (boxes, rank) and ``strides`` is (..., boxes, rank).
     """
-    if extents.shape[1] == 1:
-        return strides[..., 0]
-    size = np.ones(len(extents), np.int64)
-    fused = np.zeros(strides.shape[:-1], np.int64)
-    for axis in reversed(range(extents.shape[1])):
-        extent, stride = extents[:, axis], strides[..., axis]
-        if not np.all((size == 1) | (extent == 1) | (stride == fused * size)):
+    if not extents.shape[1]:
+        return np.zeros(strides.shape[:-1], np.int64)
+    size, fused = extents[:, -1], strides[..., -1]
+    for axis in reversed(range(extents.shape[1] - 1)):
+        if (wider := _fused(extents[:, axis], strides[..., axis], size, fused)) is None:
             return None
-        fused = np.where((size == 1) & (extent > 1), stride, fused)
-        size = size * extent
+        size, fused = size * extents[:, axis], wider
     return fused
+
+
+def _fused(outer: Ints, outer_stride: Ints, inner: Ints, inner_stride: Ints) -> Ints | None:
+    """The stride of two axes taken as one, if every box has such a stride."""
+    moves = inner > 1
+    if np.count_nonzero((outer_stride != inner_stride * inner) & (moves & (outer > 1))):
+        return None
+    return np.where(moves, inner_stride, outer_stride * (outer > 1))
 
 
 def _fuse_dims(dims: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -98,7 +103,7 @@ def _fuse_dims(dims: Sequence[Dim]) -> tuple[Dim, ...]:
 
 
 def _stack(places: Sequence[Placement]) -> tuple[Ints, Ints]:
-    return np.stack([p.offsets for p in places]), np.stack([p.strides for p in places])
+    return np.array([p.offsets for p in places]), np.array([p.strides for p in places])
 
 
 def _unstack(offsets: Ints, strides: Ints) -> list[Placement]:
@@ -110,16 +115,14 @@ def _unstack(offsets: Ints, strides: Ints) -> list[Placement]:
 
 def _simplify_axes(extents: Ints, strides: Ints, lead: int, least: int) -> tuple[Ints, Ints]:
     """Drop unit axes, sort the others by operand ``lead``, and fuse what every box allows."""
-    weight = np.abs(strides[lead]).sum(axis=0)
-    axes = [a for a in np.argsort(-weight, kind="stable") if (extents[:, a] > 1).any()]
+    weight, most = abs(strides[lead]).sum(axis=0).tolist(), extents.max(0, initial=0).tolist()
+    axes = sorted((a for a, extent in enumerate(most) if extent > 1), key=lambda a: -weight[a])
     columns: list[tuple[Ints, Ints]] = []
     for axis in axes:
         extent, stride = extents[:, axis], strides[:, :, axis]
         if columns:
             outer_extent, outer_stride = columns[-1]
-            fused = fuse_axes(
-                np.stack([outer_extent, extent], axis=-1), np.stack([outer_stride, stride], axis=-1)
-            )
+            fused = _fused(outer_extent, outer_stride, extent, stride)
             if fused is not None:
                 columns[-1] = (outer_extent * extent, fused)
                 continue

@@ -54,9 +54,8 @@ class Boxes(NamedTuple):
         return Boxes(extents, self.offsets, strides)
 
     def has_stride(self, axis: int, operand: int, stride: int) -> bool:
-        return bool(
-            ((self.strides[:, axis, operand] == stride) | (self.extents[:, axis] == 1)).all()
-        )
+        others = self.strides[:, axis, operand] != stride
+        return not np.count_nonzero(others & (self.extents[:, axis] != 1))
 
     def unit_axis(self, operand: int) -> int | None:
         """The axis along which an operand is contiguous in every box, if there is one."""

@@ -29,7 +29,11 @@ class Tables:
 
     def add_columns(self, columns: Iterable[Any]) -> int:
         """The address of a table of records, given by fields that are arrays or numbers."""
-        return self.add(np.stack(np.broadcast_arrays(*columns), axis=-1))
+        fields = list(columns)
+        table = np.empty((*np.broadcast(*fields).shape, len(fields)), np.int64)
+        for number, field in enumerate(fields):
+            table[..., number] = field
+        return self.add(table)
 
     def add_records(self, fields: Any, limits: Mapping[str, int]) -> tuple[int, Known]:
         """A named tuple of columns, less those that hold a single value within their limit."""
