@@ -42,7 +42,7 @@ TYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "f8", "f8", "c8", "c16"]
 # NumPy's rules for these have quirks on booleans.
 NOT_BOOLEAN = ("a ** 2", "+a", "np.angle(a)")
 # What we refuse on purpose. NumPy lets some functions take axis 0 of a number.
-REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes")
+REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes", "to gather it")
 
 
 def put(a, key, value):

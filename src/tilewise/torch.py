@@ -77,7 +77,7 @@ def _product(terms: Sequence[_Labels], output: _Labels, operands: Sequence[Tenso
     return result
 
 
-class _Product(torch.autograd.Function):
+class _Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(terms: Sequence[_Labels], output: _Labels, *operands: Tensor) -> Tensor:
         extents = {

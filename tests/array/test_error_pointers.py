@@ -51,6 +51,18 @@ def assign(names, expression, target=None):
             'result["i,k"] = x1["i,j"].sum("j")',
             "          ^",
         ),
+        (
+            lambda: assign("i", v["i"] * (v["i"] & 1)),
+            "bitwise_and is not defined for float64",
+            'result["i"] = x1["i"] * bitwise_and(x2["i"], c)',
+            "                                        ^",
+        ),
+        (
+            lambda: (v["i"] + tw.Array()["i"]).sum(),
+            "operand 2 is empty",
+            'x1["i"] + x2["i"]',
+            "              ^",
+        ),
     ],
 )
 def test_carets(run, message, statement, carets):

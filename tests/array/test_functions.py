@@ -9,10 +9,10 @@ import pytest
 
 import tilewise as tw
 from tilewise.dtypes import supported
-from tilewise.plan.functions import FUNCTIONS
+from tilewise.plan import functions
 
 SCALE = float(os.environ.get("TILEWISE_TEST_SCALE", "1"))
-UFUNCS = [getattr(np, name) for name in FUNCTIONS if isinstance(getattr(np, name, None), np.ufunc)]
+UFUNCS = [getattr(np, name) for name in functions.UFUNCS]
 TYPES = supported()[:-1]  # NumPy has no rules for bfloat16
 
 
@@ -195,12 +195,6 @@ def test_a_function_fuses_into_one_pass():
     assert "operations on x1" in np.arcsin(tw.ones(3, complex)["i"]).explain("i")
 
 
-def where(condition, x, y):
-    if isinstance(condition, np.ndarray):
-        return np.where(condition, x, y)
-    return condition._operate("where", condition, x, y)
-
-
 @pytest.mark.parametrize(
     "function, tiles",
     [
@@ -222,10 +216,10 @@ def where(condition, x, y):
         (lambda s, t, d: np.arctan2(s, 0.0), 2),
         (lambda s, t, d: np.arctan2(s, -0.0), None),
         (lambda s, t, d: np.logical_and(s, t), 1),
-        (lambda s, t, d: where(s > 0, d, 0), 2),
-        (lambda s, t, d: where(d > 0, s, t), 3),
-        (lambda s, t, d: where(s > 0, 1, t), 3),
-        (lambda s, t, d: where(s > 0, 0, 1.5), None),
+        (lambda s, t, d: np.where(s > 0, d, 0), 2),
+        (lambda s, t, d: np.where(d > 0, s, t), 3),
+        (lambda s, t, d: np.where(s > 0, 1, t), 3),
+        (lambda s, t, d: np.where(s > 0, 0, 1.5), None),
         (lambda s, t, d: np.exp(s) * t, 2),
     ],
 )
@@ -258,7 +252,7 @@ def test_reductions_over_names_count_absent_tiles(seed):
 def test_functions_of_more_operands_than_one_kernel_takes():
     xs = np.random.default_rng(2).random((40, 5))
     terms = [tw.asarray(x, device="reference")["i"] for x in xs]
-    actual = evaluated(where(sum(terms[:14]) > 7, sum(terms[14:28]), sum(terms[28:])))
+    actual = evaluated(np.where(sum(terms[:14]) > 7, sum(terms[14:28]), sum(terms[28:])))
     expected = np.where(xs[:14].sum(0) > 7, xs[14:28].sum(0), xs[28:].sum(0))
     np.testing.assert_allclose(actual.to_numpy(), expected)
 

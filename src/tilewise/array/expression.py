@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +15,7 @@ from tilewise.array.storage import leading
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.notation.form import SCALAR, Form, Kind, Names, mentioned, parse_names
+from tilewise.notation.pointer import pointing
 from tilewise.runtime.evaluate import plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
@@ -87,6 +88,16 @@ class Expression(Operators):
         from tilewise.array.numpy_like.protocols import array_function
 
         return array_function(self, function, types, args, options)
+
+    @property
+    def real(self) -> Expression:
+        """The real parts."""
+        return self._operate("real", self)
+
+    @property
+    def imag(self) -> Expression:
+        """The imaginary parts."""
+        return self._operate("imag", self)
 
     def astype(self, dtype: DTypeLike) -> Expression:
         """Converted as by ``numpy.ndarray.astype``."""
@@ -167,13 +178,13 @@ class Expression(Operators):
             return storage.explain(self, left)
         return describe(*plan_only(self._form, left, self._tensors(), self._scalars))
 
-    def _operate(self, name: str, *operands: Any) -> Any:
+    def _operate(self, name: str, *operands: Any) -> Expression:
         from tilewise.array.functions import applied
 
-        if name in ("equal", "not_equal") and not any(map(is_number, operands)):
-            others = [x for x in operands if not isinstance(x, Expression)]
-            if others and not hasattr(others[0], "shape"):
-                return NotImplemented  # as for None, so that Python compares identities
+        other = operands[-1]
+        is_operand = isinstance(other, Expression) or is_number(other) or hasattr(other, "shape")
+        if name in ("equal", "not_equal") and not is_operand:
+            return NotImplemented  # type: ignore[no-any-return]  # so None is merely unequal
         return applied(name, *operands)
 
     def _along(self, kind: Kind, names: str) -> Expression:
@@ -183,8 +194,12 @@ class Expression(Operators):
             raise InvalidError(f"an index stands twice in .{method}({names!r})")
         return self._wrap(kind, bound)
 
-    def _tensors(self) -> list[Tensor]:
-        return [array._tensor or array._contents() for array in self._arrays]
+    def _tensors(self, left: Names | None = None) -> list[Tensor]:
+        for place, array in enumerate(self._arrays):
+            if array._is_empty:
+                message = f"operand {place + 1} is empty: nothing has been assigned to it yet"
+                raise pointing(message, self._form, left, lambda at, _: at == place)  # noqa: B023
+        return [array._contents() for array in self._arrays]
 
     def _reduce(self, name: str) -> Any:
         if storage := leading(self._arrays):
@@ -213,7 +228,8 @@ class Expression(Operators):
             return new._form
 
         form = visit(self._form)
-        del visit  # it refers to itself, and would hold the arrays until the next collection
+        # It refers to itself, and would hold the arrays until the next collection.
+        visit = None  # type: ignore[assignment]
         return Expression(form, tuple(arrays), tuple(scalars), self._depth)
 
     def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
@@ -250,11 +266,13 @@ def is_number(value: Any) -> bool:
 
 
 def as_expression(value: Any) -> Expression:
-    """An expression as it is, or a number as one."""
+    """An expression as it is, or a number or an array of rank 0 as one."""
     if isinstance(value, Expression):
         return value
     if type(value) in (float, int, complex):
         return Expression(SCALAR, (), (value,))
+    if isinstance(value, Operators) and getattr(value, "shape", None) == ():
+        return Expression(Form("operand"), (cast("Array", value),))
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if not isinstance(value, np.generic):

@@ -11,7 +11,7 @@ import numpy as np
 from tilewise.array.expression import Expression, as_expression, checked
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Names
-from tilewise.plan.functions import COMPARISONS, FUNCTIONS, PROBED_TYPES
+from tilewise.plan.functions import COMPARISONS, FUNCTIONS, PROBED_TYPES, UFUNCS
 
 # The functions that have forms of their own, through which the planner sees.
 _ARITHMETIC: dict[str, Callable[..., Expression]] = {
@@ -23,7 +23,7 @@ _ARITHMETIC: dict[str, Callable[..., Expression]] = {
     "positive": operator.pos,
     "conjugate": Expression.conj,
 }
-SUPPORTED = (*_ARITHMETIC, *FUNCTIONS)
+SUPPORTED = (*_ARITHMETIC, *UFUNCS)  # of NumPy's ufuncs
 
 
 def applied(name: str, *operands: Any) -> Expression:
@@ -76,7 +76,7 @@ def _vanishing(name: str, literals: Names, *numbers: Any) -> Names:
 
     ``literals`` only lets the cache tell 0.0 from -0.0.
     """
-    if name == "where" or all(number is None for number in numbers):
+    if name not in UFUNCS or all(number is None for number in numbers):
         return ()
     return tuple(dtype for dtype in PROBED_TYPES if _vanishes(name, numbers, dtype))
 

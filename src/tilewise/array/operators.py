@@ -44,13 +44,3 @@ class Operators:
 
     def __invert__(self) -> Self:
         return self._operate("invert", self)
-
-    @property
-    def real(self) -> Self:
-        """The real parts."""
-        return self._operate("real", self)
-
-    @property
-    def imag(self) -> Self:
-        """The imaginary parts."""
-        return self._operate("imag", self)

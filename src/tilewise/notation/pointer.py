@@ -15,11 +15,11 @@ _METHODS = {"total": "sum", "cast": "astype"}
 
 
 def pointing(
-    message: str, form: Form, left: Names, at_fault: Callable[[int, str], bool]
+    message: str, form: Form, left: Names | None, at_fault: Callable[[int, str], bool]
 ) -> InvalidError:
     """``at_fault(place, name)`` is asked about each index; an operand with none has ``""``."""
     writer = _Writer(at_fault)
-    if form.kind != "reduce":
+    if left is not None and form.kind != "reduce":
         writer.indexed("result", TARGET, left)
         writer.write(" = ")
     writer.form(form)

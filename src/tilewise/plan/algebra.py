@@ -23,7 +23,8 @@ from tilewise.dtypes import (
     sum_type,
 )
 from tilewise.errors import InvalidError
-from tilewise.notation.scope import Term
+from tilewise.notation.pointer import pointing
+from tilewise.notation.scope import Term, operands
 from tilewise.plan.calls import call, fold
 from tilewise.plan.coefficient import Coefficient, Factor
 from tilewise.plan.functions import probed_type, signature
@@ -187,7 +188,12 @@ class Algebra:
     def _function(self, term: Term) -> tuple[DType, Node]:
         name, *vanishing = term.names
         parts = [self.monomial(part) for part in term.parts]
-        *types, result = signature(name, [part.nominal for part in parts])
+        try:
+            *types, result = signature(name, [part.nominal for part in parts])
+        except InvalidError as error:
+            slots = {leaf.slot for leaf in operands(term)}
+            form, left = self.request.form, self.request.left
+            raise pointing(str(error), form, left, lambda place, _: place in slots) from None
         args = list(map(_argument, term.parts, parts, types))
         exponent = args[-1].value if isinstance(args[-1], Known) and name == "power" else 0
         if exponent < 0 and result.kind in "iu":

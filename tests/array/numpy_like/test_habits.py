@@ -1,6 +1,7 @@
 """What the comparison with NumPy on random arrays cannot show: refusals, views, sizes, warnings."""
 
 import warnings
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ x = np.arange(12.0).reshape(3, 4)
 
 
 def test_every_function_of_the_table_is_exported():
-    assert set(SUPPORTED) - set(dir(tw)) == {"abs2"}
+    assert set(SUPPORTED) <= set(dir(tw))
     assert_allclose(tw.exp(x).to_numpy(), np.exp(x))
     assert isinstance(tw.exp(tw.asarray(x)["i,j"]), tw.Expression)
     assert isinstance(np.where(tw.asarray(x)["i,j"] > 1, 1, 0), tw.Expression)
@@ -50,7 +51,8 @@ def test_a_refused_update_leaves_its_target_alone():
         (lambda: A.__setitem__([0, 3], 1), "out of range"),
         (lambda: A.__setitem__(A[0] > 0, 1), "mask of shape"),
         (lambda: A.__setitem__(0, A["i,j"]), "index names"),
-        (lambda: A + A["i,j"], "with"),
+        (lambda: A + A["i,j"], "with their indices"),
+        (lambda: (1j * A).imag.fill(1), "read-only"),
         (lambda: N.__ipow__(-N), "negative integer powers"),
         (lambda: N.__itruediv__(2), "same_kind"),
     ]:
@@ -67,6 +69,13 @@ def test_slices_are_views_and_elements_are_copies(device):
     A[1:, 2:]["i,j"] *= 2
     A[[0, 0], [3, 3]] = [5, 6]
     assert A.tolist() == [[11, 101, 2, 6], [4, 105, 12, 14], [8, 109, 20, 0]]
+
+
+def test_a_reduction_can_stand_in_an_expression():
+    A, C = tw.asarray(x), tw.Array()
+    C["j,i"] = A.min() + A["i,j"] / A.max()
+    assert_allclose(C.to_numpy(), x.T / 11)
+    assert str(A.max()) == "11.0"
 
 
 def test_numpys_arrays_can_be_targets():
@@ -119,6 +128,17 @@ def test_accuracy_of_variances_and_of_half_floats(device):
     assert H.mean().dtype == "float16" and H.mean() == 100 and np.linalg.norm(H) == np.float16(7071)
 
 
+def test_closeness_and_cleaning_of_special_values(device):
+    v = np.array([0, 1, 1 + 1e-7, np.inf, -np.inf, np.nan, complex(1, np.inf), complex(np.nan, 1)])
+    for values in (v, v.real):
+        V = tw.asarray(values, device=device)
+        assert_array_equal(np.nan_to_num(V, neginf=-7).to_numpy(), np.nan_to_num(values, neginf=-7))
+        for equal_nan in (False, True):
+            expected = np.isclose(values[:, None], values, equal_nan=equal_nan)
+            assert_array_equal(np.isclose(V[:, None], V, equal_nan=equal_nan).to_numpy(), expected)
+            assert np.allclose(V, V, equal_nan=equal_nan) is np.array_equal(V, V, equal_nan)
+
+
 def test_reductions_are_not_screened():
     A = tw.asarray(1e-9 * x, tiles=2, sparse=True)
     with tw.options(threshold=1e-3):
@@ -164,10 +184,10 @@ def test_uniform_numbers_are_numpys(device):
 
 
 def test_normal_numbers_depend_on_seed_and_position_alone(device):
-    from scipy import stats
-
     z = tw.random.normal(2, 3, (100, 200), seed=1, device=device).to_numpy()
-    assert stats.kstest(z.ravel(), "norm", (2, 3)).pvalue > 0.01
+    quantiles = [NormalDist(2, 3).cdf(value) for value in np.sort(z, None)]
+    # Kolmogorov's bound at the level of 1%.
+    assert abs(quantiles - np.linspace(0, 1, z.size)).max() < 1.63 / np.sqrt(z.size)
     tiled = tw.random.normal(2, 3, (50, 200), seed=1, tiles=7, dtype="f4", device="reference")
     assert_allclose(tiled.to_numpy(), z[:50], atol=1e-6)
     w = tw.random.normal(size=20_000, seed=2, dtype=complex, device=device).to_numpy()

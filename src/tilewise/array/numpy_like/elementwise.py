@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewise.array.array import Array
+from tilewise.array.array import Array, holding, sealed
 from tilewise.array.einsum import as_target
 from tilewise.array.expression import Expression, as_expression, is_number
 from tilewise.array.functions import applied
@@ -95,13 +95,19 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 
 
 def real(x: Any) -> Any:
-    """A copy of the real parts."""
-    return elementwise("real", x)
+    """The real parts: a view of a real array, and a read-only copy from a complex one."""
+    return x[...] if isinstance(x, Array) and x.dtype.kind != "c" else _part("real", x)
 
 
 def imag(x: Any) -> Any:
-    """A copy of the imaginary parts."""
-    return elementwise("imag", x)
+    """The imaginary parts, as a read-only copy."""
+    return _part("imag", x)
+
+
+def _part(name: str, x: Any) -> Any:
+    # NumPy gives a view, so a write that would reach only a copy must not pass unnoticed.
+    part = elementwise(name, x)
+    return holding(sealed(part._contents())) if isinstance(part, Array) else part
 
 
 def angle(z: Any, deg: bool = False) -> Any:
@@ -171,26 +177,18 @@ def nan_to_num(
         return a.copy()
     most = float(ml_dtypes.finfo(real_type(a.dtype)).max)
     high, low = most if posinf is None else posinf, -most if neginf is None else neginf
-
-    def cleaned(part: Expression) -> Expression:
-        finite = applied("where", part == inf, high, applied("where", part == -inf, low, part))
-        return applied("where", applied("isnan", part), nan, finite)
-
-    def formula(z: Expression) -> Expression:
-        return cleaned(z.real) + cleaned(z.imag) * 1j if a.dtype.kind == "c" else cleaned(z)
-
-    result: Array = fused(formula, [a])
+    result: Array = elementwise("nan_to_num", a, nan, high, low)
     return result
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     """Whether ``|a - b| <= atol + rtol·|b|``; infinities are close to themselves."""
-    return fused(lambda *terms: ~_apart(equal_nan, *terms), [a, b, rtol, atol])
+    return fused(lambda *terms: ~applied("is_apart", *terms), [a, b, rtol, atol, equal_nan])
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
     """Whether all elements are close, as :func:`isclose` has it."""
-    return _none(partial(_apart, equal_nan), [a, b, rtol, atol])
+    return _none(partial(applied, "is_apart"), [a, b, rtol, atol, equal_nan])
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
@@ -202,15 +200,6 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
 def _differ(equal_nan: bool, x: Expression, y: Expression) -> Expression:
     differ = applied("not_equal", x, y)
     return differ & ~(applied("isnan", x) & applied("isnan", y)) if equal_nan else differ
-
-
-def _apart(
-    equal_nan: bool, x: Expression, y: Expression, rtol: Expression, atol: Expression
-) -> Expression:
-    """False where both are zero, so that absent tiles cost nothing."""
-    wide = y * 1.0
-    near = (abs(x - wide) <= atol + rtol * abs(wide)) & applied("isfinite", y)
-    return applied("logical_and", _differ(equal_nan, x, y), ~near)
 
 
 def _none(test: Callable[..., Expression], operands: Sequence[Any]) -> bool:

@@ -17,6 +17,7 @@ from tilewise.array.functions import applied
 from tilewise.array.numpy_like.operands import as_array, broadcast, computed
 from tilewise.array.numpy_like.sharing import refuse_gathering, root_of
 from tilewise.errors import InvalidError
+from tilewise.runtime.options import options
 
 # Single elements of one device array that may be read before that earns a warning.
 _PATIENCE = 8
@@ -58,7 +59,8 @@ def write(a: Array, key: Any, value: Any) -> None:
 
 
 def _assign(view: Array, value: Any) -> None:
-    shaping.assign(view, ..., value)
+    with options(threshold=0):
+        shaping.assign(view, ..., value)
 
 
 def _parts(a: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:

@@ -82,6 +82,7 @@ class NumPyMethods(Operators):
     any, all, mean, var, std = (_Method("reductions") for _ in range(5))
     argmin, argmax = _Method("positions"), _Method("positions")
     cumsum, cumprod = _Method("scans"), _Method("scans")
+    _real, _imag = _Method("elementwise", "real"), _Method("elementwise", "imag")
     clip, round = _Method("elementwise"), _Method("elementwise")
     dot, trace, diagonal = _Method("products"), _Method("matrices"), _Method("matrices")
     squeeze, swapaxes, ravel, flatten, take = (_Method("axes") for _ in range(5))
@@ -95,6 +96,18 @@ class NumPyMethods(Operators):
     @property
     def itemsize(self) -> int:
         return self.dtype.itemsize
+
+    @property
+    def real(self) -> Array:
+        """A view of a real array; of a complex one, a read-only copy of the real parts."""
+        parts: Array = self._real()
+        return parts
+
+    @property
+    def imag(self) -> Array:
+        """A read-only copy of the imaginary parts."""
+        parts: Array = self._imag()
+        return parts
 
     @property
     def T(self) -> Array:
@@ -152,9 +165,11 @@ class NumPyMethods(Operators):
         return round(self.item(), digits)
 
     def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __str__(self: Any) -> str:
         """A reduction's result prints as the number that it is."""
-        is_number = not getattr(self, "_is_empty", False) and not self.shape
-        return format(self.item(), spec) if is_number else super().__format__(spec)
+        return repr(self) if self._is_empty or self.shape else str(self.to_numpy())
 
     @property
     def __cuda_array_interface__(self) -> Any:

@@ -13,7 +13,6 @@ from tilewise.array.einsum import as_target
 from tilewise.array.expression import Expression, as_expression, is_number
 from tilewise.array.shaping import sliced
 from tilewise.array.shaping.arguments import axis_numbers
-from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import BROADCAST, Names
 from tilewise.runtime.options import current, options
@@ -85,16 +84,14 @@ def _broadcast_names(shapes: tuple[Shape, ...], out: Shape | None) -> tuple[list
     ], left
 
 
-def computed(
-    value: Expression, left: Names, out: Array | None = None, dtype: DType | None = None
-) -> Array:
+def computed(value: Expression, left: Names, out: Array | None = None) -> Array:
     """A statement that the threshold does not screen."""
     result = Array() if out is None else out
     if current().threshold:
         with options(threshold=0):
-            result._evaluate(left, value, dtype)
+            result._evaluate(left, value)
     else:
-        result._evaluate(left, value, dtype)
+        result._evaluate(left, value)
     return result
 
 

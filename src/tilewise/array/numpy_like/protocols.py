@@ -17,7 +17,6 @@ from tilewise.array.numpy_like.elementwise import elementwise
 from tilewise.array.numpy_like.methods import UnsupportedError
 from tilewise.array.numpy_like.operands import as_array, as_arrays, with_unit_axes
 from tilewise.array.numpy_like.scans import accumulate
-from tilewise.errors import InvalidError
 
 _NOT_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "matmul": namespace.matmul,
@@ -37,13 +36,8 @@ _IDLE = {"casting": "same_kind", "subok": True, "where": True, "dtype": None, "o
 
 def operate(a: Array, name: str, *operands: Any, **options: Any) -> Any:
     """One of Python's operators; what is not an array is left to its own."""
-    for x in operands:
-        if isinstance(x, Expression):
-            raise InvalidError(
-                'an array cannot stand in an expression without its indices, as in A["i,j"]'
-            )
-        if not _is_operand(x):
-            return NotImplemented
+    if not all(map(_is_operand, operands)):
+        return NotImplemented
     if name in _NOT_ELEMENTWISE:
         return _NOT_ELEMENTWISE[name](*operands, **options)
     return elementwise(name, *operands, **options)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.array.array import Array, holding
-from tilewise.array.expression import Expression, as_expression
+from tilewise.array.expression import Expression
 from tilewise.array.functions import applied
 from tilewise.array.numpy_like.operands import (
     Axes,
@@ -32,7 +32,7 @@ from tilewise.dtypes import (
     sum_type,
 )
 from tilewise.errors import InvalidError
-from tilewise.notation.form import Form, Kind
+from tilewise.notation.form import SCALAR, Form, Kind
 
 __all__ = ["all", "any", "count_nonzero", "max", "mean", "min", "prod", "std", "sum", "var"]
 
@@ -185,9 +185,7 @@ def _variance(
     squares = applied("abs2", along.values.astype(working) - centre)
     total = along.over("total", squares.mask(along.values))
     if along.array.sparse:
-        ones = Expression(
-            Form("mask", (as_expression(1)._form, along.values._form)), (along.array,), (1,)
-        )
+        ones = Expression(Form("mask", (SCALAR, along.values._form)), (along.array,), (1,))
         absent = along.length - along.over("total", ones).astype(FLOAT64)
         total = total + applied("abs2", centre) * absent.astype(real_type(working))
     return (

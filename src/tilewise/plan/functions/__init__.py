@@ -64,7 +64,22 @@ def _in_either_part(test: Body) -> Body:
 _equal, _less, _less_equal = (partial(_compare, op) for op in ("equal", "less", "less_equal"))
 _isnan = _in_either_part(real.isnan)
 
-# Under NumPy's names. All but "where", "real", "imag" and "abs2" are its ufuncs.
+
+def _isfinite(x: Traced) -> Traced:
+    return real.isfinite(x.real) & real.isfinite(x.imag) if x.kind == "c" else real.isfinite(x)
+
+
+def _is_apart(x: Traced, y: Traced, rtol: Traced, atol: Traced, equal_nan: Traced) -> Traced:
+    """The opposite of ``isclose``, which unlike that is false where both are zero."""
+    near = (abs(x - y) <= atol + rtol * abs(y)) & _isfinite(y)
+    return ~(near | _equal(x, y) | (equal_nan & _isnan(x) & _isnan(y)))
+
+
+def _complex_nan_to_num(z: Traced, *numbers: Traced) -> Traced:
+    return cx.joined(real.nan_to_num(z.real, *numbers), real.nan_to_num(z.imag, *numbers))
+
+
+# Under NumPy's names, where it has them.
 FUNCTIONS: dict[str, Function] = {
     "equal": Function(_NEVER, _equal),
     "not_equal": Function(_BOTH, lambda x, y: ~_equal(x, y)),
@@ -89,9 +104,9 @@ FUNCTIONS: dict[str, Function] = {
     "right_shift": Function(_FIRST, real.right_shift),
     "isnan": Function(_FIRST, _isnan),
     "isinf": Function(_FIRST, _in_either_part(real.isinf)),
-    "isfinite": Function(
-        _NEVER, real.isfinite, lambda z: real.isfinite(z.real) & real.isfinite(z.imag)
-    ),
+    "isfinite": Function(_NEVER, _isfinite),
+    "is_apart": Function(_BOTH, _is_apart),
+    "nan_to_num": Function(_FIRST, real.nan_to_num, _complex_nan_to_num),
     "signbit": Function(_FIRST, real.signbit),
     "sign": Function(_FIRST, real.sign, of_parts(cx.sign)),
     "heaviside": Function(_BOTH, real.heaviside),
@@ -142,6 +157,8 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("rad2deg", "degrees"), Function(_FIRST, lambda x: x * (180 / pi))),
 }
 
+UFUNCS = tuple(name for name in FUNCTIONS if isinstance(getattr(np, name, None), np.ufunc))
+
 
 def probed_type(dtype: DType) -> str:
     """The one of ``PROBED_TYPES`` that speaks for a type."""
@@ -156,6 +173,11 @@ def signature(name: str, given: Sequence[Nominal]) -> tuple[DType, ...]:
         return (BOOL, *[promote(given[1:])] * 3)
     if name in ("real", "imag", "abs2"):
         return promote(given), real_type(promote(given))
+    if name == "nan_to_num":
+        return promote(given[:1]), *[real_type(promote(given[:1]))] * 3, promote(given[:1])
+    if name == "is_apart":
+        common = promote([*given[:2], WeakType.FLOAT])
+        return common, common, real_type(common), real_type(common), BOOL, BOOL
     if name.startswith("logical"):
         return (BOOL,) * (len(given) + 1)
     if name in COMPARISONS and WeakType.INT in given and promote(given).kind in "iu":

@@ -142,6 +142,10 @@ def heaviside(x: Traced, at_zero: Traced) -> Traced:
     return x.equals(0).select(at_zero, isnan(x).select(x, (x > 0).astype(x.dtype)))
 
 
+def nan_to_num(x: Traced, nan: Traced, high: Traced, low: Traced) -> Traced:
+    return isnan(x).select(nan, isinf(x).select((x > 0).select(high, low), x))
+
+
 def limits(x: Traced) -> tuple[float, float, float]:
     """The least normal number of a float's type, its precision, and its greatest number."""
     info = np.finfo(x.dtype)
