@@ -19,8 +19,9 @@ from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, sub_axis, 
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.owners import is_spread, reach
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, digest_of, match_keys, sorted_union
+from tilewise.structure.rows import Ints, digest_of, sorted_union
 from tilewise.structure.rule import Rule
+from tilewise.structure.selection import Runs
 
 MAX_ELEMENTS = 2**56
 _MAX_VIEWS = 4096
@@ -172,28 +173,13 @@ def view_of(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
 
 
 def _make_view(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
-    blocks = parent.blocks
-    coords, offsets, strides = blocks.pattern.coords, blocks.offsets, blocks.strides
-    tiling, cuts = [], []
+    blocks, tiling = parent.blocks, []
     for column, (axis, tiles) in enumerate(zip(parent.tiling, chosen, strict=True)):
         numbers = np.array(tiles, np.int64)
         starts, sizes = bounds_of(axis)[numbers], np.diff(bounds_of(axis))[numbers]
         tiling.append(sub_axis(axis, numbers))
-        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-        # A segment of the view is a run of tiles that follow each other in one parent segment.
-        holder = np.searchsorted(blocks.pattern.cuts[column], starts, side="right") - 1
-        begins = np.ones(len(starts), bool)
-        begins[1:] = (starts[1:] != (starts + sizes)[:-1]) | (holder[1:] != holder[:-1])
-        cuts.append(np.append((np.cumsum(sizes) - sizes)[begins], sizes.sum()))
-        shift = (starts - blocks.pattern.cuts[column][holder])[begins]
-        rows, segments = match_keys(coords[:, column], holder[begins])
-        coords, strides = coords[rows], strides[rows]
-        coords[:, column] = segments
-        offsets = offsets[rows] + shift[segments] * strides[:, column]
-    pattern = Pattern(blocks.pattern.indices, tuple(cuts), coords)
-    return trimmed(
-        Layout(tuple(tiling), parent.sparse, Blocks(pattern, offsets, strides), parent.rule)
-    )
+        blocks = Runs(axis, starts[sizes > 0], sizes[sizes > 0]).pick(blocks, column)
+    return trimmed(Layout(tuple(tiling), parent.sparse, blocks, parent.rule))
 
 
 def trimmed(layout: Layout) -> Window:
