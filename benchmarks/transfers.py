@@ -44,8 +44,7 @@ def product(dtype: str, n: int) -> None:
     rng = cupy.random.default_rng(0)
     there = [tw.asarray(rng.random((n, n), dtype), copy=False) for _ in range(3)]
     here = [array.to_device("cpu") for array in there]
-    tw.einsum("ik,kj", *[tw.ones((512, 512), dtype, device="cuda")] * 2)  # loads cuBLAS
-    resident = best(lambda: multiply(*there), rounds=1)
+    resident = best(lambda: multiply(*there))
     with tw.options(execution_space="cuda", memory_limit=3 * here[0].nbytes // 4):
         streamed = best(lambda: multiply(*here))
         print(tw.explain("ik,kj->ij", *here[1:]), flush=True)

@@ -37,7 +37,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _uses_a_gpu(item):
-    return "cuda" in item.nodeid.lower().partition("::")[2] or "cuda" in item.fixturenames
+    name = item.nodeid.lower().partition("::")[2]
+    return "cuda" in name or "gpu" in name or "cuda" in item.fixturenames
 
 
 @pytest.fixture

@@ -37,22 +37,23 @@ def _pool() -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
 
 
-def to_device(backend: QueuedBackend, queue: Queue, target: Buffer, source: NDArray[Any]) -> None:
-    """Copy in C order, after the queue's work, and wait for that."""
-    if _is_staged(backend, source):
-        _share(_send, backend, queue, source, target)
-        return
-    data = _bytes_of(np.ascontiguousarray(source))
+def to_device(backend: QueuedBackend, queue: Queue, *copies: tuple[Buffer, NDArray[Any]]) -> None:
+    """Copy each array to its buffer in C order, after the queue's work, and wait for that."""
+    direct = [(buffer, np.ascontiguousarray(x)) for buffer, x in copies if not _stages(backend, x)]
     try:
-        queue.copy_in(target, data)
+        for target, source in direct:
+            queue.copy_in(target, _bytes_of(source))
+        if len(direct) < len(copies):
+            _share(_send, backend, queue, [copy for copy in copies if _stages(backend, copy[1])])
     finally:
-        queue.synchronize()
+        if direct:
+            queue.synchronize()
 
 
 def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: Buffer) -> None:
-    """As :func:`to_device`, the other way."""
-    if _is_staged(backend, target):
-        _share(_receive, backend, queue, target, source)
+    """As :func:`to_device`, the other way, for one array."""
+    if _stages(backend, target):
+        _share(_receive, backend, queue, [(source, target)])
         return
     packed = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
     try:
@@ -63,20 +64,21 @@ def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: 
         target[...] = packed
 
 
-def _is_staged(backend: QueuedBackend, array: NDArray[Any]) -> bool:
+def _stages(backend: QueuedBackend, array: NDArray[Any]) -> bool:
     if array.nbytes < LEAST_STAGED:
         return False
     return not (array.flags.c_contiguous and backend.is_pinned(_bytes_of(array)))
 
 
 def _share(
-    worker: _Worker, backend: QueuedBackend, queue: Queue, array: NDArray[Any], buffer: Buffer
+    worker: _Worker, backend: QueuedBackend, queue: Queue, copies: list[tuple[Buffer, NDArray[Any]]]
 ) -> None:
-    parts = list(_chunks(array.reshape(-1) if array.flags.c_contiguous else array))
-    starts = itertools.accumulate((part.nbytes for part in parts), initial=0)
-    pending = deque(
-        (part, buffer.part(start, part.nbytes)) for part, start in zip(parts, starts, strict=False)
-    )
+    pending: deque[tuple[NDArray[Any], Buffer]] = deque()
+    for buffer, array in copies:
+        start = 0
+        for part in _chunks(array.reshape(-1) if array.flags.c_contiguous else array):
+            pending.append((part, buffer.part(start, part.nbytes)))
+            start += part.nbytes
 
     def taken() -> _Chunks:
         while True:
@@ -93,7 +95,7 @@ def _share(
             queue.synchronize()  # before the pinned buffers go to someone else
             raise
 
-    count = min(current().threads, _MOST_WORKERS, len(parts))
+    count = min(current().threads, _MOST_WORKERS, len(pending))
     stages = [[backend.pinned(CHUNK_BYTES) for _ in range(2)] for _ in range(count)]
     helpers = []
     try:

@@ -144,6 +144,14 @@ def test_unified_memory_past_what_is_free_is_never_asked_for(fake):
     assert fake.calls["cuMemPrefetchAsync"] == 1
 
 
+def test_small_blocks_share_a_slab_except_on_a_side_stream(fake):
+    backend = tw.compute.get_backend("cuda")
+    starts = sorted(backend.allocate(nbytes).address for nbytes in [1, 512] * 32)
+    assert len(fake.blocks) == 2 and np.diff(starts).min() == 512
+    backend.side_queue(0).run(backend.allocate, 8)
+    assert fake.blocks[-1].nbytes == 8
+
+
 def test_large_copies_reuse_pinned_buffers(fake, monkeypatch):
     monkeypatch.setattr(transfer, "CHUNK_BYTES", 4096)
     monkeypatch.setattr(transfer, "LEAST_STAGED", 8192)

@@ -2,11 +2,9 @@
 
 import gc
 import os
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -157,9 +155,3 @@ def test_a_kernel_that_faults_is_a_launch_error_at_the_read():
         [sys.executable, "-c", program], env=os.environ | paths, capture_output=True, text=True
     )
     assert not run.stdout and "LaunchError: a kernel failed" in run.stderr.splitlines()[-1]
-
-
-@pytest.mark.parametrize("page", ["gpu.md", "cuda-layer.md"])
-def test_examples_in_the_manual_run(page):
-    text = (Path(__file__).parents[3] / "docs" / page).read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

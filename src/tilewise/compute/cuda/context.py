@@ -14,7 +14,7 @@ from tilewise.errors import CopyError, DeviceError, Error
 _Result = TypeVar("_Result")
 _CUPY_FAILURES = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _DISABLE_TIMING = 2  # a member of CUevent_flags
-current_context = cupy.cuda.driver.ctxGetCurrent
+_current_context = cupy.cuda.driver.ctxGetCurrent
 
 
 class CardContext:
@@ -30,7 +30,7 @@ class CardContext:
 
     def run(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
         """Call with this card current, in any thread, and leave the caller's own card as it was."""
-        switches = current_context() != self.address and self._switch()
+        switches = _current_context() != self.address and self._switch()
         try:
             return function(*arguments)
         except _CUPY_FAILURES as error:
@@ -42,7 +42,7 @@ class CardContext:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """As :meth:`run`, for a block."""
-        switches = current_context() != self.address and self._switch()
+        switches = _current_context() != self.address and self._switch()
         try:
             yield
         except _CUPY_FAILURES as error:
@@ -58,7 +58,7 @@ class CardContext:
 
     def _switch(self) -> bool:
         """Make the card current; true if that has to be undone."""
-        if self.ordinal == 0 and not current_context():
+        if self.ordinal == 0 and not _current_context():
             # CUDA would do this at the thread's first call; it saves switching at every one.
             driver.call("cuCtxSetCurrent", self._handle)
             return False

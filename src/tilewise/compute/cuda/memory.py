@@ -1,8 +1,9 @@
 """A card's memory: CuPy's pool, a pool of unified memory, and a pool of pinned host memory."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import c_size_t, c_void_p
+from itertools import repeat
 from typing import Any
 
 import cupy
@@ -11,12 +12,15 @@ import numpy as np
 from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.buffer import DeviceBuffer, ManagedBuffer
-from tilewise.compute.cuda.context import CardContext, current_context
+from tilewise.compute.cuda.context import CardContext
 from tilewise.compute.cuda.pinning import PinnedMemory
 from tilewise.compute.scope import current
 from tilewise.errors import AllocationError, BackendFaultError, CopyError, Error
 
 _HOST = -1  # CU_DEVICE_CPU
+# The pool takes as long over a block as a launch does. So its smallest blocks are cut from slabs,
+# which go back to it when their last block is dropped.
+_SLOT_BYTES, _SLAB_BYTES = 512, 16 << 10
 _allocate, _current_stream = cupy.cuda.alloc, cupy.cuda.get_current_stream
 
 
@@ -29,24 +33,26 @@ class CardMemory:
         self.reclaimers: list[Callable[[], None]] = []
         self._unified = cupy.cuda.MemoryPool(self._fresh_unified)
         self._migrates = driver.migrates_pages(context.ordinal)
+        self._here = context.here
+        self._slots: Iterator[tuple[Any, int]] = iter(())
         pinning = PinnedMemory(context)
         self.pinned, self.is_pinned = pinning.allocate, pinning.holds
 
     def allocate(self, nbytes: int) -> Buffer:
         if current().memory == "unified":
             return self._allocate_unified(nbytes)
-        if current_context() == self.context.address and not _current_stream().ptr:
-            try:
-                pointer = _allocate(nbytes) if nbytes <= self.capacity else None
-            except Exception:  # the slow way tries again, and reports
-                pointer = None
-            if pointer is not None:
-                return DeviceBuffer(pointer, pointer.ptr, nbytes)
-        return self.allocate_plain(nbytes)
-
-    def allocate_plain(self, nbytes: int) -> Buffer:
+        # On a side stream, only that stream's own blocks can be dropped while they are in use.
+        if 0 < nbytes <= _SLOT_BYTES and not self._here.stream:
+            pointer, address = next(self._slots, None) or self._new_slab()
+            return DeviceBuffer(pointer, address, nbytes)
         pointer = self.context.run(self._from, _allocate, nbytes)
         return DeviceBuffer(pointer, pointer.ptr, nbytes)
+
+    def _new_slab(self) -> tuple[Any, int]:
+        pointer = self.context.run(self._from, _allocate, _SLAB_BYTES)
+        rest = range(pointer.ptr + _SLOT_BYTES, pointer.ptr + _SLAB_BYTES, _SLOT_BYTES)
+        self._slots = zip(repeat(pointer), rest)
+        return pointer, pointer.ptr
 
     def memory_info(self) -> tuple[int, int]:
         """Free bytes, counting those that the pools hold idle, and total bytes."""

@@ -43,13 +43,13 @@ class _Ferry:
                 scatter = make_map(copy, part.extents, part.place, [dense])
                 self._scatter = choose_kernel(host, scatter, settings).launch
 
-    def send(self, queue: Queue, target: Buffer, source: Buffer) -> None:
+    def cargo(self, source: Buffer) -> NDArray[Any]:
+        """The region's elements, in the order in which they lie on the device."""
         if self._gather is None:
-            transfer.to_device(self._gpu, queue, target, self._view(source))
-            return
+            return self._view(source)
         dense = self._host.allocate(self.nbytes)
         self._gather.run(dense, [source], (), self._host.allocate(self._gather.workspace))
-        transfer.to_device(self._gpu, queue, target, dense.memory)
+        return np.asarray(dense.memory)
 
     def fetch(self, queue: Queue, target: Buffer, source: Buffer) -> None:
         if self._scatter is None:
@@ -131,7 +131,8 @@ class Pipeline:
                 computed.wait()
                 self._outs[job].fetch(going, out, results[job % 2])
             if job + 2 < len(self._outs) and self._loads[job + 2]:
-                self._outs[job + 2].send(going, results[job % 2], out)
+                old = self._outs[job + 2].cargo(out)
+                transfer.to_device(self._gpu, going, (results[job % 2], old))
 
         exchanges = deque(helper.submit(copy_context().run, exchange, n, None) for n in (-2, -1))
         ends: deque[Event] = deque(maxlen=2)
@@ -142,8 +143,8 @@ class Pipeline:
                 if len(ends) == 2:
                     coming.wait_for(ends[0])
                 given = _carved(next(turns), [ferry.nbytes for ferry in ferries])
-                for ferry, target, source in zip(ferries, given, inputs, strict=False):
-                    ferry.send(coming, target, source)
+                cargoes = map(_Ferry.cargo, ferries, inputs)
+                transfer.to_device(self._gpu, coming, *zip(given, cargoes, strict=True))
                 if number == 0:
                     exchanges.popleft().result()
                 computing.run(launch.run, results[job % 2], given, scalars, workspace)

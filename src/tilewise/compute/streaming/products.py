@@ -25,8 +25,7 @@ from tilewise.tables.build import make_contraction
 
 _BATCH, _M, _N, _K = range(4)
 _GROUPS = ((_BATCH, _M, _K), (_BATCH, _K, _N), (_BATCH, _M, _N))  # of A, B and C
-# Cutting a sum adds no traffic, and a product this deep still runs at full speed.
-_DEEP_ENOUGH = 2048
+_DEEP_ENOUGH = 1024  # for a product to run near its full speed
 _ROUND_EDGE = 128
 
 _Window = tuple[tuple[tuple[int, int], ...], ...]  # for each group and index: start and length
@@ -58,22 +57,27 @@ def _edges(table: Contraction, budget: int) -> list[list[int]]:
     """The longest stretch of each index in a piece."""
     dims = _dims(table)
     edges = [[dim.extent for dim in group] for group in dims]
-    while True:
+
+    def fits() -> bool:
         batch, m, n, k = map(prod, edges)
         read = batch * (m + n) * k * table.dtype.itemsize
-        written = batch * m * n * table.out_dtype.itemsize
-        if read + written <= budget:
-            return edges
-        if batch * m * n * k == 1:
+        return read + batch * m * n * table.out_dtype.itemsize <= budget
+
+    def shorten(group: int) -> None:
+        slowest = next((number for number, edge in enumerate(edges[group]) if edge > 1), None)
+        if slowest is None:
             raise TooFineError
-        if batch > 1:
-            group = _BATCH
-        elif k > max(m, n) or (k > _DEEP_ENOUGH and 4 * read > written):
-            group = _K
-        else:
-            group = _M if m >= n else _N
-        slowest = next(number for number, edge in enumerate(edges[group]) if edge > 1)
         edges[group][slowest] = _shorter(edges[group][slowest], dims[group][slowest].extent)
+
+    # Each cut of rows or columns sends an operand once more, so those come last.
+    while not fits():
+        batch, m, n, k = map(prod, edges)
+        cuts_sum = k > min(max(m, n), _DEEP_ENOUGH)
+        shorten(_BATCH if batch > 1 else _K if cuts_sum else _M if m >= n else _N)
+    edges[_K] = [dim.extent for dim in table.k]  # the sum then gets all the room that is left
+    while not fits():
+        shorten(_K)
+    return edges
 
 
 def _shorter(edge: int, extent: int) -> int:
