@@ -11,6 +11,7 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Form, Names
+from tilewise.plan.flat import as_flat
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened, screen
 from tilewise.plan.statement import Statement, analyse
@@ -191,7 +192,10 @@ def _prepare(
     fields, backend, settings, memory_limit, _ = key
     request = Request(*fields)
     with within_limits("planning this statement"):
-        _, executable = fit(screened or analyse(request), backend, settings, memory_limit)
+        flat = None if screened else as_flat(request)
+        _, executable = fit(screened or analyse(flat or request), backend, settings, memory_limit)
+    if flat and request.left:
+        executable.layout = request.operands[0][0]
     plans.put(key, executable, executable.nbytes + request.nbytes)
     return executable
 

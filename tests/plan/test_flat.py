@@ -1,0 +1,59 @@
+"""Statements on sparse arrays of one layout, which are planned as statements on vectors."""
+
+import numpy as np
+import pytest
+
+import tilewise as tw
+from tilewise.plan.flat import as_flat
+
+AXIS = tw.Axis([2, 3, 1], charges=[-1, 0, 1])
+RULE = tw.Rule((1, 1))
+
+
+@pytest.fixture
+def flattened(monkeypatch):
+    """For each statement that is planned, whether it was taken for one on vectors."""
+    from tilewise.runtime import evaluate
+
+    taken = []
+    monkeypatch.setattr(evaluate, "as_flat", lambda r: taken.append(as_flat(r)) or taken[-1])
+    return taken
+
+
+def operands(device):
+    settings = {"tiles": (AXIS, AXIS), "rule": RULE, "device": device}
+    arrays = [tw.random((6, 6), seed, "complex128", **settings) for seed in (1, 2)]
+    return *arrays, *(array.to_numpy() for array in arrays)
+
+
+def test_sums_copies_and_inner_products_keep_the_layout(device, flattened):
+    X, Y, x, y = operands(device)
+    flattened.clear()
+    Z = tw.Array()
+    Z["flat,b"] = 2 * X["flat,b"] - Y["flat,b"] / 4j
+    Z["flat,b"] += -X["flat,b"]
+    inner, norm = X["flat,b"].inner(Y["flat,b"]), (X["flat,b"] - Y["flat,b"]).norm()
+    narrow = Z.astype("complex64")
+    assert len(flattened) == 5 and all(flattened)
+    assert (narrow.rule, narrow.axes, narrow.stored_tiles) == (RULE, X.axes, 3)
+    np.testing.assert_allclose(narrow.to_numpy(), x - y / 4j, rtol=1e-6)
+    np.testing.assert_allclose([inner, norm], [np.vdot(x, y), np.linalg.norm(x - y)])
+
+
+def test_statements_that_depend_on_the_blocks_are_planned_on_them(device):
+    X, Y, x, y = operands(device)
+    for expression, expected in [
+        (X["i,j"] + Y["j,i"], x + y.T),
+        (X["i,j"] + 1, x + 1),
+        (X["i,k"] * Y["k,j"], x @ y),
+        (X["j,i"], x.T),
+    ]:
+        Z = tw.Array()
+        Z["i,j"] = expression
+        np.testing.assert_allclose(Z.to_numpy(), expected)
+    assert X["i,j"].abs_min() == 0
+    assert X["i,i"].sum() == pytest.approx(np.trace(x))
+    assert X["i,j"].dot(Y["j,i"]) == pytest.approx(np.trace(x @ y))
+    view = X.blocks[[2, 1, 0], [2, 1, 0]]
+    assert view["i,j"].norm() == pytest.approx(np.linalg.norm(x))
+    np.testing.assert_array_equal(view.copy().to_numpy(), view.to_numpy())
