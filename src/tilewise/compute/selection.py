@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from tilewise.compute.backend import Backend
+from tilewise.compute.cards import own_card
 from tilewise.compute.guard import Guarded
 from tilewise.compute.once import Once
 from tilewise.compute.scope import current, overridden
@@ -92,8 +93,10 @@ def canonical_device(name: object) -> str:
 
 def get_backend(device: str) -> Backend:
     """The one back end of a device; raises ``BackendUnavailableError`` if it is not usable."""
-    if isinstance(device, str) and device in _backends:
-        return _backends[device]
+    if isinstance(device, str):
+        device = own_card(device) if device in _GPUS else device
+        if device in _backends:
+            return _backends[device]
     name = canonical_device(device)
     if name == "gpu":
         return _first_gpu()
