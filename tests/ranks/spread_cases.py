@@ -215,6 +215,7 @@ def test_ranks_that_go_different_ways_get_an_error():
         (a["i,j"].sum, b["i,j"].sum, "different arrays, numbers or options"),
         (lambda: assign(2 * a["i,j"]), lambda: assign(3 * a["i,j"]), "different arrays, numbers"),
         (lambda: tw.zeros(8), lambda: tw.zeros(9), "making an array"),
+        (lambda: tw.asarray(VALUES), lambda: tw.asarray(VALUES[::-1]), "give different values"),
         (a["i,j"].sum, a.truncate, "measuring tiles"),
     ]
     for first, others, message in ways * 2:  # with cold caches, and with warm ones

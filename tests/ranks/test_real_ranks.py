@@ -6,6 +6,7 @@ import pytest
 
 import tilewise as tw
 from on_ranks import launch, run_tests
+from tilewise.compute import cards, selection
 from tilewise.compute.host import total_memory
 
 SUITE = [
@@ -19,7 +20,9 @@ RANDOM = "tests/array/test_random_expressions.py"
     ("ranks", "distribution"), [(1, "blocked"), (2, "balanced"), (3, "cyclic"), (4, "blocked")]
 )
 def test_the_expression_suite(ranks, distribution):
-    chosen = f"not cuda and not reference and (not random_expressions or cpu-{ranks - 1})"
+    """Each number of ranks takes another batch of the random cases, with other types."""
+    batches = f"(not random or cpu-{ranks - 1}) and not promote_as_in_numpy"
+    chosen = f"not cuda and not reference and {batches}"
     run_tests(ranks, *SUITE, RANDOM, "-k", chosen, TILEWISE_TEST_DISTRIBUTION=distribution)
 
 
@@ -78,3 +81,15 @@ def test_one_process_needs_no_mpi():
     assert tw.from_tiles(tiles, (2, 2), 1, local=True).to_numpy().tolist() == [[1, 0], [0, 0]]
     with pytest.raises(tw.InvalidError, match="mpi4py communicator"):
         tw.configure(comm="world")
+
+
+def test_ranks_take_the_cards_in_turn(monkeypatch):
+    opened = {name: object() for name in ("cuda", "cuda:1", "cuda:2")}
+    monkeypatch.setattr(selection, "_backends", opened)
+    monkeypatch.setattr(cards, "_card_count", lambda: 3)
+    for place, name in [(0, "cuda"), (2, "cuda:2"), (3, "cuda"), (4, "cuda:1")]:
+        monkeypatch.setattr(cards, "_place", None)
+        cards.take_place(place)
+        cards.take_place(1)
+        assert selection.get_backend("cuda") is selection.get_backend("gpu") is opened[name]
+        assert selection.get_backend("cuda:0") is opened["cuda"]

@@ -1,5 +1,6 @@
 """``asarray``: from anything array-like to an array."""
 
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding, warn_if_imaginary_is_lost
-from tilewise.array.local import home_for
+from tilewise.array.local import check_alike, home_for
 from tilewise.array.scatter import backend_for, from_entries, host_for, placed, tiling_for
 from tilewise.array.symmetry.declare import Declared, Symmetry
 from tilewise.compute.backend import Backend
@@ -58,33 +59,20 @@ def asarray(
         Groups of axes, as ``[(0, 1), (2, 3)]``; only their unique tiles are stored.
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    # Memory that may be shared is whole on every rank.
+    may_share = not copy and distribution is None
+    home = None if isinstance(x, Array) or may_share else home_for(distribution)
+    again = partial(asarray, x, dtype, tiles=tiles, sparse=sparse, device=device)
     if symmetry:
-        # Where the tiles are to be spread, they cannot be shared on the way.
-        spreads = copy and not isinstance(x, Array) and home_for(distribution) is not None
-        keywords = {
-            "tiles": tiles,
-            "sparse": sparse,
-            "device": device,
-            "distribution": distribution,
-        }
-        plain = asarray(x, dtype, copy=spreads or (copy and None), **keywords)  # type: ignore[arg-type]
+        plain = again(copy=copy and (True if home else None), distribution=distribution)
         if declared := Declared.of(plain.axes, plain.sparse, symmetry):
             _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
             return declared.from_whole(plain)
     if isinstance(x, Array) and distribution is not None:
         _refuse_sharing(copy, "it is to get other owners")
-        return asarray(x, dtype, tiles=tiles, sparse=sparse, device=device, copy=None).redistribute(
-            distribution
-        )
-    # Memory that may be shared is whole on every rank.
-    home = (
-        None
-        if isinstance(x, Array) or (not copy and distribution is None)
-        else home_for(distribution)
-    )
+        return again(copy=None).redistribute(distribution)
     if home is not None:
         _refuse_sharing(copy, "a rank holds only its own tiles")
-        copy = True
     if isinstance(x, Array) and x._storage is not None and tiles is None and sparse is None:
         return _from_storage(x, wanted, device, copy)
     if isinstance(x, Array) or foreign.is_on_gpu(x):
@@ -104,9 +92,9 @@ def asarray(
         entries.sum_duplicates()
         tiling = tiling_for(tiles, as_shape(x.shape), sparse is not False, home)
         values = foreign.host_array(entries.data).astype(x.dtype if wanted is None else wanted)
-        return holding(
-            from_entries(entries.coords, values, tiling, sparse is not False, backend, home)
-        )
+        check_alike(values, home)
+        tensor = from_entries(entries.coords, values, tiling, sparse is not False, backend, home)
+        return holding(tensor)
 
     array = foreign.host_array(x, wanted)
     tiling = tiling_for(tiles, as_shape(array.shape), bool(sparse), home)
@@ -121,6 +109,7 @@ def asarray(
     if not usable:
         array = array.astype(wanted, order="C")
     if sparse or home is not None:
+        check_alike(array, home)
         source = foreign.host_tensor(array, host_for(backend), tiling)
         return holding(placed(_own_share(source, tiling, bool(sparse), home), backend))
     if backend.on_host and not copy:
@@ -136,9 +125,8 @@ def _own_share(whole: Tensor, tiling: Tiling, sparse: bool, home: Home | None) -
     if home is None:
         return convert.without_zeros(whole, tiling)
     if not sparse:
-        return convert.write(
-            allocate(whole.backend, dense_layout(tiling), whole.dtype, home), whole
-        )
+        share = allocate(whole.backend, dense_layout(tiling), whole.dtype, home)
+        return convert.write(share, whole)
     whole = convert.retiled(whole, tiling) or whole
     layout = sparse_layout(tiling, whole.layout.tiles().take(measure(whole, "nonzero")))
     share, form = allocate(whole.backend, layout, whole.dtype, home), convert.identity(len(tiling))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.comm import communicator_of
+from tilewise.errors import InvalidError
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Home, Tensor
 from tilewise.structure.axis import cuts_of
@@ -18,6 +19,9 @@ from tilewise.structure.owners import holders
 
 _Value = TypeVar("_Value")
 Index = tuple[int, ...]
+Fill = Callable[[Index, NDArray[Any]], None]
+
+_SAMPLE, _PRIME_STEP = 64, 2**31 - 1
 
 
 class World(NamedTuple):
@@ -48,6 +52,25 @@ def from_everyone(home: Home | None, value: _Value) -> list[_Value]:
     return [value] if home is None else home.comm.gather(value)
 
 
+def check_alike(values: NDArray[Any], home: Home | None) -> None:
+    """Refuse input that is plainly not the same on all ranks, as an unseeded random array is.
+
+    Only a sample is compared, and it may differ by rounding.
+    """
+    if home is None:
+        return
+    # A step that shares no factor with the extents visits all of each axis.
+    places = np.arange(min(values.size, _SAMPLE)) * _PRIME_STEP % max(values.size, 1)
+    first, *others = home.comm.gather(values.flat[places].astype(complex), "reading an array")
+    scale = abs(first[np.isfinite(first)]).max(initial=0)
+    for rank, other in enumerate(others, 1):
+        if len(other) != len(first) or not np.allclose(other, first, 0, 1e-4 * scale, True):
+            raise InvalidError(
+                f"ranks 0 and {rank} give different values for an array that is to be spread. Give "
+                "all the same, or each rank its own tiles with from_tiles(..., local=True)"
+            )
+
+
 def held_boxes(
     tensor: Tensor, blocks: Blocks | None = None
 ) -> Iterator[tuple[Index, NDArray[Any]]]:
@@ -75,6 +98,3 @@ def owner_of(tensor: Tensor, index: Index) -> int | None:
     """None if the tile is on every rank, or on none."""
     offsets = view_of(tensor.layout, tuple((n,) for n in index)).layout.blocks.offsets
     return int(holders(offsets)[0]) if tensor.spread is not None and len(offsets) else None
-
-
-Fill = Callable[[Index, NDArray[Any]], None]

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from tilewise.array import convert
 from tilewise.array.local import Fill, Index, held_boxes, together
-from tilewise.comm import own_device
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
@@ -31,8 +30,8 @@ _LEAST_SHARED = 2**14
 
 
 def backend_for(device: str | None) -> Backend:
-    """The back end of a new array. The ranks of a node take its cards in turn."""
-    return get_backend(own_device(current().device if device is None else device))
+    """The back end of a new array."""
+    return get_backend(current().device if device is None else device)
 
 
 def tiling_for(tiles: TileSpec, shape: Sequence[int], sparse: bool, home: Home | None) -> Tiling:

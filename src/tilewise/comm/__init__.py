@@ -24,13 +24,3 @@ def communicator_of(comm: Any) -> "Communicator | None":
     from tilewise.comm.communicator import attached
 
     return attached(comm)
-
-
-def own_device(name: str) -> str:
-    """Once a communicator has been given, a GPU without a number is this rank's own."""
-    module = sys.modules.get("tilewise.comm.communicator")
-    if module is None or name not in ("cuda", "hip", "gpu"):
-        return name
-    from tilewise.comm.node import card_at
-
-    return card_at(name, module.first_place())

@@ -18,6 +18,7 @@ from mpi4py import MPI
 from tilewise.comm import ending
 from tilewise.comm.node import survey
 from tilewise.comm.waiting import Progress, wait
+from tilewise.compute.cards import take_place
 from tilewise.errors import Error, InvalidError, TooLargeError
 from tilewise.structure.owners import MAX_RANKS
 
@@ -142,12 +143,8 @@ def attached(comm: Any) -> Communicator | None:
         if not _opened:
             ending.watch(_leave)
         _opened.append(found)
+        take_place(found.node.place)
     return found
-
-
-def first_place() -> int:
-    """The first communicator decides, so that a process keeps its card."""
-    return _opened[0].node.place if _opened else 0
 
 
 def _leave() -> None:

@@ -1,7 +1,6 @@
 """What a rank shares with the others on its node."""
 
 import os
-from functools import cache
 from typing import Any, NamedTuple
 
 from mpi4py import MPI
@@ -26,17 +25,3 @@ def survey(comm: Any) -> Node:
         return Node(local.rank, local.size, threads, rivals > len(mine))
     finally:
         local.Free()
-
-
-@cache
-def card_at(kind: str, place: int) -> str:
-    """The ranks of a node take its visible cards in turn."""
-    try:
-        from cupy.cuda import runtime
-
-        ordinal = place % runtime.getDeviceCount()
-    except (ImportError, RuntimeError, ZeroDivisionError):
-        return kind  # opening it will say what is missing
-    if kind == "gpu":
-        kind = "hip" if runtime.is_hip else "cuda"
-    return f"{kind}:{ordinal}" if ordinal else kind
