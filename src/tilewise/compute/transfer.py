@@ -26,6 +26,7 @@ CHUNK_BYTES = 4 << 20
 LEAST_STAGED = 8 << 20
 _MOST_WORKERS = 12
 
+_Copy: TypeAlias = tuple[Buffer, NDArray[Any]]
 _Chunks: TypeAlias = Iterator[tuple[NDArray[Any], Buffer]]
 _Worker: TypeAlias = Callable[[Queue, _Chunks, list[HostBytes]], None]
 
@@ -37,8 +38,13 @@ def _pool() -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
 
 
-def to_device(backend: QueuedBackend, queue: Queue, *copies: tuple[Buffer, NDArray[Any]]) -> None:
-    """Copy each array to its buffer in C order, after the queue's work, and wait for that."""
+def to_device(backend: QueuedBackend, queue: Queue, target: Buffer, source: NDArray[Any]) -> None:
+    """Copy in C order, after the queue's work, and wait for that."""
+    all_to_device(backend, queue, [(target, source)])
+
+
+def all_to_device(backend: QueuedBackend, queue: Queue, copies: list[_Copy]) -> None:
+    """Several copies, with no pause on the bus between them."""
     direct = [(buffer, np.ascontiguousarray(x)) for buffer, x in copies if not _stages(backend, x)]
     try:
         for target, source in direct:
@@ -51,7 +57,7 @@ def to_device(backend: QueuedBackend, queue: Queue, *copies: tuple[Buffer, NDArr
 
 
 def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: Buffer) -> None:
-    """As :func:`to_device`, the other way, for one array."""
+    """As :func:`to_device`, the other way."""
     if _stages(backend, target):
         _share(_receive, backend, queue, [(source, target)])
         return
@@ -70,9 +76,7 @@ def _stages(backend: QueuedBackend, array: NDArray[Any]) -> bool:
     return not (array.flags.c_contiguous and backend.is_pinned(_bytes_of(array)))
 
 
-def _share(
-    worker: _Worker, backend: QueuedBackend, queue: Queue, copies: list[tuple[Buffer, NDArray[Any]]]
-) -> None:
+def _share(worker: _Worker, backend: QueuedBackend, queue: Queue, copies: list[_Copy]) -> None:
     pending: deque[tuple[NDArray[Any], Buffer]] = deque()
     for buffer, array in copies:
         start = 0

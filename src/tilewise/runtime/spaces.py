@@ -142,7 +142,7 @@ def _overwrite(buffer: Buffer, home: Backend, values: Buffer, away: Backend) -> 
     if has_queues(away):
         transfer.to_host(away, away.queue, buffer.memory, values)
     elif has_queues(home):
-        transfer.to_device(home, home.queue, (buffer, values.memory))
+        transfer.to_device(home, home.queue, buffer, values.memory)
     else:
         _copy_in(buffer, home, values.memory)
 

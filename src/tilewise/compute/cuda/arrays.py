@@ -57,7 +57,7 @@ class DeviceArray:
         if given.shape != self.shape:
             raise InvalidError(f"values of shape {given.shape} cannot fill shape {self.shape}")
         self.stream._refuse_capture("write")
-        transfer.to_device(self.stream._backend, self.stream._queue, (self._buffer, given))
+        transfer.to_device(self.stream._backend, self.stream._queue, self._buffer, given)
 
     def fill(self, value: Any) -> None:
         """Queue the setting of every element to ``value``."""

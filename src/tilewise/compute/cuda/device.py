@@ -90,7 +90,7 @@ class CudaBackend(CardMemory):
 
     def write(self, buffer: Buffer, data: HostBytes) -> None:
         """Replace a buffer's bytes; ``data`` is free to change on return."""
-        transfer.to_device(self, self.queue, (buffer, data))
+        transfer.to_device(self, self.queue, buffer, data)
 
     def read(self, buffer: Buffer, data: HostBytes) -> None:
         """Fill ``data`` with a buffer's bytes, after all queued work."""

@@ -132,7 +132,7 @@ class Pipeline:
                 self._outs[job].fetch(going, out, results[job % 2])
             if job + 2 < len(self._outs) and self._loads[job + 2]:
                 old = self._outs[job + 2].cargo(out)
-                transfer.to_device(self._gpu, going, (results[job % 2], old))
+                transfer.to_device(self._gpu, going, results[job % 2], old)
 
         exchanges = deque(helper.submit(copy_context().run, exchange, n, None) for n in (-2, -1))
         ends: deque[Event] = deque(maxlen=2)
@@ -144,7 +144,7 @@ class Pipeline:
                     coming.wait_for(ends[0])
                 given = _carved(next(turns), [ferry.nbytes for ferry in ferries])
                 cargoes = map(_Ferry.cargo, ferries, inputs)
-                transfer.to_device(self._gpu, coming, *zip(given, cargoes, strict=True))
+                transfer.all_to_device(self._gpu, coming, list(zip(given, cargoes, strict=True)))
                 if number == 0:
                     exchanges.popleft().result()
                 computing.run(launch.run, results[job % 2], given, scalars, workspace)
