@@ -112,11 +112,11 @@ def test_builder(device):
 
 
 def test_each_rank_can_give_its_own_tiles(device):
-    (rank, size), array = tw.world(), tw.zeros(8, tiles=1, sparse=True, device=device)
+    (rank, size), array = tw.world(), tw.zeros(8, "uint8", tiles=1, sparse=True, device=device)
     with tw.Builder(array, local=True) as builder:
         for number in range(rank, 8, size):
             builder[number] = number
-    assert_same(array, np.arange(8.0))
+    assert_same(array, np.arange(8, dtype=np.uint8))
     assert array.stored_tiles == 7
 
 

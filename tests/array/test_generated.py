@@ -73,14 +73,15 @@ def test_reductions_views_and_copies(device):
         assert_same(g.blocks[[-1, 0], 0], tw.asarray(x, tiles=g.axes).blocks[[-1, 0], 0].to_numpy())
 
 
-def test_a_contraction_holds_one_slab_at_a_time():
+@pytest.mark.parametrize("whole", [(2, 3), (0, 1)])
+def test_a_contraction_holds_one_slab_at_a_time(whole):
     n, limit, result = 40, 2**20, tw.Array()
     factor, amplitudes = np.random.default_rng(0).random((2, n, n))
 
     def function(a, b, c, d):
         return np.multiply.outer(factor[a, b], factor[c, d])
 
-    operand, t = tw.generated(function, (n,) * 4, tiles=5, whole=(2, 3)), tw.asarray(amplitudes)
+    operand, t = tw.generated(function, (n,) * 4, tiles=5, whole=whole), tw.asarray(amplitudes)
     with tw.options(memory_limit=limit):
         result["a,b"] = operand["a,b,c,d"] * t["c,d"]
         tracemalloc.start()
@@ -115,6 +116,12 @@ def test_a_rule_masks_what_the_function_gives_and_is_inherited(device):
     result["i,j"] = ones["i,k"] * stored["k,j"]
     assert_same(result, stored.to_numpy() @ stored.to_numpy())
     assert (result.rule, result.axes) == (stored.rule, stored.axes)
+
+
+def test_slabs_of_16_bit_floats_are_added_in_32(device):
+    values = np.float16([2048, 1, 1, 1, 1])
+    operand = tw.generated(values.__getitem__, 5, "float16", tiles=1, slab_bytes=0, device=device)
+    assert_same(tw.einsum("k->", operand), np.float16(2052))
 
 
 def test_a_function_may_reuse_its_buffer(device):

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilewise.array import convert
+from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding
 from tilewise.array.local import Index, from_everyone, together
 from tilewise.array.resident import as_resident, boxes_of, check_cast, owned_by
@@ -70,6 +70,8 @@ class Builder:
             )
         numbers = tuple(map(tile_number, given, self._axes))
         shape = tuple(axis.sizes[n] for axis, n in zip(self._axes, numbers, strict=True))
+        if type(values) in (int, float, complex):
+            values = foreign.host_array([values], np.result_type(self._dtype, values))[0]
         tile = as_resident(values, np)
         if tile.shape not in (shape, ()):
             raise InvalidError(f"tile {numbers} has shape {shape}, not {tile.shape}")

@@ -118,7 +118,8 @@ class _Source:
         slab = value._contents()
         slab = slab if slab.backend is backend else convert.moved(slab, backend)
         cuts = zip(slab.layout.blocks.pattern.cuts, layout.tiling, strict=True)
-        if slab.dtype != dtype or not all(np.isin(own, cuts_of(axis)).all() for own, axis in cuts):
+        fits = all(len(own) <= 2 or np.isin(own, cuts_of(axis)).all() for own, axis in cuts)
+        if slab.dtype != dtype or not fits:
             slab = convert.converted(slab, dtype, layout.tiling)
         return through(slab, Within(layout))
 

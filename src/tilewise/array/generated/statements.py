@@ -6,7 +6,7 @@ the target is written once, at the end, and a function that raises leaves it as 
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -21,7 +21,7 @@ from tilewise.array.local import from_everyone
 from tilewise.array.shaping.assembly import Piece, assembled
 from tilewise.array.shaping.live import view_on
 from tilewise.array.trees import IGNORE_ZEROS, LINEAR, Parsed, Tree, operand, parse
-from tilewise.dtypes import DType
+from tilewise.dtypes import FLOAT32, DType, is_half
 from tilewise.notation.form import Names
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current, options
@@ -89,18 +89,30 @@ def _evaluated(parsed: Parsed, tree: Tree, free: Iterable[int], dtype: DType | N
     left, extents, pieces = parsed.named(free), _extents(tree), []
     windows = slabs.windows(free, _factors(tree))
     for box, group in itertools.groupby(windows, lambda window: _box(free, extents, window)):
-        part = Array()
-        for window in group:
-            with _within(slabs):
-                term = parsed.expression(_cropped(tree, window))
-                part._evaluate(left, term if part._is_empty else part._indexed(left) + term, dtype)
-                del term  # the slab goes before the next is made
+        with _within(slabs):
+            terms = (parsed.expression(_cropped(tree, window)) for window in group)
+            part = _added(terms, left, dtype, several=bool(slabs.axes.keys() - free))
         if not slabs.axes.keys() & free:
             return operand(part, free)
         pieces.append(Piece(box, part._contents()))
     first = pieces[0].tensor.layout
     tiling = tuple(slabs.axes.get(i, axis) for i, axis in zip(free, first.tiling, strict=True))
     return operand(holding(assembled(tiling, pieces, first.rule)), free)
+
+
+def _added(terms: Iterator[Expression], left: Names, dtype: DType | None, several: bool) -> Array:
+    """Each term, and with it its slab, goes before the next is made."""
+    total, term = Array(), next(terms)
+    total._evaluate(left, term, dtype)
+    dtype = total.dtype
+    if several and is_half(dtype):
+        total = Array()
+        total._evaluate(left, term, FLOAT32)
+    del term
+    for term in terms:
+        total._evaluate(left, total._indexed(left) + term)
+        del term
+    return total if total.dtype == dtype else total.astype(dtype)
 
 
 def _slabs(tree: Tree, free: Iterable[int], uncut: Iterable[int] = ()) -> Slabs:

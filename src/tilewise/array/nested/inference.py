@@ -82,7 +82,7 @@ class Inference:
         for label, own in zip(inner, spare, strict=True):
             both = found.starts[:, found.columns([first.get(label, own), own])]
             if (differ := np.flatnonzero(both[:, 0] != both[:, 1])).size:
-                raise self._misfit(label, *both[differ[0]], self._place(found, differ[0]))
+                raise self._misfit(label, both[differ[0]], self._place(found, differ[0]))
         kept = {
             index: index for index in found.indices if index in outer and index not in self.inner
         }
@@ -131,7 +131,9 @@ class Inference:
             pairs = left.join(_labelled(right, [apart.get(i, i) for i in right.indices]))[0]
             mine, theirs = (pairs.starts[:, pairs.columns(i)] for i in (apart, apart.values()))
             for row, n in np.argwhere(mine != theirs)[:1]:
-                raise self._misfit(shared[n], mine[row, n], theirs[row, n], self._place(pairs, row))
+                raise self._misfit(
+                    shared[n], (mine[row, n], theirs[row, n]), self._place(pairs, row)
+                )
         return joined
 
     def _without(self, found: Pattern, summed: Sequence[int]) -> Pattern:
@@ -151,7 +153,7 @@ class Inference:
             first, second = np.flatnonzero(rows == np.bincount(rows).argmax())[:2]
             column = np.argmax(found.coords[first] != found.coords[second])
             extents = found.starts[[first, second], column]
-            raise self._misfit(found.indices[column], *extents, self._place(found, first))
+            raise self._misfit(found.indices[column], extents, self._place(found, first))
 
     def _check_present(self, needed: Pattern, given: Pattern, fault: str) -> None:
         given = self._outer(given)[0]
@@ -173,7 +175,8 @@ class Inference:
         outer = [(i, start) for i, start in starts if i < len(self.names) and i not in self.inner]
         return f" at {', '.join(f'{self.names[i]}={start}' for i, start in outer)}" if outer else ""
 
-    def _misfit(self, index: int, one: int, other: int, place: str) -> InvalidError:
+    def _misfit(self, index: int, extents: Iterable[int], place: str) -> InvalidError:
+        one, other = extents
         return InvalidError(
             f'inner index "{self.names[index]}" has extent {one} in one element and {other} in '
             f"another that it meets{place}"
