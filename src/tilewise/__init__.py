@@ -92,7 +92,7 @@ __all__ = [
 ]
 
 # These are loaded on first use, which keeps the import quick.
-_MODULES = ("linalg", "solvers", "sparse", "testing")
+_MODULES = ("chem", "linalg", "logic", "solvers", "sparse", "testing", "torch")
 _LAZY = {
     "FileError": "array.files.format",
     "Builder": "array.builder",
