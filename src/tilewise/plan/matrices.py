@@ -32,8 +32,8 @@ def by_stride(blocks: Blocks, indices: tuple[int, ...]) -> tuple[int, ...]:
     """The indices in the order of this tensor's memory, slowest first."""
     if len(indices) < 2:
         return indices
-    weight = np.abs(blocks.strides[:, blocks.pattern.columns(indices)]).sum(axis=0)
-    return tuple(indices[n] for n in np.argsort(-weight, kind="stable"))
+    weights = dict(zip(blocks.pattern.indices, abs(blocks.strides).sum(0).tolist(), strict=True))
+    return tuple(sorted(indices, key=lambda index: -weights[index]))
 
 
 def in_place(blocks: Blocks, axes: Axes) -> Matrices | None:
@@ -41,6 +41,9 @@ def in_place(blocks: Blocks, axes: Axes) -> Matrices | None:
     # Column by column in memory, since that is how the planner and the back ends read them.
     sizes, strides = np.empty((2, 3, len(blocks.offsets)), np.int64)
     for role, group in enumerate(axes):
+        if not group:
+            sizes[role], strides[role] = 1, 0
+            continue
         columns = blocks.pattern.columns(group)
         extents = blocks.pattern.extents[:, columns]
         fused = fuse_axes(extents, blocks.strides[:, columns])
@@ -69,7 +72,7 @@ def gathered(
     pattern, holder = blocks.pattern, merged.holder
     extents, columns = pattern.extents, [pattern.columns(group) for group in axes]
     sizes = np.empty((len(merged.entries.rows), 3), np.int64)
-    sizes[holder, 0] = extents[:, columns[0]].prod(axis=1)
+    sizes[holder, 0] = volumes(extents[:, columns[0]])
     sizes[:, 1] = merged.rows.size[merged.entries.rows]
     sizes[:, 2] = merged.columns.size[merged.entries.columns]
 
@@ -78,11 +81,13 @@ def gathered(
     padded = sizes[:, order]
     padded[:, 2] = _padded(padded[:, 2], dtype, least)
     strides = row_major_strides(padded)[:, order]
-    offsets = offsets_of(_padded(padded.prod(axis=1), dtype, least))
+    offsets = offsets_of(_padded(volumes(padded), dtype, least))
 
     block_strides = np.empty_like(extents)
     for role, group in enumerate(columns):
-        block_strides[:, group] = row_major_strides(extents[:, group]) * strides[holder, role, None]
+        step = strides[holder, role]
+        for column in reversed(group):
+            block_strides[:, column], step = step, step * extents[:, column]
     corners = (
         offsets[holder]
         + merged.rows.start[entries.rows] * strides[holder, 1]

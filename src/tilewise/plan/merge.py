@@ -4,9 +4,11 @@ Rows that meet the same inner positions and the same columns behave as one talle
 for the other two directions. This turns each symmetry sector into a single product.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.plan.pair import Entries
 from tilewise.structure.rows import Ints, distinct, is_rising, offsets_of
@@ -22,15 +24,16 @@ class Direction(NamedTuple):
 
     @staticmethod
     def of(run: Ints, sizes: Ints) -> "Direction":
-        order, members = np.argsort(run, kind="stable"), np.bincount(run)
+        order, members = run.argsort(kind="stable"), np.bincount(run)
         ends, first = offsets_of(sizes[order]), offsets_of(members)
         start = np.empty_like(run)
         start[order] = ends[:-1] - ends[first[:-1]][run[order]]
-        return Direction(run, start, np.diff(ends[first]), members)
+        return Direction(run, start, ends[first[1:]] - ends[first[:-1]], members)
 
     @staticmethod
     def unmerged(sizes: Ints) -> "Direction":
-        return Direction.of(np.arange(len(sizes)), sizes)
+        numbers = np.arange(len(sizes))
+        return Direction(numbers, 0 * numbers, sizes, 0 * numbers + 1)
 
     @property
     def merges(self) -> bool:
@@ -66,8 +69,15 @@ def like_segments(sizes: Ints, *neighbours: Entries) -> Direction:
     """Runs of segments with equal neighbours, told by a hash: check with ``is_complete``."""
     signature = np.zeros(len(sizes), np.uint64)
     for salt, (segments, others) in enumerate(neighbours):
-        marks = np.random.default_rng(salt).integers(0, 2**64, others.max() + 1, np.uint64)
+        marks = _marks(salt, int(others.max()).bit_length())
         np.add.at(signature, segments, marks[others])
     first, run = distinct(signature.view(np.int64))
+    if len(first) == len(sizes):
+        return Direction.unmerged(sizes)
     # Number the runs by their first members, to keep the order of the data.
-    return Direction.of(np.argsort(np.argsort(first))[run], sizes)
+    return Direction.of(first.argsort().argsort()[run], sizes)
+
+
+@lru_cache(maxsize=32)
+def _marks(salt: int, bits: int) -> NDArray[np.uint64]:
+    return np.random.default_rng(salt).integers(0, 2**64, 2**bits, np.uint64)

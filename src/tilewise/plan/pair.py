@@ -18,6 +18,8 @@ from tilewise.structure.rows import Ints, find_keys, offsets_of, shared_ids, spr
 MAX_PAIRS = 2**31 - 1
 # Candidate pairs sorted at a time: small enough to stay in cache, large enough to hide Python.
 _PANEL = 2**15
+# Listing at most this many pairs is quicker than setting up a product of sparse matrices.
+_FEW_PAIRS = 2**14
 
 
 class Groups(NamedTuple):
@@ -65,7 +67,7 @@ def product_pattern(left: Pattern, right: Pattern, summed: Sequence[int]) -> Pat
     """Where the product may differ from zero, found without listing its pairs."""
     groups = Groups.of(left.indices, right.indices, summed)
     free = groups.batch + groups.m + groups.n
-    if min(len(left), len(right)) <= 1:
+    if min(len(left), len(right)) <= 1 or len(left) * len(right) <= _FEW_PAIRS:
         return left.join(right)[0].project(free)[0]
     from scipy.sparse import csr_array
 
@@ -97,9 +99,11 @@ def list_pairs(a: Entries, b: Entries, c: Entries) -> Pairs:
             f"this product has {work[-1]:,} pairs of tiles, and the limit is {MAX_PAIRS:,}; "
             "use larger tiles"
         )
-    row_starts = np.flatnonzero(np.diff(a.rows, prepend=-1))
-    _, opens_panel = np.unique(work[row_starts] // _PANEL, return_index=True)
-    bounds = np.append(row_starts[opens_panel], len(a.rows))
+    bounds = [0, len(a.rows)]
+    if work[-1] > _PANEL:
+        row_starts = np.flatnonzero(np.diff(a.rows, prepend=-1))
+        _, opens_panel = np.unique(work[row_starts] // _PANEL, return_index=True)
+        bounds[:1] = row_starts[opens_panel].tolist()
 
     a_keys, c_keys = a.rows * width, c.rows * width + c.columns
     counts = np.zeros(len(c.rows), np.int64)

@@ -20,6 +20,7 @@ from tilewise.tables.contract import Span
 _NEAR = 256  # bytes along k, beyond which a tile that is used often is worth packing
 _OFTEN = 64  # rows or columns of the other operand
 _SMALL = 128 << 10  # bytes of a tile that is fetched whole while earlier ones are multiplied
+_ONES = np.ones(3, np.int64)  # a product with it is the quickest sum along so short an axis
 
 
 class Factors(NamedTuple):
@@ -56,10 +57,12 @@ def place_factors(
     Tiles that could be read in place are packed only while they fit in ``room`` elements.
     """
     batch, width, depth = tiles.extents.T
-    strides = np.where(tiles.extents > 1, tiles.strides, [0, is_b, 0])
+    strides = tiles.strides * (tiles.extents > 1)
+    if is_b:
+        strides[width == 1, 1] = 1
     reach = strides * (tiles.extents - 1)
-    low = tiles.offsets + np.minimum(reach, 0).sum(axis=1)
-    high = tiles.offsets + np.maximum(reach, 0).sum(axis=1)
+    below = np.minimum(reach, 0) @ _ONES
+    low, high = tiles.offsets + below, tiles.offsets + reach @ _ONES - below
     lowest, highest = span or (low.min(), high.max())
     beyond = strides[:, 1] * (-width % (shape.lanes if is_b else shape.rows // 2))
     packed = (low + beyond < lowest) | (high + beyond > highest)
@@ -69,17 +72,18 @@ def place_factors(
     scattered = (by_k > _NEAR) | ((by_lane > 4 * _NEAR) & (depth * size <= _NEAR))
     wanted = scattered & (uses >= _OFTEN) & ~packed
     sizes = batch * width * depth
-    packed |= wanted & (np.cumsum(sizes * wanted) <= room - sizes @ packed)
+    packed |= wanted & ((sizes * wanted).cumsum() <= room - sizes @ packed)
     panel = panel_width(width, shape) if is_b else np.full_like(width, shape.rows)
 
     elements = sizes * packed
     # Large tiles start on a cache line; for small ones the gaps would outweigh the tiles.
     large, grain = elements * size >= 16 * LINE, LINE // size
-    places = np.zeros_like(elements)
+    places = 0 * elements
     for chosen, taken in ((large, elements + -elements % grain), (~large, elements)):
-        start += -start % grain
-        places[chosen] = start + np.cumsum(taken[chosen]) - taken[chosen]
-        start += int(taken[chosen].sum())
+        start, taken = start + -start % grain, taken * chosen
+        ends = taken.cumsum()
+        places += (ends - taken + start) * chosen
+        start += int(ends[-1])
     records = Factor(
         packed=packed,
         offset=np.where(packed, places, tiles.offsets) * size,
@@ -95,30 +99,29 @@ def place_factors(
     packing = [
         _panels(Matrices(*(field[chosen] for field in tiles)), places[chosen], panel[chosen])
         for chosen in (packed & (direction == each) for each in range(3))
-        if chosen.any()
+        if np.count_nonzero(chosen)
     ]
     whole = (batch == 1) & (packed | (high - low < width * depth))
-    compact = np.average(whole & (width * depth * size <= _SMALL), weights=width * depth * uses)
-    return Factors(records, packing, bool(compact > 0.5), start)
+    weights = width * depth * uses.astype(float)
+    compact = weights[whole & (width * depth * size <= _SMALL)].sum() > weights.sum() / 2
+    return Factors(records, packing, bool(compact), start)
 
 
 def _panels(tiles: Matrices, places: Ints, panel: Ints) -> Boxes:
     """The copy of each tile into whole panels and one shorter one, as (batch, panel, k, lane)."""
     (batch, width, depth), (by_batch, by_lane, by_k) = tiles.extents.T, tiles.strides.T
     whole, rest = np.divmod(width, panel)
-    one, parts = np.ones_like(width), []
-    for count, lanes, before in ((whole, panel, 0), (one, rest, whole * panel)):
-        target = np.stack([width * depth, lanes * depth, lanes, one], axis=-1)
-        source = np.stack([by_batch, lanes * by_lane, by_k, by_lane], axis=-1)
-        parts.append(
-            (
-                np.stack([batch, count, depth, lanes], axis=-1),
-                np.stack([places + before * depth, tiles.offsets + before * by_lane], axis=-1),
-                np.stack([target, source], axis=-1),
-            )
-        )
-    boxes = Boxes(*(np.concatenate(fields) for fields in zip(*parts, strict=True)))
-    boxes = boxes.take(np.flatnonzero(boxes.sizes))
+    one, zero, area = 0 * width + 1, 0 * width, width * depth
+    parts = [
+        [
+            *(batch, count, depth, lanes),
+            *(places + before * depth, tiles.offsets + before * by_lane),
+            *(area, by_batch, lanes * depth, lanes * by_lane, lanes, by_k, one, by_lane),
+        ]
+        for count, lanes, before in ((whole, panel, zero), (one, rest, whole * panel))
+    ]
+    table = np.concatenate(np.array(parts), axis=1).T[np.concatenate([whole, rest]) > 0]
+    boxes = Boxes(table[:, :4], table[:, 4:6], table[:, 6:].reshape(-1, 4, 2))
     if not boxes.has_stride(3, 1, 1):
         return boxes
     # A few source rows at a time, so that each is read as one stream.

@@ -47,11 +47,12 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     if swapped:
         table, outputs = _swapped(table), outputs.transposed()
     threads = useful_threads(settings.threads, min(times) / 3)
+    pair_counts = table.first[1:] - table.first[:-1]
 
     def uses(pairs: NDArray[np.int32], tiles: Matrices, extents: Ints) -> NDArray[Any]:
         if len(extents) == 1:
             return np.bincount(pairs, None, len(tiles.offsets)) * int(extents[0])
-        return np.bincount(pairs, np.repeat(extents, np.diff(table.first)), len(tiles.offsets))
+        return np.bincount(pairs, extents.repeat(pair_counts), len(tiles.offsets))
 
     uses_a = uses(table.pair_a, table.a, outputs.columns)
     uses_b = uses(table.pair_b, table.b, outputs.rows)

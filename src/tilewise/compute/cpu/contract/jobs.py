@@ -33,7 +33,9 @@ class Outputs(NamedTuple):
     @classmethod
     def of(cls, table: GroupedContraction) -> "Outputs":
         fields = (*table.c.extents.T, *table.c.strides.T)
-        columns = (f[:1] if (f == f[0]).all() else np.ascontiguousarray(f) for f in fields)
+        columns = (
+            np.ascontiguousarray(f) if np.count_nonzero(f != f[0]) else f[:1] for f in fields
+        )
         return cls._make([*columns, table.depths])
 
     @property
