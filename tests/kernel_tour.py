@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewise.compute.backend import Settings
+from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.contract.blocks import grouped_menu, menu
 from tilewise.compute.cuda.contract.direct import direct_routes
@@ -26,12 +26,15 @@ from tilewise.compute.cuda.half_sum import prepare_half_sum
 from tilewise.compute.cuda.mapping import prepare_map
 from tilewise.compute.cuda.portable import Plain
 from tilewise.compute.cuda.reduction import prepare_reduction
+from tilewise.compute.cuda.sparse import GpuKernels
 from tilewise.compute.selection import get_backend
+from tilewise.compute.sparse import Csr, Vector
 from tilewise.testing._cases import Case, contraction, grouped, mapping, reduction
 from tilewise.testing._check import Trial
 from tilewise.testing._data import generator, whole_numbers
 from tilewise.testing._formulas import axpy, convert, copy, dot
 from tilewise.testing._layouts import Box, Operand, lay_out
+from tilewise.testing._topics import sparse
 
 
 class Stop(NamedTuple):
@@ -111,25 +114,44 @@ def _grouped(gpu, rng, dtype, every):
             yield Stop(f"grouped {dtype} {block or 'thin'}", case, prepare)
 
 
-def visit(backend, stop, launch):
+def queue_sparse(gpu, dtype):
+    """Ask a card on paper for each of the sparse kernels."""
+    gpu.allocate = lambda nbytes: Buffer(None, 1 << 20, nbytes)
+    kernels, values = GpuKernels(gpu), Vector(gpu.allocate(64), np.dtype(dtype))
+    indices = Vector(gpu.allocate(16), np.dtype("int32"))
+    kernels.gather(values, indices, 1)
+    kernels.scatter(values, indices, 9)
+    kernels.reduce(values, indices, "prod", 1)
+    kernels.multiply(Csr(indices, indices, values, 2), values, 2)
+
+
+def exact(nbytes):
+    """Memory that is not from a pool."""
     import cupy
 
-    def exact(data):
-        pointer = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(data.nbytes, 1)), 0)
-        pointer.copy_from_host(data.ctypes.data, data.nbytes)
-        return DeviceBuffer(pointer, pointer.ptr, data.nbytes)
+    pointer = cupy.cuda.MemoryPointer(cupy.cuda.Memory(max(nbytes, 1)), 0)
+    return DeviceBuffer(pointer, pointer.ptr, nbytes)
 
+
+def visit(backend, stop, launch):
     case, trial = stop.case, Trial(stop.case, generator(stop.name), whole_numbers, exact=True)
-    buffers = {operand: exact(values) for operand, values in trial.data.items()}
-    out, workspace = buffers[case.out], exact(np.full(launch.workspace, 0xFF, np.uint8))
-    cupy.cuda.runtime.deviceSynchronize()
+    buffers = {operand: backend.upload(data.view(np.uint8)) for operand, data in trial.data.items()}
+    out, workspace = buffers[case.out], backend.upload(np.full(launch.workspace, 0xFF, np.uint8))
     launch.run(out, [buffers[operand] for operand in case.inputs], case.scalars, workspace)
-    backend.synchronize()
     trial._compare(backend.download(out).view(case.out.dtype), stop.name)
+
+
+def visit_sparse():
+    """These kernels take no tables, so they are reached as the conformance suite reaches them."""
+    for dtype in map(np.dtype, ("int8", "complex128")):
+        sparse.test_gather_and_scatter("cuda", dtype)
+        sparse.test_runs_are_reduced("cuda", dtype)
+        sparse.test_sparse_times_dense("cuda", dtype)
 
 
 def main(wanted=""):
     backend = get_backend("cuda")
+    backend.allocate = exact
     portable = stops(Plain(backend), ("float64", "complex128", "float16"))
     tour = [*(stop._replace(name=f"portable {stop.name}") for stop in portable), *stops(backend)]
     tour = [stop for stop in tour if wanted in stop.name]
@@ -138,7 +160,9 @@ def main(wanted=""):
         for stop, launch in zip(tour, launches, strict=True):
             print(f"{stop.name}: {launch.detail}", flush=True)
             visit(backend, stop, launch)
-    print(f"{len(tour)} launches gave the right results")
+    if wanted in "sparse":
+        visit_sparse()
+    print("all results were right")
 
 
 if __name__ == "__main__":

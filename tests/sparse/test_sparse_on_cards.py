@@ -5,10 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
-from cuda_offline import OfflineGpu, require_nvrtc
-from tilewise.compute.backend import Buffer
-from tilewise.compute.cuda.sparse import GpuKernels
-from tilewise.compute.sparse import Csr, Vector
+from cuda_offline import require_nvrtc
 from tilewise.sparse import views
 from tilewise.sparse.indices import Runs
 
@@ -60,24 +57,6 @@ def test_cupy_matrices_stay_on_their_card(cuda):
     S = tw.sparse.asarray(cupyx.scipy.sparse.csc_matrix(cupy.asarray(MATRIX)))
     assert (S.device, S.format) == (cuda, "csc")
     assert_array_equal(S.to_numpy(), MATRIX)
-
-
-@pytest.mark.parametrize("dtype", ["bool", "complex128"])
-def test_the_kernels_compile(dtype):
-    gpu = OfflineGpu()
-    gpu.allocate = lambda nbytes: Buffer(None, 1 << 20, nbytes)
-    kernels, values = GpuKernels(gpu), Vector(gpu.allocate(64), np.dtype(dtype))
-    indices = Vector(gpu.allocate(16), np.dtype("int32"))
-    kernels.gather(values, indices, 1)
-    kernels.scatter(values, indices, 9)
-    kernels.reduce(values, indices, "prod", 1)
-    kernels.multiply(Csr(indices, indices, values, 2), values, 2)
-    assert [code.entry for code in gpu.launched] == [
-        "gather",
-        "clear",
-        "scatter",
-        *["sparse_rows"] * 2,
-    ]
 
 
 def test_pieces_cover_long_runs_and_keep_empty_ones():

@@ -9,7 +9,7 @@ import pytest
 
 import tilewise as tw
 from cuda_offline import H100, OfflineGpu, require_nvrtc
-from kernel_tour import stops
+from kernel_tour import queue_sparse, stops
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda import catalogue, portable
 from tilewise.compute.cuda.compiler import compile_code
@@ -22,6 +22,7 @@ from tilewise.testing._data import generator
 ENTRIES = (
     *("map_flat", "map_boxes", "tiles", "reduce"),
     *("contract_direct", "contract_thin", "grouped_blocks", "grouped_thin"),
+    *("gather", "clear", "scatter", "sparse_rows"),
 )
 
 
@@ -30,6 +31,7 @@ def variants():
     gpu = OfflineGpu(compiles=False)
     for stop in stops(portable.Plain(gpu), ("complex128", "float16")):
         stop.prepare()
+    queue_sparse(gpu, "complex128")
     assert {code.entry for code in gpu.codes} == set(ENTRIES)
     return sorted(gpu.codes)
 

@@ -7,7 +7,7 @@ from tilewise.compute.backend import Buffer
 from tilewise.compute.cuda.boxes import power_above, power_below
 from tilewise.compute.cuda.compiler import Code, c_type
 from tilewise.compute.cuda.gpu import Grid, Launcher
-from tilewise.compute.cuda.portable import AnyGpu
+from tilewise.compute.cuda.portable import AnyGpu, Plain
 from tilewise.compute.sparse import Csr, Vector
 from tilewise.dtypes import TUNED, DType
 from tilewise.errors import BackendUnavailableError
@@ -84,7 +84,7 @@ class GpuKernels:
         launch(*(x.address if isinstance(x, Buffer) else x for x in arguments))
 
     def _new_launcher(self, code: Code, blocks: int) -> Launcher:
-        return self._gpu.launcher(code, Grid(blocks, _THREADS), _SIGNATURES[code.entry])
+        return Plain(self._gpu).launcher(code, Grid(blocks, _THREADS), _SIGNATURES[code.entry])
 
 
 class CudaKernels(GpuKernels):

@@ -84,13 +84,12 @@ class Tiling(NamedTuple):
 
 def tile(table: Contraction, block: Block, head: int) -> Tiling:
     """Where an operand and C are contiguous along different indices, ``head`` is the operand's."""
-    in_sum = min(_in_sector(table), block.depth // 4)
     return Tiling(
         block,
         walk(table.batch, C),
         _order(table, table.m, A, C, min(head, block.rows // 4)),
         _order(table, table.n, B, C, min(head, block.columns // 4)),
-        _order(table, table.k, A, B, in_sum),
+        _order(table, table.k, A, B, block.depth // 4),
     )
 
 
