@@ -85,6 +85,16 @@ def test_updates_and_reductions(queued_device, limit, sparse):
     assert p.statements[0].kernels[0].device == expected
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int16", "float16", "bfloat16", "complex64"])
+def test_other_types_read_only_operands_and_empty_arrays(queued_device, dtype):
+    x = (np.random.default_rng(0).random((90, 90)) < 0.3).astype(tw.zeros(0, dtype).dtype)
+    x.flags.writeable = False
+    expected = tw.einsum("ik,jk->ij", x, x).to_numpy()
+    with tw.options(execution_space=queued_device, memory_limit=LIMIT):
+        assert_array_equal(tw.einsum("ik,jk->ij", x, x).to_numpy(), expected, strict=True)
+        assert not tw.einsum("ki,kj->ij", x[:0], x[:0]).to_numpy().any()
+
+
 def test_the_device_holds_no_more_than_the_limit_and_copies_have_streams_of_their_own():
     device, x = lazy_device(), np.ones((100, 100))
     device.peak = 0

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -143,15 +144,70 @@ def test_memory_is_counted_and_unified_memory_is_real():
     assert A._tensor.backend.host_view(A._tensor.buffer).view(float).tolist() == [0, 1, 2, 3, 4]
 
 
-def test_a_kernel_that_faults_is_a_launch_error_at_the_read():
-    program = (
-        "from tilewise.compute import cuda\n"
-        "stream = cuda.new_stream(); x = stream.full(1, 0, 'i4')\n"
-        "stream.launch(cuda.function('__global__ void f() { __trap(); }', 'f'), 1, 1)\n"
-        "print(x.read())\n"
-    )
+def test_queued_results_are_reclaimed_before_the_pool_gives_up():
+    pool = pytest.importorskip("cupy").get_default_memory_pool()
+    A = tw.ones(1 << 24, device="cuda")
+    pool.free_all_blocks()
+    pool.set_limit(pool.total_bytes() + 4 * A.nbytes)
+    try:
+        with tw.options(streams=3):
+            for _ in range(40):
+                A = A.copy()
+            with pytest.raises(AllocationError):
+                tw.einsum("i,j->ij", A, tw.ones(8, device="cuda"))
+            assert A["i"].sum() == 1 << 24
+    finally:
+        pool.set_limit(0)
+
+
+def test_exports_and_files_wait_for_side_streams(tmp_path):
+    cupy, consumers = pytest.importorskip("cupy"), ({"non_blocking": True}, {}, {"null": True})
+    with tw.options(device="cuda", streams=3):
+        big = tw.ones((4096, 4096))
+        for kind in consumers:
+            square = tw.einsum("ik,kj->ij", big, big)
+            with cupy.cuda.Stream(**kind):
+                assert (cupy.from_dlpack(square) == 4096).all()
+        view = cupy.asarray(square)
+        square["i,j"] += big["i,k"] * big["k,j"]
+        with cupy.cuda.Stream():
+            assert (view == 2 * 4096).all()
+        tw.save(tmp_path / "sums.h5", tw.einsum("ij->i", tw.einsum("ik,kj->ij", big, big)))
+    assert_array_equal(tw.load(tmp_path / "sums.h5").to_numpy(), np.full(4096, 4096.0**2))
+
+
+def run_program(text):
     paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    run = subprocess.run(
-        [sys.executable, "-c", program], env=os.environ | paths, capture_output=True, text=True
-    )
+    command = [sys.executable, "-c", textwrap.dedent(text)]
+    return subprocess.run(command, env=os.environ | paths, capture_output=True, text=True)
+
+
+def test_ctrl_c_stops_a_sliced_statement_that_the_card_is_working_on():
+    run = run_program("""
+        import _thread, threading, numpy as np, tilewise as tw
+        from tilewise.runtime import executor
+        executor._FLOPS_BETWEEN_WAITS = 1 << 36
+        A, C = tw.ones((8192, 8192), device="cuda"), tw.zeros((8192, 8192), device="cuda")
+        def chain():
+            with tw.options(memory_limit=A.nbytes // 16):
+                C["i,l"] += A["i,j"] * A["j,k"] * A["k,l"]
+        chain()
+        tw.synchronize()
+        try:
+            threading.Timer(0.005, _thread.interrupt_main).start()
+            chain()
+        except KeyboardInterrupt:
+            print(C["i,j"].min() == 8192**2, A["i,j"].sum() == 8192**2)
+    """)
+    assert run.stdout.split() == ["True", "True"], run.stderr
+
+
+def test_a_kernel_that_faults_is_a_launch_error_at_the_read():
+    run = run_program("""
+        from tilewise.compute import cuda
+        stream = cuda.new_stream()
+        x = stream.full(1, 0, "i4")
+        stream.launch(cuda.function("__global__ void f() { __trap(); }", "f"), 1, 1)
+        print(x.read())
+    """)
     assert not run.stdout and "LaunchError: a kernel failed" in run.stderr.splitlines()[-1]
