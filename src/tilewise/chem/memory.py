@@ -12,9 +12,9 @@ from tilewise.chem.triples import Slicing
 from tilewise.errors import TooLargeError
 
 # How many arrays the size of the doubles each stage holds at its peak, the integrals' included.
-_ITERATION = 38
-_DERIVATIVE = 50
-_RESPONSE = 70
+_ITERATION = 34
+_DERIVATIVE = 40
+_RESPONSE = 50
 _TRIPLES = 10
 _SLICES = 12
 
@@ -42,6 +42,7 @@ def device_bytes(
     if roots:
         states = excitations.followed_states(roots)
         arrays = max(arrays, _DERIVATIVE + 2 * excitations.subspace_size(states) + 3 * states)
+        small += 4 * (len(o) * len(v)) ** 2 * ranks  # the estimates that start the search
     # A product may gather a copy of <ia|bc>, and set-up holds one while it rotates them.
     peak = (ladder + small + 2 * ovvv + arrays * doubles) / ranks
     if triples is not None:
