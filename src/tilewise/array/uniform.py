@@ -22,8 +22,10 @@ class Uniform:
 
     def fill(self, corner: Index, box: NDArray[Any]) -> None:
         real = real_type(box.dtype)
-        parts = box[..., None].view(real)
-        shape, corner = (*self._shape, parts.shape[-1]), (*corner, 0)
+        # The last axis counts real numbers, and an array without axes gets one.
+        parts, each = np.atleast_1d(box).view(real), box.itemsize // real.itemsize
+        shape = (*self._shape[:-1], each * prod(self._shape[-1:]))
+        corner = (*corner[:-1], each * sum(corner[-1:]))
         strides = [prod(shape[axis + 1 :]) for axis in range(len(shape))]
         # Whole slabs along one axis are drawn, and what lies outside the box is thrown away.
         axis = min(

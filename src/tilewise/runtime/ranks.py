@@ -14,6 +14,7 @@ from tilewise.compute.backend import Backend
 from tilewise.errors import InvalidError, within_limits
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.lowering import lower_share
+from tilewise.plan.distribute.transfer import Transfer
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened
 from tilewise.plan.slices import Slicing
@@ -49,6 +50,7 @@ class _Share(NamedTuple):
     executable: Executable
     in_place: bool
     distribution: Distribution
+    has_peers: bool  # whether other ranks wait for this one as it runs
 
 
 class SpreadStatement:
@@ -128,14 +130,14 @@ class SpreadStatement:
             if share is None or values is None:
                 agree(_Wish.PLAN if share is None else _Wish.UNFOLD_SCALARS)
                 raise AssertionError("a wish was not heard")
-            executable, in_place, distribution = share
+            executable, in_place, distribution, _ = share
             if target is None or not in_place:
                 layout, dtype = executable.layout, executable.dtype
                 buffer = local_buffer(self.backend, layout, dtype, comm.rank)
                 target = Tensor(self.backend, buffer, layout, dtype)
             executable.run(target, self.operands, values, None, agree)
         except BaseException as error:
-            if stage == "running":
+            if stage == "running" and share is not None and share.has_peers:
                 comm.strand()
             elif stage == "alone" and isinstance(error, Exception):
                 comm.agree(subject, details, error=error)
@@ -169,7 +171,8 @@ class SpreadStatement:
             return own._replace(needed=needed, finer=finer)
 
         plan, executable = fitted(try_slicing, backend, limit)
-        return plan, _Share(executable, plan.in_place, ranks.distribution)
+        has_peers = any(isinstance(step.table, Transfer) for step in plan.steps)
+        return plan, _Share(executable, plan.in_place, ranks.distribution, has_peers)
 
     def _distribution(self, statement: Statement) -> Distribution:
         """Of a new result: the target's, or else that of the first operand that is spread."""
