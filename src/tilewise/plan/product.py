@@ -24,6 +24,8 @@ from tilewise.tables.program import copy_program
 # Costs in multiply-adds. Kernels work on register tiles, so they round a matrix's sides up.
 _SIDE, _DEPTH = 16, 4
 _PER_PAIR, _PER_COPIED_ELEMENT, _PER_COPIED_BLOCK = 512, 32, 512
+_PER_READ_ELEMENT = 8  # of a factor, anew for each pair
+_LACKED = (1, 0, 2)  # by A, B and C, among rows, columns and inner positions
 
 
 class Multiplication(NamedTuple):
@@ -210,7 +212,8 @@ def _best_merge(
     def as_matrices(rows: Direction, columns: Direction, inner: Direction) -> list[Merged]:
         return list(map(Merged.of, grid.entries, (rows, inner, rows), (inner, columns, columns)))
 
-    plain = as_matrices(*map(Direction.unmerged, grid.sizes))
+    unmerged = list(map(Direction.unmerged, grid.sizes))
+    plain = as_matrices(*unmerged)
     if not allowed:
         return plain, direct
     a, b, c = grid.entries
@@ -219,17 +222,22 @@ def _best_merge(
     directions = [like_segments(s, *n) for s, n in zip(grid.sizes, neighbours, strict=True)]
     if not any(direction.merges for direction in directions):
         return plain, direct
-    merged = as_matrices(*directions)
-    if not all(tensor.is_complete for tensor in merged):
-        return plain, direct
-    stays = [
-        None if tensor.rows.merges or tensor.columns.merges else found
-        for tensor, found in zip(merged, direct, strict=True)
-    ]
-    return min((plain, direct), (merged, stays), key=lambda option: _cost(grid, *option))
+    merges = [as_matrices(*directions)]
+    # The largest tensor stays where it is if only the direction that it lacks is merged.
+    sizes = [tensor.pattern.elements for tensor in grid.blocks]
+    largest = sizes.index(max(sizes))
+    if direct[largest] is not None and directions[lacked := _LACKED[largest]].merges:
+        merges.append(as_matrices(*unmerged[:lacked], directions[lacked], *unmerged[lacked + 1 :]))
+    options = [(plain, direct)]
+    for merged in merges:
+        if all(tensor.is_complete for tensor in merged):
+            moves = (tensor.rows.merges or tensor.columns.merges for tensor in merged)
+            options.append((merged, [None if m else d for m, d in zip(moves, direct, strict=True)]))
+    return min(options, key=lambda option: _cost(*option))
 
 
-def _cost(grid: _Grid, tensors: Sequence[Merged], direct: Sequence[Matrices | None]) -> float:
+def _cost(tensors: Sequence[Merged], direct: Sequence[Matrices | None]) -> float:
+    """For one element of the batch, which scales all options alike."""
     a, b, _ = tensors
     inner = len(a.columns.size)
 
@@ -238,9 +246,9 @@ def _cost(grid: _Grid, tensors: Sequence[Merged], direct: Sequence[Matrices | No
 
     heights = np.bincount(a.entries.columns, rounded(a.rows.size, _SIDE)[a.entries.rows], inner)
     widths = np.bincount(b.entries.rows, rounded(b.columns.size, _SIDE)[b.entries.columns], inner)
-    pairs = np.bincount(a.entries.columns, None, inner) @ np.bincount(b.entries.rows, None, inner)
-    # Both terms are for one element of the batch, which scales all options alike.
-    cost = float((heights * widths) @ rounded(a.columns.size, _DEPTH)) + _PER_PAIR * float(pairs)
+    of_a, of_b = (np.bincount(each, None, inner) for each in (a.entries.columns, b.entries.rows))
+    each_term = heights * widths + _PER_READ_ELEMENT * (heights * of_b + widths * of_a)
+    cost = float(each_term @ rounded(a.columns.size, _DEPTH)) + _PER_PAIR * float(of_a @ of_b)
     for tensor, found in zip(tensors, direct, strict=True):
         if found is None:
             rows, columns = tensor.entries

@@ -20,7 +20,6 @@ from tilewise.tables.build import make_map
 from tilewise.tables.elementwise import ReduceOp
 from tilewise.tables.program import copy_program
 
-
 # A box of this many elements travels by itself, which mostly spares packing it.
 _OWN_MESSAGE = 2**14
 
