@@ -108,6 +108,16 @@ def test_a_chain_is_applied_to_its_dense_end_first():
     assert plan.kernels[:2] == ("sparse times dense",) * 2 and plan.flops >= 4 * S.nnz
 
 
+def test_a_profile_shows_one_statement_with_its_sparse_kernel(device):
+    S, x = tw.sparse.asarray(np.eye(5), device=device), tw.ones(5, device=device)
+    with tw.profile() as profile:
+        S @ x
+    (statement,) = profile.statements
+    assert [(kernel.name, kernel.flops) for kernel in statement.kernels] == [
+        ("sparse times dense", 10)
+    ]
+
+
 def test_an_absent_element_times_anything_is_zero(device):
     S, C = tw.sparse.asarray([[0.0, 2.0], [0.0, 0.0]], device=device), tw.Array()
     D = tw.asarray([[np.nan, 3.0], [0.0, np.inf]], device=device)

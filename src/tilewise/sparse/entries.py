@@ -151,7 +151,10 @@ def _by_kernel(
         return backend.download(vector.buffer).view(vector.dtype)
 
     factors = compressed(a, rows, sides[1]), compressed(b, inner, sides[2])
-    if (c := dense.run(backend, lambda use: use.multiply_sparse(*factors))) is None:
+    # The flops are those of evenly filled matrices.
+    flops = 2 * prod(counts) // sides[1]
+    work = dense.Work.of("sparse times sparse", flops, *factors[0][:3], *factors[1][:3])
+    if (c := dense.run(backend, work, lambda use: use.multiply_sparse(*factors))) is None:
         return None
     row = np.repeat(np.arange(sides[0]), np.diff(on_host(c.starts)))
     keys = keys_of((row, on_host(c.columns)), sides[::2], len(row))

@@ -44,7 +44,11 @@ class _Product:
         self.dense: list[Term] = []
         for factor in factors:
             leaf = terms.leaves[factor.slot] if factor.kind == "operand" else None
-            if isinstance(leaf, Tensor) and leaf.layout.sparse and factor.labels:
+            if (
+                isinstance(leaf, Tensor)
+                and not leaf.layout.blocks.pattern.is_full
+                and factor.labels
+            ):
                 leaf = tiled.from_tensor(leaf).labelled(factor.labels)
                 self.summed.update(factor.summed)
             if isinstance(leaf, Entries):

@@ -18,7 +18,7 @@ from tilewise.runtime.tensor import Tensor
 from tilewise.sparse.entries import Entries
 from tilewise.sparse.folds import folded, measured
 from tilewise.sparse.products import multiply
-from tilewise.sparse.terms import Leaf, Terms, cast, free, names_of, stand_in
+from tilewise.sparse.terms import Leaf, Terms, cast, free, names_of, on_zeros
 from tilewise.structure.blocks import UNUSED
 from tilewise.tables.elementwise import ReduceOp
 
@@ -45,10 +45,10 @@ class Statement:
     ) -> None:
         """``dtype`` and ``shape`` are the target's, if it has them."""
         self._given, self._wanted = given, dtype
-        zeros = [stand_in(leaf.dtype, len(shape_of(leaf))) for leaf in given]
-        layout = None if shape is None else stand_in(given[0].dtype, len(shape)).layout
+        types = [(leaf.dtype, len(shape_of(leaf))) for leaf in given]
+        rank = None if shape is None else len(shape)
         # The tiled planner refuses what it would refuse of dense operands, and settles the type.
-        self.dtype = evaluate(form, left, zeros, scalars, layout, dtype)[0].dtype
+        self.dtype: DType = on_zeros(form, left, types, scalars, rank, dtype).dtype
         self._term, self.indices, self.names = resolve(form, left)
         for number, leaf in enumerate(given, 1):
             if leaf.backend is not given[0].backend:

@@ -1,6 +1,7 @@
 """What a sparse array holds, and how the statements that involve one are run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -20,7 +21,9 @@ from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Term
 from tilewise.runtime.explain import Explanation
+from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.wording import caller, formula
 from tilewise.sparse import slices, tiled
 from tilewise.sparse import values as dense
 from tilewise.sparse.entries import Entries
@@ -107,6 +110,8 @@ class Compressed(Storage):
             entries = slices.transposed(self.entries, view.order)
             format = format.transposed() if view.order == (1, 0) else format
         elif isinstance(view, Selected):
+            if view.picks == tuple(map(range, self.shape)):
+                return array
             entries = slices.selected(self.entries, view.picks)
             format = Format("csr") if format.blocksize else format
         else:
@@ -121,7 +126,7 @@ class Compressed(Storage):
                 "a slice or a transpose of a sparse array is read-only; assign to the whole array, "
                 "or to a copy()"
             )
-        with within_limits("this sparse statement"):
+        with _running(right._form, left):
             if not any(isinstance(array._storage, Compressed) for array in right._arrays):
                 return self._fill(target, left, right)
             wanted = (dtype, None) if target._is_empty else (target.dtype, target.shape)
@@ -134,8 +139,8 @@ class Compressed(Storage):
             self._store(target, statement, statement.value(), dtype)
 
     def reduce(self, name: str, expression: Expression) -> Any:
-        with within_limits("this sparse statement"):
-            form = Form("reduce", (expression._form,), (name,))
+        form = Form("reduce", (expression._form,), (name,))
+        with _running(form, ()):
             return _statement(form, (), expression).reduced(name)
 
     def explain(self, expression: Expression, left: Names) -> Explanation:
@@ -201,6 +206,15 @@ class Compressed(Storage):
         tiles[",".join(left)] = right
         Compressed.of(self.format, tiled.from_tensor(tiles._contents())).enter(target)
         target._screening_error = tiles.screening_error
+
+
+@contextmanager
+def _running(form: Form, left: Names) -> Iterator[None]:
+    """All the steps of one statement, which a profile then shows as one."""
+    recorder = current().recorder
+    entry = recorder.statement(formula(form, left), caller()) if recorder else nullcontext()
+    with entry, within_limits("this sparse statement"):
+        yield
 
 
 def _statement(

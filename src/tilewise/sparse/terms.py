@@ -1,14 +1,15 @@
 """The terms of one statement, whose leaves are tensors and sparse entries, and their values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from math import prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from tilewise.array import convert
 from tilewise.compute.backend import Backend
+from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType
 from tilewise.notation.form import BINDING, BROADCAST, SCALAR, Form, Names
@@ -22,6 +23,7 @@ from tilewise.sparse.points import Points
 from tilewise.structure.blocks import UNUSED
 
 Leaf: TypeAlias = Tensor | Entries
+_Operand = TypeVar("_Operand")
 
 # Rows of dense operands that are gathered at a time, in bytes.
 _GATHERED_ON_HOST, _GATHERED_ON_DEVICE = 8 << 20, 256 << 20
@@ -57,10 +59,38 @@ def names_of(indices: Sequence[int]) -> Names:
     return tuple(BROADCAST if i == UNUSED else "p" if i == _ENTRY else f"i{i}" for i in indices)
 
 
-@cache
-def stand_in(dtype: DType, rank: int) -> Tensor:
-    """One zero, on which a statement shows its type, its faults and its value off the pattern."""
-    return dense.uploaded(get_backend("reference"), np.zeros((1,) * rank, dtype))
+def on_zeros(
+    form: Form,
+    left: Names,
+    operands: Sequence[tuple[DType, int]],
+    scalars: Sequence[Any],
+    rank: int | None = None,
+    dtype: DType | None = None,
+) -> Any:
+    """A statement's one value, if operands of these types and ranks were single zeros.
+
+    That shows its type, its faults and its value off the pattern. ``rank`` is the target's.
+    """
+    # Numbers that are equal may differ in type or in the sign of a zero.
+    spelling = tuple((type(number), repr(number)) for number in scalars)
+    return _on_zeros(form, left, tuple(operands), tuple(scalars), spelling, rank, dtype)
+
+
+@lru_cache(maxsize=1024)
+def _on_zeros(
+    form: Form,
+    left: Names,
+    operands: tuple[tuple[DType, int], ...],
+    scalars: tuple[Any, ...],
+    spelling: object,
+    rank: int | None,
+    dtype: DType | None,
+) -> Any:
+    host = get_backend("reference")
+    zeros = [dense.uploaded(host, np.zeros((1,) * axes, own)) for own, axes in operands]
+    layout = None if rank is None else dense.packed_layout((1,) * rank)
+    with overridden({"recorder": None, "execution_space": None, "memory_limit": None}):
+        return convert.to_numpy(evaluate(form, left, zeros, scalars, layout, dtype)[0]).flat[0]
 
 
 class Terms:
@@ -91,10 +121,13 @@ class Terms:
     def size(self, indices: Sequence[int]) -> int:
         return prod(self.extents[index] for index in indices)
 
-    def spelled(
-        self, term: Term, tensor_of: Callable[[Term], Tensor] | None = None
-    ) -> tuple[Form, list[Tensor], list[Any]]:
+    def spelled(self, term: Term) -> tuple[Form, list[Tensor], list[Any]]:
         """A form with every sum explicit, its operands and its scalars. Entries become tiles."""
+        return self._spelled(term, self._tensor)
+
+    def _spelled(
+        self, term: Term, operand: Callable[[Term], _Operand]
+    ) -> tuple[Form, list[_Operand], list[Any]]:
         tensors, scalars = [], []
 
         def spell(term: Term) -> Form:
@@ -102,7 +135,7 @@ class Terms:
                 scalars.append(self.scalars[term.slot])
                 return SCALAR
             if term.kind == "operand":
-                tensors.append((tensor_of or self._tensor)(term))
+                tensors.append(operand(term))
             parts, summed = tuple(map(spell, term.parts)), names_of(term.summed)
             if term.kind in BINDING:
                 return Form(term.kind, parts, summed)
@@ -115,12 +148,10 @@ class Terms:
 
     def probe(self, term: Term) -> Any:
         """The term's value, as a NumPy scalar, if every operand were a single zero."""
-        if not any(operands(term)):
-            term = Term("sum", (term, self.leaf(stand_in(np.dtype(bool), 0))))
-        form, tensors, scalars = self.spelled(
-            term, lambda leaf: stand_in(self.leaves[leaf.slot].dtype, len(leaf.labels))
+        form, types, scalars = self._spelled(
+            term, lambda leaf: (self.leaves[leaf.slot].dtype, len(leaf.labels))
         )
-        return convert.to_numpy(evaluate(form, names_of(free(term)), tensors, scalars)[0]).flat[0]
+        return on_zeros(form, names_of(free(term)), types, scalars)
 
     def packed(self, term: Term, indices: Sequence[int], dtype: DType | None = None) -> Tensor:
         """The value, dense and row-major over ``indices``; perhaps an operand itself."""
@@ -179,7 +210,7 @@ class Terms:
 
         for start in range(0, count, step):
             window = slice(start, min(start + step, count))
-            form, tensors, scalars = self.spelled(local, partial(within, window))
+            form, tensors, scalars = self._spelled(local, partial(within, window))
             evaluate(form, names_of([_ENTRY]), tensors, scalars, _window(values, window))
         result = Entries(points, tuple(indices), values)
         self.note("gather and map", result, len(rows))

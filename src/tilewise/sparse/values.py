@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,25 @@ from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.wording import caller
 from tilewise.sparse.indices import Indices, Runs
 from tilewise.structure.axis import default_tiling
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tables.elementwise import ReduceOp
 
 _PAIR = Form("einsum", (convert.identity(1),) * 2)
+
+
+class Work(NamedTuple):
+    """A kernel's call, as a profile shows it."""
+
+    name: str
+    flops: int
+    traffic: int
+
+    @staticmethod
+    def of(name: str, flops: int, *read: Vector) -> "Work":
+        return Work(name, flops, sum(vector.buffer.nbytes for vector in read))
 
 
 @lru_cache(maxsize=256)
@@ -81,7 +94,8 @@ def gathered(
     if not prod(shape):
         return zeros(source, shape)
     chosen = picks.on(source.backend).part(start, stop - start)
-    return _made(source, shape, lambda use: use.gather(as_vector(source), chosen, prod(row)))
+    work = Work("sparse gather", 0, chosen.buffer.nbytes + prod(shape) * source.dtype.itemsize)
+    return _made(source, shape, work, lambda use: use.gather(as_vector(source), chosen, prod(row)))
 
 
 def scattered(source: Tensor, places: Indices | None, size: int) -> Tensor:
@@ -91,7 +105,8 @@ def scattered(source: Tensor, places: Indices | None, size: int) -> Tensor:
     if not len(places):
         return zeros(source, (size,))
     vectors = as_vector(source), places.on(source.backend)
-    return _made(source, (size,), lambda use: use.scatter(*vectors, size))
+    work = Work.of("sparse scatter", 0, *vectors)
+    return _made(source, (size,), work, lambda use: use.scatter(*vectors, size))
 
 
 def reduced(values: Tensor, runs: Runs, op: ReduceOp, width: int = 1) -> Tensor:
@@ -101,7 +116,8 @@ def reduced(values: Tensor, runs: Runs, op: ReduceOp, width: int = 1) -> Tensor:
     if not values.backend.on_host and runs.pieces:
         return reduced(reduced(values, runs.pieces[0], op, width), runs.pieces[1], op, width)
     vectors = as_vector(values), runs.on(values.backend)
-    return _made(values, ((len(runs) - 1) * width,), lambda use: use.reduce(*vectors, op, width))
+    shape, work = ((len(runs) - 1) * width,), Work.of("sparse reduce", vectors[0].size, *vectors)
+    return _made(values, shape, work, lambda use: use.reduce(*vectors, op, width))
 
 
 def product(rows: Runs, columns: Indices, values: Tensor, dense: Tensor, width: int) -> Tensor:
@@ -114,19 +130,35 @@ def product(rows: Runs, columns: Indices, values: Tensor, dense: Tensor, width: 
         return reduced(parts, rows.pieces[1], "sum", width)
     depth = dense.layout.elements // width
     matrix = Csr(rows.on(backend), columns.on(backend), as_vector(values), depth)
-    return _made(values, shape, lambda use: use.multiply(matrix, as_vector(dense), width))
+    factor = as_vector(dense)
+    work = Work.of("sparse times dense", 2 * len(columns) * width, *matrix[:3], factor)
+    return _made(values, shape, work, lambda use: use.multiply(matrix, factor, width))
 
 
-def run(backend: Backend, kernel: Callable[[SparseKernels], Any]) -> Any:
-    if (cancel := current().cancel) is not None:
-        cancel.check()
-    try:
-        return kernel(sparse_kernels(backend))
-    except Error:
-        raise
-    except Exception as error:
-        raise fault(backend, "a sparse kernel", error) from error
+def run(backend: Backend, work: Work, kernel: Callable[[SparseKernels], Any]) -> Any:
+    options, results = current(), []
+    if options.cancel is not None:
+        options.cancel.check()
+
+    def call() -> None:
+        try:
+            results.append(kernel(sparse_kernels(backend)))
+        except Error:
+            raise
+        except Exception as error:
+            raise fault(backend, f'kernel "{work.name}"', error) from error
+
+    if (recorder := options.recorder) is None:
+        call()
+    else:
+        with recorder.statement(work.name, caller()):
+            recorder.timed(backend, work.name, "", work, call)()
+    return results[0]
 
 
-def _made(like: Tensor, shape: Sequence[int], kernel: Callable[[SparseKernels], Buffer]) -> Tensor:
-    return shaped(like.backend, run(like.backend, kernel), shape, like.dtype)
+def _made(
+    like: Tensor, shape: Sequence[int], work: Work, kernel: Callable[[SparseKernels], Buffer]
+) -> Tensor:
+    written = prod(shape) * like.dtype.itemsize
+    buffer = run(like.backend, work._replace(traffic=work.traffic + written), kernel)
+    return shaped(like.backend, buffer, shape, like.dtype)
