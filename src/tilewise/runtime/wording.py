@@ -10,7 +10,10 @@ from types import FrameType
 from tilewise.notation.form import BINDING, Form, Names
 
 # Frames in these packages only pass a statement on.
-_MACHINERY = ("tilewise.array.", "tilewise.runtime.", "tilewise.compute.", "contextlib.")
+_MACHINERY = (
+    *("tilewise.array.", "tilewise.runtime.", "tilewise.compute.", "tilewise.sparse."),
+    "contextlib.",
+)
 _JOINTS = {"sum": " + ", "product": " * ", "einsum": " * "}
 _INVERSES = {"minus": " - ", "inverse": " / "}
 
