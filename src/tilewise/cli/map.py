@@ -7,7 +7,7 @@ import time
 from contextlib import nullcontext
 
 import tilewise as tw
-from tilewise import logic
+import tilewise.logic as logic
 from tilewise.cli.flags import add_device_flags
 from tilewise.cli.streams import print_json
 

@@ -5,7 +5,7 @@ import inspect
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from types import FunctionType
 from typing import Any, get_args
@@ -23,7 +23,8 @@ class HostKernel:
     All of them annotate each parameter and the result: as ``int``, ``float``, ``bool``,
     ``NDArray[np.uint32]`` and the like, or a ``NamedTuple`` of those. An array arrives as a bare
     pointer to its first element: ``a[i]`` is an unchecked 64-bit integer or float, and ``a[i:]``
-    is another pointer. A kernel neither allocates nor raises, and its floats are never fused.
+    is another pointer. Globals are numbers, tuples or such functions. A kernel returns an ``int``
+    or None, neither allocates nor raises, and never fuses a multiplication with an addition.
     """
 
     def __init__(self, function: Callable[..., int | None]) -> None:
@@ -62,7 +63,7 @@ class HostKernel:
             return object_code(self._function, ranged, name)
 
         compiler = (Path(__file__).parent / "cpu" / "jitted" / "compiler.py").read_bytes()
-        description = repr((sys.version, compiler, ranged, _describe(self._function)))
+        description = repr((sys.version, compiler, ranged, _describe(self._function, {})))
         return loaded("jitted", description, emit)
 
 
@@ -71,21 +72,26 @@ def globals_used(function: Any) -> dict[str, Any]:
     return {name: scope[name] for name in names if name in scope}
 
 
+@cache
 def element_type(kind: Any) -> np.dtype[Any]:
     """The ``T`` of ``NDArray[T]``."""
     inner = get_args(kind)[-1]
     return np.dtype((get_args(inner) or [inner])[0])  # type: ignore[no-any-return]
 
 
-def _describe(value: Any) -> Any:
-    """All that the machine code of a function depends on."""
-    if isinstance(value, FunctionType):
-        code = value.__code__
-        parts = (globals_used(value), value.__annotations__)
-        return code.co_code, code.co_consts, code.co_names, *map(_describe, parts)
+def _describe(value: Any, seen: dict[Any, int]) -> Any:
+    """All that the machine code of a function depends on. What was seen before is a number."""
     if isinstance(value, dict):
-        return {name: _describe(item) for name, item in value.items()}
-    return _describe(value.__annotations__) if hasattr(value, "_field_defaults") else repr(value)
+        return {name: _describe(item, seen) for name, item in value.items()}
+    if isinstance(value, int | float | tuple):
+        return value
+    if value in seen:
+        return seen[value]
+    seen[value] = len(seen)
+    if isinstance(value, FunctionType):
+        code, parts = value.__code__, (globals_used(value), value.__annotations__)
+        return code.co_code, code.co_consts, code.co_names, [_describe(x, seen) for x in parts]
+    return _describe(value.__annotations__, seen) if hasattr(value, "_fields") else repr(value)
 
 
 def _pack(kinds: Sequence[Any], values: Sequence[Any]) -> bytes:

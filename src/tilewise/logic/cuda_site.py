@@ -87,9 +87,7 @@ class CudaSite(Site):
                     launch(-(-(end - begin) // kernel.block_nodes), begin, end, False)
                 else:
                     self._counters.fill(0)
-                    launch(
-                        min(2 * side_by_side(tasks[start:stop]), stop - start), start, stop, True
-                    )
+                    launch(2 * side_by_side(tasks[start:stop]) - 1, start, stop, True)
         finally:
             stream.synchronize()
         return [int(total) for total in self._tallies.read().sum(axis=0)]

@@ -23,16 +23,19 @@ struct Schedule {
 // Calls work(first, last) on ranges of at most NODES nodes, with all threads of a block.
 //
 // If `ordered`, begin and end count tasks. Blocks draw those in order, so a block only ever waits
-// for blocks that are already running. Otherwise they bound the nodes of one level.
+// for blocks that are already running; a lone block needs no fence, and so keeps its cache.
+// Otherwise they bound the nodes of one level.
 template <int NODES, class Work>
 __device__ __forceinline__ void sweep(
     const Schedule& schedule, int begin, int end, bool ordered, Work work
 ) {
     __shared__ int drawn;
+    const bool alone = gridDim.x == 1;
+    int next = begin;
     do {
         int first = begin + blockIdx.x * NODES, last = min(first + NODES, end);
         if (ordered) {
-            if (threadIdx.x == 0) {
+            if (threadIdx.x == 0 && !alone) {
                 drawn = begin + atomicAdd(schedule.counters + DRAWN, 1u);
                 if (drawn < end) {
                     const i64 after = schedule.tasks[drawn].after - schedule.tasks[begin].begin;
@@ -42,11 +45,12 @@ __device__ __forceinline__ void sweep(
                 }
             }
             __syncthreads();
-            if (drawn >= end) return;
-            first = schedule.tasks[drawn].begin, last = schedule.tasks[drawn].end;
+            const int task = alone ? next++ : drawn;
+            if (task >= end) return;
+            first = schedule.tasks[task].begin, last = schedule.tasks[task].end;
         }
         work(first, last);
-        if (ordered) {
+        if (ordered && !alone) {
             __syncthreads();
             if (threadIdx.x == 0) {
                 __threadfence();

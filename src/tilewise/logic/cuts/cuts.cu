@@ -82,7 +82,8 @@ __device__ __forceinline__ Cost cost_of(const Pass& p, i64 required, Signal sign
 
 __device__ __forceinline__ int find_span(const Pass& p, u64 function) {
     const u64 flipped = function & 1, key = function ^ -flipped;
-    const u64 bucket = ((key & NONE) * 0x2545F491 + (key >> 32) * 0x1B873593) >> 29 & p.mask;
+    const u64 mixed = (key & NONE) * 0x2545F491 + (key >> 32) * 0x1B873593;
+    const u64 bucket = ((mixed ^ mixed >> 32) & NONE) * 0x61C88647 >> 24 & p.mask;
     for (u32 slot = p.buckets[bucket]; slot < p.buckets[bucket + 1]; ++slot)
         if (p.keys[slot] == key) return 4 * slot + 2 * flipped;
     return -1;

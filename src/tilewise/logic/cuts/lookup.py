@@ -72,7 +72,8 @@ def build_lookup(
 
 def hash_of(key: int) -> int:
     """The products stay below 2**63."""
-    return ((key & NONE) * 0x2545F491 + (key >> 32 & NONE) * 0x1B873593) >> 29
+    mixed = (key & NONE) * 0x2545F491 + (key >> 32 & NONE) * 0x1B873593
+    return ((mixed ^ mixed >> 32) & NONE) * 0x61C88647 >> 24
 
 
 def find_span(lookup: Lookup, function: int) -> int:

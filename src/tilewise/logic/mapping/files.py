@@ -3,7 +3,7 @@
 import codecs
 import gzip
 import os
-import shutil
+import stat
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -68,7 +68,7 @@ def _replace(target: Path, parts: Iterable[bytes]) -> None:
         with open(partial, "xb") as file:
             file.writelines(parts)
         if target.exists():
-            shutil.copymode(target, partial)
+            partial.chmod(stat.S_IMODE(target.stat().st_mode))
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from tilewise.logic.mapping.cover import Cover, trace_back
 from tilewise.logic.mapping.matches import Matches
 from tilewise.logic.mapping.recovery import recover_area
 
-_FLOW_PASSES, _EXACT_PASSES = 1, 2
+_FLOW_PASSES, _EXACT_PASSES = 1, 3
 
 
 class UncoveredError(Exception):

@@ -80,9 +80,11 @@ class Position(NamedTuple):
 
 def _locate(points: Floats, axis: Ints, inputs: Inputs) -> Position:
     x = inputs.transition if axis[1] == 0 else inputs.load if axis[1] == 1 else inputs.related_load
-    interval = 0
-    while interval < axis[0] - 2 and points[interval + 1] <= x:
-        interval += 1
+    interval, choices = 0, axis[0] - 1
+    while choices > 1:  # a bisection without a branch to mispredict
+        half = choices >> 1
+        interval += half * (points[interval + half] <= x)
+        choices -= half
     low = points[interval]
     return Position(interval, (x - low) / (points[interval + 1] - low))
 

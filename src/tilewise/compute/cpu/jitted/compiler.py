@@ -14,50 +14,59 @@ from tilewise.compute.cpu.native.jit import compiler
 from tilewise.compute.host_kernel import element_type, globals_used
 from tilewise.errors import CompileError
 
-_OPTIONS = {"error_model": "numpy", "boundscheck": False, "_nrt": False}
+_OPTIONS = {
+    **dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper", "no_rewrites", "forceinline"), True),
+    **{"error_model": "numpy", "boundscheck": False, "_nrt": False},
+}
 _SCALARS = {int: types.int64, bool: types.int64, float: types.float64}
 
 
 def object_code(function: Any, ranged: bool, name: str) -> bytes:
     """A C function ``name(arguments, begin, end, thread)``; each argument takes 8 bytes."""
     try:
-        entry = _entry(function, ranged)
+        (result,) = _jitted(function).overloads.values()
+        module = llvm.parse_assembly(result.library.get_llvm_str())
     except Exception as error:  # not all that Numba raises is a NumbaError
         raise CompileError(f"the kernel {function.__name__} did not compile: {error}") from error
-    module = llvm.parse_assembly(entry.inspect_llvm())
+    module.link_in(llvm.parse_assembly(_entry(module, result.fndesc.mangled_name, ranged, name)))
     for value in (*module.functions, *module.global_variables):
-        if value.name == entry.native_name:
-            value.name = name
-        elif not value.is_declaration:
+        if value.name != name and not value.is_declaration:
             value.linkage = "internal"
     machine, tuning = compiler()
     passes = llvm.create_new_module_pass_manager()
     passes.add_global_dead_code_eliminate_pass()
     passes.run(module, llvm.create_pass_builder(machine, tuning))
-    if any(each.name.startswith(("numba", "NRT", "Py")) for each in module.functions):
+    # Exceptions are pickled into constants, and all else that needs Python calls its runtime.
+    symbols = (each.name for each in (*module.functions, *module.global_variables))
+    if any(symbol.startswith(("numba", "NRT", "Py", ".const.pickle")) for symbol in symbols):
         raise CompileError(f"the kernel {function.__name__} may raise or allocate")
     return bytes(machine.emit_object(module))
 
 
-def _entry(function: Any, ranged: bool) -> Any:
-    body, kinds = _jitted(function), _parameters(function)
-    unpack = _unpacker(types.Tuple(kinds[3:] if ranged else kinds))
+def _entry(module: Any, body: str, ranged: bool, name: str) -> str:
+    """Numba passes places for the result and for an exception, and then each tuple's members.
 
-    def over_range(arguments: Any, begin: int, end: int, thread: int) -> int:
-        body(begin, end, thread, *unpack(arguments))
-        return 0
-
-    def for_result(arguments: Any, begin: int, end: int, thread: int) -> Any:
-        return body(*unpack(arguments))
-
-    def for_effect(arguments: Any, begin: int, end: int, thread: int) -> int:
-        body(*unpack(arguments))
-        return 0
-
-    silent = function.__annotations__["return"] is None
-    signature = types.int64(types.voidptr, *[types.int64] * 3)
-    chosen = over_range if ranged else for_effect if silent else for_result
-    return numba.cfunc(signature, **_OPTIONS)(chosen)
+    A ``cfunc`` could make this call too, but it would optimise and compile the body once more.
+    """
+    kinds = [str(each.type) for each in module.get_function(body).arguments]
+    given = ["%result", "%exception", *(["%begin", "%end", "%thread"] if ranged else [])]
+    loads = []
+    for word, kind in enumerate(kinds[len(given) :]):
+        loads.append(f"%at{word} = getelementptr i64, ptr %arguments, i64 {word}")
+        loads.append(f"%word{word} = load {kind}, ptr %at{word}, align 1")
+        given.append(f"%word{word}")
+    listed = ", ".join(f"{kind} {value}" for kind, value in zip(kinds, given, strict=True))
+    return "\n".join(
+        [
+            f'target datalayout = "{module.data_layout}"',
+            f'declare i32 @"{body}"({", ".join(kinds)})',
+            f"define i64 @{name}(ptr %arguments, i64 %begin, i64 %end, i64 %thread) {{",
+            *("%result = alloca i64", "%exception = alloca ptr", "store i64 0, ptr %result"),
+            *loads,
+            f'%status = call i32 @"{body}"({listed})',
+            *("%value = load i64, ptr %result", "ret i64 %value", "}"),
+        ]
+    )
 
 
 @cache
@@ -68,13 +77,10 @@ def _jitted(function: Any) -> Any:
         for name, value in globals_used(function).items()
     }
     copy = FunctionType(function.__code__, {"__name__": function.__module__, **scope})
-    signature = _type(function.__annotations__["return"])(*_parameters(function))
-    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "no_rewrites": True}
-    return numba.njit(signature, forceinline=True, **bare, **_OPTIONS)(copy)
-
-
-def _parameters(function: Any) -> list[Any]:
-    return [_type(each.annotation) for each in inspect.signature(function).parameters.values()]
+    parameters = [
+        _type(each.annotation) for each in inspect.signature(function).parameters.values()
+    ]
+    return numba.njit(_type(function.__annotations__["return"])(*parameters), **_OPTIONS)(copy)
 
 
 def _type(kind: Any) -> Any:
@@ -83,17 +89,6 @@ def _type(kind: Any) -> Any:
     if hasattr(kind, "_fields"):
         return types.BaseTuple.from_types([*map(_type, kind.__annotations__.values())], kind)
     return _SCALARS.get(kind) or _Pointer(numba.from_dtype(element_type(kind)))
-
-
-def _unpacker(arguments: Any) -> Any:
-    def unpack(_: Any, address: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            record = context.get_value_type(arguments)
-            return builder.load(builder.bitcast(values[0], record.as_pointer()))
-
-        return arguments(address), emit
-
-    return extending.intrinsic(unpack)
 
 
 class _Pointer(types.Type):

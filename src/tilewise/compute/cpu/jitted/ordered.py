@@ -1,7 +1,7 @@
 """Ranges that wait for earlier ones, on the thread pool.
 
-Threads draw ranges in order, so whatever one waits for is already being worked on, however few
-of the pool's threads have joined.
+Threads take ranges in order, and only once they can start. So a thread that waits holds nothing
+up, and a busy machine on which few of them get to run is no slower than with those few.
 """
 
 import ctypes
@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import KernelFunction
-from tilewise.compute.cpu.native.pool import MAX_THREADS, each_task, the_pool, wait_while
-from tilewise.compute.cpu.native.values import I64
+from tilewise.compute.cpu.native.pool import MAX_THREADS, the_pool, wait_while
+from tilewise.compute.cpu.native.values import BIT, I64, Type
 from tilewise.compute.host import address_of
 from tilewise.errors import InvalidError
 
@@ -53,9 +53,14 @@ def run_in_order(function: int, arguments: bytes, tasks: NDArray[np.int64], thre
 def _in_order() -> Function:
     f = KernelFunction(0, ())
     plan = f.read(_Plan, f.header.plan)
-    with each_task(f, f.counter, f.header.tasks) as row:
+    row = f.variable(0)
+    with f.while_(lambda: row < f.header.tasks):
         task = f.read(_Task, plan.tasks, row)
         wait_while(f, f.header.pool, plan.finished, lambda finished: finished < task.after)
-        f.call(plan.function, plan.arguments, task.begin, task.end, f.thread, returns=I64)
-        f.emit(I64, f"atomicrmw add {plan.finished}, {task.end - task.begin} acq_rel")
+        swap = f"cmpxchg {f.counter}, {row}, {row + 1} monotonic monotonic"
+        pair = f.emit(Type("{i64, i1}"), swap)
+        with f.when(f.emit(BIT, f"extractvalue {pair}, 1")):
+            f.call(plan.function, plan.arguments, task.begin, task.end, f.thread, returns=I64)
+            f.emit(I64, f"atomicrmw add {plan.finished}, {task.end - task.begin} acq_rel")
+        row.set(f.emit(I64, f"load atomic i64, {f.counter} monotonic, align 8"))
     return f
