@@ -44,9 +44,9 @@ def choose_cells(
             raise UncoveredError(int(arrivals.argmax()))
         for _ in range(_FLOW_PASSES):
             _require(cover, outputs, deadline)
+            # Trusting the last cover's readers alone would lock its choices in.
+            expected = np.maximum((2 * expected + SIXTEENTHS * cover.readers) // 3, SIXTEENTHS)
             inverts = (cover.matches == INVERTED) & (cover.readers > 0)
-            readers = cover.readers.sum(axis=1) - inverts.sum(axis=1)
-            expected = np.maximum((expected + 2 * SIXTEENTHS * readers[:, None]) // 3, SIXTEENTHS)
             through = np.where(inverts, cover.required - cover.lookup.inverter_delay, NONE)
             required = np.minimum(cover.required, through[:, ::-1])
             passes.run("area", required=required, references=expected)
