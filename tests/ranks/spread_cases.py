@@ -149,6 +149,15 @@ def test_caches_that_differ_do_not_matter(monkeypatch):
     np.testing.assert_allclose(c.to_numpy(), 3 * VALUES @ VALUES.T)
 
 
+def test_plans_that_were_sliced_differently_are_never_mixed(monkeypatch):
+    a, c = tw.random((24, 24), tiles=4, device="reference"), tw.Array()
+    for limit, threads in [(2**20, 1), (4500, 2), (4500, 2)]:
+        monkeypatch.setattr("tilewise.runtime.ranks.allowance", lambda *_, n=limit: n * SIZE)
+        with tw.options(threads=1 if RANK else threads):
+            c["i,j"] = a["i,k"] * a["k,l"] * a["l,j"]
+        np.testing.assert_allclose(c.to_numpy(), np.linalg.matrix_power(a.to_numpy(), 3))
+
+
 def test_a_scalar_that_cannot_be_folded_is_seen_by_ranks_without_work():
     a = tw.asarray([[np.nan, 1.0], [1.0, 1.0]], distribution=last_rank)
     c = tw.Array()

@@ -57,16 +57,22 @@ class Communicator:
         return self._clock
 
     def agree(
-        self, subject: str, details: bytes = b"", wish: int = 0, error: Exception | None = None
-    ) -> int:
-        """Check that all ranks are at the same work, and return the greatest of their wishes.
+        self,
+        subject: str,
+        details: bytes = b"",
+        wish: int = 0,
+        version: int = 0,
+        error: Exception | None = None,
+    ) -> tuple[int, bool]:
+        """Check that all ranks are at the same work; return the greatest of their wishes, and
+        whether they have the same version.
 
         If some rank brings an error, all raise it.
         """
         with self.lock:
             if self._closed is not None:
                 raise InvalidError(f"the ranks can no longer work together: {self._closed}")
-            request, votes = self._vote(subject, details, wish, error is not None)
+            request, votes = self._vote(subject, details, error is not None, wish, version)
             self._wait([request])
             return self._count(votes, subject, error)
 
@@ -79,7 +85,7 @@ class Communicator:
         except Exception as error:
             self.agree(subject, details, error=error)
             raise
-        ballot.wish = self.agree(subject, ballot.details, ballot.wish)
+        ballot.wish = self.agree(subject, ballot.details, ballot.wish)[0]
 
     def gather(self, value: _Value, subject: str = "an exchange of values") -> list[_Value]:
         """Every rank's value, in the order of the ranks."""
@@ -92,16 +98,23 @@ class Communicator:
         self._closed, self._stranded = f"rank {self.rank} failed in the midst of a statement", True
         self.progress.halt()
 
-    def _vote(self, subject: str, details: bytes, wish: int, failed: bool) -> tuple[Any, Any]:
+    def _vote(
+        self,
+        subject: str,
+        details: bytes = b"",
+        failed: bool = False,
+        wish: int = 0,
+        version: int = 0,
+    ) -> tuple[Any, Any]:
         digest = int.from_bytes(hashlib.blake2b(subject.encode() + details, digest_size=7).digest())
         self._clock = (self._clock[0] + 1, 0)
-        votes = np.array([digest, -digest, failed, wish], np.int64)
+        votes = np.array([digest, -digest, failed, wish, version, -version], np.int64)
         return self.mpi.Iallreduce(MPI.IN_PLACE, votes, MPI.MAX), votes
 
-    def _count(self, votes: Any, subject: str, error: Exception | None) -> int:
-        greatest, negated_least, failed, wish = votes.tolist()
+    def _count(self, votes: Any, subject: str, error: Exception | None) -> tuple[int, bool]:
+        greatest, negated_least, failed, wish, newest, negated_oldest = votes.tolist()
         if greatest == -negated_least and not failed:
-            return int(wish)
+            return wish, newest == -negated_oldest
         lineage = [kind.__name__ for kind in type(error).__mro__]
         reports = self._all_values((subject, None if error is None else (lineage, str(error))))
         subjects = [subject for subject, _ in reports]
@@ -151,7 +164,7 @@ def _leave() -> None:
     """Meet the other ranks once more, to tell any that still expect work of this one."""
     if any(comm._stranded for comm in _opened):
         ending.abort()
-    waiting = [(comm, *comm._vote(_LEAVING, b"", 0, False)) for comm in _opened if not comm._closed]
+    waiting = [(comm, *comm._vote(_LEAVING)) for comm in _opened if not comm._closed]
     while waiting:
         comm, request, votes = entry = waiting.pop(0)
         if waiting and not request.Test():

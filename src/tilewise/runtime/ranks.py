@@ -51,6 +51,7 @@ class _Share(NamedTuple):
     in_place: bool
     distribution: Distribution
     has_peers: bool  # whether other ranks wait for this one as it runs
+    version: int  # tells the shares of one plan from those of another slicing
 
 
 class SpreadStatement:
@@ -118,8 +119,11 @@ class SpreadStatement:
         def agree(wish: _Wish = _Wish.RUN) -> None:
             nonlocal stage
             stage = "agreeing"
-            if outcome := comm.agree(subject, details, wish):
-                raise _Postponed(outcome)
+            outcome, alike = comm.agree(
+                subject, details, wish, 0 if share is None else share.version
+            )
+            if outcome or not alike:
+                raise _Postponed(outcome if alike else _Wish.PLAN)
             stage = "running"
 
         try:
@@ -130,7 +134,7 @@ class SpreadStatement:
             if share is None or values is None:
                 agree(_Wish.PLAN if share is None else _Wish.UNFOLD_SCALARS)
                 raise AssertionError("a wish was not heard")
-            executable, in_place, distribution, _ = share
+            executable, in_place, distribution = share[:3]
             if target is None or not in_place:
                 layout, dtype = executable.layout, executable.dtype
                 buffer = local_buffer(self.backend, layout, dtype, comm.rank)
@@ -158,7 +162,10 @@ class SpreadStatement:
         rate = _HOST_FLOPS_PER_BYTE if backend.on_host else _CARD_FLOPS_PER_BYTE
         ranks = Ranks(comm.rank, comm.size, self._distribution(statement), limit, rate)
 
+        tried: list[Slicing] = []
+
         def try_slicing(slicing: Slicing) -> Attempt:
+            tried.append(slicing)
             with comm.together("planning") as ballot, within_limits("planning this statement"):
                 plan = lower_share(statement, slicing, ranks)
                 executable = Executable(replace(plan, in_place=True), backend, options.settings)
@@ -172,7 +179,8 @@ class SpreadStatement:
 
         plan, executable = fitted(try_slicing, backend, limit)
         has_peers = any(isinstance(step.table, Transfer) for step in plan.steps)
-        return plan, _Share(executable, plan.in_place, ranks.distribution, has_peers)
+        version = hash((limit, *sorted(tried[-1].items()))) % 2**60
+        return plan, _Share(executable, plan.in_place, ranks.distribution, has_peers, version)
 
     def _distribution(self, statement: Statement) -> Distribution:
         """Of a new result: the target's, or else that of the first operand that is spread."""

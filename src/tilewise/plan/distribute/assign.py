@@ -43,7 +43,7 @@ class Assignment(NamedTuple):
     workers: Ints
     name: str
     cost: float  # of the slowest rank, in flops
-    streamed: float  # bytes of the other two tensors that the busiest rank reads or writes
+    streamed: float  # the most bytes of the other two tensors that pass through a rank's scratch
     depth: float  # the mean length of the work behind an element of the pivot, in flops
 
 
@@ -131,7 +131,7 @@ def _costed(
         stays = np.bincount(owners, nbytes * at_home, size)
         at_workers += read - stays
         at_owners += np.bincount(owners, nbytes * copies, size) - stays
-        streamed += read
+        streamed += read * (read > stays)
     traffic = max(at_workers.max(), at_owners.max()) + _LATENCY * moves.any()
     loads = np.bincount(workers, flops[busy])
     cost = float(loads.max() + ranks.flops_per_byte * traffic)

@@ -10,8 +10,8 @@ from tilewise.structure.partition import grid_cells, nearest
 from tilewise.structure.rows import Ints, sorted_union, spread
 
 MAX_PANELS = 256
-# Two panels are under way at a time, each in up to three buffers.
-_BUFFERS = 6
+# Two panels are being sent and received while one of them is merged.
+_BUFFERS = 5
 # Smaller panels are not worth their messages, nor shallower ones their passes over the pivot.
 _LEAST_BYTES, _LEAST_DEPTH = 4 << 20, 1024
 _FOR_OVERLAP = 4
