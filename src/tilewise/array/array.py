@@ -282,7 +282,7 @@ class Array(NumPyMethods):
         elif storage := leading((self, *right._arrays)):
             storage.assign(self, left, right, dtype)
         else:
-            right._arrays[operands.index(None)]._contents()  # is empty, and says so
+            right._tensors(left)  # names the operand that is empty
 
     def _assign(
         self,

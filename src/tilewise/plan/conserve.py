@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.notation.scope import Scoped, Term
+from tilewise.plan.functions import FUNCTIONS
 from tilewise.plan.request import Request
 from tilewise.structure.axis import Axis, Tiling, charges_of, same_charges
 from tilewise.structure.blocks import UNUSED
@@ -78,7 +79,8 @@ class _Inference:
         parts = [self.visit(part) for part in term.parts]
         if term.kind in ("product", "einsum", "total", "mask"):
             return _without(parts, term.summed)
-        if term.kind in ("neg", "minus", "astype"):
+        keeps_zeros = term.kind == "function" and FUNCTIONS[term.names[0]].zeros == ((0,),)
+        if keeps_zeros or term.kind in ("neg", "minus", "astype", "cast"):
             return parts[0]
         if term.kind == "conj":
             # The same equation, negated as physicists do; outer products then get their signs.
