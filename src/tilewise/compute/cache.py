@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import os
+import stat
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -27,16 +28,37 @@ def cached(section: str, key: str, build: Callable[[], bytes]) -> bytes:
 
     The key must hold everything that the bytes depend on. Processes that race both build.
     """
-    path = cache_directory() / section / hashlib.sha256(key.encode()).hexdigest()
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        data = stored[_CHECKSUM_BYTES:]
-        if stored[:_CHECKSUM_BYTES] == _checksum(path, data):
-            return data
+    name = Path(section, hashlib.sha256(key.encode()).hexdigest())
+    for directory in _directories():
+        with contextlib.suppress(OSError):
+            stored = (directory / name).read_bytes()
+            data = stored[_CHECKSUM_BYTES:]
+            if stored[:_CHECKSUM_BYTES] == _checksum(name, data):
+                return data
     data = build()
     with contextlib.suppress(OSError):
-        _write_atomically(path, _checksum(path, data) + data)
+        _write_atomically(directory / name, _checksum(name, data) + data)
     return data
+
+
+def _directories() -> Iterator[Path]:
+    """The cache; then, if it lies in a read-only home, a private one among temporary files."""
+    yield (usual := cache_directory())
+    if os.environ.get("TILEWISE_CACHE_DIR") or not hasattr(os, "getuid"):
+        return
+    with contextlib.suppress(OSError):
+        usual.mkdir(parents=True, exist_ok=True)
+        if os.access(usual, os.W_OK):
+            return
+    try:
+        spare = Path(tempfile.gettempdir(), f"tilewise-{os.getuid()}")
+        spare.mkdir(mode=0o700, exist_ok=True)
+        status = spare.lstat()
+    except OSError:
+        return
+    # Entries are machine code, so nobody else may have been able to put them there.
+    if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077:
+        yield spare
 
 
 def _checksum(path: Path, data: bytes) -> bytes:
