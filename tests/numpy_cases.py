@@ -75,9 +75,9 @@ def random_key(rng, shape):
     return tuple(parts)
 
 
-def random_array(rng, values, **placement):
+def random_array(rng, values, may_be_sparse, **placement):
     tiles = [int(rng.integers(1, 5)) for _ in values.shape] if rng.random() < 0.8 else None
-    return tw.asarray(values, tiles=tiles, sparse=bool(rng.random() < 0.5), **placement)
+    return tw.asarray(values, tiles=tiles, sparse=may_be_sparse and rng.random() < 0.6, **placement)
 
 
 def check_case(case, seed, device, **placement):
@@ -94,10 +94,17 @@ def check_case(case, seed, device, **placement):
         "c": random_values(rng, shape, dtype),
         "m": random_values(rng, shape, np.dtype(bool)),
     }
+    # An absent tile times NaN is zero, so special values go into dense arrays only.
+    special = dtype.kind == "f" and arrays["b"].dtype.kind != "c" and rng.random() < 0.3
+    for value in (np.nan, np.inf, -np.inf) if special else ():
+        arrays["a"][rng.random(shape) < 0.05] = value
     order = [int(n) - rank * (rng.random() < 0.3) for n in rng.permutation(rank)] + [rank] * 2
     names = {"np": np, "put": put, "i": order[0], "j": order[1], "k": int(rng.integers(-2, 3))}
     names |= {"some": tuple(order[: rng.integers(rank + 1)]), "key": random_key(rng, shape)}
-    ours = {name: random_array(rng, x, device=device, **placement) for name, x in arrays.items()}
+    ours = {
+        name: random_array(rng, x, not special, device=device, **placement)
+        for name, x in arrays.items()
+    }
     label = f"{case}, seed {seed}: {ours['a']!r}, {ours['b']!r}, {list(names.items())[2:]}"
     compare(lambda given: eval(case, names | given), arrays, ours, label)
 

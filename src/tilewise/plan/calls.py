@@ -44,6 +44,14 @@ def fold(op: ReduceOp, node: Node, summed: tuple[int, ...]) -> Node:
     return combine("add", [Total(dtype, (Masked(dtype, (node,), whole),), summed, op), rest])
 
 
+def merged(op: ReduceOp, parts: Sequence[Node]) -> Node:
+    """A reduction from those of its slices."""
+    if op in ("sum", "prod") or len(parts) == 1:
+        return combine("mul" if op == "prod" else "add", parts)
+    half = len(parts) // 2
+    return call(f"{op}imum", parts[0].dtype, [merged(op, parts[:half]), merged(op, parts[half:])])
+
+
 def _fibres(node: Node, summed: tuple[int, ...]) -> tuple[Pattern, Pattern]:
     """Over the other indices: where all along ``summed`` is stored, and where only some is."""
     pattern = node.pattern

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.array import convert, creation
 from tilewise.array.array import Array
-from tilewise.array.expression import Expression, as_expression
+from tilewise.array.expression import Expression, as_expression, is_number
 from tilewise.array.functions import applied
 from tilewise.array.symmetry.declare import Declared
 from tilewise.dtypes import COMPLEX128, DType, as_dtype, kind_of
@@ -31,6 +31,7 @@ def uniform(
     The other keywords are those of ``tw.random``.
     """
     wanted = as_dtype(dtype)
+    _check_numbers(low=low, high=high)
     start = as_expression(low) * (1 + 1j if wanted.kind == "c" else 1)
     return _drawn(lambda u: start + (high - low) * u, size, seed, wanted, wanted, placement)
 
@@ -49,6 +50,7 @@ def normal(
     The parts of a complex one share the variance. The other keywords are those of ``tw.random``.
     """
     wanted = as_dtype(dtype)
+    _check_numbers(loc=loc, scale=scale)
     if scale < 0:
         raise InvalidError(f"a scale cannot be negative, as {scale} is")
 
@@ -58,6 +60,12 @@ def normal(
         return loc + scale * radius * turn
 
     return _drawn(box_muller, size, seed, COMPLEX128, wanted, placement)
+
+
+def _check_numbers(**given: Any) -> None:
+    for name, value in given.items():
+        if not is_number(value):
+            raise InvalidError(f"{name} must be one number, not {value!r}; the shape is size=")
 
 
 def _drawn(

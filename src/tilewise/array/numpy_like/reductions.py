@@ -47,6 +47,9 @@ class Along:
         self.length = math.prod(a.shape[n] for n in self.axes)
         self.values = indexed(a)
 
+    def typed(self, dtype: DType) -> Expression:
+        return self.values if dtype == self.array.dtype else self.values.astype(dtype)
+
     def over(self, kind: Kind, values: Expression, axes: Sequence[int] | None = None) -> Expression:
         names = names_of(self.array.ndim)
         return values._wrap(kind, tuple(names[n] for n in (self.axes if axes is None else axes)))
@@ -87,7 +90,10 @@ def _accumulated(
     kind: Kind, along: Along, dtype: DTypeLike | None, out: Any, keepdims: bool
 ) -> Array:
     wanted = sum_type(along.array.dtype) if dtype is None else as_dtype(dtype)
-    return along.result(along.over(kind, along.values.astype(wanted)).astype(wanted), out, keepdims)
+    total = along.over(kind, along.typed(wanted))
+    return along.result(
+        total if wanted == sum_type(wanted) else total.astype(wanted), out, keepdims
+    )
 
 
 def min(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
@@ -105,21 +111,21 @@ def max(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> A
 def any(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
     """Whether some element is not zero."""
     along = Along(a, axis)
-    found = along.over("max" if along.length else "total", along.values.astype(BOOL))
+    found = along.over("max" if along.length else "total", along.typed(BOOL))
     return along.result(found.astype(BOOL), out, keepdims)
 
 
 def all(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
     """Whether no element is zero."""
     along = Along(a, axis)
-    found = along.over("min" if along.length else "prod", along.values.astype(BOOL))
+    found = along.over("min" if along.length else "prod", along.typed(BOOL))
     return along.result(found.astype(BOOL), out, keepdims)
 
 
 def count_nonzero(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
     """How many elements are not zero."""
     along = Along(a, axis)
-    return along.result(along.over("total", along.values.astype(BOOL)), None, keepdims)
+    return along.result(along.over("total", along.typed(BOOL)), None, keepdims)
 
 
 def mean(
@@ -171,7 +177,7 @@ def _divided(total: Expression, count: float) -> Expression:
 
 
 def _mean(along: Along, dtype: DType) -> Expression:
-    return _divided(along.over("total", along.values.astype(dtype)), along.length)
+    return _divided(along.over("total", along.typed(dtype)), along.length)
 
 
 def _variance(
@@ -182,7 +188,7 @@ def _variance(
     wanted = own if dtype is None else as_dtype(dtype)
     working = arithmetic_type(wanted if kind_of(wanted) == kind_of(own) else own)
     centre = along.stored(_mean(along, working))
-    squares = applied("abs2", along.values.astype(working) - centre)
+    squares = applied("abs2", along.typed(working) - centre)
     total = along.over("total", squares.mask(along.values))
     if along.array.sparse:
         ones = Expression(Form("mask", (SCALAR, along.values._form)), (along.array,), (1,))
@@ -207,7 +213,7 @@ def norm(
     """``numpy.linalg.norm``, but for the matrix norms that need singular values."""
     along = Along(x, axis)
     dtype, count = _inexact(along.array.dtype), len(along.axes)
-    wide = along.values.astype(COMPLEX128 if dtype.kind == "c" else FLOAT64)
+    wide = along.typed(COMPLEX128 if dtype.kind == "c" else FLOAT64)
     if (ord, axis) != (None, None) and count not in (1, 2):
         raise InvalidError(f"a norm is taken along one axis or two, not {count}")
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
