@@ -143,7 +143,8 @@ class Lowering:
         results = self.schedule.scratch(total.dtype, vector)
         for n, part in enumerate(parts):
             element = vector.cropped({new_index: (n, n + 1)}).labelled([UNUSED])
-            self.store(split_sums(part, slicing), replace(results, blocks=element), [])
+            inner = split_sums(part.args[0], slicing)
+            self.store(part.with_args([inner]), replace(results, blocks=element), [])
         return Total(total.dtype, (results,), (new_index,), total.op)
 
     def _map(self, node: Node, out: Operand, held: list[Operand]) -> None:
