@@ -268,3 +268,61 @@ def test_screening_does_not_see_through_functions():
         ]:
             np.testing.assert_allclose(evaluated(expression, "i,j").to_numpy(), expected)
         np.testing.assert_allclose(evaluated(P["i,j"].min("j")).to_numpy(), p.min(1))
+
+
+def random_term(rng, depth, names):
+    """An expression with two free names, and its value."""
+    if not depth:
+        x = rng.standard_normal((6, 6)) * np.kron(rng.choice([0, 1e-5, 1], (3, 2)), np.ones((2, 3)))
+        tiles, sparse = int(rng.integers(1, 4)), bool(rng.random() < 0.8)
+        return tw.asarray(x + 0.0, tiles=tiles, sparse=sparse, device="reference")[names], x + 0.0
+    choice, (i, j), k = rng.integers(9), names.split(","), f"k{depth}"
+    own = (f"{i},{k}", f"{k},{j}") if choice < 3 else (names, names)
+    (X, x), (Y, y) = (random_term(rng, rng.integers(depth // 2, depth), n) for n in own)
+    if choice == 0:
+        return (X * Y).sum(k), x @ y
+    if choice < 3:
+        op = "max" if choice == 1 else "prod"
+        return getattr(np.tanh(X * Y), op)(k), getattr(np.tanh(x[:, :, None] * y), op)(1)
+    function = [
+        lambda a, b: a - 2 * b,
+        lambda a, b: np.cos(a) * b,
+        lambda a, b: np.maximum(a, b),
+        lambda a, b: np.where(a > 0.25, b, 0),
+        lambda a, b: np.sin(a) + abs(b) ** 1.5,
+        lambda a, b: np.minimum(a, 0.5) * b,
+    ][choice - 3]
+    return function(X, Y), function(x, y)
+
+
+@pytest.mark.parametrize("seed", range(round(16 * SCALE)))
+def test_random_trees_of_functions_products_and_reductions(seed):
+    rng = np.random.default_rng(seed)
+    expression, expected = random_term(rng, 4, "i,j")
+    with tw.options(threshold=rng.choice([0, 1e-3])):
+        result = evaluated(expression, "i,j")
+    assert np.linalg.norm(result.to_numpy() - expected) <= result.screening_error + 1e-11
+
+
+def test_functions_of_products_are_sliced_to_fit():
+    a = np.random.default_rng(3).standard_normal((64, 64)) / 8
+    A = tw.asarray(a, tiles=16, device="reference")
+    expression = np.exp(A["i,k"] * A["k,j"]).max("j")
+    with tw.options(memory_limit=8192):
+        assert 0 < expression.explain("i").scratch <= 8192
+        np.testing.assert_allclose(evaluated(expression).to_numpy(), np.exp(a @ a).max(1))
+        assert expression.min() == pytest.approx(np.exp(a @ a).max(1).min())
+        total = evaluated(np.exp(A["i,k"] * A["k,j"]).max("i,j") + 1, "")
+        assert total.item() == pytest.approx(np.exp(a @ a).max() + 1)
+    b = np.kron([[1, 1, 1], [1, 0, 1]], np.ones((2, 100))) * np.random.default_rng(4).normal(
+        1, 0.1, 300
+    )
+    B = tw.asarray(b, tiles=(2, 100), sparse=True, device="reference")
+    for op in ("min", "max", "prod"):
+        with tw.options(memory_limit=4096):
+            actual = evaluated(
+                getattr(tw.eye(4, tiles=2, sparse=True, device="reference")["i,k"] * B["k,j"], op)(
+                    "j"
+                )
+            )
+        np.testing.assert_allclose(actual.to_numpy(), getattr(b, op)(1))

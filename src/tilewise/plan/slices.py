@@ -9,7 +9,8 @@ from dataclasses import replace
 from math import prod
 from typing import TypeAlias, TypeVar
 
-from tilewise.plan.nodes import Masked, Node, Operand, Product, Shape, Total, combine
+from tilewise.plan.calls import merged
+from tilewise.plan.nodes import Masked, Node, Operand, Product, Shape, Total
 from tilewise.plan.steps import ALIGNMENT, Plan
 
 MAX_SLICES = 4096
@@ -52,13 +53,14 @@ def crop(node: _Node, window: Window) -> _Node:
 
 
 def split_sums(node: Node, slicing: Slicing) -> Node:
-    """The same value, with each sum over an index that is cut written as a sum of its slices."""
+    """The same value, with each reduction over a cut index made from those of its slices."""
     if not slicing:
         return node
     parts = [node]
-    if isinstance(node, Product) or (isinstance(node, Total) and node.op == "sum"):
+    if isinstance(node, Product | Total):
         parts = [crop(node, window) for window in windows(summed_shape(node), slicing)]
-    return combine("add", [p.with_args([split_sums(a, slicing) for a in p.args]) for p in parts])
+    parts = [p.with_args([split_sums(a, slicing) for a in p.args]) for p in parts]
+    return merged(node.op if isinstance(node, Total) else "sum", parts)
 
 
 def finer(
