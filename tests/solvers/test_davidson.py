@@ -132,3 +132,14 @@ def test_falling_short_is_reported():
 def test_bad_input_is_named(call, message):
     with pytest.raises(tw.InvalidError, match=message):
         call()
+
+
+def test_an_operator_may_return_its_argument_overwritten():
+    matrix = similar_to(np.diag(np.arange(1.0, N + 1)), True)
+    a = tw.asarray(matrix)
+
+    def apply(x):
+        x["i"] = a["i,j"] * x["j"]
+        return x
+
+    check(davidson(apply, units(2)), matrix, [1, 2])

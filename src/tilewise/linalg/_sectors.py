@@ -24,6 +24,7 @@ from tilewise.structure.rows import (
     Ints,
     is_rising,
     match_keys,
+    offsets_of,
     row_keys,
     row_major_strides,
     shared_ids,
@@ -161,9 +162,11 @@ def _lines(cuts: Sequence[Ints], tables: list[Ints], complete: bool) -> tuple[Pa
 
 
 def _components(nodes: int, first: Ints, second: Ints) -> tuple[int, Ints]:
-    from scipy.sparse import coo_array, csgraph
+    from scipy.sparse import csgraph, csr_array
 
-    graph = coo_array((np.ones(len(first), bool), (first, second)), (nodes, nodes))
+    # In the very form that SciPy works on, since converting would cost more than the search.
+    starts = offsets_of(np.bincount(first, minlength=nodes))
+    graph = csr_array((np.ones(len(first)), second[first.argsort()], starts), (nodes, nodes))
     count, component = csgraph.connected_components(graph, directed=False)
     return count, component.astype(np.int64)
 

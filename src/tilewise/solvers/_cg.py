@@ -46,12 +46,12 @@ def cg(
     """
     apply, right = as_function(operator, "the operator"), Vector.of(b, "b")
     precondition = _preconditioner(diagonal, preconditioner, right)
-    limit, scale = count(max_iterations, "max_iterations"), finite(right.norm(), "b")
+    limit, scale = count(max_iterations, "max_iterations"), finite(right.norm, "b")
     goal = bound(tolerance, "tolerance") * scale
     start = None if x0 is None else Vector.of(x0, "x0", right)
     x = start.copy() if start and scale else combination([0.0], [right])
     residual = combination([1.0, -1.0], [right, apply(x)]) if start and scale else right
-    norm, iteration = finite(residual.norm(), "the first residual"), 0
+    norm, iteration = finite(residual.norm, "the first residual"), 0
 
     # The recurrence drifts from the true residual, so that is measured, and may restart the loop.
     while norm > goal and iteration < limit:
@@ -66,11 +66,11 @@ def cg(
             step = size / _positive(direction.inner(product), "the operator")
             x = combination([1.0, step * unit], [x, direction])
             residual = combination([1.0, -step], [residual, product])
-            norm, iteration = unit * residual.norm(), iteration + 1
+            norm, iteration = unit * residual.norm, iteration + 1
             if callback is not None:
                 callback(iteration, norm)
         residual = combination([1.0, -1.0], [right, apply(x)])
-        norm = finite(residual.norm(), "the result of the operator")
+        norm = finite(residual.norm, "the result of the operator")
 
     result: CGResult[V] = CGResult(x.unwrapped(), norm, iteration, norm <= goal)
     if strict and not result.converged:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import tilewise as tw
 from tilewise.solvers._outcome import ConvergenceError, bound, count
-from tilewise.solvers._vector import Vector, finite, inexact, names, whole
+from tilewise.solvers._vector import Vector, finite, inexact, names, unscreened, whole
 
 # While the rank grows, one is given up when a sweep gains under this share of what is lacking.
 _LEAST_PROGRESS = 1e-3
@@ -136,7 +136,7 @@ class _Fit:
             return True
         before = math.inf
         for _ in range(sweeps):
-            with tw.options(threshold=0):
+            with unscreened():
                 self._sweep()
             if goal is not None and self._error <= goal:
                 return True

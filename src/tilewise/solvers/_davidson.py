@@ -78,7 +78,7 @@ def davidson(
         ritz = space.ritz(goal / 10)
         followed = int(ritz.partners[:wanted].max()) + 1  # a complex pair stays whole
         residuals = [space.residual(ritz, n) for n in range(followed)]
-        norms = np.array([residual.norm() for residual in residuals])
+        norms = np.array([residual.norm for residual in residuals])
         partners = ritz.partners[:followed]
         norms = np.where(partners == np.arange(followed), norms, np.hypot(norms, norms[partners]))
         if callback is not None:

@@ -74,7 +74,7 @@ class Subspace:
         self._matrix = q.conj().T @ self._matrix @ q
 
     def _orthonormal(self, vector: Vector, what: str) -> Vector | None:
-        norm = finite(vector.norm(), what)
+        norm = finite(vector.norm, what)
         floor = math.sqrt(vector.epsilon) * norm
         while norm > floor:
             overlaps = np.array([known.inner(vector) for known in self._basis])
@@ -83,7 +83,7 @@ class Subspace:
             if left > 0.5:
                 return combination(weights / (norm * math.sqrt(left)), [vector, *self._basis])
             vector = combination(weights, [vector, *self._basis])
-            norm = vector.norm()
+            norm = vector.norm
         return None
 
 

@@ -3,8 +3,9 @@
 import cmath
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, cached_property, reduce
 from operator import add
 from typing import Any, TypeAlias, TypeVar
 
@@ -12,13 +13,14 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.array.nested.storage import nested_of
+from tilewise.runtime.options import current
 
 # The user's vector: an array, or a tuple, named tuple or list of arrays.
 V = TypeVar("V")
 Operator: TypeAlias = Callable[[V], V] | tw.Array
 
 # Terms in one statement. Each number of them is a plan and a kernel, so few are allowed.
-_TERMS = 4
+_TERMS = 6
 
 
 @cache
@@ -35,9 +37,10 @@ def whole(array: tw.Array) -> tw.Expression:
     return array[names_of(array)]
 
 
-def inexact(*types: Any) -> np.dtype[Any]:
-    """The type in which a solver works on values of these types."""
-    return np.result_type(np.float32, *(np.float64 if t.kind in "biu" else t for t in types))
+@cache
+def inexact(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which a solver works on values of this type."""
+    return np.result_type(np.float32, np.float64 if dtype.kind in "biu" else dtype)
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,15 @@ class Vector:
     def inner(self, other: "Vector") -> Any:
         return sum(whole(x).inner(whole(y)) for x, y in zip(self.parts, other.parts, strict=True))
 
+    @cached_property
     def norm(self) -> float:
+        """Kept, since the solvers never write to a vector."""
         return math.hypot(*(whole(part).norm() for part in self.parts))
+
+
+def unscreened() -> AbstractContextManager[Any]:
+    """A threshold would make a residual look smaller than it is."""
+    return tw.options(threshold=0) if current().threshold else nullcontext()
 
 
 def finite(value: Any, what: str) -> Any:
@@ -100,8 +110,7 @@ def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
     """``Σ weight·vector``, in new arrays."""
     numbers = (1.0 * np.asarray(weights)).tolist()  # Python's numbers keep float32 as it is
     columns = zip(*(vector.parts for vector in vectors), strict=True)
-    # Screening a residual would make it look smaller than it is.
-    with tw.options(threshold=0):
+    with unscreened():
         return Vector(tuple(_combined(numbers, c) for c in columns), vectors[0].container)
 
 
@@ -119,7 +128,7 @@ def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Arra
 def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vector:
     """``vector / (diagonal - shift)``, where no divisor counts as much smaller than ``floor``."""
     parts = []
-    with tw.options(threshold=0):
+    with unscreened():
         for x, d in zip(vector.parts, diagonal.parts, strict=True):
             gap, quotient = whole(d) - shift, tw.Array()
             size = (gap * gap.conj()).keep(names_of(x)) + floor**2
@@ -136,9 +145,16 @@ def as_function(operator: Any, what: str) -> Callable[..., Vector]:
         raise tw.InvalidError(
             f"{what} must be a function or a tilewise array, not {type(operator).__name__}"
         )
-    return lambda vector, *rest: Vector.of(
-        operator(vector.unwrapped(), *rest), f"the result of {what}", vector
-    )
+    works_in_place = True  # until a call shows that it does not
+
+    def call(vector: Vector, *rest: float) -> Vector:
+        nonlocal works_in_place
+        given = vector.copy() if works_in_place else vector
+        result = Vector.of(operator(given.unwrapped(), *rest), f"the result of {what}", vector)
+        works_in_place = any(x is y for x in given.parts for y in result.parts)
+        return result
+
+    return call
 
 
 def _multiplied(matrix: tw.Array, vector: Vector, what: str) -> Vector:
