@@ -55,7 +55,8 @@ def nearest(cuts: Ints, positions: NDArray[np.float64] | Ints) -> Ints:
     """The cut that is closest to each position."""
     above = np.searchsorted(cuts, positions).clip(1, len(cuts) - 1)
     below, over = cuts[above - 1], cuts[above]
-    return np.where(positions - below < over - positions, below, over)
+    closest: Ints = np.where(positions - below < over - positions, below, over)
+    return closest
 
 
 def even_cuts(extent: int, parts: int, preferred: Ints | None = None) -> Ints:

@@ -136,7 +136,7 @@ def _costed(
     loads = np.bincount(workers, flops[busy])
     cost = float(loads.max() + ranks.flops_per_byte * traffic)
     boxes = meeting.patterns[pivot].take(busy)
-    name = _name(pivot, fan_out, np.count_nonzero(loads), bool(moves.any()))
+    name = _name(pivot, fan_out, int(np.count_nonzero(loads)), bool(moves.any()))
     depth = float(flops.sum() / boxes.elements)
     return Assignment(pivot, boxes, workers, name, cost, streamed.max(), depth)
 
