@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from tilewise.plan.flat import as_flat
+from tilewise.plan.flat import flat_plan
 
 AXIS = tw.Axis([2, 3, 1], charges=[-1, 0, 1])
 RULE = tw.Rule((1, 1))
@@ -16,7 +16,7 @@ def flattened(monkeypatch):
     from tilewise.runtime import evaluate
 
     taken = []
-    monkeypatch.setattr(evaluate, "as_flat", lambda r: taken.append(as_flat(r)) or taken[-1])
+    monkeypatch.setattr(evaluate, "flat_plan", lambda r: taken.append(flat_plan(r)) or taken[-1])
     return taken
 
 

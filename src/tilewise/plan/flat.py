@@ -1,26 +1,33 @@
 """Sums, copies and inner products of sparse arrays with one layout, as those of plain vectors.
 
 Iterative solvers make many such statements on each new layout, and their blocks are of no concern.
+So each is planned once, for vectors of one length, and only the length in its table changes.
 """
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from tilewise.notation.form import SCALAR, Form, Names
+from tilewise.plan.lower import lower
 from tilewise.plan.request import Request
+from tilewise.plan.statement import analyse
+from tilewise.plan.steps import Plan
 from tilewise.structure.axis import Axis
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import Layout, dense_layout
+from tilewise.tables import Map, Reduction
 
-_NAME = ("n",)
+_LENGTH = 1024  # of the vectors on which a statement is planned
+_VECTOR, _NAME = dense_layout((Axis([_LENGTH]),)), ("n",)
 # To these, absent tiles make no difference.
 _REDUCTIONS = ("sum", "dot", "inner", "norm", "squared_norm")
 _NUMBERS = (SCALAR, Form("inverse", (SCALAR,)))
 
 
-def as_flat(request: Request) -> Request | None:
-    """The same work on vectors, if its result is a number or has the layout of all operands."""
+def flat_plan(request: Request) -> Plan | None:
+    """One pass over whole buffers, if the result is a number or has the layout of all operands."""
     if not request.operands:
         return None
     layout, target = request.operands[0][0], request.target
@@ -31,26 +38,35 @@ def as_flat(request: Request) -> Request | None:
         if request.target_exists or not fits:
             return None
     form = _flat_statement(request.form, request.left, len(layout.shape))
-    vector = form and _as_vector(layout)
-    if form is None or vector is None:
+    if form is None or not _is_packed(layout):
         return None
-    return request._replace(
-        form=form,
-        left=request.left and _NAME,
-        operands=tuple((vector, dtype, alias) for _, dtype, alias in request.operands),
-        target=target and vector,
+    plan = _on_vectors(
+        request._replace(
+            form=form,
+            left=request.left and _NAME,
+            operands=tuple((_VECTOR, dtype, alias) for _, dtype, alias in request.operands),
+            target=target and _VECTOR,
+        )
     )
+    if plan.scratch or len(plan.steps) != 1:
+        return None
+    (step,) = plan.steps
+    assert isinstance(step.table, Map | Reduction) and step.table.extents.tolist() == [[_LENGTH]]
+    step = step._replace(table=replace(step.table, extents=np.array([[layout.elements]])))
+    return replace(plan, steps=(step,), layout=layout if request.left else plan.layout)
+
+
+@lru_cache(maxsize=256)
+def _on_vectors(request: Request) -> Plan:
+    return lower(analyse(request), {})
 
 
 @lru_cache(maxsize=16)
-def _as_vector(layout: Layout) -> Layout | None:
-    """None unless several blocks lie end to end."""
-    blocks = layout.blocks
-    if len(blocks.offsets) < 2:
-        return None
-    packed = Blocks.packed(blocks.pattern)
+def _is_packed(layout: Layout) -> bool:
+    """Whether several blocks lie end to end."""
+    blocks, packed = layout.blocks, Blocks.packed(layout.blocks.pattern)
     same = map(np.array_equal, (blocks.offsets, blocks.strides), (packed.offsets, packed.strides))
-    return dense_layout((Axis([layout.elements]),)) if all(same) else None
+    return len(blocks.offsets) > 1 and all(same)
 
 
 @lru_cache(maxsize=1024)

@@ -11,7 +11,7 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Form, Names
-from tilewise.plan.flat import as_flat
+from tilewise.plan.flat import flat_plan
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened, screen
 from tilewise.plan.statement import Statement, analyse
@@ -19,7 +19,7 @@ from tilewise.plan.steps import Plan
 from tilewise.runtime import spaces
 from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
-from tilewise.runtime.fit import fit
+from tilewise.runtime.fit import allowance, fit
 from tilewise.runtime.lanes import lanes_of
 from tilewise.runtime.measure import tile_norms
 from tilewise.runtime.options import current
@@ -192,10 +192,10 @@ def _prepare(
     fields, backend, settings, memory_limit, _ = key
     request = Request(*fields)
     with within_limits("planning this statement"):
-        flat = None if screened else as_flat(request)
-        _, executable = fit(screened or analyse(flat or request), backend, settings, memory_limit)
-    if flat and request.left:
-        executable.layout = request.operands[0][0]
+        flat = None if screened else flat_plan(request)
+        executable = Executable(flat, backend, settings) if flat else None
+        if executable is None or executable.scratch_bytes > allowance(backend, memory_limit):
+            _, executable = fit(screened or analyse(request), backend, settings, memory_limit)
     plans.put(key, executable, executable.nbytes + request.nbytes)
     return executable
 
