@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 
+import tilewise as tw
 from tilewise import logic
 
 SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
@@ -29,6 +30,18 @@ WIDE_CELLS = [
     ("and5", 6, "a*b*c*d*e", lambda a, b, c, d, e: a and b and c and d and e),
     ("and6", 6, "a*b*c*d*e*f", lambda a, b, c, d, e, f: a and b and c and d and e and f),
 ]
+
+
+class CancelsAfter(tw.compute.CancelToken):
+    def __init__(self, checks):
+        super().__init__()
+        self.checks = checks
+
+    def check(self):
+        self.checks -= 1
+        if self.checks < 0:
+            self.cancel()
+        super().check()
 
 
 def pin_names(function):
@@ -141,8 +154,12 @@ def random_circuit(rng, inputs, gates, outputs):
     """AIGER's gates and outputs, with constants, repeats and gates that nothing reads."""
     rows = []
     for node in range(1 + inputs, 1 + inputs + gates):
-        low = 0 if rng.random() < 0.05 else max(2 * node - 24, 2 if node > 1 else 0)
-        rows.append(sorted(rng.integers(low, 2 * node, 2).tolist(), reverse=True))
+        pair = 2 * rng.choice(range(max(node - 12, node > 2), node), 2, False) + (
+            rng.random(2) < 0.6
+        )
+        if rng.random() < 0.04:
+            pair[1] = rng.choice([0, 1, pair[0], pair[0] ^ 1])
+        rows.append(sorted(pair.tolist(), reverse=True))
     return inputs, rows, rng.integers(0, 2 * (1 + inputs + gates), outputs).tolist()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import CELLS, SCALE, WIDE_CELLS, cut_problem
+from logic_cases import CELLS, SCALE, WIDE_CELLS, CancelsAfter, cut_problem
 from logic_oracles import CutOracle, every_assignment, simulate_gates
 from tilewise import logic
 
@@ -127,18 +127,6 @@ def test_graph_without_gates_and_table_without_rows(tuned_device, inputs):
     with logic.open_cuts(logic.CutProblem([0, inputs], *[[]] * 7), tuned_device) as cuts:
         cuts.run()
         assert cuts.read("matches").tolist() == [[logic.INPUT, logic.NONE]] * inputs
-
-
-class CancelsAfter(tw.compute.CancelToken):
-    def __init__(self, checks):
-        super().__init__()
-        self.checks = checks
-
-    def check(self):
-        self.checks -= 1
-        if self.checks < 0:
-            self.cancel()
-        super().check()
 
 
 def test_a_pass_stops_between_levels(tuned_device):

@@ -149,6 +149,7 @@ def test_cells_that_cannot_be_used_are_passed_over(library):
     ("text", "message"),
     [
         ("# nothing\n", "holds no GATE"),
+        (f"\nGATE g\0 1 O=a; {PINS}", "line 2: a genlib file is text"),
         ("library (x) {", "line 1: expected GATE, not 'library'"),
         (f"\nGATE g 1,5 O=a; {PINS}", "line 2: expected the area of gate 'g'.*'1,5'"),
         (f"GATE g nan O=a; {PINS}", "expected the area"),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import SCALE, random_arcs, random_arrivals, timing_problem
+from logic_cases import SCALE, CancelsAfter, random_arcs, random_arrivals, timing_problem
 from logic_oracles import timing_oracle
 from tilewise import logic
 from tilewise.logic import EARLY, FALL, LATE, RISE, Arcs, Carry, Table, TimingProblem
@@ -113,6 +113,18 @@ def test_updates_recompute_just_the_cone_that_changes(tuned_device, widths):
         assert timing.run().recomputed == 0
         again = timing.run(full=True)
         assert (again.recomputed, again.changed) == (sum(widths[1:]), 0)
+
+
+def test_a_cancelled_update_is_made_up_for(tuned_device):
+    problem = timing_problem(np.random.default_rng(7), [40] * 50)
+    with logic.open_timing(problem, tuned_device) as timing:
+        timing.run()
+        problem.loads[45] = 2.0
+        timing.set_loads([45], 2.0)
+        with tw.options(cancel=CancelsAfter(1)), pytest.raises(tw.CancelledError):
+            timing.run()
+        timing.run()
+        assert_same_bits(timing, full_pass(problem))
 
 
 def test_paths_follow_the_predecessors(tuned_device):

@@ -106,7 +106,8 @@ __device__ __forceinline__ int load_cuts(const Pass& p, Shared& s, int side, u32
         u32 signature = 0;
 #pragma unroll
         for (int k = 0; k <= LEAVES; ++k) {
-            const u32 leaf = k >= size ? NONE : lane ? p.leaves[place * MAX_LEAVES + k] : literal >> 1;
+            u32 leaf = NONE;
+            if (k < size) leaf = lane ? p.leaves[place * MAX_LEAVES + k] : literal >> 1;
             s.fanin_leaves[side][lane][k] = leaf;
             if (k < size) signature |= 1u << (leaf & 31);
         }
@@ -254,8 +255,10 @@ __device__ __forceinline__ void map_node(const Pass& p, Shared& s, int node) {
                 __shfl_xor_sync(WARP, best.secondary, step),
                 __shfl_xor_sync(WARP, best.match, step)};
             const int rival = __shfl_xor_sync(WARP, winner, step);
-            const bool ahead = other.match != best.match ? other.match < best.match : rival < winner;
-            if (cheaper(other, best) || (!cheaper(best, other) && ahead)) best = other, winner = rival;
+            const bool ahead =
+                other.match == best.match ? rival < winner : other.match < best.match;
+            if (cheaper(other, best) || (!cheaper(best, other) && ahead))
+                best = other, winner = rival;
         }
         winner = __shfl_sync(WARP, winner, polarity);
         if (lane == winner && p.may_keep && best.primary > LATE && p.matches[literal] < INPUT) {

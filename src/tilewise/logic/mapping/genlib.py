@@ -20,6 +20,7 @@ _LATCH_FIELDS = {"PIN": 8, "SEQ": 3, "CONTROL": 7, "CONSTRAINT": 3}
 _WORD = re.compile(r"[\s;]*+([^\s;]*+)")
 _FUNCTION = re.compile(r"\s*+([^\s=;]++)\s*+=([^;]*+);")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _KEYWORD = re.compile(r"\s(?:PIN|GATE)\s")
 
 
@@ -66,6 +67,9 @@ class _Reader:
         return 1 + self._text.count("\n", 0, self._blamed)
 
     def library(self) -> Library:
+        if control := _CONTROL.search(self._text):
+            self._blamed = control.start()
+            raise InvalidError(f"a genlib file is text, but this one holds {control[0]!r}")
         cells: dict[str, Cell] = {}
         ignored: dict[str, None] = {}
         while self._peek():

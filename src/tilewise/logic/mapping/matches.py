@@ -16,7 +16,7 @@ from tilewise.logic.mapping.genlib import Cell
 
 BUFFER = int(VARIABLES[0])
 INVERTER = BUFFER ^ TRUE
-_AREA_UNITS = 1 << 28  # for the largest cell, at most
+_AREA_UNITS = 1 << 24  # for the largest cell, at most
 
 
 class Matches(NamedTuple):

@@ -11,7 +11,7 @@ from tilewise.logic.mapping.cover import Cover, trace_back
 from tilewise.logic.mapping.matches import Matches
 from tilewise.logic.mapping.recovery import recover_area
 
-_FLOW_PASSES, _EXACT_PASSES = 1, 3
+_EXACT_PASSES = 3
 
 
 class UncoveredError(Exception):
@@ -42,15 +42,14 @@ def choose_cells(
         arrivals = np.where(circuit.outputs > 1, cover.arrivals.ravel()[circuit.outputs], 0)
         if (deadline := int(arrivals.max(initial=0))) == NONE:
             raise UncoveredError(int(arrivals.argmax()))
-        for _ in range(_FLOW_PASSES):
-            _require(cover, outputs, deadline)
-            # Trusting the last cover's readers alone would lock its choices in.
-            expected = np.maximum((2 * expected + SIXTEENTHS * cover.readers) // 3, SIXTEENTHS)
-            inverts = (cover.matches == INVERTED) & (cover.readers > 0)
-            through = np.where(inverts, cover.required - cover.lookup.inverter_delay, NONE)
-            required = np.minimum(cover.required, through[:, ::-1])
-            passes.run("area", required=required, references=expected)
-            cover = read_cover()
+        _require(cover, outputs, deadline)
+        # Trusting the last cover's readers alone would lock its choices in.
+        expected = np.maximum((2 * expected + SIXTEENTHS * cover.readers) // 3, SIXTEENTHS)
+        inverts = (cover.matches == INVERTED) & (cover.readers > 0)
+        through = np.where(inverts, cover.required - cover.lookup.inverter_delay, NONE)
+        required = np.minimum(cover.required, through[:, ::-1])
+        passes.run("area", required=required, references=expected)
+        cover = read_cover()
         truths = passes.read("cut_truths").view(np.int64)
         cuts = Cuts(passes.read("cut_sizes"), passes.read("cut_leaves"), truths, problem.max_cuts)
     for _ in range(_EXACT_PASSES):

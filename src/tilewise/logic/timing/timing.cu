@@ -66,7 +66,8 @@ struct Position {
 };
 
 __device__ __forceinline__ Position locate(const REAL* points, Axis axis, const Inputs& in) {
-    const REAL x = axis.variable == 0 ? in.transition : axis.variable == 1 ? in.load : in.related_load;
+    const REAL x =
+        axis.variable == 0 ? in.transition : axis.variable == 1 ? in.load : in.related_load;
     int interval = 0;
     for (int k = 1; k < axis.points - 1; ++k) interval += __ldg(points + k) <= x;
     const REAL low = __ldg(points + interval);
@@ -132,7 +133,7 @@ __device__ __forceinline__ int propagate(const Pass& p, i64 node, int late, int 
             finite &= fabs(slew) < infinity;
             if (beats(slew, transition, late))
                 transition = slew, transition_cause = number * TAGS * 2 + before;
-            const double* arrivals = times.arrivals + i64(arc.source) * 4 * TAGS + 2 * late + before;
+            const double* arrivals = times.arrivals + 4LL * TAGS * arc.source + 2 * late + before;
             for (int carry = first; carry < last; ++carry) {
                 const int tag = TAGS == 1 ? 0 : carried ? p.carry_tags[2 * carry] : carry;
                 const int into = TAGS == 1 ? 0 : carried ? p.carry_tags[2 * carry + 1] : carry;
