@@ -34,13 +34,13 @@ class Progress:
         self._comm = comm
         self._usable = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         self._users = 0
-        self._stop = threading.Event()
+        self._wanted, self._polling = threading.Event(), threading.Lock()
         self._thread: threading.Thread | None = None
 
     def begin(self) -> None:
         self._users += 1
+        self._wanted.set()
         if self._usable and self._thread is None:
-            self._stop.clear()
             self._thread = threading.Thread(target=self._poll, name="tilewise-mpi", daemon=True)
             self._thread.start()
 
@@ -50,12 +50,14 @@ class Progress:
             self.halt()
 
     def halt(self) -> None:
-        thread, self._thread = self._thread, None
-        if thread is not None:
-            self._stop.set()
-            thread.join()
+        """Once this returns, the thread makes no further call, so MPI may be finalised."""
+        with self._polling:
+            self._wanted.clear()
 
     def _poll(self) -> None:
-        while not self._stop.wait(_PROGRESS_INTERVAL):
-            # No message has this tag, so the call only turns MPI's engine.
-            self._comm.Iprobe(MPI.ANY_SOURCE, 1)
+        while self._wanted.wait():
+            time.sleep(_PROGRESS_INTERVAL)
+            with self._polling:
+                if self._wanted.is_set():
+                    # No message has this tag, so the call only turns MPI's engine.
+                    self._comm.Iprobe(MPI.ANY_SOURCE, 1)
