@@ -119,9 +119,11 @@ GATE small 2 O=a*b; PIN * NONINV 1 999 3 0 3 0
 """
 
 
-def test_area_is_recovered_only_off_the_critical_path(tmp_path):
+@pytest.mark.parametrize("more", ["", "GATE never 1e12 O=a*b; PIN * NONINV 1 999 1e12 0 1e12 0"])
+def test_area_is_recovered_only_off_the_critical_path(tmp_path, more):
     chain = [(4, 2), (16, 6), (18, 8), (20, 10)]
-    mapping = map_texts(tmp_path, ascii_aiger(7, [*chain, (14, 12)], [22, 24]), FAST_AND_SMALL)
+    circuit = ascii_aiger(7, [*chain, (14, 12)], [22, 24])
+    mapping = map_texts(tmp_path, circuit, FAST_AND_SMALL + more)
     assert (mapping.area, mapping.delay, mapping.cells) == (4 * 9 + 2, 4, 5)
     assert [step.cell for step in mapping.critical_path] == [None, *["fast"] * 4]
 

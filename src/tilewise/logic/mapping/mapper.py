@@ -84,7 +84,7 @@ def _steps(netlist: Netlist, names: NDArray[Any], device: str | None) -> tuple[S
 
 def _tidy(total: float) -> float:
     """Without the last digits, which only show that decimals were summed in binary."""
-    return float(f"{total:.12g}")
+    return float(f"{total:.11g}")
 
 
 def _why_uncovered(output: str, table: Matches, library: Library) -> str:

@@ -17,6 +17,7 @@ from tilewise.logic.mapping.genlib import Cell
 BUFFER = int(VARIABLES[0])
 INVERTER = BUFFER ^ TRUE
 _AREA_UNITS = 1 << 24  # for the largest cell, at most
+_OUTLIER = 1000  # times the median
 
 
 class Matches(NamedTuple):
@@ -70,12 +71,17 @@ def best_cell(cells: tuple[Cell, ...], function: int, pins: int) -> int | None:
 
 
 def _as_integers(values: Floats, limit: int) -> Longs:
-    """Scaled by the largest power of ten that keeps them within the limit."""
-    largest = max(float(values.max(initial=0)), 1e-200)
-    scaled: Longs = np.rint(values * 10.0 ** math.floor(math.log10(limit / largest))).astype(
-        np.int64
-    )
-    return np.minimum(scaled, limit)
+    """Scaled by a power of ten, to within the limit.
+
+    Libraries price cells out of use with huge numbers. Those are capped, and so cannot round all
+    the others to zero.
+    """
+    positive = np.sort(values[values > 0])
+    if not len(positive):
+        return np.zeros(values.shape, np.int64)
+    largest = max(min(positive[-1], _OUTLIER * positive[len(positive) // 2]), 1e-200)
+    scaled = values * 10.0 ** math.floor(math.log10(limit / largest))
+    return np.array(np.rint(np.minimum(scaled, limit)), np.int64)
 
 
 def _worth_matching(cells: tuple[Cell, ...], areas: Longs, delays: Longs) -> list[int]:
