@@ -5,6 +5,7 @@ python -m benchmarks.logic map CIRCUIT.aig ... --library CELLS.genlib
 """
 
 import argparse
+import contextlib
 import json
 import re
 import resource
@@ -130,6 +131,21 @@ def abc_totals(output):
     return [float(re.search(rf"{name} =\s*([0-9.]+)", output)[1]) for name in ("area", "delay")]
 
 
+def equivalence(abc, load, circuit, seconds):
+    """A proof, or random simulation if that takes too long."""
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        words = [*abc, f'{load}; cec "{circuit}"']
+        proof = subprocess.run(words, capture_output=True, text=True, timeout=seconds).stdout
+        if "Networks are equivalent" in proof:
+            return "proved"
+        if "NOT EQUIVALENT" in proof:
+            sys.exit(f"{circuit}: {proof}")
+    output, _ = command([*abc, f'{load}; strash; miter "{circuit}"; sim -F 32 -W 32'])
+    if "did not assert" not in output:
+        sys.exit(f"{circuit}: {output}")
+    return "simulated"
+
+
 def mapping(arguments):
     columns = ["Circuit", "Area", "of ABC's", "Delay", "of ABC's", "Time (CPU)", "ABC", "Check"]
     print(f"| {' | '.join(columns)} |\n" + "|---" * len(columns) + "|")
@@ -143,16 +159,16 @@ def mapping(arguments):
             output, our_time = command(words, arguments.repeats)
             script = f'{library}; read "{circuit}"; map; print_stats; write_blif {theirs}'
             report, their_time = command([*abc, script], arguments.repeats)
-            script = f'{library}; read {ours}; print_stats; cec -T {arguments.seconds} "{circuit}"'
-            check, _ = command([*abc, script])
+            load = f"{library}; read {ours}"
+            check, _ = command([*abc, f"{load}; print_stats"])
+            verdict = equivalence(abc, load, circuit, arguments.seconds)
         result = json.loads(output)
         totals = np.array([result["area"], result["delay"]])
         # ABC sums in float32.
-        if "NOT EQUIVALENT" in check or not np.allclose(totals, abc_totals(check), rtol=1e-3):
+        if not np.allclose(totals, abc_totals(check), rtol=1e-3):
             sys.exit(f"ABC disagrees on {circuit}:\n{check}")
         ratios.append(abc_totals(check) / np.array(abc_totals(report)))
         quality = " | ".join(f"{x:.10g} | {r:.3f}" for x, r in zip(totals, ratios[-1], strict=True))
-        verdict = "proved" if "Networks are equivalent" in check else "undecided"
         row = [Path(circuit).stem, quality, our_time, their_time, verdict]
         print(f"| {' | '.join(row)} |", flush=True)
     print("| mean | | {:.3f} | | {:.3f} | | | |".format(*np.mean(ratios, axis=0)))
