@@ -8,8 +8,9 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 HEAD = """# Reference
 
-Every public name, with its signature. All else is private. `help(name)` has more, and the pages that
-are linked explain them. `python tests/reference.py` writes this page, and a test holds the code to it.
+Every public name, with its signature. All else is private. `help(name)` has more, and the pages
+that are linked explain them. `python tests/reference.py` writes this page, and a test holds the
+code to it.
 """
 # Each module, with the pages that explain it.
 MODULES = {
@@ -121,7 +122,8 @@ def text():
     )
     parts.append(
         "## NumPy's functions\n\nThese are in `tilewise` too, and mean what they do in NumPy; see "
-        f"[numpy](numpy.md),\nalso for `tilewise.torch.einsum`.\n\n| Names | Arguments |\n|---|---|\n{lines}"
+        f"[numpy](numpy.md),\nalso for `tilewise.torch.einsum`.\n\n"
+        f"| Names | Arguments |\n|---|---|\n{lines}"
     )
     return "\n".join(parts)
 
