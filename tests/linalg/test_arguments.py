@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse
 
 import tilewise as tw
 
@@ -107,6 +108,15 @@ def test_unfit_matrices_are_refused(device, name, matrix, message, sparse):
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(tw.InvalidError, match=message):
         call(tw.linalg)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_special_storage_is_expanded(name):
+    symmetric = tw.asarray(POSITIVE, float, tiles=1, symmetric=[(0, 1)])
+    compressed = tw.sparse.asarray(scipy.sparse.csr_array(POSITIVE * 1.0))
+    for a in (symmetric, compressed, tw.diagonal_array([3.0, 1.0, 2.0], tiles=1)):
+        found, expected = CALLS[name](tw.linalg, a), CALLS[name](scipy.linalg, a.to_numpy())
+        np.testing.assert_allclose(abs(found.to_numpy()), abs(expected), atol=1e-12)
 
 
 def test_a_block_past_the_limit_is_refused_before_any_work():

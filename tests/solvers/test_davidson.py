@@ -102,7 +102,7 @@ def test_an_exact_preconditioner_or_none_still_converges():
 
 def test_single_precision_stays_single():
     matrix = similar_to(np.diag(np.arange(N) / 10), True).astype(np.float32)
-    found = davidson(tw.asarray(matrix), units(2, dtype="float32"), tolerance=1e-4)
+    found = davidson(tw.asarray(matrix), units(2, dtype="float16"), tolerance=1e-4)
     check(found, matrix, [0, 0.1], 1.1e-4)
     assert found.vectors[0].dtype == np.float32
 
@@ -143,3 +143,14 @@ def test_an_operator_may_return_its_argument_overwritten():
         return x
 
     check(davidson(apply, units(2)), matrix, [1, 2])
+
+
+def test_single_precision_guesses_do_not_limit_a_double_precision_operator():
+    matrix = similar_to(np.diag(np.arange(1.0, N + 1)), True)
+    found = davidson(
+        tw.asarray(matrix),
+        [tw.random(N, seed, "float32") for seed in range(2)],
+        preconditioner=lambda residual, _: residual.astype("float32"),
+        tolerance=1e-10,
+    )
+    check(found, matrix, [1, 2], 1e-10)

@@ -1,7 +1,8 @@
 """Which library factorises on a back end, and the conditions under which it is called."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,8 @@ from tilewise.compute.selection import get_backend
 from tilewise.errors import BackendUnavailableError, DeviceError, within_limits
 from tilewise.linalg._dense import Library, LinAlgError
 from tilewise.runtime.options import current
+
+_turn = threading.Lock()
 
 
 def working_backend(backend: Backend) -> Backend:
@@ -49,8 +52,14 @@ def calling(backend: Backend, function: str) -> Iterator[None]:
         raise LinAlgError(f"{function} failed: {error}") from error
 
 
-def lapack_threads(backend: Backend, threads: int) -> AbstractContextManager[Any]:
-    return _blas_libraries().limit(limits=threads) if backend.on_host else nullcontext()
+@contextmanager
+def lapack_threads(backend: Backend, threads: int) -> Iterator[None]:
+    """The count is one for the process, so threads that factorise on the host take turns."""
+    with ExitStack() as stack:
+        if backend.on_host:
+            stack.enter_context(_turn)
+            stack.enter_context(_scipys_blas().limit(limits=threads))
+        yield
 
 
 @contextmanager
@@ -67,8 +76,11 @@ def _on_card(backend: Any, function: str) -> Iterator[None]:
 
 
 @cache
-def _blas_libraries() -> Any:
+def _scipys_blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     library_for(on_host=True)  # SciPy's must be loaded to be found
-    return ThreadpoolController().select(user_api="blas")
+    found = ThreadpoolController().select(user_api="blas")
+    # The threads of NumPy's own copy are for the contraction kernels to set.
+    paths = [each.filepath for each in found.lib_controllers if "numpy" not in each.filepath]
+    return found.select(filepath=paths)

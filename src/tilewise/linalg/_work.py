@@ -22,7 +22,6 @@ from tilewise.linalg._vendor import calling, lapack_threads, library_for, workin
 from tilewise.notation.form import Form
 from tilewise.plan.merge import Direction
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Axis
@@ -34,7 +33,7 @@ T = TypeVar("T")
 
 # LAPACK counts its workspace, up to four times the matrix, in 32 bits.
 MAX_SECTOR = 2**29 - 2**20
-_COPIES = 4
+_COPIES = 8  # of a sector, at most, while it is factorised
 # Below this many elements, waking LAPACK's threads costs more than they gain.
 _THREADED = 2**17
 
@@ -70,14 +69,16 @@ class Work:
         self._threads = current().threads if (heights * widths).max(initial=0) >= _THREADED else 1
 
     def check_size(self, heights: Ints, widths: Ints, advice: str = "") -> None:
-        limit = min(from_everyone(self._home, allowance(self._backend, current().memory_limit)))
+        chosen = current().memory_limit
+        limit = min(from_everyone(self._home, self._backend.capacity if chosen is None else chosen))
         most = min(MAX_SECTOR, limit // (_COPIES * self.dtype.itemsize))
         elements = heights.astype(float) * widths
         if elements.max(initial=0) > most:
-            bound = "LAPACK's limit" if most == MAX_SECTOR else "what memory_limit leaves room for"
+            room = "the device's memory" if chosen is None else "memory_limit"
+            bound = "LAPACK" if most == MAX_SECTOR else room
             raise TooLargeError(
                 f"{self._function} must hold a dense block of {heights[elements.argmax()]:,} by "
-                f"{widths[elements.argmax()]:,} on one device, and {bound} is {most:,} elements"
+                f"{widths[elements.argmax()]:,} on one device, and {bound} allows {most:,} elements"
                 + advice
             )
 

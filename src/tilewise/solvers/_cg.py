@@ -44,7 +44,7 @@ def cg(
     strict
         Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
     """
-    apply, right = as_function(operator, "the operator"), Vector.of(b, "b")
+    apply, right = as_function(operator, "the operator"), Vector.of(b, "b").copy()
     precondition = _preconditioner(diagonal, preconditioner, right)
     limit, scale = count(max_iterations, "max_iterations"), finite(right.norm, "b")
     goal = bound(tolerance, "tolerance") * scale

@@ -35,10 +35,13 @@ class Subspace:
 
     def extend(self, direction: Vector, what: str) -> bool:
         """Add what is new in ``direction``, and say whether anything was."""
+        direction = direction.as_precise_as(self._basis[0] if self._basis else direction)
         new = self._orthonormal(direction, what)
         if new is None:
             return False
         product = self._apply(new).copy()  # the user may write to that array again
+        if not self._basis and new.epsilon > product.epsilon:
+            return self.extend(new.as_precise_as(product), what)
         if new.nbytes < product.nbytes:
             # With the same tiles stored throughout, all later statements share their plans.
             new = combination([1, 0], [new, product])

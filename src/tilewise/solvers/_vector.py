@@ -86,6 +86,12 @@ class Vector:
     def copy(self) -> "Vector":
         return Vector(tuple(x.astype(inexact(x.dtype)) for x in self.parts), self.container)
 
+    def as_precise_as(self, other: "Vector") -> "Vector":
+        least = np.float32 if other.epsilon > np.finfo(np.float64).eps else np.float64
+        types = [np.result_type(inexact(part.dtype), least) for part in self.parts]
+        parts = (x if x.dtype == t else x.astype(t) for x, t in zip(self.parts, types, strict=True))
+        return Vector(tuple(parts), self.container)
+
     def inner(self, other: "Vector") -> Any:
         return sum(whole(x).inner(whole(y)) for x, y in zip(self.parts, other.parts, strict=True))
 
