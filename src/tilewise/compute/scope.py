@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -34,6 +34,16 @@ def usable_cores(rivals: int = 1, neighbours: int = 1) -> int:
     return max(1, min(cores or 1, math.ceil(quota / period) // neighbours))
 
 
+class Planning:
+    """The options that a plan depends on. Equal ones are one object, whose hash costs nothing."""
+
+    def __init__(self, settings: Settings, memory_limit: int | None) -> None:
+        self.settings, self.memory_limit = settings, memory_limit
+
+
+_planning = lru_cache(maxsize=4096)(Planning)
+
+
 @dataclass(frozen=True)
 class Options:
     threads: int
@@ -58,6 +68,10 @@ class Options:
     def is_plain(self) -> bool:
         """Whether a statement simply runs where its tensors are."""
         return self.execution_space is None and self.recorder is None
+
+    @cached_property
+    def planning(self) -> Planning:
+        return _planning(self.settings, self.memory_limit)
 
     @cached_property
     def settings(self) -> Settings:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.compute.backend import Buffer, HostBytes
-from tilewise.compute.queues import Event, Queue, QueuedBackend
+from tilewise.compute.backend import Backend, Buffer, HostBytes
+from tilewise.compute.queues import Event, Queue, QueuedBackend, has_queues
 from tilewise.compute.scope import current
 
 if TYPE_CHECKING:
@@ -36,6 +36,17 @@ def _pool() -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
+
+
+def copied(buffer: Buffer, source: Backend, target: Backend) -> Buffer:
+    """A copy on another back end."""
+    if source.on_host:
+        return target.upload(buffer.memory)
+    if not (target.on_host and has_queues(source)):
+        return target.upload(source.download(buffer))
+    copy = target.allocate(buffer.nbytes)
+    to_host(source, source.queue, copy.memory, buffer)
+    return copy
 
 
 def to_device(backend: QueuedBackend, queue: Queue, target: Buffer, source: NDArray[Any]) -> None:

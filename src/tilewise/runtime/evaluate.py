@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.compute.backend import Backend, Settings
+from tilewise.compute.backend import Backend
+from tilewise.compute.scope import Planning
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
@@ -66,7 +67,7 @@ def evaluate(
             statement, survivors, error = _screened(
                 Request(*fields), options.threshold, operands, numbers
             )
-        key = (fields, backend, options.settings, options.memory_limit, survivors)
+        key = (fields, backend, options.planning, survivors)
         executable = plans.get(key) or _prepare(key, statement)
         if (values := executable.arguments(numbers)) is not None:
             break
@@ -186,10 +187,9 @@ def _request(
     return backend, (form, left, tuple(specs), types, layout, dtype, layout is not target), scalars
 
 
-def _prepare(
-    key: tuple[_Fields, Backend, Settings, int | None, Any], screened: Statement | None
-) -> Executable:
-    fields, backend, settings, memory_limit, _ = key
+def _prepare(key: tuple[_Fields, Backend, Planning, Any], screened: Statement | None) -> Executable:
+    fields, backend, planning, _ = key
+    settings, memory_limit = planning.settings, planning.memory_limit
     request = Request(*fields)
     with within_limits("planning this statement"):
         flat = None if screened else flat_plan(request)

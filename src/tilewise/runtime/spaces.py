@@ -121,19 +121,16 @@ def _host_view(buffer: Buffer, backend: Backend) -> HostBytes | None:
 
 def _carried(buffer: Buffer, source: Backend, target: Backend) -> Buffer:
     """The same memory if both back ends address it, and else a copy."""
-    if source.on_host:
-        return buffer if target.on_host else target.upload(buffer.memory)
-    if not has_queues(source):
-        return target.upload(source.download(buffer))
-    # A result that comes home to the host must not stay in the device's memory.
-    if current().execution_space == "host" and (unified := source.host_view(buffer)) is not None:
-        source.prefetch(buffer, to_host=True)
-        if (visitors := current().visitors) is not None:
-            visitors[buffer.whole] = source
-        return Buffer(unified, buffer.address, buffer.nbytes)
-    twin = target.allocate(buffer.nbytes)
-    transfer.to_host(source, source.queue, twin.memory, buffer)
-    return twin
+    if source.on_host and target.on_host:
+        return buffer
+    # A result that comes home to a host array must not stay in the device's memory.
+    in_host_scope = current().execution_space == "host"
+    if not (in_host_scope and has_queues(source)) or (view := source.host_view(buffer)) is None:
+        return transfer.copied(buffer, source, target)
+    source.prefetch(buffer, to_host=True)
+    if (visitors := current().visitors) is not None:
+        visitors[buffer.whole] = source
+    return Buffer(view, buffer.address, buffer.nbytes)
 
 
 def _overwrite(buffer: Buffer, home: Backend, values: Buffer, away: Backend) -> None:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import cupy
 
-from tilewise.compute.backend import Buffer, HostBytes
+from tilewise.compute.backend import Buffer, HostBytes, Run
 from tilewise.compute.cuda import driver
 from tilewise.errors import CopyError, DeviceError, Error
 
@@ -50,6 +50,18 @@ class CardContext:
         finally:
             if switches:
                 self._pop(self._popped)
+
+    def bound(self, run: Run) -> Run:
+        """A launch that selects this card, and costs almost nothing more where it is current."""
+        address = self.address
+
+        def on_card(out: Buffer, inputs: Any, scalars: Any, workspace: Buffer) -> None:
+            if _current_context() == address:
+                run(out, inputs, scalars, workspace)
+            else:
+                self.run(run, out, inputs, scalars, workspace)
+
+        return on_card
 
     def call(self, name: str, *arguments: Any, kind: type[Error] = DeviceError) -> None:
         """One call of the driver."""

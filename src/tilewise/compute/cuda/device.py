@@ -141,4 +141,4 @@ class CudaBackend(CardMemory):
         launch = self.context.run(kernel.prepare, table, settings)
         if isinstance(launch, str):
             return launch
-        return replace(launch, run=partial(self.context.run, launch.run))
+        return replace(launch, run=self.context.bound(launch.run))

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from tilewise.compute.cuda.card import Card
@@ -178,10 +178,9 @@ def tensor_map(
 
 
 class Parameters(NamedTuple):
-    """Room for a kernel's arguments, which ``pack(values, 0, *arguments)`` fills."""
+    """Room for a kernel's arguments, which ``fill(*arguments)`` fills."""
 
-    pack: Callable[..., None]
-    values: Any
+    fill: Callable[..., None]
     pointers: Any
 
 
@@ -193,7 +192,7 @@ def lay_out(signature: Sequence[str]) -> Parameters:
         layout += "x" * (-struct.calcsize(layout) % _PARAMETER_ALIGNMENT)
     values = ctypes.create_string_buffer(struct.calcsize(layout))
     pointers = (c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
-    return Parameters(struct.Struct(layout).pack_into, values, pointers)
+    return Parameters(partial(struct.Struct(layout).pack_into, values, 0), pointers)
 
 
 def triple(extent: Extent) -> tuple[int, ...]:
@@ -213,15 +212,15 @@ def make_launcher(
     function: c_void_p, name: str, grid: Grid, signature: Sequence[str], here: Here
 ) -> Launcher:
     """Lay out a launch once, so that each use is one ``pack_into`` and one foreign call."""
-    pack, values, pointers = lay_out(signature)
+    fill, pointers = lay_out(signature)
     stream = 0
     config = launch_config(grid.blocks, grid.threads, grid.shared, grid.early, grid.together, 0)
     reference, launch_kernel, lock = byref(config), library().cuLaunchKernelEx, threading.Lock()
 
     def launch(*arguments: Any) -> None:
         nonlocal stream
-        with lock:  # threads share ``values``, which the driver copies before it returns
-            pack(values, 0, *arguments)
+        with lock:  # threads share the arguments' room, which the driver copies before it returns
+            fill(*arguments)
             if here.stream != stream:
                 config.stream = stream = here.stream
             status = launch_kernel(reference, function, pointers, None)

@@ -50,7 +50,7 @@ class BoundLaunch:
             try:
                 for place, number in zip(self._open, numbers, strict=True):
                     values[place] = number
-                self._parameters.pack(self._parameters.values, 0, *values)
+                self._parameters.fill(*values)
             except (ValueError, struct.error, OverflowError) as error:
                 raise InvalidError(
                     f"{name} was bound for {len(self._open)} numbers, and {numbers} do not fit them"
