@@ -14,8 +14,9 @@ from tilewise.runtime.tensor import Tensor
 
 # DLPack's numbers for kinds of device, and for the kind of number that bfloat16 is.
 _CPU, _CUDA, _OTHER, _BFLOAT = 1, 2, 12, 4
-# Where the kind of number lies in the structure that a capsule of each name holds.
-_KIND_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+# Where the DLTensor lies in what a capsule of each name holds, and its fields in that.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_DEVICE_OFFSET, _KIND_OFFSET = 8, 20
 _NOT_ONE_BLOCK = "only a dense array in one piece can share its memory"
 
 
@@ -96,7 +97,11 @@ def as_capsule(
         backend: Any = tensor.backend
         with backend.library_calls():
             capsule = _as_cupy(tensor, stream).__dlpack__(stream=-1, **versions)
-    return _marked_bfloat(capsule) if is_bfloat16(a.dtype) else capsule
+        # CuPy gives unified memory a kind of device of its own, which PyTorch refuses.
+        (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)[:] = own
+    if is_bfloat16(a.dtype):  # NumPy exports none, so its bits go as integers and are relabelled
+        ctypes.c_uint8.from_address(_tensor_in(capsule) + _KIND_OFFSET).value = _BFLOAT
+    return capsule
 
 
 def cuda_interface(a: Array) -> dict[str, Any]:
@@ -151,10 +156,8 @@ def _as_cupy(tensor: Tensor, stream: int | None) -> Any:
     return cupy.lib.stride_tricks.as_strided(first, tensor.layout.shape, strides)
 
 
-def _marked_bfloat(capsule: Any) -> Any:
-    """NumPy exports no bfloat16, so its bits go as integers and are relabelled."""
+def _tensor_in(capsule: Any) -> int:
     api, pointer, text = ctypes.pythonapi, ctypes.c_void_p, ctypes.c_char_p
     name = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
     address_of = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, text)(("PyCapsule_GetPointer", api))
-    ctypes.c_uint8.from_address(address_of(capsule, name) + _KIND_OFFSETS[name]).value = _BFLOAT
-    return capsule
+    return int(address_of(capsule, name)) + _TENSOR_OFFSETS[name]
