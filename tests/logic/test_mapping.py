@@ -61,6 +61,17 @@ def test_random_circuits_keep_their_function(mapped, cells):
         mapped(circuit, cells, seed=seed, max_cuts=[None, 1, 3][seed % 3])
 
 
+def test_a_library_may_do_without_an_inverter(mapped):
+    cells = only("and2", "andnot", "nor2", "nand2", "aoi21", "mux", "zero", "one")
+    for seed in range(8 * SCALE):
+        rng = np.random.default_rng(seed)
+        pairs = (
+            2 * rng.choice(range(1, n), 2, False) + rng.integers(0, 2, 2) for n in range(9, 99)
+        )
+        gates = [sorted(pair.tolist(), reverse=True) for pair in pairs]
+        mapped((8, gates, list(range(150, 198, 2))), cells, seed=seed, max_cuts=2)
+
+
 def least_tree_delay(inputs, gates, output, facts):
     """Tries every cell, order and polarity on every cut of a tree."""
 

@@ -15,14 +15,20 @@ from tilewise.compute.host_kernel import element_type, globals_used
 from tilewise.errors import CompileError
 
 _OPTIONS = {
-    **dict.fromkeys(("no_cpython_wrapper", "no_cfunc_wrapper", "no_rewrites", "forceinline"), True),
-    **{"error_model": "numpy", "boundscheck": False, "_nrt": False},
+    "_nrt": False,
+    "error_model": "numpy",
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+    "no_rewrites": True,
 }
 _SCALARS = {int: types.int64, bool: types.int64, float: types.float64}
 
 
 def object_code(function: Any, ranged: bool, name: str) -> bytes:
     """A C function ``name(arguments, begin, end, thread)``; each argument takes 8 bytes."""
+    if numba.config.DISABLE_JIT:
+        raise CompileError(f"the kernel {function.__name__} needs Numba; unset NUMBA_DISABLE_JIT")
     try:
         (result,) = _jitted(function).overloads.values()
         module = llvm.parse_assembly(result.library.get_llvm_str())
