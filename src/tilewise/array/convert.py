@@ -11,6 +11,7 @@ from tilewise.array.local import together
 from tilewise.compute.backend import Backend
 from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend
+from tilewise.compute.transfer import copied
 from tilewise.dtypes import DType
 from tilewise.errors import within_limits
 from tilewise.notation.form import Form
@@ -106,11 +107,8 @@ def moved(source: Tensor, backend: Backend) -> Tensor:
         return converted(source)
     if source.shared:
         source = converted(source)
-    data = (
-        source.buffer.memory if source.backend.on_host else source.backend.download(source.buffer)
-    )
     with together(source.home, "moving an array"):
-        buffer = backend.upload(data)
+        buffer = copied(source.buffer, source.backend, backend)
     spread = source.home and Spread(source.home, source.layout.tiling)
     return Tensor(backend, buffer, source.layout, source.dtype, spread=spread)
 
