@@ -75,7 +75,7 @@ def main() -> int:
     print("| All | " + " | ".join(f"{seconds:.2f}" for seconds in totals.values()) + " |")
     own = totals.pop("tilewise")
     print(
-        f"\nThe faster TeNPy takes {min(totals.values()) / own:.2f} of our time; the target is 1."
+        f"\nThe faster TeNPy takes {min(totals.values()) / own:.2f} times as long; the target is 1."
     )
     if max(energies.values()) - min(energies.values()) > 1e-9 * arguments.sites:
         print("The energies differ: make more sweeps.", file=sys.stderr)

@@ -15,7 +15,7 @@ import numpy as np
 import tilewise as tw
 
 SPIN = tw.Axis([1, 1], charges=[+1, -1])
-CHANNEL = tw.Axis([3, 1, 1], charges=[0, +2, -2])
+CHANNEL = tw.Axis([1] * 5, charges=[0, 0, 0, +2, -2])
 START, SZ, DONE, RAISED, LOWERED = range(5)
 
 
@@ -27,7 +27,8 @@ def hamiltonian():
     w[START, SZ] = w[SZ, DONE] = sz
     w[START, RAISED], w[RAISED, DONE] = up, up.T / 2
     w[START, LOWERED], w[LOWERED, DONE] = up.T, up / 2
-    return tw.asarray(w, tiles=(CHANNEL, CHANNEL, SPIN, SPIN), rule=tw.Rule((1, -1, 1, -1)))
+    axes = (CHANNEL, CHANNEL, SPIN, SPIN)
+    return tw.asarray(w, tiles=axes, rule=tw.Rule((1, -1, 1, -1)), sparse=True)
 
 
 def neel_state(sites):
@@ -45,24 +46,39 @@ def boundary(bond, channel, signs):
     return tw.asarray(values, tiles=(bond, CHANNEL, bond), rule=tw.Rule(signs))
 
 
+def left_block(E, W):
+    """An environment and the site on its right, as an operator from (a, s) to (c, p)."""
+    L = tw.Array()
+    L["v,c,p,a,s"] = E["c,u,a"] * W["u,v,p,s"]
+    return L
+
+
+def right_block(E, W):
+    """An environment and the site on its left, as an operator from (t, b) to (q, d)."""
+    R = tw.Array()
+    R["v,t,b,q,d"] = W["v,w,q,t"] * E["d,w,b"]
+    return R
+
+
 def grow_left(L, A, W):
-    grown = tw.Array()
-    grown["d,v,b"] = L["c,u,a"] * A["a,s,b"] * W["u,v,p,s"] * A["c,p,d"].conj()
-    return grown
+    """Project a block on the states that A keeps, and add the next site."""
+    E = tw.Array()
+    E["d,v,b"] = A["c,p,d"].conj() * L["v,c,p,a,s"] * A["a,s,b"]
+    return left_block(E, W)
 
 
 def grow_right(R, B, W):
-    grown = tw.Array()
-    grown["c,u,a"] = R["d,v,b"] * B["a,s,b"] * W["u,v,p,s"] * B["c,p,d"].conj()
-    return grown
+    E = tw.Array()
+    E["c,v,a"] = B["c,q,d"].conj() * R["v,t,b,q,d"] * B["a,t,b"]
+    return right_block(E, W)
 
 
-def ground_state(L, WW, R, guess, tolerance, steps):
-    """The lowest state of two sites between their environments."""
+def ground_state(L, R, guess, tolerance, steps):
+    """The lowest state of the two blocks together."""
 
     def apply(theta):
         result = tw.Array()
-        result["c,p,q,d"] = L["c,u,a"] * theta["a,s,t,b"] * WW["u,w,p,q,s,t"] * R["d,w,b"]
+        result["c,p,q,d"] = L["v,c,p,a,s"] * theta["a,s,t,b"] * R["v,t,b,q,d"]
         return result
 
     # Early sweeps need not converge here, since the environments are still poor.
@@ -87,11 +103,10 @@ def split(theta, rightwards, bond, cutoff):
 def dmrg(sites, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
     """After each sweep to the right and back, yields the energy, the largest discarded weight and
     the state."""
-    W, WW, M = hamiltonian(), tw.Array(), neel_state(sites)
-    WW["u,w,p,q,s,t"] = W["u,v,p,s"] * W["v,w,q,t"]
-    # L[n] holds all that is left of site n, and R[n] all that is right of it.
-    L = {0: boundary(M[0].axes[0], START, (1, -1, -1))}
-    R = {sites - 1: boundary(M[-1].axes[2], DONE, (-1, 1, 1))}
+    W, M = hamiltonian(), neel_state(sites)
+    # L[n] holds the sites up to n, and R[n] those from n on.
+    L = {0: left_block(boundary(M[0].axes[0], START, (1, -1, -1)), W)}
+    R = {sites - 1: right_block(boundary(M[-1].axes[2], DONE, (-1, 1, 1)), W)}
     for n in range(sites - 1, 1, -1):
         R[n - 1] = grow_right(R[n], M[n], W)
 
@@ -101,7 +116,7 @@ def dmrg(sites, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
         for n, rightwards in path or [(0, False)]:
             theta = tw.Array()
             theta["a,s,t,b"] = M[n]["a,s,c"] * M[n + 1]["c,t,b"]
-            energy, theta = ground_state(L[n], WW, R[n + 1], theta, tolerance, steps)
+            energy, theta = ground_state(L[n], R[n + 1], theta, tolerance, steps)
             M[n], M[n + 1], discarded = split(theta, rightwards, bond, cutoff)
             worst = max(worst, discarded)
             if rightwards:

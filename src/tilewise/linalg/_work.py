@@ -25,7 +25,7 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Axis
-from tilewise.structure.layout import Layout, with_blocks
+from tilewise.structure.layout import Layout, dense_layout, with_blocks
 from tilewise.structure.owners import on_ranks
 from tilewise.structure.rows import Ints
 
@@ -121,7 +121,10 @@ class Work:
 
         self.each(fill)
         self._check_range(self._largest(flat))
-        return holding(placed(convert.converted(tensor), self._device))
+        if self._spread or factor.sparse or tensor.layout is not dense_layout(tensor.layout.tiling):
+            tensor = convert.converted(tensor)
+        tensor.shared = False
+        return holding(placed(tensor, self._device))
 
     def vector(self, values: NDArray[Any], axis: Axis) -> Array:
         """Every rank gets all of it."""
