@@ -21,7 +21,7 @@ def state_of(array: Array) -> dict[str, Any]:
     return {
         "version": VERSION,
         "array": facts,
-        "device": parts[0].tensor.backend.device if parts else "cpu",
+        "device": array.device if parts else "cpu",
         "boxes": [part.layout.blocks.pattern.coords for part in parts],
         "values": [packed_bytes(part) for part in parts],
     }
