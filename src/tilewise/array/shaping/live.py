@@ -1,11 +1,12 @@
 """Arrays that hold no values: they read and write their parent's of the moment."""
 
 from tilewise.array.array import Array, sealed
+from tilewise.array.shaping.derived import Derived
 from tilewise.array.shaping.stores import blank, overwrite, through
 from tilewise.plan.conserve import result_rule
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.layout import sparse_layout
-from tilewise.structure.views import Selected, View
+from tilewise.structure.layout import Layout, sparse_layout
+from tilewise.structure.views import Selected, View, window_of
 
 
 def view_on(array: Array, view: View) -> Array:
@@ -13,12 +14,18 @@ def view_on(array: Array, view: View) -> Array:
     return LiveView(array, view) if special is None else special
 
 
-class LiveView(Array):
-    __slots__ = ("_parent", "_view")
+class LiveView(Derived):
+    __slots__ = ("_view",)
 
     def __init__(self, parent: Array, view: View) -> None:
-        self._parent, self._view, self._screening_error = parent, view, 0.0
-        self._storage = None
+        super().__init__(parent)
+        self._view = view
+
+    def _layout_in(self, parent: Layout) -> Layout:
+        return window_of(parent, self._view).layout
+
+    def _of(self, parent: Array) -> Derived:
+        return LiveView(parent, self._view)
 
     @property
     def _tensor(self) -> Tensor:  # type: ignore[override]
@@ -28,10 +35,6 @@ class LiveView(Array):
             tiles, within = self._view.narrowed(storage.tiling)
             return through(sealed(storage.part(tiles)), within)
         return through(self._parent._contents(), self._view)
-
-    def _written(self, screening_error: float) -> None:
-        self._screening_error = screening_error
-        self._parent._written(screening_error)
 
     def _replace(self, result: Tensor, screening_error: float) -> None:
         parent = self._parent._contents()

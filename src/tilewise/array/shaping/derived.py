@@ -1,0 +1,91 @@
+"""What all views share: they hold no values, and follow their parent through any storage."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewise.array import convert
+from tilewise.array.array import Array, holding
+from tilewise.dtypes import DType
+from tilewise.errors import InvalidError
+from tilewise.notation.form import Form, Names
+from tilewise.runtime.options import options
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import Axis
+from tilewise.structure.layout import Layout, empty_layout
+
+
+class Derived(Array):
+    """A view of special storage has to compute its tensor, so its description avoids that."""
+
+    __slots__ = ("_parent",)
+
+    def __init__(self, parent: Array) -> None:
+        self._parent, self._storage, self._screening_error = parent, None, 0.0
+
+    def _layout_in(self, parent: Layout) -> Layout:
+        raise NotImplementedError
+
+    def _of(self, parent: Array) -> "Derived":
+        """The same view of another array."""
+        raise NotImplementedError
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        if self._root()._storage is None:
+            return self._contents().layout.tiling
+        return self._layout_in(empty_layout(self._parent.axes)).tiling
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple([axis.extent for axis in self.axes])
+
+    @property
+    def dtype(self) -> DType:
+        return self._parent.dtype
+
+    @property
+    def device(self) -> str:
+        return self._parent.device
+
+    @property
+    def _is_empty(self) -> bool:
+        return False
+
+    def _root(self) -> Array:
+        return self._parent._root() if isinstance(self._parent, Derived) else self._parent
+
+    def _rooted(self, root: Array) -> "Derived":
+        return self._of(self._parent._rooted(root) if isinstance(self._parent, Derived) else root)
+
+    def _assign(
+        self,
+        form: Form,
+        left: Names,
+        operands: list[Tensor],
+        scalars: tuple[Any, ...] = (),
+        dtype: DType | None = None,
+    ) -> None:
+        root = self._root()
+        if root._storage is None:
+            return super()._assign(form, left, operands, scalars, dtype)
+        edit(root, lambda plain: self._rooted(plain)._assign(form, left, operands, scalars, dtype))
+        self._screening_error = root._screening_error
+
+    def _written(self, screening_error: float) -> None:
+        self._screening_error = screening_error
+        self._parent._written(screening_error)
+
+
+def edit(array: Array, change: Callable[[Array], object]) -> None:
+    """Change part of an array with special storage: change a plain copy, and assign all of that.
+
+    The storage then refuses the values or gives way to them, as it does in any statement.
+    """
+    assert array._storage is not None
+    if array._storage.kind == "generated":
+        raise InvalidError("a generated array cannot be assigned to")
+    plain, names = holding(convert.converted(array._contents())), convert.identity(array.ndim).names
+    change(plain)
+    with options(threshold=0):
+        array._evaluate(names, plain._indexed(names))
+    array._screening_error += plain.screening_error
