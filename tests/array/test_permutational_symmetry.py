@@ -98,7 +98,7 @@ def test_a_declared_target_refuses_values_without_its_symmetry():
     (S, s), (X, x) = make(rng, 2, [(0, 1)]), make(rng, 2)
     with pytest.raises(tw.InvalidError, match="not symmetric in axes 0 and 1"):
         S["i,j"] += X["i,j"]
-    with pytest.raises(tw.InvalidError, match="read-only"):
+    with pytest.raises(tw.InvalidError, match="not symmetric in axes 0 and 1"):
         S.blocks[0, 2]["i,j"] = 1.0
     np.testing.assert_array_equal(S.to_numpy(), s)
     S["i,j"] += tw.asarray(x + x.T)["i,j"]

@@ -7,10 +7,11 @@ import numpy as np
 
 from tilewise.array import convert
 from tilewise.array.array import Array, sealed
+from tilewise.array.shaping.derived import Derived
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, tile_number, tiles_of_space
-from tilewise.structure.layout import view_of
+from tilewise.structure.layout import Layout, view_of
 
 
 class BlockIndexer:
@@ -53,13 +54,19 @@ def _chosen_tiles(part: Any, axis: Axis) -> Sequence[int]:
     return tuple(tile_number(number, axis) for number in numbers)
 
 
-class _View(Array):
-    __slots__ = ("_chosen", "_parent", "_repeats")
+class _View(Derived):
+    __slots__ = ("_chosen", "_repeats")
 
     def __init__(self, parent: Array, chosen: tuple[Sequence[int], ...]) -> None:
-        self._parent, self._chosen, self._screening_error = parent, chosen, 0.0
-        self._storage = None
+        super().__init__(parent)
+        self._chosen = chosen
         self._repeats = any(isinstance(c, tuple) and len(set(c)) < len(c) for c in chosen)
+
+    def _layout_in(self, parent: Layout) -> Layout:
+        return view_of(parent, self._chosen).layout
+
+    def _of(self, parent: Array) -> Derived:
+        return _View(parent, self._chosen)
 
     @property
     def _tensor(self) -> Tensor:  # type: ignore[override]
@@ -69,10 +76,6 @@ class _View(Array):
         view = parent.viewed(*view_of(parent.layout, self._chosen))
         view.read_only |= self._repeats
         return view
-
-    def _written(self, screening_error: float) -> None:
-        self._screening_error = screening_error
-        self._parent._written(screening_error)
 
     def _replace(self, result: Tensor, screening_error: float) -> None:
         target = self._tensor
