@@ -314,3 +314,18 @@ def test_misfits_are_refused_and_change_nothing(left, right, message):
 def test_misuse(call, message):
     with pytest.raises(tw.InvalidError, match=message):
         call()
+
+
+def test_symmetrisers_around_nested_products(device):
+    rng = np.random.default_rng(6)
+    T, t = random_nested(rng, 2, lambda i, j: (i + j + 1,) * 2, device, present=1)
+    f = rng.random((N, N))
+    F, U, E = tw.asarray(f, device=device), tw.Array(), tw.Array()
+    U["i,j;a,b"] = (T["i,j;a,c"] * T["i,j;c,b"]).antisymmetrize("a,b")
+    assert_elements(U, {p: x @ x - (x @ x).T for p, x in t.items()})
+    U["i,j;a,b"] = (F["j,i"] * T["i,j;a,c"] * T["i,j;c,b"]).symmetrize("i,j")
+    squares = {(i, j): f[j, i] * x @ x for (i, j), x in t.items()}
+    assert_elements(U, {(i, j): squares[i, j] + squares[j, i] for i, j in t})
+    E["i,j"] = (T["i,j;a,b"] * T["i,j;a,b"]).antisymmetrize("i,j")
+    norms = np.array([[(t[i, j] ** 2).sum() for j in range(N)] for i in range(N)])
+    np.testing.assert_allclose(E.to_numpy(), norms - norms.T)

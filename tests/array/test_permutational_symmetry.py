@@ -181,3 +181,28 @@ def test_the_screening_error_covers_all_images():
 def test_misuse_is_refused(make_bad, message):
     with pytest.raises(tw.InvalidError, match=message):
         make_bad()
+
+
+def test_a_quotient_by_an_antisymmetric_array_claims_no_symmetry():
+    x = np.array([[0.0, 0, 2], [0, 0, 1], [-2, -1, 0]])
+    result = 1 / tw.asarray(x, tiles=1, sparse=True, antisymmetric=(0, 1), device="reference")
+    with np.errstate(divide="ignore"):
+        np.testing.assert_array_equal(result.to_numpy(), 1 / x)
+
+
+def test_an_antisymmetric_array_becomes_a_symmetric_one_of_booleans():
+    x = np.array([[0.0, 0, 2], [0, 0, 1], [-2, -1, 0]])
+    result = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").astype(bool)
+    assert result.symmetric == ((0, 1),)
+    np.testing.assert_array_equal(result.to_numpy(), x != 0)
+
+
+def test_what_screening_leaves_in_a_declared_target_is_symmetric():
+    big, small = np.ones((4, 4)), np.triu(np.full((4, 4), 1e-3))
+    with tw.options(device="reference", threshold=0.01):
+        S = tw.zeros((4, 4), tiles=2, symmetric=(0, 1))
+        X, Y = tw.asarray(big + small, tiles=2), tw.asarray(small.T, tiles=2, sparse=True)
+        S["i,j"] = X["i,j"] + Y["i,j"]
+    s = S.to_numpy()
+    np.testing.assert_array_equal(s, s.T)
+    assert 0 < np.linalg.norm(s - big - small - small.T) <= S.screening_error

@@ -1,11 +1,14 @@
 """Assignments and reductions that involve nested arrays."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from tilewise.array import convert
 from tilewise.array.array import Array, holding
-from tilewise.array.expression import Expression
+from tilewise.array.expression import Expression, as_expression
 from tilewise.array.nested.inference import Given
 from tilewise.array.nested.rewrite import Rewritten, rewritten
 from tilewise.array.nested.shapes import regridded
@@ -15,7 +18,8 @@ from tilewise.array.shaping.stores import conformed, mask_of, through
 from tilewise.array.storage import leading
 from tilewise.array.trees import IGNORE_ZEROS
 from tilewise.dtypes import DType
-from tilewise.notation.form import Names
+from tilewise.errors import InvalidError
+from tilewise.notation.form import INNER, Names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.explain import Explanation
 from tilewise.runtime.options import options
@@ -25,6 +29,8 @@ from tilewise.structure.storage_views import Stored
 
 def assign_nested(target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
     """``target[left] = right``, where the target, an operand or both are nested."""
+    if (first := leading(right._arrays)) and first.precedence > Nested.precedence:
+        return first.assign(target, left, right, dtype)
     described = None if target._is_empty else _given(None, target)._replace(layout=None)
     plan = rewritten(right, _operands(right), left, described)
     plain = _bound(plan, right, target)
@@ -56,6 +62,28 @@ def reduce(name: str, expression: Expression) -> Any:
 def explain(expression: Expression, left: Names) -> Explanation:
     plan = rewritten(expression, _operands(expression), left)
     return _bound(plan, expression).explain(",".join(plan.left))
+
+
+def with_inner_names(terms: Sequence[Expression], left: Names) -> tuple[list[Expression], Names]:
+    """For NumPy's elementwise functions, whose operands come with their outer names alone."""
+    storages = [nested_of(term._arrays[0]) if term._arrays else None for term in terms]
+    ranks = sorted({own.shapes.inner for own in storages if own is not None})
+    if len(ranks) > 1:
+        raise InvalidError(f"elements of {ranks[0]} and of {ranks[1]} axes cannot be combined")
+    inner = (INNER, *(f"a{axis}" for axis in range(ranks[0])))
+    named = [
+        term if own is None else term._arrays[0]._indexed((*term._form.names, *inner))
+        for term, own in zip(terms, storages, strict=True)
+    ]
+    return named, (*left, *inner)
+
+
+def filled(array: Array, value: complex) -> Array:
+    """The nested array, with this number throughout each of its elements."""
+    outer = convert.identity(array.ndim).names
+    left = with_inner_names([array._indexed(outer)], outer)[1]
+    array._evaluate(left, as_expression(np.asarray(value).astype(array.dtype)))
+    return array
 
 
 def _elements(

@@ -9,7 +9,7 @@ from tilewise.array import convert
 from tilewise.array.array import Array, holding
 from tilewise.array.symmetry.check import asymmetry, check_sign, tolerance, whole
 from tilewise.array.symmetry.storage import Symmetric, check_unique, unique_part
-from tilewise.array.symmetry.symmetrize import symmetrized
+from tilewise.array.symmetry.symmetrize import mean
 from tilewise.dtypes import BOOL
 from tilewise.errors import InvalidError
 from tilewise.runtime.evaluate import evaluate
@@ -19,7 +19,7 @@ from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling, bounds_of
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout
 from tilewise.structure.pattern import intersection
-from tilewise.structure.permutations import Groups, as_groups, permutation_count, unique_pattern
+from tilewise.structure.permutations import Groups, as_groups, unique_pattern
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
 
 AxisGroups: TypeAlias = Sequence[Sequence[int]] | Sequence[int]
@@ -102,13 +102,11 @@ class Declared:
         """The signed mean, over each group's permutations, of a tensor of the allowed tiles."""
         if not self.groups:
             return holding(tensor)
-        mean, names = whole(holding(tensor)), convert.identity(len(self.tiling)).names
-        for axes, sign in self.groups:
-            mean = symmetrized(mean, [",".join(names[axis] for axis in axes)], sign)
+        names = convert.identity(len(self.tiling)).names
         unique = holding(allocate_like(tensor, empty_layout(self.tiling, self.rule), tensor.dtype))
         result = holding(Symmetric(unique, self.groups))
         with options(threshold=0):
-            result._evaluate(names, mean / permutation_count([g.axes for g in self.groups]))
+            result._evaluate(names, mean(holding(tensor), self.groups))
         return result
 
     def _ruled(self, tensor: Tensor) -> Tensor:

@@ -51,7 +51,8 @@ class Prover:
         texts, signs = [text for text, _ in parts], [sign for _, sign in parts]
         if term.kind in ("neg", "minus"):
             return texts[0], -signs[0]
-        if term.kind in ("product", "einsum", "total", "inverse", "conj"):
+        # A sign does not pass through a division: 1/0 is +inf on both sides of the diagonal.
+        if term.kind in ("product", "einsum", "total", "conj"):
             return f"{term.kind}{len(term.summed)}({' '.join(sorted(texts))})", prod(signs)
         if term.kind == "mask":
             return f"mask({' '.join(texts)})", signs[0]

@@ -13,17 +13,20 @@ from tilewise.array.symmetry.check import asymmetry, check_sign, tolerance, whol
 from tilewise.array.symmetry.names import leaf_count
 from tilewise.array.symmetry.recipe import Case, Recipe, recipe_for
 from tilewise.array.symmetry.rewrite import Given
+from tilewise.array.symmetry.symmetrize import mean
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import BOOL, DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Names
 from tilewise.runtime.evaluate import evaluate, plan_only
 from tilewise.runtime.explain import Explanation, describe
+from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, view_of
 from tilewise.structure.pattern import intersection
 from tilewise.structure.permutations import (
+    Group,
     Groups,
     as_groups,
     permutation_count,
@@ -82,6 +85,9 @@ class Symmetric(Storage):
 
     def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage:
         unique = self.unique._copied(copy)
+        if unique.dtype.kind == "b":
+            # A value and its negative are both true.
+            return Symmetric(unique, tuple(Group(g.axes, 1) for g in self.groups), self.declared)
         check_sign(unique.dtype, self.groups)
         return Symmetric(unique, self.groups, self.declared)
 
@@ -145,12 +151,18 @@ class Symmetric(Storage):
             target._storage, target._tensor = None, values._tensor
             target._screening_error = values.screening_error
             return
-        failure = asymmetry(values, self.groups, whole(values).norm())
-        # Terms that nearly cancel leave their own rounding behind, and screening its error.
-        if failure and (failure := asymmetry(values, self.groups, _scale(right, left, values))):
-            raise InvalidError(f"{failure}; the target was declared to be")
+        error = values.screening_error
+        if asymmetry(values, self.groups, whole(values).norm()):
+            # Terms that nearly cancel leave their own rounding behind, and screening its error.
+            if failure := asymmetry(values, self.groups, _scale(right, left, values)):
+                raise InvalidError(f"{failure}; the target was declared to be")
+            # Tiles on the diagonal are stored whole, and must not keep what is left of either.
+            given, values = values, holding(convert.emptied(values._contents()))
+            with options(threshold=0):
+                values._evaluate(convert.identity(given.ndim).names, mean(given, self.groups))
+            error = error and error + (whole(given) - whole(values)).norm()
         self.unique = unique_part(values, self.groups)
-        target._screening_error = _whole_error(values.screening_error, self.groups)
+        target._screening_error = error
 
 
 def unique_part(values: Array, groups: Groups) -> Array:
@@ -227,7 +239,8 @@ def _pairs_up(one: Form, other: Form) -> bool:
 
 
 def _scale(right: Expression, left: Names, values: Array) -> float:
-    scale = values.screening_error / (tolerance(values.dtype) or 1)
+    # What was left out counts once as it stands, and once exchanged.
+    scale = 2 * values.screening_error / (tolerance(values.dtype) or 1)
     arrays, scalars = right._arrays, right._scalars
     for form in right._form.parts if right._form.kind == "sum" else (right._form,):
         form = form.parts[0] if form.kind == "minus" else form

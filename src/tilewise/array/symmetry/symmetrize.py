@@ -9,13 +9,14 @@ from typing import NoReturn
 from tilewise.array.array import Array, holding
 from tilewise.array.expression import Expression, index_names
 from tilewise.array.storage import Storage
+from tilewise.array.symmetry.check import whole
 from tilewise.array.symmetry.names import BINDING, held_within, renamed
 from tilewise.errors import InvalidError
-from tilewise.notation.form import Form, Names, mentioned
+from tilewise.notation.form import INNER, Form, Names, mentioned
 from tilewise.notation.scope import repeated
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.permutations import check_order, signed_orders
+from tilewise.structure.permutations import Groups, check_order, permutation_count, signed_orders
 
 
 def symmetrized(expression: Expression, given: Sequence[str], sign: int) -> Expression:
@@ -32,6 +33,15 @@ def symmetrized(expression: Expression, given: Sequence[str], sign: int) -> Expr
         pending = _Pending(expression, groups, sign)
         return holding(pending)._indexed(mentioned(expression._form))
     return _permuted_sum(expression, groups, sign)
+
+
+def mean(array: Array, groups: Groups) -> Expression:
+    """The signed mean over each group's permutations, under the names of ``whole(array)``."""
+    total = whole(array)
+    names = total._form.names
+    for axes, sign in groups:
+        total = _permuted_sum(total, [tuple(names[axis] for axis in axes)], sign)
+    return total / permutation_count([group.axes for group in groups])
 
 
 def _permuted_sum(expression: Expression, groups: Sequence[Names], sign: int) -> Expression:
@@ -100,6 +110,7 @@ class _Pending(Storage):
         outer = dict(zip(mentioned(self.inner._form), names, strict=True))
         summed = self._summed_unless_held()
         free = tuple(name for name in outer if name not in summed or outer[name] in held)
+        free = _nested_order(self.inner._form, free) if INNER in outer else free
         values = Array()
         # What screening left out here could not be bounded in the enclosing statement.
         with options(threshold=0):
@@ -108,6 +119,18 @@ class _Pending(Storage):
         return _permuted_sum(
             values._indexed(tuple(map(outer.__getitem__, free))), groups, self.sign
         )
+
+
+def _nested_order(form: Form, free: Names) -> Names:
+    """The free names of a form with nested operands: the outer ones, ";" and the others."""
+    outer = [name for name in free if name in _outer_names(form)]
+    inner = [name for name in free if name not in (*outer, INNER)]
+    return (*outer, INNER, *inner) if inner else tuple(outer)
+
+
+def _outer_names(form: Form) -> set[str]:
+    own = form.names[: form.names.index(INNER)] if INNER in form.names else ()
+    return set(own).union(*map(_outer_names, form.parts))
 
 
 def _held_at_operands(form: Form, held: frozenset[str]) -> Iterator[frozenset[str]]:
