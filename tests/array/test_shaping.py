@@ -265,6 +265,34 @@ def test_special_storage_can_be_viewed_but_not_written_through(device):
         assert_same(shaping.concatenate([array, shaping.transpose(array)]), [*values, *values.T])
 
 
+def test_writes_through_views_of_special_storage(device):
+    x = np.arange(36.0).reshape(6, 6)
+    skew = tw.asarray(x - x.T, tiles=2, antisymmetric=[(0, 1)], device=device)
+    for array in (2 * skew, tw.diagonal_array(np.arange(6.0), tiles=2, device=device)):
+        values, row = array.to_numpy(), array.T[1]
+        array[0, 1] = values[0, 1] = 3
+        array.blocks[1, 1:]["i,j"] += array.blocks[0, :2]["i,j"]
+        values[2:4, 2:] += values[:2, :4]
+        assert_same(array, values)
+        assert_same(row, values[:, 1])
+        assert not array.antisymmetric
+
+    with pytest.raises(tw.InvalidError, match="not antisymmetric"):
+        skew[0, 1] = 3
+    assert_same(skew, x - x.T)
+    skew[2:, 2:] *= 2
+    assert skew.antisymmetric == ((0, 1),)
+    assert_same(skew[2:, 1:], (x - x.T)[2:, 1:] * [1, 2, 2, 2, 2])
+
+
+def test_describing_a_view_computes_nothing():
+    def function(*box):
+        raise AssertionError("generated")
+
+    view = tw.generated(function, (6, 6), tiles=2).blocks[1:, 0].T
+    assert (view.shape, view.tiles, view.dtype) == ((2, 4), ((2,), (2, 2)), np.float64)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -31,7 +31,7 @@ class Derived(Array):
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        if self._root()._storage is None:
+        if not self._is_computed:
             return self._contents().layout.tiling
         return self._layout_in(empty_layout(self._parent.axes)).tiling
 
@@ -51,6 +51,12 @@ class Derived(Array):
     def _is_empty(self) -> bool:
         return False
 
+    @property
+    def _is_computed(self) -> bool:
+        # A tile of a nested array is one of its elements, which lies in memory as it is.
+        storage = self._root()._storage
+        return storage is not None and storage.kind != "nested"
+
     def _root(self) -> Array:
         return self._parent._root() if isinstance(self._parent, Derived) else self._parent
 
@@ -65,9 +71,9 @@ class Derived(Array):
         scalars: tuple[Any, ...] = (),
         dtype: DType | None = None,
     ) -> None:
-        root = self._root()
-        if root._storage is None:
+        if not self._is_computed:
             return super()._assign(form, left, operands, scalars, dtype)
+        root = self._root()
         edit(root, lambda plain: self._rooted(plain)._assign(form, left, operands, scalars, dtype))
         self._screening_error = root._screening_error
 

@@ -5,7 +5,7 @@ from tilewise.array.shaping.derived import Derived
 from tilewise.array.shaping.stores import blank, overwrite, through
 from tilewise.plan.conserve import result_rule
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.layout import Layout, sparse_layout
+from tilewise.structure.layout import Layout, _intern, sparse_layout
 from tilewise.structure.views import Selected, View, window_of
 
 
@@ -33,7 +33,10 @@ class LiveView(Derived):
         if storage is not None and isinstance(self._view, Selected):
             # The whole expansion may be far larger than the tiles that are asked for.
             tiles, within = self._view.narrowed(storage.tiling)
-            return through(sealed(storage.part(tiles)), within)
+            part = through(sealed(storage.part(tiles)), within)
+            # Cut from fewer tiles, it may have kept empty ones that the view does not have.
+            own = part.layout
+            return part.viewed(_intern(self.axes, own.sparse, own.blocks, own.rule))
         return through(self._parent._contents(), self._view)
 
     def _replace(self, result: Tensor, screening_error: float) -> None:
