@@ -168,6 +168,7 @@ __device__ __forceinline__ int enumerate(const Pass& p, Shared& s, int node) {
                 for (int k = 0; k < LEAVES; ++k) same &= s.leaves[earlier][k] == leaves[k];
                 fresh &= !same;
             }
+        __syncwarp();  // wide loads above may reach the places that are written below
         const int place = append(fresh, count);
         if (fresh) {
 #pragma unroll
