@@ -79,6 +79,7 @@ def main():
     add("--threads", type=int, default=tw.get_options()["threads"])
     add("--runs", type=int, default=2, help="of tilewise, for each device and symmetry")
     add("--peer-iterations", type=int, default=4, help="0 leaves PySCF out")
+    add("--peer-d2h", action="store_true", help="give PySCF's (T) the group in every comparison")
     add("--density-fit", action="store_true")
     arguments = parser.parse_args()
     tw.configure(threads=arguments.threads)
@@ -111,13 +112,13 @@ def main():
     say(f"peak on the host {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
 
     if arguments.peer_iterations:
-        symmetries = [group == "D2h" for group in arguments.symmetry]
+        symmetric = {group: group == "D2h" or arguments.peer_d2h for group in arguments.symmetry}
         set_up, iteration, triples = run_pyscf(
-            field, result, arguments.peer_iterations, symmetries, clock
+            field, result, arguments.peer_iterations, set(symmetric.values()), clock
         )
         say(f"PySCF: set-up {set_up:.2f} s, an iteration {iteration:.3f} s")
         for (device, group), (_, own_iteration, own_triples, _) in times.items():
-            peer = triples[group == "D2h"]
+            peer = triples[symmetric[group]]
             whole = set_up + result.iterations * iteration + peer
             say(
                 f"{device} {group}: an iteration {iteration / own_iteration:.1f}x, (T) "

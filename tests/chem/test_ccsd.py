@@ -98,7 +98,7 @@ def test_density_fitting(labelled, tuned_device, monkeypatch):
 @pytest.mark.parametrize("name", ["water_stretched", "hydroxyl_uhf"])
 @pytest.mark.parametrize(("edge", "charged"), [(1, True), (1, False), (2, False)])
 def test_triples_do_not_depend_on_the_slices(name, edge, charged, monkeypatch, tuned_device):
-    monkeypatch.setattr(chem.driver, "slicing", lambda *_: triples.Slicing(edge, charged, 0))
+    monkeypatch.setattr(triples, "slicing", lambda *_: triples.Slicing(edge, charged, 0))
     check(name, tuned_device)
 
 

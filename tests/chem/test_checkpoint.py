@@ -32,7 +32,7 @@ def iterations(events):
 
 
 def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, monkeypatch):
-    monkeypatch.setattr(chem.driver, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
+    monkeypatch.setattr(chem.triples, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
     path = tmp_path / "cc.h5"
     with pytest.raises(Killed):
         run(path, lambda event: getattr(event, "number", 0) == 5)
@@ -84,6 +84,8 @@ def test_other_files_are_refused_and_kept(tmp_path):
             run(path, **changes)
     assert path.read_bytes() == before
 
+    with pytest.raises(tw.InvalidError, match="directory does not exist"):
+        run(tmp_path / "absent" / "cc.h5")
     tw.save(path, {"t1": tw.ones(3)})
     with pytest.raises(tw.InvalidError, match="not a checkpoint"):
         run(path)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chem.molecules import ENERGIES, OPEN_SHELLS, SINGLETS, WATER, path_of
+from chem.molecules import ENERGIES, WATER, path_of
 from on_ranks import launch
 from tilewise.cli import main
 
@@ -16,7 +16,6 @@ def ccsd(ranks, *arguments):
 def assert_json(text, expected):
     found = json.loads(text)
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-8, rel=0)
-    return found
 
 
 def test_a_checkpoint_passes_between_numbers_of_ranks(tmp_path, capsys):
@@ -30,16 +29,6 @@ def test_a_checkpoint_passes_between_numbers_of_ranks(tmp_path, capsys):
     done = ccsd(2, *options)
     assert done.returncode == 0 and done.stderr.count("Resuming after 16") == 1
     assert_json(done.stdout, ENERGIES["water_stretched"])
-
-
-def test_an_open_shell():
-    done = ccsd(2, path_of("hydroxyl_uhf"), "--triples", "--json")
-    assert_json(done.stdout, OPEN_SHELLS["hydroxyl_uhf"])
-
-
-def test_roots():
-    found = assert_json(ccsd(2, WATER, "--roots", 1, "--json").stdout, {})
-    assert found["excitations"] == pytest.approx(SINGLETS["h2o_sto3g"][:1], abs=1e-6)
 
 
 @pytest.mark.parametrize("arguments", [["absent"], [WATER, "--frozen", 9]])

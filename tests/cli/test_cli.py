@@ -175,3 +175,21 @@ def test_a_terminal_gets_live_progress_and_stdout_stays_clean():
     hide_cursor, show_cursor = b"\x1b[?25l", b"\x1b[?25h"
     assert b"Occupied orbitals: 1" in shown
     assert shown.index(hide_cursor) < shown.rindex(show_cursor)
+
+
+def test_a_killed_run_resumes(run, tmp_path):
+    options = [
+        path_of("neon"),
+        "--frozen",
+        1,
+        "--triples",
+        "--json",
+        "--checkpoint",
+        tmp_path / "c",
+    ]
+    with start("ccsd", *options) as process:
+        next(line for line in process.stderr if line.split()[0] == "2")
+        process.kill()
+    status, out, err = run("ccsd", *options)
+    assert status == 0 and "Resuming after" in err and "MP2" not in err
+    assert json.loads(out)["e_triples"] == pytest.approx(ENERGIES["neon"]["e_triples"], abs=1e-8)

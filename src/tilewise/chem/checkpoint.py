@@ -9,9 +9,8 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes
-from tilewise.chem.determinant import Determinant
-from tilewise.chem.hamiltonian import Floats, Hamiltonian
-from tilewise.chem.orbitals import Space
+from tilewise.chem.hamiltonian import Floats
+from tilewise.chem.problem import Problem
 from tilewise.errors import InvalidError
 
 _KEYS = {"t1", "t2", "orbitals", "figures", "integrals", "reference"}
@@ -33,15 +32,9 @@ class State(NamedTuple):
 class Checkpoint:
     """A file that belongs to one Hamiltonian, reference and frozen core."""
 
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        hamiltonian: Hamiltonian,
-        reference: Determinant,
-        spaces: tuple[Space, Space],
-        orbitals: Floats,
-    ) -> None:
-        self._path, self._orbitals = os.fsdecode(path), orbitals
+    def __init__(self, path: str | os.PathLike[str], problem: Problem) -> None:
+        self._path, self._orbitals = os.fsdecode(path), problem.orbitals
+        hamiltonian, reference, spaces = problem.hamiltonian, problem.reference, problem.spaces
         self._digests = {
             "integrals": _digest(
                 hamiltonian.one_electron, hamiltonian.two_electron, hamiltonian.core_energy
@@ -56,6 +49,9 @@ class Checkpoint:
     def load(self) -> State | None:
         """The saved state, or None if there is no file yet."""
         if not os.path.exists(self._path):
+            if not os.access(os.path.dirname(self._path) or ".", os.W_OK):
+                cause = "its directory does not exist or cannot be written"
+                raise InvalidError(f"cannot make the checkpoint {self._path}: {cause}")
             return None
         saved = tw.load(self._path)
         advice = "remove it, or name another file"

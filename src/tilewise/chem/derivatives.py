@@ -167,15 +167,12 @@ def _run(steps: list[Node], values: dict[Node, tw.Array], kept: set[Node]) -> di
 def _in_order(outputs: Iterable[Node]) -> list[Node]:
     """All that the outputs need, each node after its operands."""
     order: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in order:
-            for operand in node.operands:
-                visit(operand)
-            order[node] = None
-
-    for output in outputs:
-        visit(output)
+    pending = list(outputs)
+    while pending:
+        if missing := [node for node in pending[-1].operands if node not in order]:
+            pending.append(missing[0])
+        else:
+            order[pending.pop()] = None
     return list(order)
 
 

@@ -5,29 +5,34 @@ import numbers
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import closed_shell, excitations, memory, open_shell, properties
+from tilewise.chem import closed_shell, memory, open_shell, properties
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
 from tilewise.chem.events import Event, Log, Resumed, Started
+from tilewise.chem.excitations import check_roots
 from tilewise.chem.hamiltonian import Hamiltonian, Occupied
 from tilewise.chem.integrals import make_integrals
 from tilewise.chem.linearised import Linearised
 from tilewise.chem.occupation import reference_determinant
 from tilewise.chem.orbitals import correlated_spaces
 from tilewise.chem.point_group import point_group
+from tilewise.chem.problem import Problem
 from tilewise.chem.results import Result
 from tilewise.chem.stages import Stages, t1_diagnostic
-from tilewise.chem.triples import Triples, slicing
+from tilewise.chem.triples import Triples
 from tilewise.errors import InvalidError
 
 # A calculation that needs this many bytes is long enough to show its progress unasked.
 _LONG = 1 << 28
+
+_Fields: TypeAlias = dict[str, Any]  # of the result
 
 
 def ccsd(
@@ -90,61 +95,30 @@ def ccsd(
     omegas = _frequencies(frequencies, hamiltonian)
 
     with nullcontext() if device is None else tw.options(device=device):
-        backend = tw.compute.get_backend(tw.zeros(()).device)  # over ranks, each has its own card
+        device = tw.zeros(()).device  # over ranks, each has its own card
         reference, group = reference_determinant(hamiltonian, occupied), point_group(hamiltonian)
-        o, v = spaces = correlated_spaces(reference, group.irreps, frozen)
-        excitations.check_roots(roots, reference, o, v)
-        orbitals = np.hstack([o.coefficients, v.coefficients])
-        orbitals = orbitals[: hamiltonian.orbitals] if reference.closed else orbitals
-        correlated = bool(len(o) and len(v))
-        cut = slicing(o, v, backend.on_host) if triples and correlated else None
-
-        ranks = tw.world().size
-        needed = memory.device_bytes(
-            hamiltonian, spaces, reference.closed, cut, roots, density, bool(omegas)
-        )
-        memory.require_memory(needed, hamiltonian, backend.device)
-        file = None
-        if checkpoint is not None:
-            file = Checkpoint(checkpoint, hamiltonian, reference, spaces, orbitals)
+        o, v = correlated_spaces(reference, group.irreps, frozen)
+        check_roots(roots, reference, o, v)
+        wanted = bool(triples), roots, bool(density or omegas), omegas
+        problem = Problem(hamiltonian, reference, group, (o, v), *wanted)
+        needed, ranks = memory.require(problem, device), tw.world().size
+        file = None if checkpoint is None else Checkpoint(checkpoint, problem)
         state = file.load() if file else None
+
         report = _reporter(progress, needed * ranks)
-        sizes = (len(o), len(v)), group.order, backend.device, ranks
-        host_bytes = hamiltonian.two_electron.nbytes
-        report(Started(reference.energy, reference.numbers, *sizes, needed, host_bytes))
+        sizes = (
+            (len(o), len(v)),
+            group.order,
+            device,
+            ranks,
+            needed,
+            hamiltonian.two_electron.nbytes,
+        )
+        report(Started(reference.energy, reference.numbers, *sizes))
         if state is not None:
             report(Resumed(state.iterations, state.slices))
-
         stages = Stages(tolerance, max_iterations, report, file.save if file else lambda _: None)
-        method = closed_shell.METHOD if reference.closed else open_shell.METHOD
-        found: dict[str, Any] = {}
-        if not correlated:
-            o_, v_ = len(o), len(v)
-            state = State(Amplitudes(tw.zeros((o_, v_)), tw.zeros((o_, o_, v_, v_))))
-            found["e_triples"] = 0.0 if triples else None
-            if density or omegas:
-                found |= {"l1": state.t.t1.copy(), "l2": state.t.t2.copy()}
-                found["density"] = properties.reference_density(reference)
-                found["polarizabilities"] = np.zeros((len(omegas), 3, 3)) if omegas else None
-        else:
-            g = make_integrals(hamiltonian, reference, group.irreps, o, v)
-            state = stages.ccsd(method, g, state or stages.mp2(method, g))
-            if not stages.unconverged:
-                cc, solve = Linearised(method, g, state.t), partial(stages.linear, g)
-                if roots:
-                    found |= stages.excited(cc, spaces, roots, group)
-                if density or omegas:
-                    z = properties.solve_multipliers(cc, state.t, solve)
-                    found["l1"], found["l2"] = method.lambdas(z)
-                    found["density"] = properties.density(cc, z, reference, o, v)
-                    if hamiltonian.dipole is not None and omegas:
-                        found["polarizabilities"] = properties.polarizabilities(
-                            cc, z, hamiltonian.dipole, omegas, spaces, solve
-                        )
-                if cut:
-                    correction = Triples(g, state.t, spaces, reference.closed, cut)
-                    del cc, solve, g  # which frees the four-virtual integrals
-                    found["e_triples"] = stages.triples(correction, state)
+        state, found = _correlate(problem, stages, state) if o and v else _uncorrelated(problem)
 
     if not math.isfinite(state.e_mp2 + state.e_ccsd + (found.get("e_triples") or 0.0)):
         raise InvalidError("the energy is not finite: an excited determinant ties with this one")
@@ -157,13 +131,52 @@ def ccsd(
         t1_diagnostic=t1_diagnostic(state.t),
         occupied=reference.numbers,
         frozen=frozen,
-        device=backend.device,
+        device=device,
         t1=state.t.t1,
         t2=state.t.t2,
-        orbitals=orbitals,
+        orbitals=problem.orbitals,
         unconverged=tuple(stages.unconverged),
         **found,
     )
+
+
+def _correlate(problem: Problem, stages: Stages, saved: State | None) -> tuple[State, _Fields]:
+    method = closed_shell.METHOD if problem.reference.closed else open_shell.METHOD
+    g = make_integrals(problem)
+    state = stages.ccsd(method, g, saved or stages.mp2(method, g))
+    if stages.unconverged:
+        return state, {}
+    found: _Fields = {}
+    if problem.roots:
+        found |= stages.excited(problem, Linearised(method, g, state.t))
+    if problem.density:
+        found |= _properties(problem, Linearised(method, g, state.t), stages, state.t)
+    if problem.triples:
+        g = replace(g, half_ladder=lambda tau: tau)  # which frees the four-virtual integrals
+        found["e_triples"] = stages.triples(Triples(problem, g, state.t), state)
+    return state, found
+
+
+def _properties(problem: Problem, cc: Linearised, stages: Stages, t: Amplitudes) -> _Fields:
+    solve = partial(stages.linear, cc.g)
+    z = properties.solve_multipliers(cc, t, solve)
+    l1, l2 = cc.method.lambdas(z)
+    alpha = properties.polarizabilities(problem, cc, z, solve)
+    density = properties.density(problem, cc, z)
+    return {"l1": l1, "l2": l2, "density": density, "polarizabilities": alpha}
+
+
+def _uncorrelated(problem: Problem) -> tuple[State, _Fields]:
+    """With no occupied or no virtual orbital left."""
+    o, v = map(len, problem.spaces)
+    t = Amplitudes(tw.zeros((o, v)), tw.zeros((o, o, v, v)))
+    found: _Fields = {"e_triples": 0.0} if problem.triples else {}
+    if problem.density:
+        density = properties.reference_density(problem.reference)
+        found |= {"l1": t.t1.copy(), "l2": t.t2.copy(), "density": density}
+    if problem.frequencies:
+        found["polarizabilities"] = np.zeros((len(problem.frequencies), 3, 3))
+    return State(t), found
 
 
 def _reporter(

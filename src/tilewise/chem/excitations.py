@@ -156,7 +156,7 @@ def _sectors(cc: Linearised, o: Space, v: Space) -> list[_Sector]:
                 first[x[pairs[state - len(members)]]] = second[y[pairs[state - len(members)]]] = 1
 
             def t1(i: Indices, a: Indices) -> Floats:
-                return single.take(i * len(v) + a)
+                return np.asarray(single[i * len(v) + a])
 
             def t2(i: Indices, j: Indices, a: Indices, b: Indices) -> Floats:
                 ia, jb = i * len(v) + a, j * len(v) + b

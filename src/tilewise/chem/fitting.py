@@ -1,13 +1,14 @@
 """Density-fitted integrals, <pq|rs> = Σ_L B[L,p,r] B[L,q,s]. That of four virtuals is not kept."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import tilewise as tw
 from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
-from tilewise.chem.orbitals import Space
+from tilewise.chem.orbitals import Space, rotated
 from tilewise.chem.point_group import fitting_basis
 from tilewise.chem.sectors import axis_of, sampled
 
@@ -21,16 +22,14 @@ class FittedIntegrals:
     def __init__(self, hamiltonian: Hamiltonian, irreps: Indices, o: Space, v: Space) -> None:
         basis, labels = fitting_basis(hamiltonian, irreps)
         functions = axis_of(labels, _FITTING_EDGE, v.group)
+        adapted = replace(hamiltonian, two_electron=basis @ hamiltonian.two_electron)
 
         def factors(p: Space, q: Space) -> tw.Array:
-            given = hamiltonian.factors(p.source[:, None], q.source)
-            given = p.coefficients[p.source].T @ given @ q.coefficients[q.source]
-            adapted = np.tensordot(basis, given, 1)
+            def values(function: Indices, first: Indices, second: Indices) -> Floats:
+                return adapted.factors(p.source[first], q.source[second], function)
 
-            def values(*positions: Indices) -> Floats:
-                return adapted[positions]
-
-            return sampled(values, (functions, p.axis, q.axis), (1, 1, -1))
+            axes = functions, p.source_axis, q.source_axis
+            return rotated(sampled(values, axes, (1, 1, -1)), p, q)
 
         self._factors = {(p, q): factors(p, q) for p, q in ((o, o), (o, v), (v, v))}
         edge = int(np.sqrt(SLICE * len(np.unique(v.labels))) / len(v))

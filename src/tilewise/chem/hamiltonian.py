@@ -136,10 +136,11 @@ class Hamiltonian:
             return self.two_electron.take(pair_index(pq, rs))
         return self.two_electron.take(pair_index(pq, rs), mode="clip") * ((pq >= 0) & (rs >= 0))
 
-    def factors(self, p: Indices, q: Indices) -> Floats:
-        """B[:, pq] of a density fitting, for arrays of spin orbitals."""
+    def factors(self, p: Indices, q: Indices, functions: Indices | None = None) -> Floats:
+        """B[:, pq] of a density fitting, or B[functions, pq], for arrays of spin orbitals."""
         pq = self._pairs[p, q]
-        return self.two_electron.take(pq, axis=1) * (pq >= 0)
+        rows = slice(None) if functions is None else functions
+        return np.asarray(self.two_electron[rows, pq] * (pq >= 0))
 
     def field_of(self, i: int) -> Floats:
         """What an electron in spin orbital i adds to the Fock matrices of α and of β."""

@@ -14,12 +14,12 @@ import tilewise as tw
 T = TypeVar("T")
 
 # Elements in a piece: enough to hide the cost of a NumPy call, and few enough to stay in cache.
-_PIECE = 1 << 16
+PIECE = 1 << 16
 
 
 def in_threads(work: Callable[[range], T], rows: int, row_length: int) -> list[T]:
     """The results of ``work`` on consecutive pieces of ``range(rows)``; NumPy frees the GIL."""
-    step = max(1, _PIECE // max(1, row_length))
+    step = max(1, PIECE // max(1, row_length))
     pieces = [range(rows)[start : start + step] for start in range(0, rows, step)]
     threads = min(tw.get_options()["threads"], len(pieces))
     if threads < 2:

@@ -11,11 +11,11 @@ from functools import partial
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.determinant import Determinant
 from tilewise.chem.fitting import FittedIntegrals
 from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
 from tilewise.chem.ladder import PackedLadder
-from tilewise.chem.orbitals import Space, both_spins
+from tilewise.chem.orbitals import Space, both_spins, rotated
+from tilewise.chem.problem import Problem
 from tilewise.chem.sectors import from_matrix, sampled
 
 
@@ -37,14 +37,13 @@ class Integrals:
     half_ladder: Callable[[tw.Array], tw.Array]
 
 
-def make_integrals(
-    hamiltonian: Hamiltonian, reference: Determinant, irreps: Indices, o: Space, v: Space
-) -> Integrals:
+def make_integrals(problem: Problem) -> Integrals:
     """Unpack the blocks onto the current device."""
+    hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
     coulomb: Callable[..., tw.Array]
     half_ladder: Callable[[tw.Array], tw.Array]
     if hamiltonian.fitted:
-        fitted = FittedIntegrals(hamiltonian, irreps, o, v)
+        fitted = FittedIntegrals(hamiltonian, problem.group.irreps, o, v)
         coulomb, half_ladder = fitted.block, fitted.ladder
     else:
         coulomb = partial(_unpacked, hamiltonian)
@@ -93,9 +92,4 @@ def _unpacked(hamiltonian: Hamiltonian, *spaces: Space) -> tw.Array:
         p, q, r, s = (space.source[x] for space, x in zip(spaces, positions, strict=True))
         return hamiltonian.repulsion(p, r, q, s)
 
-    block = sampled(values, [space.source_axis for space in spaces], (1, 1, -1, -1))
-    for name, space in zip("pqrs", spaces, strict=True):
-        if space.rotation is not None:
-            old, block = block, tw.Array()
-            block["p,q,r,s"] = old["p,q,r,s".replace(name, "x")] * space.rotation[f"x,{name}"]
-    return block
+    return rotated(sampled(values, [x.source_axis for x in spaces], (1, 1, -1, -1)), *spaces)

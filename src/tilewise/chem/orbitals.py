@@ -54,6 +54,17 @@ class Space:
         return from_matrix(matrix, self.source_axis, self.axis)
 
 
+def rotated(block: tw.Array, *spaces: Space) -> tw.Array:
+    """Take the last axes of a block from the sources of these spaces to their own orbitals."""
+    names = "pqrs"[: block.ndim]
+    indices = ",".join(names)
+    for name, space in zip(names[-len(spaces) :], spaces, strict=True):
+        if space.rotation is not None:
+            old, block = block, tw.Array()
+            block[indices] = old[indices.replace(name, "x")] * space.rotation[f"x,{name}"]
+    return block
+
+
 class _Orbitals(NamedTuple):
     coefficients: Floats
     energies: Floats

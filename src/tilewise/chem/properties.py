@@ -17,8 +17,8 @@ from tilewise.chem.determinant import Determinant
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.integrals import one_body_blocks
 from tilewise.chem.linearised import Linearised
-from tilewise.chem.orbitals import Space
 from tilewise.chem.point_group import FORBIDDEN
+from tilewise.chem.problem import Problem
 
 # Finds the root of some residuals, given the stage's name, a start and a shift of the gaps.
 Solve: TypeAlias = Callable[
@@ -31,8 +31,9 @@ def solve_multipliers(cc: Linearised, start: Amplitudes, solve: Solve) -> Amplit
     return solve("Lambda", lambda z: cc.method.projected(Amplitudes(*slope(*z))), start, 0.0)
 
 
-def density(cc: Linearised, z: Amplitudes, reference: Determinant, o: Space, v: Space) -> Floats:
+def density(problem: Problem, cc: Linearised, z: Amplitudes) -> Floats:
     """Symmetrised, over the Hamiltonian's orbitals: summed over spins if closed, else by spin."""
+    reference, (o, v) = problem.reference, problem.spaces
     blocks = cc.program(gradient(cc.lagrangian, cc.fock), cc.multipliers)(*z)
     whole = sum(
         p.coefficients @ block.to_numpy() @ q.coefficients.T
@@ -50,14 +51,12 @@ def reference_density(reference: Determinant) -> Floats:
 
 
 def polarizabilities(
-    cc: Linearised,
-    z: Amplitudes,
-    dipole: Floats,
-    frequencies: Sequence[float],
-    spaces: tuple[Space, Space],
-    solve: Solve,
-) -> Floats:
+    problem: Problem, cc: Linearised, z: Amplitudes, solve: Solve
+) -> Floats | None:
     """α[ω, x, y] = -∂²L along the responses to x at -ω and to y at ω, symmetrised."""
+    dipole, frequencies, spaces = problem.hamiltonian.dipole, problem.frequencies, problem.spaces
+    if dipole is None or not frequencies:
+        return None
     jacobian, drive = cc.residuals_by(cc.amplitudes), cc.residuals_by(cc.fock)
     first, second = ({node: Node() for node in cc.amplitudes + cc.fock} for _ in range(2))
     curvature = cc.program(

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tilewise.chem.determinant import MeanField, as_filling
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, pair_count
+from tilewise.chem.hamiltonian import Floats, Hamiltonian
 from tilewise.chem.host import require_host_memory
+from tilewise.chem.transform import transform_bytes, transformed
 from tilewise.errors import InvalidError
 
 _SAME_ENERGY = 1e-6
@@ -23,9 +24,10 @@ def from_pyscf(mean_field: Any) -> Hamiltonian:
     if not mean_field.converged:
         warnings.warn("the mean field has not converged", stacklevel=2)
 
-    def transformed(matrices: Floats) -> Floats:
+    def in_orbitals(matrices: Floats) -> Floats:
         sets = np.stack([c.T @ matrices @ c for c in coefficients], axis=-3)
-        return sets if len(coefficients) == 2 else sets[..., 0, :, :]
+        sets = (sets + sets.swapaxes(-1, -2)) / 2
+        return np.asarray(sets if len(coefficients) == 2 else sets[..., 0, :, :])
 
     molecule, fitting = mean_field.mol, getattr(mean_field, "with_df", None)
     has_basis = molecule.nao == coefficients.shape[1]  # a model Hamiltonian has none
@@ -36,13 +38,13 @@ def from_pyscf(mean_field: Any) -> Hamiltonian:
     alpha, beta = (tuple((np.flatnonzero(row) + 1).tolist()) for row in filled)
     hamiltonian = Hamiltonian(
         electrons=len(alpha) + len(beta),
-        one_electron=transformed(np.asarray(mean_field.get_hcore(), float)),
+        one_electron=in_orbitals(np.asarray(mean_field.get_hcore(), float)),
         two_electron=two_electron,
         core_energy=float(mean_field.energy_nuc()),
         spin=len(alpha) - len(beta),
         irreps=_irreps(mean_field, coefficients),
         occupied=(alpha, beta),
-        dipole=transformed(molecule.intor_symmetric("int1e_r")) if has_basis else None,
+        dipole=in_orbitals(molecule.intor_symmetric("int1e_r")) if has_basis else None,
     )
     if mean_field.converged and not hasattr(mean_field, "xc"):
         energy = MeanField(hamiltonian).determinant(as_filling((alpha, beta), hamiltonian)).energy
@@ -83,34 +85,21 @@ def _orbitals(mean_field: Any) -> tuple[Floats, Floats]:
 def _repulsion(mean_field: Any, coefficients: Floats) -> Floats:
     from pyscf import ao2mo
 
-    n = coefficients.shape[-1]
-    pairs = pair_count(n)
-    # Beside the result, PySCF holds the atomic integrals and two squares over pairs.
-    size = pair_count(len(coefficients) * pairs)
+    _, functions, n = coefficients.shape
     hint = "; a density-fitted mean field needs far less"
-    require_host_memory(8 * (size + 5 * pairs**2 // 2), f"the integrals of {n} orbitals", hint)
+    require_host_memory(transform_bytes(coefficients), f"the integrals of {n} orbitals", hint)
     atomic = mean_field._eri
     if atomic is None:
         atomic = mean_field.mol.intor("int2e", aosym="s8")
-
-    def square(left: Floats, right: Floats) -> Floats:
-        found = ao2mo.incore.general(atomic, (left, left, right, right))
-        return np.asarray(ao2mo.restore(4, found, n)).reshape(pairs, pairs)
-
-    packed = np.empty(size)
-    for row_set, left in enumerate(coefficients):
-        for column_set, right in enumerate(coefficients[: row_set + 1]):
-            for row, values in enumerate(square(left, right)):
-                start = pair_count(row_set * pairs + row) + column_set * pairs
-                length = row + 1 if row_set == column_set else pairs
-                packed[start : start + length] = values[:length]
-    return packed
+    return transformed(ao2mo.restore(8, atomic, functions), coefficients)
 
 
 def _factors(fitting: Any, coefficients: Floats) -> Floats:
     from pyscf.lib import unpack_tril
 
     p, q = np.tril_indices(coefficients.shape[-1])
+    needed = 16 * fitting.get_naoaux() * len(coefficients) * len(p)
+    require_host_memory(needed, f"the fitted integrals of {coefficients.shape[-1]} orbitals")
     return np.vstack(
         [
             np.hstack([(c.T @ atomic @ c)[:, p, q] for c in coefficients])

@@ -16,8 +16,7 @@ from tilewise.chem.events import Event, Iteration, TriplesSlices
 from tilewise.chem.excitations import lowest_singlets
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.linearised import Linearised
-from tilewise.chem.orbitals import Space
-from tilewise.chem.point_group import PointGroup
+from tilewise.chem.problem import Problem
 from tilewise.chem.triples import Triples
 
 
@@ -74,18 +73,16 @@ class Stages:
         self.unconverged.append(stage)
         return x
 
-    def excited(
-        self, cc: Linearised, spaces: tuple[Space, Space], count: int, group: PointGroup
-    ) -> dict[str, Any]:
+    def excited(self, problem: Problem, cc: Linearised) -> dict[str, Any]:
         """The result's fields for the lowest singlets."""
-        clock = _Clock()
+        clock, group = _Clock(), problem.group
 
         def report(irrep: int, number: int, lowest: float, residual: float) -> None:
             stage = f"EOM irrep {irrep + group.first}"
             self.report(Iteration(stage, number, lowest, residual, clock.lap()))
 
         limits = 100 * self.tolerance, self.max_iterations
-        roots, converged = lowest_singlets(cc, spaces, count, *limits, report)
+        roots, converged = lowest_singlets(cc, problem.spaces, problem.roots, *limits, report)
         if not converged:
             self.unconverged.append("EOM")
         return {

@@ -23,7 +23,7 @@ The sum over a, b, c does not depend on the order of i, j, k, so only tiles I â‰
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations_with_replacement, permutations, product
 from typing import TypeAlias
@@ -35,6 +35,7 @@ from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.host import from_all_ranks
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.orbitals import Space
+from tilewise.chem.problem import Problem
 from tilewise.chem.sectors import axis_of, from_matrix, pair_labels, rule_of
 
 # Elements in a slice: enough that launching its statements costs little beside running them.
@@ -64,13 +65,13 @@ class _Operands:
     # Joining the summed indices d and l into one, p, makes X a single product.
     left: _Tiles  # [i, a, b, p]: <id|ab> and -t[i,l,a,b]
     right: _Tiles  # [j, k, c, p]: t[j,k,d,c] and <jk|lc>
-    disconnected: list[tuple[_Tiles, _Tiles]]  # the factors [i, j, a, b] and [k, c] of U
+    disconnected: list[tuple[_Tiles, _Tiles]]  # the factors [i, j, a, b], I â‰¥ J, and [k, c] of U
     e_occupied: _Tiles
     e_virtual: tw.Array
 
 
-def slicing(o: Space, v: Space, on_host: bool) -> Slicing:
-    wanted = _HOST_SLICE if on_host else _GPU_SLICE
+def slicing(o: Space, v: Space, device: str) -> Slicing:
+    wanted = _HOST_SLICE if tw.compute.get_backend(device).on_host else _GPU_SLICE
     sparse = len(v) ** 3 // len(np.unique(v.labels))
     if v.group and sparse * _THINNER >= wanted:
         return Slicing(1, True, sparse)
@@ -80,11 +81,10 @@ def slicing(o: Space, v: Space, on_host: bool) -> Slicing:
 
 
 class Triples:
-    def __init__(
-        self, g: Integrals, t: Amplitudes, spaces: tuple[Space, Space], closed: bool, cut: Slicing
-    ) -> None:
-        self._g = replace(g, half_ladder=lambda tau: tau)  # so as not to hold its integrals
-        self._t, self._spaces, self._closed, self.slicing = t, spaces, closed, cut
+    def __init__(self, problem: Problem, g: Integrals, t: Amplitudes) -> None:
+        self._g, self._t = g, t
+        self._spaces, self._closed = spaces, closed = problem.spaces, problem.reference.closed
+        self.slicing = cut = slicing(*spaces, t.t1.device)
         # Three electrons cannot leave one orbital, nor two a spin orbital.
         least = 1 if cut.edge > 1 else 2 if closed else 3
         tiles = range(-(-len(spaces[0]) // cut.edge))
@@ -118,10 +118,12 @@ def _operands(g: Integrals, t: Amplitudes, o: Space, v: Space, cut: Slicing) -> 
     left["i,a,b,p"] = g.ovvv["i,d,a,b"] * from_d["d,p"] - t.t2["i,l,a,b"] * from_l["l,p"]
     right["j,k,c,p"] = t.t2["j,k,d,c"] * from_d["d,p"] + g.ooov["j,k,l,c"] * from_l["l,p"]
 
-    def pieces(array: tw.Array, *signs: int) -> _Tiles:
+    def pieces(array: tw.Array, *signs: int, ordered: bool = True) -> _Tiles:
         """``signs`` say how the charges of the last axes add up to those of the occupied ones."""
         cuts, found = array.ndim - len(signs), {}
         for tile in product(range(-(-len(o) // cut.edge)), repeat=cuts):
+            if ordered and tile[0] < tile[-1]:
+                continue
             view = array[tuple(slice(n * cut.edge, (n + 1) * cut.edge) for n in tile)]
             axes, rule = None, None
             if cut.charged and signs:
@@ -139,7 +141,7 @@ def _operands(g: Integrals, t: Amplitudes, o: Space, v: Space, cut: Slicing) -> 
         factors.append((t.t2, g.fov))
     return _Operands(
         left=pieces(left, 1, 1, -1),
-        right=pieces(right, 1, 1),
+        right=pieces(right, 1, 1, ordered=False),
         disconnected=[(pieces(pair, 1, 1), pieces(single, 1)) for pair, single in factors],
         e_occupied=pieces(g.e_occupied),
         e_virtual=g.e_virtual.redistribute("replicated"),
