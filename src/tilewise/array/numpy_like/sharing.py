@@ -98,7 +98,7 @@ def as_capsule(
         with backend.library_calls():
             capsule = _as_cupy(tensor, stream).__dlpack__(stream=-1, **versions)
         # CuPy gives unified memory a kind of device of its own, which PyTorch refuses.
-        (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)[:] = own
+        (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)[:] = [*own]
     if is_bfloat16(a.dtype):  # NumPy exports none, so its bits go as integers and are relabelled
         ctypes.c_uint8.from_address(_tensor_in(capsule) + _KIND_OFFSET).value = _BFLOAT
     return capsule
