@@ -105,3 +105,10 @@ def test_misuse():
     with pytest.raises(tw.InvalidError, match="at least 2"):
         tw.diagonal_array([1], 1)
     assert_same(d, np.diag([1.0, 2.0, 3.0]))
+
+
+def test_reductions_of_a_product_with_a_diagonal_array(device):
+    d, b = np.array([1.0, -2, 3]), np.arange(6.0).reshape(3, 2)
+    product = tw.diagonal_array(d, device=device)["i,k"] * tw.asarray(b, device=device)["k,j"]
+    assert product.norm() == pytest.approx(np.linalg.norm(d[:, None] * b))
+    assert product.abs_max() == 15

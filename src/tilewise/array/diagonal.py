@@ -133,7 +133,8 @@ class Diagonal(Storage):
         parsed.checked_extents(None)
         tree = parsed.tree
         if name in IGNORE_ZEROS:
-            tree = tree.renamed(_merges(_ties(tree), parsed.free))
+            ties = [tie - set(tree.summed) for tie in _ties(tree)]
+            tree = tree.renamed(_merges(ties, parsed.free))
         return parsed.expression(_collapsed(tree))._reduce(name)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
