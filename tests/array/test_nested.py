@@ -316,6 +316,23 @@ def test_misuse(call, message):
         call()
 
 
+def test_operators_and_elementwise_functions(device):
+    rng = np.random.default_rng(5)
+    T, t = random_nested(rng, 2, lambda i, j: (i + 1, j + 2), device)
+    f = rng.random((N, N))
+    F = tw.asarray(f, device=device)
+    assert_elements(T + T, {p: 2 * x for p, x in t.items()})
+    assert_elements(np.exp(-T) * F, {p: np.exp(-x) * f[p] for p, x in t.items()})
+    assert_elements(T / F[:1] - 1, {p: x / f[0, p[1]] - 1 for p, x in t.items()})
+    assert_elements(np.ones_like(T), {p: np.ones_like(x) for p, x in t.items()})
+    T *= 3
+    assert_elements(T, {p: 3 * x for p, x in t.items()})
+    with pytest.raises(tw.InvalidError, match="elements of 1 and of 2 axes"):
+        T + random_nested(rng, 2, lambda i, j: (2,), device)[0]
+    with pytest.raises(tw.InvalidError, match="not nested"):
+        F += T
+
+
 def test_symmetrisers_around_nested_products(device):
     rng = np.random.default_rng(6)
     T, t = random_nested(rng, 2, lambda i, j: (i + j + 1,) * 2, device, present=1)

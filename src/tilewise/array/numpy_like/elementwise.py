@@ -42,6 +42,10 @@ def fused(formula: Callable[..., Expression], operands: Sequence[Any], out: Any 
     target = None if out is None else as_target(out)
     terms, left = broadcast(operands, None if target is None or target._is_empty else target)
     result = Array() if target is None else target
+    if any(getattr(x, "_storage", None) and x._storage.kind == "nested" for x in operands):
+        from tilewise.array.nested.statements import with_inner_names
+
+        terms, left = with_inner_names(terms, left)
     result._evaluate(left, formula(*terms))
     return result if out is None else out
 

@@ -19,6 +19,10 @@ def full_like(
 ) -> Array:
     """An array of ``fill_value`` with the tiles, type, device and sparsity of ``a``."""
     like = as_array(a)
+    if shape is None and like._storage is not None and like._storage.kind == "nested":
+        from tilewise.array.nested.statements import filled
+
+        return filled(like.astype(like.dtype if dtype is None else dtype), fill_value)
     return full(
         like.shape if shape is None else shape,
         fill_value,
