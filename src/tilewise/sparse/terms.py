@@ -144,7 +144,10 @@ class Terms:
                 form = Form("keep", (form,), names_of(free(term)))
             return Form("einsum", (form,), summed) if summed else form
 
-        return spell(term), tensors, scalars
+        form = spell(term)
+        # It refers to itself, and would hold the arrays until the next collection.
+        spell = None  # type: ignore[assignment]
+        return form, tensors, scalars
 
     def probe(self, term: Term) -> Any:
         """The term's value, as a NumPy scalar, if every operand were a single zero."""
@@ -200,6 +203,7 @@ class Terms:
             return local
 
         local, count = localised(term), len(points)
+        localised = None  # type: ignore[assignment]  # likewise
         budget = _GATHERED_ON_HOST if self.backend.on_host else _GATHERED_ON_DEVICE
         step = max(count if sum(widths) == 1 else budget // sum(widths), 1)
         dtype = self.probe(term).dtype
