@@ -107,6 +107,7 @@ def _grouped(gpu, rng, dtype, every):
     cases = (
         grouped(rng, dtype, [136, 5], [68, 7], [4, 131], "ragged", batches=(1, 2), fill=1),
         grouped(rng, dtype, [8, 4], [4, 20] * 20 + [700], [12], "packed", fill=1),
+        grouped(rng, dtype, [2] * 29, [3], [2] * 29, "packed", fill=1),  # more jobs than blocks
     )
     for block in (*blocks, None) if every else blocks[:1]:
         for case in cases:

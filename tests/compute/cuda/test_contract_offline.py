@@ -11,9 +11,13 @@ from cuda_offline import A100, H100, T4, OfflineGpu
 from tilewise.compute.backend import Buffer, Settings, choose_kernel
 from tilewise.compute.cuda import contract
 from tilewise.compute.cuda.contract import blocks, jobs
+from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.indexing import walk
+from tilewise.compute.cuda.contract.kinds import STEP
+from tilewise.compute.cuda.contract.locality import turns
 from tilewise.dtypes import TUNED
-from tilewise.tables import Dim
+from tilewise.plan.pair import Entries, list_pairs
+from tilewise.tables import Dim, GroupedContraction, Matrices
 from tilewise.testing._cases import contraction, grouped, random_contraction
 from tilewise.testing._data import generator, pick, seeds
 from tilewise.testing._layouts import EDGES
@@ -50,12 +54,15 @@ def test_every_family_compiles(card, dtype):
     assert queue(gpu, long_sum, "thin contract") == ["contract_thin"] * 2
     table = grouped(generator(), dtype, [1, 32], [32] * 3000, [1, 32], "packed", fill=1).table
     assert {"grouped_blocks", "grouped_thin"} <= set(queue(gpu, table))
+    prepare_grouped(gpu, table, Settings(), kinds=blocks.grouped_menu(card, dtype)[:1])
 
 
 @pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: card.name)
 @pytest.mark.parametrize("dtype", [*TUNED, np.dtype("int64")], ids=str)
 def test_blocks_fit_in_shared_memory(card, dtype):
-    for block in (*blocks.menu(card, dtype), *blocks.grouped_menu(card, dtype)):
+    for block in blocks.grouped_menu(card, dtype):
+        assert block.stage_bytes(dtype) + 4096 <= card.shared_per_block
+    for block in blocks.menu(card, dtype):
         tables = 16 * (block.rows + block.columns) + 4096
         assert block.grid(1, dtype).shared + tables <= card.shared_per_block
 
@@ -119,9 +126,10 @@ def test_jobs_cover_every_term_once(seed):
     rows, columns = ([pick(rng, (*EDGES, 300)) for _ in range(4)] for _ in "mn")
     depths = [pick(rng, (1, 17, 64, 900)) for _ in range(pick(rng, (3, 60)))]
     table = grouped(rng, "float64", rows, depths, columns, "packed", batches=(1, 3)).table
-    plan, step = jobs.schedule(H100, table), blocks.grouped_menu(H100, table.dtype)[0].depth
+    plan = jobs.schedule(H100, table)
     depths, terms = table.a.extents[table.pair_a, 2], 0
     for block, listed in plan.launches:
+        step = block.depth if block else STEP
         for target, batch, top, left, pair, end, skipped, steps in listed.tolist():
             _, m, n = plan.targets.extents[target]
             if block is None:
@@ -139,4 +147,16 @@ def test_launches_do_not_grow_with_the_number_of_tiles():
     rng, gpu = generator("launches"), OfflineGpu(compiles=False)
     edges = [pick(rng, (*EDGES, 130)) for _ in range(50)]
     table = grouped(rng, "float64", edges, edges, edges, "packed", fill=0.3).table
-    assert len(queue(gpu, table)) <= len(blocks.grouped_menu(H100, table.dtype)) + 2
+    assert len(queue(gpu, table)) <= len(blocks.grouped_menu(H100, table.dtype)) + 3
+
+
+def test_lines_that_share_inner_positions_run_together():
+    """Two products whose rows and columns are interleaved, as those of symmetry sectors may be."""
+    kinds = generator("lines").permutation([0, 1] * 8)
+    stored = np.argwhere(kinds[:, None] == kinds)
+    extents = np.tile([1, 4, 4], (len(stored), 1))
+    tiles = Matrices(16 * np.arange(len(stored)), extents, np.tile([0, 4, 1], (len(stored), 1)))
+    pairs = list_pairs(*[Entries(*stored.T)] * 3)
+    table = GroupedContraction(np.dtype("f8"), False, False, False, tiles, tiles, tiles, *pairs)
+    order = np.argsort(turns(table, tiles.elements * 8 // 2 + 1), kind="stable")
+    assert np.count_nonzero(np.diff(kinds[stored[order, 0]])) == 1

@@ -66,6 +66,7 @@ def test_every_kind_of_grouped_job(cuda, dtype, style):
     cases = [
         grouped(rng, dtype, *shapes, style, batches=(1, 2)),
         grouped(rng, dtype, [8, 4], [4, 20] * 20 + [700], [12], style, fill=1),
+        grouped(rng, dtype, [3, 8] * 17, [5, 40], [6, 2] * 17, style, fill=0.8),  # many waves
     ]
     for kind in (*blocks.grouped_menu(backend.card, np.dtype(dtype)), None):
         for case in cases:

@@ -11,18 +11,15 @@ from functools import lru_cache, partial
 from itertools import count
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code, c_type
 from tilewise.compute.cuda.gpu import Gpu, Grid
 from tilewise.compute.cuda.half_layout import DEPTH, EDGE, Layout, Tensor, fit_layout
-from tilewise.compute.cuda.mapping import prepare_map
+from tilewise.compute.cuda.mapping import prepare_zeros
 from tilewise.dtypes import is_half
-from tilewise.tables import Contraction, Instruction, Placement
-from tilewise.tables.build import make_map
+from tilewise.tables import Contraction
 from tilewise.tables.gemm import as_gemm
 
 _THREADS = 288
@@ -133,12 +130,8 @@ def _prepare(gpu: Gpu, table: Contraction, split: _Split, *, swapped: bool, atom
 
 
 def _clearing(gpu: Gpu, table: Contraction) -> Launch:
-    """Sets C to zero."""
-    dims = (*table.batch, *table.m, *table.n)
-    place = Placement(np.array(table.offsets[2:]), np.array([[dim.c for dim in dims]]))
-    extents = np.array([[dim.extent for dim in dims]])
-    zeros = make_map((Instruction("zero", table.out_dtype),), extents, place, ())
-    return prepare_map(gpu, zeros, Settings())
+    axes = [(dim.extent, dim.c) for dim in (*table.batch, *table.m, *table.n)]
+    return prepare_zeros(gpu, table.out_dtype, table.offsets[2], axes)
 
 
 def _tensor_map(tensor: Tensor, address: int) -> bytes:

@@ -20,7 +20,8 @@ from tilewise.compute.cuda.gpu import Gpu
 from tilewise.compute.cuda.grouping import staged_inputs
 from tilewise.compute.cuda.tiling import plan_tiling
 from tilewise.dtypes import DType
-from tilewise.tables import Map, Program
+from tilewise.tables import Instruction, Map, Placement, Program
+from tilewise.tables.build import make_map
 from tilewise.tables.program import copy_program
 
 # Up to this many elements the launch is the whole cost, so one variant serves every layout.
@@ -46,6 +47,15 @@ def prepare_map(gpu: Gpu, table: Map, settings: Settings) -> Launch:
         (launch if are_aligned(out, inputs) else unaligned()).run(out, inputs, scalars, spare)
 
     return replace(launch, run=run, nbytes=launch.nbytes + table.nbytes)
+
+
+def prepare_zeros(gpu: Gpu, dtype: DType, offset: int, axes: Sequence[tuple[int, int]]) -> Launch:
+    """Clears one box, given the extent and the stride of each axis."""
+    extents, strides = np.array(axes).T[:, None]
+    table = make_map(
+        (Instruction("zero", dtype),), extents, Placement(np.array([offset]), strides), ()
+    )
+    return prepare_map(gpu, table, Settings())
 
 
 def _prepare(gpu: Gpu, program: Program, boxes: Boxes) -> Launch:

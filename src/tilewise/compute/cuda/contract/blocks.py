@@ -13,7 +13,7 @@ from tilewise.compute.cuda.contract.route import (
     round_up,
 )
 from tilewise.compute.cuda.gpu import Grid
-from tilewise.dtypes import TUNED, DType, arithmetic_type
+from tilewise.dtypes import COMPLEX128, FLOAT64, TUNED, DType, arithmetic_type
 
 # The bits of an operand's mode, as in ``contract_stage.cuh``.
 ALONG_ROWS, WIDE_COPIES = 1, 2
@@ -30,6 +30,7 @@ class Block(NamedTuple):
     resident: int  # blocks on a multiprocessor
     helped: bool = False  # whether four warps do nothing but copy
     tensor: bool = True
+    stays: bool = False  # whether it takes job after job of a grouped product
 
     @property
     def threads(self) -> int:
@@ -55,15 +56,18 @@ class Block(NamedTuple):
             TENSOR=self.tensor,
         )
 
-    def grid(self, blocks: int, dtype: DType, early: bool = False) -> Grid:
-        """Shared memory holds the stages and then, in either orientation, the sums."""
+    def stage_bytes(self, dtype: DType) -> int:
+        """The shared memory of all its stages."""
         line = LINE // dtype.itemsize if self.tensor else 16
         edges = round_up(self.rows, line) + round_up(self.columns, line)
-        stages = self.stages * edges * self.depth * dtype.itemsize
+        return self.stages * edges * self.depth * dtype.itemsize
+
+    def grid(self, blocks: int, dtype: DType) -> Grid:
+        """The direct kernel's shared memory holds the stages and then, either way up, the sums."""
         sides = (self.rows, self.columns), (self.columns, self.rows)
         sheet = max(((fast + fast // 16 + 2) // 4 * 4 + 2) * slow for fast, slow in sides)
-        shared = max(stages, sheet * arithmetic_type(dtype).itemsize)
-        return Grid(blocks, self.threads, shared, early)
+        shared = max(self.stage_bytes(dtype), sheet * arithmetic_type(dtype).itemsize)
+        return Grid(blocks, self.threads, shared)
 
     def wide(self, dtype: DType) -> int:
         """Elements in its widest copy."""
@@ -102,6 +106,13 @@ _COMPLEX = _blocks(
     (32, 32, 16, 32, 2, 6), (16, 16, 16, 16, 2, 11), helped=1,
 )
 # fmt: on
+_STAYING = {
+    FLOAT64: (
+        Block(128, 128, 32, 64, 32, 3, 1, helped=True, stays=True),
+        Block(64, 64, 32, 32, 32, 3, 2, helped=True, stays=True),
+    ),
+    COMPLEX128: (Block(128, 64, 16, 32, 32, 4, 1, helped=True, stays=True),),
+}
 
 
 @cache
@@ -115,7 +126,9 @@ def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
 def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     """Tiles of any shape meet in one table, so fewer blocks serve, in fewer launches."""
     first, *rest = menu(card, dtype)
-    return (first, *(block for block in rest if block.rows == block.columns))
+    staying = _STAYING.get(dtype, ()) if first.tensor else ()
+    passing = (first, *(block for block in rest if block.rows == block.columns))
+    return (*staying, *(b for b in passing if not staying or b.rows < staying[-1].rows))
 
 
 def describe(block: Block) -> str:

@@ -8,26 +8,34 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.compiler import Code
-from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block, grouped_menu
+from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block
 from tilewise.compute.cuda.contract.jobs import Jobs, schedule
-from tilewise.compute.cuda.contract.kinds import THIN_BITS
-from tilewise.compute.cuda.contract.route import element_macro, flags_of
+from tilewise.compute.cuda.contract.kinds import STEP, THIN_BITS
+from tilewise.compute.cuda.contract.route import element_macro, flags_of, round_up
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
+from tilewise.compute.cuda.mapping import prepare_zeros
 from tilewise.structure.rows import volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
 _WORK = "10PiI"  # the fields of ``Work``
+_WAVES = 3  # of jobs, beyond which blocks that can stay do so
+
+# start(addresses, alpha), with the addresses of C, the workspace, A and B.
+_Start = Callable[[tuple[int, ...], bytes], None]
 
 
 @dataclass(frozen=True)
 class _Run:
-    launches: Sequence[Callable[..., None]]
+    clear: Launch | None
+    launches: Sequence[_Start]
     tables: Sequence[Buffer]  # the launches hold only their addresses
 
     def __call__(
         self, out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer
     ) -> None:
+        if self.clear:
+            self.clear.run(space, (), (), space)
         addresses = (out.address, space.address, inputs[0].address, inputs[1].address)
         for launch in self.launches:
             launch(addresses, scalars[0].tobytes())
@@ -40,7 +48,6 @@ def prepare_grouped(
     if max(table.a.extents.max(), table.b.extents.max(), len(table.pair_a)) >= 2**31:
         return "a tile's edge or the number of pairs exceeds 32 bits"
     dtype, plan = table.dtype, schedule(gpu.card, table, kinds)
-    step = grouped_menu(gpu.card, dtype)[0].depth
     b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
     modes = _direction(table.a), _direction(b)
     kept = [upload_array(gpu, _stacks(side)) for side in (table.a, b, plan.targets)]
@@ -48,7 +55,10 @@ def prepare_grouped(
     tables = [buffer.address for buffer in kept]
     outputs, flags, alpha = len(table.first) - 1, flags_of(table), f"{table.out_dtype.itemsize}s"
 
-    def launcher(block: Block | None, jobs: Jobs, product: bool) -> Callable[..., None]:
+    workspace = round_up(plan.workspace * table.out_dtype.itemsize, 4)
+    counters: list[int] = []  # where in the workspace blocks that stay count their jobs
+
+    def launcher(block: Block | None, jobs: Jobs, product: bool) -> _Start:
         # The first launch waits for earlier work in the usual way, and so for all of them.
         early = len(kept) > len(tables) and gpu.card.capability >= (9, 0)
         kept.append(upload_array(gpu, jobs))
@@ -58,10 +68,17 @@ def prepare_grouped(
             code = Code.of("grouped_thin.cu", "grouped_thin", ELEMENT=element, PRODUCT=product)
             grid = Grid(len(jobs), 1 << THIN_BITS, early=early)
             thin = gpu.launcher(code, grid, (_WORK, alpha, "i"))
-            return lambda data, scalar: thin(*data, *rest, scalar, step)
-        code, grid = block.code("grouped_blocks", dtype), block.grid(len(jobs), dtype, early)
-        launch = gpu.launcher(code, grid, (_WORK, alpha, "i", "i"))
-        return lambda data, scalar: launch(*data, *rest, scalar, *modes)
+            return lambda data, scalar: thin(*data, *rest, scalar, STEP)
+        grid = Grid(len(jobs), block.threads, block.stage_bytes(dtype), early)
+        if not block.stays:
+            launch = gpu.launcher(block.code("grouped_blocks", dtype), grid, (_WORK, alpha, *"ii"))
+            return lambda data, scalar: launch(*data, *rest, scalar, *modes)
+        count, counter = len(jobs), workspace + 4 * len(counters)
+        if count > _WAVES * (wave := gpu.card.multiprocessors * block.resident):
+            grid = grid._replace(blocks=wave)
+            counters.append(counter)
+        launch = gpu.launcher(block.code("grouped_stream", dtype), grid, (_WORK, alpha, *"iiIP"))
+        return lambda data, scalar: launch(*data, *rest, scalar, *modes, count, data[1] + counter)
 
     launches = [launcher(block, jobs, True) for block, jobs in plan.launches]
     if len(plan.additions):
@@ -70,9 +87,12 @@ def prepare_grouped(
     details = [f"{len(jobs):,} {block or 'thin'} blocks" for block, jobs in plan.launches]
     if parts := len(plan.targets.offsets) - outputs:
         details.append(f"long sums in {parts:,} parts")
-    workspace = plan.workspace * table.out_dtype.itemsize
+    clear = None
+    if counters:
+        clear = prepare_zeros(gpu, np.dtype(np.uint32), workspace // 4, [(len(counters), 1)])
     nbytes = sum(buffer.nbytes for buffer in kept)
-    return Launch(_Run(launches, kept), ", ".join(details), workspace, nbytes)
+    run = _Run(clear, launches, kept)
+    return Launch(run, ", ".join(details), workspace + 4 * len(counters), nbytes)
 
 
 def _stacks(matrices: Matrices) -> Ints:

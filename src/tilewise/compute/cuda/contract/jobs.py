@@ -10,15 +10,16 @@ from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import Block, grouped_menu
 from tilewise.compute.cuda.contract.kinds import (
     LEAST_STEPS,
+    STEP,
     THIN_BITS,
     THIN_ELEMENTS,
     Floats,
     assign,
     log2_ceil,
 )
-from tilewise.compute.cuda.contract.locality import panels
+from tilewise.compute.cuda.contract.locality import turns
 from tilewise.compute.cuda.contract.route import LAUNCH_CYCLES
-from tilewise.structure.rows import volumes
+from tilewise.structure.rows import offsets_of, volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
@@ -47,12 +48,14 @@ class _Stretches(NamedTuple):
 
 
 def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None] = ()) -> Schedule:
-    blocks = grouped_menu(card, table.dtype)
-    among = among or (*blocks, None)
-    pair_steps = (-(-table.a.extents[:, 2] // blocks[0].depth))[table.pair_a]
-    before = np.concatenate([[0], np.cumsum(pair_steps)])  # steps ahead of each pair
+    among = among or (*grouped_menu(card, table.dtype), None)
+    depths = table.a.extents[:, 2]
+    before = offsets_of((-(-depths // STEP))[table.pair_a])  # steps ahead of each pair
+    kinds = assign(card, table, among, np.diff(before[table.first]))
+    step = np.array([block.depth if block else STEP for block in among])[kinds.numbers]
+    if (step != STEP).any():
+        before = offsets_of(-(-depths[table.pair_a] // step.repeat(np.diff(table.first))))
     steps = np.diff(before[table.first])
-    kinds = assign(card, table, among, steps)
     parts = _count_parts(table, steps, kinds.lasts / max(kinds.total / 3, LAUNCH_CYCLES))
     stretches, targets, workspace = _split(table, before, parts)
 
@@ -60,8 +63,8 @@ def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None
     length = kinds.lasts / parts
     usual = max(kinds.total / 32, 4 * float(np.median(length)))
     longer = log2_ceil(length / usual)
-    panel = panels(table, int(card.l2_bytes * _PANEL_SHARE))
-    order = np.argsort((panel - longer * (panel.max() + 1))[stretches.output], kind="stable")
+    turn = turns(table, int(card.l2_bytes * _PANEL_SHARE))
+    order = np.argsort((turn - longer * (turn.max() + 1))[stretches.output], kind="stable")
     launches = []
     for number in np.flatnonzero(np.bincount(kinds.numbers)).tolist():
         chosen = order[kinds.numbers[stretches.output[order]] == number]

@@ -17,6 +17,7 @@ Floats: TypeAlias = NDArray[np.float64]
 
 THIN_BITS = 6  # log2 of the threads in a block of the thin kernel
 THIN_ELEMENTS = 2**31 - (1 << THIN_BITS)  # in one of its outputs, at most
+STEP = 16  # terms in a step of the thin kernel, and of the estimates
 LEAST_STEPS = 8  # in a part of a split sum
 _MIXERS = np.random.default_rng(0).integers(2**62, size=6) * 2 + 1
 
@@ -107,12 +108,12 @@ def _thin_cost(shapes: _Shapes, terms: Ints, pairs: Ints) -> _Cost:
 
 def _block_cost(card: Card, dtype: DType, shapes: _Shapes, block: Block) -> _Cost:
     area = block.rows * block.columns
-    arithmetic = area * block.depth / terms_per_cycle(card, dtype, vendor=False)
-    fetching = (block.rows + block.columns) * block.depth * dtype.itemsize / L2_BYTES_PER_CYCLE
+    arithmetic = area * STEP / terms_per_cycle(card, dtype, vendor=False)
+    fetching = (block.rows + block.columns) * STEP * dtype.itemsize / L2_BYTES_PER_CYCLE
     blocks = np.ceil(shapes.m / block.rows) * np.ceil(shapes.n / block.columns)
     # What lies beyond an edge is left out, which saves about half of its cost.
     filled = (1 + shapes.m * shapes.n / (blocks * area)) / 2
-    cycles = 450 + (shapes.steps * np.hypot(arithmetic, fetching) + 0.4 * area) * filled
+    cycles = 100 + (shapes.steps * np.hypot(arithmetic, fetching) + 0.4 * area) * filled
     return _Cost(shapes.batch * blocks, cycles, cycles * block.resident)
 
 

@@ -1,30 +1,71 @@
-"""An order of a grouped contraction's outputs in which B's tiles are reused while in L2."""
+"""An order of a grouped contraction's outputs in which tiles are reused while they are in L2."""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tilewise.structure.rows import Ints, distinct, volumes
 from tilewise.tables import GroupedContraction
-from tilewise.tables.elementwise import Ints
 
 _ROUNDS = 2
+_FADING = 0.93  # of a tile's chance of being in the cache, with each line that passes
+_MOST_COMPARED = 2**28  # multiply-adds spent on the order of the rows, or of the columns
 
 
-def panels(table: GroupedContraction, panel_bytes: int) -> Ints:
-    """For each output, the number of its panel of columns, each with about this much of B.
+class _Lines(NamedTuple):
+    """The row, or the column, of each output and of each tile of one operand."""
 
-    Outputs come row by row, so every row would stream B from memory anew. The table does not name
-    columns, but outputs that share a tile of B lie in one: each takes the number of the first
-    output that a few such links lead to.
+    of_output: Ints
+    of_tile: Ints
+
+
+def turns(table: GroupedContraction, panel_bytes: int) -> Ints:
+    """For each output, a number by which to sort it.
+
+    Outputs come row by row, so every row would stream B from memory anew. They go instead by panels
+    of columns with about this much of B, and lines that share inner positions are put side by side.
     """
-    sizes = table.b.extents.prod(axis=1) * table.dtype.itemsize
-    outputs = len(table.first) - 1
+    sizes = volumes(table.b.extents) * table.dtype.itemsize
     # Each panel streams A anew, which pays only if A's tiles are used more often than that.
     if not 1 < sizes.sum() / panel_bytes < len(table.pair_a) / len(table.a.offsets):
-        return np.zeros(outputs, np.int64)
-    counts, columns = np.diff(table.first), np.arange(outputs, dtype=np.int32)
-    of_tile = np.full(len(sizes), outputs, np.int32)
+        return np.zeros(len(table.first) - 1, np.int64)
+    # Tiles of A at one inner position meet the same tiles of B, and so the same first one.
+    firsts = np.full(len(table.a.offsets), len(sizes), np.int32)
+    np.minimum.at(firsts, table.pair_a, table.pair_b)
+    inner_a, inner_b = distinct(firsts.astype(np.int64))[1], np.empty_like(sizes)
+    inner_b[table.pair_b] = inner_a[table.pair_a]
+    rows, columns = _lines(table, table.pair_a, inner_a), _lines(table, table.pair_b, inner_b)
+    panels: Ints = np.bincount(columns.of_tile, sizes).cumsum().astype(np.int64) // panel_bytes
+    return panels[columns.of_output] * (int(rows.of_output.max()) + 1) + rows.of_output
+
+
+def _lines(table: GroupedContraction, pairs: NDArray[np.int32], inner: Ints) -> _Lines:
+    """The table names no lines, but outputs that share a tile lie in one: each takes the number of
+    the first output that a few such links lead to."""
+    outputs = len(table.first) - 1
+    counts, of_output = np.diff(table.first), np.arange(outputs, dtype=np.int32)
+    of_tile = np.full(len(inner), outputs, np.int32)
     for _ in range(_ROUNDS):
-        np.minimum.at(of_tile, table.pair_b, np.repeat(columns, counts))
-        columns = np.minimum.reduceat(of_tile[table.pair_b], table.first[:-1])
-    before = np.cumsum(np.bincount(of_tile, sizes, outputs))
-    numbers: Ints = (before // panel_bytes).astype(np.int64)[columns]
-    return numbers
+        np.minimum.at(of_tile, pairs, np.repeat(of_output, counts))
+        of_output = np.minimum.reduceat(of_tile[pairs], table.first[:-1])
+    number = np.cumsum(np.bincount(of_tile) > 0) - 1
+    places = _chained(number[of_tile], inner)[number]
+    return _Lines(places[of_output], places[of_tile])
+
+
+def _chained(lines: Ints, inner: Ints) -> Ints:
+    """The place of each line, if the next is always the one that shares most with those before."""
+    count, depth = int(lines.max()) + 1, int(inner.max()) + 1
+    if count * count * max(depth, 64) > _MOST_COMPARED:
+        return np.arange(count)
+    stored = np.zeros((count, depth), np.float32)
+    stored[lines, inner] = 1
+    shares = stored / stored.sum(axis=1, keepdims=True)
+    cached, taken = np.zeros(depth, np.float32), np.zeros(count, np.float32)
+    places = np.empty(count, np.int64)
+    for place in range(count):
+        line = np.argmax(shares @ cached - taken)
+        places[line], taken[line] = place, np.inf
+        cached = np.maximum(cached * _FADING, stored[line])
+    return places

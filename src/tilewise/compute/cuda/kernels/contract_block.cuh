@@ -2,7 +2,7 @@
 // Macros: ELEMENT; BM, BN, BK (block); WM, WN (warp); STAGES; RESIDENT (blocks on a
 // multiprocessor); HELPED (whether four warps only copy); TENSOR (float64 tensor cores).
 #pragma once
-#include "contract_store.cuh"
+#include "contract_warp.cuh"
 
 DEVICE uint32 after(uint32 stage) { return stage + 1 == STAGES ? 0 : stage + 1; }
 
@@ -53,28 +53,22 @@ template <class Feed> struct Pipeline {
   }
 };
 
-// The whole of a block's work, once its tables are written. `memory` holds the stages, and then
-// the sums.
-template <class Feed>
-DEVICE void run_block(Feed& feed, int steps, char* memory, const Target& target,
-                      const Storing& how) {
+// The whole of a block's work, once its tables are written. `memory` holds the stages, and
+// `store(warp)` writes a warp's sums.
+template <class Feed, class Store>
+DEVICE void run_block(Feed& feed, int steps, char* memory, uint32 flags, Store store) {
   __shared__ uint32 terms[STAGES];
   Pipeline<Feed> pipeline{feed, memory, terms, steps};
   __syncthreads();
-  // Copiers hand the registers that they do not need to the workers.
-  constexpr int EACH = least(65536 / RESIDENT / THREADS / 8 * 8, 248), FEW = is_complex<T> ? 48 : 56;
-  constexpr int MANY = least((EACH * THREADS - FEW * COPIERS) / WORKERS / 8 * 8, 248);
   if (HELPED && threadIdx.x >= WORKERS) {
-    if constexpr (HELPED) set_register_count<FEW, false>();
+    if constexpr (HELPED) give_registers();
 #pragma unroll 1
     for (int step = -STAGES; step < steps; step++) pipeline.copy(step);
   } else {
-    if constexpr (HELPED) set_register_count<MANY, true>();
+    if constexpr (HELPED) take_registers();
     const Lane lane;
-    Warp warp(lane, feed.a_mode, feed.b_mode, how.flags);
+    Warp warp(lane, feed.a_mode, feed.b_mode, flags);
     pipeline.work(warp, uniform(feed.rows - lane.top), uniform(feed.columns - lane.left));
-    meet<1, WORKERS>();
-    if (how.along_rows) store_sums<true>(warp, memory, target, how);
-    else store_sums<false>(warp, memory, target, how);
+    store(warp);
   }
 }

@@ -1,6 +1,7 @@
 // A strided contraction in one pass. Shapes and strides are arguments, so one variant serves all.
 #include "contract_block.cuh"
 #include "contract_index.cuh"
+#include "contract_store.cuh"
 
 struct Shape {
   Group batch, m, n, k;
@@ -94,5 +95,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
   const Storing how{c + base.offsets[2] + part * shape.part_bytes, alpha, shape.flags,
                     shape.c_along_rows != 0, shape.c_shift};
-  run_block(feed, ceil_div(terms, BK), memory, tables.target, how);
+  run_block(feed, ceil_div(terms, BK), memory, how.flags,
+            [&](const Warp& warp) { store_sums(warp, memory, tables.target, how); });
 }

@@ -1,6 +1,6 @@
 // The instructions that have no C++ spelling, and what stands in for them in portable kernels.
 #pragma once
-#include "types.cuh"
+#include "contract_terms.cuh"
 
 // If `wanted`, starts to copy BYTES into shared memory, or to clear them; then `from` is not read.
 template <int BYTES>
@@ -90,10 +90,11 @@ template <int NAME, int COUNT> DEVICE void meet() {
 
 // A store whose line is the first to leave the cache.
 template <class V> DEVICE void store_streaming(V* to, V x) {
-  if constexpr (is_same<V, complex128>) __stcs(reinterpret_cast<double2*>(to), {x.re, x.im});
-  else if constexpr (is_same<V, complex64>) __stcs(reinterpret_cast<float2*>(to), {x.re, x.im});
-  else if constexpr (is_float<V>) __stcs(to, x);
-  else *to = x;
+  if constexpr (sizeof(V) >= 4) {
+    Either<sizeof(V) == 16, int4, Either<sizeof(V) == 8, int2, int>> word;
+    memcpy(&word, &x, sizeof(V));
+    __stcs(reinterpret_cast<decltype(word)*>(to), word);
+  } else *to = x;
 }
 
 #endif

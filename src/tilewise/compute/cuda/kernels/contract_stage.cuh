@@ -9,6 +9,13 @@ constexpr int COPIERS = HELPED ? 128 : WORKERS, THREADS = WORKERS + (HELPED ? CO
 constexpr int FIRST_COPIER = THREADS - COPIERS;
 constexpr int WIDE = TENSOR ? 16 / sizeof(T) : 1;  // elements in the widest copy
 
+// Copiers hand the registers that they do not need to the workers.
+constexpr int EACH = least(65536 / RESIDENT / THREADS / 8 * 8, 248);
+constexpr int FEW = is_complex<T> ? 48 : 56;
+constexpr int MANY = least((EACH * THREADS - FEW * COPIERS) / WORKERS / 8 * 8, 248);
+DEVICE void give_registers() { set_register_count<FEW, false>(); }
+DEVICE void take_registers() { set_register_count<MANY, true>(); }
+
 // How an operand is read: neighbouring threads go along its rows or along k, and copy single
 // elements or 16 bytes.
 constexpr int ALONG_ROWS = 1, WIDE_COPIES = 2;

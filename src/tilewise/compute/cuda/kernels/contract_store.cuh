@@ -95,9 +95,15 @@ template <bool BY_ROWS> struct Sheet {
 };
 
 template <bool BY_ROWS>
-DEVICE void store_sums(const Warp& warp, char* memory, const Target& target, const Storing& how) {
+DEVICE void store_sheet(const Warp& warp, char* memory, const Target& target, const Storing& how) {
   const Sheet<BY_ROWS> sheet{reinterpret_cast<Out*>(memory)};
   sheet.fill(warp, how);
   meet<1, WORKERS>();
   sheet.write(target, how);
+}
+
+DEVICE void store_sums(const Warp& warp, char* memory, const Target& target, const Storing& how) {
+  meet<1, WORKERS>();
+  if (how.along_rows) store_sheet<true>(warp, memory, target, how);
+  else store_sheet<false>(warp, memory, target, how);
 }

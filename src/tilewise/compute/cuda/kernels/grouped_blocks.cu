@@ -1,79 +1,7 @@
 // Sums of products of matrices of any shapes: each block runs one job through its list of pairs.
 #include "contract_block.cuh"
-#include "grouped_tables.cuh"
-
-constexpr int CHUNK = 16;  // pairs that are looked up together, a step before they are needed
-
-// The block's rows of one matrix; strides in bytes.
-struct alignas(16) Panel {
-  const char* start;
-  int64 row_stride, column_stride;
-  uint32 depth, mode;
-};
-
-struct Tables {
-  Target target;
-  Panel panels[2 * CHUNK][2];
-};
-
-struct Source {
-  const char* start;
-  int64 row_stride, column_stride;
-  uint32 rows, terms;
-
-  DEVICE Source(const Panel& panel, uint32 done, uint32 rows, uint32 terms)
-      : start(panel.start + done * panel.column_stride), row_stride(panel.row_stride),
-        column_stride(panel.column_stride), rows(rows), terms(terms) {}
-  DEVICE int64 row(uint32 r, int R) const { return r * row_stride + R * row_stride; }
-  DEVICE const char* column(uint32 k, int K) const {
-    return k + K < terms ? start + k * column_stride + K * column_stride : nullptr;
-  }
-};
-
-struct Feed {
-  const Work& work;
-  Tables& tables;
-  const int a_mode, b_mode;  // ALONG_ROWS or not; each tile gets the widest copies that it allows
-  const uint32 rows, columns;
-  uint32 done;      // terms of the present pair
-  uint32 pair = 0;  // counted from the job's first
-
-  DEVICE void look_ahead() {
-    const uint32 thread = threadIdx.x - FIRST_COPIER;
-    if (thread >= 2 * CHUNK) return;
-    const Job job = work.jobs[blockIdx.x];
-    const uint32 ahead = pair + thread / 2, side = thread % 2;
-    if (job.pair + ahead >= job.end) return;
-    const int* pairs = side ? work.pair_b : work.pair_a;
-    const Stack stack = (side ? work.b : work.a)[pairs[job.pair + ahead]];
-    const T* start = (side ? work.b_data : work.a_data) + stack.offset +
-                     job.batch * stack.batch_stride +
-                     (side ? job.left : job.top) * stack.row_stride;
-    const uint32 along_rows = side ? b_mode : a_mode, depth = stack.columns;
-    const int64 along = along_rows ? stack.row_stride : stack.column_stride;
-    const int64 across = along_rows ? stack.column_stride : stack.row_stride;
-    const uint32 run = along_rows ? (side ? columns : rows) : depth;
-    const bool wide = along == 1 && (across | run) % WIDE == 0 && uint64(start) % 16 == 0;
-    constexpr int64 SIZE = sizeof(T);
-    tables.panels[ahead % (2 * CHUNK)][side] = {
-        reinterpret_cast<const char*>(start), stack.row_stride * SIZE, stack.column_stride * SIZE,
-        depth, along_rows | (wide ? WIDE_COPIES : 0)};
-  }
-
-  DEVICE uint32 fill(char* memory, uint32 stage) {
-    const Panel* panels = tables.panels[pair % (2 * CHUNK)];
-    const Panel of_a = panels[0], of_b = panels[1];
-    const uint32 left = of_a.depth - done, terms = min(left, uint32(BK));
-    fill_stage<BM>(memory, stage, Source(of_a, done, rows, terms), of_a.mode);
-    fill_stage<BN>(memory, stage + A_ELEMENTS, Source(of_b, done, columns, terms), of_b.mode);
-    done += BK;
-    if (left <= BK) {
-      done = 0;
-      if (++pair % CHUNK == 0) look_ahead();
-    }
-    return terms;
-  }
-};
+#include "grouped_feed.cuh"
+#include "grouped_store.cuh"
 
 // A block starts with a chain of look-ups. Those of later blocks are brought into L2 for them.
 DEVICE void prepare_later_jobs(const Work& work) {
@@ -89,31 +17,18 @@ DEVICE void prepare_later_jobs(const Work& work) {
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     grouped_blocks(const __grid_constant__ Work work, Out alpha, int a_mode, int b_mode) {
   extern __shared__ __align__(128) char memory[];
-  __shared__ Tables tables;
+  __shared__ Panels panels;
+  __shared__ Place place;
   release_next_kernel();
 
   const Job job = work.jobs[blockIdx.x];
   if (threadIdx.x == WORKERS - 1) prepare_later_jobs(work);
-  const Stack c = work.c[job.output];
-  const uint32 rows = min(c.rows - job.top, int64(BM));
-  const uint32 columns = min(c.columns - job.left, int64(BN));
-  Feed feed{work, tables, a_mode, b_mode, rows, columns, uint32(job.skipped) * BK};
+  const Place mine = place_of(work, job);
+  Feed feed{work, panels, blockIdx.x, a_mode, b_mode, mine.rows, mine.columns,
+            uint32(job.skipped) * BK};
   feed.look_ahead();
-  constexpr int64 SIZE = sizeof(Out);
-  for (uint32 r = threadIdx.x; r < BM; r += THREADS) {
-    tables.target.rows[r] = r < rows ? (job.top + r) * c.row_stride * SIZE : MISSING;
-  }
-  for (uint32 n = threadIdx.x; n < BN; n += THREADS) {
-    tables.target.columns[n] = n < columns ? (job.left + n) * c.column_stride * SIZE : MISSING;
-  }
-
-  const bool is_part = job.output >= work.outputs;
-  char* start = is_part ? work.workspace : work.out;
-  start += (c.offset + job.batch * c.batch_stride) * SIZE;
-  const bool along_rows =
-      c.columns == 1 || (c.rows > 1 && llabs(c.row_stride) < llabs(c.column_stride));
-  const Storing how{start, is_part ? cast<Out>(1) : alpha,
-                    is_part ? work.flags & ~ACCUMULATE : work.flags, along_rows, 0};
-  run_block(feed, job.steps, memory, tables.target, how);
+  if (threadIdx.x == 0) place = mine;
+  run_block(feed, job.steps, memory, work.flags,
+            [&](const Warp& warp) { store_fragments(warp, place, alpha, work.flags); });
   end_in_order();
 }

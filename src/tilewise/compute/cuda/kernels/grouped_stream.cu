@@ -1,0 +1,137 @@
+// Grouped products whose blocks stay, and take job after job. The copiers run ahead across the
+// ends of jobs, and each warp stores its sums when it is done, so the tensor cores never drain.
+// Macros: those of contract_block.cuh.
+#include "grouped_feed.cuh"
+#include "grouped_store.cuh"
+#include "hopper.cuh"
+
+static_assert(HELPED && TENSOR);
+
+// What the workers are told with a stage.
+struct Note {
+  Place place;
+  uint32 terms;  // none when the jobs have run out
+  bool ends_job;
+};
+
+struct Ring {
+  Note notes[STAGES];
+  Barrier full[STAGES], empty[STAGES];
+};
+
+struct Turn {
+  uint32 stage = 0, parity = 0;
+
+  DEVICE void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+// `taken` counts the jobs after the blocks' first ones. Who gets which changes no result.
+DEVICE void copy_jobs(const Work& work, Ring& ring, char* memory, int a_mode, int b_mode,
+                      uint32 jobs, uint32* taken) {
+  __shared__ Panels panels;
+  __shared__ Place place;
+  __shared__ uint32 next;
+  const bool leads = threadIdx.x == THREADS - 1;
+  Turn turn;
+  for (uint32 number = blockIdx.x; number < jobs;) {
+    uint32 ticket = jobs;
+    if (leads && gridDim.x < jobs) ticket = gridDim.x + atomicAdd(taken, 1);
+    const Job job = work.jobs[number];
+    const Place mine = place_of(work, job);
+    if (leads) place = mine;
+    Feed feed{work, panels, number, a_mode, b_mode, mine.rows, mine.columns,
+              uint32(job.skipped) * BK};
+    feed.look_ahead();
+    if (leads) {
+      next = ticket;
+      if (ticket < jobs) prefetch_into_l2(work.jobs + min(ticket + gridDim.x, jobs - 1));
+      prefetch_into_l2(work.pair_a + job.end), prefetch_into_l2(work.pair_b + job.end);
+    }
+#pragma unroll 1
+    for (int steps = job.steps; steps > 0; steps--, turn.advance()) {
+      meet<1, COPIERS>();
+      ring.empty[turn.stage].wait(turn.parity ^ 1);
+      const uint32 terms = feed.fill(memory, turn.stage * STAGE);
+      ring.full[turn.stage].arrive_after_copies();
+      if (leads) {
+        ring.notes[turn.stage] = {place, terms, steps == 1};
+        ring.full[turn.stage].arrive();
+      }
+    }
+    number = next;
+    meet<1, COPIERS>();
+  }
+  ring.empty[turn.stage].wait(turn.parity ^ 1);
+  if (leads) {
+    ring.notes[turn.stage].terms = 0;
+    ring.full[turn.stage].arrive();
+  }
+  ring.full[turn.stage].arrive_after_copies();
+  close_copy_group();
+  wait_for_copy_groups<0>();
+}
+
+template <bool RAGGED>
+DEVICE void multiply(Warp& warp, char* memory, uint32 stage, int terms, int rows, int columns) {
+#pragma unroll
+  for (int k = 0; k < BK; k += 8) {
+    if (!RAGGED || k < terms) warp.multiply<RAGGED>(memory, stage * STAGE, k, rows, columns);
+  }
+}
+
+DEVICE void multiply_jobs(Ring& ring, char* memory, int a_mode, int b_mode, Out alpha,
+                          uint32 flags) {
+  const Lane lane;
+  Turn turn;
+  while (true) {
+    ring.full[turn.stage].wait(turn.parity);
+    if (ring.notes[turn.stage].terms == 0) return;
+    const int rows = uniform(ring.notes[turn.stage].place.rows - lane.top);
+    const int columns = uniform(ring.notes[turn.stage].place.columns - lane.left);
+    const bool whole = rows > WM - 16 && columns > WN - 8;
+    Warp warp(lane, a_mode, b_mode, flags);
+    auto release = [&] {
+      ring.empty[turn.stage].arrive();
+      turn.advance();
+    };
+#pragma unroll 1
+    while (true) {
+      const int terms = ring.notes[turn.stage].terms;
+      const bool ends_job = ring.notes[turn.stage].ends_job;
+      if (whole && terms > BK - 8) {
+        multiply<false>(warp, memory, turn.stage, terms, rows, columns);
+      } else if (rows > 0 && columns > 0) {
+        multiply<true>(warp, memory, turn.stage, terms, rows, columns);
+      }
+      if (ends_job) break;
+      release();
+      ring.full[turn.stage].wait(turn.parity);
+    }
+    const Place place = ring.notes[turn.stage].place;
+    release();
+    store_fragments(warp, place, alpha, flags);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    grouped_stream(const __grid_constant__ Work work, Out alpha, int a_mode, int b_mode,
+                   uint32 jobs, uint32* taken) {
+  extern __shared__ __align__(128) char memory[];
+  __shared__ Ring ring;
+  release_next_kernel();
+  if (threadIdx.x < STAGES) {
+    ring.full[threadIdx.x].reset(COPIERS + 1);
+    ring.empty[threadIdx.x].reset(WORKERS);
+  }
+  __syncthreads();
+  if (threadIdx.x >= WORKERS) {
+    give_registers();
+    copy_jobs(work, ring, memory, a_mode, b_mode, jobs, taken);
+  } else {
+    take_registers();
+    multiply_jobs(ring, memory, a_mode, b_mode, alpha, work.flags);
+  }
+  end_in_order();
+}
