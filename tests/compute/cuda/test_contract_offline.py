@@ -53,8 +53,11 @@ def test_every_family_compiles(card, dtype):
     long_sum = table_of(dtype, "kl,lk->", (3000, 3001))
     assert queue(gpu, long_sum, "thin contract") == ["contract_thin"] * 2
     table = grouped(generator(), dtype, [1, 32], [32] * 3000, [1, 32], "packed", fill=1).table
-    assert {"grouped_blocks", "grouped_thin"} <= set(queue(gpu, table))
-    prepare_grouped(gpu, table, Settings(), kinds=blocks.grouped_menu(card, dtype)[:1])
+    assert "grouped_thin" in queue(gpu, table)
+    kinds = blocks.grouped_menu(card, dtype)
+    for kind in (kinds[0], kinds[-1]):
+        prepare_grouped(gpu, table, Settings(), kinds=(kind,))
+    assert {code.entry for code in gpu.codes} >= {"grouped_blocks", "grouped_thin"}
 
 
 @pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: card.name)
