@@ -34,14 +34,9 @@ def usable_cores(rivals: int = 1, neighbours: int = 1) -> int:
     return max(1, min(cores or 1, math.ceil(quota / period) // neighbours))
 
 
-class Planning:
-    """The options that a plan depends on. Equal ones are one object, whose hash costs nothing."""
-
-    def __init__(self, settings: Settings, memory_limit: int | None) -> None:
-        self.settings, self.memory_limit = settings, memory_limit
-
-
-_planning = lru_cache(maxsize=4096)(Planning)
+@lru_cache(maxsize=4096)
+def _token(*_: object) -> object:
+    return object()
 
 
 @dataclass(frozen=True)
@@ -70,8 +65,9 @@ class Options:
         return self.execution_space is None and self.recorder is None
 
     @cached_property
-    def planning(self) -> Planning:
-        return _planning(self.settings, self.memory_limit)
+    def planning(self) -> object:
+        """Stands in a key for the options that a plan depends on; its hash costs nothing."""
+        return _token(self.settings, self.memory_limit)
 
     @cached_property
     def settings(self) -> Settings:

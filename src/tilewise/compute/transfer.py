@@ -21,10 +21,11 @@ from tilewise.compute.scope import current
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-CHUNK_BYTES = 4 << 20
+# Threads contend for the interpreter and the driver at each chunk, so chunks are large.
+CHUNK_BYTES = 8 << 20
 # Below this, the driver's own pinned buffers are as quick.
-LEAST_STAGED = 8 << 20
-_MOST_WORKERS = 12
+LEAST_STAGED = 16 << 20
+MOST_WORKERS = 8
 
 _Copy: TypeAlias = tuple[Buffer, NDArray[Any]]
 _Chunks: TypeAlias = Iterator[tuple[NDArray[Any], Buffer]]
@@ -35,7 +36,7 @@ _Worker: TypeAlias = Callable[[Queue, _Chunks, list[HostBytes]], None]
 def _pool() -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(2 * _MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
+    return ThreadPoolExecutor(2 * MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
 
 
 def copied(buffer: Buffer, source: Backend, target: Backend) -> Buffer:
@@ -110,7 +111,7 @@ def _share(worker: _Worker, backend: QueuedBackend, queue: Queue, copies: list[_
             queue.synchronize()  # before the pinned buffers go to someone else
             raise
 
-    count = min(current().threads, _MOST_WORKERS, len(pending))
+    count = min(current().threads, MOST_WORKERS, len(pending))
     stages = [[backend.pinned(CHUNK_BYTES) for _ in range(2)] for _ in range(count)]
     helpers = []
     try:

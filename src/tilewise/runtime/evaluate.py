@@ -1,13 +1,12 @@
 """The one road from a form and its tensors to a result: plan once, then look up and run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewise.compute.backend import Backend
-from tilewise.compute.scope import Planning
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
@@ -68,7 +67,7 @@ def evaluate(
                 Request(*fields), options.threshold, operands, numbers
             )
         key = (fields, backend, options.planning, survivors)
-        executable = plans.get(key) or _prepare(key, statement)
+        executable = plans.get(key) or _prepare(key, Request(*fields), backend, statement)
         if (values := executable.arguments(numbers)) is not None:
             break
         # A literal plan folds no scalars, so it takes any.
@@ -78,6 +77,30 @@ def evaluate(
     else:
         result = executable.run(existing, operands, values, options.cancel)
     return result, error, executable.skips_zeros
+
+
+def evaluate_text(
+    text: str,
+    operands: Sequence[Tensor],
+    parse: Callable[[str, Sequence[Tensor]], tuple[Form, Names]],
+) -> Tensor | None:
+    """The commonest case of :func:`evaluate`, at half its cost: the plan is found by the text.
+
+    The result is new, and there are no scalars. None if the options or the operands ask for more.
+    """
+    options = current()
+    if not options.is_plain or options.threshold or options.streams > 1:
+        return None
+    facts: list[object] = [text, options.planning]
+    for operand in operands:
+        if operand.spread is not None:
+            return None
+        facts += (operand.layout, operand.dtype, operand.backend)
+    executable: Executable | None = plans.get(key := tuple(facts))
+    if executable is None:
+        backend, fields, _ = _request(*parse(text, operands), operands, (), None, None)
+        executable = _prepare(key, Request(*fields), backend, None)
+    return executable.run(None, operands, executable.arguments(()) or (), options.cancel)
 
 
 def _evaluate_in_space(
@@ -187,10 +210,10 @@ def _request(
     return backend, (form, left, tuple(specs), types, layout, dtype, layout is not target), scalars
 
 
-def _prepare(key: tuple[_Fields, Backend, Planning, Any], screened: Statement | None) -> Executable:
-    fields, backend, planning, _ = key
-    settings, memory_limit = planning.settings, planning.memory_limit
-    request = Request(*fields)
+def _prepare(
+    key: object, request: Request, backend: Backend, screened: Statement | None
+) -> Executable:
+    settings, memory_limit = current().settings, current().memory_limit
     with within_limits("planning this statement"):
         flat = None if screened else flat_plan(request)
         executable = Executable(flat, backend, settings) if flat else None

@@ -72,11 +72,13 @@ class Executable:
     def _pace(self) -> None:
         """Wait now and then in a long plan, or all of it would be queued before Ctrl-C came."""
         backend, queued = self.backend, 0
-        wait = (lambda: backend.mark().wait()) if has_queues(backend) else backend.synchronize
 
         def then_wait(run: Run, *arguments: Any) -> None:
             run(*arguments)
-            wait()
+            if has_queues(backend):
+                backend.mark().wait()
+            else:
+                backend.synchronize()
 
         for number, (_, table) in enumerate(self._steps[:-1]):
             queued += table.flops + _FLOPS_PER_BYTE * table.traffic

@@ -1,6 +1,7 @@
 """Runs a table's jobs: as the device computes one piece, the next comes in and results go out."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from tilewise.compute import transfer
 from tilewise.compute.backend import Backend, Buffer, Choice, Launch, Settings, choose_kernel
 from tilewise.compute.queues import Event, Queue, QueuedBackend
 from tilewise.compute.samples import copying
-from tilewise.compute.scope import current
+from tilewise.compute.scope import current, overridden
 from tilewise.compute.streaming.jobs import ALIGNMENT, Job, Region, packed
 from tilewise.errors import Error
 from tilewise.tables import Contraction, Table
@@ -87,6 +88,9 @@ class Pipeline:
         writes = [_aligned(out.nbytes) for out in self._outs]
         self._sizes = [max(own[turn::2], default=0) for own in (reads, writes) for turn in (0, 1)]
         self._sizes.append(max(choice.launch.workspace for choice in self.choices.values()))
+        # A result on its way out takes only the threads that it needs to keep up with the inputs.
+        share = 1.5 * sum(writes) / max(sum(reads), 1)
+        self._threads_beside = min(settings.threads, math.ceil(transfer.MOST_WORKERS * share))
         self.pieces, self.device_bytes = len(reads), sum(self._sizes)
         self.traffic = sum(reads) + sum(writes) + sum(itertools.compress(writes, self._loads))
 
@@ -127,12 +131,14 @@ class Pipeline:
 
         def exchange(job: int, computed: Event | None) -> None:
             """Bring a job's result home, and ready its place for the job after the next."""
-            if computed is not None:
-                computed.wait()
-                self._outs[job].fetch(going, out, results[job % 2])
-            if job + 2 < len(self._outs) and self._loads[job + 2]:
-                old = self._outs[job + 2].cargo(out)
-                transfer.to_device(self._gpu, going, results[job % 2], old)
+            is_beside = computed is not None and job + 1 < len(self._outs)
+            with overridden({"threads": self._threads_beside} if is_beside else {}):
+                if computed is not None:
+                    computed.wait()
+                    self._outs[job].fetch(going, out, results[job % 2])
+                if job + 2 < len(self._outs) and self._loads[job + 2]:
+                    old = self._outs[job + 2].cargo(out)
+                    transfer.to_device(self._gpu, going, results[job % 2], old)
 
         exchanges = deque(helper.submit(copy_context().run, exchange, n, None) for n in (-2, -1))
         ends: deque[Event] = deque(maxlen=2)
