@@ -56,6 +56,9 @@ def _sum_of_products(
     old = old if table.accumulate else np.zeros_like(old)
     # Tensor cores truncate as they add 16-bit products.
     margin = 32 if table.dtype in HALVES else 8
+    # The roundings of a term that is broadcast along the sum do not cancel.
+    repeats = (a[..., 1:] == a[..., :-1]).all(axis=1) & (b[:, 1:] == b[:, :-1]).all(axis=2)
+    margin += int(repeats.sum(axis=1).max()) // 2
     return total + old, lambda: margin * (abs(alpha) * (abs(a) @ abs(b)) + abs(old))
 
 
