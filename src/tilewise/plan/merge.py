@@ -4,6 +4,7 @@ Rows that meet the same inner positions and the same columns behave as one talle
 for the other two directions. This turns each symmetry sector into a single product.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +13,13 @@ from numpy.typing import NDArray
 
 from tilewise.plan.pair import Entries
 from tilewise.structure.rows import Ints, distinct, is_rising, offsets_of
+from tilewise.tables import Matrices
+
+# Costs in multiply-adds. Kernels work on register tiles, so they round a matrix's sides up.
+_SIDE, _DEPTH = 16, 4
+_PER_PAIR, _PER_COPIED_ELEMENT, _PER_COPIED_BLOCK = 512, 32, 512
+_PER_READ_ELEMENT = 8  # of a factor, anew for each pair
+_LACKED = (1, 0, 2)  # by A, B and C, among rows, columns and inner positions
 
 
 class Direction(NamedTuple):
@@ -80,4 +88,64 @@ def like_segments(sizes: Ints, *neighbours: Entries) -> Direction:
 
 @lru_cache(maxsize=32)
 def _marks(salt: int, bits: int) -> NDArray[np.uint64]:
-    return np.random.default_rng(salt).integers(0, 2**64, 2**bits, np.uint64)
+    return np.asarray(np.random.default_rng(salt).integers(0, 2**64, 2**bits, np.uint64))
+
+
+def best_merge(
+    entries: Sequence[Entries],
+    sizes: Sequence[Ints],
+    elements: Sequence[int],
+    direct: list[Matrices | None],
+    allowed: bool,
+) -> tuple[list[Merged], list[Matrices | None]]:
+    """The tensors as matrices, merged if that pays for the copies; and those needing no copy.
+
+    A, B and C have these blocks and numbers of elements; ``sizes`` are those of the segments.
+    """
+
+    def as_matrices(rows: Direction, columns: Direction, inner: Direction) -> list[Merged]:
+        return list(map(Merged.of, entries, (rows, inner, rows), (inner, columns, columns)))
+
+    unmerged = list(map(Direction.unmerged, sizes))
+    plain = as_matrices(*unmerged)
+    if not allowed:
+        return plain, direct
+    a, b, c = entries
+    a_t, b_t, c_t = (Entries(e.columns, e.rows) for e in entries)
+    neighbours = ((a, c), (b_t, c_t), (a_t, b))
+    directions = [like_segments(s, *n) for s, n in zip(sizes, neighbours, strict=True)]
+    if not any(direction.merges for direction in directions):
+        return plain, direct
+    merges = [as_matrices(*directions)]
+    # The largest tensor stays where it is if only the direction that it lacks is merged.
+    largest = elements.index(max(elements))
+    if direct[largest] is not None and directions[lacked := _LACKED[largest]].merges:
+        unmerged[lacked] = directions[lacked]
+        merges.append(as_matrices(*unmerged))
+    options = [(plain, direct)]
+    for merged in merges:
+        if all(tensor.is_complete for tensor in merged):
+            moves = (tensor.rows.merges or tensor.columns.merges for tensor in merged)
+            options.append((merged, [None if m else d for m, d in zip(moves, direct, strict=True)]))
+    return min(options, key=lambda option: _cost(*option))
+
+
+def _cost(tensors: Sequence[Merged], direct: Sequence[Matrices | None]) -> float:
+    """For one element of the batch, which scales all options alike."""
+    a, b, _ = tensors
+    inner = len(a.columns.size)
+
+    def rounded(sizes: Ints, unit: int) -> Ints:
+        return -(-sizes // unit) * unit
+
+    heights = np.bincount(a.entries.columns, rounded(a.rows.size, _SIDE)[a.entries.rows], inner)
+    widths = np.bincount(b.entries.rows, rounded(b.columns.size, _SIDE)[b.entries.columns], inner)
+    of_a, of_b = (np.bincount(each, None, inner) for each in (a.entries.columns, b.entries.rows))
+    each_term = heights * widths + _PER_READ_ELEMENT * (heights * of_b + widths * of_a)
+    cost = float(each_term @ rounded(a.columns.size, _DEPTH)) + _PER_PAIR * float(of_a @ of_b)
+    for tensor, found in zip(tensors, direct, strict=True):
+        if found is None:
+            rows, columns = tensor.entries
+            elements = float(tensor.rows.size[rows] @ tensor.columns.size[columns])
+            cost += _PER_COPIED_ELEMENT * elements + _PER_COPIED_BLOCK * len(tensor.holder)
+    return cost

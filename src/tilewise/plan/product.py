@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tilewise.plan import matrices
 from tilewise.plan.coefficient import Coefficient
-from tilewise.plan.merge import Direction, Merged, like_segments
+from tilewise.plan.merge import Merged, best_merge
 from tilewise.plan.nodes import Operand, Product
 from tilewise.plan.pair import Entries, Groups, Pairs, list_pairs, number_segments
 from tilewise.plan.steps import Schedule, Step
@@ -20,12 +20,6 @@ from tilewise.tables import Dim, GroupedContraction, Instruction, Matrices, Plac
 from tilewise.tables.build import make_contraction, make_map
 from tilewise.tables.contract import Span
 from tilewise.tables.program import copy_program
-
-# Costs in multiply-adds. Kernels work on register tiles, so they round a matrix's sides up.
-_SIDE, _DEPTH = 16, 4
-_PER_PAIR, _PER_COPIED_ELEMENT, _PER_COPIED_BLOCK = 512, 32, 512
-_PER_READ_ELEMENT = 8  # of a factor, anew for each pair
-_LACKED = (1, 0, 2)  # by A, B and C, among rows, columns and inner positions
 
 
 class Multiplication(NamedTuple):
@@ -144,10 +138,13 @@ def _schedule_grouped(
     job: Multiplication, grid: _Grid, groups: Groups, survivors: Pattern | None, schedule: Schedule
 ) -> None:
     groups, direct = _best_orders(grid.blocks, groups)
-    merged, direct = _best_merge(grid, direct, allowed=survivors is None)
+    elements = [tensor.pattern.elements for tensor in grid.blocks]
+    merged, direct = best_merge(
+        grid.entries, grid.sizes, elements, direct, allowed=survivors is None
+    )
     tensors, stacks = [job.a, job.b, job.out], []
     spans: list[Span | None] = [None, None]
-    by_columns, is_tight = _orientations(grid.blocks, groups, direct), not any(direct)
+    by_columns, is_tight = _orientations(grid.blocks, elements, groups, direct), not any(direct)
     for role, axes in enumerate(_axes(groups)):
         if (found := direct[role]) is not None:
             order = merged[role].holder
@@ -173,7 +170,10 @@ def _schedule_grouped(
 
 
 def _orientations(
-    blocks: Sequence[Blocks], groups: Groups, direct: Sequence[Matrices | None]
+    blocks: Sequence[Blocks],
+    sizes: Sequence[int],
+    groups: Groups,
+    direct: Sequence[Matrices | None],
 ) -> list[bool]:
     """Whether the copy of each tensor would lie column by column.
 
@@ -182,7 +182,7 @@ def _orientations(
     copies would take more room than the operands and the result.
     """
     by_columns = list(map(matrices.lies_by_columns, blocks, _axes(groups)))
-    sizes, follower = [tensor.pattern.elements for tensor in blocks], int(not by_columns[2])
+    follower = int(not by_columns[2])
     if sizes[follower] > sum(size for size, found in zip(sizes, direct, strict=True) if found):
         by_columns[follower] = by_columns[2]
     return by_columns
@@ -202,59 +202,6 @@ def _best_orders(blocks: Sequence[Blocks], groups: Groups) -> tuple[Groups, list
     if len(options) == 1:
         return options[0]
     return max(options, key=lambda option: sum(m.elements for m in option[1] if m is not None))
-
-
-def _best_merge(
-    grid: _Grid, direct: list[Matrices | None], allowed: bool
-) -> tuple[list[Merged], list[Matrices | None]]:
-    """The tensors as matrices, merged if that pays for the copies; and those needing no copy."""
-
-    def as_matrices(rows: Direction, columns: Direction, inner: Direction) -> list[Merged]:
-        return list(map(Merged.of, grid.entries, (rows, inner, rows), (inner, columns, columns)))
-
-    unmerged = list(map(Direction.unmerged, grid.sizes))
-    plain = as_matrices(*unmerged)
-    if not allowed:
-        return plain, direct
-    a, b, c = grid.entries
-    a_t, b_t, c_t = (Entries(e.columns, e.rows) for e in grid.entries)
-    neighbours = ((a, c), (b_t, c_t), (a_t, b))
-    directions = [like_segments(s, *n) for s, n in zip(grid.sizes, neighbours, strict=True)]
-    if not any(direction.merges for direction in directions):
-        return plain, direct
-    merges = [as_matrices(*directions)]
-    # The largest tensor stays where it is if only the direction that it lacks is merged.
-    sizes = [tensor.pattern.elements for tensor in grid.blocks]
-    largest = sizes.index(max(sizes))
-    if direct[largest] is not None and directions[lacked := _LACKED[largest]].merges:
-        merges.append(as_matrices(*unmerged[:lacked], directions[lacked], *unmerged[lacked + 1 :]))
-    options = [(plain, direct)]
-    for merged in merges:
-        if all(tensor.is_complete for tensor in merged):
-            moves = (tensor.rows.merges or tensor.columns.merges for tensor in merged)
-            options.append((merged, [None if m else d for m, d in zip(moves, direct, strict=True)]))
-    return min(options, key=lambda option: _cost(*option))
-
-
-def _cost(tensors: Sequence[Merged], direct: Sequence[Matrices | None]) -> float:
-    """For one element of the batch, which scales all options alike."""
-    a, b, _ = tensors
-    inner = len(a.columns.size)
-
-    def rounded(sizes: Ints, unit: int) -> Ints:
-        return -(-sizes // unit) * unit
-
-    heights = np.bincount(a.entries.columns, rounded(a.rows.size, _SIDE)[a.entries.rows], inner)
-    widths = np.bincount(b.entries.rows, rounded(b.columns.size, _SIDE)[b.entries.columns], inner)
-    of_a, of_b = (np.bincount(each, None, inner) for each in (a.entries.columns, b.entries.rows))
-    each_term = heights * widths + _PER_READ_ELEMENT * (heights * of_b + widths * of_a)
-    cost = float(each_term @ rounded(a.columns.size, _DEPTH)) + _PER_PAIR * float(of_a @ of_b)
-    for tensor, found in zip(tensors, direct, strict=True):
-        if found is None:
-            rows, columns = tensor.entries
-            elements = float(tensor.rows.size[rows] @ tensor.columns.size[columns])
-            cost += _PER_COPIED_ELEMENT * elements + _PER_COPIED_BLOCK * len(tensor.holder)
-    return cost
 
 
 def _listed_pairs(pairs: Pattern, grid: _Grid, tensors: Sequence[Merged]) -> Pairs:

@@ -22,6 +22,7 @@ from tilewise.runtime.options import options
 from tilewise.sparse import tiled, views
 from tilewise.sparse.convert import from_scipy, to_scipy
 from tilewise.sparse.formats import NAMES, Format
+from tilewise.sparse.norms import norm
 from tilewise.sparse.storage import Compressed
 from tilewise.sparse.values import local
 from tilewise.structure.axis import TileSpec, as_integer, make_tiling
@@ -136,30 +137,7 @@ class SparseArray(Array):
 
     def norm(self, ord: float | str | None = None) -> float:
         """As ``numpy.linalg.norm``, but for the matrix norms that need singular values."""
-        x = self._indexed(self._names())
-        if ord is None or (ord, self.ndim) in (("fro", 2), (2, 1)):
-            return x.norm()
-        is_number = isinstance(ord, int | float | np.integer | np.floating) and ord == ord
-        if (
-            isinstance(ord, str)
-            or not is_number
-            or not (self.ndim == 1 or (self.ndim == 2 and abs(ord) in (1, math.inf)))
-        ):
-            raise InvalidError(
-                f'a sparse matrix has the norms "fro", ±1 and ±inf, and a vector those of any '
-                f"order; not {ord!r} for shape {self.shape}"
-            )
-        sizes = abs(x.astype("complex128" if self.dtype.kind == "c" else "float64"))
-        if self.ndim == 2:
-            sizes = sizes.sum(self._names()[abs(ord) != 1])
-        elif ord == 0:
-            return float((sizes != 0).sum())
-        if ord > 0 and 0 in self.shape:
-            return 0.0
-        extreme = float(sizes.max() if ord > 0 else sizes.min())
-        if self.ndim == 2 or abs(ord) == math.inf or not 0 < extreme < math.inf:
-            return extreme
-        return float(extreme * ((sizes / extreme) ** float(ord)).sum() ** (1 / ord))
+        return norm(self, ord)
 
     def is_symmetric(self, tolerance: float = 0.0) -> bool:
         """Whether no element differs from its mirror image by more than ``tolerance``."""

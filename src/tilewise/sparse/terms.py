@@ -72,7 +72,7 @@ def on_zeros(
     That shows its type, its faults and its value off the pattern. ``rank`` is the target's.
     """
     # Numbers that are equal may differ in type or in the sign of a zero.
-    spelling = tuple((type(number), repr(number)) for number in scalars)
+    spelling = repr([(type(number), number) for number in scalars])
     return _on_zeros(form, left, tuple(operands), tuple(scalars), spelling, rank, dtype)
 
 
@@ -82,7 +82,7 @@ def _on_zeros(
     left: Names,
     operands: tuple[tuple[DType, int], ...],
     scalars: tuple[Any, ...],
-    spelling: object,
+    spelling: str,
     rank: int | None,
     dtype: DType | None,
 ) -> Any:

@@ -1,5 +1,5 @@
 // Read-only views of tilewise's sparse arrays, which kernels take by value. Indices rise within a
-// row or a column, and no position stands twice. `a(i, j)` searches, and gives T{} if it finds none.
+// row or a column, and no position stands twice. `a(i, j)` searches, and else gives T{}.
 namespace tilewise {
 
 using index_t = long long;
