@@ -198,6 +198,7 @@ def _grouped_piece(
         pair_b=pair_b.astype(np.int32),
         accumulate=accumulate,
         gathered=0,
+        spans=(None, None),
     )
     return c, Piece(piece, (a, b))
 
