@@ -24,7 +24,7 @@ from tilewise.sparse.convert import from_scipy, to_scipy
 from tilewise.sparse.formats import NAMES, Format
 from tilewise.sparse.norms import norm
 from tilewise.sparse.storage import Compressed
-from tilewise.sparse.values import local
+from tilewise.sparse.values import whole
 from tilewise.structure.axis import TileSpec, as_integer, make_tiling
 from tilewise.structure.rows import Ints
 
@@ -75,7 +75,7 @@ class SparseArray(Array):
         """An array of the same pattern and device, with a copy of these in place of ``data``."""
         format, entries = self._storage.format, self._storage.entries
         with options(comm=None):
-            given = local(as_tiled(data, device=self.device, sparse=False)._contents())
+            given = whole(as_tiled(data, device=self.device, sparse=False)._contents())
         edges = format.blocksize or ()
         if given.layout.shape != (wanted := (self.nnz // math.prod(edges), *edges)):
             raise InvalidError(f"data must have shape {wanted}, not {given.layout.shape}")

@@ -183,8 +183,7 @@ class Compressed(Storage):
         is_vector = keys.dtype == np.int64 and keys.ndim == 1 and keys.shape == values.layout.shape
         if not is_vector or not is_rising(np.concatenate([[-1], keys, [prod(shape)]])):
             raise InvalidError(f"these keys are not the positions of values in shape {shape}")
-        # A load spreads what it reads, but a sparse array is whole on each rank.
-        packed = convert.converted(convert.redistributed(values, None), sparse=False)
+        packed = convert.converted(dense.whole(values), sparse=False)
         return cls.of(format, Entries.of(Points(shape, keys), packed))
 
     def _store(self, target: Array, statement: Statement, term: Term, dtype: DType | None) -> None:

@@ -159,7 +159,7 @@ class Terms:
     def packed(self, term: Term, indices: Sequence[int], dtype: DType | None = None) -> Tensor:
         """The value, dense and row-major over ``indices``; perhaps an operand itself."""
         form, tensors, scalars = self.spelled(term)
-        given = list(map(dense.local, tensors))
+        given = list(map(dense.whole, tensors))
         if term.kind == "operand" and term.labels == tuple(indices) and dense.is_packed(given[0]):
             return given[0] if dtype is None else dense.typed(given[0], dtype)
         layout = dense.packed_layout(tuple(self.extents[index] for index in indices))
@@ -210,7 +210,7 @@ class Terms:
         values = allocate(self.backend, dense.packed_layout((count,)), dtype)
 
         def within(window: slice, leaf: Term) -> Tensor:
-            return rows[leaf.slot](window) if leaf.slot in rows else dense.local(self._tensor(leaf))
+            return rows[leaf.slot](window) if leaf.slot in rows else dense.whole(self._tensor(leaf))
 
         for start in range(0, count, step):
             window = slice(start, min(start + step, count))

@@ -58,7 +58,7 @@ def _laid_out(entries: Entries, layout: Layout, places: Indices) -> Tensor:
 
 def from_tensor(tensor: Tensor) -> Entries:
     """The elements that are not zero."""
-    shape = checked_shape(dense.local(tensor).layout.shape)
+    shape, tensor = checked_shape(tensor.layout.shape), dense.whole(tensor)
     if tensor.shared and not dense.is_packed(tensor):
         tensor = convert.converted(tensor)
     layout = tensor.layout

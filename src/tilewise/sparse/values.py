@@ -12,7 +12,7 @@ from tilewise.array import convert
 from tilewise.compute.backend import Backend, Buffer, fault
 from tilewise.compute.sparse import Csr, SparseKernels, Vector, sparse_kernels
 from tilewise.dtypes import DType
-from tilewise.errors import Error, InvalidError
+from tilewise.errors import Error
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
@@ -65,13 +65,9 @@ def multiplied(x: Tensor, y: Tensor) -> Tensor:
     return evaluate(_PAIR, _PAIR.parts[0].names, [x, y])[0]
 
 
-def local(tensor: Tensor) -> Tensor:
-    if tensor.spread is not None:
-        raise InvalidError(
-            "a sparse array is whole on each rank, and this would gather an array that is spread "
-            "over the ranks; use to_tiled(), or an array that is made outside the comm option"
-        )
-    return tensor
+def whole(tensor: Tensor) -> Tensor:
+    """A sparse array is whole on each rank, and so must be the dense tensors that it meets."""
+    return tensor if tensor.spread is None else convert.redistributed(tensor, None)
 
 
 def is_packed(tensor: Tensor) -> bool:
