@@ -17,7 +17,7 @@ from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
-from tilewise.runtime.evaluate import plan_only
+from tilewise.runtime.evaluate import evaluate_text, plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import default_tiling
@@ -48,14 +48,20 @@ def einsum(
     """
     if order != "K" and order not in (None, *"CFAKcfak"):
         raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {order!r}")
+    if out is None and dtype is None and casting == "same_kind" and len(arguments) > 1:
+        text, *given = arguments
+        tensors = [x._tensor for x in given if isinstance(x, Array) and x._tensor]
+        is_plain = type(text) is str and len(tensors) == len(given)
+        if is_plain and (product := evaluate_text(text, tensors, _parse_text)):
+            return holding(product)
     wanted = None if dtype is None else as_dtype(dtype)
     if casting == "unsafe" and wanted is not None:
         arguments = tuple(_without_objects(x, wanted) for x in arguments)
     form, left, operands = _parse(arguments)
     result = Array() if out is None else as_target(out)
     if casting != "same_kind":
-        given = operands if isinstance(operands, Expression) else _expression(form, operands)
-        result._evaluate(left, _with_casts(given, wanted, result, casting))
+        right = operands if isinstance(operands, Expression) else _expression(form, operands)
+        result._evaluate(left, _with_casts(right, wanted, result, casting))
         return result
     if wanted is None or result._is_empty or result.dtype == wanted:
         if isinstance(operands, Expression):
@@ -122,6 +128,10 @@ def _parse(arguments: Sequence[Any]) -> tuple[Form, Names, list[Tensor] | Expres
         tensors = _as_tensors(given)
     form, left = einsum_form(subscripts, tuple(map(_shape_of, tensors)))
     return form, left, tensors
+
+
+def _parse_text(text: str, tensors: Sequence[Tensor]) -> tuple[Form, Names]:
+    return einsum_form(split_arguments([text])[0], tuple(map(_shape_of, tensors)))
 
 
 def _as_tensors(given: Sequence[Any]) -> list[Tensor]:
