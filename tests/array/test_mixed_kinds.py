@@ -1,9 +1,12 @@
 """Every kind of array meets every other, as operand and as target, with NumPy as the oracle."""
 
+import itertools
 import os
 
+import numpy as np
 import pytest
 
+import tilewise as tw
 from mixed_steps import Scene
 
 SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
@@ -15,3 +18,39 @@ def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
     count = 30 if device == "reference" else 2
     for seed in range(batch * count, (batch + 1) * count):
         Scene(seed, device, tmp_path).run(steps=8)
+
+
+def same_values_in_each_kind(dtype):
+    """Large enough for a sum of two to wrap in 8 bits."""
+    rng = np.random.default_rng(0)
+    x = rng.random((6, 6)) < 0.7 if dtype == "?" else rng.uniform(70, 120, (6, 6)).astype(dtype)
+    upper = np.triu(x, 1)
+    yield tw.asarray(x, tiles=2)
+    yield tw.asarray(np.triu(x) + upper.T, tiles=2, symmetric=(0, 1))
+    if x.dtype.kind in "if":
+        yield tw.asarray(upper - upper.T, tiles=2, antisymmetric=(0, 1))
+    yield tw.diagonal_array(np.diag(x), tiles=2)
+    yield tw.generated(lambda *box: x[box], x.shape, dtype, tiles=2, slab_bytes=8)
+    yield tw.sparse.asarray(upper)
+
+
+def sums_of_products(A, B):
+    into = tw.zeros(())
+    into[""] = A["i,j"] * B["i,j"]
+    return [
+        into.item(),
+        A["i,j"].dot(B["i,j"]),
+        (A["i,j"] * B["i,j"]).sum(),
+        (A["i,k"] * B["k,j"]).dot(B["i,j"]),
+        (A["i,k"] * B["k,j"]).norm(),
+        tw.einsum("ij,ij", A, B, dtype="f8").item(),
+        A["i,i"].sum() if A.dtype.kind != "f" else 0,
+    ]
+
+
+@pytest.mark.parametrize("types", ["? ?", "? f8", "i1 i1", "i1 f8", "u1 i8", "f4 f8"])
+def test_storage_does_not_change_the_type_in_which_sums_run(types):
+    with tw.options(device="reference", comm=None):
+        for A, B in itertools.product(*map(list, map(same_values_in_each_kind, types.split()))):
+            plain = sums_of_products(tw.asarray(A.to_numpy()), tw.asarray(B.to_numpy()))
+            assert sums_of_products(A, B) == pytest.approx(plain, 1e-12, 1e-7), (A, B)

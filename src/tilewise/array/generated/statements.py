@@ -21,7 +21,7 @@ from tilewise.array.local import from_everyone
 from tilewise.array.shaping.assembly import Piece, assembled
 from tilewise.array.shaping.live import view_on
 from tilewise.array.trees import IGNORE_ZEROS, LINEAR, Parsed, Tree, operand, parse
-from tilewise.dtypes import FLOAT32, DType, is_half
+from tilewise.dtypes import FLOAT32, DType, is_half, kind_of, promote, sum_type
 from tilewise.notation.form import Names
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current, options
@@ -44,7 +44,9 @@ def assign(target: Array, left: Names, right: Expression, dtype: DType | None) -
     parsed.checked_extents(target)
     tree = _lowered(parsed, parsed.tree)
     if _uses(tree):
-        dtype = dtype if target._is_empty else target.dtype
+        if not target._is_empty:
+            # Integers wrap and booleans saturate in their own type, unless einsum has another.
+            dtype = None if _is_exact(tree) and tree.kind != "einsum" else target.dtype
         free = [index for index in parsed.free if index in tree.free]
         tree = _evaluated(parsed, tree, free, dtype)
         if target._is_empty and len(free) == len(left) and tree.value._storage is None:
@@ -57,6 +59,8 @@ def reduce(name: str, expression: Expression) -> Any:
     parsed = parse(expression, reduction=name)
     parsed.checked_extents(None)
     tree = parsed.tree
+    if name == "sum" and not tree.free and _is_exact(tree):
+        tree = _widened(tree, sum_type(promote(array.dtype for array in expression._arrays)))
     tree = _lowered(parsed, tree) if tree.kind == "dot" else _term(parsed, tree)
     if not _uses(tree):
         return parsed.expression(tree)._reduce(name)
@@ -65,6 +69,19 @@ def reduce(name: str, expression: Expression) -> Any:
         with _within(slabs):
             values.append(parsed.expression(_cropped(tree, window))._reduce(name))
     return _COMBINE.get(name, sum)(values)
+
+
+def _is_exact(tree: Tree) -> bool:
+    return all(kind_of(leaf.value.dtype) in "biu" for leaf in tree.operands())
+
+
+def _widened(tree: Tree, dtype: DType) -> Tree:
+    """A sum with no free index widens its factors, so slabs must not be multiplied in less."""
+    if tree.kind == "operand" and generated_of(tree.value):
+        return tree.with_arrays(lambda leaf: leaf.value.astype(dtype))
+    if tree.kind in ("product", "neg", "conj"):
+        return tree.with_parts(_widened(part, dtype) for part in tree.parts)
+    return tree
 
 
 def _lowered(parsed: Parsed, tree: Tree) -> Tree:

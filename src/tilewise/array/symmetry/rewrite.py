@@ -36,6 +36,7 @@ _WORTH_A_PASS = 64
 class Given(NamedTuple):
     layout: Layout  # of its unique tiles
     groups: Groups
+    foldable: bool  # whether adding its tiles up in its own type loses nothing
 
 
 class Source(NamedTuple):
@@ -144,16 +145,16 @@ class _Rewriter:
         open_names = {name for name in summed if uses.count(name) == 2} - {BROADCAST}
         # The largest factor stays where it is.
         factors.sort(key=lambda factor: -prod(factor[2].layout.shape))
-        for position, names, (layout, groups) in factors:
+        for position, names, (layout, groups, _) in factors:
             for axes, sign in groups:
-                for other, other_names, (other_layout, _) in factors:
+                for other, other_names, (other_layout, _, foldable) in factors:
                     shared = tuple(
                         name
                         for name in (names[axis] for axis in axes)
                         if name in open_names and names.count(name) == other_names.count(name) == 1
                     )[:_LONGEST_FOLD]
                     axis, size = layout.tiling[axes[0]], prod(layout.shape)
-                    pays = size >= min(
+                    pays = foldable and size >= min(
                         prod(other_layout.shape), _WORTH_A_PASS * axis.extent ** len(shared)
                     )
                     if other != position and len(shared) > 1 and len(axis) > 1 and pays:
@@ -161,7 +162,7 @@ class _Rewriter:
                         yield other, _Chain(shared, axis, sign)
 
     def _operand(self, form: Form, chains: Sequence[_Chain], signed: bool) -> Form:
-        slot, (layout, groups) = self.slot, self.operands[self.slot]
+        slot, (layout, groups, _) = self.slot, self.operands[self.slot]
         self.slot += 1
         own = list(_chains_of_axes(form.names, layout.tiling, groups, chains))
         if all(group.axes in own for group in groups):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import sqrt
 from typing import Any
 
@@ -15,7 +16,7 @@ from tilewise.array.symmetry.recipe import Case, Recipe, recipe_for
 from tilewise.array.symmetry.rewrite import Given
 from tilewise.array.symmetry.symmetrize import mean
 from tilewise.compute.backend import Backend
-from tilewise.dtypes import BOOL, DType
+from tilewise.dtypes import BOOL, DType, arithmetic_type, as_dtype, kind_of, promote, real_type
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Names
 from tilewise.runtime.evaluate import evaluate, plan_only
@@ -113,7 +114,7 @@ class Symmetric(Storage):
         elif isinstance(own, Symmetric):
             own._assign_here(target, left, right)
         else:
-            super().assign(target, left, right, dtype)
+            target._evaluate(left, _rewritten(right, left, (), dtype=target.dtype)[0], dtype)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         facts = {
@@ -180,7 +181,7 @@ def check_unique(array: Array, groups: Groups) -> None:
 
 
 def _assign_new(target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
-    plain, (_, tiling, groups) = _rewritten(right, left, wanted=None)
+    plain, (_, tiling, groups) = _rewritten(right, left, wanted=None, dtype=dtype)
     if not groups:
         return target._evaluate(left, plain, dtype)
     like = empty_layout(tiling)
@@ -205,10 +206,13 @@ def _rewritten(
     wanted: Groups | None,
     target: Tensor | None = None,
     updates: bool = False,
+    dtype: DType | None = None,
 ) -> tuple[Expression, Recipe]:
     tensors = [_stored(array) for array in right._arrays]
+    types = [getattr(x, "dtype", None) for x in (*tensors, *right._scalars, target)]
+    wide = _wide_types(right._form, frozenset([*types, dtype]))
     operands = tuple(
-        Given(t.layout, a._storage.groups if a._storage else ())
+        Given(t.layout, a._storage.groups if a._storage else (), t.dtype in wide)
         for t, a in zip(tensors, right._arrays, strict=True)
     )
     arrays = _first_equal([id(array) for array in right._arrays])
@@ -224,6 +228,20 @@ def _rewritten(
             tensor = tensors[slot]
             new.append(tensor if layout is tensor.layout else tensor.viewed(layout))
     return Expression(recipe.rewritten.form, tuple(map(holding, new)), right._scalars), recipe
+
+
+@lru_cache(maxsize=1024)
+def _wide_types(form: Form, given: frozenset[DType | None]) -> frozenset[DType]:
+    """The floating types that have as many digits as any product in the statement may need."""
+    types = {arithmetic_type(dtype) for dtype in (*given, *_casts(form)) if dtype is not None}
+    widest = real_type(promote(types))
+    inexact = (dtype for dtype in given if dtype is not None and kind_of(dtype) in "fc")
+    return frozenset(dtype for dtype in inexact if real_type(arithmetic_type(dtype)) == widest)
+
+
+def _casts(form: Form) -> list[DType]:
+    own = [as_dtype(form.names[0])] if form.kind == "cast" else []
+    return [*own, *(dtype for part in form.parts for dtype in _casts(part))]
 
 
 def _first_equal(values: Sequence[object]) -> tuple[int, ...]:
