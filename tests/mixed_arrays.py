@@ -54,10 +54,12 @@ class Maker:
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.device, self.folder, self.pool, self.usual = device, folder, [], {}
         rng = self.rng
-        self.extents = [rng.choice([3, 4, 5, 6])] * 3 + [rng.choice([0, 1, 1, 2, 3, 4, 5])]
+        self.extents = [rng.choice([2, 3, 4, 5, 6, 9])] * 3 + [rng.choice([0, 1, 1, 2, 3, 4, 5])]
         self.kinds = [*rng.sample(PLAIN, 2), *rng.choices(SPECIAL, k=3)]
+        self.kinds = self.kinds[1:3] if self.chance(0.5) else self.kinds
+        self.derived = rng.choice([0, 0.15, 0.4])
         self.group = rng.choice(["U1", "U1", "Z2", "Z3"])
-        self.types = ["f8", "f8", rng.choice(["f8", "c16", "i8", "f4"])]
+        self.types = ["f8", "f8", rng.choice(["f8", "c16", "i8", "f4", "c8"])]
         self.types = self.types[2:] if self.chance(0.2) else self.types
         self.wild = self.chance(0.15)
 
@@ -89,7 +91,7 @@ class Maker:
         return self.make([self.axis(extent) for extent in shape])
 
     def make(self, axes, depth=2):
-        kinds = DERIVED if depth and axes and self.chance(0.35) else self.kinds
+        kinds = DERIVED if depth and axes and self.chance(self.derived) else self.kinds
         kind = self.rng.choice(kinds)
         held = getattr(self, f"_{kind}")(axes, depth - 1) or self._dense(axes, 0)
         if held not in self.pool:
@@ -102,8 +104,8 @@ class Maker:
 
     def _rule(self, axes, groups=()):
         signs = [self.rng.choice([1, 1, -1, -1, 0]) for _ in axes]
-        for one, other in groups:
-            signs[other] = signs[one]
+        for group in groups:
+            signs = [signs[group[0]] if n in group else sign for n, sign in enumerate(signs)]
         return tw.Rule(signs, self.rng.randint(0, 1)) if any(signs) else None
 
     def _dense(self, axes, _):
@@ -131,15 +133,17 @@ class Maker:
         while order:
             one = order.pop()
             if alike := [n for n in order if axes[n] == axes[one]]:
-                order.remove(alike[0])
-                groups.append((one, alike[0]))
+                groups.append((one, *alike[: self.rng.choice([1, 1, 2])]))
+                order = [n for n in order if n not in groups[-1]]
         if not groups:
             return None
         sparse, rule = self.chance(0.4), self._rule(axes, groups) if self.chance(0.3) else None
         x, keywords = self.values(axes, sparse, tame=True), {}
         for group in groups:
             sign = self.rng.choice([1, -1])
-            x = x + sign * x.swapaxes(*group)
+            x = x + sign * x.swapaxes(*group[:2])
+            if len(group) == 3:
+                x = x + sum(sign * x.swapaxes(n, group[2]) for n in group[:2])
             keywords.setdefault("symmetric" if sign > 0 else "antisymmetric", []).append(group)
         x = np.where(allowed_by(rule, axes), x, 0) if rule else x
         held = self._held("declared", x, axes, sparse=sparse, rule=rule, **keywords)

@@ -27,6 +27,7 @@ REDUCTIONS = {
     "min": np.min,
 }
 # With `a` and `b` of one shape, `n` an axis, and `key` and `rows` indices.
+# Where the two differ, NumPy's code stands before an arrow and ours after it.
 COPIES = """
 a + b; a - b; a * b; a / (1 + abs(b)); -a; +a; a * 2; a + 1; 1 - a; a ** 2; a + a; a * a; a - a
 a == b; a != 0; abs(a) > 1; np.where(abs(a) > 1, a, b); np.maximum(abs(a), abs(b)); np.exp(a / 64)
@@ -39,13 +40,16 @@ np.concatenate([a, b], n); np.stack([a, b], n); np.take(a, rows, 0); a[rows]; a[
 a.reshape(-1).copy(); np.flip(a, n).copy(); np.zeros_like(a); np.ones_like(a); a[abs(b) > 1]
 np.einsum('i...,i...->...', a, b); np.einsum('ii...->i...', a).copy(); np.clip(a.real, -1, 2)
 np.broadcast_to(a, (2, *a.shape)).copy(); a[None, ..., 0] * b[..., -1]; np.array_equal(a, b)
+a -> a.retile(2); a -> a.truncate(); a -> tw.asarray(a, sparse=False); a -> tw.sparse.asarray(a)
+a -> tw.split_axis(tw.fuse_axes(a, range(a.ndim)), 0, a.axes); a -> a.redistribute("cyclic")
+a + b -> tw.foreach(np.add, a, b); a - b -> tw.map_indexed(lambda at, x, y: x - y, a, b)
 """
 WRITES = """
 a += b; a -= b; a *= b; a *= 2; a += 1; a *= 0; a += a; a -= a.T; a /= 2; a[...] = b; a[...] = 0
 a[key] = 3; a[key] = 0; a[key] = b[key]; a[key] += b[key]; a[key] *= 2; a[rows] = 2; a[...] = a.T
 a[rows] = b[rows]; a[abs(b) > 1] = 0; a[abs(a) > 1] = 5; a[1:] = a[:-1]; a[::-1] = a; a.fill(1)
 np.add(a, b, out=a); np.multiply(b, 2, out=a, where=abs(b) > 1); a[0] = a[-1]; a @= a
-a[key] = a[key]
+a[key] = a[key]; a += b -> tw.foreach_inplace(np.add, a, b); a[::-1] = b -> np.flip(a, 0)[...] = b
 """
 # What the manual says is refused, beyond what a step can foresee.
 REFUSALS = ("ambiguous", "memory_limit", "spread")
@@ -53,6 +57,10 @@ REFUSALS = ("ambiguous", "memory_limit", "spread")
 
 def listed(text):
     return [part.strip() for part in text.strip().replace("\n", ";").split(";")]
+
+
+def is_single(held):
+    return held.model.dtype in (np.float32, np.complex64)
 
 
 def aligned(value, own, names):
@@ -64,13 +72,16 @@ def aligned(value, own, names):
 class Scene(Maker):
     def run(self, steps):
         self.log = []
-        kinds = [self.statement] * 5 + [self.reduction, self.view, self.copy, self.copy, self.write]
+        kinds = [self.statement] * 5 + [self.reduction] * 4
+        kinds += [self.view, self.copy, self.copy, self.write]
         try:
             for _ in range(steps):
                 self.extent, self.scale, self.wild_met = {}, 1.0, False
                 with np.errstate(all="ignore"):
-                    self.rng.choice(kinds)()
-                    self.check_all()
+                    step = self.rng.choice(kinds)
+                    step()
+                    if step != self.reduction:
+                        self.check_all()
                 roots = [held for held in self.pool if held.parent is None][-5:]
                 self.pool = [held for held in self.pool if held.root in roots]
         except Exception as error:
@@ -124,7 +135,7 @@ class Scene(Maker):
         own = self.shuffled(own) if self.chance(0.6) else own
         held, text = self.pick([self.extent[name] for name in own]), ",".join(own)
         value = np.einsum(f"{''.join(own)}->{''.join(names)}", held.model).copy()
-        self.single |= held.model.dtype == np.float32
+        self.single |= is_single(held)
         return Term(held.array[text], value, f"{held.story}[{text}]", len(own) == len(names))
 
     def part(self, names, depth):
@@ -230,8 +241,8 @@ class Scene(Maker):
 
     def reduction(self):
         self.single = False
-        names = [self.name() for _ in range(self.rng.randint(1, 4))]
-        one, settings = self.term(names, self.rng.randint(0, 2)), self.settings()
+        names = [self.name() for _ in range(self.rng.choice([1, 1, 2, 2, 2, 3, 4]))]
+        one, settings = self.term(names, self.rng.choice([0, 1, 1, 1, 2])), self.settings()
         settings.pop("threshold", None)
         ordered = one.value.size and one.value.dtype.kind != "c" and not self.wild
         how = self.rng.choice(["dot", "inner", *list(REDUCTIONS)[: None if ordered else 2]])
@@ -281,25 +292,25 @@ class Scene(Maker):
         """The step's text, its first array, and its variables for NumPy and for tilewise."""
         a = self.pick()
         b, text = self.pick(a.model.shape), self.rng.choice(listed(steps))
-        shape, self.single = a.model.shape, np.float32 in (a.model.dtype, b.model.dtype)
+        shape, self.single = a.model.shape, is_single(a) or is_single(b)
         rows = self.rng.choices(range(shape[0]), k=3) if shape and shape[0] else []
         rest = {"n": self.rng.randrange(len(shape) or 1), "key": self.key(shape), "rows": rows}
         self.log.append(f"{text} with a={a.story} b={b.story} {rest}")
         self.scale = 3600
         models, arrays = {"a": a.model, "b": b.model}, {"a": a.array, "b": b.array}
-        return text, a, {"np": np, **rest, **models}, {"np": np, **rest, **arrays}
+        return text, a, {"np": np, **rest, **models}, {"np": np, "tw": tw, **rest, **arrays}
 
     def copy(self):
         text, _, models, arrays = self.numpy_step(COPIES)
         try:
-            expected = np.array(eval(text, models))
+            expected = np.array(eval(text.split(" -> ")[0], models))
         except (ValueError, IndexError, TypeError):
             return
-        if not models["a"].ndim and "n" in re.findall(r"\w+", text):
-            return  # NumPy lets axis 0 of a number pass
+        if not models["a"].ndim and re.search(r"\bn\b|->", text):
+            return  # these need an axis, though NumPy lets axis 0 of a number pass
 
         def act():
-            result = eval(text, arrays)
+            result = eval(text.split(" -> ")[-1], arrays)
             if isinstance(result, tw.Array):
                 self.keep(result, expected)
                 self.pool[-1].read_only = "generated" in repr(result)
@@ -314,12 +325,14 @@ class Scene(Maker):
         models["a"] = expected = target.model.copy()
         needs = np.result_type(target.model, models["b"]) if "= b" in text else expected.dtype
         try:
-            exec(text, models)
+            exec(text.split(" -> ")[0], models)
         except (ValueError, IndexError, TypeError):
             return
         sliced = isinstance(target.array, tw.sparse.SparseArray) and text.startswith("a[")
         reasons = ["read-only"] if sliced else []
-        self.change(target, lambda: exec(text, arrays), expected.astype(needs), reasons)
+        self.change(
+            target, lambda: exec(text.split(" -> ")[-1], arrays), expected.astype(needs), reasons
+        )
 
     def attempt(self, act, *reasons):
         try:
@@ -340,7 +353,7 @@ class Scene(Maker):
             reasons += ["read-only", "cannot be assigned"]
         if root.declared and (root.array.symmetric or root.array.antisymmetric):
             reasons.append("symmetric in axes")
-        self.single |= target.model.dtype == np.float32
+        self.single |= is_single(target)
         if self.attempt(act, *reasons):
             values = target.array.to_numpy()
             self.compare(values, expected, target.array.screening_error)
