@@ -154,3 +154,41 @@ def test_single_precision_guesses_do_not_limit_a_double_precision_operator():
         tolerance=1e-10,
     )
     check(found, matrix, [1, 2], 1e-10)
+
+
+@pytest.mark.parametrize("complex_", [False, True])
+@pytest.mark.parametrize("steps", [1, 2, 6, 24, 25, 30])
+def test_one_plain_root_reports_its_true_residual_at_every_stop(steps, complex_):
+    # The far value converges early, which is what spoils a Lanczos basis.
+    matrix = similar_to(np.diag([*np.linspace(1, 30, N - 1), 1e4]), True, complex_)
+    operator, calls, seen = tw.asarray(matrix), [], []
+
+    def apply(x):
+        calls.append(x)
+        return operator @ x
+
+    settings = {"max_iterations": steps, "callback": lambda n, *_: seen.append(n)}
+    found = davidson(apply, tw.ones(N), tolerance=0, strict=False, **settings)
+    x, (value,) = found.vectors[0].to_numpy(), found.values
+    assert seen == [*range(1, steps + 1)] and len(calls) == found.iterations == steps
+    assert not found.converged and np.linalg.norm(x) == pytest.approx(1, abs=1e-14)
+    assert found.residual_norms[0] == pytest.approx(np.linalg.norm(matrix @ x - value * x), 1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+@pytest.mark.parametrize("room", [2, 5, None])
+def test_one_plain_root_converges_at_any_scale(scale, room):
+    matrix = similar_to(np.diag([-40.0, *range(1, N)]), True)
+    settings = {"tolerance": 1e-11 * scale, "max_subspace": room}
+    found = davidson(tw.asarray(scale * matrix), tw.ones(N), **settings)
+    x = found.vectors[0].to_numpy()
+    assert found.values[0] == pytest.approx(-40 * scale, 1e-13, 0)
+    assert np.linalg.norm(matrix @ x + 40 * x) < 1.1e-11
+
+
+def test_one_plain_root_from_an_exact_guess_or_past_rounding():
+    matrix = np.diag(np.arange(3.0, 7))
+    found = davidson(tw.asarray(matrix), tw.asarray(np.eye(4)[0]), tolerance=0)
+    assert found.values.tolist() == [3] and found.residual_norms.tolist() == [0]
+    found = davidson(tw.asarray(matrix), tw.ones(4), tolerance=0, strict=False)
+    np.testing.assert_allclose(abs(found.vectors[0].to_numpy()), np.eye(4)[0], atol=1e-14)

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tilewise as tw
+from tilewise.solvers._lanczos import lanczos
 from tilewise.solvers._outcome import ConvergenceError, bound, count
 from tilewise.solvers._subspace import Ritz, Subspace
-from tilewise.solvers._vector import Operator, V, Vector, as_function, divided
+from tilewise.solvers._vector import Operator, V, Vector, as_function, divided, finite
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,24 @@ def davidson(
     if max_subspace is not None:
         room = count(max_subspace, "max_subspace", 2 * (wanted + (not hermitian)))
     precondition = _preconditioner(diagonal, preconditioner, starts[0])
-    space = Subspace(as_function(operator, "the operator"), hermitian)
+    apply, done = as_function(operator, "the operator"), 0
+
+    plain = hermitian and not precondition and len(starts) == wanted == 1
+    if plain and finite(starts[0].norm, "a guess"):
+        for done, estimate in enumerate(lanczos(apply, starts[0], room), 1):
+            if callback is not None:
+                callback(done, np.array([estimate.value]), np.array([estimate.residual]))
+            if estimate.residual <= goal or done == limit:
+                break
+        vector, norm = estimate.normalised()
+        if norm <= goal or done == limit:
+            value, norms = np.array([estimate.value]), np.array([norm])
+            found = DavidsonResult(value, [vector.unwrapped()], norms, done, norm <= goal)
+            return _checked(found, goal, hermitian) if strict else found
+        starts = [vector]
+        del estimate  # and its basis
+
+    space = Subspace(apply, hermitian)
     for start in starts:
         space.extend(start, "a guess")
     if len(space) < wanted:
@@ -74,7 +92,7 @@ def davidson(
             f"{wanted} roots need as many independent guesses, but there are {len(space)}"
         )
 
-    for iteration in range(1, limit + 1):
+    for iteration in range(done + 1, limit + 1):
         ritz = space.ritz(goal / 10)
         followed = int(ritz.partners[:wanted].max()) + 1  # a complex pair stays whole
         residuals = [space.residual(ritz, n) for n in range(followed)]
@@ -102,11 +120,15 @@ def davidson(
 
     vectors = [space.vector(_column(ritz, n)).unwrapped() for n in range(wanted)]
     result = DavidsonResult(_values(ritz, wanted), vectors, norms[:wanted], iteration, not pending)
-    if strict and pending:
+    return _checked(result, goal, hermitian) if strict else result
+
+
+def _checked(result: DavidsonResult[V], goal: float, hermitian: bool) -> DavidsonResult[V]:
+    if not result.converged:
         hint = "; if the operator is not Hermitian, say hermitian=False" if hermitian else ""
         raise ConvergenceError(
-            f"davidson did not converge in {iteration} iterations: the largest residual is "
-            f"{norms.max():.3g}, and the tolerance {goal:.3g}{hint}",
+            f"davidson did not converge in {result.iterations} iterations: the largest residual "
+            f"is {result.residual_norms.max():.3g}, and the tolerance {goal:.3g}{hint}",
             result,
         )
     return result
