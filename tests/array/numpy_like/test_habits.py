@@ -54,6 +54,8 @@ def test_a_refused_update_leaves_its_target_alone():
         (lambda: A + A["i,j"], "with their indices"),
         (lambda: (1j * A).imag.fill(1), "read-only"),
         (lambda: N.__ipow__(-N), "negative integer powers"),
+        (lambda: tw.vstack([]), "one or more arrays"),
+        (lambda: np.size(A["i,j"]), "not an index expression"),
         (lambda: N.__itruediv__(2), "same_kind"),
     ]:
         with pytest.raises(tw.InvalidError, match=message):

@@ -106,22 +106,28 @@ def flip(m: Any, axis: Axes = None) -> Array:
     return shaping.sliced(array, tuple(slice(None, None, step) for step in steps))
 
 
+def _listed(arrays: Any) -> list[Array]:
+    if not np.iterable(arrays) or not (given := list(arrays)):
+        raise InvalidError("joining takes a list of one or more arrays")
+    return as_arrays(given)
+
+
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
-    parts = as_arrays(list(arrays))
+    parts = _listed(arrays)
     flat = [ravel(part) for part in parts] if axis is None else parts
     return delivered(shaping.concatenate(flat, axis or 0), out)
 
 
 def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
-    return delivered(shaping.stack(as_arrays(list(arrays)), axis), out)
+    return delivered(shaping.stack(_listed(arrays), axis), out)
 
 
 def hstack(tup: Sequence[Any]) -> Array:
     """Join vectors end to end, and other arrays along their second axis."""
-    parts = [with_unit_axes(a, range(1 - a.ndim)) for a in as_arrays(list(tup))]
+    parts = [with_unit_axes(a, range(1 - a.ndim)) for a in _listed(tup)]
     return shaping.concatenate(parts, int(any(part.ndim > 1 for part in parts)))
 
 
 def vstack(tup: Sequence[Any]) -> Array:
     """Join along the first axis; vectors count as rows."""
-    return shaping.concatenate([with_unit_axes(a, range(2 - a.ndim)) for a in as_arrays(list(tup))])
+    return shaping.concatenate([with_unit_axes(a, range(2 - a.ndim)) for a in _listed(tup)])

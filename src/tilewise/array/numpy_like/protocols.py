@@ -117,7 +117,9 @@ def _described(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """A function that reads only shapes and types, called on stand-ins that hold one element."""
 
     def stand_in(x: Any) -> Any:
-        return np.broadcast_to(np.zeros((), x.dtype), x.shape) if isinstance(x, Array) else x
+        if not isinstance(x, Array | Expression):
+            return x
+        return np.broadcast_to(np.zeros((), as_array(x).dtype), as_array(x).shape)
 
     return function(*map(stand_in, args), **{key: stand_in(x) for key, x in options.items()})
 

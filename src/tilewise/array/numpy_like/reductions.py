@@ -60,7 +60,11 @@ class Along:
 
     def result(self, values: Expression, out: Any = None, keepdims: bool = False) -> Array:
         result = computed(values, self.kept)
-        final: Array = delivered(with_unit_axes(result, self.axes) if keepdims else result, out)
+        if keepdims:
+            # A view of special storage would be slow or read-only, and the result is nobody's.
+            view = with_unit_axes(result, self.axes)
+            result = view if result._storage is None else view.copy()
+        final: Array = delivered(result, out)
         return final
 
 

@@ -41,7 +41,7 @@ def accumulate(
     values = _dense(array if dtype is None else _dense(array, wanted), arithmetic_type(wanted))
     if axis is None:
         values = reshape(values, -1, copy=None)
-    _scan(name, values, axis_number(axis or 0, values.ndim))
+    _scan(name, values, axis_number(0 if axis is None else axis, values.ndim))
     result: Array = delivered(values if values.dtype == wanted else values.astype(wanted), out)
     return result
 
