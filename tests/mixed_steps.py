@@ -328,8 +328,9 @@ class Scene(Maker):
             exec(text.split(" -> ")[0], models)
         except (ValueError, IndexError, TypeError):
             return
-        sliced = isinstance(target.array, tw.sparse.SparseArray) and text.startswith("a[")
-        reasons = ["read-only"] if sliced else []
+        updates_slice = re.match(r"a\[key] .=", text) or "flip" in text
+        compressed = isinstance(target.array, tw.sparse.SparseArray)
+        reasons = ["read-only"] if compressed and updates_slice else []
         self.change(
             target, lambda: exec(text.split(" -> ")[-1], arrays), expected.astype(needs), reasons
         )

@@ -110,7 +110,13 @@ def test_transposes_and_slices(format, key):
     assert_array_equal(S.T.to_scipy().toarray(), a.T)
     assert_array_equal(S[key].to_numpy(), a[key])
     with pytest.raises(tw.InvalidError, match="read-only"):
-        S[key] = 5
+        S.T[0] = 5
+    for value in (5, np.arange(a[key].size).reshape(a[key].shape), 0):
+        S[key] = a[key] = value
+        assert_array_equal(S.to_numpy(), a)
+    assert S.format == format and (format == "bsr" or S.nnz == np.count_nonzero(a))
+    with pytest.raises(IndexError, match="out of bounds"):
+        S[6, 0] = 1
 
 
 @pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, np.maximum, operator.ne])

@@ -13,13 +13,14 @@ from numpy.typing import DTypeLike, NDArray
 from tilewise.array import convert, foreign
 from tilewise.array.array import Array, holding, sealed, warn_if_imaginary_is_lost
 from tilewise.array.asarray import asarray as as_tiled
-from tilewise.array.expression import Expression
+from tilewise.array.expression import Expression, is_number
 from tilewise.array.scatter import backend_for
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.options import options
 from tilewise.sparse import tiled, views
+from tilewise.sparse.assign import assigned
 from tilewise.sparse.convert import from_scipy, to_scipy
 from tilewise.sparse.formats import NAMES, Format
 from tilewise.sparse.norms import norm
@@ -46,6 +47,20 @@ class SparseArray(Array):
             raise InvalidError("a sparse array is made by tilewise.sparse.asarray")
         super().__init__()
         self._storage = storage
+
+    def __setitem__(self, key: object, value: Any) -> None:
+        parts = key if isinstance(key, tuple) else (key,)
+        is_all = all(part is ... or (type(part) is slice and part == slice(None)) for part in parts)
+        is_mask = isinstance(key, Array) and (key.shape, key.dtype) == (self.shape, bool)
+        # These are statements, which keep to the entries or refuse.
+        if (
+            isinstance(key, str)
+            or is_all
+            or (is_mask and is_number(value))
+            or self._storage.is_view
+        ):
+            return super().__setitem__(key, value)
+        assigned(self._storage, parts, value).enter(self)
 
     @property
     def shape(self) -> tuple[int, ...]:
