@@ -76,3 +76,18 @@ def test_sectors_are_never_joined_into_one_matrix():
     U, s, _ = tw.linalg.svd(a, rows=0)
     close(s.to_numpy(), np.sqrt([180, 45, 20, 5]))
     assert U.nbytes == 64
+
+
+def test_one_layout_is_factorised_afresh_for_other_values_sides_and_ranks():
+    axis = tw.Axis([2, 3, 2], charges=[-1, 0, 1])
+    rule, rng = tw.Rule((1, 1, -1)), np.random.default_rng(0)
+    allowed = tw.ones((7, 7, 7), tiles=axis, rule=rule).to_numpy()
+    for rows, rank in [((0, 1), 4), ((0,), 4), ((1, 0), 4), ((0, 2), 4), ((0, 1), 2)] * 3:
+        values = allowed * rng.standard_normal((7, 7, 7)) * rng.random(7)
+        u, s, vh = tw.linalg.svd(
+            tw.asarray(values, tiles=axis, rule=rule), rows=rows, max_rank=rank
+        )
+        matrix = np.moveaxis(values, rows, range(len(rows))).reshape(7 ** len(rows), -1)
+        left, sizes, right = np.linalg.svd(matrix)
+        found = u.to_numpy().reshape(-1, rank) * s.to_numpy() @ vh.to_numpy().reshape(rank, -1)
+        np.testing.assert_allclose(found, left[:, :rank] * sizes[:rank] @ right[:rank], atol=1e-12)

@@ -1,12 +1,15 @@
 """The new axis of a factorisation, along which the vectors of all sectors are laid."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.linalg._matrix import Matrix
 from tilewise.linalg._sectors import Grid, Side
+from tilewise.runtime.cache import plans
 from tilewise.structure.axis import Axis, default_tiling
 from tilewise.structure.charges import group_name, reduced
 from tilewise.structure.pattern import Pattern
@@ -22,6 +25,25 @@ class Factor(NamedTuple):
     rule: Rule | None
 
 
+_Describe: TypeAlias = Callable[[Matrix, Side, Ints], Factor]
+
+
+def _remembered(describe: _Describe) -> _Describe:
+    """Sweeps factorise matrices of one structure again and again, and keep the same vectors."""
+
+    @wraps(describe)
+    def look_up(matrix: Matrix, side: Side, vectors: Ints) -> Factor:
+        key = (describe, matrix.structure, side, vectors.tobytes())
+        factor: Factor | None = plans.get(key)
+        if factor is None:
+            factor = describe(matrix, side, vectors)
+            plans.put(key, factor, factor.grid.nbytes + matrix.tensor.layout.nbytes)
+        return factor
+
+    return look_up
+
+
+@_remembered
 def left_factor(matrix: Matrix, rows: Side, vectors: Ints) -> Factor:
     """Its column ``n`` is the next vector of sector ``vectors[n]``."""
     rule, charges = None, None
@@ -32,6 +54,7 @@ def left_factor(matrix: Matrix, rows: Side, vectors: Ints) -> Factor:
     return Factor(Grid.filled(rows, _bond(matrix, rows, vectors, charges)), matrix.sparse, rule)
 
 
+@_remembered
 def right_factor(matrix: Matrix, columns: Side, vectors: Ints) -> Factor:
     """Its row ``n`` is the next vector of sector ``vectors[n]``. It keeps the rule's total."""
     rule, charges = None, None

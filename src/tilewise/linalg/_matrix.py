@@ -62,6 +62,11 @@ class Matrix:
         return rule and Rule([rule.signs[axis] for axis in self.order], rule.total)
 
     @property
+    def structure(self) -> object:
+        """All but its values, as a key to what has been worked out for such a matrix."""
+        return self.tensor.layout, self.order, self.split
+
+    @property
     def sparse(self) -> bool:
         return self.tensor.layout.sparse
 

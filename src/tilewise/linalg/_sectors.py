@@ -5,10 +5,9 @@ whose nodes are lines and whose edges are stored boxes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +15,11 @@ from tilewise.errors import TooLargeError
 from tilewise.linalg._matrix import Matrix
 from tilewise.plan.merge import Direction
 from tilewise.plan.pair import Entries
+from tilewise.runtime.cache import plans
 from tilewise.structure.axis import Tiling, bounds_of, charges_of
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.charges import Moduli, reduced
+from tilewise.structure.layout import Layout, with_blocks
 from tilewise.structure.pattern import MAX_BOXES, Pattern
 from tilewise.structure.rows import (
     Ints,
@@ -32,7 +33,10 @@ from tilewise.structure.rows import (
     spread,
     volumes,
 )
-from tilewise.structure.rule import rule_moduli
+from tilewise.structure.rule import Rule, rule_moduli
+
+# What a grid is taken to hold in Python objects, those of its layouts included.
+_GRID_OVERHEAD = 16384
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +80,14 @@ class Side:
         return np.argsort(self.positions[sector])
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Grid:
     """Boxes of a matrix, each where a row and a column of one sector meet."""
 
     rows: Side
     columns: Side
     entries: Entries
+    _layouts: dict[object, Layout] = field(default_factory=dict)
 
     @staticmethod
     def filled(rows: Side, columns: Side) -> "Grid":
@@ -91,9 +97,24 @@ class Grid(NamedTuple):
     def tiling(self) -> Tiling:
         return self.rows.axes + self.columns.axes
 
+    @property
+    def nbytes(self) -> int:
+        """About what it holds once it has a layout, and its sides their positions."""
+        numbers = len(self.entries.rows) * 4 * (len(self.tiling) + 1)
+        for side in (self.rows, self.columns):
+            numbers += len(side.lines) * 2 * (len(side.axes) + 1) + int(side.size.sum())
+        return _GRID_OVERHEAD + 8 * numbers
+
+    def layout(self, offsets: Ints, sparse: bool, rule: Rule | None) -> Layout:
+        """With each sector as a row-major matrix at its offset."""
+        if (key := (offsets.tobytes(), sparse, rule)) not in self._layouts:
+            blocks = self.blocks(offsets)
+            self._layouts[key] = with_blocks(Layout(self.tiling, sparse, blocks, rule), blocks)
+        return self._layouts[key]
+
     def blocks(self, offsets: Ints) -> Blocks:
-        """Where the boxes lie, if each sector is a row-major matrix at its offset."""
-        rows, columns, (row, column) = self
+        """Where the boxes then lie."""
+        rows, columns, (row, column) = self.rows, self.columns, self.entries
         sector = rows.sector[row]
         width = columns.size[sector]
         coords = np.hstack([rows.lines.coords[row], columns.lines.coords[column]])
@@ -110,7 +131,17 @@ class Grid(NamedTuple):
 
 def rectangular(matrix: Matrix, complete: bool, cuts: Sequence[Ints] | None = None) -> Grid:
     """The sectors of a matrix. If ``complete``, a line that stores nothing is a sector too."""
-    split, boxes = matrix.split, matrix.boxes(matrix.cuts if cuts is None else cuts)
+    if cuts is not None:
+        return _rectangular(matrix, complete, cuts)
+    grid: Grid | None = plans.get(key := (rectangular, matrix.structure, complete))
+    if grid is None:
+        grid = _rectangular(matrix, complete, matrix.cuts)
+        plans.put(key, grid, grid.nbytes + matrix.tensor.layout.nbytes)
+    return grid
+
+
+def _rectangular(matrix: Matrix, complete: bool, cuts: Sequence[Ints]) -> Grid:
+    split, boxes = matrix.split, matrix.boxes(cuts)
     rows, (row,) = _lines(boxes.cuts[:split], [boxes.coords[:, :split]], complete)
     columns, (column,) = _lines(boxes.cuts[split:], [boxes.coords[:, split:]], complete)
     count, sector = _components(len(rows) + len(columns), row, len(rows) + column)

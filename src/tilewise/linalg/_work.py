@@ -25,7 +25,7 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Axis
-from tilewise.structure.layout import Layout, dense_layout, with_blocks
+from tilewise.structure.layout import dense_layout
 from tilewise.structure.owners import on_ranks
 from tilewise.structure.rows import Ints
 
@@ -137,8 +137,8 @@ class Work:
         grid, dtype, mine = factor.grid, self.dtype, self._mine
         heights, widths = grid.rows.size, grid.columns.size
         offsets = Direction.of(self._owners, heights * widths).start
-        blocks = grid.blocks(on_ranks(offsets, self._owners) if self._home else offsets)
-        layout = with_blocks(Layout(grid.tiling, factor.sparse, blocks, factor.rule), blocks)
+        starts = on_ranks(offsets, self._owners) if self._home else offsets
+        layout = grid.layout(starts, factor.sparse, factor.rule)
         with self._running():
             buffer = self._backend.allocate(int(heights[mine] @ widths[mine]) * dtype.itemsize)
             flat = buffer.memory.view(dtype)

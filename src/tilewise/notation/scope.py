@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from tilewise.errors import InvalidError
@@ -28,6 +29,7 @@ class Scoped(NamedTuple):
     names: Names  # of every index, by number
 
 
+@lru_cache(maxsize=256)
 def resolve(form: Form, left: Names) -> Scoped:
     """Apply the rule to the statement ``left = form``, or to a reduction."""
     for name, count in Counter(left).items():

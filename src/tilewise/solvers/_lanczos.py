@@ -14,7 +14,7 @@ from tilewise.solvers._vector import Vector, combination, finite
 
 
 class Estimate(NamedTuple):
-    """The lowest Ritz pair so far. Its residual is that of ``Σ weights·basis``, as long as it is."""
+    """The lowest Ritz pair so far. Its residual is that of ``Σ weights·basis``, unnormalised."""
 
     value: float
     residual: float
