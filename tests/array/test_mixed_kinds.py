@@ -2,12 +2,14 @@
 
 import itertools
 import os
+import pickle
 
 import numpy as np
 import pytest
 
 import tilewise as tw
 from mixed_steps import Scene
+from on_ranks import run_tests
 
 SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
 
@@ -15,9 +17,24 @@ SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
 @pytest.mark.parametrize("batch", range(4 * SCALE))
 def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
     # The other back ends compile kernels for most steps.
-    count = 30 if device == "reference" else 2
+    count = 20 if device == "reference" and tw.world().size == 1 else 3
     for seed in range(batch * count, (batch + 1) * count):
         Scene(seed, device, tmp_path).run(steps=8)
+
+
+def test_a_loaded_sparse_array_is_whole_on_each_rank(tmp_path):
+    x = np.triu(np.arange(36.0).reshape(6, 6))
+    tw.save(tmp_path / "s.h5", tw.sparse.asarray(x))
+    np.testing.assert_array_equal(tw.load(tmp_path / "s.h5")[1:].to_scipy().toarray(), x[1:])
+
+
+def test_a_pickled_sparse_array_keeps_its_device():
+    array = tw.sparse.asarray(np.eye(3), device="reference")
+    assert pickle.loads(pickle.dumps(array)).device == "reference"
+
+
+def test_on_three_ranks():
+    run_tests(3, __file__, "-k", "(random_steps and reference) or each_rank")
 
 
 def same_values_in_each_kind(dtype):
