@@ -31,7 +31,6 @@ __all__ = [
     "asarray",
     "broadcast_to",
     "compute",
-    "concatenate",
     "configure",
     "diagonal_array",
     "einsum",
@@ -54,13 +53,10 @@ __all__ = [
     "prefetch",
     "profile",
     "random",
-    "reshape",
     "save",
     "split_axis",
     "spy",
-    "stack",
     "synchronize",
-    "take",
     "transpose",
     "world",
     "zeros",
@@ -86,7 +82,7 @@ _NAMES = {
     "array.nested": "inner_shapes nested",
     "array.numpy_like.random": "random",
     "array.prefetch": "prefetch",
-    "array.shaping": "broadcast_to concatenate fuse_axes reshape split_axis stack take transpose",
+    "array.shaping": "broadcast_to fuse_axes split_axis transpose",
     "array.spy": "spy",
     "compute.selection": "synchronize",
     "runtime.options": "configure get_options options",
@@ -117,16 +113,7 @@ if _typing.TYPE_CHECKING:
     from tilewise.array.numpy_like.namespace import *  # noqa: F403
     from tilewise.array.numpy_like.random import random
     from tilewise.array.prefetch import prefetch
-    from tilewise.array.shaping import (
-        broadcast_to,
-        concatenate,
-        fuse_axes,
-        reshape,
-        split_axis,
-        stack,
-        take,
-        transpose,
-    )
+    from tilewise.array.shaping import broadcast_to, fuse_axes, split_axis, transpose
     from tilewise.array.spy import spy
     from tilewise.compute.selection import synchronize
     from tilewise.runtime.options import configure, get_options, options

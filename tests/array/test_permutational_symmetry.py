@@ -206,3 +206,10 @@ def test_what_screening_leaves_in_a_declared_target_is_symmetric():
     s = S.to_numpy()
     np.testing.assert_array_equal(s, s.T)
     assert 0 < np.linalg.norm(s - big - small - small.T) <= S.screening_error
+
+
+def test_truncation_keeps_the_symmetry():
+    x = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])
+    A = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").truncate(1.5)
+    assert (A.antisymmetric, A.stored_tiles) == (((0, 1),), 2)
+    np.testing.assert_array_equal(A.to_numpy(), x * (abs(x) > 1.5))

@@ -182,8 +182,15 @@ class Array(NumPyMethods):
 
     def truncate(self, threshold: float = 0.0) -> Array:
         """A sparse copy without the tiles that are zero, or whose norm is under ``threshold``."""
-        tensor = self._contents()
-        return holding(convert.without_zeros(tensor, tensor.layout.tiling, as_threshold(threshold)))
+        limit = as_threshold(threshold)
+
+        def truncated(tensor: Tensor) -> Tensor:
+            return convert.without_zeros(tensor, tensor.layout.tiling, limit)
+
+        # A unique tile has the norm of its images, so symmetry stays.
+        if self._storage is not None and self._storage.groups:
+            return self._copied(truncated)
+        return holding(truncated(self._contents()))
 
     def item(self) -> Any:
         """The only element, as a Python number."""

@@ -202,3 +202,11 @@ def test_random_numbers_keep_a_symmetry():
     assert Z.stored_tiles == 2 and Z.rule == rule and np.count_nonzero(Z) == 8
     z = tw.random.normal(size=(4, 4), tiles=2, antisymmetric=[(0, 1)]).to_numpy()
     assert z.any() and (z == -z.T).all()
+
+
+def test_our_name_and_numpys_are_one_function():
+    A = tw.asarray(x)
+    tw.reshape(A, -1)[1] = 50
+    assert A[0, 1] == 50
+    assert tw.reshape(A, (2, 6), "F", tiles=(1, 3)).tiles == ((1, 1), (3, 3))
+    assert tw.concatenate([A, x]).shape == (6, 4) and tw.stack([x, A]).shape == (2, 3, 4)

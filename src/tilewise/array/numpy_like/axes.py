@@ -8,7 +8,7 @@ import numpy as np
 from tilewise.array import shaping
 from tilewise.array.array import Array
 from tilewise.array.numpy_like.indexing import host_indices
-from tilewise.array.numpy_like.methods import UnsupportedError
+from tilewise.array.numpy_like.methods import InvalidTypeError
 from tilewise.array.numpy_like.operands import (
     Axes,
     as_array,
@@ -19,8 +19,22 @@ from tilewise.array.numpy_like.operands import (
 )
 from tilewise.array.shaping.arguments import axis_number, axis_numbers
 from tilewise.errors import InvalidError
+from tilewise.structure.axis import TileSpec
 
-__all__ = ["expand_dims", "flip", "hstack", "moveaxis", "ravel", "squeeze", "swapaxes", "vstack"]
+__all__ = [
+    "concatenate",
+    "expand_dims",
+    "flip",
+    "hstack",
+    "moveaxis",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "take",
+    "vstack",
+]
 
 
 def _spread_out(arguments: Sequence[Any]) -> Any:
@@ -38,13 +52,20 @@ def reshape_method(a: Array, *shape: Any, order: str = "C", copy: bool | None = 
     return reshape(a, _spread_out(shape), order, copy=copy)
 
 
-def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+def reshape(
+    a: Any, shape: Any, order: str = "C", *, tiles: TileSpec = None, copy: bool | None = None
+) -> Array:
+    """The elements under another shape: a view if there is one, else a copy.
+
+    There is one of a dense array in one piece, with strides that allow it. ``copy=False`` raises
+    where there is none. By default an axis that is neither joined nor divided keeps its ``tiles``.
+    """
     if order == "F":
-        reverse = tuple(shape)[::-1] if np.iterable(shape) else shape
-        return shaping.reshape(as_array(a).T, reverse, copy=copy).T
+        shape, tiles = (tuple(x)[::-1] if np.iterable(x) else x for x in (shape, tiles))
+        return shaping.reshape(as_array(a).T, shape, tiles=tiles, copy=copy).T
     if order != "C":
-        raise UnsupportedError(f"tiles have no order {order!r}; give 'C' or 'F'")
-    return shaping.reshape(as_array(a), shape, copy=copy)
+        raise InvalidTypeError(f"tiles have no order {order!r}; give 'C' or 'F'")
+    return shaping.reshape(as_array(a), shape, tiles=tiles, copy=copy)
 
 
 def ravel(a: Any, order: str = "C") -> Array:
@@ -113,12 +134,12 @@ def _listed(arrays: Any) -> list[Array]:
 
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
-    parts = _listed(arrays)
-    flat = [ravel(part) for part in parts] if axis is None else parts
-    return delivered(shaping.concatenate(flat, axis or 0), out)
+    """The arrays end to end along an axis, on which each keeps its tiles; for None, flattened."""
+    return delivered(shaping.concatenate(_listed(arrays), axis), out)
 
 
 def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
+    """Arrays of one shape along a new axis, on which each is a tile."""
     return delivered(shaping.stack(_listed(arrays), axis), out)
 
 

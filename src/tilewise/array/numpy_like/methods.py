@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tilewise.array.array import Array
 
 
-class UnsupportedError(InvalidError, TypeError):
+class InvalidTypeError(InvalidError, TypeError):
     """A ``TypeError`` too, which is how Python's and NumPy's protocols are refused."""
 
 
@@ -146,7 +146,7 @@ class NumPyMethods(Operators):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise UnsupportedError("an array of rank 0 has no length")
+            raise InvalidTypeError("an array of rank 0 has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Array]:
@@ -158,7 +158,7 @@ class NumPyMethods(Operators):
 
     def __index__(self) -> int:
         if self.shape or self.dtype.kind not in "iu":
-            raise UnsupportedError("only an integer array of rank 0 can stand for an integer")
+            raise InvalidTypeError("only an integer array of rank 0 can stand for an integer")
         return int(self.item())
 
     def __round__(self, digits: int | None = None) -> Any:

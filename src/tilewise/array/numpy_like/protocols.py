@@ -12,9 +12,9 @@ from tilewise.array.array import Array
 from tilewise.array.einsum import einsum
 from tilewise.array.expression import Expression, is_number
 from tilewise.array.functions import SUPPORTED
-from tilewise.array.numpy_like import axes, namespace, reductions
+from tilewise.array.numpy_like import namespace, reductions
 from tilewise.array.numpy_like.elementwise import elementwise
-from tilewise.array.numpy_like.methods import UnsupportedError
+from tilewise.array.numpy_like.methods import InvalidTypeError
 from tilewise.array.numpy_like.operands import as_array, as_arrays, with_unit_axes
 from tilewise.array.numpy_like.scans import accumulate
 
@@ -89,9 +89,9 @@ def array_function(
     return NotImplemented
 
 
-def _refusal(what: str) -> UnsupportedError:
+def _refusal(what: str) -> InvalidTypeError:
     other = "see tw.linalg, or " if what.startswith("numpy.linalg") else ""
-    return UnsupportedError(f"tilewise does not have {what}; {other}call it on A.to_numpy()")
+    return InvalidTypeError(f"tilewise does not have {what}; {other}call it on A.to_numpy()")
 
 
 def _call(
@@ -102,7 +102,7 @@ def _call(
         try:
             _signature(function).bind(*args, **needed)
         except TypeError as error:
-            raise UnsupportedError(f"tilewise's {label} differs from NumPy's: {error}") from None
+            raise InvalidTypeError(f"tilewise's {label} differs from NumPy's: {error}") from None
     return function(*args, **needed)
 
 
@@ -132,7 +132,6 @@ def _einsum(*arguments: Any, **options: Any) -> Any:
 @cache
 def _functions() -> dict[Any, Callable[..., Any]]:
     own = {name: x for name, x in vars(namespace).items() if not name.startswith("_")}
-    own |= {name: getattr(axes, name) for name in ("reshape", "take", "concatenate", "stack")}
     own |= {
         "amin": reductions.min,
         "amax": reductions.max,

@@ -6,7 +6,7 @@ from typing import Any as _Any
 import numpy as _np
 
 from tilewise.array.numpy_like import elementwise as _elementwise
-from tilewise.array.numpy_like.methods import UnsupportedError as _UnsupportedError
+from tilewise.array.numpy_like.methods import InvalidTypeError as _InvalidTypeError
 
 
 def _ufunc(name: str) -> _Callable[..., _Any]:
@@ -16,7 +16,7 @@ def _ufunc(name: str) -> _Callable[..., _Any]:
         if len(operands) == count + 1 and "out" not in options:
             options["out"] = operands[count]
         elif len(operands) != count:
-            raise _UnsupportedError(f"{name} takes {count} operands, not {len(operands)}")
+            raise _InvalidTypeError(f"{name} takes {count} operands, not {len(operands)}")
         return _elementwise.elementwise(name, *operands[:count], **options)
 
     function.__name__ = function.__qualname__ = name
