@@ -32,6 +32,8 @@ TUNED = ("float64", "float32", "complex128", "complex64")
 # Operands repeat a stretch of noise, which is far quicker than drawing it. Its length is prime,
 # so no stride falls in step with it.
 _PERIOD = 1_000_003
+# Seconds of work after which a card lowers its clock, to the cost of whoever runs next.
+_LONG_TURN = 0.015
 
 
 class Machine:
@@ -60,6 +62,7 @@ class Machine:
         if "pytblis" in self.peers:
             self.peers["pytblis"].set_num_threads(self.threads)
         self._noise: dict[str, torch.Tensor] = {}
+        self._last_turn = 0.0
         self._starts = random.Random(0)
         self._pool = ThreadPoolExecutor(self.threads)
 
@@ -132,12 +135,15 @@ class Machine:
         self._wait()
         if not self.on_gpu and self.threads > 1:
             _let_workers_rest()
+        elif self.on_gpu and self._last_turn > _LONG_TURN:
+            time.sleep(min(3 * self._last_turn, 0.12))
         start = time.perf_counter()
         for _ in range(calls - 1):
             call()
         result = call()
         self._wait()
-        return (time.perf_counter() - start) / calls, result
+        self._last_turn = time.perf_counter() - start
+        return self._last_turn / calls, result
 
     def make_room(self) -> None:
         """Empty the card's memory pools once they hold half of it, since they do not share."""
