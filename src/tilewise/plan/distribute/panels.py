@@ -32,8 +32,9 @@ def _to_fit(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> int:
     """Scratch stays under the limit, and under twice a rank's share of the three tensors."""
     share = sum(nbytes.sum() for nbytes in meeting.nbytes) / ranks.size
     room = min(ranks.scratch_limit, max(2 * share, _BUFFERS * _LEAST_BYTES))
-    # What arrives of a dense tensor is copied once more, to make one block of it.
-    copies = 3 if any(pattern.is_full for pattern in meeting.patterns[:2]) else 1.5
+    # What arrives of a dense tensor is copied once more, to make one block of it; of a sparse
+    # one, kernels pack a part into their workspace.
+    copies = 3 if any(pattern.is_full for pattern in meeting.patterns[:2]) else 1.8
     if copies * assignment.streamed <= room:
         return 1
     return ceil(_BUFFERS * assignment.streamed / room)
