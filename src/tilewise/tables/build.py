@@ -132,8 +132,10 @@ def _simplify_axes(extents: Ints, strides: Ints, lead: int, least: int) -> tuple
             np.ones((len(extents), least), np.int64),
             np.zeros((*strides.shape[:2], least), np.int64),
         )
-    new_extents = np.stack([extent for extent, _ in columns], axis=-1)
-    new_strides = np.stack([stride for _, stride in columns], axis=-1)
+    new_extents = np.empty((len(extents), len(columns)), np.int64)
+    new_strides = np.empty((*strides.shape[:2], len(columns)), np.int64)
+    for axis, column in enumerate(columns):
+        new_extents[:, axis], new_strides[:, :, axis] = column
     # A stride along a unit extent is never used: borrowing that of a longer box keeps tables even.
     longest = new_strides[:, new_extents.argmax(axis=0), np.arange(len(columns))]
     return new_extents, np.where(new_extents == 1, longest[:, None, :], new_strides)

@@ -27,8 +27,11 @@ class Boxes(NamedTuple):
     @classmethod
     def of(cls, table: Map | Reduction) -> "Boxes":
         places = (table.out, *table.inputs)
-        offsets = np.stack([place.offsets for place in places], axis=-1)
-        return cls(table.extents, offsets, np.stack([place.strides for place in places], axis=-1))
+        offsets = np.empty((len(table.extents), len(places)), np.int64)
+        strides = np.empty((*table.extents.shape, len(places)), np.int64)
+        for operand, place in enumerate(places):
+            offsets[:, operand], strides[:, :, operand] = place
+        return cls(table.extents, offsets, strides)
 
     @property
     def rank(self) -> int:
