@@ -16,6 +16,7 @@ _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
 _MOST_BLOCKS = 128
+_BETWEEN_LOOKS = 8 << 20  # fresh bytes, after which the system is asked again what it has left
 _BYTE = np.dtype(np.uint8)
 _addressof = ctypes.addressof
 _first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
@@ -46,6 +47,7 @@ class PooledMemory(HostMemory):
     def __init__(self, limit: int | None = None) -> None:
         self.limit = min(total_memory() // 8, 8 << 30) if limit is None else limit
         self._idle: list[Buffer] = []  # oldest first
+        self._unchecked = 0
 
     def allocate(self, nbytes: int) -> Buffer:
         if 0 <= nbytes < _LEAST_POOLED:
@@ -82,8 +84,11 @@ class PooledMemory(HostMemory):
         return None
 
     def _fresh(self, nbytes: int) -> Buffer:
-        if self._idle and _available_memory() < 2 * nbytes + self.limit:
-            self.release()
+        self._unchecked += nbytes
+        if self._idle and self._unchecked >= _BETWEEN_LOOKS:
+            self._unchecked = 0
+            if _available_memory() < 2 * nbytes + self.limit:
+                self.release()
         # NumPy asks for huge pages for large arrays, which only whole aligned ones can get.
         alignment = _HUGE_PAGE if nbytes >= 4 * _HUGE_PAGE else _ALIGNMENT
         try:
