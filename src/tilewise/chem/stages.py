@@ -14,6 +14,7 @@ from tilewise.chem.amplitudes import Amplitudes, Method, divide_by_gaps, iterate
 from tilewise.chem.checkpoint import State
 from tilewise.chem.events import Event, Iteration, TriplesSlices
 from tilewise.chem.excitations import lowest_singlets
+from tilewise.chem.host import from_all_ranks
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.linearised import Linearised
 from tilewise.chem.problem import Problem
@@ -43,7 +44,8 @@ class Stages:
             energy = float(method.energy(g, t, tw.Array))
             accuracy = max(10 * abs(energy - state.e_ccsd), step / 10)
             seconds, left = clock.lap(), clock.left(accuracy / self.tolerance)
-            state = State(t, state.e_mp2, energy, state.iterations + 1, clock.typical, accuracy)
+            typical = max(from_all_ranks(clock.typical))  # the state is the same on all ranks
+            state = State(t, state.e_mp2, energy, state.iterations + 1, typical, accuracy)
             self.save(state)
             diagnostic = t1_diagnostic(t)
             self.report(
