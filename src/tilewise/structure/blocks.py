@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, offsets_of, row_major_strides, sorted_union, volumes
+from tilewise.structure.rows import (
+    Ints,
+    are_equal,
+    offsets_of,
+    row_major_strides,
+    sorted_union,
+    volumes,
+)
 
 # Labels an axis of extent 1 that takes no part in a statement.
 UNUSED = -1
@@ -41,9 +48,9 @@ class Blocks:
         offsets = self.offsets[rows]
         for axis, (column, cuts) in enumerate(zip(columns, self.pattern.cuts, strict=True)):
             strides[:, column] = stride = self.strides[:, axis][rows]
-            starts = finer.cuts[column][:-1]
-            within = starts - cuts[np.searchsorted(cuts, starts, side="right") - 1]
-            if within.any():
+            if not are_equal(finer.cuts[column], cuts):
+                starts = finer.cuts[column][:-1]
+                within = starts - cuts[cuts.searchsorted(starts, "right") - 1]
                 offsets += within[finer.coords[:, column]] * stride
         return Blocks(finer, np.where(rows < 0, -1, offsets), strides)
 

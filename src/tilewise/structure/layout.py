@@ -19,7 +19,7 @@ from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, sub_axis, 
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.owners import is_spread, reach
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, digest_of, sorted_union
+from tilewise.structure.rows import Ints, are_equal, digest_of, sorted_union
 from tilewise.structure.rule import Rule
 from tilewise.structure.selection import Runs
 
@@ -138,7 +138,7 @@ def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) ->
     axes = tuple(range(len(tiling)))
     snapped = {n: _snap(pattern.cuts[n], cuts_of(tiling[n])) for n in axes}
     tiles = Pattern(axes, pattern.cuts, pattern.coords).regrid(snapped)[0]
-    if not all(np.array_equal(pattern.cuts[n], snapped[n]) for n in axes):
+    if tiles.coords is not pattern.coords:
         tiles = tiles.project(axes)[0]
     check_size(tiles)
     return _intern(tiling, True, Blocks.packed(tiles.coarsened()), rule)
@@ -220,6 +220,8 @@ def _segments(axis: Axis, tiles: Sequence[int]) -> Ints:
 
 def _snap(cuts: Ints, tile_cuts: Ints) -> Ints:
     """The tile bounds on either side of each cut."""
+    if are_equal(cuts, tile_cuts):
+        return tile_cuts
     below = tile_cuts[np.searchsorted(tile_cuts, cuts, side="right") - 1]
     return sorted_union(below, tile_cuts[np.searchsorted(tile_cuts, cuts)])
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from math import prod
+from operator import eq
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from tilewise.errors import TooLargeError
 from tilewise.structure.rows import (
     Ints,
+    are_equal,
     distinct,
     find_keys,
     is_rising,
@@ -27,6 +29,7 @@ from tilewise.structure.rows import (
 )
 
 MAX_BOXES = 2**28
+_FEW_BOXES = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +100,7 @@ class Pattern:
         coords, source = self.coords, np.arange(len(self))
         new_cuts = tuple(cuts.get(i, old) for i, old in zip(self.indices, self.cuts, strict=True))
         for column, (old, new) in enumerate(zip(self.cuts, new_cuts, strict=True)):
-            if _equal(old, new):
+            if are_equal(old, new):
                 continue
             first = np.searchsorted(new, old[:-1], side="right") - 1
             counts = (np.searchsorted(new, old[1:]) - first)[coords[:, column]]
@@ -161,7 +164,7 @@ class Pattern:
     def is_same(self, other: "Pattern") -> bool:
         """Whether both have the same indices, grid and rows, in the same order."""
         arrays = ((*self.cuts, self.coords), (*other.cuts, other.coords))
-        return self.indices == other.indices and all(map(_equal, *arrays))
+        return self.indices == other.indices and all(map(are_equal, *arrays))
 
     def find(self, finer: "Pattern") -> Ints:
         """For each box of a pattern on a finer grid, the box here that holds it, or -1."""
@@ -169,8 +172,10 @@ class Pattern:
             return np.arange(len(self))
         coords = np.empty((len(finer), len(self.indices)), np.int64)
         for column, source in enumerate(finer.columns(self.indices)):
-            holder = np.searchsorted(self.cuts[column], finer.cuts[source][:-1], side="right") - 1
-            coords[:, column] = holder[finer.coords[:, source]]
+            own, cuts, segments = self.cuts[column], finer.cuts[source], finer.coords[:, source]
+            if not are_equal(own, cuts):
+                segments = (own.searchsorted(cuts[:-1], "right") - 1)[segments]
+            coords[:, column] = segments
         return find_keys(*shared_keys([self.coords, coords], self.grid))
 
     def coarsened(self) -> "Pattern":
@@ -178,7 +183,7 @@ class Pattern:
         if self.is_full:
             return Pattern.full(self.shape)
         cuts, coords = list(self.cuts), self.coords
-        for column in range(len(cuts)):
+        for column in self._columns_to_coarsen():
             grid = [len(c) for c in cuts]
             segment = coords[:, column]
             boxes = np.bincount(segment, minlength=grid[column] - 1)
@@ -198,6 +203,19 @@ class Pattern:
             coords[:, column] = (np.cumsum(begins) - 1)[coords[:, column]]
         return Pattern(self.indices, tuple(cuts), coords).project(self.indices)[0]
 
+    def _columns_to_coarsen(self) -> Iterable[int]:
+        """All along which neighbouring slabs are equal, and perhaps others."""
+        rank = len(self.indices)
+        if len(self) > _FEW_BOXES or max(self.grid, default=0) > _FEW_BOXES:
+            return range(rank)
+        # Equal slabs have equal sums of their other coordinates. One pass finds all of these.
+        width = max(self.grid, default=0)
+        others = self.coords.sum(axis=1, keepdims=True) - self.coords + 1
+        slabs = self.coords + np.arange(rank) * width
+        sums = np.bincount(slabs.ravel(), others.ravel(), rank * width).reshape(rank, width)
+        rows = zip(sums.tolist(), self.grid, strict=True)
+        return [n for n, (row, size) in enumerate(rows) if any(map(eq, row, row[1:size]))]
+
     def _cut_indices(self) -> list[int]:
         return [i for i, cuts in zip(self.indices, self.cuts, strict=True) if len(cuts) > 2]
 
@@ -208,10 +226,6 @@ class Pattern:
         return values
 
 
-def _equal(one: Ints, other: Ints) -> bool:
-    return one is other or (one.shape == other.shape and not np.count_nonzero(one != other))
-
-
 def common_cuts(patterns: Iterable[Pattern]) -> dict[int, Ints]:
     """The coarsest grid that refines those of all the patterns."""
     cuts: dict[int, Ints] = {}
@@ -220,7 +234,7 @@ def common_cuts(patterns: Iterable[Pattern]) -> dict[int, Ints]:
             old = cuts.get(index)
             if old is None or len(old) <= 2:
                 cuts[index] = new
-            elif len(new) > 2 and not _equal(old, new):
+            elif len(new) > 2 and not are_equal(old, new):
                 cuts[index] = sorted_union(old, new)
     return cuts
 

@@ -67,6 +67,14 @@ def distinct(keys: Ints) -> tuple[Ints, Ints]:
     return order[is_new], places
 
 
+def are_equal(one: Ints, other: Ints) -> bool:
+    if one is other or one.shape != other.shape:
+        return one is other
+    if one.size < _FEW and one.dtype is other.dtype:
+        return one.tobytes() == other.tobytes()
+    return not np.count_nonzero(one != other)
+
+
 def is_rising(keys: Ints) -> bool:
     return not np.count_nonzero(keys[1:] <= keys[:-1])
 
