@@ -313,6 +313,7 @@ class Scene(Maker):
             result = eval(text.split(" -> ")[-1], arrays)
             if isinstance(result, tw.Array):
                 self.keep(result, expected)
+                # Copies of a generated array and of a declared one are of the same kind.
                 self.pool[-1].read_only = "generated" in repr(result)
                 self.pool[-1].declared = True
             else:

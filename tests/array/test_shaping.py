@@ -291,6 +291,8 @@ def test_describing_a_view_computes_nothing():
 
     view = tw.generated(function, (6, 6), tiles=2).blocks[1:, 0].T
     assert (view.shape, view.tiles, view.dtype) == ((2, 4), ((2,), (2, 2)), np.float64)
+    assert (view.sparse, view.rule) == (False, None)
+    assert "generated" in repr(view) and "&lt;tilewise.Array (2, 4)" in view._repr_html_()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What all views share: they hold no values, and follow their parent through any storage."""
 
 from collections.abc import Callable
+from html import escape
 from typing import Any
 
 from tilewise.array import convert
@@ -12,6 +13,7 @@ from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis
 from tilewise.structure.layout import Layout, empty_layout
+from tilewise.structure.rule import Rule
 
 
 class Derived(Array):
@@ -31,13 +33,19 @@ class Derived(Array):
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        if not self._is_computed:
-            return self._contents().layout.tiling
-        return self._layout_in(empty_layout(self._parent.axes)).tiling
+        return self._outline().tiling
+
+    @property
+    def rule(self) -> Rule | None:
+        return self._outline().rule
+
+    @property
+    def sparse(self) -> bool:
+        return self._parent.sparse if self._is_computed else self._contents().layout.sparse
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple([axis.extent for axis in self.axes])
+        return self._outline().shape
 
     @property
     def dtype(self) -> DType:
@@ -46,6 +54,20 @@ class Derived(Array):
     @property
     def device(self) -> str:
         return self._parent.device
+
+    def __repr__(self) -> str:
+        if not self._is_computed:
+            return super().__repr__()
+        return f"<tilewise.Array {self.shape}, a view of {self._root()!r}>"
+
+    def _repr_html_(self) -> str:
+        return f"<code>{escape(repr(self))}</code>" if self._is_computed else super()._repr_html_()
+
+    def _outline(self) -> Layout:
+        """With the view's tiles and rule, but perhaps not its pattern."""
+        if not self._is_computed:
+            return self._contents().layout
+        return self._layout_in(empty_layout(self._parent.axes, self._parent.rule))
 
     @property
     def _is_empty(self) -> bool:
