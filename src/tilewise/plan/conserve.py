@@ -102,16 +102,15 @@ class _Inference:
         if layout.rule is None:
             return "zero" if layout.sparse and not layout.elements else None
         moduli = rule_moduli(layout.rule, layout.tiling)
-        equation = _Equation({}, total_of(layout.rule, moduli), moduli)
+        total, signs = total_of(layout.rule, moduli), dict.fromkeys(term.labels, 0)
         for index, sign, axis in zip(term.labels, layout.rule.signs, layout.tiling, strict=True):
             if sign and index == UNUSED:
-                charge = charges_of(axis)[np.argmax(axis.sizes)]
-                equation = equation.plus(-sign, _Equation({}, charge, moduli))
+                total = total - sign * charges_of(axis)[np.argmax(axis.sizes)]
             elif sign and same_charges(self.axes.setdefault(index, axis), axis):
-                equation = equation.plus(sign, _Equation({index: 1}, 0 * equation.total, moduli))
+                signs[index] += sign
             elif sign:
                 return None
-        return equation
+        return _Equation({}, total, moduli).plus(1, _Equation(signs, 0 * total, moduli))
 
 
 def _without(factors: Sequence[_Known], summed: Collection[int]) -> _Known:

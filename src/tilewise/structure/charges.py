@@ -64,6 +64,8 @@ def integer_rows(charges: Any) -> Ints:
 
 def reduced(rows: Ints, moduli: Moduli) -> Ints:
     """The same charges, with those of each Zn from 0 to n − 1."""
+    if not any(moduli):
+        return rows.copy()
     orders = np.array(moduli, np.int64)
     return np.where(orders > 0, rows % np.maximum(orders, 1), rows)
 
