@@ -51,7 +51,8 @@ class Runs:
     @property
     def covered(self) -> Ints:
         """The segments of which one run picks every element."""
-        return self.segments[self.counts == np.diff(cuts_of(self.source))[self.segments]]
+        whole = self.counts == np.diff(cuts_of(self.source))[self.segments]
+        return np.asarray(self.segments[whole])
 
     @property
     def axis(self) -> Axis:

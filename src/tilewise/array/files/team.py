@@ -15,7 +15,7 @@ class Team(Protocol):
     rank: int
     size: int
 
-    def together(self, subject: str, details: bytes = b"") -> AbstractContextManager[None]:
+    def together(self, subject: str, details: bytes = b"") -> AbstractContextManager[object]:
         """Local work that fails on all ranks or on none; it ends when all have done it."""
 
     def gather(self, value: _Value) -> list[_Value]:
@@ -25,7 +25,7 @@ class Team(Protocol):
 class Alone:
     rank, size = 0, 1
 
-    def together(self, subject: str, details: bytes = b"") -> AbstractContextManager[None]:
+    def together(self, subject: str, details: bytes = b"") -> AbstractContextManager[object]:
         return nullcontext()
 
     def gather(self, value: _Value) -> list[_Value]:
