@@ -16,7 +16,7 @@ from tilewise.array.asarray import asarray as as_tiled
 from tilewise.array.expression import Expression, is_number
 from tilewise.array.scatter import backend_for
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import as_dtype, kind_of
+from tilewise.dtypes import BOOL, as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.options import options
 from tilewise.sparse import tiled, views
@@ -51,7 +51,7 @@ class SparseArray(Array):
     def __setitem__(self, key: object, value: Any) -> None:
         parts = key if isinstance(key, tuple) else (key,)
         is_all = all(part is ... or (type(part) is slice and part == slice(None)) for part in parts)
-        is_mask = isinstance(key, Array) and (key.shape, key.dtype) == (self.shape, bool)
+        is_mask = isinstance(key, Array) and (key.shape, key.dtype) == (self.shape, BOOL)
         # These are statements, which keep to the entries or refuse.
         if (
             isinstance(key, str)
