@@ -57,3 +57,16 @@ def test_statements_that_depend_on_the_blocks_are_planned_on_them(device):
     view = X.blocks[[2, 1, 0], [2, 1, 0]]
     assert view["i,j"].norm() == pytest.approx(np.linalg.norm(x))
     np.testing.assert_array_equal(view.copy().to_numpy(), view.to_numpy())
+
+
+@pytest.mark.parametrize(
+    "view", [lambda s: s.blocks[::-1], lambda s: s.blocks[:, ::-1], np.transpose]
+)
+@pytest.mark.parametrize("edge", [1, 2])
+def test_a_copy_of_a_reordered_view_is_laid_out_like_any_new_array(view, edge):
+    values = np.kron([[0, 1.0, 0], [0, 0, 2], [3, 0, 0]], np.ones((edge, edge)))
+    seen = view(tw.asarray(values, tiles=edge, sparse=True))
+    fresh, double = tw.asarray(seen.to_numpy(), tiles=edge, sparse=True), tw.Array()
+    double["i,j"] = 2.0 * seen["i,j"]
+    assert seen.copy()._contents().layout is double._contents().layout is fresh._contents().layout
+    np.testing.assert_array_equal(double.to_numpy(), 2 * fresh.to_numpy())

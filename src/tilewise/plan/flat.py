@@ -15,8 +15,7 @@ from tilewise.plan.request import Request
 from tilewise.plan.statement import analyse
 from tilewise.plan.steps import Plan
 from tilewise.structure.axis import Axis
-from tilewise.structure.blocks import Blocks
-from tilewise.structure.layout import Layout, dense_layout
+from tilewise.structure.layout import dense_layout
 from tilewise.tables import Map, Reduction
 
 _LENGTH = 1024  # of the vectors on which a statement is planned
@@ -38,7 +37,8 @@ def flat_plan(request: Request) -> Plan | None:
         if request.target_exists or not fits:
             return None
     form = _flat_statement(request.form, request.left, len(layout.shape))
-    if form is None or not _is_packed(layout):
+    # A view's blocks may lie end to end too, but in an order that no new array may have.
+    if form is None or len(layout.blocks.offsets) < 2 or not layout.is_canonical:
         return None
     plan = _on_vectors(
         request._replace(
@@ -59,14 +59,6 @@ def flat_plan(request: Request) -> Plan | None:
 @lru_cache(maxsize=256)
 def _on_vectors(request: Request) -> Plan:
     return lower(analyse(request), {})
-
-
-@lru_cache(maxsize=16)
-def _is_packed(layout: Layout) -> bool:
-    """Whether several blocks lie end to end."""
-    blocks, packed = layout.blocks, Blocks.packed(layout.blocks.pattern)
-    same = map(np.array_equal, (blocks.offsets, blocks.strides), (packed.offsets, packed.strides))
-    return len(blocks.offsets) > 1 and all(same)
 
 
 @lru_cache(maxsize=1024)

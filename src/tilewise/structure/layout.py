@@ -59,6 +59,11 @@ class Layout:
         axes = sum(bounds_of(axis).nbytes for axis in self.tiling)
         return axes + self.blocks.offsets.nbytes + 3 * self.blocks.strides.nbytes
 
+    @cached_property
+    def is_canonical(self) -> bool:
+        """Whether a new array with these tiles would have this very layout."""
+        return packed_layout(self) is self
+
     def tiles(self) -> Pattern:
         """The stored tiles that hold elements, one a row."""
         return self.blocks.pattern.regrid(dict(enumerate(map(cuts_of, self.tiling))))[0]
@@ -141,7 +146,9 @@ def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) ->
     if tiles.coords is not pattern.coords:
         tiles = tiles.project(axes)[0]
     check_size(tiles)
-    return _intern(tiling, True, Blocks.packed(tiles.coarsened()), rule)
+    layout = _intern(tiling, True, Blocks.packed(tiles.coarsened()), rule)
+    vars(layout)["is_canonical"] = True  # which saves finding it out
+    return layout
 
 
 def full_layout(tiling: Tiling, sparse: bool) -> Layout:
