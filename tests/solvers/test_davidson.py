@@ -192,3 +192,12 @@ def test_one_plain_root_from_an_exact_guess_or_past_rounding():
     assert found.values.tolist() == [3] and found.residual_norms.tolist() == [0]
     found = davidson(tw.asarray(matrix), tw.ones(4), tolerance=0, strict=False)
     np.testing.assert_allclose(abs(found.vectors[0].to_numpy()), np.eye(4)[0], atol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int32"])
+def test_one_plain_root_from_a_guess_of_a_narrow_type(dtype):
+    matrix = similar_to(np.diag([-40.0, *range(1, N)]), True)
+    precise = np.float32 if dtype == "float16" else np.float64
+    found = davidson(tw.asarray(matrix, precise), tw.ones(N, dtype), tolerance=1e-3)
+    check(found, matrix, [-40], 1e-3)
+    assert found.iterations < 12 and found.vectors[0].dtype == precise

@@ -29,6 +29,7 @@ class Estimate(NamedTuple):
 
 def lanczos(apply: Callable[[Vector], Vector], start: Vector, room: int) -> Iterator[Estimate]:
     """One estimate for each product, until the basis is full or rounding hides the residual."""
+    start = start.as_precise_as(start)  # at least single precision
     basis = [combination([1 / start.norm], [start])]
     product = apply(basis[0])
     if basis[0].epsilon > product.epsilon:
