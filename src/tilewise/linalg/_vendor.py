@@ -58,7 +58,9 @@ def lapack_threads(backend: Backend, threads: int) -> Iterator[None]:
     with ExitStack() as stack:
         if backend.on_host:
             stack.enter_context(_turn)
-            stack.enter_context(_scipys_blas().limit(limits=threads))
+            blas = _scipys_blas()
+            if any(each.num_threads != threads for each in blas.lib_controllers):
+                stack.enter_context(blas.limit(limits=threads))
         yield
 
 

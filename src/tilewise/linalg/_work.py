@@ -27,7 +27,7 @@ from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Axis
 from tilewise.structure.layout import dense_layout
 from tilewise.structure.owners import on_ranks
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, offsets_of
 
 T = TypeVar("T")
 
@@ -136,8 +136,11 @@ class Work:
         """A tensor whose sectors are matrices; this rank's memory; and the matrices in that."""
         grid, dtype, mine = factor.grid, self.dtype, self._mine
         heights, widths = grid.rows.size, grid.columns.size
-        offsets = Direction.of(self._owners, heights * widths).start
-        starts = on_ranks(offsets, self._owners) if self._home else offsets
+        if self._home:
+            offsets = Direction.of(self._owners, heights * widths).start
+            starts = on_ranks(offsets, self._owners)
+        else:
+            starts = offsets = offsets_of(heights * widths)[:-1]
         layout = grid.layout(starts, factor.sparse, factor.rule)
         with self._running():
             buffer = self._backend.allocate(int(heights[mine] @ widths[mine]) * dtype.itemsize)
