@@ -73,6 +73,15 @@ def grow_right(R, B, W):
     return right_block(E, W)
 
 
+def joined(A, B):
+    """Two sites as one tensor. It stores every allowed block, as its products with H will, so that
+    they all share one plan."""
+    axes = A.axes[:2] + B.axes[1:]
+    theta = tw.ones([axis.extent for axis in axes], tiles=axes, rule=tw.Rule((1, 1, 1, -1)))
+    theta["a,s,t,b"] = 0 * theta["a,s,t,b"] + A["a,s,c"] * B["c,t,b"]
+    return theta
+
+
 def ground_state(L, R, guess, tolerance, steps):
     """The lowest state of the two blocks together."""
 
@@ -114,9 +123,7 @@ def dmrg(sites, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
     while True:
         worst = 0.0
         for n, rightwards in path or [(0, False)]:
-            theta = tw.Array()
-            theta["a,s,t,b"] = M[n]["a,s,c"] * M[n + 1]["c,t,b"]
-            energy, theta = ground_state(L[n], R[n + 1], theta, tolerance, steps)
+            energy, theta = ground_state(L[n], R[n + 1], joined(M[n], M[n + 1]), tolerance, steps)
             M[n], M[n + 1], discarded = split(theta, rightwards, bond, cutoff)
             worst = max(worst, discarded)
             if rightwards:
