@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array import convert
 from tilewise.array.files.description import Part
+from tilewise.array.shaping.stores import overwrite
 from tilewise.compute.backend import HostBytes
+from tilewise.runtime.tensor import allocate
 from tilewise.structure.layout import Layout
 
 
@@ -17,7 +18,8 @@ def packed_bytes(part: Part) -> HostBytes:
     """Of a tensor that this process holds whole; its own memory if that is in order already."""
     tensor = part.tensor
     if tensor.layout is not part.layout:
-        tensor = convert.converted(tensor)
+        tensor = allocate(tensor.backend, part.layout, tensor.dtype)
+        overwrite(tensor, part.tensor)
     nbytes = part.layout.elements * tensor.dtype.itemsize
     backend = tensor.backend
     data: HostBytes = tensor.buffer.memory if backend.on_host else backend.download(tensor.buffer)
