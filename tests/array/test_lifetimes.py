@@ -2,11 +2,14 @@
 
 import gc
 import multiprocessing
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
 
 import pytest
 
+import tilewise as tw
 from mixed_steps import Scene
 from tilewise.compute import Buffer
 
@@ -49,3 +52,9 @@ def test_forked_workers(tmp_path):
         pool = multiprocessing.get_context("fork").Pool(2)
     with pool:
         pool.starmap_async(run, [(seed, "cpu", tmp_path) for seed in (1, 2)]).get(timeout=300)
+
+
+def test_a_library_that_another_thread_is_still_importing(monkeypatch):
+    for name in ("scipy.sparse", "torch"):
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    assert tw.asarray(tw.asarray([1, 2]).to_numpy()).tolist() == [1, 2]

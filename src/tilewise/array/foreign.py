@@ -20,9 +20,14 @@ from tilewise.structure.layout import dense_layout
 _DLPACK_CUDA = (2, 13)
 
 
+def loaded(module: str, name: str) -> Any:
+    """A name of a library that is in use; None if it is not, or another thread is importing it."""
+    return getattr(sys.modules.get(module), name, None)
+
+
 def is_scipy_sparse(value: Any) -> bool:
-    module = sys.modules.get("scipy.sparse")
-    return module is not None and bool(module.issparse(value))
+    issparse = loaded("scipy.sparse", "issparse")
+    return issparse is not None and bool(issparse(value))
 
 
 def is_on_gpu(value: Any) -> bool:
@@ -91,8 +96,8 @@ def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
         # Integers past 64 bits, or out of the wanted type's range, need NumPy's own checks.
         exact = dtype is not None and array.dtype.kind in "iuO" and isinstance(value, list | tuple)
         return np.asarray(value, dtype) if exact and array.size else array
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
+    if isinstance(value, loaded("torch", "Tensor") or ()):
+        torch = sys.modules["torch"]
         # PyTorch's conjugate and negative views are flags that DLPack does not carry.
         value = value.resolve_conj().resolve_neg()
         if value.dtype == torch.bfloat16:
