@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -249,7 +248,7 @@ def asarray(
         For "bsr", unless ``x`` has one.
     """
     wanted = None if dtype is None else as_dtype(dtype)
-    if (module := sys.modules.get("cupyx.scipy.sparse")) and module.issparse(x):
+    if (issparse := foreign.loaded("cupyx.scipy.sparse", "issparse")) and issparse(x):
         x, device = x.get(), f"cuda:{x.data.device.id}" if device is None else device
     if foreign.is_scipy_sparse(x):
         own = Format(x.format, getattr(x, "blocksize", None)) if x.format in NAMES else None
