@@ -12,6 +12,7 @@ from tilewise.array.symmetry.storage import Symmetric, check_unique, unique_part
 from tilewise.array.symmetry.symmetrize import mean
 from tilewise.dtypes import BOOL
 from tilewise.errors import InvalidError
+from tilewise.runtime.cache import plans
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure
 from tilewise.runtime.options import options
@@ -61,7 +62,11 @@ class Declared:
         """Every tile that the rule allows."""
         if self.rule is None:
             return full_layout(self.tiling, self.sparse)
-        return sparse_layout(self.tiling, allowed_pattern(self.rule, self.tiling), self.rule)
+        layout: Layout | None = plans.get(key := (allowed_pattern, self.rule, self.tiling))
+        if layout is None:
+            layout = sparse_layout(self.tiling, allowed_pattern(self.rule, self.tiling), self.rule)
+            plans.put(key, layout, layout.nbytes)
+        return layout
 
     @cached_property
     def stored(self) -> Layout:
