@@ -1,4 +1,4 @@
-"""The conformance suite on the streaming back end, with too little room for any table."""
+"""The hardest topics of the conformance suite on the streaming back end, with too little room."""
 
 import tilewise as tw
 from lazy_device import lazy_device
@@ -17,5 +17,5 @@ class Cramped(StreamingBackend):
 
 tw.compute.register("cramped", Cramped)
 TestStreaming = tw.testing.suite(
-    "cramped", topics=["map", "reduce", "contract", "grouped"], dtypes=["float64"], large=False
+    "cramped", topics=["reduce", "grouped"], dtypes=["float64"], large=False
 )

@@ -129,6 +129,7 @@ def test_a_failed_copy_or_a_cancel_stops_it_cleanly(failing, monkeypatch):
         with tw.options(cancel=token), pytest.raises((CopyError, tw.CancelledError)):
             tw.einsum("ik,kj", A, A)
         monkeypatch.undo()
-        gc.collect()
+        if device.in_use:
+            gc.collect()
         assert device.in_use == 0 and not any(q.waiting for q in device.queues.values())
         assert (tw.einsum("ik,kj", A, A).to_numpy() == 100).all()

@@ -97,8 +97,11 @@ def fake(monkeypatch):
     bound_to_cupy = [f"{layer.__name__}.{n}" for n in ("context", "memory", "pinning", "device")]
     real = {name: sys.modules.pop(name) for name in bound_to_cupy if name in sys.modules}
     monkeypatch.setitem(selection._backends, "cuda", layer.open_backend(0))
+    monkeypatch.setattr(sys.modules[bound_to_cupy[-1]], "compile_code", lambda *_: b"")
+    gc.freeze()  # a collection then skips all that earlier tests left
     yield fake
     gc.collect()
+    gc.unfreeze()
     for name in bound_to_cupy:
         del sys.modules[name]
     sys.modules.update(real)
