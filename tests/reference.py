@@ -5,6 +5,8 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
+import tilewise as tw
+
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 HEAD = """# Reference
 
@@ -68,8 +70,10 @@ def summary(thing):
 
 
 def members(kind):
-    """The public attributes that tilewise's own classes give this one."""
+    """The public attributes that tilewise's own classes give this one, less those of any array."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("tilewise")]
+    if kind is not tw.Array:
+        own = [base for base in own if base not in tw.Array.__mro__]
     fields = {name: None for base in own for name in inspect.get_annotations(base)}
     defined = {name: value for base in reversed(own) for name, value in vars(base).items()}
     return {name: x for name, x in sorted((fields | defined).items()) if not name.startswith("_")}

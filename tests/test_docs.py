@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import reference
+
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = {
@@ -33,3 +35,17 @@ def test_examples_run(page):
     ):
         pytest.skip(f"ran as far as it could: {missing[0]}")
     assert done.returncode == 0, done.stderr
+
+
+def test_the_reference_lists_the_public_names_and_signatures():
+    assert reference.text() == reference.PAGE.read_text("utf-8"), "run python tests/reference.py"
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")))]
+)
+def test_links_lead_somewhere(page):
+    for target in re.findall(
+        r"\]\(([^)#:\s]+\.\w+)(?:#[^)]*)?\)", (ROOT / page).read_text("utf-8")
+    ):
+        assert ((ROOT / page).parent / target).exists(), target
