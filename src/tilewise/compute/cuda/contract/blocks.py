@@ -106,10 +106,12 @@ _COMPLEX = _blocks(
     (32, 32, 16, 32, 2, 6), (16, 16, 16, 16, 2, 11), helped=1,
 )
 # fmt: on
-_STAYING = {
+# Blocks for grouped products alone, in place of the menu's of their size and above.
+_GROUPED = {
     FLOAT64: (
         Block(128, 128, 32, 64, 32, 3, 1, helped=True, stays=True),
         Block(64, 64, 32, 32, 32, 3, 2, helped=True, stays=True),
+        Block(32, 32, 32, 16, 32, 2, 6),
     ),
     COMPLEX128: (Block(128, 64, 16, 32, 32, 4, 1, helped=True, stays=True),),
 }
@@ -126,9 +128,9 @@ def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
 def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     """Tiles of any shape meet in one table, so fewer blocks serve, in fewer launches."""
     first, *rest = menu(card, dtype)
-    staying = _STAYING.get(dtype, ()) if first.tensor else ()
+    own = _GROUPED.get(dtype, ()) if first.tensor else ()
     passing = (first, *(block for block in rest if block.rows == block.columns))
-    return (*staying, *(b for b in passing if not staying or b.rows < staying[-1].rows))
+    return (*own, *(b for b in passing if not own or b.rows < own[-1].rows))
 
 
 def describe(block: Block) -> str:

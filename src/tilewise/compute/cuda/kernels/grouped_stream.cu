@@ -27,6 +27,21 @@ struct Turn {
   }
 };
 
+// A job starts with a chain of look-ups. While the first warp of copiers follows that of its own
+// job, the second brings a later job's into L2.
+DEVICE void prepare_later_job(const Work& work, uint32 number, uint32 jobs) {
+  const uint32 lane = threadIdx.x - FIRST_COPIER - 32;
+  if (lane >= 32 || number + gridDim.x >= jobs) return;
+  if (lane == 0) prefetch_into_l2(work.jobs + number + gridDim.x);
+  const Job job = work.jobs[number];
+  const int pair = job.pair + lane / 2;
+  const Stack* stack = work.c + job.output;
+  if (lane < 30 && pair < job.end) {
+    stack = lane % 2 ? work.b + work.pair_b[pair] : work.a + work.pair_a[pair];
+  }
+  prefetch_into_l2(stack), prefetch_into_l2(&stack->columns);
+}
+
 // `taken` counts the jobs after the blocks' first ones. Who gets which changes no result.
 DEVICE void copy_jobs(const Work& work, Ring& ring, char* memory, int a_mode, int b_mode,
                       uint32 jobs, uint32* taken) {
@@ -44,11 +59,8 @@ DEVICE void copy_jobs(const Work& work, Ring& ring, char* memory, int a_mode, in
     Feed feed{work, panels, number, a_mode, b_mode, mine.rows, mine.columns,
               uint32(job.skipped) * BK};
     feed.look_ahead();
-    if (leads) {
-      next = ticket;
-      if (ticket < jobs) prefetch_into_l2(work.jobs + min(ticket + gridDim.x, jobs - 1));
-      prefetch_into_l2(work.pair_a + job.end), prefetch_into_l2(work.pair_b + job.end);
-    }
+    if (leads) next = ticket;
+    prepare_later_job(work, number + gridDim.x / 2, jobs);
 #pragma unroll 1
     for (int steps = job.steps; steps > 0; steps--, turn.advance()) {
       meet<1, COPIERS>();
