@@ -46,7 +46,7 @@ class PlanCache:
                 self.nbytes -= old_bytes
 
 
-plans = PlanCache(max_bytes=2**30, max_entries=32768)
+plans = PlanCache(max_bytes=2**30, max_entries=8192)
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=plans.reset_lock)

@@ -97,7 +97,7 @@ def _type(kind: Any) -> Any:
     return _SCALARS.get(kind) or _Pointer(numba.from_dtype(element_type(kind)))
 
 
-class _Pointer(types.Type):
+class _Pointer(types.Type):  # type: ignore[misc]
     """Unlike an array it has no shape and no reference count, and loads widen to 64 bits."""
 
     def __init__(self, dtype: Any) -> None:
