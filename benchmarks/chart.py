@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from benchmarks.__main__ import TABLES
 from benchmarks.report import describe_machine
 from benchmarks.results import Results, Row
 
@@ -33,7 +34,9 @@ class Bar(NamedTuple):
 def bars(rows: Sequence[Row]) -> Iterator[Bar]:
     """Geometric means over the float64 and bfloat16 cases of each kind of work."""
     groups: dict[str, list[Row]] = {}
-    for row in rows:
+    for row in sorted(
+        rows, key=lambda row: (list(TABLES).index(row.table), len(row.name), row.name)
+    ):
         label = _label(row)
         if label and row.dtype in ("float64", "bfloat16") and row.ours and row.best_peer:
             groups.setdefault(label, []).append(row)
