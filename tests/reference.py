@@ -98,7 +98,7 @@ def rows(module, names):
             )
             yield f"`{name}{call}`", f"{summary(thing)} {fields and 'Attributes: '}{fields}".strip()
             for method, function in methods.items():
-                has_self = inspect.isfunction(found[method])
+                has_self = not isinstance(found[method], staticmethod | classmethod)
                 yield f"`{name}.{method}{signature(function, has_self)}`", summary(function)
         elif callable(thing) and getattr(thing, "__module__", "").startswith("tilewise"):
             yield f"`{name}{signature(thing)}`", summary(thing)

@@ -90,7 +90,7 @@ def test_later_headers_and_extensions(circuit):
         (b"aig 3 2 0 1 1\n6\n\x02\x05", "AND gate 1 is damaged"),
         (b"aig 3 2 0 1 1\n6\n\x82\x80\x80\x80\x80\x80\x00\x02", "too long"),
         (b"aig 3 2 0 1 1\r\n6\r\n\x02\x02", "copied as text"),
-        (gzip.compress(b"aag 0 0 0 0 0\n")[:-6], "cannot read"),
+        (gzip.compress(b"aag 0 0 0 0 0\n", mtime=0)[:-6], "cannot read"),
     ],
 )
 def test_bad_circuits(circuit, data, message):

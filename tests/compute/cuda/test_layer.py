@@ -153,8 +153,10 @@ def test_queued_results_are_reclaimed_before_the_pool_gives_up():
         with tw.options(streams=3):
             for _ in range(40):
                 A = A.copy()
+            # Past the whole limit, since what earlier tests left queued may have been freed too.
+            copies = tw.ones(pool.get_limit() // A.nbytes + 1, device="cuda")
             with pytest.raises(AllocationError):
-                tw.einsum("i,j->ij", A, tw.ones(8, device="cuda"))
+                tw.einsum("i,j->ij", A, copies)
             assert A["i"].sum() == 1 << 24
     finally:
         pool.set_limit(0)
