@@ -168,3 +168,10 @@ def test_refusals():
         operand["i,j"].norm()
     with pytest.raises(tw.InvalidError, match="cannot be assigned"):
         operand["i,j"] = 1
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_integer_reductions_wrap_round_across_slabs(dtype):
+    x = np.arange(2**61 + 1, 2**61 + 32, 2, dtype=dtype)
+    G = tw.generated(lambda i: x[i], x.shape, dtype, tiles=2, slab_bytes=16, device="reference")
+    assert (G["i"].sum(), G["i"].prod(), G["i"].dot(G["i"])) == (x.sum(), x.prod(), x @ x)

@@ -68,7 +68,13 @@ def reduce(name: str, expression: Expression) -> Any:
     for window in slabs.windows(tree.free, _factors(tree) if name in IGNORE_ZEROS else []):
         with _within(slabs):
             values.append(parsed.expression(_cropped(tree, window))._reduce(name))
-    return _COMBINE.get(name, sum)(values)
+    result = _COMBINE.get(name, sum)(values)
+    if type(result) is int and name in ("sum", "prod", "dot", "inner"):
+        # Python's integers grow, where those of one pass would wrap round at 64 bits.
+        unsigned = promote(array.dtype for array in expression._arrays).kind == "u"
+        least = 0 if unsigned and all(value >= 0 for value in values) else -(2**63)
+        return (result - least) % 2**64 + least
+    return result
 
 
 def _is_exact(tree: Tree) -> bool:
