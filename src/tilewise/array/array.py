@@ -16,7 +16,7 @@ from tilewise.array.scatter import backend_for
 from tilewise.array.storage import Storage, leading
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import CancelledError, DeviceError, InvalidError
-from tilewise.notation.form import SCALAR, Form, Names, operand_form, parse_names
+from tilewise.notation.form import INNER, SCALAR, Form, Names, operand_form, parse_names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor
@@ -280,7 +280,7 @@ class Array(NumPyMethods):
     def _evaluate(self, left: Names, right: Expression, dtype: DType | None = None) -> None:
         """``self[left] = right``, whatever the storage of the arrays."""
         operands: list[Any] = [array._tensor for array in right._arrays]
-        if ";" in left:
+        if INNER in left:
             from tilewise.array.nested import assign_nested
 
             assign_nested(self, left, right, dtype)

@@ -13,6 +13,14 @@ from tilewise.tables import Table
 HostBytes: TypeAlias = NDArray[np.uint8]
 
 
+def host_bytes(nbytes: int) -> HostBytes:
+    """Uninitialised room for a download."""
+    try:
+        return np.empty(nbytes, np.uint8)
+    except MemoryError as error:
+        raise TooLargeError(f"the host has no room for {nbytes:,} bytes") from error
+
+
 class Buffer:
     """Untyped memory on one device, aligned at least to the elements that it holds."""
 

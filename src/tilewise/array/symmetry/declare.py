@@ -17,8 +17,8 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate, allocate_like
-from tilewise.structure.axis import Tiling, bounds_of
-from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout
+from tilewise.structure.axis import Tiling
+from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
 from tilewise.structure.pattern import intersection
 from tilewise.structure.permutations import Groups, as_groups, unique_pattern
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
@@ -136,6 +136,5 @@ class Declared:
 
 
 def _largest_tile(tensor: Tensor) -> tuple[int, ...]:
-    corner = tensor.layout.tiles().starts[measure(tensor, "abs_max").argmax()]
-    pairs = zip(tensor.layout.tiling, corner, strict=True)
-    return tuple(int(bounds_of(axis).searchsorted(start, "right")) - 1 for axis, start in pairs)
+    numbers = tile_numbers(tensor.layout.tiles(), tensor.layout.tiling)
+    return tuple(numbers[measure(tensor, "abs_max").argmax()].tolist())

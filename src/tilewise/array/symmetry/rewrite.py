@@ -15,7 +15,7 @@ from tilewise.array.symmetry.names import BINDING, held_within, leaf_count, rena
 from tilewise.notation.form import BROADCAST, Form, Names, mentioned
 from tilewise.structure.axis import Axis, Tiling
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.layout import Layout, _intern, sparse_layout
+from tilewise.structure.layout import Layout, sparse_layout, with_blocks
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import (
     Groups,
@@ -172,7 +172,7 @@ class _Rewriter:
         kinds = [signs > 0, signs < 0] if signed and (signs < 0).any() else [signs != 0]
         for rows in kinds:
             part = Blocks(blocks.pattern.take(rows), blocks.offsets[rows], blocks.strides[rows])
-            self.sources.append(Source(slot, _intern(layout.tiling, True, part, layout.rule)))
+            self.sources.append(Source(slot, with_blocks(layout, part)))
         return Form("sum", (form, Form("minus", (form,)))) if len(kinds) > 1 else form
 
 

@@ -9,10 +9,9 @@ from typing import Any
 from weakref import WeakSet, WeakValueDictionary
 
 import cupy
-import numpy as np
 
 from tilewise.compute import transfer
-from tilewise.compute.backend import Buffer, HostBytes, Kernel, Launch, Settings
+from tilewise.compute.backend import Buffer, HostBytes, Kernel, Launch, Settings, host_bytes
 from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.catalogue import kernels
@@ -24,7 +23,7 @@ from tilewise.compute.cuda.memory import CardMemory
 from tilewise.compute.cuda.sparse import CudaKernels
 from tilewise.compute.once import Once
 from tilewise.compute.queues import Event, Queue
-from tilewise.errors import InvalidError, TooLargeError
+from tilewise.errors import InvalidError
 
 # Streams as DLPack numbers them.
 _NO_ORDER, _LEGACY = -1, 1
@@ -60,10 +59,7 @@ class CudaBackend(CardMemory):
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:
-        try:
-            data = np.empty(buffer.nbytes, np.uint8)
-        except MemoryError as error:
-            raise TooLargeError(f"the host has no room for {buffer.nbytes:,} bytes") from error
+        data = host_bytes(buffer.nbytes)
         self.read(buffer, data)
         return data
 

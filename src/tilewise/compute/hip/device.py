@@ -14,7 +14,7 @@ import cupy
 import numpy as np
 from cupy.cuda import compiler, driver, function, runtime
 
-from tilewise.compute.backend import Buffer, HostBytes
+from tilewise.compute.backend import Buffer, HostBytes, host_bytes
 from tilewise.compute.cache import cached
 from tilewise.compute.cuda import portable
 from tilewise.compute.cuda.card import Card
@@ -75,10 +75,7 @@ class HipBackend:
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:
-        try:
-            data = np.empty(buffer.nbytes, np.uint8)
-        except MemoryError as error:
-            raise TooLargeError(f"the host has no room for {buffer.nbytes:,} bytes") from error
+        data = host_bytes(buffer.nbytes)
         self._copy(data.ctypes.data, buffer.address, data.nbytes, runtime.memcpyDeviceToHost)
         return data
 
