@@ -5,14 +5,11 @@ how the library applies Einstein's rule.
 """
 
 import itertools
-import os
 from dataclasses import dataclass
 
 import numpy as np
 
 import tilewise as tw
-
-SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
 
 
 def random_tiles(rng, extent):

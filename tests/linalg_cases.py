@@ -1,14 +1,14 @@
 """Random arrays of every kind that tw.linalg takes, and their dense matrices."""
 
-import os
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 import tilewise as tw
+from scale import SCALE
 
-SEEDS = range(12 * int(os.environ.get("TILEWISE_TEST_SCALE", 1)))
+SEEDS = range(12 * SCALE)
 
 
 class Case(NamedTuple):

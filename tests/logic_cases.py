@@ -1,14 +1,11 @@
 """Generated graphs, libraries and files for the tests of tilewise.logic."""
 
 import itertools
-import os
 
 import numpy as np
 
 import tilewise as tw
 from tilewise import logic
-
-SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
 
 # Name, area, genlib formula, and the same in Python. The first is the inverter.
 CELLS = [

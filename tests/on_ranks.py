@@ -1,6 +1,6 @@
 """Runs tests on real MPI ranks. One launch runs many cases, since starting ranks is slow.
 
-From a shell, ``python tests/on_ranks.py 3 tests/array/test_expressions.py -k cpu`` runs those
+From a shell, ``python tests/on_ranks.py 3 tests/arrays/test_expressions.py -k cpu`` runs those
 tests on three ranks with ``comm=MPI.COMM_WORLD``. ``TILEWISE_TEST_DISTRIBUTION`` sets the
 ``distribution`` option, and ``TILEWISE_TEST_MPIEXEC`` the launcher with its flags.
 """

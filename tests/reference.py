@@ -116,7 +116,7 @@ def text():
         module = import_module(name)
         links = ", ".join(f"[{page}]({page}.md)" for page in pages.split())
         parts.append(f"## `{name}`\n\nSee {links}.\n\n{table(rows(module, module.__all__))}")
-    numpy_like = import_module("tilewise.array.numpy_like.namespace")
+    numpy_like = import_module("tilewise.arrays.numpy_like.namespace")
     calls = {}
     for name, function in sorted(vars(numpy_like).items()):
         if not name.startswith("_"):

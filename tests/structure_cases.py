@@ -1,12 +1,9 @@
 """Random small arrays, each with the NumPy array that it stands for."""
 
-import os
-
 import numpy as np
 
 import tilewise as tw
-
-SCALE = int(os.environ.get("TILEWISE_TEST_SCALE", "1"))
+from scale import SCALE
 
 
 def seeds(count, device):

@@ -65,25 +65,25 @@ __all__ = [
 # All else is loaded on first use, so that a command pays only for what it needs.
 _MODULES = ("chem", "compute", "linalg", "logic", "solvers", "sparse", "testing", "torch")
 _NAMES = {
-    "array.array": "Array",
-    "array.asarray": "asarray",
-    "array.assemble": "from_function from_tiles",
-    "array.builder": "Builder",
-    "array.creation": "eye full ones zeros",
-    "array.diagonal": "diagonal_array",
-    "array.einsum": "einsum explain",
-    "array.expression": "Expression",
-    "array.files.format": "FileError",
-    "array.files.load": "load",
-    "array.files.save": "save",
-    "array.foreach": "foreach foreach_inplace map_indexed",
-    "array.generated": "generated",
-    "array.local": "world",
-    "array.nested": "inner_shapes nested",
-    "array.numpy_like.random": "random",
-    "array.prefetch": "prefetch",
-    "array.shaping": "broadcast_to fuse_axes split_axis transpose",
-    "array.spy": "spy",
+    "arrays.array": "Array",
+    "arrays.asarray": "asarray",
+    "arrays.assemble": "from_function from_tiles",
+    "arrays.builder": "Builder",
+    "arrays.creation": "eye full ones zeros",
+    "arrays.diagonal": "diagonal_array",
+    "arrays.einsum": "einsum explain",
+    "arrays.expression": "Expression",
+    "arrays.files.format": "FileError",
+    "arrays.files.load": "load",
+    "arrays.files.save": "save",
+    "arrays.foreach": "foreach foreach_inplace map_indexed",
+    "arrays.generated": "generated",
+    "arrays.local": "world",
+    "arrays.nested": "inner_shapes nested",
+    "arrays.numpy_like.random": "random",
+    "arrays.prefetch": "prefetch",
+    "arrays.shaping": "broadcast_to fuse_axes split_axis transpose",
+    "arrays.spy": "spy",
     "compute.selection": "synchronize",
     "runtime.options": "configure get_options options",
     "runtime.profile": "profile",
@@ -95,26 +95,26 @@ _NAMES = {
 # Type checkers must not see ``__getattr__``, or they would accept any name.
 if _typing.TYPE_CHECKING:
     from tilewise import compute
-    from tilewise.array.array import Array
-    from tilewise.array.asarray import asarray
-    from tilewise.array.assemble import from_function, from_tiles
-    from tilewise.array.builder import Builder
-    from tilewise.array.creation import eye, full, ones, zeros
-    from tilewise.array.diagonal import diagonal_array
-    from tilewise.array.einsum import einsum, explain
-    from tilewise.array.expression import Expression
-    from tilewise.array.files.format import FileError
-    from tilewise.array.files.load import load
-    from tilewise.array.files.save import save
-    from tilewise.array.foreach import foreach, foreach_inplace, map_indexed
-    from tilewise.array.generated import generated
-    from tilewise.array.local import world
-    from tilewise.array.nested import inner_shapes, nested
-    from tilewise.array.numpy_like.namespace import *  # noqa: F403
-    from tilewise.array.numpy_like.random import random
-    from tilewise.array.prefetch import prefetch
-    from tilewise.array.shaping import broadcast_to, fuse_axes, split_axis, transpose
-    from tilewise.array.spy import spy
+    from tilewise.arrays.array import Array
+    from tilewise.arrays.asarray import asarray
+    from tilewise.arrays.assemble import from_function, from_tiles
+    from tilewise.arrays.builder import Builder
+    from tilewise.arrays.creation import eye, full, ones, zeros
+    from tilewise.arrays.diagonal import diagonal_array
+    from tilewise.arrays.einsum import einsum, explain
+    from tilewise.arrays.expression import Expression
+    from tilewise.arrays.files.format import FileError
+    from tilewise.arrays.files.load import load
+    from tilewise.arrays.files.save import save
+    from tilewise.arrays.foreach import foreach, foreach_inplace, map_indexed
+    from tilewise.arrays.generated import generated
+    from tilewise.arrays.local import world
+    from tilewise.arrays.nested import inner_shapes, nested
+    from tilewise.arrays.numpy_like.namespace import *  # noqa: F403
+    from tilewise.arrays.numpy_like.random import random
+    from tilewise.arrays.prefetch import prefetch
+    from tilewise.arrays.shaping import broadcast_to, fuse_axes, split_axis, transpose
+    from tilewise.arrays.spy import spy
     from tilewise.compute.selection import synchronize
     from tilewise.runtime.options import configure, get_options, options
     from tilewise.runtime.profile import profile
@@ -123,7 +123,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def _numpy_like():
-        from tilewise.array.numpy_like import namespace
+        from tilewise.arrays.numpy_like import namespace
 
         return {name: x for name, x in vars(namespace).items() if not name.startswith("_")}
 
@@ -133,7 +133,7 @@ else:
     def __getattr__(name):
         from importlib import import_module
 
-        if name in (*_MODULES, "array"):
+        if name in _MODULES:
             return import_module(f"tilewise.{name}")
         for module, names in _NAMES.items():
             if name in names.split():

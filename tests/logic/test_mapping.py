@@ -10,7 +10,6 @@ import pytest
 import tilewise as tw
 from logic_cases import (
     CELLS,
-    SCALE,
     WIDE_CELLS,
     ascii_aiger,
     binary_aiger,
@@ -18,6 +17,7 @@ from logic_cases import (
     random_library,
 )
 from logic_oracles import simulate_aiger, simulate_blif
+from scale import SCALE
 from tilewise import logic
 
 

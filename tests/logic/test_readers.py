@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import SCALE, ascii_aiger, binary_aiger, random_circuit, random_library
+from logic_cases import ascii_aiger, binary_aiger, random_circuit, random_library
+from scale import SCALE
 from tilewise import logic
 
 SYMBOLS = "i0 a\no1 out[1]\nc\nany text\n"

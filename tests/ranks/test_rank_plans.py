@@ -6,8 +6,9 @@ from benchmarks import ranks_model
 from benchmarks.ranks import cases
 
 import tilewise as tw
-from expression_cases import SCALE, Generator, tile_slices
+from expression_cases import Generator, tile_slices
 from ranks.simulation import plans_of, run, statement_of, tables
+from scale import SCALE
 from tilewise.plan.distribute import assign, exchange, lowering, panels
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.tables import Contraction, GroupedContraction

@@ -10,10 +10,10 @@ from tilewise.compute import cards, selection
 from tilewise.compute.host import total_memory
 
 SUITE = [
-    f"tests/array/test_{name}.py"
+    f"tests/arrays/test_{name}.py"
     for name in ("expressions", "reductions", "sparsity", "blocks", "types")
 ]
-RANDOM = "tests/array/test_random_expressions.py"
+RANDOM = "tests/arrays/test_random_expressions.py"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewise as tw
-from expression_cases import SCALE, Generator, random_array
+from expression_cases import Generator, random_array
+from scale import SCALE
 from tilewise.plan.lower import lower
 from tilewise.runtime import fit
 

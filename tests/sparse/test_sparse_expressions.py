@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from expression_cases import SCALE, Generator, random_values
+from expression_cases import Generator, random_values
+from scale import SCALE
 from tilewise.sparse import terms
 
 TYPES = (["float64"], ["float32", "complex128"], ["int64"], ["int32", "float64"])

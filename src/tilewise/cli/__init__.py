@@ -1,4 +1,4 @@
-"""The ``tilewise`` command."""
+"""Private: the ``tilewise`` command."""
 
 from tilewise.cli.entry import main
 

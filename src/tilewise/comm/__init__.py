@@ -1,4 +1,4 @@
-"""The ranks of an MPI job. mpi4py is imported only once a communicator has been given."""
+"""Private: the ranks of an MPI job. mpi4py is imported only once a communicator has been given."""
 
 import sys
 from typing import TYPE_CHECKING, Any

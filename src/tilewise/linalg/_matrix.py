@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.array.array import Array
+from tilewise.arrays.array import Array
 from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor

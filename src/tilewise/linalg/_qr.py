@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.array.array import Array
+from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import Factor, flattened, left_factor, padded, right_factor
 from tilewise.linalg._dense import Dense

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array.array import Array
+from tilewise.arrays.array import Array
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import flattened, left_factor, padded, right_factor

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.array.array import Array
+from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import Factor
 from tilewise.linalg._dense import Dense, Library, LinAlgError

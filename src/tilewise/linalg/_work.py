@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array import convert
-from tilewise.array.array import Array, holding
-from tilewise.array.asarray import asarray
-from tilewise.array.local import from_everyone, together
-from tilewise.array.scatter import placed
+from tilewise.arrays import convert
+from tilewise.arrays.array import Array, holding
+from tilewise.arrays.asarray import asarray
+from tilewise.arrays.local import from_everyone, together
+from tilewise.arrays.scatter import placed
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.linalg._bond import Factor
 from tilewise.linalg._dense import Dense, LinAlgError

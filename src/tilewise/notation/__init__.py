@@ -1,1 +1,1 @@
-"""What was written: index names, expression forms, and which names are summed where."""
+"""Private: index names, expression forms, and which names are summed where."""

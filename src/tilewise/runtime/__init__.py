@@ -1,1 +1,1 @@
-"""Runs statements: settings, the plan cache, and the executor."""
+"""Private: the settings, the plan cache and the executor, which run statements."""

@@ -11,7 +11,7 @@ from tilewise.notation.form import BINDING, Form, Names
 
 # Frames in these packages only pass a statement on.
 _MACHINERY = (
-    *("tilewise.array.", "tilewise.runtime.", "tilewise.compute.", "tilewise.sparse."),
+    *("tilewise.arrays.", "tilewise.runtime.", "tilewise.compute.", "tilewise.sparse."),
     "contextlib.",
 )
 _JOINTS = {"sum": " + ", "product": " * ", "einsum": " * "}

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import tilewise as tw
-from tilewise.array.nested.storage import nested_of
+from tilewise.arrays.nested.storage import nested_of
 from tilewise.runtime.options import current
 
 # The user's vector: an array, or a tuple, named tuple or list of arrays.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.array import convert, foreign
-from tilewise.array.array import Array, holding, sealed, warn_if_imaginary_is_lost
-from tilewise.array.asarray import asarray as as_tiled
-from tilewise.array.expression import Expression, is_number
-from tilewise.array.scatter import backend_for
+from tilewise.arrays import convert, foreign
+from tilewise.arrays.array import Array, holding, sealed, warn_if_imaginary_is_lost
+from tilewise.arrays.asarray import asarray as as_tiled
+from tilewise.arrays.expression import Expression, is_number
+from tilewise.arrays.scatter import backend_for
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import BOOL, as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.array import convert
-from tilewise.array.array import Array, holding
-from tilewise.array.creation import zeros
-from tilewise.array.numpy_like.indexing import BadIndexError, host_indices
-from tilewise.array.shaping import concatenate, reshape
+from tilewise.arrays import convert
+from tilewise.arrays.array import Array, holding
+from tilewise.arrays.creation import zeros
+from tilewise.arrays.numpy_like.indexing import BadIndexError, host_indices
+from tilewise.arrays.shaping import concatenate, reshape
 from tilewise.dtypes import BOOL
 from tilewise.errors import within_limits
 from tilewise.runtime.options import options

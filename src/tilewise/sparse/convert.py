@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from tilewise.array import convert, foreign
+from tilewise.arrays import convert, foreign
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import arithmetic_type
 from tilewise.errors import InvalidError

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array import convert
+from tilewise.arrays import convert
 from tilewise.compute.backend import Backend
 from tilewise.compute.sparse import Csr, Vector
 from tilewise.dtypes import BOOL, DType

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array import convert
-from tilewise.array.reductions import reduce
+from tilewise.arrays import convert
+from tilewise.arrays.reductions import reduce
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tilewise.array import convert
-from tilewise.array.array import Array
+from tilewise.arrays import convert
+from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
 
 

@@ -7,8 +7,8 @@ product can still evaluate it at its own entries alone. What is left goes to the
 from collections.abc import Sequence
 from typing import Any
 
-from tilewise.array import convert
-from tilewise.array.reductions import reduce
+from tilewise.arrays import convert
+from tilewise.arrays.reductions import reduce
 from tilewise.dtypes import DType, arithmetic_type, casts_same_kind, promote
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, Names

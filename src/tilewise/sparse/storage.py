@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array import convert
-from tilewise.array.array import Array, holding, sealed
-from tilewise.array.expression import Expression
-from tilewise.array.storage import Storage
+from tilewise.arrays import convert
+from tilewise.arrays.array import Array, holding, sealed
+from tilewise.arrays.expression import Expression
+from tilewise.arrays.storage import Storage
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from tilewise.array import convert
+from tilewise.arrays import convert
 from tilewise.compute.backend import Backend
 from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend

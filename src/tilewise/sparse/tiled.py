@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tilewise.array import convert
-from tilewise.array.scatter import _tiles_at
+from tilewise.arrays import convert
+from tilewise.arrays.scatter import _tiles_at
 from tilewise.dtypes import BOOL
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import values as dense

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.array import convert
+from tilewise.arrays import convert
 from tilewise.compute.backend import Backend, Buffer, fault
 from tilewise.compute.sparse import Csr, SparseKernels, Vector, sparse_kernels
 from tilewise.dtypes import DType

@@ -1,1 +1,1 @@
-"""Where tiles are and where their elements lie: no data, no devices."""
+"""Private: where tiles are and where their elements lie. No data, no devices."""

@@ -1,0 +1,1 @@
+"""Private: what implements the array, its constructors and its expressions."""

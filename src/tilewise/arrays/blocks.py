@@ -1,0 +1,88 @@
+"""Views of whole tiles. A view holds no values: it reads and writes its parent's of the moment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewise.arrays import convert
+from tilewise.arrays.array import Array, sealed
+from tilewise.arrays.shaping.derived import Derived
+from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import Axis, tile_number, tiles_of_space
+from tilewise.structure.layout import Layout, view_of
+
+
+class BlockIndexer:
+    """What ``A.blocks`` gives. An axis takes tile numbers (one, a slice or a list) or a space."""
+
+    __iter__ = None
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The number of tiles along each axis."""
+        return tuple(map(len, self._array.axes))
+
+    def __getitem__(self, key: Any) -> Array:
+        tiling = self._array.axes
+        parts = list(key) if isinstance(key, tuple) else [key]
+        gaps = [position for position, part in enumerate(parts) if part is Ellipsis]
+        missing = len(tiling) - len(parts) + len(gaps)
+        if missing < 0 or len(gaps) > 1:
+            raise InvalidError(f"blocks[{key!r}] does not fit an array of {len(tiling)} axes")
+        gap = gaps[0] if gaps else len(parts)
+        parts[gap : gap + 1] = [slice(None)] * missing
+        return _View(self._array, tuple(map(_chosen_tiles, parts, tiling)))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise InvalidError('assign to a view with its indices, as in C.blocks[0, 1]["i,j"] = …')
+
+
+def _chosen_tiles(part: Any, axis: Axis) -> Sequence[int]:
+    if isinstance(part, str):
+        return tiles_of_space(axis, part)
+    if isinstance(part, slice):
+        try:
+            return range(len(axis))[part]
+        except (TypeError, ValueError) as error:
+            raise InvalidError(f"{part!r} is not a slice of tile numbers") from error
+    numbers = part if np.iterable(part) else [part]
+    return tuple(tile_number(number, axis) for number in numbers)
+
+
+class _View(Derived):
+    __slots__ = ("_chosen", "_repeats")
+
+    def __init__(self, parent: Array, chosen: tuple[Sequence[int], ...]) -> None:
+        super().__init__(parent)
+        self._chosen = chosen
+        self._repeats = any(isinstance(c, tuple) and len(set(c)) < len(c) for c in chosen)
+
+    def _layout_in(self, parent: Layout) -> Layout:
+        return view_of(parent, self._chosen).layout
+
+    def _of(self, parent: Array) -> Derived:
+        return _View(parent, self._chosen)
+
+    @property
+    def _tensor(self) -> Tensor:  # type: ignore[override]
+        if self._parent._storage is not None:
+            return sealed(self._parent._storage.part(self._chosen))
+        parent = self._parent._contents()
+        view = parent.viewed(*view_of(parent.layout, self._chosen))
+        view.read_only |= self._repeats
+        return view
+
+    def _replace(self, result: Tensor, screening_error: float) -> None:
+        target = self._tensor
+        if not target.layout.sparse or target.layout.same_pattern(result.layout):
+            convert.write(target, result)
+            self._written(screening_error)
+            return
+        parent = convert.spliced(self._parent._contents(), result, self._chosen)
+        self._parent._replace(parent, screening_error)
+        self._screening_error = screening_error

@@ -1,0 +1,315 @@
+"""Index expressions: immutable and lazy, they read their arrays only when assigned or reduced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewise.arrays.operators import Operators
+from tilewise.arrays.reductions import reduce
+from tilewise.arrays.storage import leading
+from tilewise.dtypes import as_dtype
+from tilewise.errors import InvalidError, TooLargeError
+from tilewise.notation.form import SCALAR, Form, Kind, Names, mentioned, parse_names
+from tilewise.notation.pointer import pointing
+from tilewise.runtime.evaluate import plan_only
+from tilewise.runtime.explain import Explanation, describe
+from tilewise.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from tilewise.arrays.array import Array
+
+MAX_DEPTH = 64
+MAX_OPERANDS = 10_000
+
+# Form's own constructor runs in Python, and every operator of every statement calls it.
+_new_form = partial(tuple.__new__, Form)
+
+
+class Expression(Operators):
+    """What ``A["i,j"]`` gives, and what operators and functions make of that and of numbers."""
+
+    __slots__ = ("_arrays", "_depth", "_form", "_scalars")
+
+    def __init__(
+        self, form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...] = (), depth: int = 0
+    ) -> None:
+        self._form, self._arrays, self._scalars, self._depth = form, arrays, scalars, depth
+
+    def __add__(self, other: Expression | complex) -> Expression:
+        return _join("sum", self, other)
+
+    def __radd__(self, other: complex) -> Expression:
+        # Python's sum() starts from 0, which must not make a sum of sparse terms dense.
+        return self if type(other) is int and other == 0 else _join("sum", other, self)
+
+    def __sub__(self, other: Expression | complex) -> Expression:
+        return _join("sum", self, other, "minus")
+
+    def __rsub__(self, other: complex) -> Expression:
+        return _join("sum", other, self, "minus")
+
+    def __mul__(self, other: Expression | complex) -> Expression:
+        return _join("product", self, other)
+
+    def __rmul__(self, other: complex) -> Expression:
+        return _join("product", other, self)
+
+    def __truediv__(self, other: Expression | complex) -> Expression:
+        return _join("product", self, other, "inverse")
+
+    def __rtruediv__(self, other: complex) -> Expression:
+        return _join("product", other, self, "inverse")
+
+    def __neg__(self) -> Expression:
+        return self._wrap("neg")
+
+    def __pos__(self) -> Expression:
+        return self
+
+    def __bool__(self) -> bool:
+        raise InvalidError("an expression has no truth value; reduce it first, as with .norm()")
+
+    def __repr__(self) -> str:
+        return f'<tilewise.Expression over "{",".join(mentioned(self._form))}">'
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            raise InvalidError(
+                f"on an expression, numpy.{ufunc.__name__} takes its operands and nothing else"
+            )
+        return self._operate(ufunc.__name__, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        from tilewise.arrays.numpy_like.protocols import array_function
+
+        return array_function(self, function, types, args, options)
+
+    @property
+    def real(self) -> Expression:
+        """The real parts."""
+        return self._operate("real", self)
+
+    @property
+    def imag(self) -> Expression:
+        """The imaginary parts."""
+        return self._operate("imag", self)
+
+    def astype(self, dtype: DTypeLike) -> Expression:
+        """Converted as by ``numpy.ndarray.astype``."""
+        return self._wrap("cast", (as_dtype(dtype).name,))
+
+    def conj(self) -> Expression:
+        """The complex conjugate."""
+        return self._wrap("conj")
+
+    def keep(self, names: str) -> Expression:
+        """Hold these names free, though they are repeated."""
+        return self._wrap("keep", self._own(index_names(names), "keep"))
+
+    def mask(self, pattern: Expression) -> Expression:
+        """This expression in the tiles that ``pattern``, as in ``S["i,j"]``, stores; else zero."""
+        if not isinstance(pattern, Expression) or pattern._form.kind != "operand":
+            raise InvalidError('a mask is one array with its indices, as in .mask(S["i,j"])')
+        self._own(pattern._form.names, "mask")
+        form = Form("mask", (self._form, pattern._form))
+        return checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
+
+    def symmetrize(self, *groups: str) -> Expression:
+        """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``."""
+        from tilewise.arrays.symmetry.symmetrize import symmetrized
+
+        return symmetrized(self, groups, 1)
+
+    def antisymmetrize(self, *groups: str) -> Expression:
+        """Likewise with signs: ``.antisymmetrize("i,j", "a,b")`` is P(ij)P(ab)."""
+        from tilewise.arrays.symmetry.symmetrize import symmetrized
+
+        return symmetrized(self, groups, -1)
+
+    def sum(self, names: str | None = None) -> Any:
+        """With names, the expression summed over those; without, the sum of all, as a number."""
+        return self._reduce("sum") if names is None else self._along("total", names)
+
+    def dot(self, other: Expression) -> Any:
+        """``Σ self·other`` over the free names, which must be the same on both sides."""
+        return self._paired(other, "dot")._reduce("dot")
+
+    def inner(self, other: Expression) -> Any:
+        """``Σ conj(self)·other`` over the free names, which must be the same on both sides."""
+        return self._paired(other, "inner")._reduce("inner")
+
+    def norm(self) -> float:
+        """The Frobenius norm."""
+        return float(self._reduce("norm"))
+
+    def squared_norm(self) -> float:
+        """``Σ |x|²``."""
+        return float(self._reduce("squared_norm"))
+
+    def prod(self, names: str | None = None) -> Any:
+        """The product of all elements; with names, the expression of the products over those."""
+        return self._reduce("prod") if names is None else self._along("prod", names)
+
+    def min(self, names: str | None = None) -> Any:
+        """The least element; with names, the expression of the least ones over those."""
+        return self._reduce("min") if names is None else self._along("min", names)
+
+    def max(self, names: str | None = None) -> Any:
+        """The greatest element; with names, the expression of the greatest ones over those."""
+        return self._reduce("max") if names is None else self._along("max", names)
+
+    def abs_min(self) -> Any:
+        """The least magnitude."""
+        return self._reduce("abs_min")
+
+    def abs_max(self) -> Any:
+        """The greatest magnitude."""
+        return self._reduce("abs_max")
+
+    def explain(self, names: str) -> Explanation:
+        """How a new array with these indices would be computed from this expression."""
+        left = index_names(names)
+        if storage := leading(self._arrays):
+            return storage.explain(self, left)
+        return describe(*plan_only(self._form, left, self._tensors(), self._scalars))
+
+    def _operate(self, name: str, *operands: Any) -> Expression:
+        from tilewise.arrays.functions import applied
+
+        other = operands[-1]
+        is_operand = isinstance(other, Expression) or is_number(other) or hasattr(other, "shape")
+        if name in ("equal", "not_equal") and not is_operand:
+            return NotImplemented  # type: ignore[no-any-return]  # so None is merely unequal
+        return applied(name, *operands)
+
+    def _along(self, kind: Kind, names: str) -> Expression:
+        method = "sum" if kind == "total" else kind
+        bound = self._own(index_names(names), method)
+        if len(set(bound)) < len(bound):
+            raise InvalidError(f"an index stands twice in .{method}({names!r})")
+        return self._wrap(kind, bound)
+
+    def _tensors(self, left: Names | None = None) -> list[Tensor]:
+        for place, array in enumerate(self._arrays):
+            if array._is_empty:
+                message = f"operand {place + 1} is empty: nothing has been assigned to it yet"
+                raise pointing(message, self._form, left, lambda at, _: at == place)  # noqa: B023
+        return [array._contents() for array in self._arrays]
+
+    def _reduce(self, name: str) -> Any:
+        if storage := leading(self._arrays):
+            return storage.reduce(name, self)
+        return reduce(name, self._form, self._tensors(), self._scalars)
+
+    def _substituted(self, replace: Callable[[Array, Names], Expression | None]) -> Expression:
+        """With ``replace(array, names)`` for each operand, left to right, unless that is None.
+
+        What replaces a mask must be an operand again.
+        """
+        old_arrays, old_scalars = iter(self._arrays), iter(self._scalars)
+        arrays: list[Array] = []
+        scalars: list[Any] = []
+
+        def visit(form: Form) -> Form:
+            if form.kind == "scalar":
+                scalars.append(next(old_scalars))
+            if form.kind != "operand":
+                return form._replace(parts=tuple(map(visit, form.parts))) if form.parts else form
+            array = next(old_arrays)
+            new = replace(array, form.names)
+            new = Expression(form, (array,)) if new is None else new
+            arrays.extend(new._arrays)
+            scalars.extend(new._scalars)
+            return new._form
+
+        form = visit(self._form)
+        # It refers to itself, and would hold the arrays until the next collection.
+        visit = None  # type: ignore[assignment]
+        return Expression(form, tuple(arrays), tuple(scalars), self._depth)
+
+    def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
+        return checked(
+            Form(kind, (self._form,), names), self._arrays, self._scalars, self._depth + 1
+        )
+
+    def _paired(self, other: Expression, method: str) -> Expression:
+        if not isinstance(other, Expression):
+            raise InvalidError(f'{method} takes an expression, as in .{method}(B["i,j"])')
+        form = Form("dot", (self._form, other._form))
+        return Expression(form, self._arrays + other._arrays, self._scalars + other._scalars)
+
+    def _own(self, names: Names, method: str) -> Names:
+        used = mentioned(self._form)
+        for name in names:
+            if name not in used:
+                raise InvalidError(
+                    f'.{method} names index "{name}", but the expression has "{",".join(used)}"'
+                )
+        return names
+
+
+def index_names(text: Any) -> Names:
+    if not isinstance(text, str):
+        raise InvalidError(f'indices are names in one string, as in A["i,j"], not {text!r}')
+    return parse_names(text)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.generic) and not isinstance(
+        value, np.flexible
+    )
+
+
+def as_expression(value: Any) -> Expression:
+    """An expression as it is, or a number or an array of rank 0 as one."""
+    if isinstance(value, Expression):
+        return value
+    if type(value) in (float, int, complex):
+        return Expression(SCALAR, (), (value,))
+    if isinstance(value, Operators) and getattr(value, "shape", None) == ():
+        return Expression(Form("operand"), (cast("Array", value),))
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if not isinstance(value, np.generic):
+        kind = next((t for t in (float, bool, int, complex) if isinstance(value, t)), None)
+        if kind is None:
+            raise InvalidError(
+                f"this {type(value).__name__} cannot stand in an expression; that takes numbers, "
+                'and tilewise arrays with their indices, as in tw.asarray(x)["i,j"]'
+            )
+        value = kind(value)
+    return Expression(SCALAR, (), (value,))
+
+
+def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Expression:
+    """Python hides brackets, so a chain of sums, or of products, is one form."""
+    first = left if type(left) is Expression else as_expression(left)
+    second = right if type(right) is Expression else as_expression(right)
+    head, tail = first._form, second._form
+    if head.kind == kind:
+        parts, depth = head.parts, first._depth
+    else:
+        parts, depth = (head,), first._depth + 1
+    if wrapper is None and kind == tail.kind == "product":
+        parts, depth = parts + tail.parts, max(depth, second._depth)
+    else:
+        parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
+        depth = max(depth, second._depth + 1)
+    arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
+    return checked(_new_form((kind, parts, ())), arrays, scalars, depth)
+
+
+def checked(
+    form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...], depth: int
+) -> Expression:
+    if depth > MAX_DEPTH or len(arrays) + len(scalars) > MAX_OPERANDS:
+        raise TooLargeError(
+            f"an expression can nest {MAX_DEPTH} deep and hold {MAX_OPERANDS:,} operands; "
+            "assign part of this one to an array"
+        )
+    return Expression(form, arrays, scalars, depth)

@@ -1,0 +1,20 @@
+"""Views and copies of arrays under other shapes. Sparse arrays stay sparse throughout."""
+
+from tilewise.arrays.shaping.axes import broadcast_to, reshape, transpose
+from tilewise.arrays.shaping.fusing import fuse_axes, split_axis
+from tilewise.arrays.shaping.indexing import assign, picked, sliced, take
+from tilewise.arrays.shaping.joining import concatenate, stack
+
+__all__ = [
+    "assign",
+    "broadcast_to",
+    "concatenate",
+    "fuse_axes",
+    "picked",
+    "reshape",
+    "sliced",
+    "split_axis",
+    "stack",
+    "take",
+    "transpose",
+]

@@ -1,0 +1,43 @@
+"""Checks of the arguments that the shaping functions share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewise.arrays.array import Array
+from tilewise.errors import InvalidError
+from tilewise.structure.axis import as_integer
+
+
+def as_array(value: Any, function: str) -> Array:
+    if not isinstance(value, Array):
+        raise InvalidError(
+            f"{function} takes tilewise arrays, not {type(value).__name__}; see tw.asarray"
+        )
+    return value
+
+
+def check_devices(arrays: Sequence[Array]) -> None:
+    for position, array in enumerate(arrays):
+        if array.device != arrays[0].device:
+            raise InvalidError(
+                f"array {position} is on {array.device}, but array 0 is on {arrays[0].device}; "
+                "move one of them with to_device"
+            )
+
+
+def axis_number(axis: Any, ndim: int) -> int:
+    """A negative number counts from the end."""
+    number = as_integer(axis, "an axis")
+    if not -ndim <= number < ndim:
+        raise InvalidError(f"axis {number} is out of range for an array of {ndim} axes")
+    return number % ndim
+
+
+def axis_numbers(axes: Any, ndim: int) -> tuple[int, ...]:
+    """One axis or several, all different."""
+    numbers = tuple(axis_number(axis, ndim) for axis in (axes if np.iterable(axes) else [axes]))
+    if len(set(numbers)) < len(numbers):
+        raise InvalidError(f"an axis stands twice in {numbers}")
+    return numbers

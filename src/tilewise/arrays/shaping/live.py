@@ -1,0 +1,56 @@
+"""Arrays that hold no values: they read and write their parent's of the moment."""
+
+from tilewise.arrays.array import Array, sealed
+from tilewise.arrays.shaping.derived import Derived
+from tilewise.arrays.shaping.stores import blank, overwrite, through
+from tilewise.plan.conserve import result_rule
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.layout import Layout, _intern, sparse_layout
+from tilewise.structure.views import Selected, View, window_of
+
+
+def view_on(array: Array, view: View) -> Array:
+    special = None if array._storage is None else array._storage.viewed(array, view)
+    return LiveView(array, view) if special is None else special
+
+
+class LiveView(Derived):
+    __slots__ = ("_view",)
+
+    def __init__(self, parent: Array, view: View) -> None:
+        super().__init__(parent)
+        self._view = view
+
+    def _layout_in(self, parent: Layout) -> Layout:
+        return window_of(parent, self._view).layout
+
+    def _of(self, parent: Array) -> Derived:
+        return LiveView(parent, self._view)
+
+    @property
+    def _tensor(self) -> Tensor:  # type: ignore[override]
+        storage = self._parent._storage
+        if storage is not None and isinstance(self._view, Selected):
+            # The whole expansion may be far larger than the tiles that are asked for.
+            tiles, within = self._view.narrowed(storage.tiling)
+            part = through(sealed(storage.part(tiles)), within)
+            # Cut from fewer tiles, it may have kept empty ones that the view does not have.
+            own = part.layout
+            return part.viewed(_intern(self.axes, own.sparse, own.blocks, own.rule))
+        return through(self._parent._contents(), self._view)
+
+    def _replace(self, result: Tensor, screening_error: float) -> None:
+        parent = self._parent._contents()
+        if parent.layout.sparse:
+            pattern = self._view.stored_after(parent.layout, result.layout)
+            rule = result_rule(parent.layout, None, pattern)
+            layout = sparse_layout(parent.layout.tiling, pattern, rule)
+            if not layout.same_pattern(parent.layout):
+                changed = blank(parent, layout, parent.dtype)
+                overwrite(changed, parent)
+                overwrite(through(changed, self._view), result)
+                self._parent._replace(changed, screening_error)
+                self._screening_error = screening_error
+                return
+        overwrite(self._tensor, result)
+        self._written(screening_error)

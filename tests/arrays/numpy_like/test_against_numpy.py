@@ -1,0 +1,17 @@
+"""The same line of NumPy on its arrays and on ours: dense, tiled, sparse, empty and of rank 0."""
+
+import pytest
+
+from numpy_cases import CASES, check_case
+from scale import SCALE
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_on_the_reference(case):
+    for seed in range(8 * SCALE):
+        check_case(case, seed, "reference")
+
+
+@pytest.mark.parametrize("seed", range(30 * SCALE))
+def test_on_compiled_kernels(tuned_device, seed):
+    check_case(CASES[seed * 37 % len(CASES)], seed, tuned_device)

@@ -1,0 +1,225 @@
+"""``save``, ``load`` and pickles: round trips, damage, and failures while writing."""
+
+import json
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import tilewise as tw
+from on_ranks import run_tests
+from scale import SCALE
+
+FIXTURES = Path(__file__).parent / "data"
+TYPES = ["bool", "int8", "uint64", "float16", "bfloat16", "float32", "complex64", "complex128"]
+
+
+def samples():
+    """What the files of format 1 in ``data`` hold."""
+    rng = np.random.default_rng(0)
+    spaces = {"occ": range(0, 2), "vir\n</é>": range(2, 4)}
+    axis = tw.Axis(
+        (2, 0, 1, 3), spaces=spaces, charges=[(0, 1), (1, 0), (1, 1), (0, 0)], group="U1xZ2"
+    )
+    x = rng.integers(-9, 9, (6, 6)).astype(float)
+    return {
+        "dense": tw.asarray(x, tiles=((1, 5), 4)),
+        "a/b\0 sparse": tw.asarray(np.triu(x) * 1j, "complex64", tiles=2, sparse=True),
+        "ruled": tw.ones((6, 6), "int32", tiles=axis, rule=tw.Rule((1, -1), (0, 1))),
+        "antisymmetric": tw.asarray(x - x.T, tiles=2, antisymmetric=(0, 1)),
+        "half": tw.asarray(x, "bfloat16"),
+        "scalar": tw.asarray(2.5),
+        "no elements": tw.zeros((0, 3)),
+        "no tiles": tw.zeros((4, 4), tiles=2, sparse=True),
+        "": tw.Array(),
+    }
+
+
+def assert_same(found, expected):
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        for name in expected:
+            assert_same(found[name], expected[name])
+    elif repr(expected) == "tilewise.Array()":
+        assert repr(found) == repr(expected)
+    else:
+        for name in ("axes", "dtype", "sparse", "stored_tiles", "rule", "antisymmetric"):
+            assert getattr(found, name) == getattr(expected, name), name
+        assert found.to_numpy().tobytes() == expected.to_numpy().tobytes()
+
+
+def test_round_trip(tmp_path, device):
+    with tw.options(device=device):
+        arrays = samples()
+    tw.save(tmp_path / "all.h5", arrays)
+    loaded = tw.load(str(tmp_path / "all.h5"), device=device)
+    assert_same(loaded, arrays)
+    assert loaded["dense"].device == device
+    assert_same(pickle.loads(pickle.dumps(arrays)), arrays)
+    assert os.listdir(tmp_path) == ["all.h5"]
+
+
+def test_format_1_still_opens():
+    assert_same(tw.load(FIXTURES / "format1.h5"), samples())
+    assert_same(pickle.loads((FIXTURES / "format1.pickle").read_bytes()), samples())
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_views_of_every_type(tmp_path, dtype):
+    x = np.random.default_rng(1).integers(0, 3, (5, 6, 7))
+    with tw.options(device="reference"):
+        whole = tw.asarray(x * (x > 1), dtype, tiles=2, sparse=dtype in TYPES[::2])
+        for array in (whole, whole.blocks[::-1, 1:], whole.blocks[:1], tw.transpose(whole)):
+            tw.save(tmp_path / "a.h5", array)
+            assert_same(tw.load(tmp_path / "a.h5"), array)
+            assert_same(pickle.loads(pickle.dumps(array)), array)
+
+
+def test_the_documented_layout_needs_only_h5py(tmp_path):
+    x = np.random.default_rng(2).random((1100, 1000))
+    tw.save(tmp_path / "a.h5", tw.asarray(x))
+    with h5py.File(tmp_path / "a.h5") as file:
+        facts = json.loads(file["manifest"][()].tobytes())["array"]
+        values = file[f"{facts['part']}/values"][()]
+        assert file["0/values.crc32"][2] == zlib.crc32(values.tobytes()[2 * 2**22 :])
+        with h5py.File(tmp_path / "packed.h5", "w") as copy:
+            copy.attrs.update(file.attrs)
+            file.visititems(
+                lambda name, node: (
+                    (
+                        isinstance(node, h5py.Dataset)
+                        and copy.create_dataset(name, data=node[()], compression=1)
+                        and None
+                    )
+                    or None
+                )
+            )
+    np.testing.assert_array_equal(values.reshape(x.shape), x)
+    np.testing.assert_array_equal(tw.load(tmp_path / "packed.h5").to_numpy(), x)
+
+
+def test_damage_is_an_error_or_harmless(tmp_path):
+    path = tmp_path / "a.h5"
+    with tw.options(device="reference"):
+        arrays = dict(list(samples().items())[:3])
+        tw.save(path, arrays)
+        whole, refused = path.read_bytes(), 0
+        for position in np.random.default_rng(3).integers(0, len(whole), 150 * SCALE):
+            path.write_bytes(whole[:position])
+            with pytest.raises(tw.FileError, match=r"cut short|damaged"):
+                tw.load(path)
+            flipped = bytes([whole[position] ^ 1 << position % 8])
+            path.write_bytes(whole[:position] + flipped + whole[position + 1 :])
+            try:
+                assert_same(tw.load(path), arrays)
+            except tw.FileError:
+                refused += 1
+    assert refused > 50
+
+
+def rewrite_manifest(path, change):
+    with h5py.File(path, "r+") as file:
+        facts = json.loads(file["manifest"][()].tobytes())
+        change(facts["array"])
+        text = json.dumps(facts).encode()
+        del file["manifest"]
+        file["manifest"] = np.frombuffer(text, np.uint8)
+        file["manifest.crc32"][0] = zlib.crc32(text)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"kind": "os.system"},
+        {"dtype": "object"},
+        {"dtype": "float32"},
+        {"cuts": [[0, 6], [0, 6]]},
+        {"cuts": [[0, 1, 4, 6], [0, 2, 4, 6]]},
+        {"axes": [{"sizes": [2**40], "spaces": {}, "group": None, "charges": None}] * 2},
+        {"rule": {"signs": [1, -1], "total": 0}},
+        {"part": 7},
+    ],
+)
+def test_a_manifest_is_not_trusted(tmp_path, change):
+    tw.save(tmp_path / "a.h5", samples()["a/b\0 sparse"])
+    rewrite_manifest(tmp_path / "a.h5", lambda facts: facts.update(change))
+    with pytest.raises(tw.FileError, match="damaged"):
+        tw.load(tmp_path / "a.h5")
+
+
+def test_other_files_are_named_for_what_they_are(tmp_path):
+    path = tmp_path / "a.h5"
+    with pytest.raises(tw.FileError, match="No such file"):
+        tw.load(path)
+    path.write_text("text")
+    with pytest.raises(tw.FileError, match="not an HDF5 file"):
+        tw.load(path)
+    h5py.File(path, "w").close()
+    with pytest.raises(tw.FileError, match=r"not one that tw\.save wrote"):
+        tw.load(path)
+    tw.save(path, tw.ones(3))
+    with h5py.File(path, "r+") as file:
+        del file["0/values"]
+        file["0/values"] = h5py.ExternalLink(tmp_path / "other.h5", "values")
+    with pytest.raises(tw.FileError, match="of its own"):
+        tw.load(path)
+    with h5py.File(path, "r+") as file:
+        file.attrs["version"] = 2
+    with pytest.raises(tw.FileError, match="format version 2"):
+        tw.load(path)
+
+
+def test_a_refused_save_changes_nothing(tmp_path):
+    path, link = tmp_path / "a.h5", tmp_path / "link.h5"
+    tw.save(path, tw.ones(3))
+    path.chmod(0o640)
+    link.symlink_to(path)
+    tw.save(link, tw.ones(4))
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o640
+    for bad in ([tw.ones(3)], {"a": np.ones(3)}, {1: tw.ones(3)}):
+        with pytest.raises(tw.InvalidError):
+            tw.save(path, bad)
+    for place in (tmp_path, tmp_path / "missing" / "a.h5"):
+        with pytest.raises(tw.FileError, match="cannot write"):
+            tw.save(place, tw.ones(3))
+    assert tw.load(path).shape == (4,)
+
+
+OUT_OF_DISK = """
+import resource, sys, numpy, tilewise as tw
+array = tw.asarray(numpy.ones(10**5))
+for limit in (0, 100, 3000, 500_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
+    try:
+        tw.save(sys.argv[1], array)
+    except tw.FileError as error:
+        print(error)
+"""
+KILLED = """
+import os, signal, sys, numpy, tilewise as tw
+os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+tw.save(sys.argv[1], tw.asarray(numpy.ones(10**5)))
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses POSIX limits and signals")
+def test_the_earlier_file_survives_a_full_disk_and_a_kill(tmp_path):
+    path = tmp_path / "a.h5"
+    tw.save(path, tw.ones(3))
+    full = subprocess.run([sys.executable, "-c", OUT_OF_DISK, path], capture_output=True, text=True)
+    assert (full.returncode, full.stdout.count("cannot write"), full.stderr) == (0, 4, "")
+    assert os.listdir(tmp_path) == ["a.h5"]
+    assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == -signal.SIGKILL
+    assert tw.load(path).shape == (3,)
+
+
+def test_on_ranks():
+    run_tests(3, "tests/arrays/files_on_ranks.py")

@@ -1,0 +1,71 @@
+"""Every kind of array meets every other, as operand and as target, with NumPy as the oracle."""
+
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+import tilewise as tw
+from mixed_steps import Scene
+from on_ranks import run_tests
+from scale import SCALE
+
+
+@pytest.mark.parametrize("batch", range(4 * SCALE))
+def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
+    # The other back ends compile kernels for most steps.
+    count = 20 if device == "reference" and tw.world().size == 1 else 3
+    for seed in range(batch * count, (batch + 1) * count):
+        Scene(seed, device, tmp_path).run(steps=8)
+
+
+def test_a_loaded_sparse_array_is_whole_on_each_rank(tmp_path):
+    x = np.triu(np.arange(36.0).reshape(6, 6))
+    tw.save(tmp_path / "s.h5", tw.sparse.asarray(x))
+    np.testing.assert_array_equal(tw.load(tmp_path / "s.h5")[1:].to_scipy().toarray(), x[1:])
+
+
+def test_a_pickled_sparse_array_keeps_its_device():
+    array = tw.sparse.asarray(np.eye(3), device="reference")
+    assert pickle.loads(pickle.dumps(array)).device == "reference"
+
+
+def test_on_three_ranks():
+    run_tests(3, __file__, "-k", "(random_steps and reference) or each_rank")
+
+
+def same_values_in_each_kind(dtype):
+    """Large enough for a sum of two to wrap in 8 bits."""
+    rng = np.random.default_rng(0)
+    x = rng.random((6, 6)) < 0.7 if dtype == "?" else rng.uniform(70, 120, (6, 6)).astype(dtype)
+    upper = np.triu(x, 1)
+    yield tw.asarray(x, tiles=2)
+    yield tw.asarray(np.triu(x) + upper.T, tiles=2, symmetric=(0, 1))
+    if x.dtype.kind in "if":
+        yield tw.asarray(upper - upper.T, tiles=2, antisymmetric=(0, 1))
+    yield tw.diagonal_array(np.diag(x), tiles=2)
+    yield tw.generated(lambda *box: x[box], x.shape, dtype, tiles=2, slab_bytes=8)
+    yield tw.sparse.asarray(upper)
+
+
+def sums_of_products(A, B):
+    into = tw.zeros(())
+    into[""] = A["i,j"] * B["i,j"]
+    return [
+        into.item(),
+        A["i,j"].dot(B["i,j"]),
+        (A["i,j"] * B["i,j"]).sum(),
+        (A["i,k"] * B["k,j"]).dot(B["i,j"]),
+        (A["i,k"] * B["k,j"]).norm(),
+        tw.einsum("ij,ij", A, B, dtype="f8").item(),
+        A["i,i"].sum() if A.dtype.kind != "f" else 0,
+    ]
+
+
+@pytest.mark.parametrize("types", ["? ?", "? f8", "i1 i1", "i1 f8", "u1 i8", "f4 f8"])
+def test_storage_does_not_change_the_type_in_which_sums_run(types):
+    with tw.options(device="reference", comm=None):
+        for A, B in itertools.product(*map(list, map(same_values_in_each_kind, types.split()))):
+            plain = sums_of_products(tw.asarray(A.to_numpy()), tw.asarray(B.to_numpy()))
+            assert sums_of_products(A, B) == pytest.approx(plain, 1e-12, 1e-7), (A, B)

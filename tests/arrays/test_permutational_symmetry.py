@@ -1,0 +1,214 @@
+"""Symmetric and antisymmetric groups of axes, and symmetrisers, against dense NumPy."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import tilewise as tw
+from scale import SCALE
+
+EDGES = (2, 0, 1, 3)
+
+
+def permuted_sum(x, axes, sign):
+    total = 0
+    for order in itertools.permutations(range(len(axes))):
+        where = np.arange(x.ndim)
+        where[list(axes)] = np.array(axes)[list(order)]
+        odd = np.linalg.det(np.eye(len(axes))[list(order)]) < 0
+        total = total + (sign if odd else 1) * x.transpose(where)
+    return total
+
+
+def make(rng, rank, symmetric=(), antisymmetric=(), edges=EDGES, **options):
+    x = rng.integers(-3, 4, (sum(edges),) * rank).astype(float)
+    for groups, sign in ((symmetric, 1), (antisymmetric, -1)):
+        for axes in groups:
+            x = permuted_sum(x, axes, sign)
+    array = tw.asarray(
+        x, tiles=(edges,) * rank, symmetric=symmetric, antisymmetric=antisymmetric, **options
+    )
+    return array, x
+
+
+def random_operand(rng, rank):
+    axes, groups = rng.permutation(rank).tolist(), ([], [])
+    while len(axes) > 1 and rng.random() < 0.8:
+        size = rng.integers(2, min(3, len(axes)) + 1)
+        groups[rng.integers(2)].append(tuple(axes[:size]))
+        axes = axes[size:]
+    return make(rng, rank, *groups, edges=EDGES if rng.random() < 0.85 else (3, 3))
+
+
+@pytest.mark.parametrize("seed", range(12 * SCALE))
+def test_random_products(seed):
+    rng = np.random.default_rng(seed)
+    with tw.options(device="reference"):
+        operands = [random_operand(rng, rng.integers(2, 5)) for _ in range(rng.integers(1, 4))]
+    inputs = ["".join(rng.choice(list("abcde"), x.ndim, rng.random() < 0.1)) for _, x in operands]
+    once = [name for name in "abcde" if "".join(inputs).count(name) == 1 or rng.random() < 0.1]
+    output = "".join(rng.permutation([name for name in once if name in "".join(inputs)]))
+    subscripts = f"{','.join(inputs)}->{output}"
+    expected = np.einsum(subscripts, *(x for _, x in operands), optimize=True)
+    result = tw.einsum(subscripts, *(array for array, _ in operands))
+    np.testing.assert_array_equal(result.to_numpy(), expected, subscripts)
+    plain = tw.zeros(expected.shape, device="reference")
+    tw.einsum(subscripts, *(array for array, _ in operands), out=plain)
+    np.testing.assert_array_equal(plain.to_numpy(), expected, subscripts)
+
+
+def test_the_ladder_uses_unique_tiles_alone(device):
+    rng, pairs = np.random.default_rng(0), [(0, 1), (2, 3)]
+    (T, t), (V, v) = (make(rng, 4, (), pairs, (2,) * 8, device=device) for _ in range(2))
+    assert V.stored_tiles == 36**2
+    assert V.nbytes < 0.32 * v.nbytes
+    ladder = T["i,j,c,d"] * V["a,b,c,d"]
+    assert ladder.explain("i,j,a,b").flops < 0.19 * 2 * 16**6
+    R = tw.Array()
+    R["i,j,a,b"] = ladder
+    R["i,j,a,b"] -= 0.5 * T["i,j,b,a"]
+    assert (R.antisymmetric, R.symmetric) == (tuple(pairs), ())
+    expected = np.einsum("ijcd,abcd->ijab", t, v, optimize=True) + 0.5 * t
+    np.testing.assert_array_equal(R.to_numpy(), expected)
+    np.testing.assert_array_equal(R.tile((3, 1, 0, 2)), expected[6:8, 2:4, 0:2, 4:6])
+    assert R["i,j,a,b"].dot(T["j,i,a,b"]) == -(expected * t).sum()
+    assert R["i,j,a,b"].norm() == pytest.approx(np.linalg.norm(expected))
+    assert R["i,j,a,b"].max() == expected.max()
+
+
+def test_symmetry_is_proved_through_sums_and_quotients():
+    rng = np.random.default_rng(1)
+    (V, v), (T, t) = make(rng, 4, (), [(0, 1), (2, 3)]), make(rng, 2)
+    e = np.arange(1.0, 7)
+    E = tw.asarray(e)
+    R = tw.Array()
+    R["i,j,a,b"] = (V["a,b,c,d"] * T["i,c"] * T["j,d"] + V["i,j,a,b"]) / (E["i"] + E["j"])
+    assert R.antisymmetric == ((0, 1), (2, 3))
+    expected = (np.einsum("abcd,ic,jd->ijab", v, t, t) + v) / (e[:, None] + e)[..., None, None]
+    np.testing.assert_allclose(R.to_numpy(), expected)
+    R["i,j,a,b"] += V["i,j,a,c"] * T["c,b"]  # inherited symmetry gives way
+    assert R.antisymmetric == ()
+    np.testing.assert_allclose(R.to_numpy(), expected + v @ t)
+
+
+def test_a_declared_target_refuses_values_without_its_symmetry():
+    rng = np.random.default_rng(2)
+    (S, s), (X, x) = make(rng, 2, [(0, 1)]), make(rng, 2)
+    with pytest.raises(tw.InvalidError, match="not symmetric in axes 0 and 1"):
+        S["i,j"] += X["i,j"]
+    with pytest.raises(tw.InvalidError, match="not symmetric in axes 0 and 1"):
+        S.blocks[0, 2]["i,j"] = 1.0
+    np.testing.assert_array_equal(S.to_numpy(), s)
+    S["i,j"] += tw.asarray(x + x.T)["i,j"]
+    np.testing.assert_array_equal(S.to_numpy(), s + x + x.T)
+    # Rounding in terms that cancel is no lack of symmetry.
+    big = tw.asarray((x + x.T) * (1 + 1e-16 * rng.integers(0, 4, x.shape)))
+    S["i,j"] = big["i,j"] - tw.asarray(x + x.T)["i,j"]
+    assert S.symmetric == ((0, 1),)
+    assert S["i,j"].norm() < 1e-13
+    S["i,j"] = 2.0
+    np.testing.assert_array_equal(S.to_numpy(), np.full((6, 6), 2.0))
+    S["i,j"] = 0
+    assert S.stored_tiles == 0
+
+
+def test_symmetrisers(device):
+    rng = np.random.default_rng(3)
+    (X, x), (F, f) = make(rng, 4, device=device), make(rng, 2, device=device)
+    both = X["i,j,a,b"].antisymmetrize("i,j", "a,b")
+    assert len(both.explain("i,j,a,b").kernels) == 1
+    R = tw.zeros(x.shape, tiles=X.axes, antisymmetric=[(0, 1), (2, 3)], device=device)
+    R["i,j,a,b"] += both
+    R["i,j,a,b"] -= 2 * (X["i,j,a,c"] * F["c,b"]).antisymmetrize("i,j").antisymmetrize("a,b")
+    expected = permuted_sum(permuted_sum(x - 2 * x @ f, (0, 1), -1), (2, 3), -1)
+    np.testing.assert_array_equal(R.to_numpy(), expected)
+    result = tw.Array()
+    result["k,i,j,l"] = (X["k,i,j,m"] * X["k,m,m,l"]).symmetrize("i,j,l")
+    expected = permuted_sum(np.einsum("kijm,kmml->kijl", x, x), (1, 2, 3), 1)
+    np.testing.assert_array_equal(result.to_numpy(), expected)
+    assert (F["i,k"] * F["k,j"]).symmetrize("i,j").dot(F["i,j"]) == (f @ f * (f + f.T)).sum()
+
+
+def test_constructors_and_copies_keep_the_groups():
+    spin = tw.Axis((2, 1, 2, 1), charges=(1, 1, -1, -1))
+    options = {"tiles": spin, "rule": tw.Rule((1, 1, -1, -1)), "antisymmetric": [(0, 1), (2, 3)]}
+    A = tw.random((6,) * 4, **options)
+    a = A.to_numpy()
+    whole = tw.random((6,) * 4, tiles=spin, rule=options["rule"]).to_numpy()
+    np.testing.assert_allclose(
+        a, permuted_sum(permuted_sum(whole, (0, 1), -1), (2, 3), -1) / 4, atol=1e-15
+    )
+    sampled = tw.from_function(lambda *at: a[at], a.shape, **options)
+    for other in (sampled, A.copy(), A.astype(complex), tw.asarray(A), A.to_device("reference")):
+        assert (other.antisymmetric, other.rule) == (A.antisymmetric, A.rule)
+        np.testing.assert_allclose(other.to_numpy(), a, atol=1e-15)
+    assert tw.einsum("ijcd,cdab->ijab", A, A).rule is not None
+    assert tw.asarray(A, sparse=False).antisymmetric == ()
+    S = tw.from_tiles({(0, 1): np.ones((2, 2))}, (4, 4), 2, symmetric=(0, 1))
+    np.testing.assert_array_equal(S.to_numpy(), np.kron([[0, 1], [1, 0]], np.ones((2, 2))))
+    masked = tw.Array()
+    masked["i,j"] = tw.ones((4, 4))["i,j"].mask(S["i,j"])
+    np.testing.assert_array_equal(masked.to_numpy(), S.to_numpy())
+
+
+def test_the_screening_error_covers_all_images():
+    rng = np.random.default_rng(4)
+    x = permuted_sum(rng.normal(size=(8, 8)) * 10.0 ** -np.add.outer(range(8), range(8)), (0, 1), 1)
+    S, result = tw.asarray(x, tiles=2, symmetric=(0, 1)), tw.Array()
+    with tw.options(threshold=1e-3):
+        result["i,j"] = S["i,k"] * S["k,j"]
+    assert result.symmetric == ((0, 1),)
+    assert 0 < np.linalg.norm(result.to_numpy() - x @ x) <= result.screening_error
+
+
+@pytest.mark.parametrize(
+    ("make_bad", "message"),
+    [
+        (lambda: tw.asarray([[1.0, 2], [3, 4]], symmetric=(0, 1)), "not symmetric"),
+        (lambda: tw.ones((4, 4), tiles=2, antisymmetric=(0, 1)), "not antisymmetric"),
+        (lambda: tw.zeros((4, 4), "uint8", antisymmetric=(0, 1)), "no negative values"),
+        (lambda: tw.zeros((4, 4), tiles=(1, 2), symmetric=(0, 1)), "equal tiles"),
+        (lambda: tw.zeros((2, 2, 2), symmetric=[(0, 1), (1, 2)]), "axis 1 stands twice"),
+        (lambda: tw.zeros((2, 2), symmetric=(0, 2)), "of the 2 axes"),
+        (lambda: tw.from_tiles({(1, 0): [[1.0]]}, (2, 2), 1, symmetric=(0, 1)), "only unique"),
+        (lambda: tw.ones((2, 2))["i,j"].symmetrize("i"), "two or more"),
+        (lambda: tw.ones((2, 2))["i,j"].antisymmetrize("i,k"), 'index "k"'),
+        (lambda: tw.ones((2, 2), symmetric=(0, 1))["i,j,k"].norm(), "needs 2 index names"),
+    ],
+)
+def test_misuse_is_refused(make_bad, message):
+    with pytest.raises(tw.InvalidError, match=message):
+        make_bad()
+
+
+def test_a_quotient_by_an_antisymmetric_array_claims_no_symmetry():
+    x = np.array([[0.0, 0, 2], [0, 0, 1], [-2, -1, 0]])
+    result = 1 / tw.asarray(x, tiles=1, sparse=True, antisymmetric=(0, 1), device="reference")
+    with np.errstate(divide="ignore"):
+        np.testing.assert_array_equal(result.to_numpy(), 1 / x)
+
+
+def test_an_antisymmetric_array_becomes_a_symmetric_one_of_booleans():
+    x = np.array([[0.0, 0, 2], [0, 0, 1], [-2, -1, 0]])
+    result = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").astype(bool)
+    assert result.symmetric == ((0, 1),)
+    np.testing.assert_array_equal(result.to_numpy(), x != 0)
+
+
+def test_what_screening_leaves_in_a_declared_target_is_symmetric():
+    big, small = np.ones((4, 4)), np.triu(np.full((4, 4), 1e-3))
+    with tw.options(device="reference", threshold=0.01):
+        S = tw.zeros((4, 4), tiles=2, symmetric=(0, 1))
+        X, Y = tw.asarray(big + small, tiles=2), tw.asarray(small.T, tiles=2, sparse=True)
+        S["i,j"] = X["i,j"] + Y["i,j"]
+    s = S.to_numpy()
+    np.testing.assert_array_equal(s, s.T)
+    assert 0 < np.linalg.norm(s - big - small - small.T) <= S.screening_error
+
+
+def test_truncation_keeps_the_symmetry():
+    x = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])
+    A = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").truncate(1.5)
+    assert (A.antisymmetric, A.stored_tiles) == (((0, 1),), 2)
+    np.testing.assert_array_equal(A.to_numpy(), x * (abs(x) > 1.5))
