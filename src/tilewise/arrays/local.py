@@ -1,6 +1,6 @@
 """The part of a tensor that this rank holds. On one process that is all of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
@@ -31,8 +31,18 @@ class World(NamedTuple):
 
 def world() -> World:
     """This process's rank, and the number of ranks, in the communicator of the ``comm`` option."""
-    comm = communicator_of(current().comm)
-    return World(0, 1) if comm is None else World(comm.rank, comm.size)
+    return world_of(common_home())
+
+
+def world_of(home: Home | None) -> World:
+    return World(0, 1) if home is None else World(home.comm.rank, home.comm.size)
+
+
+def common_home(tensors: Iterable[Tensor] = ()) -> Home | None:
+    """Who works together: the ranks of the first spread tensor, or else of the ``comm`` option."""
+    spread = (tensor.comm for tensor in tensors if tensor.comm is not None)
+    comm = next(spread, None) or communicator_of(current().comm)
+    return None if comm is None else Home(comm, None)
 
 
 def home_for(distribution: Distribution = None, like: Tensor | None = None) -> Home | None:
@@ -43,12 +53,15 @@ def home_for(distribution: Distribution = None, like: Tensor | None = None) -> H
     return None if comm is None or distribution == "replicated" else Home(comm, distribution)
 
 
-def together(home: Home | None, subject: str) -> AbstractContextManager[object]:
-    """A block of local work whose failure on one rank is raised on all."""
-    return nullcontext() if home is None else home.comm.together(subject)
+def together(
+    home: Home | None, subject: str, details: bytes = b""
+) -> AbstractContextManager[object]:
+    """Local work that fails on all ranks or on none, as it does if their ``details`` differ."""
+    return nullcontext() if home is None else home.comm.together(subject, details)
 
 
 def from_everyone(home: Home | None, value: _Value) -> list[_Value]:
+    """Every rank's value, in the order of the ranks."""
     return [value] if home is None else home.comm.gather(value)
 
 
