@@ -1,4 +1,4 @@
-"""The two programs for physicists, against dense diagonalisation."""
+"""The programs in examples/, against exact solutions and PySCF."""
 
 import runpy
 import subprocess
@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 import tilewise as tw
+from tilewise import chem
 
-DMRG, PURIFICATION = (
-    Path(__file__).parents[1] / "examples" / name for name in ("dmrg.py", "purification.py")
+EXAMPLES = Path(__file__).parents[1] / "examples"
+CCD, DMRG, PURIFICATION, TRG = (
+    EXAMPLES / f"{name}.py" for name in ("ccd", "dmrg", "purification", "trg")
 )
 
 
@@ -47,3 +49,18 @@ def test_purification_gives_the_projector_of_dense_diagonalisation(tuned_device)
 
 def test_purification_runs_as_a_program():
     assert abs(float(output(PURIFICATION, "200", "--exact").split()[-1])) < 1e-10
+
+
+def test_ccd_matches_pyscf(tuned_device):
+    water = chem.read_fcidump(EXAMPLES / "molecules" / "h2o_ccpvdz.fcidump.gz")
+    with tw.options(device=tuned_device):
+        *_, (energy, amplitudes) = runpy.run_path(str(CCD))["ccd"](water)
+    assert energy == pytest.approx(-0.2125954175, abs=1e-9)  # pyscf.cc.ccd.CCD
+    assert amplitudes.nbytes < 8 * amplitudes.size / 20  # the symmetries have survived
+
+
+def test_trg_matches_onsager(tuned_device):
+    example = runpy.run_path(str(TRG))
+    with tw.options(device=tuned_device):
+        found = example["log_partition"](0.3, bond=8, steps=10)
+    assert found == pytest.approx(example["onsager"](0.3), abs=1e-5)
