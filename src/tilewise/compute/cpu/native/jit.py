@@ -5,8 +5,10 @@ import os
 import threading
 from collections.abc import Callable, Hashable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from tilewise.compute.cache import cached
@@ -44,7 +46,7 @@ def loaded(label: str, description: str, emit: Callable[[str], bytes]) -> int:
     with _lock:
         engine = _engine()
         if not (address := engine.get_function_address(name)):
-            key = repr((digest, host_target(), llvm.llvm_version_info))
+            key = repr((digest, host_target(), _toolchain()))
             code = cached("cpu", key, lambda: emit(name))
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -54,8 +56,15 @@ def loaded(label: str, description: str, emit: Callable[[str], bytes]) -> int:
     return int(address)
 
 
+@cache
+def _toolchain() -> tuple[object, ...]:
+    """LLVM, llvmlite (whose version follows Numba's) and this file's choice of passes."""
+    source = hashlib.sha256(Path(__file__).read_bytes()).digest()
+    return llvm.llvm_version_info, llvmlite.__version__, source
+
+
 def _compile(text: str, label: str) -> bytes:
-    machine, builder = compiler()
+    machine, tuning = compiler()
     try:
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -66,7 +75,7 @@ def _compile(text: str, label: str) -> bytes:
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
         passes.add_dead_code_elimination_pass()
-        passes.run(module, llvm.create_pass_builder(machine, builder))
+        passes.run(module, llvm.create_pass_builder(machine, tuning))
         return bytes(machine.emit_object(module))
     except RuntimeError as error:
         raise CompileError(f"the CPU kernel {label!r} did not compile: {error}") from error
@@ -85,6 +94,7 @@ def _target_machine() -> Any:
 
 @cache
 def compiler() -> tuple[Any, Any]:
+    """LLVM's target machine for this processor, and the tuning of its passes."""
     return _target_machine(), llvm.create_pipeline_tuning_options(speed_level=1)
 
 
