@@ -80,9 +80,10 @@ _NAMES = {
     "arrays.generated": "generated",
     "arrays.local": "world",
     "arrays.nested": "inner_shapes nested",
+    "arrays.numpy_like.axes": "broadcast_to transpose",
     "arrays.numpy_like.random": "random",
     "arrays.prefetch": "prefetch",
-    "arrays.shaping": "broadcast_to fuse_axes split_axis transpose",
+    "arrays.shaping": "fuse_axes split_axis",
     "arrays.spy": "spy",
     "compute.selection": "synchronize",
     "runtime.options": "configure get_options options",
@@ -110,10 +111,11 @@ if _typing.TYPE_CHECKING:
     from tilewise.arrays.generated import generated
     from tilewise.arrays.local import world
     from tilewise.arrays.nested import inner_shapes, nested
+    from tilewise.arrays.numpy_like.axes import broadcast_to, transpose
     from tilewise.arrays.numpy_like.namespace import *  # noqa: F403
     from tilewise.arrays.numpy_like.random import random
     from tilewise.arrays.prefetch import prefetch
-    from tilewise.arrays.shaping import broadcast_to, fuse_axes, split_axis, transpose
+    from tilewise.arrays.shaping import fuse_axes, split_axis
     from tilewise.arrays.spy import spy
     from tilewise.compute.selection import synchronize
     from tilewise.runtime.options import configure, get_options, options
@@ -135,11 +137,16 @@ else:
 
         if name in _MODULES:
             return import_module(f"tilewise.{name}")
-        for module, names in _NAMES.items():
-            if name in names.split():
-                return globals().setdefault(
-                    name, getattr(import_module(f"tilewise.{module}"), name)
-                )
-        if not name.startswith("_") and (function := _numpy_like().get(name)):
-            return globals().setdefault(name, function)
-        raise AttributeError(f"module 'tilewise' has no attribute {name!r}")
+        module = next((module for module, names in _NAMES.items() if name in names.split()), None)
+        if module is not None:
+            found = getattr(import_module(f"tilewise.{module}"), name)
+        elif name.startswith("_") or (found := _numpy_like().get(name)) is None:
+            raise AttributeError(f"module 'tilewise' has no attribute {name!r}")
+        # A small einsum takes so little time that even the guard would show.
+        if not isinstance(found, type) and name != "einsum":
+            from tilewise.arrays.calls import guarded
+
+            found = guarded(found)
+            # Pickles name a function by these, so they must be the ones that will last.
+            found.__module__, found.__name__, found.__qualname__ = __name__, name, name
+        return globals().setdefault(name, found)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewise.arrays import convert, local
+from tilewise.arrays.calls import InvalidTypeError, warn_the_caller, with_guarded_methods
 from tilewise.arrays.expression import Expression, as_expression
 from tilewise.arrays.numpy_like.methods import NumPyMethods
 from tilewise.arrays.scatter import backend_for
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from tilewise.arrays.blocks import BlockIndexer
 
 
+@with_guarded_methods
 class Array(NumPyMethods):
     """A tiled tensor, dense or block-sparse, on one device.
 
@@ -39,7 +40,9 @@ class Array(NumPyMethods):
     __module__ = "tilewise"
     __slots__ = ("__weakref__", "_screening_error", "_storage", "_tensor")
 
-    def __init__(self) -> None:
+    def __init__(self, *_misplaced: object) -> None:
+        if _misplaced:
+            raise InvalidTypeError("Array() takes no arguments; see tw.asarray and tw.zeros")
         # At most one of these two is set.
         self._tensor: Tensor | None = None
         self._storage: Storage | None = None
@@ -47,24 +50,29 @@ class Array(NumPyMethods):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
         if self._storage is not None:
             return tuple(axis.extent for axis in self.axes)
         return self._contents().layout.shape
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return (self._storage or self._contents()).dtype
 
     @property
     def device(self) -> str:
+        """Where the elements lie, as "cpu" or "cuda:1"; card 0 is "cuda"."""
         return (self._storage or self._contents()).backend.device
 
     @property
     def sparse(self) -> bool:
+        """Whether tiles may be absent."""
         return (self._storage or self._contents().layout).sparse
 
     @property
@@ -94,6 +102,7 @@ class Array(NumPyMethods):
 
     @property
     def stored_tiles(self) -> int:
+        """The number of tiles held, over all ranks."""
         return (self._storage or self._contents().layout).stored_tiles
 
     @property
@@ -164,13 +173,19 @@ class Array(NumPyMethods):
         backend = backend_for(device)
         return self._copied(lambda tensor: convert.moved(tensor, backend))
 
-    def astype(self, dtype: DTypeLike) -> Array:
-        """A copy of another type, cast as ``numpy.ndarray.astype`` does."""
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
+        """A copy of another type, cast as ``numpy.ndarray.astype`` does.
+
+        With ``copy=False``, an array that has the type already is returned itself.
+        """
         wanted = as_dtype(dtype)
+        if not copy and wanted == self.dtype:
+            return self
         warn_if_imaginary_is_lost(self.dtype, wanted)
         return self._copied(lambda tensor: convert.converted(tensor, wanted))
 
     def copy(self) -> Array:
+        """The same values, tiles and symmetry in memory of their own."""
         return self._copied(convert.converted)
 
     def retile(self, tiles: TileSpec) -> Array:
@@ -361,4 +376,4 @@ def sealed(tensor: Tensor) -> Tensor:
 def warn_if_imaginary_is_lost(source: DType, target: DType) -> None:
     if source.kind == "c" and target.kind not in "cb":
         message = f"casting {source} to {target} discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        warn_the_caller(message, np.exceptions.ComplexWarning)

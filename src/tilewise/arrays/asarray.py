@@ -1,16 +1,16 @@
 """``asarray``: from anything array-like to an array."""
 
 from functools import partial
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.local import check_alike, home_for
 from tilewise.arrays.scatter import backend_for, from_entries, host_for, placed, tiling_for
-from tilewise.arrays.symmetry.declare import Declared, Symmetry
+from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError, within_limits
@@ -21,6 +21,7 @@ from tilewise.runtime.tensor import Home, Tensor, allocate
 from tilewise.structure.axis import TileSpec, Tiling, as_shape, make_tiling
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.layout import dense_layout, sparse_layout
+from tilewise.structure.rule import Rule
 
 
 @within_limits("asarray")
@@ -33,7 +34,9 @@ def asarray(
     device: str | None = None,
     copy: bool | None = True,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """Make an array from NumPy, CuPy, DLPack, SciPy sparse, nested lists or another array.
 
@@ -63,7 +66,7 @@ def asarray(
     may_share = not copy and distribution is None
     home = None if isinstance(x, Array) or may_share else home_for(distribution)
     again = partial(asarray, x, dtype, tiles=tiles, sparse=sparse, device=device)
-    if symmetry:
+    if symmetry := Symmetry(rule, symmetric, antisymmetric):
         plain = again(copy=copy and (True if home else None), distribution=distribution)
         if declared := Declared.of(plain.axes, plain.sparse, symmetry):
             _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
@@ -118,6 +121,13 @@ def asarray(
         return holding(convert.converted(foreign.host_tensor(array, backend, tiling)))
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
     return holding(Tensor(backend, backend.upload(data), dense_layout(tiling), wanted))
+
+
+def on_host(values: Any) -> NDArray[Any]:
+    """Anything array-like as a NumPy array, perhaps in the same memory."""
+    if isinstance(values, Array) or foreign.is_on_gpu(values):
+        return asarray(values, copy=None).to_numpy()
+    return foreign.host_array(values)
 
 
 def _own_share(whole: Tensor, tiling: Tiling, sparse: bool, home: Home | None) -> Tensor:

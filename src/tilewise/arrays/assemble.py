@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import prod
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.arrays import convert, foreign
+from tilewise.arrays import convert
 from tilewise.arrays.array import Array
-from tilewise.arrays.asarray import asarray
+from tilewise.arrays.asarray import on_host
 from tilewise.arrays.creation import Shape
 from tilewise.arrays.local import Index, from_everyone, home_for, together
 from tilewise.arrays.scatter import (
     backend_for,
+    check_room,
     filled,
     from_blocks,
     from_held_blocks,
@@ -22,9 +23,9 @@ from tilewise.arrays.scatter import (
     placed,
     tiling_for,
 )
-from tilewise.arrays.symmetry.declare import Declared, Symmetry
+from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.compute.backend import Backend
-from tilewise.dtypes import FLOAT64, DType, as_dtype, promote
+from tilewise.dtypes import BOOL, FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Home, Tensor, allocate
 from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling, tile_number
@@ -32,6 +33,7 @@ from tilewise.structure.distribution import Distribution, spread_layout
 from tilewise.structure.layout import Layout, dense_layout, packed_layout
 from tilewise.structure.owners import held
 from tilewise.structure.rows import Ints
+from tilewise.structure.rule import Rule
 
 Tiles: TypeAlias = dict[tuple[int, ...], NDArray[Any]]
 # A small box of tiles: their numbers, and their bounds, along each axis.
@@ -52,7 +54,9 @@ def from_tiles(
     device: str | None = None,
     distribution: Distribution = None,
     local: bool = False,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """A sparse array from a mapping of tile numbers to those tiles' values.
 
@@ -67,7 +71,7 @@ def from_tiles(
     types = {as_dtype(tile.dtype) for tile in given.values()}
     wanted = _common_type(types, givers) if dtype is None else as_dtype(dtype)
     given = {index: tile.astype(wanted, copy=False) for index, tile in given.items()}
-    declared = Declared.of(tiling, sparse, symmetry)
+    declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
     sparse = sparse or bool(declared)
     if givers is None:
         return declared.from_stored(from_blocks(given, tiling, sparse, wanted, backend, home))
@@ -87,7 +91,7 @@ def _checked_tiles(blocks: Mapping[tuple[int, ...], Any], tiling: Tiling) -> Til
         index = tuple(map(tile_number, numbers, tiling))
         if index in given:
             raise InvalidError(f"tile {index} is given twice")
-        given[index] = _on_host(values)
+        given[index] = on_host(values)
         expected = tuple(axis.sizes[n] for axis, n in zip(tiling, index, strict=True))
         if given[index].shape != expected:
             raise InvalidError(f"tile {key!r} has shape {expected}, not {given[index].shape}")
@@ -108,17 +112,26 @@ def from_function(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """The array with ``function(i, j, …)`` at each position.
 
     The function gets NumPy arrays of integers, all of one shape. It is called on a few tiles at a
     time, and only on those that this rank holds and that a symmetry leaves to store.
     """
+    if not callable(function):
+        raise InvalidError(f"from_function takes a function, not {type(function).__name__}")
     extents, backend, home = as_shape(shape), backend_for(device), home_for(distribution)
+    symmetry, wanted = (
+        Symmetry(rule, symmetric, antisymmetric),
+        None if dtype is None else as_dtype(dtype),
+    )
+    if not sparse:
+        check_room(symmetry.least_elements(extents), wanted or BOOL, backend, home)
     tiling = tiling_for(tiles, extents, sparse, home)
     declared = Declared.of(tiling, sparse, symmetry)
-    wanted = None if dtype is None else as_dtype(dtype)
     if not prod(extents):
         wanted = wanted or as_dtype(_sample(function, list(map(range, extents))).dtype)
     if not sparse or declared.stored.elements <= CHUNK:
@@ -141,7 +154,9 @@ def from_function(
         device=backend.device,
         distribution=distribution,
         local=home is not None,
-        **symmetry,
+        rule=rule,
+        symmetric=symmetric,
+        antisymmetric=antisymmetric,
     )
 
 
@@ -195,7 +210,7 @@ def _span(bounds: Sequence[Ints]) -> list[range]:
 
 def _sample(function: Callable[..., Any], ranges: Sequence[range]) -> NDArray[Any]:
     axes = [np.arange(r.start, r.stop) for r in ranges]
-    values = _on_host(function(*np.meshgrid(*axes, indexing="ij", copy=False)))
+    values = on_host(function(*np.meshgrid(*axes, indexing="ij", copy=False)))
     shape = tuple(map(len, ranges))
     try:
         return np.broadcast_to(values, shape)
@@ -229,9 +244,3 @@ def _nonzero_tiles(
         index = [int(choices[n]) for choices, n in zip(numbers, hit, strict=True)]
         where = tuple(slice(*b[n : n + 2]) for b, n in zip(bounds, index, strict=True))
         yield index, values[where].copy()
-
-
-def _on_host(values: Any) -> NDArray[Any]:
-    if isinstance(values, Array) or foreign.is_on_gpu(values):
-        return asarray(values, copy=None).to_numpy()
-    return foreign.host_array(values)

@@ -5,7 +5,8 @@ Each takes ``dtype``, ``tiles``, ``sparse``, ``device``, ``distribution`` and a 
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, Unpack
+from math import prod
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,8 +14,8 @@ from numpy.typing import DTypeLike
 from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.local import home_for
-from tilewise.arrays.scatter import backend_for, filled, from_entries, tiling_for
-from tilewise.arrays.symmetry.declare import Declared, Symmetry
+from tilewise.arrays.scatter import backend_for, check_room, filled, from_entries, tiling_for
+from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.arrays.uniform import Uniform
 from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
@@ -25,8 +26,10 @@ from tilewise.structure.axis import (
     TileSpec,
     as_integer,
     as_shape,
+    cuts_of,
 )
 from tilewise.structure.distribution import Distribution
+from tilewise.structure.rule import Rule
 
 Shape: TypeAlias = int | Sequence[int]
 
@@ -40,7 +43,9 @@ def full(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """An array with every element ``fill_value``."""
     wanted = None if dtype is None else as_dtype(dtype)
@@ -48,13 +53,15 @@ def full(
     if given.shape != (1,):
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[0]
-    home = home_for(distribution)
-    tiling = tiling_for(tiles, as_shape(shape), sparse, home)
-    declared = Declared.of(tiling, sparse, symmetry)
+    extents, home, backend = as_shape(shape), home_for(distribution), backend_for(device)
+    symmetry = Symmetry(rule, symmetric, antisymmetric)
+    if value != 0 or not sparse:
+        check_room(symmetry.least_elements(extents), value.dtype, backend, home)
+    declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
     layout = declared.zero if value == 0 else declared.stored
-    tensor = allocate(backend_for(device), layout, value.dtype, home)
+    tensor = allocate(backend, layout, value.dtype, home)
     if layout.elements:
-        itself = convert.identity(len(tiling))
+        itself = convert.identity(len(extents))
         evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
     return declared.from_stored(tensor)
 
@@ -67,7 +74,9 @@ def zeros(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """An array of zeros; a sparse one stores nothing."""
     return full(
@@ -78,7 +87,9 @@ def zeros(
         sparse=sparse,
         device=device,
         distribution=distribution,
-        **symmetry,
+        rule=rule,
+        symmetric=symmetric,
+        antisymmetric=antisymmetric,
     )
 
 
@@ -90,7 +101,9 @@ def ones(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """An array of ones."""
     return full(
@@ -101,7 +114,9 @@ def ones(
         sparse=sparse,
         device=device,
         distribution=distribution,
-        **symmetry,
+        rule=rule,
+        symmetric=symmetric,
+        antisymmetric=antisymmetric,
     )
 
 
@@ -116,17 +131,27 @@ def eye(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
     height, width = shape = as_shape((N, N if M is None else M))
-    home, backend = home_for(distribution), backend_for(device)
-    shift, tiling = as_integer(k, "k"), tiling_for(tiles, shape, sparse, home)
-    shift = max(-height, min(width, shift))
-    rows = np.arange(max(0, -shift), min(height, width - shift))
-    values = np.ones(len(rows), as_dtype(dtype))
-    tensor = from_entries((rows, rows + shift), values, tiling, sparse, backend, home)
-    return Declared.of(tiling, sparse, symmetry).from_whole(holding(tensor))
+    home, backend, wanted = home_for(distribution), backend_for(device), as_dtype(dtype)
+    shift = max(-height, min(width, as_integer(k, "k")))
+    rows = range(max(0, -shift), min(height, width - shift))
+    check_room(len(rows) if sparse else height * width, wanted, backend, home)
+    tiling = tiling_for(tiles, shape, sparse, home)
+    declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
+    if sparse:
+        # Each one stands in a row of a tile, and only the last tile is usually narrower.
+        widths = np.diff(cuts_of(tiling[1]))[:-1]
+        narrowest, last = (int(widths.min()), width - int(widths.sum())) if len(widths) else (0, 0)
+        check_room((len(rows) - last) * narrowest, wanted, backend, home)
+    places = np.arange(rows.start, rows.stop)
+    values = np.ones(len(places), wanted)
+    tensor = from_entries((places, places + shift), values, tiling, sparse, backend, home)
+    return declared.from_whole(holding(tensor))
 
 
 def random(
@@ -138,7 +163,9 @@ def random(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
-    **symmetry: Unpack[Symmetry],
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
 ) -> Array:
     """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
 
@@ -151,6 +178,8 @@ def random(
     if as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
     extents, home = as_shape(shape), home_for(distribution)
+    symmetry = Symmetry(rule, symmetric, antisymmetric)
+    check_room(prod(extents) if rule is None else 0, wanted, backend, home)
     declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
     return declared.averaged(
         filled(declared.allowed, wanted, backend, home, Uniform(seed, extents).fill)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewise.arrays import foreign
 from tilewise.arrays.array import Array
-from tilewise.arrays.assemble import _on_host
+from tilewise.arrays.asarray import on_host
 from tilewise.arrays.local import Index, together
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType, as_dtype, casts_same_kind
@@ -72,7 +72,7 @@ def boxes_of(tensor: Tensor, boxes: Pattern) -> Iterator[tuple[Index, Any]]:
 def as_resident(value: Any, library: Any) -> Any:
     """What a user's function gave, as an array of ``library``; perhaps in the same memory."""
     if library is np or isinstance(value, Array) or not foreign.is_on_gpu(value):
-        value = _on_host(value)
+        value = on_host(value)
     elif not isinstance(value, library.ndarray) and hasattr(value, "__dlpack__"):
         value = library.from_dlpack(value)
     value = library.asarray(value)

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from tilewise.arrays import convert
 from tilewise.arrays.local import Fill, Index, held_boxes, together
 from tilewise.compute.backend import Backend
+from tilewise.compute.host import total_memory
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, TooLargeError
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_as_placed
 from tilewise.structure.axis import TileSpec, Tiling, bounds_of, cuts_of, make_tiling
@@ -39,6 +40,17 @@ def tiling_for(tiles: TileSpec, shape: Sequence[int], sparse: bool, home: Home |
     if tiles is None and home is not None and not sparse and prod(shape) >= _LEAST_SHARED:
         return spread_tiling(tuple(shape), home.comm.size)
     return make_tiling(tiles, shape, sparse)
+
+
+def check_room(elements: int, dtype: DType, backend: Backend, home: Home | None) -> None:
+    """Refuse an array that cannot fit, before any time or memory goes into listing its tiles."""
+    share = elements * dtype.itemsize // (1 if home is None else home.comm.size)
+    # Unified memory lets a card hold what the host can.
+    if share > total_memory() and share > backend.capacity:
+        raise TooLargeError(
+            f"this array needs at least {share:,} bytes on {backend.device}, "
+            f"which has {backend.capacity:,}"
+        )
 
 
 def host_for(backend: Backend) -> Backend:
@@ -71,7 +83,7 @@ def from_entries(
     """Zero but for ``values``, at distinct positions given as one array an axis."""
     nonzero = values != 0
     elements = np.stack([position[nonzero] for position in positions], axis=1).astype(np.int64)
-    tiles, rows = _tiles_at(elements, tiling)
+    tiles, rows = tiles_at(elements, tiling)
     tensor = _zeros(tiles, tiling, sparse, as_dtype(values.dtype), host_for(backend), home)
     blocks = tensor.layout.blocks.locate(tiles)
     offsets = blocks.offsets[rows] + ((elements - tiles.starts[rows]) * blocks.strides[rows]).sum(1)
@@ -90,7 +102,7 @@ def from_blocks(
 ) -> Tensor:
     """Zero but for the given tiles, which have the right shapes and type and are on every rank."""
     corners, values = _nonzero(given, tiling)
-    tensor = _zeros(_tiles_at(corners, tiling)[0], tiling, sparse, dtype, host_for(backend), home)
+    tensor = _zeros(tiles_at(corners, tiling)[0], tiling, sparse, dtype, host_for(backend), home)
     _put(tensor, corners, values)
     return placed(tensor, backend)
 
@@ -101,7 +113,7 @@ def from_held_blocks(
     """A sparse tensor whose tiles stay on the ranks that give them, each on one rank."""
     corners, values = _nonzero(given, tiling)
     everyone = home.comm.gather(corners, "making an array")
-    tiles, rows = _tiles_at(np.concatenate(everyone), tiling)
+    tiles, rows = tiles_at(np.concatenate(everyone), tiling)
     if len(tiles) < len(rows):
         twice = tile_numbers(tiles, tiling)[np.bincount(rows).argmax()]
         raise InvalidError(f"tile {tuple(twice.tolist())} is given by more than one rank")
@@ -123,7 +135,7 @@ def _nonzero(given: Mapping[Index, NDArray[Any]], tiling: Tiling) -> tuple[Ints,
 
 
 def _put(tensor: Tensor, corners: Ints, values: Sequence[NDArray[Any]]) -> None:
-    tiles, rows = _tiles_at(corners, tensor.layout.tiling)
+    tiles, rows = tiles_at(corners, tensor.layout.tiling)
     blocks = tensor.layout.blocks.locate(tiles.take(rows))
     mine = np.flatnonzero(_is_mine(tensor, blocks.offsets))
     for row, (_, place) in zip(mine.tolist(), held_boxes(tensor, blocks), strict=True):
@@ -136,13 +148,16 @@ def _is_mine(tensor: Tensor, offsets: Ints) -> NDArray[np.bool_]:
     return np.equal(holders(offsets), tensor.comm.rank)
 
 
-def _tiles_at(elements: Ints, tiling: Tiling) -> tuple[Pattern, Ints]:
+def tiles_at(elements: Ints, tiling: Tiling) -> tuple[Pattern, Ints]:
     """The tiles that hold these elements, and which one holds each."""
     cuts, coords = tuple(map(cuts_of, tiling)), np.empty_like(elements)
     for column, bounds in enumerate(cuts):
         coords[:, column] = np.searchsorted(bounds, elements[:, column], side="right") - 1
     axes = tuple(range(len(tiling)))
     return Pattern(axes, cuts, coords).project(axes)
+
+
+_tiles_at = tiles_at
 
 
 def _zeros(

@@ -17,7 +17,7 @@ from tilewise.arrays.resident import as_resident, boxes_of, check_cast, visiting
 from tilewise.arrays.scatter import backend_for
 from tilewise.arrays.shaping.arguments import as_array, axis_numbers
 from tilewise.arrays.shaping.stores import blank, through
-from tilewise.arrays.symmetry.declare import Declared
+from tilewise.arrays.symmetry.declare import Declared, Symmetry
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import options
@@ -70,7 +70,7 @@ def generated(
     if pattern is not None and as_array(pattern, "pattern").shape != extents:
         raise InvalidError(f"the pattern has shape {pattern.shape}, but the array has {extents}")
     tiling = pattern.axes if tiles is None and pattern is not None else make_tiling(tiles, extents)
-    layout = Declared.of(tiling, False, {"rule": rule}).allowed
+    layout = Declared.of(tiling, False, Symmetry(rule)).allowed
     if pattern is not None:
         stored = intersection([layout.blocks.pattern, pattern._contents().layout.blocks.pattern])
         layout = sparse_layout(tiling, stored, layout.rule)

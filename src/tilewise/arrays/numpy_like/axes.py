@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewise.arrays import shaping
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import InvalidTypeError
 from tilewise.arrays.numpy_like.indexing import host_indices
-from tilewise.arrays.numpy_like.methods import InvalidTypeError
 from tilewise.arrays.numpy_like.operands import (
     Axes,
     as_array,
@@ -40,6 +40,16 @@ __all__ = [
 def _spread_out(arguments: Sequence[Any]) -> Any:
     """``f(2, 3)`` and ``f((2, 3))`` mean the same."""
     return arguments[0] if len(arguments) == 1 else arguments
+
+
+def transpose(a: Any, axes: Sequence[int] | None = None) -> Array:
+    """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed."""
+    return shaping.transpose(as_array(a), axes)
+
+
+def broadcast_to(array: Any, shape: int | Sequence[int]) -> Array:
+    """A read-only view that repeats an array along new leading axes and those of extent 1."""
+    return shaping.broadcast_to(as_array(array), shape)
 
 
 def transpose_method(a: Array, *axes: Any) -> Array:

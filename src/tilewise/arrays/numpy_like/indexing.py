@@ -1,7 +1,5 @@
 """``A[key]`` for keys that are not index names: slices, lists of positions and masks."""
 
-import sys
-import warnings
 import weakref
 from dataclasses import dataclass
 from math import prod
@@ -12,6 +10,7 @@ from numpy.typing import NDArray
 
 from tilewise.arrays import foreign, shaping
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import warn_the_caller
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.arrays.numpy_like.operands import as_array, broadcast, computed
@@ -194,12 +193,8 @@ def _count_element_read(a: Array) -> None:
         weakref.finalize(root, _element_reads.pop, id(root))
     _element_reads[id(root)] = count = _element_reads.get(id(root), 0) + 1
     if count == _PATIENCE:
-        level, frame = 1, sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith("tilewise."):
-            level, frame = level + 1, frame.f_back
-        warnings.warn(
+        warn_the_caller(
             f"an array on {a.device} is being read element by element, which is slow; "
             "work on whole arrays, or copy it once with to_numpy()",
             RuntimeWarning,
-            stacklevel=level,
         )

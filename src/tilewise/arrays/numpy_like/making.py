@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.arrays.array import Array
-from tilewise.arrays.asarray import asarray
+from tilewise.arrays.asarray import asarray, on_host
 from tilewise.arrays.creation import Shape, full
 from tilewise.arrays.numpy_like.operands import as_array
+from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, within_limits
+from tilewise.structure.axis import TileSpec, as_integer
+from tilewise.structure.distribution import Distribution
 
 __all__ = ["arange", "array", "full_like", "linspace", "ones_like", "zeros_like"]
 
@@ -45,9 +48,29 @@ def ones_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = N
     return full_like(a, 1, dtype, shape=shape)
 
 
-def arange(*bounds: float, dtype: DTypeLike | None = None, **placement: Any) -> Array:
-    """``numpy.arange([start,] stop[, step])``, with the keywords of :func:`asarray`."""
-    return asarray(_spaced(np.arange, *bounds), dtype, copy=None, **placement)
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
+) -> Array:
+    """From ``start`` up to ``stop`` in steps, as in NumPy; with one number, from 0 up to that."""
+    bounds = (0, start, step) if stop is None else (start, stop, step)
+    values = _spaced(np.arange, *map(_from_arrays, bounds))
+    return asarray(
+        values,
+        dtype,
+        tiles=tiles,
+        sparse=sparse,
+        device=device,
+        copy=None,
+        distribution=distribution,
+    )
 
 
 def linspace(
@@ -57,16 +80,27 @@ def linspace(
     endpoint: bool = True,
     *,
     dtype: DTypeLike | None = None,
-    **placement: Any,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
 ) -> Array:
-    """``numpy.linspace``, with the keywords of :func:`asarray`."""
-    values = _spaced(np.linspace, start, stop, num, endpoint, dtype=dtype)
-    return asarray(values, copy=None, **placement)
+    """``num`` evenly spaced numbers from ``start`` to ``stop``, as in NumPy."""
+    count, wanted = as_integer(num, "num"), None if dtype is None else as_dtype(dtype)
+    values = _spaced(np.linspace, *map(_from_arrays, (start, stop)), count, endpoint, dtype=wanted)
+    return asarray(
+        values, tiles=tiles, sparse=sparse, device=device, copy=None, distribution=distribution
+    )
+
+
+def _from_arrays(bound: Any) -> Any:
+    """NumPy would hand a call with one of our arrays back to us."""
+    return bound if type(bound) in (int, float, complex) else on_host(bound)[()]
 
 
 @within_limits("making evenly spaced numbers")
 def _spaced(function: Any, *arguments: Any, **options: Any) -> Any:
     try:
         return function(*arguments, **options)
-    except (TypeError, ValueError, ZeroDivisionError) as error:
+    except (TypeError, ValueError, IndexError, ArithmeticError) as error:
         raise InvalidError(f"{function.__name__}{arguments} is not valid: {error}") from error

@@ -10,16 +10,12 @@ from collections.abc import Callable, Iterator
 from math import prod
 from typing import TYPE_CHECKING, Any, Self
 
+from tilewise.arrays.calls import InvalidTypeError, guarded, with_guarded_methods
 from tilewise.arrays.operators import Operators, operators
 from tilewise.dtypes import DType
-from tilewise.errors import InvalidError
 
 if TYPE_CHECKING:
     from tilewise.arrays.array import Array
-
-
-class InvalidTypeError(InvalidError, TypeError):
-    """A ``TypeError`` too, which is how Python's and NumPy's protocols are refused."""
 
 
 class _Method:
@@ -34,6 +30,9 @@ class _Method:
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         module = importlib.import_module(f"{__package__}.{self._module}")
         function = getattr(module, self._function or self._name)
+        if not self._name.startswith("_"):
+            function = guarded(function)
+            function.__name__, function.__qualname__ = self._name, f"Array.{self._name}"
         setattr(self._owner, self._name, function)
         bound: Callable[..., Any] = function.__get__(instance, owner)
         return bound
@@ -43,6 +42,7 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
     return lambda self, other: self._operate(name, self, other, out=self)
 
 
+@with_guarded_methods
 class NumPyMethods(Operators):
     __slots__ = ()
 
@@ -95,6 +95,7 @@ class NumPyMethods(Operators):
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one element."""
         return self.dtype.itemsize
 
     @property

@@ -1,20 +1,20 @@
 """Takes over NumPy's ufuncs and functions. What is not here is refused, never run on a copy."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import foreign, shaping
+from tilewise.arrays import foreign
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import InvalidTypeError, guarded
 from tilewise.arrays.einsum import einsum
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import SUPPORTED
 from tilewise.arrays.numpy_like import namespace, reductions
+from tilewise.arrays.numpy_like.axes import broadcast_to, transpose
 from tilewise.arrays.numpy_like.elementwise import elementwise
-from tilewise.arrays.numpy_like.methods import InvalidTypeError
 from tilewise.arrays.numpy_like.operands import as_array, as_arrays, with_unit_axes
 from tilewise.arrays.numpy_like.scans import accumulate
 
@@ -98,19 +98,18 @@ def _call(
     label: str, function: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     needed = {key: x for key, x in options.items() if not _is_idle(key, x)}
-    if needed or function is not elementwise:
-        try:
-            _signature(function).bind(*args, **needed)
-        except TypeError as error:
-            raise InvalidTypeError(f"tilewise's {label} differs from NumPy's: {error}") from None
-    return function(*args, **needed)
+    return _guarded(function, label)(*args, **needed)
+
+
+@cache
+def _guarded(function: Callable[..., Any], label: str) -> Callable[..., Any]:
+    call = guarded(function)
+    call.__name__ = label
+    return call
 
 
 def _is_idle(key: str, value: Any) -> bool:
     return key in _IDLE and type(value) is type(_IDLE[key]) and value == _IDLE[key]
-
-
-_signature = cache(inspect.signature)
 
 
 def _described(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -124,6 +123,7 @@ def _described(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     return function(*map(stand_in, args), **{key: stand_in(x) for key, x in options.items()})
 
 
+@wraps(einsum)
 def _einsum(*arguments: Any, **options: Any) -> Any:
     result = einsum(*arguments, **options)
     return result if options.get("out") is None else options["out"]
@@ -136,13 +136,13 @@ def _functions() -> dict[Any, Callable[..., Any]]:
         "amin": reductions.min,
         "amax": reductions.max,
         "around": namespace.round,
-        "astype": lambda x, dtype: as_array(x).astype(dtype),
-        "broadcast_to": lambda array, shape: shaping.broadcast_to(array, shape),
+        "astype": lambda x, dtype, copy=True: as_array(x).astype(dtype, copy=copy),
+        "broadcast_to": broadcast_to,
         "copy": lambda a: a.copy(),
         "einsum": _einsum,
         "empty_like": namespace.zeros_like,
         "matrix_transpose": lambda x: x.mT,
-        "transpose": shaping.transpose,
+        "transpose": transpose,
     }
     for name in ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj"):
         own[name] = partial(_described, getattr(np, name))

@@ -6,19 +6,18 @@ from typing import Any as _Any
 import numpy as _np
 
 from tilewise.arrays.numpy_like import elementwise as _elementwise
-from tilewise.arrays.numpy_like.methods import InvalidTypeError as _InvalidTypeError
 
 
 def _ufunc(name: str) -> _Callable[..., _Any]:
-    count = getattr(_np, name).nin
+    def unary(x: _Any, /, out: _Any = None, *, where: _Any = True, dtype: _Any = None) -> _Any:
+        return _elementwise.elementwise(name, x, out=out, where=where, dtype=dtype)
 
-    def function(*operands: _Any, **options: _Any) -> _Any:
-        if len(operands) == count + 1 and "out" not in options:
-            options["out"] = operands[count]
-        elif len(operands) != count:
-            raise _InvalidTypeError(f"{name} takes {count} operands, not {len(operands)}")
-        return _elementwise.elementwise(name, *operands[:count], **options)
+    def binary(
+        x1: _Any, x2: _Any, /, out: _Any = None, *, where: _Any = True, dtype: _Any = None
+    ) -> _Any:
+        return _elementwise.elementwise(name, x1, x2, out=out, where=where, dtype=dtype)
 
+    function = unary if getattr(_np, name).nin == 1 else binary
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"``numpy.{name}`` of arrays, or of index expressions, where it fuses."
     return function

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import convert, foreign
+from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.asarray import asarray
+from tilewise.arrays.asarray import asarray, on_host
 from tilewise.arrays.expression import as_expression
 from tilewise.arrays.shaping.arguments import as_array, axis_number
 from tilewise.arrays.shaping.axes import broadcast_to, reshape
@@ -97,8 +97,7 @@ def _pick(part: Any, extent: int) -> Pick:
 
 
 def _element_numbers(indices: Any, extent: int) -> Ints:
-    on_device = isinstance(indices, Array) or foreign.is_on_gpu(indices)
-    given = asarray(indices, copy=None).to_numpy() if on_device else foreign.host_array(indices)
+    given = on_host(indices)
     if not given.size:
         return given.astype(np.int64)
     if given.dtype.kind not in "iu":

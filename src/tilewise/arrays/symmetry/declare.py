@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias, TypedDict
+from math import factorial, prod
+from typing import NamedTuple, TypeAlias
 
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
@@ -20,18 +21,30 @@ from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
 from tilewise.structure.pattern import intersection
-from tilewise.structure.permutations import Groups, as_groups, unique_pattern
+from tilewise.structure.permutations import MAX_PERMUTATIONS, Groups, as_groups, unique_pattern
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
 
 AxisGroups: TypeAlias = Sequence[Sequence[int]] | Sequence[int]
 
 
-class Symmetry(TypedDict, total=False):
-    """The keywords that every constructor takes."""
+class Symmetry(NamedTuple):
+    """The keywords that every constructor takes, as the user gave them."""
 
-    rule: Rule | None
-    symmetric: AxisGroups
-    antisymmetric: AxisGroups
+    rule: Rule | None = None
+    symmetric: AxisGroups = ()
+    antisymmetric: AxisGroups = ()
+
+    @property
+    def has_groups(self) -> bool:
+        return any(type(given) is not tuple or given for given in self[1:])
+
+    def __bool__(self) -> bool:
+        return self.rule is not None or self.has_groups
+
+    def least_elements(self, shape: Sequence[int]) -> int:
+        """A lower bound on what an array without other zeros stores, known before its tiles."""
+        images = min(factorial(len(shape)), MAX_PERMUTATIONS) if self.has_groups else 1
+        return 0 if self.rule is not None else prod(shape) // images
 
 
 @dataclass(frozen=True)
@@ -45,10 +58,8 @@ class Declared:
     def of(tiling: Tiling, sparse: bool, given: Symmetry) -> "Declared":
         if not given:
             return Declared(tiling, sparse)
-        for name in given.keys() - Symmetry.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {name!r}")
-        rule = None if given.get("rule") is None else checked_rule(given["rule"], tiling)
-        groups = as_groups(given.get("symmetric", ()), given.get("antisymmetric", ()), tiling)
+        rule = None if given.rule is None else checked_rule(given.rule, tiling)
+        groups = as_groups(given.symmetric, given.antisymmetric, tiling)
         for axes, _ in groups:
             if rule and len({rule.signs[axis] for axis in axes}) > 1:
                 raise InvalidError(f"axes {axes} are one group, so they need one sign in the rule")
