@@ -40,6 +40,8 @@ def integrals(hamiltonian):
 
     p, q, i = np.ix_(range(2 * n), range(2 * n), spaces["o"][1])
     fock = np.kron(np.eye(2), hamiltonian.one_electron) + repulsion(p, i, q, i).sum(axis=2)
+    if hamiltonian.spin or abs(fock[:pairs, pairs:n]).max() > 1e-3:
+        raise SystemExit("these are not closed-shell orbitals with the occupied ones first")
 
     def block(name, element, signs, antisymmetric=()):
         axes, orbitals = zip(*(spaces[letter] for letter in name), strict=True)
@@ -80,8 +82,6 @@ def ccd(hamiltonian, tolerance=1e-8):
     """Yields the correlation energy and the amplitudes of each iteration, starting with MP2's."""
     f, V = integrals(hamiltonian)
     o, v = f["oo"].diagonal(), f["vv"].diagonal()
-    if hamiltonian.spin or hamiltonian.unrestricted or o.max() >= v.min():
-        raise SystemExit("this needs a closed shell, with the occupied orbitals first")
     gap = o["i"] + o["j"] - v["a"] - v["b"]
     t = tw.Array()
     t["i,j,a,b"] = V["oovv"]["i,j,a,b"] / gap
