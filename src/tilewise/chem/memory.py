@@ -54,9 +54,10 @@ def _peak(problem: Problem, device: str) -> int:
     peak = (ladder + small + 2 * ovvv + arrays * doubles) / ranks
     if problem.triples:
         triples = slicing(o, v, device)
-        # Each rank has the operands of (T) to itself.
+        # Each rank has the operands of (T) to itself, and those of its disconnected term dense.
+        dense = (len(o) * len(v)) ** 2
         own = (
-            ovvv + 5 * doubles if triples.charged else len(o) * len(v) ** 2 * (len(v) + 5 * len(o))
+            ovvv + 2 * doubles + 2 * dense if triples.charged else len(o) * len(v) ** 3 + 5 * dense
         )
         spread = small + 2 * ovvv + _TRIPLES * doubles
         peak = max(peak, spread / ranks + own + _SLICES * triples.elements)

@@ -60,14 +60,19 @@ class Slicing:
 
 @dataclass(frozen=True, eq=False)
 class _Operands:
-    """What the slices read, cut into one contiguous array for each tile of occupied orbitals."""
+    """What the slices read, cut into an array for each tile of occupied orbitals."""
 
     # Joining the summed indices d and l into one, p, makes X a single product.
     left: _Tiles  # [i, a, b, p]: <id|ab> and -t[i,l,a,b]
     right: _Tiles  # [j, k, c, p]: t[j,k,d,c] and <jk|lc>
-    disconnected: list[tuple[_Tiles, _Tiles]]  # the factors [i, j, a, b], I ≥ J, and [k, c] of U
+    disconnected: list[tuple[_Tiles, _Tiles]]  # the factors [i, j, a, b] and [k, c] of U
     e_occupied: _Tiles
     e_virtual: tw.Array
+
+    @property
+    def share(self) -> float:
+        """Of the connected triples, for each term of U: so one plan serves both terms."""
+        return 1 / len(self.disconnected)
 
 
 def slicing(o: Space, v: Space, device: str) -> Slicing:
@@ -109,6 +114,7 @@ class Triples:
 
 
 def _operands(g: Integrals, t: Amplitudes, o: Space, v: Space, cut: Slicing) -> _Operands:
+    """Each new layout costs a plan, and the views of one dense array share theirs."""
     labels = np.append(v.labels, o.labels)
     order = np.argsort(labels, kind="stable")
     joined, place = axis_of(labels[order], len(labels), v.group), np.eye(len(labels))[:, order]
@@ -118,34 +124,49 @@ def _operands(g: Integrals, t: Amplitudes, o: Space, v: Space, cut: Slicing) -> 
     left["i,a,b,p"] = g.ovvv["i,d,a,b"] * from_d["d,p"] - t.t2["i,l,a,b"] * from_l["l,p"]
     right["j,k,c,p"] = t.t2["j,k,d,c"] * from_d["d,p"] + g.ooov["j,k,l,c"] * from_l["l,p"]
 
-    def pieces(array: tw.Array, *signs: int, ordered: bool = True) -> _Tiles:
-        """``signs`` say how the charges of the last axes add up to those of the occupied ones."""
-        cuts, found = array.ndim - len(signs), {}
-        for tile in product(range(-(-len(o) // cut.edge)), repeat=cuts):
-            if ordered and tile[0] < tile[-1]:
-                continue
-            view = array[tuple(slice(n * cut.edge, (n + 1) * cut.edge) for n in tile)]
-            axes, rule = None, None
-            if cut.charged and signs:
-                # Uncharged occupied axes let all pieces of one total charge share their plans.
-                total = reduce(pair_labels, o.labels[list(tile)])
-                axes = (tw.Axis([1]),) * cuts + array.axes[cuts:]
-                rule = rule_of(axes, (0,) * cuts + signs, int(total))
-            found[tile] = tw.zeros(view.shape, tiles=axes, rule=rule, distribution="replicated")
-            names = ",".join("pqrs"[: array.ndim])
-            found[tile][names] += view[names]
+    def views(array: tw.Array, occupied_axes: int) -> _Tiles:
+        tiles = product(range(-(-len(o) // cut.edge)), repeat=occupied_axes)
+        return {x: array[tuple(slice(n * cut.edge, (n + 1) * cut.edge) for n in x)] for x in tiles}
+
+    def charged(pieces: _Tiles, axes: tuple[tw.Axis, ...], signs: tuple[int, ...]) -> _Tiles:
+        """With their occupied axes uncharged, all pieces of one total charge have one layout."""
+        found, with_total = {}, {}
+        for tile, piece in pieces.items():
+            total = int(reduce(pair_labels, o.labels[list(tile)]))
+            if total not in with_total:
+                own = (tw.Axis([1]),) * len(tile) + axes
+                rule = rule_of(own, (0,) * len(tile) + signs, total)
+                with_total[total] = tw.zeros(
+                    piece.shape, tiles=own, rule=rule, distribution="replicated"
+                )
+            found[tile] = copy = with_total[total].copy()
+            copy["p,q,r,s"] += piece["p,q,r,s"].mask(copy["p,q,r,s"])
         return found
 
+    if cut.charged:
+        lefts = charged(views(left, 1), left.axes[1:], (1, 1, -1))
+        rights = charged(views(_dense(right), 2), right.axes[2:], (1, 1))
+    else:
+        lefts = views(_dense(left), 1)
+        rights = {tile: piece.copy() for tile, piece in views(_dense(right), 2).items()}
+    del left, right
     factors = [(g.oovv, t.t1)]
     if g.fov["i,a"].norm() >= _HARTREE_FOCK:
         factors.append((t.t2, g.fov))
     return _Operands(
-        left=pieces(left, 1, 1, -1),
-        right=pieces(right, 1, 1, ordered=False),
-        disconnected=[(pieces(pair, 1, 1), pieces(single, 1)) for pair, single in factors],
-        e_occupied=pieces(g.e_occupied),
+        left=lefts,
+        right=rights,
+        disconnected=[(views(_dense(x), 2), views(_dense(y), 1)) for x, y in factors],
+        e_occupied=views(_dense(g.e_occupied), 1),
         e_virtual=g.e_virtual.redistribute("replicated"),
     )
+
+
+def _dense(array: tw.Array) -> tw.Array:
+    """A dense copy on every rank."""
+    copy, names = tw.zeros(array.shape, distribution="replicated"), ",".join("pqrs"[: array.ndim])
+    copy[names] += array[names]
+    return copy
 
 
 def _gaps(operands: _Operands, i: int, j: int, k: int) -> tw.Expression:
@@ -177,14 +198,14 @@ def _add_closed_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: 
     Z["i,j,k,a,b,c"] = (3 * W["i,j,k,a,b,c"] + S["i,j,k,a,b,c"] - 2 * S["i,j,k,b,a,c"]) / _gaps(
         operands, i, j, k
     )
-    V = W["i,j,k,a,b,c"]
     for pair, single in operands.disconnected:
-        V += (
-            pair[i, j]["i,j,a,b"] * single[k,]["k,c"]
+        V = (
+            operands.share * W["i,j,k,a,b,c"]
+            + pair[i, j]["i,j,a,b"] * single[k,]["k,c"]
             + pair[i, k]["i,k,a,c"] * single[j,]["j,b"]
             + pair[j, k]["j,k,b,c"] * single[i,]["i,a"]
         )
-    energy[""] += len(X) / 3 * V * Z["i,j,k,a,b,c"]
+        energy[""] += len(X) / 3 * V * Z["i,j,k,a,b,c"]
 
 
 def _add_open_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
@@ -195,11 +216,11 @@ def _add_open_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: in
     )
     W = Y["i,j,k,a,b,c"] + Y["i,j,k,b,c,a"] + Y["i,j,k,c,a,b"]
     Z["i,j,k,a,b,c"] = W / _gaps(operands, i, j, k)
-    V = Y["i,j,k,a,b,c"]
     for pair, single in operands.disconnected:
-        V += (
-            pair[i, j]["i,j,a,b"] * single[k,]["k,c"]
+        V = (
+            operands.share * Y["i,j,k,a,b,c"]
+            + pair[i, j]["i,j,a,b"] * single[k,]["k,c"]
             - pair[i, k]["i,k,a,b"] * single[j,]["j,c"]
             + pair[j, k]["j,k,a,b"] * single[i,]["i,c"]
         )
-    energy[""] += len(set(permutations((i, j, k)))) / 12 * V * Z["i,j,k,a,b,c"]
+        energy[""] += len(set(permutations((i, j, k)))) / 12 * V * Z["i,j,k,a,b,c"]
