@@ -67,6 +67,8 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--mpi", action="store_true", help="spread the tensors over the ranks")
     args = parser.parse_args()
+    if args.beta <= 0 or args.bond < 1:
+        parser.error("--beta and --bond must be positive")
     tw.configure(device=args.device)
     if args.mpi:
         from mpi4py import MPI

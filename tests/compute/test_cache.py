@@ -3,15 +3,18 @@
 import errno
 import hashlib
 import os
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import pytest
 
 from tilewise.compute import cache
 from tilewise.compute.cache import cached, house_cupy_cache
+from tilewise.compute.cpu.native import jit
 
 posix = pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs POSIX permissions")
 
@@ -109,6 +112,28 @@ def test_racing_writers_leave_whole_entries(folder):
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(fetch, range(80))) == [bytes([n // 8]) * 100_000 for n in range(80)]
     assert len(list(folder.iterdir())) == 10
+
+
+def test_four_processes_fill_an_empty_cache_at_once(folder):
+    program = "import numpy, tilewise; assert tilewise.asarray(numpy.ones(3))['i'].sum() == 3"
+    source = Path(cache.__file__).parents[2]
+    racers = [subprocess.Popen([sys.executable, "-c", program], cwd=source) for _ in range(4)]
+    assert [racer.wait() for racer in racers] == [0] * 4
+    assert {path.suffix for path in (folder.parent / "cpu").iterdir()} == {""}
+
+
+@pytest.mark.parametrize("other", ["host_target", "_toolchain"])
+def test_code_for_another_processor_or_compiler_has_another_key(monkeypatch, other):
+    def key():
+        with pytest.raises(KeyError) as asked:
+            jit.loaded("absent", "the same kernel", never)
+        return asked.value.args
+
+    monkeypatch.setattr(jit, "cached", lambda section, key, build: {}[key])
+    ours = key()
+    assert key() == ours
+    monkeypatch.setattr(jit, other, lambda: "another")
+    assert key() != ours
 
 
 def test_the_oldest_entries_go_but_no_foreign_file(folder, monkeypatch):
