@@ -8,8 +8,11 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import tilewise as tw
+from tilewise.compute import selection
 from tilewise.compute.backend import Launch, Settings, choose_kernel
+from tilewise.compute.cpu import CpuBackend
 from tilewise.compute.cpu.contract import blas
+from tilewise.compute.cpu.machine import AVX2, AVX512
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import TUNED
 from tilewise.tables import Dim
@@ -19,6 +22,11 @@ from tilewise.testing._check import check
 from tilewise.testing._data import generator
 
 needs_blas = pytest.mark.skipif(blas.find_blas() is None, reason="NumPy has no optimised BLAS")
+
+
+@pytest.fixture
+def avx2(monkeypatch):
+    monkeypatch.setitem(selection._backends, "cpu", CpuBackend(AVX2))
 
 
 def product(m, n, k, dtype="float64"):
@@ -42,7 +50,7 @@ def choose(table, threads=1):
         (product(600, 1, 600), 1, "thin contract", "is under 512"),
     ],
 )
-def test_blas_takes_only_what_it_is_best_at(table, threads, kernel, reason):
+def test_blas_takes_only_what_it_is_best_at(avx2, table, threads, kernel, reason):
     choice = choose(table, threads)
     assert choice.kernel == kernel
     assert reason is None or reason in dict(choice.declined)["blas"]
@@ -50,7 +58,7 @@ def test_blas_takes_only_what_it_is_best_at(table, threads, kernel, reason):
 
 @needs_blas
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
-def test_blas_in_every_transposition(dtype, monkeypatch):
+def test_blas_in_every_transposition(avx2, dtype, monkeypatch):
     monkeypatch.setattr(blas, "LEAST_EXTENT", 2)
     monkeypatch.setattr(blas, "LEAST_FLOPS", 0)
     rng, accepted = generator("blas", dtype), 0
@@ -64,7 +72,7 @@ def test_blas_in_every_transposition(dtype, monkeypatch):
 
 
 @needs_blas
-def test_blas_runs_on_the_threads_asked_for_and_is_left_as_it_was(monkeypatch):
+def test_blas_runs_on_the_threads_asked_for_and_is_left_as_it_was(avx2, monkeypatch):
     controller, seen = blas.find_blas().controller, []
     if controller is None:
         pytest.skip("this BLAS has no thread count")
@@ -77,7 +85,13 @@ def test_blas_runs_on_the_threads_asked_for_and_is_left_as_it_was(monkeypatch):
         assert (seen, controller.num_threads) == ([1], 2)
 
 
-def test_without_a_known_blas_the_packing_kernel_serves(monkeypatch):
+@needs_blas
+def test_openblas_gives_way_to_the_packing_kernel_with_avx512():
+    choice = choose_kernel(CpuBackend(AVX512), product(600, 600, 600), Settings())
+    assert (choice.kernel == "blas") == (blas.find_blas().name != "openblas")
+
+
+def test_without_a_known_blas_the_packing_kernel_serves(avx2, monkeypatch):
     monkeypatch.setattr(blas, "find_blas", lambda: None)
     choice = choose(product(600, 600, 600))
     assert choice.kernel == "packing contract"

@@ -41,7 +41,7 @@ class CpuBackend(PooledMemory):
         from tilewise.compute.cpu.elementwise.reduce import prepare_reduction
 
         return (
-            Kernel("blas", Contraction, prepare_blas),
+            Kernel("blas", Contraction, partial(prepare_blas, self.machine)),
             Kernel("direct contract", Contraction, partial(prepare_direct, self.machine)),
             Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
             Kernel("permuting contract", Contraction, partial(prepare_permuted, self.machine)),

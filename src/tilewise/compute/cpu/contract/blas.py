@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.cpu.machine import AVX512, Machine
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import as_gemm
 
@@ -34,6 +35,10 @@ class Blas(NamedTuple):
     spelling: str
     integer: type
     controller: Any  # threadpoolctl's; None for a library whose threads cannot be set
+
+    @property
+    def name(self) -> str:
+        return str(self.controller.internal_api) if self.controller else "accelerate"
 
     def gemm(self, letter: str) -> Callable[..., None]:
         pointer, size = ctypes.c_void_p, self.integer
@@ -102,16 +107,16 @@ def _address(library: ctypes.CDLL, name: str) -> int | None:
 def describe_blas() -> dict[str, Any]:
     blas = find_blas()
     if blas is None or blas.controller is None:
-        return {"blas": blas and "accelerate", "blas_version": None, "blas_threads": None}
+        return {"blas": blas and blas.name, "blas_version": None, "blas_threads": None}
     found = blas.controller
     return {
-        "blas": found.internal_api,
+        "blas": blas.name,
         "blas_version": found.version,
         "blas_threads": found.num_threads,
     }
 
 
-def prepare_blas(table: Contraction, settings: Settings) -> Launch | str:
+def prepare_blas(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
     dtype, gemm = table.dtype, as_gemm(table)
     if dtype.name not in _LETTERS:
         return f"BLAS has no routine for {dtype}"
@@ -123,6 +128,8 @@ def prepare_blas(table: Contraction, settings: Settings) -> Launch | str:
         return "it is too short to make up for BLAS's threads spinning after it"
     if (blas := find_blas()) is None:
         return "NumPy is linked to no optimised BLAS that is recognised"
+    if machine.unit == AVX512.unit and blas.name == "openblas":
+        return "with AVX-512 the packing kernel is faster than OpenBLAS"
     letter, size = _LETTERS[dtype.name], dtype.itemsize
     function, (left, right) = blas.gemm(letter), (gemm.left, gemm.right)
     head = (_COLUMN_MAJOR, *(_TRANSPOSITIONS[side.trans] for side in (left, right)), *gemm[1:4])

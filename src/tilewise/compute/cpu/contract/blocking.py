@@ -1,32 +1,20 @@
-"""Shapes a dense contraction for the packing kernel: its orientation, blocks and tasks.
+"""Shapes a dense contraction for the packing kernel: its orientation and its blocks.
 
 A block is a box over several indices, grown so that every tensor has long contiguous runs in it.
 """
 
 from collections.abc import Sequence
 from math import ceil, prod
-from typing import NamedTuple, TypeAlias
 
+from tilewise.compute.cpu.contract.cuts import Chunks
 from tilewise.compute.cpu.contract.forms import A, B, C, swapped
 from tilewise.compute.cpu.contract.micro import Shape
+from tilewise.compute.cpu.contract.scheme import Budget, Scheme, scheme_for
+from tilewise.compute.cpu.contract.tasks import split_work
 from tilewise.compute.cpu.machine import Machine
 from tilewise.tables import Contraction, Dim
 
-Chunks: TypeAlias = tuple[list[int], ...]  # for each index of m, n and k, its extent in a block
-
-# Rough costs in cycles, for each element.
-SCATTER_COST = 1.5
-_PACK_COST = 1.0
-_NARROW = 400  # with fewer rows or columns than this, waiting for packing's reads would show
-_WIDEST = 2304  # bytes of a row of C in one block
-
-
-class Budget(NamedTuple):
-    """The most rows, columns and terms in a block."""
-
-    m: int
-    n: int
-    k: int
+SCATTER_COST = 1.5  # cycles for each element
 
 
 def contiguous_run(dims: Sequence[Dim]) -> list[int]:
@@ -59,34 +47,17 @@ def orient(table: Contraction, shape: Shape) -> tuple[Contraction, bool, bool]:
     return min(options, key=lambda option: cycles_per_output(option[0], shape, option[2]))
 
 
-def is_narrow(table: Contraction) -> bool:
-    return min(table.sizes[1:3]) < _NARROW
-
-
-def budget_for(machine: Machine, table: Contraction, shape: Shape) -> Budget:
-    """B's block stays in the second cache, with room for the next block of a narrow product."""
-    _, m, n, k = table.sizes
-    size = shape.dtype.itemsize
-    room = machine.level2 // (ceil(k / ceil(k / shape.depth)) * size)  # rows or columns
-    if not is_narrow(table) or m > n > 0.75 * room:
-        return Budget(min(6 * room, 4096), min(room // 2, _WIDEST // size), shape.depth)
-    long_side = max(min(room // 5, 1024), 2 * shape.columns)
-    if m <= n:
-        return Budget(m, n if n <= 2 * long_side else long_side, shape.depth)
-    return Budget(m if m <= 2 * long_side else long_side, n, shape.depth)
-
-
 def chunks_for(
-    machine: Machine, table: Contraction, shape: Shape, threads: int, parts: int
+    machine: Machine, table: Contraction, shape: Shape, scheme: Scheme, threads: int, parts: int
 ) -> Chunks:
-    """Blocks shrink so that the threads can share them, but never along k, which fixes the bits."""
+    """Blocks change so that the threads can share them, but never along k, which fixes the bits."""
     batch, m, n, _ = table.sizes
-    budget = budget_for(machine, table, shape)
-    chunks = _grow_blocks(table, shape, budget)
-    finest = (batch, ceil(m / shape.rows), ceil(n / shape.columns))
-    _, *cuts = split_work(table, shape, threads, finest, parts)
-    if cuts == [1, 1]:
+    chunks = _grow_blocks(table, shape, scheme_for(machine, table, shape, 1).budget)
+    if threads == 1:
         return chunks
+    budget, finest = scheme.budget, (batch, ceil(m / shape.rows), ceil(n / shape.columns))
+    least_columns = ceil(n / budget.n) if scheme.holds_b else 1
+    _, *cuts = split_work(table, shape, scheme, threads, finest, parts, least_columns)
     shares = [ceil(m / cuts[0]), ceil(n / cuts[1])]
     rows, columns = (ceil(s / ceil(s / most)) for s, most in zip(shares, budget[:2], strict=True))
     return _grow_blocks(table, shape, budget._replace(m=rows, n=columns), chunks[2])
@@ -158,35 +129,3 @@ def _rounded(chunk: int, group: int, dim: Dim, rank: int, shape: Shape) -> int:
     else:
         grain = 4 if 1 in dim[1:] else 1
     return chunk + -chunk % grain
-
-
-def split_work(
-    table: Contraction, shape: Shape, threads: int, counts: tuple[int, int, int], repeats: int
-) -> tuple[int, int, int]:
-    """Into how many ranges to cut the batch, m and n, which have ``counts`` blocks each.
-
-    Each task packs for itself, so finer cuts balance better but pack more. Every combination of
-    ranges makes ``repeats`` tasks.
-    """
-    if threads == 1:
-        return 1, 1, 1
-    _, m, n, _ = table.sizes
-    batches = min(counts[0], 4 * threads)
-    rate = 2 * shape.lanes / (2 if shape.dtype.kind == "c" else 1)
-
-    def time(cuts: tuple[int, int]) -> float:
-        rows, columns = (
-            size * ceil(count / cut) / count
-            for size, count, cut in zip((m, n), counts[1:], cuts, strict=True)
-        )
-        task = rows * columns / rate + _PACK_COST * (rows + columns)
-        # The fraction stands for a thread that starts late or is interrupted.
-        return task * (ceil(batches * repeats * cuts[0] * cuts[1] / threads) + 0.12)
-
-    most = ceil(8 * threads / (batches * repeats))
-    options = [
-        (rows, min(counts[2], ceil(threads * waves / (batches * repeats * rows))))
-        for rows in range(1, min(counts[1], most) + 1)
-        for waves in (1, 2, 3, 4, 6, 8)
-    ]
-    return batches, *min(options, key=time)

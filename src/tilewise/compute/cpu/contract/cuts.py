@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from math import ceil, prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilewise.compute.cpu.contract.blocking import Chunks
 from tilewise.compute.cpu.contract.forms import A, B, C
 from tilewise.compute.cpu.contract.micro import Shape
 from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.structure.rows import Ints
 from tilewise.tables import Contraction, Dim
+
+Chunks: TypeAlias = tuple[list[int], ...]  # for each index of m, n and k, its extent in a block
 
 
 class Kind(NamedTuple):

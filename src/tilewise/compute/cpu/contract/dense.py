@@ -1,31 +1,26 @@
 """The packing kernel for any strided contraction: builds the tables that its loops follow."""
 
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil, prod
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cpu.contract import block, blocking, driver
 from tilewise.compute.cpu.contract.cuts import Cut, Kind, cut_groups
 from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, relocated
 from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Stores, shape_for
-from tilewise.compute.cpu.contract.pack import plan_packing
+from tilewise.compute.cpu.contract.scheme import scheme_for
 from tilewise.compute.cpu.contract.split import dense_parts, then_add_parts
+from tilewise.compute.cpu.contract.strips import plan_strips, share
+from tilewise.compute.cpu.contract.tasks import list_tasks
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import Tables, bind, useful_threads
-from tilewise.tables import Contraction
-
-
-class _Strips(NamedTuple):
-    """The packing of one operand."""
-
-    packings: int  # the address of their table
-    strip_bytes: int
-    nbytes: int
-    lines: int  # the most that one block queues for prefetching
+from tilewise.tables import Contraction, Dim
 
 
 def prepare_dense(machine: Machine, table: Contraction, settings: Settings) -> Launch:
@@ -42,56 +37,59 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
     batch, m, n, _ = table.sizes
     cycles = batch * m * n * blocking.cycles_per_output(table, shape, scatters)
     threads = useful_threads(threads, (cycles + 100 * batch + table.traffic / 16) / 3)
-    chunks = blocking.chunks_for(machine, table, shape, threads, parts)
+    scheme = scheme_for(machine, table, shape, threads)
+    chunks = blocking.chunks_for(machine, table, shape, scheme, threads, parts)
     rows, columns, terms = cuts = cut_groups(table, shape, chunks, scatters)
-    tasks = _tasks(table, shape, cuts, threads, parts)
-    threads, depth = min(threads, len(tasks[0])), terms.kinds[0].size
+    counts = (len(rows.kind_of), len(columns.kind_of), len(terms.kind_of))
+    tasks, batons = list_tasks(table, shape, scheme, threads, counts, parts)
+    threads = min(threads, len(tasks[0]))
 
-    a = _strips(machine, tables, table, shape, A, rows, terms)
-    b = _strips(machine, tables, table, shape, B, columns, terms)
-    turns = (
-        rows.kinds[0].vectors * ceil(columns.kinds[0].vectors / shape.vectors) * (depth // UNROLL)
-    )
-    wanted = (a.lines + b.lines) / turns if turns else 0
-    prefetches = next((count for count in (0, 1, 2, 4) if wanted <= count), 8)
-    scratch = a.nbytes + b.nbytes + (8 * (a.lines + b.lines + prefetches) // LINE + 1) * LINE
-    stores: Stores = "scattered" if scatters else "vectors"
-    deep = depth >= DEEP or scatters or table.traffic <= machine.level2
-    variant = aligned = block.Variant(shape, table.out_dtype, stores, deep, prefetches)
-    if not scatters and _can_stream(machine, table, shape, columns, terms):
-        aligned = variant._replace(stores="streamed", deep=False)
+    # The workspace holds the batons, a shared operand, and each thread's scratch.
+    strips = [
+        plan_strips(machine, tables, table, shape, A, scheme.a, rows, terms),
+        plan_strips(machine, tables, table, shape, B, scheme.b, columns, terms),
+    ]
+    shared, packing = (0 if scheme.a == "shared" else 1 if scheme.b == "shared" else -1), None
+    if shared >= 0:
+        own, side, source = strips[shared], cuts[shared], shared ^ swapped
+        strips[shared], packing = share(tables, own, side, terms, source, batons, threads)
+    a, b = strips
+    variant, aligned = _variants(machine, table, shape, cuts, scatters, a.lines + b.lines)
+    queue = (8 * (a.lines + b.lines + variant.prefetches) // LINE + 1) * LINE
+    scratch, scratch_start = a.scratch + b.scratch + queue, batons + a.shared + b.shared
+    size = table.out_dtype.itemsize
 
-    sizes = np.array([table.dtype.itemsize] * 2 + [table.out_dtype.itemsize])
-
-    def blocks(cut: Cut, facts: list[tuple[int, int]]) -> int:
-        return tables.add(
-            np.column_stack([cut.offsets * sizes, cut.kind_of, np.array(facts)[cut.kind_of]])
-        )
+    def blocks(cut: Cut, in_a: ArrayLike, in_b: ArrayLike, facts: list[tuple[int, int]]) -> int:
+        in_c = cut.offsets[:, 2] * size
+        return tables.add_columns([in_a, in_b, in_c, cut.kind_of, *np.array(facts)[cut.kind_of].T])
 
     def elements(kind: Kind) -> tuple[int, int]:
-        return kind.size, tables.add(kind.offsets(C) * sizes[2])
+        return kind.size, tables.add(kind.offsets(C) * size)
 
     def vectors(kind: Kind) -> tuple[int, int]:
-        return kind.vectors, tables.add_columns([kind.offsets(C)[:, 0] * sizes[2], kind.counts()])
+        return kind.vectors, tables.add_columns([kind.offsets(C)[:, 0] * size, kind.counts()])
 
-    terms.offsets[:, :2] += table.offsets[:2]
     plan = driver.Plan(
         multiply=compiled(block.multiply, variant),
         multiply_aligned=compiled(block.multiply, aligned),
-        c_offset=table.offsets[2] * sizes[2],
+        c_offset=table.offsets[2] * size,
         tasks=tables.add_columns(tasks),
-        batch=tables.add([[dim.extent, *dim[1:] * sizes] for dim in table.batch[::-1]]),
+        batch=tables.add([_in_bytes(table, dim) for dim in table.batch[::-1]]),
         batch_rank=len(table.batch),
-        m_blocks=blocks(rows, [*map(elements, rows.kinds)]),
-        n_blocks=blocks(columns, [*map(elements if scatters else vectors, columns.kinds)]),
-        k_blocks=blocks(terms, [(kind.size, 0) for kind in terms.kinds]),
+        m_blocks=blocks(rows, a.across, 0, [*map(elements, rows.kinds)]),
+        n_blocks=blocks(
+            columns, 0, b.across, [*map(elements if scatters else vectors, columns.kinds)]
+        ),
+        k_blocks=blocks(terms, a.along, b.along, [(kind.size, 0) for kind in terms.kinds]),
         a_packings=a.packings,
         b_packings=b.packings,
         k_kinds=len(terms.kinds),
         swapped=swapped,
+        shared=shared,
+        scratch_start=scratch_start,
         scratch_bytes=scratch,
-        b_start=a.nbytes,
-        queue_start=a.nbytes + b.nbytes,
+        b_start=a.scratch,
+        queue_start=a.scratch + b.scratch,
         a_strip=a.strip_bytes,
         b_strip=b.strip_bytes,
         a_sign=-1 if table.conj_a else 1,
@@ -99,52 +97,56 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
         accumulate=table.accumulate,
     )
     extents = "×".join(str(cut.kinds[0].size) for cut in cuts)
-    note = "" if aligned.stores == "vectors" else f", {aligned.stores} stores"
-    return bind(
+    notes = [f"{shape} in {extents} blocks"]
+    notes += [f"{aligned.stores} stores"] * (aligned.stores != "vectors")
+    notes += ["shared packing"] * (shared >= 0) + ["relayed"] * (batons > 0)
+    launch = bind(
         compiled(driver.drive, table.out_dtype),
         plan,
         tables,
         inputs=2,
         tasks=len(tasks[0]),
         threads=threads,
-        detail=f"{shape} in {extents} blocks{note}",
-        workspace=threads * scratch if scratch > driver.STACK_BYTES else 0,
+        detail=", ".join(notes),
+        workspace=scratch_start + (threads * scratch if scratch > driver.STACK_BYTES else 0),
     )
+    return _with_workspace_ready(launch, batons, packing) if scratch_start else launch
 
 
-def _strips(
+def _in_bytes(table: Contraction, dim: Dim) -> Dim:
+    size = table.dtype.itemsize
+    return Dim(dim.extent, dim.a * size, dim.b * size, dim.c * table.out_dtype.itemsize)
+
+
+def _with_workspace_ready(product: Launch, batons: int, packing: Launch | None) -> Launch:
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
+        work.memory[:batons] = 0
+        if packing:
+            packing.run(out, inputs, (), work)
+        product.run(out, inputs, scalars, work)
+
+    return replace(product, run=run, nbytes=product.nbytes + (packing.nbytes if packing else 0))
+
+
+def _variants(
     machine: Machine,
-    tables: Tables,
     table: Contraction,
     shape: Shape,
-    tensor: int,
-    side: Cut,
-    terms: Cut,
-) -> _Strips:
-    width = side.kinds[0].width
-    # An odd number of lines keeps neighbouring strips in different cache sets.
-    strip_bytes = (ceil(terms.kinds[0].size * width * shape.dtype.itemsize / LINE) | 1) * LINE
-    size = prod(dim.extent for dim in dims_of(table, tensor)) * table.dtype.itemsize
-    nbytes = strip_bytes * max(kind.vectors for kind in side.kinds)
-    prefetched = blocking.is_narrow(table) and size > machine.level2 >= nbytes
-    packings = [
-        plan_packing(tables, table.dtype, strip_bytes, tensor, kind, summed, prefetched=prefetched)
-        for kind, summed in product(side.kinds, terms.kinds)
-    ]
-    return _Strips(tables.add(packings), strip_bytes, nbytes, max(p.line_count for p in packings))
-
-
-def _tasks(
-    table: Contraction, shape: Shape, cuts: tuple[Cut, Cut, Cut], threads: int, parts: int
-) -> driver.Task:
-    batch, m, n, _ = table.sizes
-    rows, columns, terms = (len(cut.kind_of) for cut in cuts)
-    pieces = blocking.split_work(table, shape, threads, (batch, rows, columns), parts)
-    pieces_each = (pieces[0], parts, *pieces[1:])
-    grid = np.indices(pieces_each).reshape(4, -1)
-    loops = list(zip(grid, (batch, terms, rows, columns), pieces_each, strict=True))
-    bounds = ((index + end) * count // cut for end in (0, 1) for index, count, cut in loops)
-    return driver.Task._make([*bounds, grid[1] * (batch * m * n * table.out_dtype.itemsize)])
+    cuts: tuple[Cut, Cut, Cut],
+    scatters: bool,
+    queued_lines: int,
+) -> tuple[block.Variant, block.Variant]:
+    """The product of two blocks for any C, and for one whose first element starts a line."""
+    rows, columns, terms = (cut.kinds[0] for cut in cuts)
+    turns = rows.vectors * ceil(columns.vectors / shape.vectors) * (terms.size // UNROLL)
+    wanted = queued_lines / turns if turns else 0
+    prefetches = next((count for count in (0, 1, 2, 4) if wanted <= count), 8)
+    stores: Stores = "scattered" if scatters else "vectors"
+    deep = terms.size >= DEEP or scatters or table.traffic <= machine.level2
+    variant = block.Variant(shape, table.out_dtype, stores, deep, prefetches)
+    if not scatters and _can_stream(machine, table, shape, *cuts[1:]):
+        return variant, variant._replace(stores="streamed", deep=False)
+    return variant, variant
 
 
 def _can_stream(

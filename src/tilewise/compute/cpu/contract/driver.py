@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from tilewise.compute.cpu.contract.pack import Packing, Pass
+from tilewise.compute.cpu.contract.pack import Packing, run_passes
 from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import KernelFunction
-from tilewise.compute.cpu.native.pool import each_task
+from tilewise.compute.cpu.native.pool import announce, each_task, wait_while
 from tilewise.compute.cpu.native.values import BIT, Value, Variable
 from tilewise.dtypes import DType
 from tilewise.tables import Dim
@@ -28,6 +28,8 @@ class Plan(NamedTuple):
     b_packings: Address
     k_kinds: Field
     swapped: Field
+    shared: Field  # 0 or 1 if A or B lies packed in the workspace; otherwise -1
+    scratch_start: Field
     scratch_bytes: Field  # of one thread: A's strips, B's strips, and the queue
     b_start: Field
     queue_start: Field
@@ -50,6 +52,8 @@ class Task(NamedTuple):
     m_stop: Field
     n_stop: Field
     c: Field
+    k_first: Field  # where the sum starts, which is before k_start in the later legs of a relay
+    baton: Field  # the word of workspace that says how far the relay has come; -1 for none
 
 
 class Block(NamedTuple):
@@ -81,7 +85,8 @@ def drive(out_dtype: DType) -> Function:
     f = KernelFunction(2, [out_dtype])
     plan = f.read(Plan, f.header.plan)
     sources = [plan.swapped.equals(n).select(f.inputs[0], f.inputs[1]) for n in (0, 1)]
-    own = f.header.workspace + f.thread * plan.scratch_bytes
+    sources = [plan.shared.equals(n).select(f.header.workspace, sources[n]) for n in (0, 1)]
+    own = f.header.workspace + plan.scratch_start + f.thread * plan.scratch_bytes
     scratch = (plan.scratch_bytes <= STACK_BYTES).select(f.stack(STACK_BYTES), own)
     strips, queue = (scratch, scratch + plan.b_start), scratch + plan.queue_start
     # What the strips hold now, so that a block that is used again is not packed again.
@@ -97,17 +102,18 @@ def drive(out_dtype: DType) -> Function:
     with each_task(f, f.counter, f.header.tasks) as number:
         task = f.read(Task, plan.tasks, number)
         position, done = [f.variable(start) for start in task[:4]], f.variable(number < 0)
+        baton = f.header.workspace + task.baton
+        with f.when(task.k_start.differs(task.k_first)):
+            wait_while(f, f.header.pool, baton, task.k_start.differs)
         with f.until(done.get):
             places, c, (m, n, k) = _locate(f, plan, position, sources, out + task.c)
-            adds = position[1].differs(task.k_start).convert("zext", "i64") | plan.accumulate
+            adds = position[1].differs(task.k_first).convert("zext", "i64") | plan.accumulate
             for side, place in enumerate(places):
                 with f.when(is_new(side, place)):
-                    packing = f.read(Packing, place[1])
-                    with f.loop(0, packing.pass_count) as index:
-                        one = packing.passes + index * (8 * len(Pass._fields))
-                        f.call(f.read(Pass, one).function, one, place[0], strips[side])
+                    run_passes(f, place[1], place[0], strips[side])
                     for variable, value in zip(held[side], place, strict=True):
                         variable.set(value)
+            a, b = [plan.shared.equals(n).select(places[n][0], strips[n]) for n in (0, 1)]
             done.set(_advance(position, task))
             queued, next_c = f.variable(0), f.variable(c)
             with f.when(done.equals(0)):
@@ -119,10 +125,12 @@ def drive(out_dtype: DType) -> Function:
                         queue[queued] = place[0] + packing.lines[line]
                         queued.add(1)
             depth = f.read(Block, k).size
-            fields = Step(*strips, c, next_c, m, n, depth, adds, f.scalars[0], queue, queued)
+            fields = Step(a, b, c, next_c, m, n, depth, adds, f.scalars[0], queue, queued)
             for field, value in enumerate(fields):
                 step[field] = value
             f.call(multiply, f.header.plan, step)
+        with f.when(task.baton >= 0):
+            announce(baton, task.k_stop)
     return f
 
 

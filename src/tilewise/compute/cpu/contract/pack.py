@@ -17,7 +17,7 @@ from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import Tables
 from tilewise.compute.cpu.native.numbers import parts_of, scalar_of, stored_type
-from tilewise.compute.cpu.native.values import POINTER
+from tilewise.compute.cpu.native.values import POINTER, Value
 from tilewise.compute.cpu.native.vectors import concatenate, load_transposed, transposed_depth
 from tilewise.compute.cpu.runs import Axis, cache_lines, offsets_of
 from tilewise.dtypes import DType
@@ -93,6 +93,14 @@ def plan_packing(
         add("gather", vectors[~contiguous], steps)
     lines = cache_lines(axes + summed, size) if prefetched else steps[:0]
     return Packing(tables.add(passes), len(passes), tables.add(lines), len(lines))
+
+
+def run_passes(f: Function, packing: Value, source: Value, strips: Value) -> None:
+    """Emit the packing of one block."""
+    passes, count = f.read(Packing, packing)[:2]
+    with f.loop(0, count) as index:
+        one = passes + index * (8 * len(Pass._fields))
+        f.call(f.read(Pass, one).function, one, source, strips)
 
 
 def _transpositions(axes: Sequence[Axis], inner: int, depth: int) -> tuple[Ints, int] | None:

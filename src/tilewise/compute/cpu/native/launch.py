@@ -83,7 +83,7 @@ def balance(costs: Any, threads: int, tasks_each: int = 8) -> Ints:
 
 def bind(
     kernel: int,
-    plan: Sequence[int],
+    plan: ArrayLike,
     tables: Tables,
     *,
     inputs: int,

@@ -106,6 +106,11 @@ def wait_while(f: Function, pool: Value, word: Value, holds: Callable[[Value], V
             _wait(f, shared, shared.held_lock, _NAP_MICROSECONDS)
 
 
+def announce(word: Value, new: Value) -> None:
+    """Change a word, so that a thread that sees it also sees all that this one has written."""
+    word.code.emit(VOID, f"store atomic {new}, {word} release, align 8")
+
+
 def _dismiss(f: Function, pool: Value, slot: Value) -> None:
     """Withdraw the offer to a worker, or wait for it if it has begun."""
     _replace(slot, _OFFERED, _IDLE)
