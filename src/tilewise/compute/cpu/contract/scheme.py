@@ -15,6 +15,7 @@ _NARROW = 400  # with fewer rows or columns than this, waiting for packing's rea
 _WIDEST = 2304  # bytes of a row of C in one block
 _LEAST_HELD = 96  # rows or columns that take long enough for the next thin block to arrive
 _LEAST_DEPTH = 128  # below this, blocks are better shaped for writing C
+_ROOMY = 1 << 20  # bytes of the second cache
 _THIN_ROWS = 32
 _THIN_TILES = 2
 
@@ -39,8 +40,9 @@ def scheme_for(machine: Machine, table: Contraction, shape: Shape, threads: int)
     size = shape.dtype.itemsize
     room = machine.level2 // (ceil(k / ceil(k / shape.depth)) * size)  # rows or columns
     narrow = min(m, n) < _NARROW
+    large = min(m, n) >= _LEAST_HELD and k >= _LEAST_DEPTH and max(m, n) * k * size > machine.level2
     # One thread with a small cache does better to pack A once, and keep it in the third.
-    if min(m, n) >= _LEAST_HELD and k >= _LEAST_DEPTH and (threads > 1 or machine.level2 >> 20):
+    if large and (threads > 1 or machine.level2 >= _ROOMY):
         return _thin_blocks(table, shape, threads, room)
     supply: Supply = "prefetched" if narrow else "read"
     if not narrow or m > n > 0.75 * room:
@@ -68,4 +70,5 @@ def _thin_blocks(table: Contraction, shape: Shape, threads: int, room: int) -> S
     if m < min(n, _NARROW):
         return Scheme(Budget(m, _THIN_TILES * shape.columns, shape.depth), held, "prefetched")
     columns = n if n < min(_NARROW, 0.75 * room) else max(3 * room // 8, shape.columns)
-    return Scheme(Budget(_THIN_ROWS, columns, shape.depth), "prefetched", held, holds_b=True)
+    rows = _THIN_ROWS * min(len(table.m), 2)  # a box of several indices needs room for its runs
+    return Scheme(Budget(rows, columns, shape.depth), "prefetched", held, holds_b=True)

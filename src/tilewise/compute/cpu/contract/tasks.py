@@ -14,7 +14,7 @@ from tilewise.compute.cpu.contract.scheme import Scheme
 from tilewise.compute.cpu.machine import LINE
 from tilewise.tables import Contraction
 
-_PACK_CYCLES = {"read": 2.0, "prefetched": 0.8, "shared": 0.25}  # for each element
+_PACK_CYCLES = {"read": 2.0, "prefetched": 0.8, "shared": 0.25}  # for eight bytes
 _MOST_LEGS = 7
 _LEAST_LEG = 1 << 22  # multiplications; each leg starts with cold caches
 
@@ -53,7 +53,7 @@ def split_work(
             # The fraction stands for a thread that starts late or is slow.
             turns = ceil(tasks / threads) + 0.2
         packing = rows * _PACK_CYCLES[scheme.a] + columns * _PACK_CYCLES[scheme.b]
-        return (rows * columns / rate + packing) * turns
+        return (rows * columns / rate + packing * shape.dtype.itemsize / 8) * turns
 
     most = ceil(8 * threads / (batches * parts))
     options = [
