@@ -32,7 +32,7 @@ class OfflineGpu:
         if compiles:
             require_nvrtc()
         self.card, self.compiles = card, compiles
-        self.codes, self.launched = set(), []
+        self.codes, self.launched, self.arguments = set(), [], []
 
     def upload(self, data):
         return Buffer(data, 1 << 20, data.nbytes)
@@ -46,5 +46,6 @@ class OfflineGpu:
         def launch(*arguments):
             struct.pack("".join(signature), *arguments)
             self.launched.append(code)
+            self.arguments.append(arguments)
 
         return launch

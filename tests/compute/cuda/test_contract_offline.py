@@ -106,6 +106,19 @@ def test_copies_of_all_three_tensors_are_made_in_halves():
     assert 0 < choice.launch.workspace < table.traffic
 
 
+def test_the_parts_of_a_sum_lie_apart_from_the_copy_that_it_reads():
+    gpu, table = (
+        OfflineGpu(compiles=False),
+        table_of("float32", "dac,bcd->ba", (100, 700, 700, 100)),
+    )
+    launch = choose(gpu, table).launch
+    assert "A permuted" in launch.detail and "parts" in launch.detail
+    tensor, space = Buffer(None, 1 << 40, 0), Buffer(range(launch.workspace), 0, launch.workspace)
+    launch.run(tensor, [tensor, tensor], [np.float32(1)], space)
+    parts, *operands = gpu.arguments[-2][:3]
+    assert min(operands) + 4 * 100 * 700 * 100 <= parts < launch.workspace < table.traffic
+
+
 @pytest.mark.parametrize("seed", seeds(20))
 def test_a_walk_visits_every_element_once(seed):
     rng = generator("walk", seed)

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from tilewise.compute.backend import Buffer, Launch, Settings
@@ -34,8 +34,12 @@ _BAND = 16  # blocks
 _LEAST_STEPS = 4  # in a part of a split sum
 
 
-def direct_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route:
-    return min(direct_routes(gpu, table).values(), key=lambda route: route.cycles)
+def direct_route(gpu: Gpu, table: Contraction, settings: Settings, room: float = inf) -> Route:
+    """The fastest whose workspace is under ``room`` bytes."""
+    part_bytes = prod(table.sizes[:3]) * table.out_dtype.itemsize
+    routes = direct_routes(gpu, table).items()
+    fitting = (route for (_, _, parts), route in routes if parts == 1 or parts * part_bytes < room)
+    return min(fitting, key=lambda route: route.cycles)
 
 
 def direct_routes(gpu: Gpu, table: Contraction) -> dict[tuple[Block, int, int], Route]:

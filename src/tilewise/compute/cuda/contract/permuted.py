@@ -70,6 +70,7 @@ def _moving(
         itemsize = (table.out_dtype if slot == C else table.dtype).itemsize
         starts[slot] = round_up(workspace, _ALIGNMENT)
         workspace = starts[slot] + _compact(new, slot, WIDE_BYTES // itemsize) * itemsize
+    workspace = round_up(workspace, _ALIGNMENT)
     if workspace >= budget:
         return None
     a, b, c = (0 if slot in moved else table.offsets[slot] for slot in (A, B, C))
@@ -83,7 +84,7 @@ def _moving(
     )
     routes = [gemm_route(gpu, product, settings)]
     if moved in ((A,), (B,)) and _sums_clash(table):
-        routes.append(direct_route(gpu, product, settings))
+        routes.append(direct_route(gpu, product, settings, room=budget - workspace))
     possible = (route for route in routes if isinstance(route, Route))
     if (gemm := min(possible, key=lambda route: route.cycles, default=None)) is None:
         return None
@@ -155,21 +156,22 @@ def _launch(
     build_gemm: Callable[[], Launch],
     build_copy: Callable[[int], Launch],
     starts: dict[int, int],
-    workspace: int,
+    end: int,
     accumulate: bool,
 ) -> Launch:
+    """The copies lie in the workspace from ``starts`` to ``end``, and the product's own after."""
     gemm, copies = build_gemm(), {slot: build_copy(slot) for slot in starts}
 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
         tensors = [*inputs, out]
         for slot, start in starts.items():
-            tensors[slot] = space.part(start, space.nbytes - start)
+            tensors[slot] = space.part(start, end - start)
             if slot != C:
                 copies[slot].run(tensors[slot], [inputs[slot]], (), space)
-        gemm.run(tensors[C], tensors[:C], scalars, space)
+        gemm.run(tensors[C], tensors[:C], scalars, space.part(end, gemm.workspace))
         if C in starts:
             copies[C].run(out, [tensors[C], out][: 1 + accumulate], (), space)
 
     names = " and ".join("ABC"[slot] for slot in starts)
     nbytes = sum(copy.nbytes for copy in copies.values())
-    return Launch(run, f"{names} permuted, {gemm.detail}", workspace, nbytes)
+    return Launch(run, f"{names} permuted, {gemm.detail}", end + gemm.workspace, nbytes)
