@@ -6,15 +6,17 @@ import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
-from types import FunctionType
-from typing import Any, get_args
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tilewise.compute.host import address_of
-from tilewise.errors import InvalidError
+from tilewise.errors import CompileError, InvalidError
+from tilewise.structure.axis import as_integer
 
 
 class HostKernel:
@@ -28,14 +30,15 @@ class HostKernel:
     """
 
     def __init__(self, function: Callable[..., int | None]) -> None:
+        if not isinstance(function, FunctionType):
+            raise InvalidError(f"a kernel is made from a Python function, not from {function!r}")
         self._function = function
-        self._kinds = [each.annotation for each in inspect.signature(function).parameters.values()]
 
     def __call__(self, *arguments: Any) -> int:
         """Run on this thread, without the interpreter's lock."""
         return int(self._whole(_pack(self._kinds, arguments), 0, 0, 0))
 
-    def spread(self, tasks: NDArray[np.int64], threads: int, *arguments: Any) -> None:
+    def spread(self, ranges: ArrayLike, threads: int, *arguments: Any) -> None:
         """Run ``function(begin, end, thread, *arguments)`` for rows ``(begin, end, after)``.
 
         A row's range starts once ``after`` items, those of rows before it, are finished.
@@ -43,7 +46,17 @@ class HostKernel:
         """
         from tilewise.compute.cpu.jitted.ordered import run_in_order
 
-        run_in_order(self._ranged, _pack(self._kinds[3:], arguments), tasks, threads)
+        if self._kinds[:3] != [int] * 3:
+            raise InvalidError("a kernel that is spread starts with the ints begin, end and thread")
+        if (threads := as_integer(threads, "threads")) < 1:
+            raise InvalidError(f"a kernel needs at least one thread, not {threads}")
+        packed, rows = _pack(self._kinds[3:], arguments), _as_rows(ranges)
+        if len(rows):
+            run_in_order(self._ranged, packed, rows, threads)
+
+    @cached_property
+    def _kinds(self) -> list[Any]:
+        return signature_of(self._function)[:-1]
 
     @cached_property
     def _whole(self) -> Callable[..., int]:
@@ -63,13 +76,38 @@ class HostKernel:
             return object_code(self._function, ranged, name)
 
         compiler = (Path(__file__).parent / "cpu" / "jitted" / "compiler.py").read_bytes()
-        description = repr((sys.version, compiler, ranged, _describe(self._function, {})))
+        description = repr((sys.version, compiler, ranged, describe(self._function)))
         return loaded("jitted", description, emit)
 
 
 def globals_used(function: Any) -> dict[str, Any]:
-    names, scope = function.__code__.co_names, function.__globals__
-    return {name: scope[name] for name in names if name in scope}
+    scope = function.__globals__
+    return {name: scope[name] for name in _names(function.__code__) if name in scope}
+
+
+def signature_of(function: Any) -> list[Any]:
+    """The annotations of a function's parameters, and last that of its result."""
+    hints, names = annotations_of(function), [*inspect.signature(function).parameters, "return"]
+    for name in names:
+        if not _is_kind(hints.get(name)) and (name, hints.get(name)) != ("return", type(None)):
+            raise CompileError(
+                f'{function.__name__} must annotate "{name}" as int, float, bool, an NDArray of '
+                "real numbers or a NamedTuple of those"
+            )
+    return [None if hints[name] is type(None) else hints[name] for name in names]
+
+
+@cache
+def annotations_of(thing: Any) -> dict[str, Any]:
+    try:
+        return get_type_hints(thing)
+    except NameError as error:
+        raise CompileError(f"an annotation of {thing.__name__} is unknown: {error}") from error
+
+
+def describe(function: Any) -> str:
+    """All that the machine code of a function depends on."""
+    return repr(_describe(function, (), {}))
 
 
 @cache
@@ -79,19 +117,56 @@ def element_type(kind: Any) -> np.dtype[Any]:
     return np.dtype((get_args(inner) or [inner])[0])  # type: ignore[no-any-return]
 
 
-def _describe(value: Any, seen: dict[Any, int]) -> Any:
-    """All that the machine code of a function depends on. What was seen before is a number."""
-    if isinstance(value, dict):
-        return {name: _describe(item, seen) for name, item in value.items()}
-    if isinstance(value, int | float | tuple):
-        return value
+def _is_kind(kind: Any) -> bool:
+    if hasattr(kind, "_fields"):
+        return all(map(_is_kind, annotations_of(kind).values()))
+    try:
+        return kind in (int, bool, float) or element_type(kind).kind in "biuf"
+    except (IndexError, TypeError):
+        return False
+
+
+def _names(code: CodeType) -> list[str]:
+    """Of globals and attributes, in inner functions too."""
+    inner = (_names(each) for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *chain.from_iterable(inner)]
+
+
+def _describe(value: Any, names: Sequence[str], seen: dict[Any, int]) -> Any:
+    """``names`` are those that its user may look up in it. What was seen before is a number."""
+    if isinstance(value, np.ndarray):
+        return repr(value.dtype), value.shape, value.tobytes()
+    if isinstance(value, CodeType):
+        return value.co_code, _describe(value.co_consts, names, seen), value.co_names
+    if isinstance(value, tuple):
+        return getattr(value, "_fields", ()), [_describe(item, names, seen) for item in value]
+    if isinstance(value, ModuleType):  # the numbers in it become constants
+        found = {name: vars(value)[name] for name in names if name in vars(value)}
+        return value.__name__, {
+            name: _describe(item, [other for other in names if other != name], seen)
+            for name, item in found.items()
+            if isinstance(item, int | float | tuple | np.generic | np.ndarray | ModuleType)
+        }
+    if hasattr(value, "_fields"):
+        return {name: _describe(kind, names, seen) for name, kind in annotations_of(value).items()}
+    if not isinstance(value, FunctionType):
+        return type(value).__name__, repr(value)
     if value in seen:
         return seen[value]
     seen[value] = len(seen)
-    if isinstance(value, FunctionType):
-        code, parts = value.__code__, (globals_used(value), value.__annotations__)
-        return code.co_code, code.co_consts, code.co_names, [_describe(x, seen) for x in parts]
-    return _describe(value.__annotations__, seen) if hasattr(value, "_fields") else repr(value)
+    parts = (value.__code__, tuple(globals_used(value).items()), tuple(signature_of(value)))
+    return _describe(parts, _names(value.__code__), seen)
+
+
+def _as_rows(ranges: ArrayLike) -> NDArray[np.int64]:
+    refusal = "ranges are rows of three whole numbers: begin, end and after"
+    try:
+        rows = np.asarray(ranges)
+    except ValueError as error:
+        raise InvalidError(refusal) from error
+    if rows.size and (rows.shape[1:] != (3,) or rows.dtype.kind not in "iu"):
+        raise InvalidError(refusal)
+    return rows.astype(np.int64, copy=False).reshape(-1, 3)
 
 
 def _pack(kinds: Sequence[Any], values: Sequence[Any]) -> bytes:
@@ -103,9 +178,11 @@ def _words(kinds: Sequence[Any], values: Sequence[Any]) -> Iterator[bytes]:
         raise InvalidError(f"the kernel takes {len(kinds)} arguments, not {len(values)}")
     for kind, value in zip(kinds, values, strict=True):
         if kind in (int, bool, float):
-            yield struct.pack("d" if kind is float else "q", value)
+            yield _number(kind, value)
         elif hasattr(kind, "_fields"):
-            yield from _words(list(kind.__annotations__.values()), value)
+            if not isinstance(value, tuple):
+                raise InvalidError(f"the kernel takes a {kind.__name__} here, not {value!r}")
+            yield from _words(list(annotations_of(kind).values()), value)
         elif (
             isinstance(value, np.ndarray)
             and value.dtype == element_type(kind)
@@ -114,3 +191,13 @@ def _words(kinds: Sequence[Any], values: Sequence[Any]) -> Iterator[bytes]:
             yield struct.pack("Q", address_of(value))
         else:
             raise InvalidError(f"the kernel takes a contiguous array of {element_type(kind)} here")
+
+
+def _number(kind: type, value: Any) -> bytes:
+    try:
+        if not isinstance(value, np.complexfloating):  # which would lose its imaginary part
+            number = bool(value) if isinstance(value, np.bool_) else value
+            return struct.pack("d" if kind is float else "q", number)
+    except (struct.error, TypeError):
+        pass
+    raise InvalidError(f"the kernel takes a 64-bit {kind.__name__} here, not {value!r}")
