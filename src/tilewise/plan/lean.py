@@ -1,0 +1,42 @@
+"""Keeps the scratch of one contraction under the size of its operands and result.
+
+Tiles that are gathered into matrices, or converted to another type, can take more room than that.
+"""
+
+from tilewise.plan.lower import lower
+from tilewise.plan.request import SAME
+from tilewise.plan.slices import Slicing, finer
+from tilewise.plan.statement import Statement
+from tilewise.plan.steps import Plan
+from tilewise.tables import Map, Reduction
+
+LEAST_BYTES = 4 << 20  # of scratch that is worth the further steps
+_SHARE = 7 / 8  # the rest is for the kernels' workspace
+_ROUNDS = 6
+
+
+def lean_plan(statement: Statement) -> tuple[Slicing, Plan]:
+    """The statement whole, or in a few slices if it is one contraction that needs them."""
+    slicing: Slicing = {}
+    plan = lower(statement, slicing)
+    if plan.arena < LEAST_BYTES or not _is_one_contraction(statement, plan):
+        return slicing, plan
+    sizes = (layout.elements * dtype.itemsize for layout, dtype, _ in statement.request.operands)
+    result = plan.layout.elements * plan.dtype.itemsize
+    is_read = any(overlap == SAME for _, _, overlap in statement.request.operands)
+    room = max(int(_SHARE * (sum(sizes) + result * (not is_read))), LEAST_BYTES - 1)
+    for _ in range(_ROUNDS):
+        if plan.arena <= room:
+            break
+        excess = -(-plan.arena // room)
+        following = finer(slicing, plan, [0] * len(plan.steps), statement.shape, excess)
+        if following is None:
+            break
+        slicing, plan = following, lower(statement, following)
+    return slicing, plan
+
+
+def _is_one_contraction(statement: Statement, plan: Plan) -> bool:
+    others = [step.table for step in plan.steps if not isinstance(step.table, Map)]
+    factors = sum(overlap != SAME for _, _, overlap in statement.request.operands)
+    return factors <= 2 and len(others) == 1 and not isinstance(others[0], Reduction)
