@@ -35,11 +35,6 @@ class Buffer:
         """A window on these bytes."""
         return Buffer(self.memory[start : start + nbytes], self.address + start, nbytes)
 
-    @property
-    def whole(self) -> "Buffer":
-        """The buffer that this one is a window on, if the back end keeps track; or else itself."""
-        return self
-
 
 class Settings(NamedTuple):
     """The options that kernels depend on."""
@@ -130,6 +125,11 @@ def choose_kernel(backend: Backend, table: Table, settings: Settings) -> Choice:
                 raise fault(backend, f'kernel "{kernel.name}"', error) from error
             if isinstance(launch, Launch):
                 return Choice(kernel.name, launch, tuple(declined))
+            if not isinstance(launch, str):
+                raise BackendFaultError(
+                    f'kernel "{kernel.name}" on {backend.device} must prepare a Launch or decline '
+                    f"with a reason, but it gave {launch!r}"
+                )
             declined.append((kernel.name, launch))
     reasons = "; ".join(f"{name}: {reason}" for name, reason in declined)
     raise DeviceError(f"no kernel on {backend.device} takes this {type(table).__name__}: {reasons}")

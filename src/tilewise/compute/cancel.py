@@ -11,9 +11,11 @@ class CancelToken:
 
     @property
     def cancelled(self) -> bool:
+        """Whether :meth:`cancel` has been called."""
         return self._cancelled
 
     def cancel(self) -> None:
+        """Stop the work. Any thread may call this, and it cannot be undone."""
         self._cancelled = True
 
     def check(self) -> None:

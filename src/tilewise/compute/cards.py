@@ -2,6 +2,13 @@
 
 from functools import cache
 
+from tilewise.compute.cache import house_cupy_cache
+
+FORKED = (
+    "a process that was forked after its parent had used a GPU cannot use one. Start workers with "
+    'multiprocessing.get_context("spawn"), or fork them first'
+)
+
 # This process's number among the ranks of its node; None until a communicator has been given.
 _place: int | None = None
 
@@ -19,9 +26,10 @@ def own_card(kind: str) -> str:
 
 @cache
 def _card_count() -> int:
+    house_cupy_cache()
     try:
         from cupy.cuda import runtime
 
         return max(1, int(runtime.getDeviceCount()))
-    except (ImportError, RuntimeError):
+    except (ImportError, OSError, RuntimeError):
         return 1  # opening the card will say what is missing

@@ -23,9 +23,9 @@ class Guarded:
 
 
 def _guarded(backend: Backend, name: str) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, **keywords: Any) -> Any:
         try:
-            return getattr(backend, name)(*arguments)
+            return getattr(backend, name)(*arguments, **keywords)
         except Error:
             raise
         except MemoryError as error:

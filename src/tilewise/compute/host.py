@@ -41,6 +41,7 @@ class HostMemory:
         return total_memory()
 
     def allocate(self, nbytes: int) -> Buffer:
+        """Uninitialised memory, aligned to 64 bytes."""
         try:
             memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
         except (MemoryError, ValueError, OverflowError) as error:
@@ -50,11 +51,13 @@ class HostMemory:
         return Buffer(memory[start : start + nbytes], address + start, nbytes)
 
     def upload(self, data: HostBytes) -> Buffer:
+        """A copy of contiguous bytes."""
         buffer = self.allocate(data.nbytes)
         buffer.memory[:] = data
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:
+        """A copy of a buffer's bytes."""
         return np.array(buffer.memory)
 
     def synchronize(self) -> None:

@@ -79,5 +79,10 @@ class QueuedBackend(Backend, Protocol):
         """Queue the move of a buffer in unified memory."""
 
 
+def whole_of(buffer: Buffer) -> Buffer:
+    """The buffer that this one is a window on, which such back ends keep track of; else itself."""
+    return getattr(buffer, "whole", buffer)
+
+
 def has_queues(backend: Backend) -> TypeGuard[QueuedBackend]:
     return hasattr(backend, "side_queue")

@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from tilewise.compute.backend import Backend
-from tilewise.compute.cards import own_card
+from tilewise.compute.cards import FORKED, own_card
 from tilewise.compute.guard import Guarded
 from tilewise.compute.once import Once
 from tilewise.compute.scope import current, overridden
@@ -39,7 +39,7 @@ def _open_reference(_: int) -> Backend:
 
 
 def _open_cuda(ordinal: int) -> Backend:
-    from tilewise.compute.cuda import open_backend
+    from tilewise.compute.cuda.opening import open_backend
 
     return open_backend(ordinal)
 
@@ -63,9 +63,18 @@ _backends: dict[str, Backend] = {}
 _failures: dict[str, Exception] = {}
 _locks: dict[str, threading.Lock] = {}
 _warmed: Once[str, None] = Once()
+_inherited: list[Backend] = []  # a child must not even free their memory
+
+
+def _after_fork() -> None:
+    _locks.clear()
+    for name in [name for name in _backends if name.partition(":")[0] in _GPUS]:
+        _inherited.append(_backends.pop(name))
+        _failures[name] = BackendUnavailableError(f'device "{name}" is not usable: {FORKED}')
+
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_locks.clear)
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def register(kind: str, opener: Opener) -> None:
@@ -75,6 +84,8 @@ def register(kind: str, opener: Opener) -> None:
     """
     if not isinstance(kind, str) or not _KIND.fullmatch(kind):
         raise InvalidError(f"a kind of device is a lower-case word, not {kind!r}")
+    if not callable(opener):
+        raise InvalidError(f"an opener is called with a device's number, and {opener!r} cannot be")
     if kind == "gpu" or _openers.setdefault(kind, opener) is not opener:
         raise InvalidError(f'the kind of device "{kind}" is taken')
 

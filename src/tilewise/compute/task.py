@@ -82,7 +82,11 @@ class Task(Generic[_Problem, _State]):
     def __post_init__(self) -> None:
         if not self.precisions:
             raise InvalidError(f'task "{self.name}" must state a precision')
-        for implementation in self.implementations.values():
+        for kind, implementation in self.implementations.items():
+            if not isinstance(implementation, Implementation):
+                raise InvalidError(
+                    f'task "{self.name}" needs an Implementation for {kind}, not {implementation!r}'
+                )
             for precision in implementation.precisions or ():
                 self._check(precision)
 
@@ -135,6 +139,7 @@ class Handle(Generic[_State]):
 
     @property
     def closed(self) -> bool:
+        """Whether :meth:`close` has been called."""
         return not self._state
 
     @contextmanager

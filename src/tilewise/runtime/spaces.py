@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from tilewise.compute import transfer
 from tilewise.compute.backend import Backend, Buffer, HostBytes, Settings, choose_kernel
-from tilewise.compute.queues import has_queues
+from tilewise.compute.queues import has_queues, whole_of
 from tilewise.compute.samples import flat_copy
 from tilewise.compute.scope import current, overridden
 from tilewise.compute.selection import get_backend
@@ -129,7 +129,7 @@ def _carried(buffer: Buffer, source: Backend, target: Backend) -> Buffer:
         return transfer.copied(buffer, source, target)
     source.prefetch(buffer, to_host=True)
     if (visitors := current().visitors) is not None:
-        visitors[buffer.whole] = source
+        visitors[whole_of(buffer)] = source
     return Buffer(view, buffer.address, buffer.nbytes)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tilewise.compute.backend import Settings, choose_kernel
-from tilewise.compute.cuda import open_backend, ordinal_of
+from tilewise.compute.cuda.foreign import ordinal_of
+from tilewise.compute.cuda.opening import open_backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import bfloat16
 from tilewise.errors import BackendUnavailableError, InvalidError, TooLargeError

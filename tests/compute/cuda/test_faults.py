@@ -5,6 +5,7 @@ Its memory is the host's and its kernels do nothing.
 
 import ctypes
 import gc
+import os
 import sys
 from collections import Counter
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from cuda_offline import H100, require_nvrtc
 from tilewise.compute import cuda as layer
 from tilewise.compute import selection, transfer
 from tilewise.compute.cuda import driver, functions, nvrtc
+from tilewise.compute.cuda.opening import open_backend
 from tilewise.compute.once import Once
 
 pytestmark = pytest.mark.usefixtures("plain_options")
@@ -96,7 +98,7 @@ def fake(monkeypatch):
         monkeypatch.setattr(functions, name, Once())
     bound_to_cupy = [f"{layer.__name__}.{n}" for n in ("context", "memory", "pinning", "device")]
     real = {name: sys.modules.pop(name) for name in bound_to_cupy if name in sys.modules}
-    monkeypatch.setitem(selection._backends, "cuda", layer.open_backend(0))
+    monkeypatch.setitem(selection._backends, "cuda", open_backend(0))
     monkeypatch.setattr(sys.modules[bound_to_cupy[-1]], "compile_code", lambda *_: b"")
     gc.freeze()  # a collection then skips all that earlier tests left
     yield fake
@@ -134,6 +136,26 @@ def test_each_failure_has_its_code_and_is_survived(fake, call, failure, code, st
         fake.failures.clear()
         assert caught.value.code == code and work().shape == (4, 4)
     tw.synchronize()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_refused_the_card(fake):
+    A = tw.asarray(np.ones(4, np.float32), device="cuda")
+    if not (child := os.fork()):
+        refusals = 0
+        try:
+            for use in (A.to_numpy, A.copy, work):
+                try:
+                    use()
+                except tw.BackendUnavailableError as error:
+                    refusals += "spawn" in str(error)
+            fake.failures["cuEventRecord"] = 3
+            tw.synchronize()
+            os._exit(refusals)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+    assert A.to_numpy().tolist() == [1] * 4
 
 
 def test_unified_memory_past_what_is_free_is_never_asked_for(fake):
@@ -193,6 +215,7 @@ def test_a_compile_error_holds_the_log_and_leaks_nothing(fake, monkeypatch):
 def test_misuse_of_the_layer_launches_nothing(fake):
     stream, twice = layer.new_stream(), layer.function(SOURCE, "twice")
     x = stream.full(4, 1, np.int32)
+    other = layer.new_stream()
     bound = stream.bind(twice, 1, x, np.int32)
     for misuse in (
         lambda: layer.function(SOURCE, "thrice"),
@@ -210,6 +233,12 @@ def test_misuse_of_the_layer_launches_nothing(fake):
         lambda: x.fill(0.5),
         lambda: x.read(np.empty(4)),
         lambda: x[::2],
+        lambda: x[0.5:],
+        lambda: x.fill(np.int64(2**40)),
+        lambda: stream.full(1, np.complex128(1j), float),
+        lambda: stream.capture(None),
+        lambda: stream.capture(lambda: stream.wait_for(other)),
+        lambda: twice.resident_blocks(1.5),
     ):
         with pytest.raises(tw.InvalidError):
             misuse()

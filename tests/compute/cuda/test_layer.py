@@ -204,6 +204,38 @@ def test_ctrl_c_stops_a_sliced_statement_that_the_card_is_working_on():
     assert run.stdout.split() == ["True", "True"], run.stderr
 
 
+def test_a_forked_child_is_told_why_it_has_no_card_and_keeps_its_cpu():
+    run = run_program("""
+        import os, numpy as np, tilewise as tw
+        A = tw.asarray(np.ones((4, 4)), device="cuda")
+        tw.einsum("ik,kj->ij", A, A)
+        if os.fork() == 0:
+            for use in (A.to_numpy, lambda: tw.einsum("ik,kj->ij", A, A), A.copy,
+                        lambda: tw.ones(3, device="gpu")):
+                try:
+                    use()
+                except tw.BackendUnavailableError as error:
+                    print("spawn" in str(error))
+            tw.synchronize()
+            print(tw.ones(3)["i"].sum() == 3)
+        else:
+            print(os.wait()[1] == 0, A["i,j"].sum() == 16)
+    """)
+    assert run.stdout.split() == ["True"] * 7, run.stderr
+
+
+def test_threads_run_statements_side_by_side():
+    def work(seed):
+        x = np.random.default_rng(seed).integers(-3, 4, (60 + seed, 50)).astype(float)
+        with tw.options(device="cuda", streams=1 + seed % 3):
+            A = tw.asarray(x, tiles=16, sparse=seed % 2)
+            squares = [tw.einsum("ik,jk->ij", A, A) for _ in range(20)]
+            return all(np.array_equal(square.to_numpy(), x @ x.T) for square in squares)
+
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(work, range(12)))
+
+
 def test_a_kernel_that_faults_is_a_launch_error_at_the_read():
     run = run_program("""
         from tilewise.compute import cuda

@@ -9,9 +9,11 @@ import pytest
 
 from cuda_offline import A100, CARDS, H100, OfflineGpu, require_nvrtc
 from tilewise.compute.backend import Buffer, Settings
-from tilewise.compute.cuda import driver, nvrtc, open_backend, ordinal_of
+from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.compiler import Code, compile_code
+from tilewise.compute.cuda.foreign import ordinal_of
 from tilewise.compute.cuda.mapping import prepare_map
+from tilewise.compute.cuda.opening import open_backend
 from tilewise.compute.cuda.reduction import prepare_reduction
 from tilewise.dtypes import arithmetic_type, bfloat16, supported
 from tilewise.errors import BackendUnavailableError, CompileError, InvalidError, TooLargeError

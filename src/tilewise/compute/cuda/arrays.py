@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewise.compute import transfer
-from tilewise.compute.backend import Buffer
+from tilewise.compute.backend import Buffer, host_bytes
 from tilewise.errors import CopyError, InvalidError
 
 if TYPE_CHECKING:
@@ -34,7 +34,10 @@ class DeviceArray:
     def __getitem__(self, rows: slice) -> "DeviceArray":
         if not self.shape or not isinstance(rows, slice) or rows.step not in (None, 1):
             raise InvalidError(f"a device array takes one slice of rows, not {rows!r}")
-        start, stop, _ = rows.indices(self.shape[0])
+        try:
+            start, stop, _ = rows.indices(self.shape[0])
+        except TypeError as error:
+            raise InvalidError(f"a slice of rows has whole numbers, unlike {rows!r}") from error
         count, row = max(stop - start, 0), prod(self.shape[1:]) * self.dtype.itemsize
         part = self._buffer.part(start * row, count * row)
         return DeviceArray(self.stream, part, (count, *self.shape[1:]), self.dtype)
@@ -42,7 +45,7 @@ class DeviceArray:
     def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """The values, once the stream's work has ended and its errors have been raised."""
         if out is None:
-            out = np.empty(self.shape, self.dtype)
+            out = host_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
         elif not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (self.shape, self.dtype):
             raise InvalidError(f"out must be a {self.dtype} array of shape {self.shape}")
         elif not out.flags.writeable:
@@ -98,8 +101,14 @@ class DeviceArray:
         try:
             if isinstance(values, np.ndarray):
                 return values.astype(self.dtype, casting="same_kind", copy=False)
-            if self.dtype.kind in "biu" and np.asarray(values).dtype.kind in "fc":
+            if self.dtype.names:
+                return np.asarray(values, self.dtype)
+            kind = np.asarray(values).dtype.kind
+            if self.dtype.kind in "biu" and kind in "fc":
                 raise TypeError("they are not integers")
-            return np.asarray(values, self.dtype)
+            if kind == "c" and self.dtype.kind != "c":
+                raise TypeError("they are complex")
+            # As Python's numbers, those that are out of range are refused rather than wrapped.
+            return np.asarray(np.asarray(values).tolist() if kind in "iu" else values, self.dtype)
         except (TypeError, ValueError, OverflowError) as error:
             raise InvalidError(f"these values cannot be stored as {self.dtype}: {error}") from error

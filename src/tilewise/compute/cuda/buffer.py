@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.compute.backend import Buffer
+from tilewise.compute.queues import whole_of
 
 
 class DeviceBuffer(Buffer):
@@ -24,17 +25,13 @@ class DeviceBuffer(Buffer):
 
     def part(self, start: int, nbytes: int) -> Buffer:
         part = _Part(self._pointer, self.address + start, nbytes)
-        part._whole = self.whole
+        part.whole = whole_of(self)
         return part
 
 
 class _Part(DeviceBuffer):
-    __slots__ = ("_whole",)
-    _whole: Buffer
-
-    @property
-    def whole(self) -> Buffer:
-        return self._whole
+    __slots__ = ("whole",)
+    whole: Buffer
 
 
 class ManagedBuffer(DeviceBuffer):

@@ -1,5 +1,6 @@
 """A card's primary context, which CuPy and PyTorch use too, and its streams and events."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_float, c_size_t, c_void_p
@@ -8,13 +9,30 @@ from typing import Any, TypeVar
 import cupy
 
 from tilewise.compute.backend import Buffer, HostBytes, Run
+from tilewise.compute.cards import FORKED
 from tilewise.compute.cuda import driver
-from tilewise.errors import CopyError, DeviceError, Error
+from tilewise.errors import BackendUnavailableError, CopyError, DeviceError, Error
 
 _Result = TypeVar("_Result")
 _CUPY_FAILURES = (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError)
 _DISABLE_TIMING = 2  # a member of CUevent_flags
+_opened: set[int] = set()
 _current_context = cupy.cuda.driver.ctxGetCurrent
+
+
+def _after_fork() -> None:
+    """All work on a card starts by asking for the current context, so that is what refuses."""
+
+    def refuse() -> int:
+        raise BackendUnavailableError(f"CUDA is not usable: {FORKED}")
+
+    global _current_context
+    if _opened:
+        _current_context = refuse
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class CardContext:
@@ -22,6 +40,7 @@ class CardContext:
         self.ordinal = ordinal
         self.device = f"cuda:{ordinal}" if ordinal else "cuda"
         self.card, self._handle = driver.open_card(ordinal)
+        _opened.add(ordinal)
         self.address = self._handle.value
         self.here = driver.Here()
         self._push = driver.library().cuCtxPushCurrent_v2

@@ -22,7 +22,7 @@ from tilewise.compute.cuda.gpu import Grid, Launcher
 from tilewise.compute.cuda.memory import CardMemory
 from tilewise.compute.cuda.sparse import CudaKernels
 from tilewise.compute.once import Once
-from tilewise.compute.queues import Event, Queue
+from tilewise.compute.queues import Event, Queue, whole_of
 from tilewise.errors import InvalidError
 
 # Streams as DLPack numbers them.
@@ -78,7 +78,7 @@ class CudaBackend(CardMemory):
         """A buffer as CuPy's bytes, for a consumer on ``stream``, numbered as DLPack does."""
         if stream is not None and (type(stream) is not int or stream == 0 or stream < _NO_ORDER):
             raise InvalidError(f"{stream!r} names no CUDA stream; the default one is 1")
-        self._lent.add(buffer.whole)
+        self._lent.add(whole_of(buffer))
         if stream not in (None, _NO_ORDER, _LEGACY):
             ready: Any = self.queue.record()
             self.context.call("cuStreamWaitEvent", c_void_p(stream), ready.handle, 0)
@@ -93,7 +93,7 @@ class CudaBackend(CardMemory):
         transfer.to_host(self, self.queue, data, buffer)
 
     def is_lent(self, buffer: Buffer) -> bool:
-        return buffer.whole in self._lent
+        return whole_of(buffer) in self._lent
 
     @contextmanager
     def library_calls(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
+from tilewise.compute.cards import FORKED
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.gpu import Grid, Launcher
 from tilewise.errors import BackendUnavailableError, DeviceError, Error, LaunchError
@@ -23,7 +24,7 @@ _POINTER_DEVICE_ORDINAL = 9
 _UINT16, _NO_INTERLEAVE, _SWIZZLE_128, _L2_PROMOTION_256, _FILL_WITH_ZEROS = 1, 0, 3, 3, 0
 
 # Members of CUresult. The faults of a running kernel are reported by whichever call comes next.
-OUT_OF_MEMORY, NOT_READY = 2, 600
+OUT_OF_MEMORY, _NOT_INITIALIZED, NOT_READY = 2, 3, 600
 _KERNEL_FAULTS = frozenset((700, 702, 710, 714, 715, 716, 717, 718, 719))
 
 _TENSOR_MAP_BYTES = 128
@@ -68,7 +69,8 @@ def failure(what: str, status: int, kind: type[Error] = DeviceError) -> Error:
     reason = f"{(text.value or b'unknown').decode()} (CUDA error {status})"
     if status in _KERNEL_FAULTS:
         return LaunchError(f"a kernel failed, and CUDA cannot go on in this process: {reason}")
-    return kind(f"{what} failed: {reason}")
+    hint = f"; {FORKED}" if status == _NOT_INITIALIZED else ""
+    return kind(f"{what} failed: {reason}{hint}")
 
 
 def call(name: str, *arguments: Any, kind: type[Error] = DeviceError) -> None:

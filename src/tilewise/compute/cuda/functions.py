@@ -6,13 +6,17 @@ from ctypes import c_void_p
 from typing import TYPE_CHECKING
 
 from tilewise.compute.cuda import driver
+from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import compile_source
 from tilewise.compute.cuda.opening import card_named
 from tilewise.compute.once import Once
 from tilewise.errors import CompileError, DeviceError, InvalidError
+from tilewise.structure.axis import as_integer
 
 if TYPE_CHECKING:
     from tilewise.compute.cuda.device import CudaBackend
+
+_MOST_THREADS = 1024
 
 
 class Function:
@@ -26,6 +30,9 @@ class Function:
 
     def resident_blocks(self, threads: int, shared: int = 0) -> int:
         """How many blocks the card runs at once, which is the most that may run ``together``."""
+        if not 0 < (threads := as_integer(threads, "threads")) <= _MOST_THREADS:
+            raise InvalidError(f"a block has from 1 to {_MOST_THREADS:,} threads, not {threads}")
+        shared = as_shared(shared, self._backend.card)
         each = self._backend.context.run(driver.resident_blocks, self._handle, threads, shared)
         return each * self._backend.card.multiprocessors
 
@@ -51,7 +58,7 @@ def function(
     cubin = compile_source(source, options, architecture=backend.card.architecture)
 
     def load() -> Function:
-        symbol = symbol_of(name, cubin)
+        symbol = _symbol_of(name, cubin)
         try:
             module = _modules.get((backend.device, cubin), lambda: driver.load_module(cubin))
         except DeviceError as error:
@@ -63,7 +70,14 @@ def function(
     return _functions.get((backend.device, cubin, name), lambda: backend.context.run(load))
 
 
-def symbol_of(name: str, cubin: bytes) -> str:
+def as_shared(given: int, card: Card) -> int:
+    """A user's count of the bytes of dynamic shared memory."""
+    if not 0 <= (nbytes := as_integer(given, "shared")) <= card.shared_per_block:
+        raise InvalidError(f"shared must be from 0 to {card.shared_per_block:,} bytes, not {given}")
+    return nbytes
+
+
+def _symbol_of(name: str, cubin: bytes) -> str:
     """The name in the machine code, which is mangled unless the kernel is ``extern "C"``."""
     pattern = rf"\.nv\.info\.({name}|_Z{len(name)}{name}\w*)\0".encode()
     found = sorted({symbol.decode() for symbol in re.findall(pattern, cubin)})

@@ -14,6 +14,7 @@ from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.buffer import DeviceBuffer, ManagedBuffer
 from tilewise.compute.cuda.context import CardContext
 from tilewise.compute.cuda.pinning import PinnedMemory
+from tilewise.compute.queues import whole_of
 from tilewise.compute.scope import current
 from tilewise.errors import AllocationError, BackendFaultError, CopyError, Error
 
@@ -61,7 +62,7 @@ class CardMemory:
             return min(driver.memory_info()[0] + idle, self.capacity), self.capacity
 
     def host_view(self, buffer: Buffer) -> HostBytes | None:
-        if not isinstance(buffer.whole, ManagedBuffer):
+        if not isinstance(whole_of(buffer), ManagedBuffer):
             return None
         return np.asarray(_OnHost(buffer)) if buffer.nbytes else np.empty(0, np.uint8)
 

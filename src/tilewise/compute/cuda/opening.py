@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewise.compute.backend import Backend
+from tilewise.compute.cache import house_cupy_cache
 from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.selection import canonical_device, get_backend
 from tilewise.errors import BackendUnavailableError, DeviceError, InvalidError, MissingExtraError
@@ -49,7 +50,7 @@ def mem_info(device: str = "cuda") -> tuple[int, int]:
     return card_named(device).memory_info()
 
 
-def pinned(shape: Any, dtype: DTypeLike = np.float64, device: str = "cuda") -> NDArray[Any]:
+def pinned(shape: Any, dtype: DTypeLike = np.float64, *, device: str = "cuda") -> NDArray[Any]:
     """An uninitialised NumPy array in page-locked memory, which the card copies directly.
 
     The memory is cached as usual, so the host reads it at full speed.
@@ -71,9 +72,10 @@ def plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _require_cupy() -> None:
+    house_cupy_cache()
     try:
         import_module("cupy")
-    except ImportError as error:
+    except (ImportError, OSError) as error:
         extra = "cuda13" if driver.version() >= 13000 else "cuda12"
         raise MissingExtraError(
             f"CuPy is missing or broken ({error}); run `pip install 'tilewise[{extra}]'`"

@@ -10,7 +10,7 @@ from tilewise.compute.cuda.gpu import Grid, Launcher
 from tilewise.compute.cuda.portable import AnyGpu, Plain
 from tilewise.compute.sparse import Csr, Vector
 from tilewise.dtypes import TUNED, DType
-from tilewise.errors import BackendUnavailableError
+from tilewise.errors import BackendUnavailableError, DeviceError
 from tilewise.tables.elementwise import ReduceOp
 
 if TYPE_CHECKING:
@@ -107,6 +107,8 @@ class CudaKernels(GpuKernels):
                 product = cusparse.spgemm(_cupy(a), _cupy(b))
             except ImportError as error:
                 raise BackendUnavailableError(f"cuSPARSE cannot be loaded: {error}") from error
+            except RuntimeError as error:
+                raise DeviceError(f"cuSPARSE failed in a product: {error}") from error
             starts, columns, values = (
                 Vector(self._backend.duplicate(Buffer(x, x.data.ptr, x.nbytes)), x.dtype)
                 for x in (product.indptr, product.indices, product.data)

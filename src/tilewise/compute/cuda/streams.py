@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.arrays import DeviceArray
 from tilewise.compute.cuda.driver import Extent
-from tilewise.compute.cuda.functions import Function
+from tilewise.compute.cuda.functions import Function, as_shared
 from tilewise.compute.cuda.launches import BoundLaunch, as_extent
 from tilewise.compute.cuda.opening import card_named, plain_dtype
 from tilewise.errors import Error, InvalidError, LaunchError
-from tilewise.structure.axis import as_integer, as_shape
+from tilewise.structure.axis import as_shape
 
 if TYPE_CHECKING:
     from tilewise.compute.cuda.device import CudaBackend
@@ -61,6 +61,7 @@ class Stream:
         return DeviceArray(self, buffer, extents, element)
 
     def full(self, shape: Any, value: Any, dtype: DTypeLike) -> DeviceArray:
+        """An array in which every element is ``value``."""
         array = self.empty(shape, dtype)
         array.fill(value)
         return array
@@ -107,9 +108,7 @@ class Stream:
         """
         if not isinstance(function, Function) or function.device != self.device:
             raise InvalidError(f"a stream on {self.device} cannot launch {function!r}")
-        if not 0 <= as_integer(shared, "shared") <= self._backend.card.shared_per_block:
-            most = self._backend.card.shared_per_block
-            raise InvalidError(f"shared must be from 0 to {most:,} bytes, not {shared}")
+        shared = as_shared(shared, self._backend.card)
         config = driver.launch_config(1, as_extent(threads), shared, False, together, self.address)
         return BoundLaunch(self, function, config, arguments)
 
@@ -119,6 +118,8 @@ class Stream:
         Each call of the result queues them all, for about the cost of one launch.
         """
         self._refuse_capture("capture")
+        if not callable(work):
+            raise InvalidError(f"capture takes a function that queues the work, not {work!r}")
         context, graph, ready = self._backend.context, c_void_p(), c_void_p()
         context.call("cuStreamBeginCapture_v2", self._queue.handle, _RELAXED_CAPTURE)
         used = self._captured = set()
@@ -146,6 +147,8 @@ class Stream:
         """Hold back later work until what ``other`` has been given so far has ended."""
         if not isinstance(other, Stream):
             raise InvalidError(f"a stream can wait for another stream, not for {other!r}")
+        self._refuse_capture("wait for another")
+        other._refuse_capture("be waited for")
         self._queue.wait_for(other._queue.record())
 
     def synchronize(self) -> None:

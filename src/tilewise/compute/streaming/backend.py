@@ -65,7 +65,9 @@ class StreamingBackend(HostMemory):
         partials = 0 if last is None else sum(job.out.nbytes for job in jobs)
 
         def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], own: Buffer) -> None:
-            arena = _arena.get() or self._gpu.allocate(pipeline.device_bytes)
+            arena = _arena.get()
+            if arena is None or arena.nbytes < pipeline.device_bytes:
+                arena = self._gpu.allocate(pipeline.device_bytes)
             pipeline.run(out if combine is None else own, inputs, scalars, arena)
             if combine is not None:
                 combine.run(out, [own], (), self._host.allocate(combine.workspace))
