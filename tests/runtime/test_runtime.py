@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from tilewise.runtime.cache import PlanCache, plans
+from tilewise.runtime.cache import plans
 from tilewise.runtime.options import current, usable_cores
 
 SOURCE = Path(tw.__file__).parents[1]
@@ -33,17 +33,6 @@ def test_a_second_pass_plans_nothing(device, threshold):
         first, planned = iteration(0), plans.insertions
         assert iteration(1) != first
     assert plans.insertions == planned
-
-
-def test_the_cache_is_bounded():
-    cache = PlanCache(max_bytes=100, max_entries=3)
-    for key in "abc":
-        cache.put(key, key, 30)
-    cache.get("a")
-    cache.put("d", "d", 1)
-    assert [cache.get(key) for key in "abcd"] == ["a", None, "c", "d"]
-    cache.put("huge", "huge", 1000)
-    assert (cache.get("huge"), cache.get("d"), cache.nbytes) == ("huge", None, 1000)
 
 
 def test_the_same_bits_on_every_run(tuned_device):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.structure.charges import Charge, Moduli, as_charges, as_public, group_name
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import Ints, digest_of, offsets_of, sorted_union
 
 MAX_RANK = 64
@@ -18,6 +19,8 @@ MAX_EXTENT = 2**48
 
 # Elements in a tile that the library chooses. Sparse tiles are small so as to follow the zeros.
 _DENSE_TILE, _SPARSE_TILE = 2**20, 2**12
+# It makes them larger where an axis would have more than this, since each takes memory.
+_MOST_CHOSEN_TILES = 2**22
 
 
 class Axis:
@@ -50,6 +53,8 @@ class Axis:
             raise InvalidError(f"tile sizes must be a list of integers, not {sizes!r}") from error
         if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
             raise InvalidError(f"tile sizes must be integers, none negative, not {sizes!r}")
+        if len(given) > MAX_TILES_PER_AXIS:
+            raise TooLargeError(f"an axis can have at most {MAX_TILES_PER_AXIS:,} tiles")
         if given.sum(dtype=float) > MAX_EXTENT:
             raise TooLargeError(f"an axis can have at most {MAX_EXTENT:,} elements")
         self._bounds = offsets_of(given.astype(np.int64))
@@ -118,6 +123,11 @@ def charges_of(axis: Axis) -> Ints:
 
 def moduli_of(axis: Axis) -> Moduli:
     return axis._moduli
+
+
+def signature_of(axis: Axis) -> bytes:
+    """Equal for equal axes alone."""
+    return axis._digest
 
 
 def same_charges(one: Axis, other: Axis) -> bool:
@@ -205,7 +215,8 @@ def make_tiling(tiles: Any, shape: Sequence[int], sparse: bool = False) -> Tilin
 def default_tiling(shape: tuple[int, ...], sparse: bool = False) -> Tiling:
     long_axes = max(1, sum(extent > 1 for extent in shape))
     edge = max(2, round((_SPARSE_TILE if sparse else _DENSE_TILE) ** (1 / long_axes)))
-    return make_tiling(edge, shape)
+    edges = [max(edge, -(-extent // _MOST_CHOSEN_TILES)) for extent in shape]
+    return tuple(map(_make_axis, edges, shape, range(len(shape))))
 
 
 def tile_count(tiling: Tiling) -> int:

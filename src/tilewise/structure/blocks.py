@@ -56,6 +56,10 @@ class Blocks:
 
     def cropped(self, window: Mapping[int, tuple[int, int]]) -> "Blocks":
         """The part between a start and a stop along some indices, counted from those starts."""
+        if self.pattern.is_one_box:
+            corner = [window[index][0] if index in window else 0 for index in self.pattern.indices]
+            offsets = self.offsets + self.strides @ np.array(corner, np.int64)
+            return Blocks(self.pattern.cropped(window), offsets, self.strides)
         located = self.locate(self.pattern.inside(window))
         return Blocks(located.pattern.cropped(window), located.offsets, located.strides)
 

@@ -4,19 +4,31 @@ Neighbouring slabs of tiles with the same pattern are stored as one block. So a 
 sparse one that stores every tile, is a single strided block whatever its tiling.
 """
 
+import hashlib
+import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tilewise.errors import TooLargeError
-from tilewise.structure.axis import Axis, Tiling, bounds_of, cuts_of, sub_axis, tile_count
+from tilewise.structure.axis import (
+    Axis,
+    Tiling,
+    bounds_of,
+    cuts_of,
+    signature_of,
+    sub_axis,
+    tile_count,
+)
 from tilewise.structure.blocks import Blocks
+from tilewise.structure.cache import Cache
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.owners import is_spread, reach
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, are_equal, digest_of, sorted_union
@@ -24,7 +36,10 @@ from tilewise.structure.rule import Rule
 from tilewise.structure.selection import Runs
 
 MAX_ELEMENTS = 2**56
-_MAX_VIEWS = 4096
+# What the Python objects of a layout take, measured.
+_OBJECT_BYTES, _OBJECT_BYTES_PER_AXIS = 1024, 768
+
+_Key = TypeVar("_Key", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +68,11 @@ class Layout:
         ranks = map(np.searchsorted, map(cuts_of, self.tiling), pattern.cuts)
         return Pattern(pattern.indices, tuple(ranks), pattern.coords).elements  # one a tile
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         """Size of the layout itself."""
-        axes = sum(bounds_of(axis).nbytes for axis in self.tiling)
-        return axes + self.blocks.offsets.nbytes + 3 * self.blocks.strides.nbytes
+        axes = sum(bounds_of(axis).nbytes + _OBJECT_BYTES_PER_AXIS for axis in self.tiling)
+        return _OBJECT_BYTES + axes + self.blocks.offsets.nbytes + 3 * self.blocks.strides.nbytes
 
     @cached_property
     def is_canonical(self) -> bool:
@@ -79,9 +94,12 @@ class Layout:
         return digest_of([*map(bounds_of, self.tiling), *tables, np.array([self.sparse])])
 
     @cached_property
-    def _views(self) -> dict[tuple[Sequence[int], ...], "Window"]:
-        """Kept here, so that they go when the layout does."""
-        return {}
+    def signature(self) -> bytes:
+        """Equal for equal layouts alone: unlike the digest, it tells charges, spaces and rules."""
+        blocks = self.blocks
+        tables = [*blocks.pattern.cuts, blocks.pattern.coords, blocks.offsets, blocks.strides]
+        facts = [digest_of(tables), repr((self.sparse, self.rule)).encode()]
+        return hashlib.sha256(b"".join([*facts, *map(signature_of, self.tiling)])).digest()
 
     @cached_property
     def _pattern_digest(self) -> bytes:
@@ -89,24 +107,30 @@ class Layout:
         return digest_of([*pattern.cuts, pattern.coords])
 
 
-_interned: WeakValueDictionary[tuple[Tiling, bool, bytes, Rule | None], Layout] = (
-    WeakValueDictionary()
-)
+_interned: WeakValueDictionary[bytes, Layout] = WeakValueDictionary()
 _lock = threading.Lock()
 
 
-def _intern(tiling: Tiling, sparse: bool, blocks: Blocks, rule: Rule | None = None) -> Layout:
-    pattern = blocks.pattern
-    digest = digest_of([*pattern.cuts, pattern.coords, blocks.offsets, blocks.strides])
+def _forget_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_lock)
+
+
+def interned(tiling: Tiling, sparse: bool, blocks: Blocks, rule: Rule | None = None) -> Layout:
+    """The one layout with these fields."""
+    layout = Layout(tiling, sparse, blocks, rule)
+    signature = layout.signature
     with _lock:
-        return _interned.setdefault(
-            (tiling, sparse, digest, rule), Layout(tiling, sparse, blocks, rule)
-        )
+        return _interned.setdefault(signature, layout)
 
 
 def with_blocks(layout: Layout, blocks: Blocks) -> Layout:
     """The same tiles in other places."""
-    return _intern(layout.tiling, layout.sparse, blocks, layout.rule)
+    return interned(layout.tiling, layout.sparse, blocks, layout.rule)
 
 
 def packed_layout(layout: Layout) -> Layout:
@@ -134,8 +158,8 @@ def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | Non
     pattern = whole(tiling)
     check_size(pattern)
     if strides is None or not len(pattern):
-        return _intern(tiling, False, Blocks.packed(pattern))
-    return _intern(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
+        return interned(tiling, False, Blocks.packed(pattern))
+    return interned(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
 
 
 def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) -> Layout:
@@ -146,7 +170,7 @@ def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) ->
     if tiles.coords is not pattern.coords:
         tiles = tiles.project(axes)[0]
     check_size(tiles)
-    layout = _intern(tiling, True, Blocks.packed(tiles.coarsened()), rule)
+    layout = interned(tiling, True, Blocks.packed(tiles.coarsened()), rule)
     vars(layout)["is_canonical"] = True  # which saves finding it out
     return layout
 
@@ -168,15 +192,21 @@ class Window(NamedTuple):
     length: int | None
 
 
+_windows = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
+
+
+def remembered(make: Callable[[Layout, _Key], Window], parent: Layout, key: _Key) -> Window:
+    """``make(parent, key)``, through a cache that does not keep the parent alive."""
+    window: Window | None = _windows.get((parent.signature, key))
+    if window is None:
+        window = make(parent, key)
+        _windows.put((parent.signature, key), window, window.layout.nbytes)
+    return window
+
+
 def view_of(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
     """The tiles chosen along each axis."""
-    views = parent._views
-    window = views.get(chosen)
-    if window is None:
-        if len(views) >= _MAX_VIEWS:
-            views.clear()
-        window = views[chosen] = _make_view(parent, chosen)
-    return window
+    return remembered(_make_view, parent, chosen)
 
 
 def _make_view(parent: Layout, chosen: tuple[Sequence[int], ...]) -> Window:
@@ -207,7 +237,7 @@ def embedded_layout(part: Layout, tiling: Tiling, chosen: Sequence[Sequence[int]
     for column, segments in enumerate(map(_segments, tiling, chosen)):
         coords[:, column] = segments[tiles.pattern.coords[:, column]]
     pattern = Pattern(tiles.pattern.indices, tuple(map(cuts_of, tiling)), coords)
-    return _intern(tiling, True, Blocks(pattern, tiles.offsets, tiles.strides), part.rule)
+    return interned(tiling, True, Blocks(pattern, tiles.offsets, tiles.strides), part.rule)
 
 
 def tiles_outside(layout: Layout, chosen: Sequence[Sequence[int]]) -> Pattern:

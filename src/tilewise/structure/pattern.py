@@ -6,17 +6,19 @@ the common refinement, and one that lacks an index holds along all of it.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from math import prod
 from operator import eq
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.errors import TooLargeError
+from tilewise.structure.lazy import cached_property
+from tilewise.structure.rows import MAX_BOXES as MAX_BOXES
 from tilewise.structure.rows import (
     Ints,
     are_equal,
+    check_boxes,
     distinct,
     find_keys,
     is_rising,
@@ -28,7 +30,6 @@ from tilewise.structure.rows import (
     volumes,
 )
 
-MAX_BOXES = 2**28
 _FEW_BOXES = 512
 
 
@@ -59,6 +60,11 @@ class Pattern:
     @property
     def is_full(self) -> bool:
         return len(self) == prod(self.grid)
+
+    @property
+    def is_one_box(self) -> bool:
+        """Whether it is full and uncut, as that of a dense array is."""
+        return len(self.coords) == 1 and max(self.grid, default=1) == 1
 
     @property
     def starts(self) -> Ints:
@@ -99,14 +105,15 @@ class Pattern:
         """
         coords, source = self.coords, np.arange(len(self))
         new_cuts = tuple(cuts.get(i, old) for i, old in zip(self.indices, self.cuts, strict=True))
+        changes = []  # the first new segment under each old one, and how many there are
         for column, (old, new) in enumerate(zip(self.cuts, new_cuts, strict=True)):
-            if are_equal(old, new):
-                continue
-            first = np.searchsorted(new, old[:-1], side="right") - 1
-            counts = (np.searchsorted(new, old[1:]) - first)[coords[:, column]]
-            if counts.sum() > MAX_BOXES:
-                raise TooLargeError(f"the tilings cut the work into over {MAX_BOXES:,} boxes")
-            rows, segments = spread(first[coords[:, column]], counts)
+            if not are_equal(old, new):
+                first = new.searchsorted(old[:-1], "right") - 1
+                changes.append((column, first, new.searchsorted(old[1:]) - first))
+        if changes and len(coords) * prod(len(new_cuts[c]) for c, _, _ in changes) > MAX_BOXES:
+            check_boxes(prod(counts[coords[:, c]].astype(float) for c, _, counts in changes))
+        for column, first, counts in changes:
+            rows, segments = spread(first[coords[:, column]], counts[coords[:, column]])
             coords, source = coords.take(rows, axis=0), source[rows]
             coords[:, column] = segments
         return self if coords is self.coords else Pattern(self.indices, new_cuts, coords), source
@@ -123,6 +130,10 @@ class Pattern:
 
     def cropped(self, window: Mapping[int, tuple[int, int]]) -> "Pattern":
         """The rows of :meth:`inside`, with each index counted from the window's start."""
+        if self.is_one_box:
+            spans = (window.get(index, (0, extent)) for index, extent in self.shape.items())
+            sized = tuple(np.array([0, stop - start]) for start, stop in spans)
+            return Pattern(self.indices, sized, self.coords)
         pattern = self.inside(window)
         cuts, coords = list(pattern.cuts), pattern.coords.copy()
         for column, index in enumerate(self.indices):
@@ -138,6 +149,8 @@ class Pattern:
         columns = self.columns(indices)
         cuts = tuple(self.cuts[c] for c in columns)
         coords = self.coords if indices == self.indices else self.coords[:, columns]
+        if len(coords) < 2:
+            return Pattern(indices, cuts, coords), np.arange(len(coords))
         keys = row_keys(coords, [len(c) - 1 for c in cuts])
         if is_rising(keys):
             return Pattern(indices, cuts, coords), np.arange(len(keys))
@@ -147,6 +160,9 @@ class Pattern:
     def join(self, other: "Pattern") -> tuple["Pattern", Ints, Ints]:
         """The intersection, over the indices of both, and the two boxes behind each of its own."""
         cuts = common_cuts([self, other])
+        if self.is_one_box and other.is_one_box:
+            box = Pattern(tuple(cuts), tuple(cuts.values()), np.zeros((1, len(cuts)), np.int64))
+            return box, np.zeros(1, np.int64), np.zeros(1, np.int64)
         # Only an index that both sides cut can rule a pair out; refining on others is wasted.
         keys = [i for i in self._cut_indices() if i in other._cut_indices()]
         left, left_source = self.regrid({i: cuts[i] for i in keys})
@@ -170,6 +186,8 @@ class Pattern:
         """For each box of a pattern on a finer grid, the box here that holds it, or -1."""
         if self.is_same(finer):
             return np.arange(len(self))
+        if self.is_one_box:
+            return np.zeros(len(finer), np.int64)
         coords = np.empty((len(finer), len(self.indices)), np.int64)
         for column, source in enumerate(finer.columns(self.indices)):
             own, cuts, segments = self.cuts[column], finer.cuts[source], finer.coords[:, source]
@@ -181,7 +199,7 @@ class Pattern:
     def coarsened(self) -> "Pattern":
         """The same set on the coarsest grid, rows sorted: equal sets give equal patterns."""
         if self.is_full:
-            return Pattern.full(self.shape)
+            return self if self.is_one_box else Pattern.full(self.shape)
         cuts, coords = list(self.cuts), self.coords
         for column in self._columns_to_coarsen():
             grid = [len(c) for c in cuts]

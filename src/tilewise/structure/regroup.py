@@ -8,8 +8,8 @@ import numpy as np
 from tilewise.errors import TooLargeError
 from tilewise.structure.axis import MAX_EXTENT
 from tilewise.structure.blocks import UNUSED, Blocks
-from tilewise.structure.pattern import MAX_BOXES, Pattern
-from tilewise.structure.rows import Ints, sorted_union, spread
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import Ints, check_boxes, sorted_union, spread
 
 
 def arranged(blocks: Blocks, labels: Sequence[int], shape: Sequence[int]) -> Blocks:
@@ -62,7 +62,7 @@ def _merged(blocks: Blocks, column: int) -> Blocks:
     if len(inner) == 2 and ((down == length * along) | (height == 1)).all():
         cuts, segments = outer * length, pattern.coords[:, column]
         return with_columns(blocks, rows, pair, [cuts], segments[:, None], along[:, None])
-    _check_boxes(height)
+    check_boxes(height)
     rows, within = spread(np.zeros_like(height), height)
     top, left = pattern.starts[:, pair][rows].T
     starts = (top + within) * length + left
@@ -83,7 +83,7 @@ def _divided(blocks: Blocks, column: int, length: int) -> Blocks:
     right = np.minimum(left + blocks.pattern.extents[:, column], length)
     first = np.searchsorted(inner, left)
     counts = np.searchsorted(inner, right) - first
-    _check_boxes(counts)
+    check_boxes(counts)
     rows, segments = spread(first, counts)
     along = blocks.strides[rows, column]
     coords = np.stack([np.searchsorted(outer, top)[rows], segments], axis=1)
@@ -110,8 +110,3 @@ def with_columns(
     all_cuts = (*blocks.pattern.cuts[: old.start], *cuts, *blocks.pattern.cuts[old.stop :])
     pattern = Pattern(tuple(range(len(all_cuts))), all_cuts, spliced(blocks.pattern.coords, coords))
     return Blocks(pattern, blocks.offsets[rows], spliced(blocks.strides, strides))
-
-
-def _check_boxes(counts: Ints) -> None:
-    if counts.sum() > MAX_BOXES:
-        raise TooLargeError(f"this shape cuts the stored tiles into over {MAX_BOXES:,} pieces")

@@ -5,16 +5,27 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from operator import mul
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.errors import TooLargeError
+
 Ints: TypeAlias = NDArray[np.int64]
 
+MAX_BOXES = 2**28
 _MAX_KEY = 2**62
 # For fewer rows than this, the number of calls of NumPy counts, and not the work in them.
 _FEW = 512
+
+
+def check_boxes(counts: Any) -> None:
+    """Refuse to list as many rows as these add up to, before any memory is spent on them."""
+    if np.sum(counts) > MAX_BOXES:
+        raise TooLargeError(
+            f"this would have to list over {MAX_BOXES:,} tiles or pieces of tiles; use larger tiles"
+        )
 
 
 def row_keys(rows: Ints, sizes: Sequence[int]) -> Ints:
@@ -26,12 +37,15 @@ def row_keys(rows: Ints, sizes: Sequence[int]) -> Ints:
     for column, size in enumerate(sizes):
         if size <= 1:
             continue
+        values = rows[:, column]
         if bound * size > _MAX_KEY:
             # A grid of high rank has more cells than 64 bits count, but few of them are in use.
             keys, bound = np.unique(keys, return_inverse=True)[1], len(rows)
+        if bound * size > _MAX_KEY:
+            values, size = np.unique(values, return_inverse=True)[1], len(rows)
         if bound > 1:
             keys *= size
-        keys += rows[:, column]
+        keys += values
         bound *= size
     return keys
 
@@ -110,7 +124,10 @@ def match_keys(left: Ints, right: Ints) -> tuple[Ints, Ints]:
     order = right.argsort(kind="stable")
     ordered = right[order]
     starts = ordered.searchsorted(left)
-    rows, found = spread(starts, ordered.searchsorted(left, "right") - starts)
+    counts = ordered.searchsorted(left, "right") - starts
+    if len(left) * len(right) > MAX_BOXES:
+        check_boxes(counts)
+    rows, found = spread(starts, counts)
     return rows, order[found]
 
 

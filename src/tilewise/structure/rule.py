@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.errors import InvalidError, TooLargeError
+from tilewise.errors import InvalidError
 from tilewise.structure.axis import (
     Axis,
     Tiling,
@@ -17,8 +17,8 @@ from tilewise.structure.axis import (
     moduli_of,
 )
 from tilewise.structure.charges import Charge, Moduli, as_public, group_name, integer_rows, reduced
-from tilewise.structure.pattern import MAX_BOXES, Pattern
-from tilewise.structure.rows import Ints, match_keys, shared_keys
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import Ints, check_boxes, match_keys, shared_keys
 
 
 @dataclass(frozen=True, init=False)
@@ -79,8 +79,6 @@ def allowed_pattern(rule: Rule, tiling: Tiling) -> Pattern:
     least = np.concatenate(sides).min(axis=0, initial=0)
     sizes = np.concatenate(sides).max(axis=0, initial=0) - least + 1
     left, right = shared_keys([side - least for side in sides], sizes.tolist())
-    ordered = np.sort(right)
-    _check_count(int((ordered.searchsorted(left, "right") - ordered.searchsorted(left)).sum()))
     left_rows, right_rows = match_keys(left, right)
     coords = np.hstack([first[left_rows], second[right_rows]])
     pattern = Pattern(tuple(ruled), tuple(cuts_of(tiling[n]) for n in ruled), coords)
@@ -108,12 +106,7 @@ def _tuples(axes: list[int], rule: Rule, tiling: Tiling, moduli: Moduli) -> tupl
     coords, sums = np.zeros((1, 0), np.int64), np.zeros((1, len(moduli)), np.int64)
     for n in axes:
         charges = rule.signs[n] * _held_charges(tiling[n])
-        _check_count(len(coords) * len(charges))
+        check_boxes(len(coords) * len(charges))
         rows, tiles = np.divmod(np.arange(len(coords) * len(charges)), max(1, len(charges)))
         coords, sums = np.column_stack([coords[rows], tiles]), sums[rows] + charges[tiles]
     return coords, sums
-
-
-def _check_count(tiles: int) -> None:
-    if tiles > MAX_BOXES:
-        raise TooLargeError(f"this rule would have to list over {MAX_BOXES:,} tiles")

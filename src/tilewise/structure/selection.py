@@ -1,12 +1,12 @@
 """Which elements of an axis an index picks, as runs that each lie in one tile."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from tilewise.structure.axis import Axis, bounds_of, cuts_of, sub_axis
 from tilewise.structure.blocks import Blocks
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, match_keys, offsets_of
 

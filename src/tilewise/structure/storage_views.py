@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewise.structure.axis import Axis
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.layout import Layout, _intern
+from tilewise.structure.layout import Layout, interned
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import offsets_of, volumes
 from tilewise.structure.views import View
@@ -17,7 +17,7 @@ class MainDiagonal(View):
     """The vector of the elements ``[i, i, …]``, of an array whose axes are all the same."""
 
     def of(self, parent: Layout) -> Layout:
-        return _intern(parent.tiling[:1], True, parent.blocks.labelled([0] * len(parent.tiling)))
+        return interned(parent.tiling[:1], True, parent.blocks.labelled([0] * len(parent.tiling)))
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Stored(View):
         sizes = volumes(parent.blocks.pattern.extents)
         pattern = Pattern((0,), (offsets_of(sizes),), np.arange(len(sizes))[:, None])
         blocks = Blocks(pattern, parent.blocks.offsets, np.ones_like(pattern.coords))
-        return _intern((Axis(sizes),), False, blocks)
+        return interned((Axis(sizes),), False, blocks)
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class AsDense(View):
     """A sparse array that stores every tile, as a dense one."""
 
     def of(self, parent: Layout) -> Layout:
-        return _intern(parent.tiling, False, parent.blocks)
+        return interned(parent.tiling, False, parent.blocks)
 
 
 @dataclass(frozen=True)
@@ -49,4 +49,4 @@ class Within(View):
         other = self.other
         common = parent.blocks.pattern.join(other.blocks.pattern)[0]
         sparse = parent.sparse or other.sparse
-        return _intern(other.tiling, sparse, parent.blocks.locate(common), other.rule)
+        return interned(other.tiling, sparse, parent.blocks.locate(common), other.rule)

@@ -3,21 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from tilewise.structure import fusion, regroup
 from tilewise.structure.axis import Axis, Tiling, bounds_of, charges_of, cuts_of, default_tiling
 from tilewise.structure.blocks import UNUSED
-from tilewise.structure.layout import Layout, Window, _intern, trimmed
+from tilewise.structure.layout import Layout, Window, interned, remembered, trimmed
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule, checked_rule, rule_moduli, total_of
 from tilewise.structure.selection import Runs
 
 _UNIT = Axis([1])
-_MAX_WINDOWS = 4096
 
 
 class View(ABC):
@@ -81,7 +80,7 @@ class Reshaped(View):
     def of(self, parent: Layout) -> Layout:
         blocks = regroup.reshaped(parent.blocks, [axis.extent for axis in self.tiling])
         tiling = tuple(map(refined, self.tiling, blocks.pattern.cuts))
-        return _intern(tiling, parent.sparse, blocks)
+        return interned(tiling, parent.sparse, blocks)
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Unfused(View):
         blocks = fusion.unfused(parent.blocks, axis, tiling[axis], self.parts)
         rule = parent.rule and fusion.split_rule(parent.rule, axis, tiling[axis], self.parts)
         tiling = (*tiling[:axis], *self.parts, *tiling[axis + 1 :])
-        return _intern(tiling, parent.sparse, blocks, rule)
+        return interned(tiling, parent.sparse, blocks, rule)
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,15 +176,11 @@ class Selected(View):
 
 def window_of(parent: Layout, view: View) -> Window:
     """The view's layout within the part of the parent's buffer that it reaches."""
-    windows: dict[Any, Window] = parent._views
-    window = windows.get(view)
-    if window is None:
-        window = trimmed(view.of(parent))
-        if len(windows) >= _MAX_WINDOWS:
-            windows.clear()
-        if view.recurs:
-            windows[view] = window
-    return window
+    return remembered(_make_window, parent, view) if view.recurs else _make_window(parent, view)
+
+
+def _make_window(parent: Layout, view: View) -> Window:
+    return trimmed(view.of(parent))
 
 
 def refined(axis: Axis, cuts: Ints) -> Axis:
@@ -196,7 +191,7 @@ def refined(axis: Axis, cuts: Ints) -> Axis:
 
 def _rearranged(parent: Layout, labels: Sequence[int], tiling: Tiling) -> Layout:
     blocks = regroup.arranged(parent.blocks, labels, [axis.extent for axis in tiling])
-    return _intern(tiling, parent.sparse, blocks, _rule_of(parent, labels, tiling))
+    return interned(tiling, parent.sparse, blocks, _rule_of(parent, labels, tiling))
 
 
 def _rule_of(parent: Layout, labels: Sequence[int], tiling: Tiling) -> Rule | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewise.structure.axis import MAX_EXTENT, Axis, Tiling, cuts_of, make_tiling
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.layout import Layout, _intern, sparse_layout
+from tilewise.structure.layout import Layout, interned, sparse_layout
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, digest_of
 
@@ -88,7 +88,7 @@ def regridded(layout: Layout, inner: Tiling) -> Layout:
         return layout
     pattern, rows = _on_axes(blocks.pattern, blocks.pattern.extents, dict(enumerate(inner, outer)))
     moved = Blocks(pattern, blocks.offsets[rows], blocks.strides[rows])
-    return _intern((*layout.tiling[:outer], *inner), True, moved)
+    return interned((*layout.tiling[:outer], *inner), True, moved)
 
 
 def _on_axes(pattern: Pattern, extents: Ints, inner: Mapping[int, Axis]) -> tuple[Pattern, Ints]:

@@ -5,7 +5,7 @@ from tilewise.arrays.shaping.derived import Derived
 from tilewise.arrays.shaping.stores import blank, overwrite, through
 from tilewise.plan.conserve import result_rule
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.layout import Layout, _intern, sparse_layout
+from tilewise.structure.layout import Layout, interned, sparse_layout
 from tilewise.structure.views import Selected, View, window_of
 
 
@@ -36,7 +36,7 @@ class LiveView(Derived):
             part = through(sealed(storage.part(tiles)), within)
             # Cut from fewer tiles, it may have kept empty ones that the view does not have.
             own = part.layout
-            return part.viewed(_intern(self.axes, own.sparse, own.blocks, own.rule))
+            return part.viewed(interned(self.axes, own.sparse, own.blocks, own.rule))
         return through(self._parent._contents(), self._view)
 
     def _replace(self, result: Tensor, screening_error: float) -> None:
