@@ -119,6 +119,7 @@ def _without(factors: Sequence[_Known], summed: Collection[int]) -> _Known:
         return "zero"
     unused = [factor for factor in factors if isinstance(factor, _Equation)]
     result: _Equation | None = None
+    summed = set(summed)
     while unused:
         part = _linked(unused.pop(0), unused, summed)
         if part is None:

@@ -1,52 +1,96 @@
 """From a statement's tree to its steps: what is stored, in what order, and where."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tilewise.dtypes import FLOAT32, is_half
+from tilewise.errors import TooLargeError
 from tilewise.plan.conserve import result_rule
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
-from tilewise.plan.nodes import Node, Operand, Product, Shape, Total, combine, is_op
+from tilewise.plan.nodes import SHORT_TREE, Node, Operand, Product, Shape, Total, combine, is_op
 from tilewise.plan.pair import Groups
 from tilewise.plan.product import Multiplication, schedule_product
 from tilewise.plan.request import APART, SAME, TARGET
-from tilewise.plan.slices import Slicing, crop, split_sums, summed_shape, windows
+from tilewise.plan.slices import (
+    MAX_SLICES,
+    Slicing,
+    Window,
+    crop,
+    sample,
+    slice_count,
+    split_sums,
+    summed_shape,
+    windows,
+)
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
+from tilewise.plan.unwinding import Recursion, unwound
 from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_layout
 from tilewise.structure.pattern import Pattern, common_cuts
 
 
 def lower(statement: Statement, slicing: Slicing, lowering: "Lowering | None" = None) -> Plan:
-    request, value = statement.request, statement.value
-    lowering = lowering or Lowering(statement)
+    if slicing and slice_count(statement, slicing) > MAX_SLICES:
+        raise TooLargeError(
+            f"to fit memory_limit, this statement would have to be cut into over {MAX_SLICES:,} "
+            "slices; raise that limit, or assign part of the expression to an array"
+        )
+    value, lowering = statement.value, lowering or Lowering(statement)
+    result = _result(statement, lowering)
+    if isinstance(value, Total) and value.op != "sum" and not statement.shape:
+        parts = lowering.partial_results(value, slicing, len(statement.names))
+        lowering.store(parts, result.out, [])
+    else:
+        for window in windows(statement.shape, slicing):
+            _store_part(lowering, split_sums(crop(value, window), slicing), result, window)
+    return _finished(lowering, result)
+
+
+def lower_sample(statement: Statement, slicing: Slicing) -> Plan:
+    """The steps of one slice alone. They are never run, but show the least that all would need."""
+    lowering, window = Lowering(statement), sample(statement, slicing)
+    result = _result(statement, lowering)
+    _store_part(lowering, crop(statement.value, window), result, window)
+    return _finished(lowering, result)
+
+
+class _Result(NamedTuple):
+    layout: Layout
+    in_place: bool
+    out: Operand
+
+
+def _result(statement: Statement, lowering: "Lowering") -> _Result:
+    target, value = statement.request.target, statement.value
     if statement.sparse:
         pattern = value.pattern.arranged(statement.shape)
-        rule = result_rule(request.target, statement.rule, pattern)
+        rule = result_rule(target, statement.rule, pattern)
         layout = sparse_layout(statement.tiling, pattern, rule)
     else:
         layout = dense_layout(statement.tiling)
     in_place = _fits_in_place(statement, layout)
-    layout = request.target if in_place and request.target is not None else lowering.placed(layout)
-    out = Operand(value.dtype, (), TARGET, layout.blocks.labelled(tuple(statement.shape)))
+    layout = target if in_place and target is not None else lowering.placed(layout)
+    blocks = layout.blocks.labelled(tuple(statement.shape))
+    return _Result(layout, in_place, Operand(value.dtype, (), TARGET, blocks))
 
-    schedule = lowering.schedule
-    if isinstance(value, Total) and value.op != "sum" and not statement.shape:
-        lowering.store(lowering.partial_results(value, slicing, len(statement.names)), out, [])
-    else:
-        for window in windows(statement.shape, slicing):
-            part = split_sums(crop(value, window), slicing)
-            held = [o for o in part.operands() if in_place and is_target(statement, o)]
-            lowering.store(part, crop(out, window), held)
+
+def _store_part(lowering: "Lowering", part: Node, result: _Result, window: Window) -> None:
+    held = [o for o in part.operands() if result.in_place and is_target(lowering.statement, o)]
+    lowering.store(part, crop(result.out, window), held)
+
+
+def _finished(lowering: "Lowering", result: _Result) -> Plan:
+    schedule, value = lowering.schedule, lowering.statement.value
     return Plan(
         tuple(schedule.steps),
-        layout,
+        result.layout,
         value.dtype,
-        in_place,
+        result.in_place,
         schedule.first_scratch,
         schedule.arena(),
-        statement.names,
+        lowering.statement.names,
         skips_zeros=isinstance(value, Total) and not value.args[0].pattern.is_full,
     )
 
@@ -112,6 +156,8 @@ class Lowering:
 
     def store(self, node: Node, out: Operand, held: list[Operand]) -> None:
         """Write ``node`` to all that ``out`` stores; operands in ``held`` are ``out`` itself."""
+        if node.height > SHORT_TREE:
+            node = unwound(self._shortened(node))
         rest, products = split_products(node, out.shape, self.literal)
         products = [scaled for scaled in products if len(scaled.product.pattern)]
         if rest is None:
@@ -146,6 +192,16 @@ class Lowering:
             inner = split_sums(part.args[0], slicing)
             self.store(part.with_args([inner]), replace(results, blocks=element), [])
         return Total(total.dtype, (results,), (new_index,), total.op)
+
+    def _shortened(self, node: Node) -> Recursion[Node]:
+        """A tall tree, with products evaluated into scratch from the bottom up."""
+        if node.height < SHORT_TREE:
+            return node
+        args = yield [self._shortened(arg) for arg in node.args]
+        for number, arg in enumerate(args):
+            if arg.height >= SHORT_TREE and (isinstance(arg, Product | Total) or is_op(arg, "mul")):
+                args[number] = self.stored(arg)
+        return node.with_args(args)
 
     def _map(self, node: Node, out: Operand, held: list[Operand]) -> None:
         change, kept = without_term(node, lambda term: term in held)

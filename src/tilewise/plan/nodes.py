@@ -1,8 +1,7 @@
 """The planner's expression tree. Each node knows its indices, its type and its pattern."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,31 +10,43 @@ from tilewise.dtypes import DType, real_type
 from tilewise.plan.coefficient import Coefficient
 from tilewise.plan.functions import Zeros
 from tilewise.plan.pair import product_pattern
+from tilewise.plan.unwinding import Recursion, unwound
 from tilewise.structure.blocks import Blocks
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern, intersection, union
 from tilewise.tables.elementwise import ReduceOp
 
 Shape: TypeAlias = dict[int, int]  # index: extent
+
+# Plain recursion is safe in a tree of this height.
+SHORT_TREE = 40
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
     dtype: DType
     args: tuple["Node", ...]
+    height: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        vars(self)["height"] = 1 + max([arg.height for arg in self.args]) if self.args else 0
 
     @cached_property
     def shape(self) -> Shape:
         """The free indices."""
+        self._work_upwards("shape")
         return self._shape()
 
     @cached_property
     def pattern(self) -> Pattern:
         """Where the value may differ from zero, over exactly the free indices."""
+        self._work_upwards("pattern")
         return self._pattern().arranged(self.shape)
 
     @cached_property
     def sparse(self) -> bool:
         """Whether a new array that takes this value is a sparse one."""
+        self._work_upwards("sparse")
         return self._sparse()
 
     def with_args(self, args: Sequence["Node"]) -> "Node":
@@ -43,8 +54,21 @@ class Node:
         return self if unchanged else replace(self, args=tuple(args))
 
     def operands(self) -> Iterator["Operand"]:
-        for arg in self.args:
-            yield from arg.operands()
+        """Left to right."""
+        waiting = [self]
+        while waiting:
+            if isinstance(node := waiting.pop(), Operand):
+                yield node
+            waiting += reversed(node.args)
+
+    def _work_upwards(self, name: str) -> None:
+        """Settle a cached property in the tall trees below, so that it need not recurse far."""
+        if self.height > SHORT_TREE:
+            nodes = [self]
+            for node in nodes:
+                nodes += (a for a in node.args if a.height >= SHORT_TREE and name not in vars(a))
+            for node in nodes[:0:-1]:
+                getattr(node, name)
 
     def _shape(self) -> Shape:
         return {index: extent for arg in self.args for index, extent in arg.shape.items()}
@@ -64,9 +88,6 @@ class Operand(Node):
     blocks: Blocks
     is_sparse: bool = False
     labels: tuple[int, ...] = ()  # of the array's own axes
-
-    def operands(self) -> Iterator["Operand"]:
-        yield self
 
     def _shape(self) -> Shape:
         return self.blocks.pattern.shape
@@ -205,19 +226,31 @@ def is_op(node: Node, op: str) -> bool:
     return isinstance(node, Apply) and node.op == op
 
 
-def restrict(node: Node, regions: tuple[Pattern, ...] = ()) -> Node:
+def restrict(node: Node) -> Node:
     """Tell each contraction where it is needed: inside masks, and where sparse factors are."""
+    return unwound(_restricted(node, ()))
+
+
+def _restricted(node: Node, regions: tuple[Pattern, ...]) -> Recursion[Node]:
+    if not node.args:
+        return node
     if isinstance(node, Masked):
         regions = (*regions, node.region)
-    if isinstance(node, Product):
-        node = replace(node, regions=_shadows(regions, node))
+    if isinstance(node, Product) and regions:
+        regions = _shadows(regions, node)
+        node = replace(node, regions=regions)
     multiplies = isinstance(node, Product) or is_op(node, "mul")
     if multiplies and any(arg.args for arg in node.args):
         stored = (arg.pattern for arg in node.args if isinstance(arg, Operand) and arg.sparse)
         regions = (*regions, *stored)
-    return node.with_args([restrict(arg, regions) for arg in node.args])
+    return node.with_args((yield [_restricted(arg, regions) for arg in node.args]))
 
 
 def _shadows(regions: Sequence[Pattern], node: Node) -> tuple[Pattern, ...]:
     shadows = (r.project(i for i in r.indices if i in node.shape)[0].coarsened() for r in regions)
-    return tuple(shadow for shadow in shadows if not shadow.is_full)
+    partial = [shadow for shadow in shadows if not shadow.is_full]
+    # Those over the same indices become one, or a long chain would hand down one for each factor.
+    alike: dict[frozenset[int], list[Pattern]] = {}
+    for shadow in partial:
+        alike.setdefault(frozenset(shadow.indices), []).append(shadow)
+    return tuple(map(intersection, alike.values()))

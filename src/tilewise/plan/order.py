@@ -10,18 +10,16 @@ def sum_of_product(factors: Sequence[Node], summed: Collection[int]) -> Node:
     """``Σ_summed Π factors``, in the cheapest order found."""
     if not summed:
         return combine("mul", factors)
+    summed = set(summed)
     tensors = [factor for factor in factors if factor.shape]
     constants = [factor for factor in factors if not factor.shape]
     uses = Counter(index for tensor in tensors for index in tensor.shape)
     tensors = [_total(t, [i for i in t.shape if i in summed and uses[i] == 1]) for t in tensors]
     for positions in _path(tensors, summed):
-        group = [tensors[position] for position in sorted(positions)]
-        tensors = [t for position, t in enumerate(tensors) if position not in positions]
-        node = group.pop(0)
-        while group:
-            other = group.pop(0)
-            later = {index for tensor in (*tensors, *group) for index in tensor.shape}
-            node = _pair(node, other, [i for i in node.shape if i in summed and i not in later])
+        node, *others = reversed([tensors.pop(n) for n in sorted(positions, reverse=True)])
+        for other in others:
+            uses.subtract(node.shape.keys() & other.shape.keys())
+            node = _pair(node, other, [i for i in node.shape if i in summed and uses[i] == 1])
         tensors.append(node)
     return combine("mul", [*tensors, *constants])
 
@@ -40,7 +38,7 @@ def _pair(left: Node, right: Node, summed: Sequence[int]) -> Node:
     return _total(combine("mul", [right, left] if is_op(left, "recip") else [left, right]), summed)
 
 
-def _path(tensors: Sequence[Node], summed: Collection[int]) -> Sequence[Sequence[int]]:
+def _path(tensors: Sequence[Node], summed: set[int]) -> Sequence[Sequence[int]]:
     """Steps in opt_einsum's form: the positions to take out, their product going on the end."""
     if len(tensors) <= 2:
         return [range(len(tensors))]
@@ -50,6 +48,6 @@ def _path(tensors: Sequence[Node], summed: Collection[int]) -> Sequence[Sequence
     # Indices stay integers: sets of strings iterate in another order in each process, and a tie
     # that is broken another way changes the result's bits.
     path: Sequence[Sequence[int]] = paths.auto(
-        [frozenset(tensor.shape) for tensor in tensors], frozenset(extents) - set(summed), extents
+        [frozenset(tensor.shape) for tensor in tensors], frozenset(extents) - summed, extents
     )
     return path

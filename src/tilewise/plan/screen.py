@@ -8,7 +8,9 @@ result. A NaN or an infinity spoils every bound that it enters, so it is never s
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import accumulate
 from math import inf, prod, sqrt
+from operator import mul
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +19,7 @@ from numpy.typing import NDArray
 from tilewise.plan.lower import is_target
 from tilewise.plan.nodes import Call, Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
 from tilewise.plan.statement import Statement
+from tilewise.plan.unwinding import Recursion, unwound
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, stacked
 from tilewise.structure.rows import digest_of
@@ -62,6 +65,7 @@ class _Screener:
     tile_norms: Callable[[int], Norms]
     survivors: list[bytes | None] = field(default_factory=list)
     error: float = 0.0
+    bounds: dict[Node, float] = field(default_factory=dict)
 
     def term(self, node: Node, gain: float) -> Node:
         """Screen an additive term of the statement, down to dropping its own small boxes."""
@@ -72,14 +76,14 @@ class _Screener:
         if is_op(node, "add") or passes_on:
             gains = self._gains(node, gain)
             return node.with_args(list(map(self.term, node.args, gains)))
-        node, norms = self.bounded(node, gain)
+        node, norms = unwound(self.bounded(node, gain))
         if isinstance(node, Product):
             return node
         small = self._small(norms, gain)
         self.error += gain * _norm(norms.values[small]) if small.any() else 0.0
         return Masked(node.dtype, (node,), norms.pattern.take(~small)) if small.any() else node
 
-    def bounded(self, node: Node, gain: float) -> tuple[Node, Norms]:
+    def bounded(self, node: Node, gain: float) -> Recursion[tuple[Node, Norms]]:
         """Screen the products within a node, and bound what is left of it."""
         if isinstance(node, Operand):
             return node, self._operand_norms(node)
@@ -87,7 +91,8 @@ class _Screener:
             constant = self._constant(node)
             values = np.full(len(node.pattern), inf if constant is None else constant)
             return node, Norms(node.pattern, values)
-        args, norms = zip(*map(self.bounded, node.args, self._gains(node, gain)), strict=True)
+        parts = yield list(map(self.bounded, node.args, self._gains(node, gain)))
+        args, norms = zip(*parts, strict=True)
         node = node.with_args(args)
         if is_op(node, "add"):
             return node, _add(norms, node.shape)
@@ -119,19 +124,27 @@ class _Screener:
             return [gain * _spread(node, node.args[0].shape)]
         if len(node.args) == 1:
             return [gain]
-        bounds = [self._bound(arg) for arg in node.args]
-        return [gain * prod(bounds[:n] + bounds[n + 1 :]) for n in range(len(bounds))]
+        bounds = [unwound(self._bound(arg)) for arg in node.args]
+        before = accumulate(bounds[:-1], mul, initial=1.0)
+        after = reversed([*accumulate(bounds[:0:-1], mul, initial=1.0)])
+        return [gain * (left * right) for left, right in zip(before, after, strict=True)]
 
-    def _bound(self, node: Node) -> float:
+    def _bound(self, node: Node) -> Recursion[float]:
         """A bound on the norm of a whole node, whatever is left out of it."""
+        if node in self.bounds:
+            return self.bounds[node]
         if isinstance(node, Operand):
-            return _norm(self._operand_norms(node).values)
-        if not _is_linear(node):
-            return inf if (constant := self._constant(node)) is None else constant
-        if is_op(node, "add"):
-            return sum(self._bound(arg) * _spread(arg, node.shape) for arg in node.args)
-        growth = _spread(node, node.args[0].shape) if isinstance(node, Total) else 1.0
-        return growth * prod(map(self._bound, node.args))
+            bound = _norm(self._operand_norms(node).values)
+        elif not _is_linear(node):
+            bound = inf if (constant := self._constant(node)) is None else constant
+        elif is_op(node, "add"):
+            terms = yield list(map(self._bound, node.args))
+            bound = sum(map(mul, terms, (_spread(arg, node.shape) for arg in node.args)))
+        else:
+            growth = _spread(node, node.args[0].shape) if isinstance(node, Total) else 1.0
+            bound = growth * prod((yield list(map(self._bound, node.args))))
+        self.bounds[node] = bound
+        return bound
 
     def _constant(self, node: Node) -> float | None:
         """The magnitude of a scalar or of its reciprocal."""

@@ -6,13 +6,14 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tilewise.compute.backend import Backend, Buffer, Run, Settings, choose_kernel, fault
+from tilewise.compute.backend import Backend, Buffer, Run, Settings, fault
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.queues import has_queues
 from tilewise.compute.scope import current
 from tilewise.errors import Error
 from tilewise.plan.coefficient import Coefficient
 from tilewise.plan.steps import Plan
+from tilewise.runtime.launches import choose_kernels
 from tilewise.runtime.recording import Recorder, open_recorders
 from tilewise.runtime.tensor import Tensor
 from tilewise.runtime.wording import caller
@@ -46,8 +47,9 @@ class Executable:
         self._coefficients: list[Coefficient] = []
         self._alphas: list[Coefficient] = []
         self.workspaces: list[int] = []
-        for table, out, inputs, scalars in plan.steps:
-            kernel, launch, _ = choose_kernel(backend, table, settings)
+        choices = choose_kernels(backend, [step.table for step in plan.steps], settings)
+        for step, (kernel, launch, _) in zip(plan.steps, choices, strict=True):
+            table, out, inputs, scalars = step
             self._steps.append((launch.detail, table))
             first = len(self._coefficients)
             self._coefficients += scalars

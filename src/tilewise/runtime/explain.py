@@ -1,10 +1,11 @@
 """A plan in words: the order of the work, the kernels chosen, and what they cost."""
 
-from tilewise.compute.backend import Backend, choose_kernel
+from tilewise.compute.backend import Backend
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.plan.nodes import Operand
 from tilewise.plan.request import TARGET
 from tilewise.plan.steps import Plan, Step
+from tilewise.runtime.launches import choose_kernels
 from tilewise.runtime.options import current
 from tilewise.structure.owners import RANK_INDEX
 from tilewise.tables import Contraction, GroupedContraction, Map
@@ -42,7 +43,7 @@ class Explanation(str):
 
 
 def describe(plan: Plan, backend: Backend) -> Explanation:
-    choices = [choose_kernel(backend, step.table, current().settings) for step in plan.steps]
+    choices = choose_kernels(backend, [step.table for step in plan.steps], current().settings)
     flops = sum(step.table.flops for step in plan.steps)
     moved = sum(step.table.traffic for step in plan.steps)
     scratch = plan.arena + max((choice.launch.workspace for choice in choices), default=0)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from tilewise.compute.backend import Backend, Settings
 from tilewise.errors import TooLargeError
-from tilewise.plan.lower import lower
-from tilewise.plan.slices import MAX_SLICES, Slicing, finer
+from tilewise.plan.lower import lower, lower_sample
+from tilewise.plan.slices import Slicing, finer, slice_count
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan
 from tilewise.runtime.executor import Executable
@@ -15,6 +15,8 @@ from tilewise.runtime.executor import Executable
 _DEFAULT_SHARE = 0.25
 # How often finer slices may fail to lower the peak, as they do while several terms share it.
 _PATIENCE = 8
+# With no more slices than this, a search for fewer is not worth the kernels that it compiles.
+_FEW_SLICES = 32
 
 
 def allowance(backend: Backend, limit: int | None) -> int:
@@ -33,13 +35,33 @@ def fit(
     statement: Statement, backend: Backend, settings: Settings, limit: int | None
 ) -> tuple[Plan, Executable]:
     """The outcome depends on the limit alone, never on what happens to be free."""
-    room = allowance(backend, limit)
+    room, is_relaxed = allowance(backend, limit), False
+
+    def sampled(slicing: Slicing) -> Attempt:
+        plan = lower_sample(statement, slicing)
+        return attempt(statement, slicing, plan, Executable(plan, backend, settings), room)
 
     def try_slicing(slicing: Slicing) -> Attempt:
+        nonlocal is_relaxed
+        # If one slice does not fit, there is no need to plan thousands.
+        if slicing and (sample := sampled(slicing)).needed > room:
+            return sample
+        if slicing and not is_relaxed and slice_count(statement, slicing) > _FEW_SLICES:
+            slicing, is_relaxed = _relaxed(slicing, lambda cut: sampled(cut).needed <= room), True
         plan = lower(statement, slicing)
         return attempt(statement, slicing, plan, Executable(plan, backend, settings), room)
 
     return fitted(try_slicing, backend, room)
+
+
+def _relaxed(slicing: Slicing, fits: Callable[[Slicing], bool]) -> Slicing:
+    """Without the cuts that did not help, or that later ones made needless."""
+    for index in slicing:
+        if fits(uncut := {**slicing, index: 1}):
+            slicing = uncut
+        while slicing[index] > 2 and fits(halved := {**slicing, index: -(-slicing[index] // 2)}):
+            slicing = halved
+    return slicing
 
 
 def attempt(
@@ -48,7 +70,7 @@ def attempt(
     needed = executable.scratch_bytes
     if needed <= limit:
         return Attempt(plan, executable, needed, None)
-    following = finer(slicing, plan, executable.workspaces, statement.shape, -(-needed // limit))
+    following = finer(statement, slicing, plan, executable.workspaces, -(-needed // limit))
     return Attempt(plan, executable, needed, following)
 
 
@@ -64,5 +86,5 @@ def fitted(
         least, stalls = (needed, 0) if least is None or needed < least else (least, stalls + 1)
     raise TooLargeError(
         f"this statement needs {least:,} bytes of scratch on {backend.device}, memory_limit leaves "
-        f"{limit:,} free, and no cut into {MAX_SLICES:,} slices or fewer would fit"
+        f"{limit:,} free, and no finer slices would fit"
     )
