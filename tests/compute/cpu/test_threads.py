@@ -51,7 +51,7 @@ def check(rng, subscripts, extents, dtype, threads):
         ("ik,jk->ij", (41, 1100, 403), "shared packing, relayed"),
         ("ik,jk->ji", (41, 1100, 403), "shared packing, relayed"),
         ("jk,ki->ij", (41, 1100, 403), "shared packing, relayed"),
-        ("ik,kj->ij", (130, 900, 150), "blocks, relayed"),
+        ("ik,kj->ij", (260, 1300, 250), "blocks, relayed"),
         ("ik,jk->ij", (20, 9000, 200), "split sum"),
     ],
 )
