@@ -12,7 +12,7 @@ from tilewise.comm import messages
 from tilewise.compute.backend import Buffer
 from tilewise.compute.reference import ReferenceBackend
 from tilewise.plan.distribute import panels
-from tilewise.runtime.cache import PlanCache
+from tilewise.structure.cache import Cache
 
 COMM = MPI.COMM_WORLD
 RANK, SIZE = COMM.rank, COMM.size
@@ -143,7 +143,7 @@ def test_caches_that_differ_do_not_matter(monkeypatch):
     a, c = tw.asarray(VALUES, tiles=3), tw.zeros((12, 12), tiles=4)
     for turn in range(3):
         if turn % SIZE == RANK:
-            monkeypatch.setattr("tilewise.runtime.ranks.plans", PlanCache(2**30, 100))
+            monkeypatch.setattr("tilewise.runtime.ranks.plans", Cache(2**30, 2**30, 100))
         with tw.options(memory_limit=3000):
             c["i,j"] += a["i,k"] * a["j,k"]
     np.testing.assert_allclose(c.to_numpy(), 3 * VALUES @ VALUES.T)
