@@ -16,6 +16,12 @@ class InvalidError(Error, ValueError):
     code = "INVALID"
 
 
+class FileError(InvalidError, OSError):
+    """A file cannot be read or written, or is damaged. What it held before a save is whole."""
+
+    code = "FILE"
+
+
 class BackendUnavailableError(Error):
     """The device that was asked for cannot be used on this machine."""
 

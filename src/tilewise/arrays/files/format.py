@@ -9,17 +9,12 @@ from typing import Any
 import numpy as np
 
 from tilewise.dtypes import DType, is_bfloat16
+from tilewise.errors import FileError as FileError
 from tilewise.errors import InvalidError
 
 VERSION = 1
 # Each run of this many bytes of a dataset has a checksum.
 SPAN = 2**22
-
-
-class FileError(InvalidError, OSError):
-    """A file cannot be read or written, or is damaged. What it held before a save is whole."""
-
-    code = "FILE"
 
 
 def as_path(path: Any) -> Path:
