@@ -1,5 +1,6 @@
 """Python loops as machine code: their arguments, their order, and their cache."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,20 @@ def test_arguments_are_checked_and_loads_are_signed():
             differences(wrong, 1, Scaled(0.5, out))
     with pytest.raises(tw.InvalidError, match="takes 3 arguments"):
         differences(words)
+    for misuse in (
+        lambda: differences(words, 1.5, Scaled(0.5, out)),
+        lambda: differences(words, 2**63, Scaled(0.5, out)),
+        lambda: differences(words, 1, Scaled(np.complex128(1j), out)),
+        lambda: differences(words, 1, 0.5),
+        lambda: differences.spread([(0, 1, 0)], 1),
+        lambda: pascal.spread([(0, 1)] * 3, 1, words, 0),
+        lambda: pascal.spread([(0, 1, 0)], 0, words, 0),
+        lambda: HostKernel(len),
+    ):
+        with pytest.raises(tw.InvalidError):
+            misuse()
+    with pytest.raises(tw.CompileError, match='must annotate "x"'):
+        HostKernel(lambda x: x)(1)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -61,10 +76,12 @@ def test_ranges_wait_for_earlier_ones(threads):
 def test_the_cache_follows_constants_and_may_be_unwritable(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TILEWISE_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    for step in (1, 2):
-        scope = {"STEP": step}
-        exec("def add(x: int) -> int: return x + STEP", scope)
-        assert HostKernel(scope["add"])(40) == 40 + step
+    scope = {"config": ModuleType("config")}
+    exec("def step() -> 'int': return STEP + config.STEP", scope)
+    exec("def add(x: 'int') -> int: return x + step()", scope)
+    for steps in ((1, 10), (2, 10), (2, 20)):
+        scope["STEP"], scope["config"].STEP = steps
+        assert HostKernel(scope["add"])(100) == 100 + sum(steps)
 
 
 def test_a_kernel_cannot_raise():

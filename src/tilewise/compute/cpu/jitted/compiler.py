@@ -1,6 +1,5 @@
 """From annotated Python functions to object code that needs neither Numba nor Python to run."""
 
-import inspect
 import operator
 from functools import cache
 from types import FunctionType
@@ -11,7 +10,13 @@ import numba
 from numba import extending, types
 
 from tilewise.compute.cpu.native.jit import compiler
-from tilewise.compute.host_kernel import element_type, globals_used
+from tilewise.compute.host_kernel import (
+    annotations_of,
+    describe,
+    element_type,
+    globals_used,
+    signature_of,
+)
 from tilewise.errors import CompileError
 
 _OPTIONS = {
@@ -75,25 +80,27 @@ def _entry(module: Any, body: str, ranged: bool, name: str) -> str:
     )
 
 
-@cache
 def _jitted(function: Any) -> Any:
+    return _jitted_as(function, describe(function))  # its globals may have changed
+
+
+@cache
+def _jitted_as(function: Any, description: str) -> Any:
     """A copy whose callees are compiled too. One signature each keeps compilation short."""
     scope = {
         name: _jitted(value) if isinstance(value, FunctionType) else value
         for name, value in globals_used(function).items()
     }
     copy = FunctionType(function.__code__, {"__name__": function.__module__, **scope})
-    parameters = [
-        _type(each.annotation) for each in inspect.signature(function).parameters.values()
-    ]
-    return numba.njit(_type(function.__annotations__["return"])(*parameters), **_OPTIONS)(copy)
+    *parameters, result = map(_type, signature_of(function))
+    return numba.njit(result(*parameters), **_OPTIONS)(copy)
 
 
 def _type(kind: Any) -> Any:
     if kind is None:
         return types.void
     if hasattr(kind, "_fields"):
-        return types.BaseTuple.from_types([*map(_type, kind.__annotations__.values())], kind)
+        return types.BaseTuple.from_types([*map(_type, annotations_of(kind).values())], kind)
     return _SCALARS.get(kind) or _Pointer(numba.from_dtype(element_type(kind)))
 
 
