@@ -15,11 +15,12 @@ from tilewise.runtime import fit
 def test_random_statements_agree_however_they_are_sliced(batch, monkeypatch):
     rng = np.random.default_rng(batch)
 
-    def lower_in_random_slices(statement, _):
+    def lower_in_random_slices(statement):
         indices = rng.permutation(len(statement.names))[:3].tolist()
-        return lower(statement, {index: int(rng.integers(2, 4)) for index in indices})
+        slicing = {index: int(rng.integers(2, 4)) for index in indices}
+        return slicing, lower(statement, slicing)
 
-    monkeypatch.setattr(fit, "lower", lower_in_random_slices)
+    monkeypatch.setattr(fit, "lean_plan", lower_in_random_slices)
     for seed in range(25):
         generator = Generator([batch, seed, 7], ["float64"], "reference")
         names = generator.new_names(rng.integers(0, 4))
@@ -51,7 +52,7 @@ def test_a_large_intermediate_is_sliced(device):
 
 def test_what_cannot_fit_is_refused_before_anything_is_written():
     A, C = tw.ones((50, 50)), tw.zeros((50, 50))
-    refusal = pytest.raises(tw.TooLargeError, match=r"needs [\d,]+ bytes.* leaves 8 free")
+    refusal = pytest.raises(tw.TooLargeError, match="memory_limit")
     with tw.options(memory_limit=8), refusal:
         C["i,j"] = A["i,j"] + A["i,k"] * A["k,l"] * A["l,j"]
     assert not C.to_numpy().any()

@@ -5,7 +5,7 @@ Tiles that are gathered into matrices, or converted to another type, can take mo
 
 from tilewise.plan.lower import lower
 from tilewise.plan.request import SAME
-from tilewise.plan.slices import Slicing, finer
+from tilewise.plan.slices import MAX_SLICES, Slicing, finer, slice_count
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan
 from tilewise.tables import Map, Reduction
@@ -29,8 +29,8 @@ def lean_plan(statement: Statement) -> tuple[Slicing, Plan]:
         if plan.arena <= room:
             break
         excess = -(-plan.arena // room)
-        following = finer(slicing, plan, [0] * len(plan.steps), statement.shape, excess)
-        if following is None:
+        following = finer(statement, slicing, plan, [0] * len(plan.steps), excess)
+        if following is None or slice_count(statement, following) > MAX_SLICES:
             break
         slicing, plan = following, lower(statement, following)
     return slicing, plan

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tilewise.compute.backend import Backend, Settings
 from tilewise.errors import TooLargeError
+from tilewise.plan.lean import lean_plan
 from tilewise.plan.lower import lower, lower_sample
 from tilewise.plan.slices import Slicing, finer, slice_count
 from tilewise.plan.statement import Statement
@@ -48,7 +49,7 @@ def fit(
             return sample
         if slicing and not is_relaxed and slice_count(statement, slicing) > _FEW_SLICES:
             slicing, is_relaxed = _relaxed(slicing, lambda cut: sampled(cut).needed <= room), True
-        plan = lower(statement, slicing)
+        slicing, plan = (slicing, lower(statement, slicing)) if slicing else lean_plan(statement)
         return attempt(statement, slicing, plan, Executable(plan, backend, settings), room)
 
     return fitted(try_slicing, backend, room)

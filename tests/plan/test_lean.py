@@ -1,0 +1,34 @@
+"""One contraction takes less extra memory than its operands and result."""
+
+import numpy as np
+import pytest
+
+import tilewise as tw
+from tilewise.plan import lean
+
+
+@pytest.fixture(autouse=True)
+def small_arrays_count(monkeypatch, plain_options):
+    monkeypatch.setattr(lean, "LEAST_BYTES", 1 << 16)
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_tiles_that_are_all_gathered(tuned_device, accumulates):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(1, 9, (2, 17, 17, 17, 17)) * 1.0
+    x[:6, :6, :6, :6] = y[12:, 6:12, :6, :6] = 0
+    A, B = (tw.asarray(z, tiles=6, sparse=True, device=tuned_device) for z in (x, y))
+    product, expected = A["a,i,b,j"] * B["c,j,d,i"], np.einsum("aibj,cjdi->dabc", x, y)
+    C = tw.Array()
+    C["d,a,b,c"] = product
+    if accumulates:
+        C["d,a,b,c"] += product
+    assert 0 < product.explain("d,a,b,c").scratch < A.nbytes + B.nbytes + C.nbytes
+    np.testing.assert_array_equal(C.to_numpy(), (1 + accumulates) * expected)
+
+
+def test_an_operand_that_is_converted(device):
+    x, y = np.arange(601 * 500).reshape(601, 500).astype(np.int8), np.arange(500.0)
+    A, B = (tw.asarray(z, device=device) for z in (x, y))
+    assert tw.explain("ik,k->i", A, B).scratch < x.nbytes + y.nbytes + 8 * len(x)
+    np.testing.assert_array_equal(tw.einsum("ik,k->i", A, B).to_numpy(), x @ y)
