@@ -31,8 +31,6 @@ class Held:
         story = f"{self.story}{how}"
         if array is self.array:
             return self
-        if isinstance(array, tw.sparse.SparseArray):
-            return Held(array, model.copy(), story, read_only=True)
         return Held(array, model, story, self.read_only, parent=self)
 
 

@@ -330,11 +330,8 @@ class Scene(Maker):
             exec(text.split(" -> ")[0], models)
         except (ValueError, IndexError, TypeError):
             return
-        updates_slice = re.match(r"a\[key] .=", text) or "flip" in text
-        compressed = isinstance(target.array, tw.sparse.SparseArray)
-        reasons = ["read-only"] if compressed and updates_slice else []
         self.change(
-            target, lambda: exec(text.split(" -> ")[-1], arrays), expected.astype(needs), reasons
+            target, lambda: exec(text.split(" -> ")[-1], arrays), expected.astype(needs), []
         )
 
     def attempt(self, act, *reasons):

@@ -15,10 +15,14 @@ from pathlib import Path
 
 import pytest
 
+import tilewise as tw
+
 ROOT = Path(__file__).parents[1]
 
 
 def launcher():
+    if tw.world().size > 1:
+        pytest.skip("ranks cannot start ranks")
     if told := os.environ.get("TILEWISE_TEST_MPIEXEC"):
         return shlex.split(told)
     beside = shutil.which("mpiexec", path=Path(sys.executable).parent)
@@ -79,8 +83,6 @@ class _InStep:
         return self.comm.gather(own, "making a folder")[0]
 
     def _meet(self, test):
-        import tilewise as tw
-
         # A rank that failed early meets the others' next statement here, which fails them too.
         for _ in range(1000):
             try:
@@ -93,7 +95,6 @@ class _InStep:
 def _run_as_rank(arguments):
     from mpi4py import MPI
 
-    import tilewise as tw
     from tilewise.comm import communicator_of
 
     tw.configure(comm=MPI.COMM_WORLD, distribution=os.environ.get("TILEWISE_TEST_DISTRIBUTION"))

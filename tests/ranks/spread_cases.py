@@ -282,6 +282,34 @@ def test_groups_of_ranks_work_apart():
             a["i"].dot(everywhere["i"])
 
 
+@pytest.mark.parametrize("columns", [0, 1, 2, 7])
+def test_sparse_arrays_meet_spread_ones(tuned_device, columns):
+    m, u = VALUES * (abs(VALUES) > 1.6), VALUES[:, :columns]
+    S = tw.sparse.asarray(m, device=tuned_device)
+    D, U = (tw.asarray(x, tiles=3, device=tuned_device) for x in (VALUES, u))
+    product = S.T @ U
+    assert held_bytes(product) <= 10 * 8 * -(-columns // SIZE)
+    for result, expected in [
+        (product, m.T @ u),
+        (U.T @ S, u.T @ m),
+        (S * D, m * VALUES),
+        (tw.einsum("ij,ir,jr->ij", S, U, U[:10]), m * (u @ u[:10].T)),
+        (S.redistribute("cyclic") @ D.T, m @ VALUES.T),
+        (S.redistribute("replicated") @ D.T, m @ VALUES.T),
+    ]:
+        np.testing.assert_allclose(result.to_numpy(), expected, atol=1e-14)
+
+
+def test_a_sparse_array_fetches_only_what_it_reads():
+    D, C = tw.random((90, 60), tiles=10, device="reference"), tw.Array()
+    S = tw.sparse.asarray(np.eye(90, 60), device="reference")
+    with tw.options(memory_limit=int(0.9 * D.nbytes)):
+        C["i,j"] = S["i,j"] * D["i,j"]
+    with tw.options(memory_limit=5000), pytest.raises(tw.TooLargeError, match="slab"):
+        C["i,j"] = S["i,j"] * D["i,j"]
+    np.testing.assert_array_equal(C.to_numpy(), np.eye(90, 60) * D.to_numpy())
+
+
 def test_ranks_share_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     from tilewise.compute.scope import usable_cores

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from expression_cases import random_values
+from scale import SCALE
 from tilewise.compute.host import HostMemory
 from tilewise.compute.sparse import sparse_kernels
 
@@ -109,14 +110,84 @@ def test_transposes_and_slices(format, key):
     assert S.T.format == {"csr": "csc", "csc": "csr"}.get(format, format)
     assert_array_equal(S.T.to_scipy().toarray(), a.T)
     assert_array_equal(S[key].to_numpy(), a[key])
-    with pytest.raises(tw.InvalidError, match="read-only"):
-        S.T[0] = 5
+    assert isinstance(S[key], tw.sparse.SparseArray) == bool(a[key].ndim)
     for value in (5, np.arange(a[key].size).reshape(a[key].shape), 0):
         S[key] = a[key] = value
         assert_array_equal(S.to_numpy(), a)
     assert S.format == format and (format == "bsr" or S.nnz == np.count_nonzero(a))
     with pytest.raises(IndexError, match="out of bounds"):
         S[6, 0] = 1
+
+
+@pytest.mark.parametrize("seed", range(4 * SCALE))
+def test_views_follow_and_write_their_parent(format, seed):
+    rng, a = np.random.default_rng(seed), values((6, 9), seed=seed)
+    pairs = [(sparse(a, format, "reference"), a)]
+    keys = [np.s_[1:], np.s_[::-2], np.s_[..., 1:4], np.s_[-1, ...], np.s_[..., None], np.s_[:0]]
+    for step in range(8):
+        (S, s), key = pairs[rng.integers(len(pairs))], keys[rng.integers(len(keys))]
+        if step % 3 == 2:
+            pairs.append((S.T, s.T))
+        elif s.size and s[key].ndim:
+            pairs.append((S[key], s[key]))
+        (S, s), way = pairs[rng.integers(len(pairs))], rng.integers(4)
+        new, names = values(s.shape, seed=step), ",".join("ijklmnopqr"[: s.ndim])
+        if way == 0:
+            S[names] += tw.sparse.asarray(new, device="reference")[names]
+            s += new
+        elif way == 1:
+            S[1:] *= 2
+            s[1:] *= 2
+        else:
+            S[::2] = s[::2] = new[::2] if way == 2 else 0
+        for S, s in pairs:
+            assert_array_equal(S.to_numpy(), s)
+    assert pairs[0][0].format == format
+
+
+def test_a_list_of_rows_is_a_sparse_copy():
+    a = values((6, 9))
+    S = sparse(a, "csr")
+    for key in ([4, -1], np.s_[1:, a[0] > 0], np.s_[range(3), ::2], np.s_[:, tw.asarray([8, 0])]):
+        part = S[key]
+        assert_array_equal(part.to_scipy().toarray(), S.to_dense()[key].to_numpy())
+        part *= 2
+    assert_array_equal(S.to_numpy(), a)
+    for key in ([6], [True, False], [0.5], np.s_[:, :, [0]]):
+        with pytest.raises(tw.InvalidError) as caught:
+            S[key]
+        assert isinstance(caught.value, IndexError)
+
+
+@pytest.mark.parametrize("seed", range(24 * SCALE))
+def test_input_that_is_not_canonical(seed):
+    """With duplicates, stored zeros, any order and either type of index; perhaps with nothing."""
+    rng = np.random.default_rng(seed)
+    source, dtype = FORMATS[seed % 4], ("float64", "complex64", "int8", "bool")[seed // 4 % 4]
+    edges, index = (2, 3) if source == "bsr" else (), rng.choice([np.int32, np.int64])
+    major, minor = rng.integers(0, 5, 2) + (source == "bsr")
+    counts = rng.integers(0, 7, major) * bool(minor)
+    places, data = (
+        rng.integers(0, minor or 1, counts.sum()),
+        values((counts.sum(), *edges), dtype, 0.7),
+    )
+    if source == "coo":
+        rows = rng.permutation(np.repeat(np.arange(major), counts))
+        given = sp.coo_array((data, (rows, places)), (major, minor))
+        given.coords = tuple(numbers.astype(index) for numbers in given.coords)
+    else:
+        shape = {"csr": (major, minor), "csc": (minor, major), "bsr": (2 * major, 3 * minor)}
+        parts = data, places, np.append(0, counts.cumsum())
+        given = getattr(sp, f"{source}_array")(parts, shape[source])
+        given.indices, given.indptr = given.indices.astype(index), given.indptr.astype(index)
+    before, a = given.data.copy(), given.toarray()
+    S = tw.sparse.asarray(given, rng.choice([source, "csr", "csc", "coo"]).item(), "reference")
+    x = values((a.shape[1], 2), dtype, 1)
+    assert_array_equal(given.data, before)
+    for result, expected in ((S, a), (S @ x, a @ x), (S @ S.T, a @ a.T), (S * S, a * a)):
+        assert_array_equal(result.to_numpy(), expected, strict=True)
+    assert_array_equal(S.to_scipy().toarray(), a, strict=True)
+    assert_array_equal(S.find(), (*np.nonzero(a), a[a != 0]))
 
 
 @pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, np.maximum, operator.ne])

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tilewise as tw
 from expression_cases import Generator, random_values
 from scale import SCALE
-from tilewise.sparse import terms
+from tilewise.sparse import sampling
 
 TYPES = (["float64"], ["float32", "complex128"], ["int64"], ["int32", "float64"])
 HUGE = 10**9
@@ -91,8 +91,8 @@ def test_nothing_is_made_dense(device):
 
 
 def test_dense_factors_are_evaluated_at_the_entries_alone(device, monkeypatch):
-    monkeypatch.setattr(terms, "_GATHERED_ON_HOST", 300)
-    monkeypatch.setattr(terms, "_GATHERED_ON_DEVICE", 300)
+    monkeypatch.setattr(sampling, "_GATHERED_ON_HOST", 300)
+    monkeypatch.setattr(sampling, "_GATHERED_ON_DEVICE", 300)
     (S, s, places), C = hypersparse(device, 200_000), tw.Array()
     u = random_values(np.random.default_rng(1), (200_000, 2), "float64")
     U, e, x = tw.asarray(u, device=device), tw.asarray(u[:, 0], device=device), u[places]

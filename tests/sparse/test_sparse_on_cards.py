@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import tilewise as tw
 from cuda_offline import require_nvrtc
-from tilewise.sparse import views
+from tilewise.sparse import kernel_views
 from tilewise.sparse.indices import Runs
 
 MATRIX = np.array([[0, 1, 0, 0, 0, 2], [0] * 6, [3, 0, 0, 0, 0, 0], [0, 0, 4, 0, 0, 5]], np.float32)
@@ -34,7 +34,7 @@ def source(name, size=0):
 def test_a_view_has_the_size_of_its_struct(name):
     require_nvrtc()
     values, how = VIEWS[name]
-    view, _ = views.fields(tw.sparse.asarray(values, **how)._storage)
+    view, _ = kernel_views.fields(tw.sparse.asarray(values, **how)._storage)
     assert tw.compute.cuda.compile_source(source(name, view.nbytes), architecture="sm_80")
 
 

@@ -12,13 +12,17 @@ from numpy.typing import DTypeLike, NDArray
 from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array, holding, sealed, warn_if_imaginary_is_lost
 from tilewise.arrays.asarray import asarray as as_tiled
+from tilewise.arrays.calls import guarded, with_guarded_methods
 from tilewise.arrays.expression import Expression, is_number
+from tilewise.arrays.numpy_like.indexing import BadIndexError, host_indices
 from tilewise.arrays.scatter import backend_for
+from tilewise.arrays.shaping import picked
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import BOOL, as_dtype, kind_of
-from tilewise.errors import InvalidError, within_limits
+from tilewise.errors import InvalidError
+from tilewise.notation.form import Form, operand_form
 from tilewise.runtime.options import options
-from tilewise.sparse import tiled, views
+from tilewise.sparse import kernel_views, tiled
 from tilewise.sparse.assign import assigned
 from tilewise.sparse.convert import from_scipy, to_scipy
 from tilewise.sparse.formats import NAMES, Format
@@ -26,11 +30,18 @@ from tilewise.sparse.norms import norm
 from tilewise.sparse.storage import Compressed
 from tilewise.sparse.values import whole
 from tilewise.structure.axis import TileSpec, as_integer, make_tiling
+from tilewise.structure.distribution import Distribution, as_distribution
 from tilewise.structure.rows import Ints
 
 _REDUCTIONS = ("sum", "prod", "min", "max")
+# The statement of a matrix times an array of each rank.
+_MATRIX_TIMES = {
+    rank: (Form("einsum", (operand_form("i,k"), operand_form(names)), ("k",)), left)
+    for rank, names, left in [(1, "k", ("i",)), (2, "k,j", ("i", "j"))]
+}
 
 
+@with_guarded_methods
 class SparseArray(Array):
     """An array that stores single elements; :func:`asarray` makes one.
 
@@ -51,15 +62,41 @@ class SparseArray(Array):
         parts = key if isinstance(key, tuple) else (key,)
         is_all = all(part is ... or (type(part) is slice and part == slice(None)) for part in parts)
         is_mask = isinstance(key, Array) and (key.shape, key.dtype) == (self.shape, BOOL)
+        is_sparse = isinstance(value, SparseArray) or (is_number(value) and value == 0)
         # These are statements, which keep to the entries or refuse.
         if (
             isinstance(key, str)
             or is_all
             or (is_mask and is_number(value))
-            or self._storage.is_view
+            or (is_sparse and all(type(part) is slice for part in parts))
         ):
             return super().__setitem__(key, value)
         assigned(self._storage, parts, value).enter(self)
+
+    def __matmul__(self, other: Any) -> Any:
+        # A solver's inner loop; the general route takes longer than a card's kernel.
+        shape = other._tensor.layout.shape if type(other) is Array and other._tensor else ()
+        if len(shape) not in (1, 2) or self.shape[1:] != shape[:1]:
+            return super().__matmul__(other)
+        form, left = _MATRIX_TIMES[len(shape)]
+        return self._computed(Expression(form, (self, other)), left)
+
+    def _read(self, key: object) -> Any:
+        """One list of rows or columns is picked from the entries; tiles would be far larger."""
+        parts = key if isinstance(key, tuple) else (key,)
+        lists = [n for n, part in enumerate(parts) if type(part) is not slice]
+        if len(lists) != 1 or not isinstance(parts[lists[0]], list | range | np.ndarray | Array):
+            return super()._read(key)
+        axis, chosen = lists[0], host_indices(parts[lists[0]])
+        view = super()._read((*parts[:axis], slice(None), *parts[axis + 1 :]))
+        if chosen.ndim != 1 or (chosen.dtype == BOOL and len(chosen) != view.shape[axis]):
+            return super()._read(key)
+        try:
+            return picked(
+                view, chosen.nonzero()[0] if chosen.dtype == BOOL else chosen, axis
+            ).copy()
+        except InvalidError as error:
+            raise BadIndexError(*error.args) from None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,22 +136,25 @@ class SparseArray(Array):
         """A copy in another format; "bsr" needs a ``blocksize`` that divides the shape."""
         return asarray(self, format, blocksize=blocksize)
 
+    def redistribute(self, distribution: Distribution) -> Array:
+        """A block-sparse copy with these owners; for "replicated", a copy of this kind."""
+        if as_distribution(distribution) == "replicated":
+            return self.copy()
+        return self.to_tiled().redistribute(distribution)
+
     def pruned(self) -> SparseArray:
         """A copy without its stored zeros; for BSR, without its blocks of zeros."""
         return SparseArray(Compressed.of(self._storage.format, self._storage.entries.pruned()))
 
-    @within_limits("to_scipy")
     def to_scipy(self) -> Any:
         """A copy as SciPy's array of this format. 16-bit floats, which it lacks, become float32."""
         return to_scipy(self._storage)
 
-    @within_limits("to_dense")
     def to_dense(self, tiles: TileSpec = None) -> Array:
         """A dense copy on the same device."""
         tiling = None if tiles is None else make_tiling(tiles, self.shape)
         return holding(tiled.as_dense(self._storage.by_rows, tiling))
 
-    @within_limits("to_tiled")
     def to_tiled(self, tiles: TileSpec = None) -> Array:
         """A block-sparse copy on the same device, with the tiles that are not zero."""
         tiling = None if tiles is None else make_tiling(tiles, self.shape, True)
@@ -158,7 +198,7 @@ class SparseArray(Array):
         return self._mirrors(self._indexed(("j", "i")), tolerance)
 
     def is_hermitian(self, tolerance: float = 0.0) -> bool:
-        """Likewise, with the image conjugated."""
+        """Whether no element differs from its conjugated image by more than ``tolerance``."""
         return self._mirrors(self._indexed(("j", "i")).conj(), tolerance)
 
     def is_upper_triangular(self, k: int = 0) -> bool:
@@ -170,6 +210,7 @@ class SparseArray(Array):
         return bool((self._diagonals() <= as_integer(k, "k")).all())
 
     def is_diagonal(self) -> bool:
+        """Whether all elements off the main diagonal are zero."""
         return not self._diagonals().any()
 
     def kernel_view(self) -> np.void:
@@ -177,7 +218,7 @@ class SparseArray(Array):
 
         It is valid until this array is dropped or assigned to.
         """
-        return views.kernel_view(self._storage)
+        return kernel_views.kernel_view(self._storage)
 
     def __repr__(self) -> str:
         blocks = " in {}x{} blocks".format(*self.blocksize) if self.blocksize else ""
@@ -225,7 +266,7 @@ class SparseArray(Array):
             raise InvalidError(f"this asks for a matrix, not an array of shape {self.shape}")
 
 
-@within_limits("tilewise.sparse.asarray")
+@guarded
 def asarray(
     x: Any,
     format: str | None = None,

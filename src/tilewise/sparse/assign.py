@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from tilewise.arrays import convert
-from tilewise.arrays.array import Array, holding
+from tilewise.arrays.array import Array
 from tilewise.arrays.creation import zeros
 from tilewise.arrays.numpy_like.indexing import BadIndexError, host_indices
-from tilewise.arrays.shaping import concatenate, reshape
+from tilewise.arrays.shaping import reshape
 from tilewise.dtypes import BOOL
 from tilewise.errors import within_limits
 from tilewise.runtime.options import options
@@ -28,7 +28,7 @@ def assigned(own: Compressed, parts: tuple[Any, ...], value: Any) -> Compressed:
     with options(comm=None):
         given = zeros(places.shape, own.dtype, device=own.backend.device)
         given[...] = value
-        values = concatenate([holding(old.values), reshape(given, -1, copy=None)])._contents()
+        values = dense.concatenated(old.values, reshape(given, -1, copy=None)._contents())
     every = np.concatenate([old.points.keys, places.ravel()])
     keys, from_end = np.unique(every[::-1], return_index=True)
     picks = len(every) - 1 - from_end

@@ -2,14 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.arrays import convert
 from tilewise.compute.backend import Backend
-from tilewise.compute.sparse import Csr, Vector
 from tilewise.dtypes import BOOL, DType
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import values as dense
@@ -51,7 +50,8 @@ class Entries(NamedTuple):
 
     def leading(self, indices: Collection[int]) -> "Entries":
         """With those of these indices that it has in front."""
-        return self.ordered(sorted(self.indices, key=lambda index: index not in indices))
+        order = tuple(sorted(self.indices, key=lambda index: index not in indices))
+        return self if order == self.indices else self.ordered(order)
 
     def extended(self, extents: Mapping[int, int]) -> "Entries":
         """Broadcast along those of these indices that it lacks."""
@@ -137,28 +137,21 @@ class Entries(NamedTuple):
 def _by_kernel(
     a: Entries, b: Entries, rows: int, inner: int, shape: tuple[int, ...]
 ) -> tuple[Points, Tensor] | None:
-    backend, counts = a.backend, (len(a.points), len(b.points))
+    counts = len(a.points), len(b.points)
     sides = prod(shape[:rows]), prod(b.points.shape[:inner]), prod(shape[rows:])
     if not all(counts) or max(sides) > _ROWS_PER_ENTRY * sum(counts):
         return None
 
-    def compressed(x: Entries, leading: int, width: int) -> Csr:
+    def compressed(x: Entries, leading: int) -> tuple[Runs, Indices, Tensor]:
         columns = x.points.picks(tuple(range(leading, len(x.indices))))
-        starts = x.points.rows(leading, columns.bound)
-        return Csr(starts.on(backend), columns.on(backend), dense.as_vector(x.values), width)
+        return x.points.rows(leading, columns.bound), columns, x.values
 
-    def on_host(vector: Vector) -> NDArray[Any]:
-        return backend.download(vector.buffer).view(vector.dtype)
-
-    factors = compressed(a, rows, sides[1]), compressed(b, inner, sides[2])
-    # The flops are those of evenly filled matrices.
-    flops = 2 * prod(counts) // sides[1]
-    work = dense.Work.of("sparse times sparse", flops, *factors[0][:3], *factors[1][:3])
-    if (c := dense.run(backend, work, lambda use: use.multiply_sparse(*factors))) is None:
+    found = dense.sparse_product(*compressed(a, rows), *compressed(b, inner), sides[2])
+    if found is None:
         return None
-    row = np.repeat(np.arange(sides[0]), np.diff(on_host(c.starts)))
-    keys = keys_of((row, on_host(c.columns)), sides[::2], len(row))
-    return Points(shape, keys), dense.shaped(backend, c.values.buffer, (len(keys),), a.dtype)
+    starts, columns, values = found
+    row = np.repeat(np.arange(sides[0]), np.diff(starts))
+    return Points(shape, keys_of((row, columns), sides[::2], len(row))), values
 
 
 def _by_pairs(a: Entries, b: Entries, inner: int, shape: tuple[int, ...]) -> tuple[Points, Tensor]:

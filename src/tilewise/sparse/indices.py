@@ -29,12 +29,16 @@ class Indices:
         return len(self.host)
 
     def on(self, backend: Backend) -> Vector:
-        if backend not in self._copies:
+        if (copy := self._copies.get(backend)) is None:
             data = self.host.view(np.uint8)
             own = Buffer(data, address_of(data), data.nbytes)
             buffer = own if backend.on_host else backend.upload(data)
-            self._copies[backend] = Vector(buffer, self.host.dtype)
-        return self._copies[backend]
+            copy = self._copies[backend] = Vector(buffer, self.host.dtype)
+        return copy
+
+    def release(self, backend: Backend) -> None:
+        """Drop the copy on a device."""
+        self._copies.pop(backend, None)
 
 
 class Runs(Indices):
@@ -53,3 +57,8 @@ class Runs(Indices):
         short = Runs(starts, self.bound)
         short.pieces = None  # though their mean has fallen
         return short, Runs(offsets_of(counts), len(run))
+
+    def release(self, backend: Backend) -> None:
+        super().release(backend)
+        for runs in vars(self).get("pieces") or ():
+            runs.release(backend)

@@ -9,6 +9,7 @@ from tilewise.notation.scope import Term, operands
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import tiled
 from tilewise.sparse.entries import Entries
+from tilewise.sparse.sampling import sampled
 from tilewise.sparse.terms import Terms, cast, free
 
 # A listed entry takes about as much memory as this many dense elements.
@@ -107,11 +108,8 @@ class _Product:
                 continue
             whole = mine[0] if len(mine) == 1 and mine[0].kind != "inverse" else None
             term = whole or Term("product", self._with_numerator(mine))
-            packed = self.terms.packed(term, (*shared, *others), self.dtype)
-            result = self.sparse.pop(n).times_dense(packed, shared, kept)
-            self.dense = [*rest, self.terms.leaf(result, (*kept, *others))]
+            self.dense = [*rest, self.terms.applied(self.sparse.pop(n), term, shared, kept)]
             self.summed -= inner
-            self.terms.note("sparse times dense", entries, 2 * size(others))
             return True
         return False
 
@@ -123,7 +121,7 @@ class _Product:
                 factors = [factor for cluster in inside for factor in cluster.factors]
                 summed = tuple(index for cluster in inside for index in cluster.summed)
                 term = Term("product", (self.terms.leaf(entries), *factors), summed)
-                found = self.terms.sampled(term, entries.points, entries.indices)
+                found = sampled(self.terms, term, entries.points, entries.indices)
                 self.sparse[n] = found.typed(self.dtype)
                 self.dense = [factor for factor in self.dense if factor not in factors]
                 self.summed -= set(summed)

@@ -32,6 +32,28 @@ def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
     return Entries.of(Points(shape, keys[order]), values)
 
 
+def replaced(whole: Entries, picks: tuple[Pick, ...], part: Entries) -> Entries:
+    """``whole`` with ``part`` in place of all that is picked; both are row-major."""
+    inside, count = np.arange(len(whole.points)), len(part.points)
+    places, own_axes = list[Ints](), iter(range(len(part.indices)))
+    for pick in picks:
+        numbers = None if isinstance(pick, int) else part.points.coordinates(next(own_axes))
+        if pick is None:
+            continue
+        inside = inside[_matched(whole.points.coordinates(len(places))[inside], pick)[0]]
+        if isinstance(pick, int):
+            places.append(np.full(count, pick))
+        elif isinstance(pick, Listed):
+            places.append(pick.numbers[numbers])
+        else:
+            places.append(pick.start + (pick.step if len(pick) > 1 else 0) * np.asarray(numbers))
+    keys = np.concatenate([whole.points.keys, keys_of(places, whole.points.shape, count)])
+    kept = np.delete(np.arange(len(keys)), inside)
+    kept = kept[np.argsort(keys[kept], kind="stable")]
+    values = dense.gathered(dense.concatenated(whole.values, part.values), Indices(kept, len(keys)))
+    return Entries.of(Points(whole.points.shape, keys[kept]), values)
+
+
 def _matched(numbers: Ints, pick: int | range | Listed) -> tuple[Ints, Ints]:
     """Which of these places on an axis are picked, and where each of them goes."""
     if isinstance(pick, Listed):

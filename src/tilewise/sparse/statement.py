@@ -18,6 +18,7 @@ from tilewise.runtime.tensor import Tensor
 from tilewise.sparse.entries import Entries
 from tilewise.sparse.folds import folded, measured
 from tilewise.sparse.products import multiply
+from tilewise.sparse.sampling import sampled
 from tilewise.sparse.terms import Leaf, Terms, cast, free, names_of, on_zeros
 from tilewise.structure.blocks import UNUSED
 from tilewise.tables.elementwise import ReduceOp
@@ -44,7 +45,7 @@ class Statement:
         shape: Sequence[int] | None = None,
     ) -> None:
         """``dtype`` and ``shape`` are the target's, if it has them."""
-        self._given, self._wanted = given, dtype
+        self.given, self.scalar_count, self._wanted = given, len(scalars), dtype
         types = [(leaf.dtype, len(shape_of(leaf))) for leaf in given]
         rank = None if shape is None else len(shape)
         # The tiled planner refuses what it would refuse of dense operands, and settles the type.
@@ -56,10 +57,12 @@ class Statement:
                     f"operand {number} is on {leaf.backend.device}, but operand 1 is on "
                     f"{given[0].backend.device}; move one of them with to_device"
                 )
-        self.terms = Terms(given[0].backend, scalars, self._extents(shape))
+        self.terms = Terms(given[0].backend, scalars, self._extents(shape), self.indices)
 
     def value(self) -> Term:
         """Entries over the left side's indices, or else a term for the tiled planner."""
+        most = max(len(leaf.points) for leaf in self.given if isinstance(leaf, Entries))
+        self.terms.expect_result(min(most, self.terms.size(self.indices)) * self.dtype.itemsize)
         term = self._simplified(self._term)
         if (entries := self.terms.entries(term)) is None:
             return term
@@ -71,7 +74,7 @@ class Statement:
         if term.kind != "operand" or (term.labels, term.summed) != (self.indices, ()):
             return None
         leaf = self.terms.leaves[term.slot]
-        is_new = isinstance(leaf, Tensor) and all(leaf is not given for given in self._given)
+        is_new = isinstance(leaf, Tensor) and all(leaf is not given for given in self.given)
         return leaf if isinstance(leaf, Tensor) and is_new and leaf.dtype == self.dtype else None
 
     def reduced(self, name: str) -> Any:
@@ -95,7 +98,7 @@ class Statement:
 
     def _extents(self, shape: Sequence[int] | None) -> dict[int, int]:
         sides = [
-            (f"operand {leaf.slot + 1}", leaf.labels, shape_of(self._given[leaf.slot]))
+            (f"operand {leaf.slot + 1}", leaf.labels, shape_of(self.given[leaf.slot]))
             for leaf in operands(self._term)
         ]
         sides += [] if shape is None else [("the target", self.indices, tuple(shape))]
@@ -114,7 +117,7 @@ class Statement:
         terms = self.terms
         if term.kind == "operand":
             return self._operand(term)
-        if term.kind == "mask" and isinstance(mask := self._given[term.parts[1].slot], Entries):
+        if term.kind == "mask" and isinstance(mask := self.given[term.parts[1].slot], Entries):
             return self._masked(
                 self._simplified(term.parts[0]), mask.labelled(term.parts[1].labels)
             )
@@ -130,7 +133,7 @@ class Statement:
         return self._fold(term) if term.kind in _FOLDS else self._elementwise(term)
 
     def _operand(self, term: Term) -> Term:
-        leaf = self._given[term.slot]
+        leaf = self.given[term.slot]
         if isinstance(leaf, Tensor):
             return self.terms.leaf(leaf, term.labels)._replace(summed=term.summed)
         entries = leaf.labelled(term.labels)
@@ -143,7 +146,7 @@ class Statement:
             return term
         if self.terms.probe(term) != 0 or (pattern := self.terms.pattern(term)) is None:
             return term
-        return self.terms.leaf(self.terms.sampled(term, *pattern))
+        return self.terms.leaf(sampled(self.terms, term, *pattern))
 
     def _product(self, term: Term) -> Term:
         if not any(map(self.terms.entries, term.parts)):
@@ -170,17 +173,17 @@ class Statement:
         if (entries := self.terms.entries(term)) and set(entries.indices) > set(mask.indices):
             hits = entries.points.joined(mask.points, entries.axes(mask.indices)).points
             return self.terms.leaf(
-                self.terms.sampled(term, hits or entries.points, entries.indices)
+                sampled(self.terms, term, hits or entries.points, entries.indices)
             )
         mask = mask.extended({index: self.terms.extents[index] for index in free(term)})
-        return self.terms.leaf(self.terms.sampled(term, mask.points, mask.indices))
+        return self.terms.leaf(sampled(self.terms, term, mask.points, mask.indices))
 
     def _filled(self, term: Term) -> tuple[Entries, Any] | None:
         """An elementwise function of entries as entries, and its value everywhere else."""
         if (entries := self.terms.entries(term)) is not None:
             return entries, entries.dtype.type(0)
         pattern = self.terms.pattern(term)
-        return pattern and (self.terms.sampled(term, *pattern), self.terms.probe(term))
+        return pattern and (sampled(self.terms, term, *pattern), self.terms.probe(term))
 
     def _is_of_entries(self, term: Term) -> bool:
         leaves = list(operands(term))

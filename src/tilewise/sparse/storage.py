@@ -1,8 +1,8 @@
 """What a sparse array holds, and how the statements that involve one are run."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -20,21 +20,25 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Term
+from tilewise.runtime.cache import plans
 from tilewise.runtime.explain import Explanation
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate
 from tilewise.runtime.wording import caller, formula
-from tilewise.sparse import slices, tiled
+from tilewise.sparse import room, slices, tiled
 from tilewise.sparse import values as dense
 from tilewise.sparse.entries import Entries
 from tilewise.sparse.formats import Format
 from tilewise.sparse.points import Points, checked_shape
+from tilewise.sparse.replay import Replay, signature
 from tilewise.sparse.statement import Statement, shape_of
 from tilewise.sparse.terms import Leaf, names_of
 from tilewise.structure.axis import Tiling, as_shape
 from tilewise.structure.layout import empty_layout
 from tilewise.structure.rows import is_rising
 from tilewise.structure.views import Selected, Transposed, View
+
+_REPLAY_BYTES = 4096  # of Python objects, about
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,6 @@ class Compressed(Storage):
 
     format: Format
     entries: Entries
-    is_view: bool = False  # of another array, which writing to it would not change
 
     kind = "compressed"
     precedence = 30
@@ -94,7 +97,9 @@ class Compressed(Storage):
             return array
 
     def copied(self, copy: Callable[[Tensor], Tensor]) -> "Compressed":
-        return Compressed(self.format, self.entries._replace(values=copy(self.entries.values)))
+        return Compressed(
+            self.format, self.entries._replace(values=dense.whole(copy(self.entries.values)))
+        )
 
     def enter(self, array: Array) -> None:
         from tilewise.sparse.array import SparseArray
@@ -105,48 +110,48 @@ class Compressed(Storage):
         array._storage, array._screening_error = self, 0.0
 
     def viewed(self, array: Array, view: View) -> Array | None:
-        format = self.format
-        if isinstance(view, Transposed):
-            entries = slices.transposed(self.entries, view.order)
-            format = format.transposed() if view.order == (1, 0) else format
-        elif isinstance(view, Selected):
-            if view.picks == tuple(map(range, self.shape)):
-                return array
-            entries = slices.selected(self.entries, view.picks)
-            format = Format("csr") if format.blocksize else format
-        else:
-            return None
-        if not entries.indices:
-            return holding(sealed(tiled.as_dense(entries)))
-        return holding(replace(self.of(format.nearest(shape_of(entries)), entries), is_view=True))
+        from tilewise.sparse.live import SparseView
+
+        if isinstance(view, Selected) and view.picks == tuple(map(range, self.shape)):
+            return array
+        if isinstance(view, Selected) and all(isinstance(pick, int) for pick in view.picks):
+            return holding(sealed(tiled.as_dense(slices.selected(self.entries, view.picks))))
+        return SparseView(array, view) if isinstance(view, Selected | Transposed) else None
 
     def assign(self, target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
-        if isinstance(target._storage, Compressed) and target._storage.is_view:
-            raise InvalidError(
-                "a slice or a transpose of a sparse array is read-only; assign to the whole array, "
-                "or to a copy()"
-            )
         with _running(right._form, left):
-            if not any(isinstance(array._storage, Compressed) for array in right._arrays):
+            given, is_empty = _leaves(right), target._is_empty
+            if not any(isinstance(leaf, Entries) for leaf in given):
                 return self._fill(target, left, right)
-            wanted = (dtype, None) if target._is_empty else (target.dtype, target.shape)
-            statement = _statement(right._form, left, right, *wanted)
-            if not target._is_empty and target.device != statement.terms.backend.device:
+            if not is_empty and target.device != given[0].backend.device:
                 raise InvalidError(
-                    f"operand 1 is on {statement.terms.backend.device}, but the target is on "
+                    f"operand 1 is on {given[0].backend.device}, but the target is on "
                     f"{target.device}; move one of them with to_device"
                 )
-            self._store(target, statement, statement.value(), dtype)
+            wanted = (dtype, None) if is_empty else (target.dtype, target.shape)
+            key = (Replay, right._form, left, wanted, signature(given), *map(type, right._scalars))
+            replay: Replay | None = plans.get(key)
+            if replay is not None and target._storage is None:
+                with _limited(replay.result_bytes):
+                    return _repeat(replay, target, given, right._scalars)
+            statement = Statement(right._form, left, given, right._scalars, *wanted)
+            with _limited():
+                term = statement.value()
+                self._store(target, statement, term)
+            if statement.terms.products and (replay := Replay.of(statement, term)):
+                layouts = sum(leaf.layout.nbytes for leaf in given if isinstance(leaf, Tensor))
+                plans.put(key, replay, _REPLAY_BYTES + layouts)
 
     def reduce(self, name: str, expression: Expression) -> Any:
         form = Form("reduce", (expression._form,), (name,))
-        with _running(form, ()):
-            return _statement(form, (), expression).reduced(name)
+        with _running(form, ()), _limited():
+            return Statement(form, (), _leaves(expression), expression._scalars).reduced(name)
 
     def explain(self, expression: Expression, left: Names) -> Explanation:
         """Patterns of products depend on values, so this runs the sparse steps."""
-        statement = _statement(expression._form, left, expression)
-        term, steps = statement.value(), statement.terms.steps
+        statement = Statement(expression._form, left, _leaves(expression), expression._scalars)
+        with within_limits("this sparse statement"), _limited():
+            term, steps = statement.value(), statement.terms.steps
         rest = None
         if statement.terms.entries(term) is None:
             rest = _expression(statement, term).explain(",".join(names_of(statement.indices)))
@@ -186,7 +191,7 @@ class Compressed(Storage):
         packed = convert.converted(dense.whole(values), sparse=False)
         return cls.of(format, Entries.of(Points(shape, keys), packed))
 
-    def _store(self, target: Array, statement: Statement, term: Term, dtype: DType | None) -> None:
+    def _store(self, target: Array, statement: Statement, term: Term) -> None:
         terms, own = statement.terms, target._storage
         entries, left = terms.entries(term), names_of(statement.indices)
         if entries is not None and (target._is_empty or isinstance(own, Compressed)):
@@ -217,18 +222,25 @@ def _running(form: Form, left: Names) -> Iterator[None]:
         yield
 
 
-def _statement(
-    form: Form,
-    left: Names,
-    right: Expression,
-    dtype: DType | None = None,
-    shape: tuple[int, ...] | None = None,
-) -> Statement:
-    given: list[Leaf] = [
+def _limited(for_result: int = 0) -> AbstractContextManager[None]:
+    limit = current().memory_limit
+    return nullcontext() if limit is None else room.limited(limit, for_result)
+
+
+def _leaves(right: Expression) -> list[Leaf]:
+    return [
         array._storage.entries if isinstance(array._storage, Compressed) else array._contents()
         for array in right._arrays
     ]
-    return Statement(form, left, given, right._scalars, dtype, shape)
+
+
+def _repeat(replay: Replay, target: Array, given: list[Leaf], scalars: tuple[Any, ...]) -> None:
+    tensors = replay.tensors(given)
+    if replay.is_finished and target._is_empty:
+        return target._replace(tensors[0], 0.0)
+    numbers = tuple([scalars[slot] for slot in replay.scalars])
+    right = Expression(replay.form, tuple(map(holding, tensors)), numbers)
+    return target._evaluate(replay.left, right, replay.dtype)
 
 
 def _expression(statement: Statement, term: Term) -> Expression:

@@ -1,7 +1,7 @@
 """The terms of one statement, whose leaves are tensors and sparse entries, and their values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -15,8 +15,8 @@ from tilewise.dtypes import DType
 from tilewise.notation.form import BINDING, BROADCAST, SCALAR, Form, Names
 from tilewise.notation.scope import Term, operands
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import Tensor, allocate
-from tilewise.sparse import tiled
+from tilewise.runtime.tensor import Spread, Tensor
+from tilewise.sparse import room, shares, tiled
 from tilewise.sparse import values as dense
 from tilewise.sparse.entries import Entries
 from tilewise.sparse.points import Points
@@ -25,9 +25,7 @@ from tilewise.structure.blocks import UNUSED
 Leaf: TypeAlias = Tensor | Entries
 _Operand = TypeVar("_Operand")
 
-# Rows of dense operands that are gathered at a time, in bytes.
-_GATHERED_ON_HOST, _GATHERED_ON_DEVICE = 8 << 20, 256 << 20
-_ENTRY = -2  # the index that runs over the entries of a pattern
+ENTRY = -2  # the index that runs over the entries of a pattern
 
 
 class Step(NamedTuple):
@@ -37,6 +35,16 @@ class Step(NamedTuple):
     indices: tuple[int, ...]
     entries: int
     flops: int
+
+
+class Applied(NamedTuple):
+    """A call of ``Entries.times_dense``, for a later statement to repeat."""
+
+    entries: Entries
+    factor: Tensor
+    shared: Sequence[int]
+    kept: Sequence[int]
+    result: Tensor
 
 
 def free(term: Term) -> tuple[int, ...]:
@@ -56,7 +64,7 @@ def cast(term: Term, dtype: DType) -> Term:
 
 
 def names_of(indices: Sequence[int]) -> Names:
-    return tuple(BROADCAST if i == UNUSED else "p" if i == _ENTRY else f"i{i}" for i in indices)
+    return tuple(BROADCAST if i == UNUSED else "p" if i == ENTRY else f"i{i}" for i in indices)
 
 
 def on_zeros(
@@ -94,10 +102,14 @@ def _on_zeros(
 
 
 class Terms:
-    def __init__(self, backend: Backend, scalars: Sequence[Any], extents: dict[int, int]) -> None:
+    def __init__(
+        self, backend: Backend, scalars: Sequence[Any], extents: dict[int, int], left: Sequence[int]
+    ) -> None:
         self.backend, self.scalars, self.extents = backend, list(scalars), extents
+        self.left, self.result_bytes = set(left), 0
         self.leaves: list[Leaf] = []
         self.steps: list[Step] = []
+        self.products: list[Applied] = []
 
     def leaf(self, value: Leaf, labels: Sequence[int] = ()) -> Term:
         if isinstance(value, Entries) and not value.indices:
@@ -118,14 +130,19 @@ class Terms:
         count = len(entries.points)
         self.steps.append(Step(kernel, entries.indices, count, flops_each * count))
 
+    def expect_result(self, nbytes: int) -> None:
+        """A step may well make the result, which ``memory_limit`` leaves out of account."""
+        self.result_bytes = max(self.result_bytes, nbytes)
+        room.expect_result(nbytes)
+
     def size(self, indices: Sequence[int]) -> int:
         return prod(self.extents[index] for index in indices)
 
     def spelled(self, term: Term) -> tuple[Form, list[Tensor], list[Any]]:
         """A form with every sum explicit, its operands and its scalars. Entries become tiles."""
-        return self._spelled(term, self._tensor)
+        return self.spelled_with(term, self.tensor)
 
-    def _spelled(
+    def spelled_with(
         self, term: Term, operand: Callable[[Term], _Operand]
     ) -> tuple[Form, list[_Operand], list[Any]]:
         tensors, scalars = [], []
@@ -151,19 +168,55 @@ class Terms:
 
     def probe(self, term: Term) -> Any:
         """The term's value, as a NumPy scalar, if every operand were a single zero."""
-        form, types, scalars = self._spelled(
+        form, types, scalars = self.spelled_with(
             term, lambda leaf: (self.leaves[leaf.slot].dtype, len(leaf.labels))
         )
         return on_zeros(form, names_of(free(term)), types, scalars)
 
-    def packed(self, term: Term, indices: Sequence[int], dtype: DType | None = None) -> Tensor:
-        """The value, dense and row-major over ``indices``; perhaps an operand itself."""
+    def applied(
+        self, entries: Entries, term: Term, shared: Sequence[int], kept: Sequence[int]
+    ) -> Term:
+        """``entries.times_dense`` of a term, in the entries' type."""
+        others = [index for index in free(term) if index not in shared]
+        indices = (*shared, *others)
+        if self.left == {*kept, *others}:
+            self.expect_result(self.size([*kept, *others]) * entries.dtype.itemsize)
+        if self.size(others) > 1 and self.size(shared) and (spread := self.spread(term)):
+            axis = indices.index(max(others, key=self.extents.__getitem__))
+            factor = self.packed(term, indices, entries.dtype, (spread, axis))
+            result = shares.times_slabs(entries, factor, axis, shared, kept)
+        else:
+            factor = self.packed(term, indices, entries.dtype)
+            result = entries.times_dense(factor, shared, kept)
+            self.products.append(Applied(entries, factor, shared, kept, result))
+        self.note("sparse times dense", entries, 2 * self.size(others))
+        return self.leaf(result, (*kept, *others))
+
+    def packed(
+        self,
+        term: Term,
+        indices: Sequence[int],
+        dtype: DType,
+        cut: tuple[Spread, int] | None = None,
+    ) -> Tensor:
+        """The value, dense and row-major over ``indices``; perhaps an operand itself.
+
+        It is whole on each rank, unless it is ``cut`` along an axis into a slab for each.
+        """
         form, tensors, scalars = self.spelled(term)
-        given = list(map(dense.whole, tensors))
-        if term.kind == "operand" and term.labels == tuple(indices) and dense.is_packed(given[0]):
-            return given[0] if dtype is None else dense.typed(given[0], dtype)
-        layout = dense.packed_layout(tuple(self.extents[index] for index in indices))
-        return evaluate(form, names_of(indices), given, scalars, layout, dtype)[0]
+        is_bare = term.kind == "operand" and term.labels == tuple(indices)
+        if is_bare and tensors[0].spread is None and dense.is_packed(tensors[0]):
+            return dense.typed(tensors[0], dtype)
+        shape = [self.extents[index] for index in indices]
+        if cut is None:
+            target = dense.blank(self.backend, shape, dtype, "a packed copy of a dense operand")
+        else:
+            target = shares.slabs(cut[0], self.backend, shape, cut[1], dtype)
+        return evaluate(form, names_of(indices), tensors, scalars, target)[0]
+
+    def spread(self, term: Term) -> Spread | None:
+        leaves = (self.leaves[leaf.slot] for leaf in operands(term))
+        return next((x.spread for x in leaves if isinstance(x, Tensor) and x.spread), None)
 
     def pattern(self, term: Term) -> tuple[Points, tuple[int, ...]] | None:
         """Where an elementwise function of entries alone may differ from its probe."""
@@ -183,77 +236,9 @@ class Terms:
         assert union is not None
         return union, tuple(extents)
 
-    def sampled(self, term: Term, points: Points, indices: Sequence[int]) -> Entries:
-        """The term at these points alone: each operand is gathered, and then the term evaluated."""
-        rows: dict[int, Callable[[slice], Tensor]] = {}
-        widths = [1]
-
-        def localised(term: Term) -> Term:
-            if term.kind == "mask":
-                term = self.leaf(self._evaluated(term), free(term))
-            if term.kind != "operand":
-                return term._replace(parts=tuple(map(localised, term.parts)))
-            shared = [index for index in free(term) if index in indices]
-            if not shared:
-                return term
-            others = tuple(i for i in free(term) if i not in shared)
-            local = self.leaf(self.leaves[term.slot])._replace(labels=(_ENTRY, *others))
-            rows[local.slot] = self._rows(term, points, indices, shared, others)
-            widths.append(self.size(others) * self.leaves[term.slot].dtype.itemsize * bool(others))
-            return local
-
-        local, count = localised(term), len(points)
-        localised = None  # type: ignore[assignment]  # likewise
-        budget = _GATHERED_ON_HOST if self.backend.on_host else _GATHERED_ON_DEVICE
-        step = max(count if sum(widths) == 1 else budget // sum(widths), 1)
-        dtype = self.probe(term).dtype
-        values = allocate(self.backend, dense.packed_layout((count,)), dtype)
-
-        def within(window: slice, leaf: Term) -> Tensor:
-            return rows[leaf.slot](window) if leaf.slot in rows else dense.whole(self._tensor(leaf))
-
-        for start in range(0, count, step):
-            window = slice(start, min(start + step, count))
-            form, tensors, scalars = self._spelled(local, partial(within, window))
-            evaluate(form, names_of([_ENTRY]), tensors, scalars, _window(values, window))
-        result = Entries(points, tuple(indices), values)
-        self.note("gather and map", result, len(rows))
-        return result
-
-    def _rows(
-        self,
-        leaf: Term,
-        points: Points,
-        indices: Sequence[int],
-        shared: Sequence[int],
-        others: Sequence[int],
-    ) -> Callable[[slice], Tensor]:
-        """What an operand holds for each of a window of points."""
-        value = self.leaves[leaf.slot]
-        if not others and not leaf.summed and (isinstance(value, Entries) or value.layout.sparse):
-            if isinstance(value, Tensor):
-                value = tiled.from_tensor(value).labelled(leaf.labels)
-            found = value.at(points, indices)
-            return lambda window: _window(found, window)
-        source = self.packed(leaf, (*shared, *others))
-        picks, row = (
-            points.picks(tuple(map(indices.index, shared))),
-            source.layout.shape[len(shared) :],
-        )
-        return lambda window: dense.gathered(source, picks, row, window)
-
-    def _evaluated(self, term: Term) -> Tensor:
-        form, tensors, scalars = self.spelled(term)
-        return evaluate(form, names_of(free(term)), tensors, scalars)[0]
-
-    def _tensor(self, leaf: Term) -> Tensor:
+    def tensor(self, leaf: Term) -> Tensor:
         value = self.leaves[leaf.slot]
         if isinstance(value, Tensor):
             return value
         self.note("scatter into tiles", value, 0)
         return tiled.as_tiles(value)
-
-
-def _window(vector: Tensor, window: slice) -> Tensor:
-    length = window.stop - window.start
-    return vector.viewed(dense.packed_layout((length,)), window.start, length)

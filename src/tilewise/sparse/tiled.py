@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilewise.arrays import convert
-from tilewise.arrays.scatter import _tiles_at
+from tilewise.arrays.scatter import tiles_at
 from tilewise.dtypes import BOOL
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import values as dense
@@ -31,7 +31,7 @@ def tile_places(points: Points, tiling: Tiling | None) -> tuple[Layout, Indices]
     def plan() -> tuple[Layout, Indices]:
         chosen = tiling_for(points.shape) if tiling is None else tiling
         elements = np.stack([points.coordinates(axis) for axis in range(len(chosen))], axis=1)
-        tiles, rows = _tiles_at(elements, chosen)
+        tiles, rows = tiles_at(elements, chosen)
         layout = sparse_layout(chosen, tiles)
         blocks = layout.blocks.locate(tiles)
         within = ((elements - tiles.starts[rows]) * blocks.strides[rows]).sum(axis=1)

@@ -18,7 +18,9 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
 from tilewise.runtime.wording import caller
+from tilewise.sparse import room
 from tilewise.sparse.indices import Indices, Runs
+from tilewise.sparse.spaces import in_execution_space
 from tilewise.structure.axis import default_tiling
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tables.elementwise import ReduceOp
@@ -26,7 +28,7 @@ from tilewise.tables.elementwise import ReduceOp
 _PAIR = Form("einsum", (convert.identity(1),) * 2)
 
 
-class Work(NamedTuple):
+class _Work(NamedTuple):
     """A kernel's call, as a profile shows it."""
 
     name: str
@@ -34,8 +36,8 @@ class Work(NamedTuple):
     traffic: int
 
     @staticmethod
-    def of(name: str, flops: int, *read: Vector) -> "Work":
-        return Work(name, flops, sum(vector.buffer.nbytes for vector in read))
+    def of(name: str, flops: int, *read: Vector) -> "_Work":
+        return _Work(name, flops, sum([vector.buffer.nbytes for vector in read]))
 
 
 @lru_cache(maxsize=256)
@@ -53,21 +55,49 @@ def uploaded(backend: Backend, values: NDArray[Any]) -> Tensor:
 
 
 def zeros(like: Tensor, shape: Sequence[int]) -> Tensor:
+    room.require(prod(shape) * like.dtype.itemsize, "zeros")
     nothing = convert.emptied(shaped(like.backend, like.buffer, shape, like.dtype))
-    return convert.converted(nothing, sparse=False)
+    return room.counted(convert.converted(nothing, sparse=False))
 
 
 def typed(tensor: Tensor, dtype: DType) -> Tensor:
-    return tensor if tensor.dtype == dtype else convert.converted(tensor, dtype)
+    if tensor.dtype == dtype:
+        return tensor
+    room.require(tensor.layout.elements * dtype.itemsize, f"conversion to {dtype}")
+    return room.counted(convert.converted(tensor, dtype))
 
 
 def multiplied(x: Tensor, y: Tensor) -> Tensor:
-    return evaluate(_PAIR, _PAIR.parts[0].names, [x, y])[0]
+    room.require(x.layout.elements * x.dtype.itemsize, "products of entries")
+    return room.counted(evaluate(_PAIR, _PAIR.parts[0].names, [x, y])[0])
+
+
+def blank(backend: Backend, shape: Sequence[int], dtype: DType, step: str) -> Tensor:
+    """An uninitialised packed tensor, whole on each rank."""
+    room.require(nbytes := prod(shape) * dtype.itemsize, step)
+    return room.counted(shaped(backend, backend.allocate(nbytes), shape, dtype))
+
+
+def concatenated(first: Tensor, second: Tensor) -> Tensor:
+    """Of two vectors of one type."""
+    split, rest = first.layout.elements, second.layout.elements
+    both = blank(first.backend, (split + rest,), first.dtype, "joining entries")
+    convert.write(window_on(both, slice(0, split)), first)
+    convert.write(window_on(both, slice(split, split + rest)), second)
+    return both
+
+
+def window_on(vector: Tensor, window: slice) -> Tensor:
+    length = window.stop - window.start
+    return vector.viewed(packed_layout((length,)), window.start, length)
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """A sparse array is whole on each rank, and so must be the dense tensors that it meets."""
-    return tensor if tensor.spread is None else convert.redistributed(tensor, None)
+    """The tensor, or if it is spread a copy on every rank, as a sparse array's values must be."""
+    if tensor.spread is None:
+        return tensor
+    room.require(tensor.layout.elements * tensor.dtype.itemsize, "a copy on every rank")
+    return room.counted(convert.redistributed(tensor, None))
 
 
 def is_packed(tensor: Tensor) -> bool:
@@ -76,35 +106,43 @@ def is_packed(tensor: Tensor) -> bool:
 
 def as_vector(packed: Tensor) -> Vector:
     """All the stored elements of a tensor that has them end to end."""
-    return Vector(packed.buffer, packed.dtype).part(0, packed.layout.elements)
+    vector, size = Vector(packed.buffer, packed.dtype), packed.layout.elements
+    return vector if vector.size == size else vector.part(0, size)
 
 
 def gathered(
     source: Tensor, picks: Indices | None, row: Sequence[int] = (), window: slice = slice(None)
 ) -> Tensor:
     """The picked rows of a packed tensor, each of shape ``row``; None picks all."""
-    if picks is None:
-        return source
+    return source if picks is None else _gathered(source, picks, row, window)
+
+
+@in_execution_space(only_moves=True)
+def _gathered(source: Tensor, picks: Indices, row: Sequence[int], window: slice) -> Tensor:
     start, stop, _ = window.indices(len(picks))
     shape = (stop - start, *row)
     if not prod(shape):
         return zeros(source, shape)
     chosen = picks.on(source.backend).part(start, stop - start)
-    work = Work("sparse gather", 0, chosen.buffer.nbytes + prod(shape) * source.dtype.itemsize)
+    work = _Work("sparse gather", 0, chosen.buffer.nbytes + prod(shape) * source.dtype.itemsize)
     return _made(source, shape, work, lambda use: use.gather(as_vector(source), chosen, prod(row)))
 
 
 def scattered(source: Tensor, places: Indices | None, size: int) -> Tensor:
     """A vector of zeros, but for ``source`` at its places; None is all of them."""
-    if places is None:
-        return source
+    return source if places is None else _scattered(source, places, size)
+
+
+@in_execution_space(only_moves=True)
+def _scattered(source: Tensor, places: Indices, size: int) -> Tensor:
     if not len(places):
         return zeros(source, (size,))
     vectors = as_vector(source), places.on(source.backend)
-    work = Work.of("sparse scatter", 0, *vectors)
+    work = _Work.of("sparse scatter", 0, *vectors)
     return _made(source, (size,), work, lambda use: use.scatter(*vectors, size))
 
 
+@in_execution_space()
 def reduced(values: Tensor, runs: Runs, op: ReduceOp, width: int = 1) -> Tensor:
     """Each run of rows as one, in a flat vector."""
     if len(runs) == 1:
@@ -112,14 +150,15 @@ def reduced(values: Tensor, runs: Runs, op: ReduceOp, width: int = 1) -> Tensor:
     if not values.backend.on_host and runs.pieces:
         return reduced(reduced(values, runs.pieces[0], op, width), runs.pieces[1], op, width)
     vectors = as_vector(values), runs.on(values.backend)
-    shape, work = ((len(runs) - 1) * width,), Work.of("sparse reduce", vectors[0].size, *vectors)
+    shape, work = ((len(runs) - 1) * width,), _Work.of("sparse reduce", vectors[0].size, *vectors)
     return _made(values, shape, work, lambda use: use.reduce(*vectors, op, width))
 
 
+@in_execution_space()
 def product(rows: Runs, columns: Indices, values: Tensor, dense: Tensor, width: int) -> Tensor:
     """A compressed matrix times a packed tensor with rows of ``width``, as a flat vector."""
-    backend, shape = values.backend, ((len(rows) - 1) * width,)
-    if not len(columns) or not width:
+    backend, shape, count = values.backend, ((len(rows) - 1) * width,), len(columns)
+    if not count or not width:
         return zeros(values, shape)
     if not backend.on_host and rows.pieces:
         parts = product(rows.pieces[0], columns, values, dense, width)
@@ -127,11 +166,40 @@ def product(rows: Runs, columns: Indices, values: Tensor, dense: Tensor, width: 
     depth = dense.layout.elements // width
     matrix = Csr(rows.on(backend), columns.on(backend), as_vector(values), depth)
     factor = as_vector(dense)
-    work = Work.of("sparse times dense", 2 * len(columns) * width, *matrix[:3], factor)
+    work = _Work.of("sparse times dense", 2 * count * width, *matrix[:3], factor)
     return _made(values, shape, work, lambda use: use.multiply(matrix, factor, width))
 
 
-def run(backend: Backend, work: Work, kernel: Callable[[SparseKernels], Any]) -> Any:
+@in_execution_space()
+def sparse_product(
+    rows: Runs,
+    columns: Indices,
+    values: Tensor,
+    other_rows: Runs,
+    other_columns: Indices,
+    other_values: Tensor,
+    width: int,
+) -> tuple[NDArray[Any], NDArray[Any], Tensor] | None:
+    """Of two compressed matrices: its starts, columns and values; None if the kernel declines."""
+    backend, depth, name = values.backend, len(other_rows) - 1, "sparse times sparse"
+    if room.bytes_left() is not None:
+        pairs = int(np.diff(other_rows.host)[columns.host].sum(dtype=np.int64))
+        room.require(min(pairs, (len(rows) - 1) * width) * values.dtype.itemsize, name)
+    a = Csr(rows.on(backend), columns.on(backend), as_vector(values), depth)
+    b = Csr(other_rows.on(backend), other_columns.on(backend), as_vector(other_values), width)
+    # The flops are those of evenly filled matrices.
+    work = _Work.of(name, 2 * len(columns) * len(other_columns) // depth, *a[:3], *b[:3])
+    if (c := _run(backend, work, lambda use: use.multiply_sparse(a, b))) is None:
+        return None
+    starts, found = (backend.download(vector.buffer).view(vector.dtype) for vector in c[:2])
+    return (
+        starts,
+        found,
+        room.counted(shaped(backend, c.values.buffer, (len(found),), values.dtype)),
+    )
+
+
+def _run(backend: Backend, work: _Work, kernel: Callable[[SparseKernels], Any]) -> Any:
     options, results = current(), []
     if options.cancel is not None:
         options.cancel.check()
@@ -153,8 +221,8 @@ def run(backend: Backend, work: Work, kernel: Callable[[SparseKernels], Any]) ->
 
 
 def _made(
-    like: Tensor, shape: Sequence[int], work: Work, kernel: Callable[[SparseKernels], Buffer]
+    like: Tensor, shape: Sequence[int], work: _Work, kernel: Callable[[SparseKernels], Buffer]
 ) -> Tensor:
-    written = prod(shape) * like.dtype.itemsize
-    buffer = run(like.backend, work._replace(traffic=work.traffic + written), kernel)
-    return shaped(like.backend, buffer, shape, like.dtype)
+    room.require(written := prod(shape) * like.dtype.itemsize, work.name)
+    buffer = _run(like.backend, _Work(work.name, work.flops, work.traffic + written), kernel)
+    return room.counted(shaped(like.backend, buffer, shape, like.dtype))

@@ -1,4 +1,4 @@
-"""Sparse arrays as arguments of users' own kernels. Mirrors ``views.cuh``."""
+"""Sparse arrays as arguments of users' own kernels. Mirrors ``kernel_views.cuh``."""
 
 from importlib.resources import files
 from weakref import WeakKeyDictionary
@@ -15,7 +15,7 @@ _views: WeakKeyDictionary[Compressed, tuple[np.void, list[Buffer]]] = WeakKeyDic
 
 def cuda_header() -> str:
     """The C++ that declares ``tilewise::Csr<T>`` and its kin; put it before a kernel's source."""
-    return (files(__package__) / "views.cuh").read_text(encoding="utf-8")
+    return (files(__package__) / "kernel_views.cuh").read_text(encoding="utf-8")
 
 
 def kernel_view(storage: Compressed) -> np.void:
