@@ -1,5 +1,7 @@
 """Lines of NumPy to try on random arrays, of which NumPy's own result is the oracle."""
 
+import copy
+import pickle
 import warnings
 import zlib
 
@@ -36,6 +38,10 @@ np.full_like(a, 3, float)
 a[key]; a[key] * 1; a[m]; a[..., None][key]; np.array([x.sum().item() for x in a]); 2 in a
 put(a, key, 3); put(a, key, c[key]); put(a, m, 0); put(a, m, c[m]); put(a, ..., b)
 a.__iadd__(b); a.__imul__(2); a.__isub__(a.T); a.__imatmul__(c); np.negative(c, out=a, where=m)
+a.astype(b.dtype if a.dtype.kind != "f" else "c8"); (a * 2).astype(complex); copy.deepcopy(a * c)
+pickle.loads(pickle.dumps(a[key])); (a - c) * 0.5; (c - c.T) * a * 0.5; np.diag(a.diagonal(), k)
+a[key][::-1].T[None][0, ..., 1:]; put(a[..., ::-1][key][...], ..., 1); np.multiply(a, b, dtype="f4")
+put(np.zeros_like(a), key, 1); np.sum(a[None, ..., None], 0, out=c[..., None] * 1j)
 """.replace("\n", ";").split(";")
 CASES = [case.strip() for case in CASES if case.strip()]
 TYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "f8", "f8", "c8", "c16"]
@@ -43,6 +49,7 @@ TYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "f8", "f8", "c8", "c16"]
 NOT_BOOLEAN = ("a ** 2", "+a", "np.angle(a)")
 # What we refuse on purpose. NumPy lets some functions take axis 0 of a number.
 REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes", "to gather it")
+REFUSED += ("a generated array cannot", "read-only")
 
 
 def put(a, key, value):
@@ -80,7 +87,37 @@ def random_array(rng, values, may_be_sparse, **placement):
     return tw.asarray(values, tiles=tiles, sparse=may_be_sparse and rng.random() < 0.6, **placement)
 
 
-def check_case(case, seed, device, **placement):
+def special_array(rng, x, device):
+    """An array of a random kind that resembles ``x``, which is changed to equal it."""
+    kind = rng.choice(
+        ["symmetric", "antisymmetric", "diagonal", "generated", "compressed", "other"]
+    )
+    given = {"tiles": int(rng.integers(1, 4)), "device": device}
+    if x.dtype.kind in "iu" and x.itemsize < 8 and rng.random() < 0.5:
+        x *= 2 ** (8 * x.itemsize - 3)  # so that sums wrap round, and reach the least integer
+    is_square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
+    if kind == "antisymmetric" and is_square and x.dtype.kind in "ifc":
+        x[...] = np.triu(x, 1) - np.triu(x, 1).mT
+        return 1 * tw.asarray(x, antisymmetric=(-2, -1), **given)
+    if kind.endswith("symmetric") and is_square:
+        x[...] = np.triu(x) + np.triu(x, 1).mT
+        return True * tw.asarray(x, symmetric=(-2, -1), sparse=rng.random() < 0.5, **given)
+    if kind == "diagonal" and is_square and len(set(x.shape)) == 1:
+        along = (np.arange(len(x)),) * x.ndim
+        values, x[...] = x[along], 0
+        x[along] = values
+        return tw.diagonal_array(values, x.ndim, **given)
+    if kind == "generated":
+        own = x.copy()
+        return tw.generated(lambda *box: own[box], x.shape, x.dtype, slab_bytes=64, **given)
+    if kind == "compressed" and x.ndim:
+        return tw.sparse.asarray(x, rng.choice(["csr", "csc"]) if x.ndim == 2 else "coo", device)
+    return tw.asarray(np.flip(x.T), sparse=rng.random() < 0.5, **given)[
+        (*[slice(None, None, -1)] * x.ndim, ...)
+    ].T
+
+
+def check_case(case, seed, device, any_kind=False, **placement):
     rng = np.random.default_rng([seed, zlib.crc32(case.encode())])
     rank = rng.choice([0, 1, 2, 2, 2, 3, 3])
     shape = [int(n) for n in rng.choice([0, 1, 2, 5, 5, 5, 5, 5, 5, 5, 7], rank)]
@@ -99,13 +136,23 @@ def check_case(case, seed, device, **placement):
     for value in (np.nan, np.inf, -np.inf) if special else ():
         arrays["a"][rng.random(shape) < 0.05] = value
     order = [int(n) - rank * (rng.random() < 0.3) for n in rng.permutation(rank)] + [rank] * 2
-    names = {"np": np, "put": put, "i": order[0], "j": order[1], "k": int(rng.integers(-2, 3))}
+    names = {
+        "np": np,
+        "copy": copy,
+        "pickle": pickle,
+        "put": put,
+        "i": order[0],
+        "j": order[1],
+        "k": int(rng.integers(-2, 3)),
+    }
     names |= {"some": tuple(order[: rng.integers(rank + 1)]), "key": random_key(rng, shape)}
     ours = {
-        name: random_array(rng, x, not special, device=device, **placement)
+        name: special_array(rng, x, device)
+        if any_kind and not special
+        else random_array(rng, x, not special, device=device, **placement)
         for name, x in arrays.items()
     }
-    label = f"{case}, seed {seed}: {ours['a']!r}, {ours['b']!r}, {list(names.items())[2:]}"
+    label = f"{case}, seed {seed}: {ours['a']!r}, {ours['b']!r}, {list(names.items())[4:]}"
     compare(lambda given: eval(case, names | given), arrays, ours, label)
 
 

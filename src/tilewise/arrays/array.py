@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, overload
 
@@ -12,7 +13,7 @@ from tilewise.arrays import convert, local
 from tilewise.arrays.calls import InvalidTypeError, warn_the_caller, with_guarded_methods
 from tilewise.arrays.expression import Expression, as_expression
 from tilewise.arrays.numpy_like.methods import NumPyMethods
-from tilewise.arrays.scatter import backend_for
+from tilewise.arrays.scatter import backend_for, tile_index
 from tilewise.arrays.storage import Storage, leading
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import CancelledError, DeviceError, InvalidError
@@ -20,7 +21,7 @@ from tilewise.notation.form import INNER, SCALAR, Form, Names, operand_form, par
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Axis, TileSpec, make_tiling, tile_number
+from tilewise.structure.axis import Axis, TileSpec, make_tiling
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.rule import Rule
 
@@ -148,11 +149,11 @@ class Array(NumPyMethods):
 
     def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:
         """A copy of one tile's values; zeros if it is absent."""
-        return self.blocks[self._tile_index(index)].to_numpy()
+        return self.blocks[tile_index(index, self.axes)].to_numpy()
 
     def owner(self, index: tuple[int, ...] | int) -> int | None:
         """The rank that holds a tile; None if every rank does, or none."""
-        return local.owner_of(self._contents(), self._tile_index(index))
+        return local.owner_of(self._contents(), tile_index(index, self.axes))
 
     def local_tiles(self) -> dict[tuple[int, ...], NDArray[Any]]:
         """A copy of each stored tile that this rank holds, by its index, unless it is empty."""
@@ -217,7 +218,9 @@ class Array(NumPyMethods):
         return float(self._real_item())
 
     def __int__(self) -> int:
-        return int(self._real_item())
+        if not math.isfinite(value := self._real_item()):
+            raise InvalidError(f"{value} is no integer")
+        return int(value)
 
     def __complex__(self) -> complex:
         return complex(self.item())
@@ -258,13 +261,6 @@ class Array(NumPyMethods):
     def _groups(self, sign: int) -> tuple[tuple[int, ...], ...]:
         groups = () if self._storage is None else self._storage.groups
         return tuple(group.axes for group in groups if group.sign == sign)
-
-    def _tile_index(self, index: tuple[int, ...] | int) -> tuple[int, ...]:
-        tiling = self.axes
-        numbers = tuple(index) if isinstance(index, tuple | list | np.ndarray) else (index,)
-        if len(numbers) != len(tiling):
-            raise InvalidError(f"tile {numbers} needs one number for each of {len(tiling)} axes")
-        return tuple(map(tile_number, numbers, tiling))
 
     def _real_item(self) -> Any:
         if self.dtype.kind == "c":

@@ -21,6 +21,7 @@ from tilewise.arrays.scatter import (
     from_held_blocks,
     host_for,
     placed,
+    tile_index,
     tiling_for,
 )
 from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
@@ -28,7 +29,7 @@ from tilewise.compute.backend import Backend
 from tilewise.dtypes import BOOL, FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Home, Tensor, allocate
-from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling, tile_number
+from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling
 from tilewise.structure.distribution import Distribution, spread_layout
 from tilewise.structure.layout import Layout, dense_layout, packed_layout
 from tilewise.structure.owners import held
@@ -85,10 +86,7 @@ def _checked_tiles(blocks: Mapping[tuple[int, ...], Any], tiling: Tiling) -> Til
         raise InvalidError("from_tiles takes a mapping from tile numbers to values")
     given: Tiles = {}
     for key, values in blocks.items():
-        numbers = key if isinstance(key, tuple) else (key,)
-        if len(numbers) != len(tiling):
-            raise InvalidError(f"tile {key!r} needs one number for each of {len(tiling)} axes")
-        index = tuple(map(tile_number, numbers, tiling))
+        index = tile_index(key, tiling)
         if index in given:
             raise InvalidError(f"tile {index} is given twice")
         given[index] = on_host(values)
@@ -209,9 +207,9 @@ def _span(bounds: Sequence[Ints]) -> list[range]:
 
 
 def _sample(function: Callable[..., Any], ranges: Sequence[range]) -> NDArray[Any]:
-    axes = [np.arange(r.start, r.stop) for r in ranges]
-    values = on_host(function(*np.meshgrid(*axes, indexing="ij", copy=False)))
-    shape = tuple(map(len, ranges))
+    shape, axes = tuple(map(len, ranges)), np.ix_(*(np.arange(r.start, r.stop) for r in ranges))
+    # These are read-only, since a write to one element would show in many.
+    values = on_host(function(*(np.broadcast_to(axis, shape) for axis in axes)))
     try:
         return np.broadcast_to(values, shape)
     except ValueError as error:

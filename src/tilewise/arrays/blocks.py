@@ -39,7 +39,7 @@ class BlockIndexer:
         return _View(self._array, tuple(map(_chosen_tiles, parts, tiling)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        raise InvalidError('assign to a view with its indices, as in C.blocks[0, 1]["i,j"] = …')
+        self[key][...] = value
 
 
 def _chosen_tiles(part: Any, axis: Axis) -> Sequence[int]:

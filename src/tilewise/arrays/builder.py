@@ -7,20 +7,21 @@ import numpy as np
 
 from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.calls import guarded, with_guarded_methods
 from tilewise.arrays.local import Index, from_everyone, together
 from tilewise.arrays.resident import as_resident, boxes_of, check_cast, owned_by
-from tilewise.arrays.scatter import host_for, placed
-from tilewise.arrays.shaping.arguments import as_array
-from tilewise.arrays.shaping.stores import mask_of
+from tilewise.arrays.scatter import host_for, placed, tile_index
+from tilewise.arrays.shaping.arguments import require_array
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import bounds_of, cuts_of, tile_number
+from tilewise.structure.axis import bounds_of, cuts_of
 from tilewise.structure.layout import sparse_layout, tile_numbers
 from tilewise.structure.pattern import Pattern
 
 
+@with_guarded_methods
 class Builder:
     """Collects tiles for ``array``, and writes them when its ``with`` block ends without an error.
 
@@ -30,8 +31,9 @@ class Builder:
     Over ranks, all give the same tiles; with ``local``, each gives different ones.
     """
 
+    @guarded
     def __init__(self, array: Array, *, local: bool = False) -> None:
-        self._array, self._local = as_array(array, "Builder"), local
+        self._array, self._local = require_array(array, "Builder"), local
         if array._storage is not None and array._storage.kind in ("generated", "nested"):
             raise InvalidError(f"the tiles of a {array._storage.kind} array cannot be set")
         self._axes, self._dtype = array.axes, array.dtype
@@ -56,6 +58,7 @@ class Builder:
         tiles[numbers] = (True, tile)
 
     def add(self, index: Index | int, values: Any) -> None:
+        """Add to a tile: to its values in the array, or to those that were given for it here."""
         tiles, numbers, tile = self._read(index, values)
         replaces, before = tiles.get(numbers, (False, None))
         tiles[numbers] = (replaces, tile if before is None else before + tile)
@@ -63,15 +66,10 @@ class Builder:
     def _read(self, index: Any, values: Any) -> tuple[dict[Index, tuple[bool, Any]], Index, Any]:
         if self._tiles is None:
             raise InvalidError("a Builder takes tiles only inside its with block")
-        given = index if isinstance(index, tuple) else (index,)
-        if len(given) != len(self._axes):
-            raise InvalidError(
-                f"tile {index!r} needs one number for each of {len(self._axes)} axes"
-            )
-        numbers = tuple(map(tile_number, given, self._axes))
+        numbers = tile_index(index, self._axes)
         shape = tuple(axis.sizes[n] for axis, n in zip(self._axes, numbers, strict=True))
-        if type(values) in (int, float, complex):
-            values = foreign.host_array([values], np.result_type(self._dtype, values))[0]
+        if self._dtype.kind in "iu" and not hasattr(values, "dtype"):
+            values = foreign.host_array(values, self._dtype)  # Python's integers must fit
         tile = as_resident(values, np)
         if tile.shape not in (shape, ()):
             raise InvalidError(f"tile {numbers} has shape {shape}, not {tile.shape}")
@@ -104,7 +102,7 @@ class Builder:
         kept = sparse_layout(self._axes, old.take(replaced.find(old) < 0))
         names = convert.identity(len(self._axes)).names
         rest = self._array._indexed(names).mask(
-            holding(mask_of(like.backend, kept))._indexed(names)
+            holding(convert.mask_of(like.backend, kept))._indexed(names)
         )
         with options(threshold=0):
             self._array._evaluate(names, rest + holding(placed(new, like.backend))._indexed(names))

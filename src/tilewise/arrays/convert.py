@@ -12,7 +12,7 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend
 from tilewise.compute.transfer import copied
-from tilewise.dtypes import DType
+from tilewise.dtypes import BOOL, DType
 from tilewise.errors import within_limits
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
@@ -20,6 +20,7 @@ from tilewise.runtime.measure import measure, tile_norms
 from tilewise.runtime.tensor import Home, Spread, Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import (
+    Layout,
     dense_layout,
     embedded_layout,
     empty_layout,
@@ -79,6 +80,11 @@ def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Ten
 def emptied(source: Tensor) -> Tensor:
     """A sparse tensor like ``source`` that stores nothing."""
     return allocate_like(source, empty_layout(source.layout.tiling), source.dtype)
+
+
+def mask_of(backend: Backend, layout: Layout) -> Tensor:
+    """A tensor that has no memory, and is good only for its pattern."""
+    return allocate(backend, empty_layout(()), BOOL).viewed(layout)
 
 
 def retiled(source: Tensor, tiling: Tiling) -> Tensor | None:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.asarray import on_host
 from tilewise.arrays.local import home_for
 from tilewise.arrays.scatter import backend_for, check_room, filled, from_entries, tiling_for
 from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
@@ -49,10 +50,11 @@ def full(
 ) -> Array:
     """An array with every element ``fill_value``."""
     wanted = None if dtype is None else as_dtype(dtype)
-    given = foreign.host_array([fill_value], wanted)
-    if given.shape != (1,):
+    is_array = hasattr(fill_value, "dtype")
+    given = on_host(fill_value) if is_array else foreign.host_array(fill_value, wanted)
+    if given.ndim:
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
-    value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[0]
+    value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[()]
     extents, home, backend = as_shape(shape), home_for(distribution), backend_for(device)
     symmetry = Symmetry(rule, symmetric, antisymmetric)
     if value != 0 or not sparse:

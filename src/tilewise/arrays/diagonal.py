@@ -18,8 +18,8 @@ from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
-from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Tiling, as_integer, as_shape, make_tiling
+from tilewise.runtime.tensor import Spread, Tensor
+from tilewise.structure.axis import Tiling, as_integer, as_shape, default_tiling, make_tiling
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.layout import Layout, empty_layout, sparse_layout
 from tilewise.structure.pattern import Pattern
@@ -46,12 +46,19 @@ def diagonal_array(
         raise InvalidError(f"a diagonal array has at least 2 axes, not {ndim}")
     vector = asarray(values, dtype, device=device, copy=None)
     if vector.ndim != 1:
-        raise InvalidError(f"a diagonal is a vector, not an array of shape {vector.shape}")
+        raise InvalidError(
+            f"a diagonal is a vector, not an array of shape {vector.shape}; "
+            "tw.diagonal reads that of a matrix"
+        )
     shape = as_shape(vector.shape * min(ndim, 2**10))
     if tiles is None:
-        tiles = vector.axes[0] if isinstance(values, Array) else make_tiling(None, shape, True)[0]
+        # The library's tiles for a vector are far too long to be squared.
+        is_chosen = vector.axes not in (default_tiling(vector.shape, s) for s in (False, True))
+        tiles = vector.axes[0] if is_chosen else default_tiling(shape, True)[0]
     tiling = make_tiling([tiles], vector.shape)
-    return holding(Diagonal(holding(convert.converted(vector._contents(), tiling=tiling)), ndim))
+    return holding(
+        Diagonal(holding(convert.converted(vector._contents(), tiling=tiling)), len(shape))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +92,10 @@ class Diagonal(Storage):
     @property
     def rule(self) -> Rule | None:
         return Rule((1, -1)) if self.ndim == 2 and self.vector.axes[0].group else None
+
+    @property
+    def spread(self) -> Spread | None:
+        return self.vector._contents().spread
 
     def outline(self) -> Layout:
         own = self.vector._contents().layout.tiles()

@@ -19,7 +19,7 @@ from tilewise.arrays.resident import (
     owned_by,
     visiting,
 )
-from tilewise.arrays.shaping.arguments import as_array, check_devices
+from tilewise.arrays.shaping.arguments import check_devices, require_array
 from tilewise.arrays.shaping.stores import home_of, overwrite
 from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
@@ -149,7 +149,7 @@ def _check(function: Any, arrays: Sequence[Array], pattern: Any) -> None:
     if not isinstance(pattern, str) or pattern not in ("union", "intersection"):
         raise InvalidError(f'pattern is "union" or "intersection", not {pattern!r}')
     for position, array in enumerate(arrays):
-        if as_array(array, "a function over tiles").shape != arrays[0].shape:
+        if require_array(array, "a function over tiles").shape != arrays[0].shape:
             raise InvalidError(
                 f"array {position} has shape {array.shape}, but array 0 has {arrays[0].shape}"
             )

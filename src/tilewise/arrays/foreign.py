@@ -94,7 +94,8 @@ def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
     if not hasattr(value, "__dlpack__"):
         array = np.asarray(value)
         # Integers past 64 bits, or out of the wanted type's range, need NumPy's own checks.
-        exact = dtype is not None and array.dtype.kind in "iuO" and isinstance(value, list | tuple)
+        is_pythons = isinstance(value, list | tuple | range | int)
+        exact = dtype is not None and array.dtype.kind in "iuO" and is_pythons
         return np.asarray(value, dtype) if exact and array.size else array
     if isinstance(value, loaded("torch", "Tensor") or ()):
         torch = sys.modules["torch"]

@@ -19,7 +19,7 @@ from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_as_placed
-from tilewise.structure.axis import TileSpec, Tiling, bounds_of, cuts_of, make_tiling
+from tilewise.structure.axis import TileSpec, Tiling, bounds_of, cuts_of, make_tiling, tile_number
 from tilewise.structure.distribution import spread_tiling
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout, tile_numbers, with_blocks
 from tilewise.structure.owners import SPAN, holders, spread_blocks
@@ -40,6 +40,15 @@ def tiling_for(tiles: TileSpec, shape: Sequence[int], sparse: bool, home: Home |
     if tiles is None and home is not None and not sparse and prod(shape) >= _LEAST_SHARED:
         return spread_tiling(tuple(shape), home.comm.size)
     return make_tiling(tiles, shape, sparse)
+
+
+def tile_index(index: Any, tiling: Tiling) -> Index:
+    """Check the numbers of one tile; a vector's need no brackets."""
+    is_several = isinstance(index, tuple | list) or getattr(index, "ndim", 0) > 0
+    numbers = tuple(index) if is_several else (index,)
+    if len(numbers) != len(tiling):
+        raise InvalidError(f"tile {index!r} needs one number for each of {len(tiling)} axes")
+    return tuple(map(tile_number, numbers, tiling))
 
 
 def check_room(elements: int, dtype: DType, backend: Backend, home: Home | None) -> None:

@@ -28,7 +28,7 @@ def spy(
     """
     if not isinstance(array, Array):
         raise InvalidError(f"spy takes a tilewise array, not a {type(array).__name__}")
-    if show not in ("norms", "owners"):
+    if not isinstance(show, str) or show not in ("norms", "owners"):
         raise InvalidError(f'spy shows "norms" or "owners", not {show!r}')
     rank = max(array.ndim, 2)
     numbers = [as_integer(n, "an axis") for n in axes] if np.iterable(axes) else []
@@ -39,6 +39,8 @@ def spy(
     except ImportError as error:
         message = "spy needs matplotlib; run `pip install 'tilewise[plot]'`"
         raise MissingExtraError(message) from error
+    if ax is not None and not isinstance(ax, pyplot.Axes):
+        raise InvalidError(f"ax is one of matplotlib's axes, not a {type(ax).__name__}")
 
     tensor, (down, across) = array._contents(), (n % rank for n in numbers)
     if show == "norms":

@@ -14,7 +14,7 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
 from tilewise.runtime.explain import Explanation
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, view_of
 from tilewise.structure.permutations import Groups
@@ -63,6 +63,10 @@ class Storage(ABC):
     def rule(self) -> Rule | None:
         return None
 
+    @property
+    def spread(self) -> Spread | None:
+        return None
+
     def outline(self) -> Layout | None:
         """A layout that shows which tiles are stored, if there is one at hand."""
         return None
@@ -72,8 +76,9 @@ class Storage(ABC):
         """All the values as a plain tensor, which nobody will write to."""
 
     @abstractmethod
-    def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage:
-        """The same kind of storage around copies of its tensors, perhaps cast or moved."""
+    def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage | Tensor:
+        """The same kind of storage around copies of its tensors, perhaps cast or moved; a plain
+        tensor if a cast leaves values that it cannot hold."""
 
     def enter(self, array: Array) -> None:
         """Become what an array holds."""
@@ -123,6 +128,11 @@ class Storage(ABC):
     def restored(cls, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> Storage:
         """The inverse of :meth:`saved`. A file may hold anything, so this checks what it gets."""
         raise InvalidError(f"a {cls.kind} array cannot be loaded")
+
+
+def is_nested(value: object) -> bool:
+    storage = getattr(value, "_storage", None)
+    return isinstance(storage, Storage) and storage.kind == "nested"
 
 
 def leading(arrays: Iterable[Array]) -> Storage | None:

@@ -1,4 +1,4 @@
-"""The same line of NumPy on its arrays and on ours: dense, tiled, sparse, empty and of rank 0."""
+"""The same line of NumPy on its arrays and on ours: of every kind and type, empty and of rank 0."""
 
 import pytest
 
@@ -8,10 +8,10 @@ from scale import SCALE
 
 @pytest.mark.parametrize("case", CASES)
 def test_on_the_reference(case):
-    for seed in range(8 * SCALE):
-        check_case(case, seed, "reference")
+    for seed in range(7 * SCALE):
+        check_case(case, seed, "reference", any_kind=seed % 7 > 3)
 
 
 @pytest.mark.parametrize("seed", range(30 * SCALE))
 def test_on_compiled_kernels(tuned_device, seed):
-    check_case(CASES[seed * 37 % len(CASES)], seed, tuned_device)
+    check_case(CASES[seed * 37 % len(CASES)], seed, tuned_device, seed % 3 == 0)

@@ -15,7 +15,7 @@ from tilewise.arrays.generated.storage import Box, Generated
 from tilewise.arrays.local import home_for, together
 from tilewise.arrays.resident import as_resident, boxes_of, check_cast, visiting
 from tilewise.arrays.scatter import backend_for
-from tilewise.arrays.shaping.arguments import as_array, axis_numbers
+from tilewise.arrays.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.shaping.stores import blank, through
 from tilewise.arrays.symmetry.declare import Declared, Symmetry
 from tilewise.dtypes import as_dtype
@@ -67,7 +67,7 @@ def generated(
     if not callable(function):
         raise InvalidError(f"generated takes a function, not {type(function).__name__}")
     extents = as_shape(shape)
-    if pattern is not None and as_array(pattern, "pattern").shape != extents:
+    if pattern is not None and require_array(pattern, "pattern").shape != extents:
         raise InvalidError(f"the pattern has shape {pattern.shape}, but the array has {extents}")
     tiling = pattern.axes if tiles is None and pattern is not None else make_tiling(tiles, extents)
     layout = Declared.of(tiling, False, Symmetry(rule)).allowed

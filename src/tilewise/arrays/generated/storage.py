@@ -14,7 +14,7 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
 from tilewise.runtime.explain import Explanation
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import Tiling, bounds_of
 from tilewise.structure.distribution import spread_layout
 from tilewise.structure.layout import Layout, packed_layout, view_of
@@ -57,6 +57,10 @@ class Generated(Storage):
     @property
     def rule(self) -> Rule | None:
         return self.layout.rule
+
+    @property
+    def spread(self) -> Spread | None:
+        return self.nothing.spread
 
     def outline(self) -> Layout:
         return self.layout

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
-
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression, as_expression
@@ -14,7 +12,7 @@ from tilewise.arrays.nested.rewrite import Rewritten, rewritten
 from tilewise.arrays.nested.shapes import regridded
 from tilewise.arrays.nested.storage import Nested, nested_of
 from tilewise.arrays.resident import check_cast
-from tilewise.arrays.shaping.stores import conformed, mask_of, through
+from tilewise.arrays.shaping.stores import conformed, through
 from tilewise.arrays.storage import leading
 from tilewise.arrays.trees import IGNORE_ZEROS
 from tilewise.dtypes import DType
@@ -78,11 +76,11 @@ def with_inner_names(terms: Sequence[Expression], left: Names) -> tuple[list[Exp
     return named, (*left, *inner)
 
 
-def filled(array: Array, value: complex) -> Array:
+def filled(array: Array, value: Any) -> Array:
     """The nested array, with this number throughout each of its elements."""
     outer = convert.identity(array.ndim).names
     left = with_inner_names([array._indexed(outer)], outer)[1]
-    array._evaluate(left, as_expression(np.asarray(value).astype(array.dtype)))
+    array._evaluate(left, as_expression(value))
     return array
 
 
@@ -130,7 +128,7 @@ def _bound(plan: Rewritten, expression: Expression, *others: Array) -> Expressio
         array = (*expression._arrays, *others)[slot or 0]
         own = nested_of(array)
         if slot is None and layout is not None:
-            array = holding(mask_of((array._storage or array._contents()).backend, layout))
+            array = holding(convert.mask_of((array._storage or array._contents()).backend, layout))
         elif own is not None and layout is not None:
             array = holding(own.tensor.viewed(layout))
         arrays.append(array)

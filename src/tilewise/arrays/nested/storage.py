@@ -20,7 +20,7 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Names
 from tilewise.runtime.explain import Explanation
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import MAX_EXTENT, Tiling, bounds_of
 from tilewise.structure.storage_views import AsDense
 from tilewise.structure.views import Selected, View
@@ -53,6 +53,10 @@ class Nested(Storage):
     @property
     def nbytes(self) -> int:
         return self.tensor.layout.elements * self.dtype.itemsize
+
+    @property
+    def spread(self) -> Spread | None:
+        return self.tensor.spread
 
     def expanded(self) -> Tensor:
         raise InvalidError(

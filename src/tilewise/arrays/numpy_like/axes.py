@@ -70,11 +70,11 @@ def reshape(
     There is one of a dense array in one piece, with strides that allow it. ``copy=False`` raises
     where there is none. By default an axis that is neither joined nor divided keeps its ``tiles``.
     """
+    if not isinstance(order, str) or order not in ("C", "F"):
+        raise InvalidTypeError(f"tiles have no order {order!r}; give 'C' or 'F'")
     if order == "F":
         shape, tiles = (tuple(x)[::-1] if np.iterable(x) else x for x in (shape, tiles))
         return shaping.reshape(as_array(a).T, shape, tiles=tiles, copy=copy).T
-    if order != "C":
-        raise InvalidTypeError(f"tiles have no order {order!r}; give 'C' or 'F'")
     return shaping.reshape(as_array(a), shape, tiles=tiles, copy=copy)
 
 
@@ -126,7 +126,8 @@ def squeeze(a: Any, axis: Axes = None) -> Array:
 def expand_dims(a: Any, axis: int | Sequence[int]) -> Array:
     """A view with new axes of extent 1."""
     array = as_array(a)
-    return with_unit_axes(array, axis_numbers(axis, array.ndim + np.size(axis)))
+    count = len(axis) if isinstance(axis, tuple | list | range) else getattr(axis, "size", 1)
+    return with_unit_axes(array, axis_numbers(axis, array.ndim + count))
 
 
 def flip(m: Any, axis: Axes = None) -> Array:

@@ -14,7 +14,8 @@ from tilewise.arrays.einsum import as_target
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.arrays.numpy_like.operands import as_array, as_arrays, broadcast
-from tilewise.dtypes import as_dtype, casts_same_kind, kind_of, promote, real_type
+from tilewise.arrays.storage import is_nested
+from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, real_type, stand_in
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 
@@ -42,7 +43,7 @@ def fused(formula: Callable[..., Expression], operands: Sequence[Any], out: Any 
     target = None if out is None else as_target(out)
     terms, left = broadcast(operands, None if target is None or target._is_empty else target)
     result = Array() if target is None else target
-    if any(getattr(x, "_storage", None) and x._storage.kind == "nested" for x in operands):
+    if any(map(is_nested, operands)):
         from tilewise.arrays.nested.statements import with_inner_names
 
         terms, left = with_inner_names(terms, left)
@@ -70,16 +71,27 @@ def elementwise(
     )
 
 
-def _in_type(name: str, operands: Sequence[Any], dtype: Any) -> Callable[..., Expression]:
-    """The function for ``dtype=``, to which the operands are converted first."""
+def _in_type(name: str, operands: Sequence[Any], dtype: DType) -> Callable[..., Expression]:
+    """The function for ``dtype=``. NumPy tells to which types the operands are converted first."""
+
+    def type_of(x: Any) -> Any:
+        if isinstance(x, Expression):
+            return stand_in(dtype)
+        return type(x) if type(x) in (int, float, complex) else stand_in(as_array(x).dtype)
+
+    given, unknown = tuple(map(type_of, operands)), (None,) * len(operands)
+    try:
+        loop = getattr(np, name).resolve_dtypes(
+            (*given, None), signature=(*unknown, stand_in(dtype))
+        )
+    except TypeError as error:
+        raise InvalidError(
+            f"{name} cannot give {dtype} from these operands (NumPy's same_kind rule): {error}"
+        ) from None
     if dtype.kind == "b" and name not in ("add", "multiply", "minimum", "maximum"):
         return lambda *terms: applied(name, *terms).astype(dtype)
-    for operand in operands:
-        own = getattr(operand, "dtype", None)
-        own = promote([dtype, np.result_type(operand, dtype)]) if is_number(operand) else own
-        if isinstance(own, np.dtype) and not casts_same_kind(own, dtype):
-            raise InvalidError(f"{name} cannot read {own} as {dtype} (NumPy's same_kind rule)")
-    return lambda *terms: applied(name, *(term.astype(dtype) for term in terms))
+    types = [dtype if own == FLOAT16 else own for own in loop]
+    return lambda *terms: applied(name, *map(Expression.astype, terms, types))
 
 
 def _refuse_negative_powers(base: Any, exponent: Any) -> None:
@@ -100,7 +112,9 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 
 def real(x: Any) -> Any:
     """The real parts: a view of a real array, and a read-only copy from a complex one."""
-    return x[...] if isinstance(x, Array) and x.dtype.kind != "c" else _part("real", x)
+    if not isinstance(x, Array) or x.dtype.kind == "c":
+        return _part("real", x)
+    return x if is_nested(x) else x[...]
 
 
 def imag(x: Any) -> Any:
@@ -111,7 +125,11 @@ def imag(x: Any) -> Any:
 def _part(name: str, x: Any) -> Any:
     # NumPy gives a view, so a write that would reach only a copy must not pass unnoticed.
     part = elementwise(name, x)
-    return holding(sealed(part._contents())) if isinstance(part, Array) else part
+    return (
+        holding(sealed(part._contents()))
+        if isinstance(part, Array) and not is_nested(part)
+        else part
+    )
 
 
 def angle(z: Any, deg: bool = False) -> Any:
@@ -139,6 +157,8 @@ def clip(
     max: Any = None,
 ) -> Any:
     """``a`` held between two bounds, either of which may be None."""
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise InvalidError("clip takes each bound once: min is a_min, and max is a_max")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if isinstance(a, Array) and a.dtype.kind in "iu":
         # A Python integer beyond the type's range binds nothing.
@@ -181,18 +201,29 @@ def nan_to_num(
         return a.copy()
     most = float(ml_dtypes.finfo(real_type(a.dtype)).max)
     high, low = most if posinf is None else posinf, -most if neginf is None else neginf
-    result: Array = elementwise("nan_to_num", a, nan, high, low)
+    result: Array = elementwise("nan_to_num", a, *_reals(nan, high, low))
     return result
+
+
+def _reals(*values: Any) -> tuple[Any, ...]:
+    for value in values:
+        if not isinstance(value, Expression) and np.iscomplexobj(
+            value if is_number(value) else as_array(value)
+        ):
+            raise InvalidError(f"this argument must be real, not {value!r}")
+    return values
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     """Whether ``|a - b| <= atol + rtol·|b|``; infinities are close to themselves."""
-    return fused(lambda *terms: ~applied("is_apart", *terms), [a, b, rtol, atol, equal_nan])
+    return fused(
+        lambda *terms: ~applied("is_apart", *terms), [a, b, *_reals(rtol, atol), equal_nan]
+    )
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
     """Whether all elements are close, as :func:`isclose` has it."""
-    return _none(partial(applied, "is_apart"), [a, b, rtol, atol, equal_nan])
+    return _none(partial(applied, "is_apart"), [a, b, *_reals(rtol, atol), equal_nan])
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:

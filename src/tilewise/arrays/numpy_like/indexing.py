@@ -15,6 +15,7 @@ from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.arrays.numpy_like.operands import as_array, broadcast, computed
 from tilewise.arrays.numpy_like.sharing import refuse_gathering, root_of
+from tilewise.arrays.storage import is_nested
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import options
 
@@ -34,8 +35,7 @@ def read(a: Array, key: Any) -> Array:
         listed = _Listed.of(a, parts)
         return shaping.take(listed.merged(), listed.positions, listed.axis)
     view = _sliced(a, parts)
-    is_nested = a._storage is not None and a._storage.kind == "nested"
-    if is_nested or view.ndim or any(part is Ellipsis for part in parts):
+    if is_nested(a) or view.ndim or any(part is Ellipsis for part in parts):
         return view
     _count_element_read(a)
     return view.copy()
@@ -144,9 +144,7 @@ class _Listed:
         flat = self.positions.ravel()
         distinct, from_end = np.unique(flat[::-1], return_index=True)
         if not is_number(value):
-            value = shaping.broadcast_to(
-                as_array(value, self.view), self.shape_with(*self.positions.shape)
-            )
+            value = shaping.fitted(value, self.view, self.shape_with(*self.positions.shape))
             value = shaping.reshape(value, self.shape_with(len(flat)), copy=None)
             value = shaping.picked(value, len(flat) - 1 - from_end, self.axis)
         try:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, holding
 from tilewise.arrays.asarray import asarray, on_host
-from tilewise.arrays.creation import Shape, full
+from tilewise.arrays.creation import Shape, full, zeros
 from tilewise.arrays.numpy_like.operands import as_array
+from tilewise.arrays.storage import is_nested
+from tilewise.arrays.symmetry.storage import Symmetric
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, within_limits
 from tilewise.structure.axis import TileSpec, as_integer
@@ -24,10 +26,11 @@ def full_like(
 ) -> Array:
     """An array of ``fill_value`` with the tiles, type, device and sparsity of ``a``."""
     like = as_array(a)
-    if shape is None and like._storage is not None and like._storage.kind == "nested":
+    if shape is None and is_nested(like):
         from tilewise.arrays.nested.statements import filled
 
-        return filled(like.astype(like.dtype if dtype is None else dtype), fill_value)
+        number = full((), fill_value, like.dtype if dtype is None else dtype, device="cpu")
+        return filled(like.astype(number.dtype), number.to_numpy()[()])
     return full(
         like.shape if shape is None else shape,
         fill_value,
@@ -39,8 +42,20 @@ def full_like(
 
 
 def zeros_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Array:
-    """Zeros with the tiles, type, device and sparsity of ``a``."""
-    return full_like(a, 0, dtype, shape=shape)
+    """Zeros with the tiles, type, device and sparsity of ``a``.
+
+    They inherit its rule and its symmetry, which give way to values that lack them.
+    """
+    like = as_array(a)
+    if shape is not None or not (like.rule or like.symmetric or like.antisymmetric):
+        return full_like(like, 0, dtype, shape=shape)
+    wanted = like.dtype if dtype is None else as_dtype(dtype)
+    nothing = zeros(
+        like.shape, wanted, tiles=like.axes, sparse=True, device=like.device, rule=like.rule
+    )
+    groups = () if like._storage is None else like._storage.groups
+    groups = tuple(group for group in groups if group.sign > 0 or wanted.kind not in "bu")
+    return holding(Symmetric(nothing, groups, declared=False)) if groups else nothing
 
 
 def ones_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Array:

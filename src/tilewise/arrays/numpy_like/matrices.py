@@ -4,10 +4,12 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, holding
 from tilewise.arrays.creation import zeros
+from tilewise.arrays.diagonal import diagonal_array
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
+from tilewise.arrays.local import home_for
 from tilewise.arrays.numpy_like import reductions
 from tilewise.arrays.numpy_like.operands import (
     as_array,
@@ -16,6 +18,7 @@ from tilewise.arrays.numpy_like.operands import (
     names_of,
     positions_along,
 )
+from tilewise.arrays.scatter import backend_for, check_room
 from tilewise.arrays.shaping import broadcast_to, concatenate, sliced
 from tilewise.arrays.shaping.arguments import axis_numbers
 from tilewise.errors import InvalidError
@@ -50,19 +53,30 @@ def trace(
 
 
 def diag(v: Any, k: int = 0) -> Array:
-    """The ``k``-th diagonal of a matrix, or the matrix that has a vector there."""
+    """The ``k``-th diagonal of a matrix, or the matrix that has a vector there.
+
+    That matrix stores whole tiles; ``diagonal_array`` stores the vector alone.
+    """
     a, shift = as_array(v), as_integer(k, "k")
     if a.ndim == 2:
         return diagonal(a, shift)
     if a.ndim != 1:
         raise InvalidError(f"diag takes a vector or a matrix, not shape {a.shape}")
+    size = len(a) + abs(shift)
+    if not shift and (a.sparse or a.axes[0].group):
+        matrix = holding(diagonal_array(a)._contents()).copy()
+        return matrix.truncate() if a.sparse else matrix
+    if a.sparse:
+        matrix = zeros((size, size), a.dtype, sparse=True, device=a.device)
+        matrix[max(-shift, 0) :, max(shift, 0) :][: len(a), : len(a)] = diag(a)
+        return matrix.truncate()
+    check_room(size**2, a.dtype, backend_for(a.device), home_for())
     if shift:
-        padding = zeros(abs(shift), a.dtype, sparse=a.sparse, device=a.device)
+        padding = zeros(abs(shift), a.dtype, device=a.device)
         a = concatenate([padding, a] if shift > 0 else [a, padding])
     columns = positions_along(a, 0)
     rows = columns._arrays[0]._indexed(("row",))
-    matrix = computed(applied("where", columns - rows == shift, indexed(a), False), ("row", "i0"))
-    return matrix.truncate() if a.sparse else matrix
+    return computed(applied("where", columns - rows == shift, indexed(a), False), ("row", "i0"))
 
 
 def triu(m: Any, k: int = 0) -> Array:

@@ -104,6 +104,10 @@ class NumPyMethods(Operators):
         parts: Array = self._real()
         return parts
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Array:
         """A read-only copy of the imaginary parts."""

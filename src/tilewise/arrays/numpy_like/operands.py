@@ -8,11 +8,12 @@ import numpy as np
 
 from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array
-from tilewise.arrays.asarray import asarray
+from tilewise.arrays.asarray import asarray, on_host
 from tilewise.arrays.einsum import as_target
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.shaping import sliced
 from tilewise.arrays.shaping.arguments import axis_numbers
+from tilewise.dtypes import DType, kind_of, promote
 from tilewise.errors import InvalidError
 from tilewise.notation.form import BROADCAST, Names
 from tilewise.runtime.options import current, options
@@ -104,6 +105,21 @@ def delivered(result: Array, out: Any) -> Any:
         raise InvalidError(f"out has shape {target.shape}, but the result has {result.shape}")
     computed(indexed(result), names_of(result.ndim), target)
     return out
+
+
+def widened(dtype: DType, out: Any) -> DType:
+    """The type of a sum: as in NumPy, that of ``out`` if it is a wider floating one."""
+    target = None if out is None else as_target(out)
+    if target is None or target._is_empty or kind_of(target.dtype) not in "fc":
+        return dtype
+    return promote([dtype, target.dtype])
+
+
+def as_real(value: Any, what: str) -> float:
+    given = on_host(value)
+    if given.ndim or kind_of(given.dtype) == "c" or given != given:
+        raise InvalidError(f"{what} must be a real number, not {value!r}")
+    return float(given)
 
 
 def chosen_axes(axis: Axes, ndim: int) -> tuple[int, ...]:

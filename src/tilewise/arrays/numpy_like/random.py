@@ -11,7 +11,7 @@ from tilewise.arrays import convert, creation
 from tilewise.arrays.array import Array
 from tilewise.arrays.asarray import on_host
 from tilewise.arrays.calls import guarded
-from tilewise.arrays.expression import Expression, as_expression
+from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.dtypes import COMPLEX128, DType, as_dtype, kind_of
@@ -87,7 +87,7 @@ def normal(
     def box_muller(u: Expression) -> Expression:
         radius, angle = applied("sqrt", -applied("log1p", -u.real)), 2 * pi * u.imag
         turn = applied("exp", 1j * angle) if wanted.kind == "c" else sqrt(2) * applied("cos", angle)
-        return as_expression(loc) + scale * radius * turn
+        return applied("add", loc, scale * radius * turn)
 
     numbers = creation.random(
         size,

@@ -7,17 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewise.arrays.array import Array, holding
+from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.arrays.numpy_like.operands import (
     Axes,
     as_array,
+    as_real,
     chosen_axes,
     computed,
     delivered,
     indexed,
     names_of,
+    widened,
     with_unit_axes,
 )
 from tilewise.dtypes import (
@@ -48,6 +50,7 @@ class Along:
         self.values = indexed(a)
 
     def typed(self, dtype: DType) -> Expression:
+        warn_if_imaginary_is_lost(self.array.dtype, dtype)
         return self.values if dtype == self.array.dtype else self.values.astype(dtype)
 
     def over(self, kind: Kind, values: Expression, axes: Sequence[int] | None = None) -> Expression:
@@ -93,7 +96,7 @@ def prod(
 def _accumulated(
     kind: Kind, along: Along, dtype: DTypeLike | None, out: Any, keepdims: bool
 ) -> Array:
-    wanted = sum_type(along.array.dtype) if dtype is None else as_dtype(dtype)
+    wanted = widened(sum_type(along.array.dtype), out) if dtype is None else as_dtype(dtype)
     total = along.over(kind, along.typed(wanted))
     return along.result(
         total if wanted == sum_type(wanted) else total.astype(wanted), out, keepdims
@@ -141,7 +144,7 @@ def mean(
 ) -> Array:
     """The arithmetic mean; float64 for booleans and integers."""
     along = Along(a, axis)
-    wanted = _inexact(along.array.dtype) if dtype is None else as_dtype(dtype)
+    wanted = widened(_inexact(along.array.dtype), out) if dtype is None else as_dtype(dtype)
     return along.result(_mean(along, arithmetic_type(wanted)).astype(wanted), out, keepdims)
 
 
@@ -187,7 +190,7 @@ def _mean(along: Along, dtype: DType) -> Expression:
 def _variance(
     a: Any, axis: Axes, dtype: DTypeLike | None, ddof: float
 ) -> tuple[Along, Expression, DType]:
-    along = Along(plain(a), axis)
+    along, ddof = Along(plain(a), axis), as_real(ddof, "ddof")
     own = _inexact(along.array.dtype)
     wanted = own if dtype is None else as_dtype(dtype)
     working = arithmetic_type(wanted if kind_of(wanted) == kind_of(own) else own)
@@ -216,9 +219,10 @@ def norm(
 ) -> Array:
     """``numpy.linalg.norm``, but for the matrix norms that need singular values."""
     along = Along(x, axis)
+    ord = ord if ord is None or isinstance(ord, str) else as_real(ord, "the order of a norm")
     dtype, count = _inexact(along.array.dtype), len(along.axes)
     wide = along.typed(COMPLEX128 if dtype.kind == "c" else FLOAT64)
-    if (ord, axis) != (None, None) and count not in (1, 2):
+    if (ord is not None or axis is not None) and count not in (1, 2):
         raise InvalidError(f"a norm is taken along one axis or two, not {count}")
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
         value = applied("sqrt", along.over("total", applied("abs2", wide)))

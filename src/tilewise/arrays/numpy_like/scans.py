@@ -5,9 +5,16 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tilewise.arrays import convert
-from tilewise.arrays.array import Array, holding
+from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.functions import applied
-from tilewise.arrays.numpy_like.operands import as_array, computed, delivered, indexed, names_of
+from tilewise.arrays.numpy_like.operands import (
+    as_array,
+    computed,
+    delivered,
+    indexed,
+    names_of,
+    widened,
+)
 from tilewise.arrays.shaping import reshape, sliced
 from tilewise.arrays.shaping.arguments import axis_number
 from tilewise.dtypes import DType, arithmetic_type, as_dtype, sum_type
@@ -37,7 +44,8 @@ def accumulate(
     """The running value of an associative function."""
     array = as_array(a)
     own = sum_type(array.dtype) if name in ("add", "multiply") else array.dtype
-    wanted = own if dtype is None else as_dtype(dtype)
+    wanted = widened(own, out) if dtype is None else as_dtype(dtype)
+    warn_if_imaginary_is_lost(array.dtype, wanted)
     values = _dense(array if dtype is None else _dense(array, wanted), arithmetic_type(wanted))
     if axis is None:
         values = reshape(values, -1, copy=None)

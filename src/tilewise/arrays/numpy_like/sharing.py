@@ -32,7 +32,8 @@ def root_of(a: Array) -> Array:
 
 
 def refuse_gathering(a: Array) -> None:
-    spread = a._contents().spread
+    root = root_of(a)
+    spread = (root._storage or root._contents()).spread
     if spread is not None and spread.comm.size > 1 and spread.distribution != "replicated":
         raise ExportError(
             f"this array is spread over {spread.comm.size} ranks; to gather it, call to_numpy() "

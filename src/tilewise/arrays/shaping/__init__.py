@@ -2,13 +2,14 @@
 
 from tilewise.arrays.shaping.axes import broadcast_to, reshape, transpose
 from tilewise.arrays.shaping.fusing import fuse_axes, split_axis
-from tilewise.arrays.shaping.indexing import assign, picked, sliced, take
+from tilewise.arrays.shaping.indexing import assign, fitted, picked, sliced, take
 from tilewise.arrays.shaping.joining import concatenate, stack
 
 __all__ = [
     "assign",
     "broadcast_to",
     "concatenate",
+    "fitted",
     "fuse_axes",
     "picked",
     "reshape",

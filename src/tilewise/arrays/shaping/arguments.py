@@ -10,7 +10,7 @@ from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 
 
-def as_array(value: Any, function: str) -> Array:
+def require_array(value: Any, function: str) -> Array:
     if not isinstance(value, Array):
         raise InvalidError(
             f"{function} takes tilewise arrays, not {type(value).__name__}; see tw.asarray"

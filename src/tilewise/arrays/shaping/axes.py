@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.shaping.arguments import as_array, axis_numbers
+from tilewise.arrays.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.shaping.live import view_on
 from tilewise.arrays.shaping.stores import blank, through
 from tilewise.errors import InvalidError, within_limits
@@ -30,7 +30,7 @@ from tilewise.structure.views import Broadcast, Reshaped, Transposed, refined
 
 def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
     """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed."""
-    ndim = as_array(a, "transpose").ndim
+    ndim = require_array(a, "transpose").ndim
     order = tuple(reversed(range(ndim))) if axes is None else axis_numbers(axes, ndim)
     if len(order) != ndim:
         raise InvalidError(f"axes {order} must name each of the array's {ndim} axes")
@@ -39,7 +39,7 @@ def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
 
 def broadcast_to(a: Array, shape: int | Sequence[int]) -> Array:
     """A read-only view that repeats ``a`` along new leading axes and along those of extent 1."""
-    own, wanted = as_array(a, "broadcast_to").shape, as_shape(shape)
+    own, wanted = require_array(a, "broadcast_to").shape, as_shape(shape)
     pairs = zip(reversed(own), reversed(wanted), strict=False)
     if len(own) > len(wanted) or any(old not in (1, new) for old, new in pairs):
         raise InvalidError(f"shape {own} cannot be broadcast to {wanted}")
@@ -62,7 +62,7 @@ def reshape(
         False gives a view or raises; None gives one if it can. That takes a dense array in one
         piece, with strides that allow it.
     """
-    source = as_array(a, "reshape")._contents()
+    source = require_array(a, "reshape")._contents()
     layout = source.layout
     extents = _completed(shape, layout.shape)
     kept = _kept_axes(layout.tiling, extents)

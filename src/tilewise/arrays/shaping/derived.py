@@ -6,8 +6,9 @@ from typing import Any
 
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.storage import is_nested
 from tilewise.dtypes import DType
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, TooLargeError
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
@@ -15,14 +16,19 @@ from tilewise.structure.axis import Axis
 from tilewise.structure.layout import Layout, empty_layout
 from tilewise.structure.rule import Rule
 
+MAX_DEPTH = 64
+
 
 class Derived(Array):
     """A view of special storage has to compute its tensor, so its description avoids that."""
 
-    __slots__ = ("_parent",)
+    __slots__ = ("_depth", "_parent")
 
     def __init__(self, parent: Array) -> None:
         self._parent, self._storage, self._screening_error = parent, None, 0.0
+        self._depth: int = parent._depth + 1 if isinstance(parent, Derived) else 1
+        if self._depth > MAX_DEPTH:
+            raise TooLargeError(f"views of views can nest {MAX_DEPTH} deep; copy this one first")
 
     def _layout_in(self, parent: Layout) -> Layout:
         raise NotImplementedError
@@ -67,7 +73,10 @@ class Derived(Array):
         """With the view's tiles and rule, but perhaps not its pattern."""
         if not self._is_computed:
             return self._contents().layout
-        return self._layout_in(empty_layout(self._parent.axes, self._parent.rule))
+        parent = self._parent
+        if isinstance(parent, Derived):
+            return self._layout_in(parent._outline())
+        return self._layout_in(empty_layout(parent.axes, parent.rule))
 
     @property
     def _is_empty(self) -> bool:
@@ -76,8 +85,8 @@ class Derived(Array):
     @property
     def _is_computed(self) -> bool:
         # A tile of a nested array is one of its elements, which lies in memory as it is.
-        storage = self._root()._storage
-        return storage is not None and storage.kind != "nested"
+        root = self._root()
+        return root._storage is not None and not is_nested(root)
 
     def _root(self) -> Array:
         return self._parent._root() if isinstance(self._parent, Derived) else self._parent

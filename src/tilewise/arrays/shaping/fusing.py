@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.shaping.arguments import as_array, axis_number, axis_numbers
+from tilewise.arrays.shaping.arguments import axis_number, axis_numbers, require_array
 from tilewise.arrays.shaping.stores import blank, overwrite, through
 from tilewise.errors import InvalidError, within_limits
 from tilewise.structure.axis import Axis, as_shape, cuts_of
@@ -28,7 +28,7 @@ def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
 
     Charges add, each with its sign in the array's rule relative to the group's first.
     """
-    source = as_array(a, "fuse_axes")._contents()
+    source = require_array(a, "fuse_axes")._contents()
     layout, ndim = source.layout, a.ndim
     members = [axis_numbers(group, ndim) for group in groups]
     if not all(members) or not all(map(np.iterable, groups)):
@@ -48,7 +48,7 @@ def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
 def split_axis(a: Array, axis: int, parts: Sequence[Axis | Sequence[int]]) -> Array:
     """The inverse of :func:`fuse_axes`: a copy with ``parts``, each an :class:`Axis` or a list of
     tile sizes, in place of one axis."""
-    source = as_array(a, "split_axis")._contents()
+    source = require_array(a, "split_axis")._contents()
     number, tiling = axis_number(axis, a.ndim), source.layout.tiling
     if not np.iterable(parts) or not (given := list(parts)):
         raise InvalidError("split_axis takes the axes that were fused, as in A.axes[0:2]")

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import convert
+from tilewise.arrays import convert, foreign
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.asarray import asarray, on_host
 from tilewise.arrays.expression import as_expression
-from tilewise.arrays.shaping.arguments import as_array, axis_number
+from tilewise.arrays.shaping.arguments import axis_number, require_array
 from tilewise.arrays.shaping.axes import broadcast_to, reshape
 from tilewise.arrays.shaping.live import view_on
 from tilewise.errors import InvalidError, within_limits
@@ -19,7 +19,7 @@ from tilewise.structure.views import Listed, Pick, Selected
 
 def sliced(a: Array, key: Any) -> Array:
     """``a[key]`` with NumPy's basic indexing: a view, of rank 0 if every axis gets a number."""
-    shape = as_array(a, "indexing").shape
+    shape = require_array(a, "indexing").shape
     parts = list(key) if isinstance(key, tuple) else [key]
     gaps = [position for position, part in enumerate(parts) if part is Ellipsis]
     missing = len(shape) - sum(part is not None for part in parts) + len(gaps)
@@ -35,7 +35,7 @@ def sliced(a: Array, key: Any) -> Array:
 
 def picked(a: Array, indices: Any, axis: int) -> Array:
     """A view of the listed elements along one axis, read-only if one stands twice."""
-    shape = as_array(a, "indexing").shape
+    shape = require_array(a, "indexing").shape
     number = axis_number(axis, len(shape))
     chosen = _element_numbers(indices, shape[number])
     if chosen.ndim != 1:
@@ -53,14 +53,21 @@ def assign(a: Array, key: Any, value: Any) -> None:
     if isinstance(value, int | float | complex | np.generic):
         target[names] = as_expression(value)
         return
+    target[names] = fitted(value, a, target.shape)[names]
+
+
+def fitted(value: Any, target: Array, shape: tuple[int, ...]) -> Array:
+    """What is assigned to a part of ``target``, broadcast to that part's shape."""
+    if isinstance(value, list | tuple | range) and target.dtype.kind in "iu":
+        # Python's integers take the target's type if they fit, as single ones do.
+        value = foreign.host_array(value, target.dtype)
     if not isinstance(value, Array):
-        value = asarray(value, device=a.device, copy=None)
-    surplus = max(value.ndim - target.ndim, 0)
+        value = asarray(value, device=target.device, copy=None)
+    surplus = max(value.ndim - len(shape), 0)
     if surplus and set(value.shape[:surplus]) == {1}:
         value = sliced(value, (0,) * surplus)
-    target[names] = (value if value.shape == target.shape else broadcast_to(value, target.shape))[
-        names
-    ]
+    array: Array = value if value.shape == shape else broadcast_to(value, shape)
+    return array
 
 
 @within_limits("take")
@@ -71,8 +78,8 @@ def take(a: Array, indices: Any, axis: int | None = None) -> Array:
     ``a`` is a tile.
     """
     if axis is None:
-        a, axis = reshape(as_array(a, "take"), -1, copy=None), 0
-    number = axis_number(axis, as_array(a, "take").ndim)
+        a, axis = reshape(require_array(a, "take"), -1, copy=None), 0
+    number = axis_number(axis, require_array(a, "take").ndim)
     chosen = _element_numbers(indices, a.shape[number])
     view = picked(a, chosen.ravel(), number)._contents()
     tiling = list(view.layout.tiling)

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.shaping.arguments import as_array, axis_number, check_devices
+from tilewise.arrays.shaping.arguments import axis_number, check_devices, require_array
 from tilewise.arrays.shaping.assembly import Piece, assembled
 from tilewise.arrays.shaping.axes import reshape
 from tilewise.arrays.shaping.indexing import sliced
@@ -51,7 +51,7 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
 
 
 def _listed(arrays: Iterable[Array], function: str) -> list[Array]:
-    if not np.iterable(arrays) or not (given := [as_array(a, function) for a in arrays]):
+    if not np.iterable(arrays) or not (given := [require_array(a, function) for a in arrays]):
         raise InvalidError(f"{function} takes a list of one or more arrays")
     return given
 

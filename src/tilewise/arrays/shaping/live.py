@@ -6,12 +6,42 @@ from tilewise.arrays.shaping.stores import blank, overwrite, through
 from tilewise.plan.conserve import result_rule
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.layout import Layout, interned, sparse_layout
-from tilewise.structure.views import Selected, View, window_of
+from tilewise.structure.views import Pick, Reshaped, Selected, Transposed, View, window_of
 
 
 def view_on(array: Array, view: View) -> Array:
     special = None if array._storage is None else array._storage.viewed(array, view)
-    return LiveView(array, view) if special is None else special
+    if special is not None:
+        return special
+    # A loop such as ``rest = rest[1:]`` must not leave a chain that every use has to follow.
+    if isinstance(array, LiveView) and (both := _composed(array._view, view)):
+        return LiveView(array._parent, both)
+    return LiveView(array, view)
+
+
+def _composed(first: View, then: View) -> View | None:
+    if isinstance(first, Transposed) and isinstance(then, Transposed):
+        return Transposed(tuple(first.order[axis] for axis in then.order))
+    if isinstance(first, Reshaped) and isinstance(then, Reshaped):
+        return then
+    if not isinstance(first, Selected) or not isinstance(then, Selected):
+        return None
+    picks: list[Pick] = []
+    earlier = list(first.picks)
+    for pick in then.picks:
+        while earlier and isinstance(earlier[0], int):
+            picks.append(earlier.pop(0))
+        span = None if pick is None else earlier.pop(0)
+        if isinstance(span, range) and isinstance(pick, range):
+            ends = (span.start + span.step * n for n in (pick.start, pick.stop))
+            picks.append(range(*ends, span.step * pick.step))  # type: ignore[call-overload]
+        elif isinstance(span, range) and isinstance(pick, int):
+            picks.append(span[pick])
+        elif span is None and pick in (None, range(1)):
+            picks.append(None)
+        elif span is not None or pick != 0:
+            return None
+    return Selected((*picks, *earlier))
 
 
 class LiveView(Derived):

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from tilewise.arrays import convert
-from tilewise.compute.backend import Backend
-from tilewise.dtypes import BOOL, DType
+from tilewise.dtypes import DType
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_like
+from tilewise.runtime.tensor import Home, Tensor, allocate_like
 from tilewise.structure.axis import Tiling
-from tilewise.structure.layout import Layout, empty_layout, sparse_layout
+from tilewise.structure.layout import Layout, sparse_layout
 from tilewise.structure.pattern import common_cuts
 from tilewise.structure.views import View, window_of
 
@@ -30,11 +29,6 @@ def blank(like: Tensor, layout: Layout, dtype: DType) -> Tensor:
 def home_of(tensors: Iterable[Tensor], tiling: Tiling) -> Home | None:
     """Where a result of these goes: with the first that is spread."""
     return next((tensor.spread.home_for(tiling) for tensor in tensors if tensor.spread), None)
-
-
-def mask_of(backend: Backend, layout: Layout) -> Tensor:
-    """A tensor that has no memory, and is good only for its pattern."""
-    return allocate(backend, empty_layout(()), BOOL).viewed(layout)
 
 
 def conformed(source: Tensor, layout: Layout, dtype: DType | None = None) -> Tensor:

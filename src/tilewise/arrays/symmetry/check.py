@@ -33,13 +33,14 @@ def asymmetry(array: Array, groups: Groups, scale: float, unique: bool = False) 
 
     Of ``unique`` tiles, only those that an exchange maps onto themselves can fail.
     """
-    values = array.astype(np.int8) if array.dtype.kind == "b" else array
     for axes, sign in groups:
         for one, other in itertools.pairwise(axes):
             names = list(identity(array.ndim).names)
             names[one], names[other] = names[other], names[one]
-            straight, exchanged = whole(values), values._indexed(tuple(names))
-            gap = straight - exchanged if sign > 0 else straight + exchanged
+            straight, exchanged = whole(array), array._indexed(tuple(names))
+            # In its own type, the least integer would pass for its own negative.
+            wide = straight.astype(np.int64) if array.dtype.kind in "bi" else straight
+            gap = wide - exchanged if sign > 0 else wide + exchanged
             size = (gap.mask(straight).mask(exchanged) if unique else gap).norm()
             if not size <= tolerance(array.dtype) * scale or size == np.inf:
                 return (

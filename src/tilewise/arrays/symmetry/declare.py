@@ -11,13 +11,12 @@ from tilewise.arrays.array import Array, holding
 from tilewise.arrays.symmetry.check import asymmetry, check_sign, tolerance, whole
 from tilewise.arrays.symmetry.storage import Symmetric, check_unique, unique_part
 from tilewise.arrays.symmetry.symmetrize import mean
-from tilewise.dtypes import BOOL
 from tilewise.errors import InvalidError
 from tilewise.runtime.cache import plans
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor, allocate, allocate_like
+from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
 from tilewise.structure.pattern import intersection
@@ -140,7 +139,7 @@ class Declared:
                 )
         form = convert.identity(len(self.tiling))
         region = sparse_layout(self.tiling, tiles.take(allowed))
-        mask = allocate(tensor.backend, empty_layout(()), BOOL).viewed(region)
+        mask = convert.mask_of(tensor.backend, region)
         masked = form._replace(kind="mask", parts=(form, form), names=())
         like = empty_layout(self.tiling, self.rule)
         return evaluate(masked, form.names, [tensor, mask], (), like, tensor.dtype)[0]

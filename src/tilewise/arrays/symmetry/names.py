@@ -2,11 +2,8 @@
 
 from collections.abc import Mapping
 
-from tilewise.notation.form import Form
+from tilewise.notation.form import BINDING, Form
 from tilewise.notation.scope import repeated_here
-
-# Forms whose names are indices of their own, whatever those mean outside.
-BINDING = ("total", "einsum", "max", "min", "prod")
 
 
 def renamed(form: Form, exchange: Mapping[str, str]) -> Form:

@@ -23,6 +23,7 @@ class Prover:
     groups: Sequence[Groups]  # of each operand
     arrays: Sequence[int]  # for each operand, the first that is the same array
     scalars: Sequence[int]  # for each scalar, the first that equals it
+    wraps: bool  # whether integers may wrap round, so that -x is not the negative of x
 
     def exchange_sign(self, one: int, other: int) -> int:
         """The sign that exchanging two axes of the result gives, or 0 if none is proved."""
@@ -44,12 +45,13 @@ class Prover:
 
     def _spell_named(self, term: Term, names: Mapping[int, str], budget: int) -> tuple[str, int]:
         if term.kind == "operand":
-            return self._operand(term, names)
+            text, sign = self._operand(term, names)
+            return (f"{text}{sign:+}", 1) if self.wraps else (text, sign)
         if term.kind == "scalar":
             return f"c{self.scalars[term.slot]}", 1
         parts = [self._spell(part, names, budget) for part in term.parts]
         texts, signs = [text for text, _ in parts], [sign for _, sign in parts]
-        if term.kind in ("neg", "minus"):
+        if term.kind in ("neg", "minus") and not self.wraps:
             return texts[0], -signs[0]
         # A sign does not pass through a division: 1/0 is +inf on both sides of the diagonal.
         if term.kind in ("product", "einsum", "total", "conj"):

@@ -23,6 +23,7 @@ class Case(NamedTuple):
     operands: tuple[Given, ...]
     arrays: tuple[int, ...]  # for each operand, the first that is the same array
     scalars: tuple[int, ...]  # for each scalar, the first that equals it
+    wraps: bool  # whether it has unsigned or narrow integers
     wanted: Groups | None  # all of these or none; if None, whichever can be proved
     target: Layout | None
     updates: bool  # whether the first term is the target
@@ -45,7 +46,7 @@ def recipe_for(case: Case) -> Recipe:
 def _make(case: Case) -> Recipe:
     scoped = _checked(case)
     groups = [operand.groups for operand in case.operands]
-    prover = Prover(scoped.term, scoped.free, groups, case.arrays, case.scalars)
+    prover = Prover(scoped.term, scoped.free, groups, case.arrays, case.scalars, case.wraps)
     tiling: Tiling = () if case.target is None else case.target.tiling
     if case.wanted is None:
         tiling = _inherited_tiling(case, scoped)

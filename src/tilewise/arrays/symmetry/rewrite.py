@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import NamedTuple
 
-from tilewise.arrays.symmetry.names import BINDING, held_within, leaf_count, renamed
-from tilewise.notation.form import BROADCAST, Form, Names, mentioned
+from tilewise.arrays.symmetry.names import held_within, leaf_count, renamed
+from tilewise.notation.form import BINDING, BROADCAST, Form, Names, mentioned
 from tilewise.structure.axis import Axis, Tiling
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import Layout, sparse_layout, with_blocks

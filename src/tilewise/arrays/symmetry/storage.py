@@ -6,6 +6,8 @@ from functools import lru_cache
 from math import sqrt
 from typing import Any
 
+import numpy as np
+
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
@@ -16,13 +18,13 @@ from tilewise.arrays.symmetry.recipe import Case, Recipe, recipe_for
 from tilewise.arrays.symmetry.rewrite import Given
 from tilewise.arrays.symmetry.symmetrize import mean
 from tilewise.compute.backend import Backend
-from tilewise.dtypes import BOOL, DType, arithmetic_type, as_dtype, kind_of, promote, real_type
+from tilewise.dtypes import DType, arithmetic_type, as_dtype, kind_of, promote, real_type
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Names
 from tilewise.runtime.evaluate import evaluate, plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor, allocate, allocate_like
+from tilewise.runtime.tensor import Spread, Tensor, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, view_of
 from tilewise.structure.pattern import intersection
@@ -70,6 +72,10 @@ class Symmetric(Storage):
     def rule(self) -> Rule | None:
         return self.unique.rule
 
+    @property
+    def spread(self) -> Spread | None:
+        return self.unique._contents().spread
+
     def outline(self) -> Layout:
         return self.unique._contents().layout
 
@@ -84,12 +90,14 @@ class Symmetric(Storage):
         names, like = convert.identity(len(chosen)).names, empty_layout(views[0].layout.tiling)
         return evaluate(everything._form, names, views, (), like, self.dtype)[0]
 
-    def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage:
+    def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage | Tensor:
         unique = self.unique._copied(copy)
         if unique.dtype.kind == "b":
             # A value and its negative are both true.
             return Symmetric(unique, tuple(Group(g.axes, 1) for g in self.groups), self.declared)
-        check_sign(unique.dtype, self.groups)
+        is_signed = any(group.sign < 0 for group in self.groups)
+        if is_signed and unique.dtype != self.dtype and not _has_negatives(unique):
+            return copy(self.expanded())
         return Symmetric(unique, self.groups, self.declared)
 
     def plain(self, expression: Expression, left: Names) -> Expression:
@@ -180,6 +188,13 @@ def check_unique(array: Array, groups: Groups) -> None:
         )
 
 
+def _has_negatives(values: Array) -> bool:
+    """Whether the type holds the negative of each value."""
+    if values.dtype.kind != "i" or not values.size:
+        return values.dtype.kind != "u"
+    return bool(whole(values).min() > np.iinfo(values.dtype).min)
+
+
 def _assign_new(target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
     plain, (_, tiling, groups) = _rewritten(right, left, wanted=None, dtype=dtype)
     if not groups:
@@ -210,7 +225,7 @@ def _rewritten(
 ) -> tuple[Expression, Recipe]:
     tensors = [_stored(array) for array in right._arrays]
     types = [getattr(x, "dtype", None) for x in (*tensors, *right._scalars, target)]
-    wide = _wide_types(right._form, frozenset([*types, dtype]))
+    wide, wraps = _arithmetic(right._form, frozenset([*types, dtype]))
     operands = tuple(
         Given(t.layout, a._storage.groups if a._storage else (), t.dtype in wide)
         for t, a in zip(tensors, right._arrays, strict=True)
@@ -218,12 +233,13 @@ def _rewritten(
     arrays = _first_equal([id(array) for array in right._arrays])
     scalars = _first_equal([(type(scalar), scalar) for scalar in right._scalars])
     like = None if target is None else empty_layout(target.layout.tiling)
-    recipe = recipe_for(Case(right._form, left, operands, arrays, scalars, wanted, like, updates))
+    case = Case(right._form, left, operands, arrays, scalars, wraps, wanted, like, updates)
+    recipe = recipe_for(case)
     new = []
     for slot, layout in recipe.rewritten.sources:
         if slot is None:
             backend = (target or tensors[0]).backend
-            new.append(allocate(backend, empty_layout(()), BOOL).viewed(layout))
+            new.append(convert.mask_of(backend, layout))
         else:
             tensor = tensors[slot]
             new.append(tensor if layout is tensor.layout else tensor.viewed(layout))
@@ -231,12 +247,14 @@ def _rewritten(
 
 
 @lru_cache(maxsize=1024)
-def _wide_types(form: Form, given: frozenset[DType | None]) -> frozenset[DType]:
-    """The floating types that have as many digits as any product in the statement may need."""
-    types = {arithmetic_type(dtype) for dtype in (*given, *_casts(form)) if dtype is not None}
+def _arithmetic(form: Form, given: frozenset[DType | None]) -> tuple[frozenset[DType], bool]:
+    """The floating types that have as many digits as any product in the statement may need, and
+    whether it has integers that ordinary values wrap round."""
+    types = {arithmetic_type(as_dtype(t)) for t in (*given, *_casts(form)) if t is not None}
     widest = real_type(promote(types))
     inexact = (dtype for dtype in given if dtype is not None and kind_of(dtype) in "fc")
-    return frozenset(dtype for dtype in inexact if real_type(arithmetic_type(dtype)) == widest)
+    wide = frozenset(dtype for dtype in inexact if real_type(arithmetic_type(dtype)) == widest)
+    return wide, any(dtype.kind in "iu" and dtype != np.int64 for dtype in types)
 
 
 def _casts(form: Form) -> list[DType]:

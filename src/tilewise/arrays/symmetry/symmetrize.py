@@ -10,9 +10,9 @@ from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression, index_names
 from tilewise.arrays.storage import Storage
 from tilewise.arrays.symmetry.check import whole
-from tilewise.arrays.symmetry.names import BINDING, held_within, renamed
+from tilewise.arrays.symmetry.names import held_within, renamed
 from tilewise.errors import InvalidError
-from tilewise.notation.form import INNER, Form, Names, mentioned
+from tilewise.notation.form import BINDING, INNER, Form, Names, mentioned
 from tilewise.notation.scope import repeated
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
