@@ -42,6 +42,19 @@ MADE_FOR_US = {
     "CutPasses",
     "Timing",
     "Context",
+    *("DeviceArray", "Function", "Stream", "Settings", "Instruction", "Placement", "Dim"),
+    *("Map", "Reduction", "Contraction", "GroupedContraction", "Matrices"),
+}
+# What tilewise's own planner and kernels use of the tables, and other back ends may not count on.
+FOR_OUR_USE = {
+    "Map": "elements flops nbytes traffic",
+    "Reduction": "elements flops nbytes traffic",
+    "Contraction": "flops nbytes traffic",
+    "GroupedContraction": "depths flops gathered nbytes spans traffic",
+    "Matrices": "elements",
+    "Placement": "take",
+    "Settings": "kernels",
+    "Vector": "part",
 }
 # Special names that every class, or every dataclass, has.
 UNREMARKABLE = {
@@ -113,7 +126,8 @@ def members(kind):
 
 def class_rows(name, kind, has_constructor):
     everything = members(kind)
-    found = {n: x for n, x in everything.items() if not n.startswith("_")}
+    hidden = FOR_OUR_USE.get(name, "").split()
+    found = {n: x for n, x in everything.items() if not n.startswith("_") and n not in hidden}
     methods = {n: getattr(kind, n) for n in found if inspect.isroutine(getattr(kind, n, 0))}
     methods = {n: method for n, method in methods.items() if callable(method)}
     special = [

@@ -34,12 +34,15 @@ def is_on_gpu(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return False
     if hasattr(value, "__dlpack_device__"):
-        return value.__dlpack_device__()[0] in _DLPACK_CUDA
+        try:
+            return value.__dlpack_device__()[0] in _DLPACK_CUDA
+        except (TypeError, ValueError, BufferError) as error:
+            raise InvalidError(f"cannot read this {type(value).__name__}: {error}") from error
     return hasattr(value, "__cuda_array_interface__")
 
 
 def gpu_tensor(value: Any) -> Tensor:
-    from tilewise.compute.cuda import ordinal_of
+    from tilewise.compute.cuda.foreign import ordinal_of
 
     backend: Any = get_backend(f"cuda:{ordinal_of(value)}")
     buffer, dtype, shape, offset, strides = backend.adopt(value)
