@@ -3,15 +3,24 @@
 These are elementwise and outer products, dot products, and products of a matrix with a vector.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cpu.contract.forms import UNIT
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.elementwise.reduce import Fold, prepare_fold
-from tilewise.compute.cpu.machine import Machine
+from tilewise.compute.cpu.machine import LINE, Machine
+from tilewise.structure.rows import row_major_strides
 from tilewise.tables import Contraction, Dim, Instruction, Program
+from tilewise.tables.program import copy_program
+
+# The smaller operand is worth permuting if it is read this often, in a product of this many flops.
+_REUSED = 4
+_LONG = 1 << 17
 
 
 def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
@@ -34,9 +43,43 @@ def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> La
         return -abs(dim[lead] or dim[other])
 
     kept, summed = sorted(outer, key=slowest_first), sorted(table.k, key=slowest_first) or [UNIT]
-    box = _box(table, kept + summed)
+    box, copy = _box(table, kept + summed), None
+    if max(m, n) >= _REUSED and table.flops >= _LONG:
+        box, copy = _reordered(box, lead, other)
     fold = Fold("sum", program, box, len(kept), np.arange(2), True, table.accumulate)
-    return prepare_fold(machine, fold, settings.threads)
+    launch = prepare_fold(machine, fold, settings.threads)
+    if copy is None:
+        return launch
+    copying = map_boxes(machine, copy_program(table.dtype, table.dtype), copy, settings.threads)
+    return _after_copy(copying, other - 1, int(copy.sizes[0]) * table.dtype.itemsize, launch)
+
+
+def _reordered(box: Boxes, lead: int, other: int) -> tuple[Boxes, Boxes | None]:
+    """With the operand ``other`` in the order of ``lead``, and the copy that takes, if any."""
+    extents, strides = box.extents[0], box.strides[0]
+    axes = np.argsort(-abs(strides[:, lead]), kind="stable")
+    axes = axes[strides[axes, other] != 0]
+    wanted = row_major_strides(extents[None, axes])[0]
+    if (strides[axes, other] == wanted).all():
+        return box, None
+    moved = Boxes(box.extents, box.offsets.copy(), box.strides.copy())
+    moved.offsets[0, other], moved.strides[0, axes, other] = 0, wanted
+    steps = np.stack([wanted, strides[axes, other]], axis=-1)
+    return moved, Boxes(extents[None, axes], np.array([[0, box.offsets[0, other]]]), steps[None])
+
+
+def _after_copy(copy: Launch, slot: int, nbytes: int, product: Launch) -> Launch:
+    """``product`` reads one input from the workspace, where ``copy`` has put its ``nbytes``."""
+    nbytes += -nbytes % LINE
+
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
+        rest = work.part(nbytes, work.nbytes - nbytes)
+        copy.run(work, (inputs[slot],), (), rest)
+        product.run(out, (inputs[0], work) if slot else (work, inputs[1]), scalars, rest)
+
+    workspace = nbytes + max(copy.workspace, product.workspace)
+    detail = f"{'AB'[slot]} permuted, {product.detail}"
+    return Launch(run, detail, workspace, copy.nbytes + product.nbytes)
 
 
 def _box(table: Contraction, dims: list[Dim]) -> Boxes:

@@ -72,6 +72,17 @@ class Boxes(NamedTuple):
             return "unit"
         return "fixed" if self.has_stride(-1, operand, 0) else "strided"
 
+    def continues(self, axis: int) -> bool:
+        """Whether, in every box and operand, the axis after this one runs on into it."""
+        after = self.strides[:, axis + 1] * self.extents[:, axis + 1, None]
+        return bool((self.strides[:, axis] == after).all())
+
+    def joined(self, axis: int) -> "Boxes":
+        """With an axis that ``continues`` the next one made part of it."""
+        boxes = self.with_axes([other for other in range(self.rank) if other != axis])
+        boxes.extents[:, axis] *= self.extents[:, axis]
+        return boxes
+
     def cut(self, chunks: Ints) -> tuple["Boxes", Ints, Ints]:
         """Pieces of at most ``chunks``, the box that each came from, and its place among those."""
         counts = -(-self.extents // chunks)

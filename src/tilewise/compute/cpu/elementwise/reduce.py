@@ -111,16 +111,25 @@ def _runs_across_outputs(fold: Fold) -> bool:
     """Whether vectors should span outputs, rather than the terms of one output."""
     if not fold.kept:
         return False
-    boxes = fold.boxes
+    extents, offsets, strides = fold.boxes
+    inputs = Boxes(extents, offsets[:, 1:], strides[..., 1:])
+    largest = fold.boxes.sizes.argmax()
 
-    def cost(axis: int) -> float:
-        inputs = range(1, boxes.offsets.shape[1])
-        gathers = sum(
-            not (boxes.has_stride(axis, n, 1) or boxes.has_stride(axis, n, 0)) for n in inputs
-        )
-        return float(gathers + 8 / boxes.extents[:, axis].mean())
+    def gather_cost(axis: int, n: int) -> float:
+        if inputs.has_stride(axis, n, 1) or inputs.has_stride(axis, n, 0):
+            return 0
+        # An input that is read only once comes from memory, and much of each line would go unused.
+        steps = abs(inputs.strides[largest, :, n])
+        return 5 if steps[axis] >= 8 and steps[extents[largest] > 1].all() else 1
 
-    return cost(fold.kept - 1) < cost(boxes.rank - 1)
+    def cost(first: int, last: int) -> float:
+        start = last
+        while start > first and inputs.continues(start - 1):
+            start -= 1
+        gathers = sum(gather_cost(last, n) for n in range(inputs.offsets.shape[1]))
+        return float(gathers + 8 / extents[:, start : last + 1].prod(axis=1).mean())
+
+    return cost(0, fold.kept - 1) < cost(fold.kept, inputs.rank - 1)
 
 
 def _cut(fold: Fold, across: bool) -> Fold:
@@ -175,6 +184,10 @@ def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> La
 
     boxes = Boxes(boxes.extents, boxes.offsets.copy(), boxes.strides.copy())
     boxes.offsets[:, 0], boxes.strides[:, :kept, 0] = 0, totals
+    # The totals lie in the order of the inputs, so axes that only the output kept apart can join.
+    for axis in reversed(range(rank - 1)):
+        if axis != kept - 1 and boxes.continues(axis):
+            boxes, kept, rank = boxes.joined(axis), kept - (axis < kept), rank - 1
     if across:
         boxes = boxes.with_axes([*range(kept - 1), *range(kept, rank), kept - 1])
     elif rank == 1:
