@@ -95,7 +95,13 @@ _NAMES = {
 # NumPy's functions are not in ``__all__``, since some would shadow Python's own.
 # Type checkers must not see ``__getattr__``, or they would accept any name.
 if _typing.TYPE_CHECKING:
-    from tilewise import compute
+    from tilewise import chem as chem
+    from tilewise import compute as compute
+    from tilewise import linalg as linalg
+    from tilewise import logic as logic
+    from tilewise import solvers as solvers
+    from tilewise import sparse as sparse
+    from tilewise import testing as testing
     from tilewise.arrays.array import Array
     from tilewise.arrays.asarray import asarray
     from tilewise.arrays.assemble import from_function, from_tiles
