@@ -1,6 +1,7 @@
 """The solvers keep to the charges and the symmetry of what they are given."""
 
 import numpy as np
+import pytest
 import scipy.linalg
 
 import tilewise as tw
@@ -59,3 +60,32 @@ def test_a_threshold_does_not_hide_a_residual():
     with tw.options(threshold=1e-2):
         x = cg(lambda x: tw.asarray(a @ x.to_numpy(), tiles=2, sparse=True), b).x
     np.testing.assert_allclose(a @ x.to_numpy(), b.to_numpy(), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [("f8", 1e-200), ("f8", 1e200), ("c8", 1e-25), ("f4", 1e25)]
+)
+def test_a_diagonal_of_any_size_preconditions(dtype, scale):
+    h = np.diag(np.arange(1.0, 7)) + 0.1
+    with tw.options(device="reference"):
+        A, b = tw.asarray(h * scale, dtype), tw.ones(6, dtype)
+        x = tw.solvers.cg(A, b, diagonal=A.diagonal(), tolerance=1e-5).x
+        found = tw.solvers.davidson(A, b, diagonal=A.diagonal(), tolerance=1e-5 * scale)
+    np.testing.assert_allclose(x.to_numpy() * scale, np.linalg.solve(h, np.ones(6)), 1e-4)
+    assert found.values[0] / scale == pytest.approx(np.linalg.eigvalsh(h)[0], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda A, b: tw.solvers.cg(A, b, callback=1), "callback"),
+        (lambda A, b: tw.solvers.cg(A, b, rtol=1e-3), "rtol"),
+        (lambda A, b: tw.solvers.davidson(A, b, hermitian="no"), "True or False"),
+        (lambda A, b: tw.solvers.cp_als(A, 10**30), "at most 16,384"),
+        (lambda A, b: tw.solvers.DIIS(space=4), "space"),
+        (lambda A, b: tw.solvers.DIIS().restore({"overlaps": -A}), "inner products"),
+    ],
+)
+def test_misuse_is_named(call, message):
+    with pytest.raises(tw.Error, match=message):
+        call(tw.eye(2), tw.ones(2))

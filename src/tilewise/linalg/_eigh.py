@@ -1,23 +1,26 @@
 """Eigenvalues and eigenvectors of Hermitian matrices and pairs of them."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import guarded
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import flattened, left_factor
 from tilewise.linalg._dense import Dense, Library
-from tilewise.linalg._matrix import Axes, Matrix, accept_hints
+from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._sectors import square
 from tilewise.linalg._work import Work
 from tilewise.structure.axis import as_integer
 from tilewise.structure.rows import Ints, offsets_of
 
 
+@guarded
 def eigh(
     a: Array,
     b: Array | None = None,
@@ -31,12 +34,15 @@ def eigh(
     columns: Axes = None,
     sort: bool | None = None,
     check_hermitian: bool = True,
-    **hints: Any,
 ) -> Any:
     """``w, v`` with ``a·v[:, k] = w[k]·b·v[:, k]``, for Hermitian ``a`` and ``b``, ``b`` positive.
 
     Parameters
     ----------
+    lower
+        Which triangle is factorised.
+    eigvals_only
+        Whether to return ``w`` alone.
     type
         As in SciPy, 2 solves ``a·b·v = w·v``, and 3 solves ``b·a·v = w·v``.
     subset_by_index, subset_by_value
@@ -50,14 +56,13 @@ def eigh(
     check_hermitian
         If false, only the triangle that ``lower`` names counts, as in SciPy.
     """
-    accept_hints("eigh", hints)
     matrices = [Matrix.of(a, "a", rows, columns)]
     matrices[0].check_square(axis_by_axis=True)
     if b is not None:
         matrices.append(Matrix.of(b, "b", rows, columns))
         if b.shape != a.shape:
             raise InvalidError(f"a has shape {a.shape}, but b has {b.shape}")
-    if type not in (1, 2, 3):
+    if as_integer(type, "the type of eigh") not in (1, 2, 3):
         raise InvalidError(f"the type of eigh is 1, 2 or 3, not {type!r}")
     _check_subset(subset_by_index, subset_by_value, matrices[0].shape[0])
     grids = square(matrices)
@@ -106,7 +111,9 @@ def _check_subset(by_index: Any, by_value: Any, size: int) -> None:
     if by_index is not None and by_value is not None:
         raise InvalidError("give subset_by_index or subset_by_value, not both")
     given = by_value if by_index is None else by_index
-    if given is not None and (np.shape(given) != (2,) or np.asarray(given).dtype.kind not in "iuf"):
+    ends = given.tolist() if isinstance(given, np.ndarray) else given
+    is_pair = isinstance(ends, Sequence) and len(ends) == 2
+    if given is not None and not (is_pair and all(isinstance(end, Real) for end in ends)):
         raise InvalidError(f"a subset is given by two numbers, not by {given!r}")
     if by_index is not None:
         first, last = (as_integer(end, "an end of subset_by_index") for end in by_index)

@@ -1,26 +1,24 @@
 """An array seen as a matrix: some of its axes number the rows, and the others the columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewise.arrays.array import Array
+from tilewise.arrays.expression import Expression
 from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, as_integer, cuts_of
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule
 
 Axes: TypeAlias = int | Sequence[int] | None
-
-# SciPy's arguments that change only how a result is reached. Input is always checked and kept.
-_HINTS = ("overwrite_a", "overwrite_b", "check_finite", "driver", "lapack_driver")
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +106,8 @@ class Matrix:
 
 def tensor_of(array: Any, name: str) -> Tensor:
     if not isinstance(array, Array):
-        raise InvalidError(
-            f"{name} must be a tilewise array, not {type(array).__name__}; use tw.asarray"
-        )
+        advice = "assign it to a tw.Array()" if isinstance(array, Expression) else "use tw.asarray"
+        raise InvalidError(f"{name} must be a tilewise array, not {type(array).__name__}; {advice}")
     return array._contents()
 
 
@@ -118,12 +115,6 @@ def working_type(matrices: Sequence[Matrix]) -> DType:
     """Integers are factorised in float64, and 16-bit floats in float32."""
     types = [matrix.tensor.dtype for matrix in matrices]
     return promote([FLOAT32, *(FLOAT64 if kind_of(t) in "biu" else t for t in types)])
-
-
-def accept_hints(function: str, hints: Mapping[str, Any]) -> None:
-    for name in hints:
-        if name not in _HINTS:
-            raise InvalidError(f"tilewise.linalg.{function} has no argument {name!r}")
 
 
 def _numbers(axes: Axes, rank: int) -> list[int]:

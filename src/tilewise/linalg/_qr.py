@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import guarded
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import Factor, flattened, left_factor, padded, right_factor
 from tilewise.linalg._dense import Dense
-from tilewise.linalg._matrix import Axes, Matrix, accept_hints
+from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._sectors import Grid, rectangular
 from tilewise.linalg._work import Work
 
 
+@guarded
 def qr(
-    a: Array, *, mode: str | None = None, rows: Axes = None, columns: Axes = None, **hints: Any
+    a: Array, *, mode: str | None = None, rows: Axes = None, columns: Axes = None
 ) -> tuple[Array, ...]:
     """``Q, R`` with ``a[rows, columns] = Σ Q[rows, k]·R[k, columns]``, and ``R`` upper triangular.
 
@@ -28,10 +30,7 @@ def qr(
     rows, columns
         The numbers of the axes on each side. One of them is enough.
     """
-    if hints.pop("pivoting", False):
-        raise InvalidError("tilewise's qr does not pivot; svd reveals the rank")
-    accept_hints("qr", hints)
-    if mode not in (None, "full", "economic", "r"):
+    if not isinstance(mode, str | None) or mode not in (None, "full", "economic", "r"):
         raise InvalidError(f'the mode of qr is "full", "economic" or "r", not {mode!r}')
     matrix = Matrix.of(a, "a", rows, columns)
     plain = rows is None and columns is None and matrix.rule is None

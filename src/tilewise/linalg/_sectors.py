@@ -6,7 +6,6 @@ whose nodes are lines and whose edges are stored boxes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -20,6 +19,7 @@ from tilewise.structure.axis import Tiling, bounds_of, charges_of
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.charges import Moduli, reduced
 from tilewise.structure.layout import Layout, with_blocks
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import MAX_BOXES, Pattern
 from tilewise.structure.rows import (
     Ints,

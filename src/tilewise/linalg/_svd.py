@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import guarded
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import flattened, left_factor, padded, right_factor
-from tilewise.linalg._matrix import Axes, Matrix, accept_hints
+from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._sectors import rectangular
 from tilewise.linalg._work import Work
 from tilewise.structure.axis import as_integer
@@ -28,17 +29,21 @@ class SVDResult(tuple[Array, Array, Array]):
 
     @property
     def U(self) -> Array:
+        """The left vectors."""
         return self[0]
 
     @property
     def s(self) -> Array:
+        """The singular values."""
         return self[1]
 
     @property
     def Vh(self) -> Array:
+        """The conjugates of the right vectors."""
         return self[2]
 
 
+@guarded
 def svd(
     a: Array,
     full_matrices: bool | None = None,
@@ -49,7 +54,6 @@ def svd(
     max_rank: int | None = None,
     max_discarded: float | None = None,
     sort: bool | None = None,
-    **hints: Any,
 ) -> Any:
     """``U, s, Vh`` with ``a[rows, columns] = Σ U[rows, k]·s[k]·Vh[k, columns]``; or ``s`` alone.
 
@@ -67,7 +71,6 @@ def svd(
         Whether ``s`` falls throughout, or only within each sector, which then is one tile. By
         default it falls throughout unless ``a`` has a rule.
     """
-    accept_hints("svd", hints)
     matrix = Matrix.of(a, "a", rows, columns)
     truncates = _check_truncation(max_rank, max_discarded)
     if truncates and full_matrices:

@@ -1,15 +1,15 @@
 """Linear systems, inverses and Cholesky's factor."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from tilewise.arrays.array import Array
+from tilewise.arrays.calls import guarded
 from tilewise.errors import InvalidError
 from tilewise.linalg._bond import Factor
 from tilewise.linalg._dense import Dense, Library, LinAlgError
-from tilewise.linalg._matrix import Axes, Matrix, accept_hints, tensor_of
+from tilewise.linalg._matrix import Axes, Matrix, tensor_of
 from tilewise.linalg._sectors import Grid, Side, rectangular, right_side, square
 from tilewise.linalg._work import Work
 from tilewise.structure.axis import same_charges
@@ -25,6 +25,7 @@ _KINDS: dict[str | None, str] = {
 _TRANSPOSITIONS = {0: 0, 1: 1, 2: 2, "N": 0, "T": 1, "C": 2}
 
 
+@guarded
 def cholesky(
     a: Array,
     lower: bool = False,
@@ -32,7 +33,6 @@ def cholesky(
     rows: Axes = None,
     columns: Axes = None,
     check_hermitian: bool = True,
-    **hints: Any,
 ) -> Array:
     """The upper triangular ``U`` with ``a = Uᴴ·U``; if ``lower``, the ``L`` with ``a = L·Lᴴ``.
 
@@ -43,7 +43,6 @@ def cholesky(
     check_hermitian
         If false, only the triangle that ``lower`` names counts, as in SciPy.
     """
-    accept_hints("cholesky", hints)
     matrix = Matrix.of(a, "a", rows, columns)
     matrix.check_square(axis_by_axis=True)
     (grid,) = square([matrix])
@@ -62,9 +61,9 @@ def cholesky(
     return result.truncate() if matrix.sparse else result
 
 
-def inv(a: Array, *, rows: Axes = None, columns: Axes = None, **hints: Any) -> Array:
+@guarded
+def inv(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
     """The inverse, whose axes are those of the columns of ``a`` and then those of its rows."""
-    accept_hints("inv", hints)
     matrix = Matrix.of(a, "a", rows, columns)
     matrix.check_square(axis_by_axis=False)
     grid = _regular(rectangular(matrix, complete=True))
@@ -80,6 +79,7 @@ def inv(a: Array, *, rows: Axes = None, columns: Axes = None, **hints: Any) -> A
     return work.scatter(_factor(grid.columns, grid.rows, matrix.sparse, rule), invert)
 
 
+@guarded
 def solve(
     a: Array,
     b: Array,
@@ -89,7 +89,6 @@ def solve(
     transposed: bool = False,
     rows: Axes = None,
     columns: Axes = None,
-    **hints: Any,
 ) -> Array:
     """The ``x`` with ``Σ a[rows, columns]·x[columns, …] = b[rows, …]``.
 
@@ -103,7 +102,6 @@ def solve(
     rows, columns
         The numbers of the axes of ``a`` on each side. One of them is enough.
     """
-    accept_hints("solve", hints)
     if not isinstance(assume_a, str | None) or assume_a not in _KINDS:
         raise InvalidError(f'assume_a is "gen", "sym", "her" or "pos", not {assume_a!r}')
     kind, matrix = _KINDS[assume_a], Matrix.of(a, "a", rows, columns)
@@ -122,6 +120,7 @@ def solve(
     return _solved("solve", matrix, b, solve_one, paired=kind != "gen")
 
 
+@guarded
 def solve_triangular(
     a: Array,
     b: Array,
@@ -131,7 +130,6 @@ def solve_triangular(
     *,
     rows: Axes = None,
     columns: Axes = None,
-    **hints: Any,
 ) -> Array:
     """As :func:`solve`, with only the upper triangle of ``a``, or the ``lower`` one.
 
@@ -143,7 +141,6 @@ def solve_triangular(
     unit_diagonal
         Whether to take the diagonal for ones.
     """
-    accept_hints("solve_triangular", hints)
     if not isinstance(trans, int | str | np.integer) or trans not in _TRANSPOSITIONS:
         raise InvalidError(f'trans is 0, 1, 2, "N", "T" or "C", not {trans!r}')
     turn, matrix = _TRANSPOSITIONS[trans], Matrix.of(a, "a", rows, columns)

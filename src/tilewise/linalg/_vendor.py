@@ -1,5 +1,6 @@
 """Which library factorises on a back end, and the conditions under which it is called."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,11 +11,20 @@ import numpy as np
 
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
-from tilewise.errors import BackendUnavailableError, DeviceError, within_limits
+from tilewise.errors import BackendUnavailableError, DeviceError
 from tilewise.linalg._dense import Library, LinAlgError
 from tilewise.runtime.options import current
 
 _turn = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _turn
+    _turn = threading.Lock()  # a thread of the parent's may have held it
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def working_backend(backend: Backend) -> Backend:
@@ -44,7 +54,7 @@ def calling(backend: Backend, function: str) -> Iterator[None]:
     # Overflow is found in the results, so NumPy need not warn of it.
     place = np.errstate(all="ignore") if backend.on_host else _on_card(backend, function)
     try:
-        with within_limits(function), place:
+        with place:
             yield
     except LinAlgError:
         raise

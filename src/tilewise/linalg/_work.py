@@ -1,6 +1,7 @@
 """Brings each sector to one rank as a dense matrix, and makes arrays of the results."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -83,26 +84,25 @@ class Work:
             )
 
     def gather(self, matrix: Matrix, grid: Grid) -> Sectors:
-        target, flat, matrices = self._allocate(Factor(grid, True, None), zeroed=True)
+        with self._running():
+            target, flat, matrices = self._allocate(Factor(grid, True, None))
+            if target.layout.elements < grid.rows.size @ grid.columns.size:
+                flat.fill(0)
         operand = convert.identity(len(matrix.order))
         left = tuple(operand.names[axis] for axis in matrix.order)
         source = placed(matrix.tensor, self._backend)
         written = evaluate(Form("astype", (operand,)), left, [source], (), target)[0]
         assert written is target
-        largest = self._largest(flat)
-        if not np.isfinite(largest):
+        with self._running():
+            own = self.library.largest(flat)
+        if not all(map(math.isfinite, of_ranks := from_everyone(self._home, own))):
             raise LinAlgError(f"{matrix.name} holds NaN or infinity")
-        return Sectors(matrices, largest)
+        return Sectors(matrices, max(of_ranks))
 
     def each(self, function: Callable[[int], T]) -> dict[int, T]:
         """Call a function with the number of each of this rank's sectors."""
-        cancel, results = current().cancel, {}
-        with self._running(), lapack_threads(self._backend, self._threads):
-            for sector in self._mine.tolist():
-                if cancel is not None:
-                    cancel.check()
-                results[sector] = function(sector)
-        return results
+        with self._running():
+            return self._for_each(function)
 
     def shared(self, values: Callable[[int], Dense]) -> list[NDArray[Any]]:
         """A vector from each sector, on the host of every rank."""
@@ -113,14 +113,15 @@ class Work:
 
     def scatter(self, factor: Factor, values: Callable[[int], Dense]) -> Array:
         """The array with these matrices in its sectors; none is asked of an empty one."""
-        tensor, flat, matrices = self._allocate(factor, zeroed=False)
 
         def fill(sector: int) -> None:
             if matrices[sector].size:
                 matrices[sector][...] = values(sector)
 
-        self.each(fill)
-        self._check_range(self._largest(flat))
+        with self._running():
+            tensor, flat, matrices = self._allocate(factor)
+            self._for_each(fill)
+            self._check_range(self.library.largest(flat))
         if self._spread or factor.sparse or tensor.layout is not dense_layout(tensor.layout.tiling):
             tensor = convert.converted(tensor)
         tensor.shared = False
@@ -132,7 +133,16 @@ class Work:
         array = asarray(values, tiles=[axis], device="cpu", distribution="replicated")
         return holding(placed(array._contents(), self._device))
 
-    def _allocate(self, factor: Factor, zeroed: bool) -> tuple[Tensor, Dense, dict[int, Dense]]:
+    def _for_each(self, function: Callable[[int], T]) -> dict[int, T]:
+        cancel, results = current().cancel, {}
+        with lapack_threads(self._backend, self._threads):
+            for sector in self._mine.tolist():
+                if cancel is not None:
+                    cancel.check()
+                results[sector] = function(sector)
+        return results
+
+    def _allocate(self, factor: Factor) -> tuple[Tensor, Dense, dict[int, Dense]]:
         """A tensor whose sectors are matrices; this rank's memory; and the matrices in that."""
         grid, dtype, mine = factor.grid, self.dtype, self._mine
         heights, widths = grid.rows.size, grid.columns.size
@@ -142,41 +152,25 @@ class Work:
         else:
             starts = offsets = offsets_of(heights * widths)[:-1]
         layout = grid.layout(starts, factor.sparse, factor.rule)
-        with self._running():
-            buffer = self._backend.allocate(int(heights[mine] @ widths[mine]) * dtype.itemsize)
-            flat = buffer.memory.view(dtype)
-            if zeroed and layout.elements < heights @ widths:
-                flat.fill(0)
-            places = (part[mine].tolist() for part in (offsets, heights, widths))
-            matrices = {
-                sector: flat[start : start + height * width].reshape(height, width)
-                for sector, start, height, width in zip(mine.tolist(), *places, strict=True)
-            }
+        buffer = self._backend.allocate(int(heights[mine] @ widths[mine]) * dtype.itemsize)
+        flat = buffer.memory.view(dtype)
+        places = (part[mine].tolist() for part in (offsets, heights, widths))
+        matrices = {
+            sector: flat[start : start + height * width].reshape(height, width)
+            for sector, start, height, width in zip(mine.tolist(), *places, strict=True)
+        }
         spread = self._spread and Spread(self._spread.home_for(grid.tiling), grid.tiling)
         return Tensor(self._backend, buffer, layout, dtype, True, False, spread), flat, matrices
 
-    def _largest(self, flat: Dense) -> float:
-        with self._running():
-            own = self.library.largest(flat)
-        return float(np.max(from_everyone(self._home, own)))
-
     def _check_range(self, largest: float) -> None:
-        if not np.isfinite(largest):
+        if not math.isfinite(largest):
             raise LinAlgError(f"the result of {self._function} overflows {self.dtype}")
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         """A block of this rank's own work. What one rank finds wrong with a sector, all raise."""
-        refusal = None
-        with together(self._home, self._function):
-            try:
-                with calling(self._backend, self._function):
-                    yield
-            except LinAlgError as error:
-                refusal = str(error)
-        for message in from_everyone(self._home, refusal):
-            if message is not None:
-                raise LinAlgError(message)
+        with together(self._home, self._function), calling(self._backend, self._function):
+            yield
 
 
 def _shared_out(costs: Ints, ranks: int) -> Ints:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 import tilewise as tw
-from tilewise.solvers._outcome import ConvergenceError, bound, count
+from tilewise.arrays.calls import guarded
+from tilewise.solvers._outcome import ConvergenceError, bound, check_callback, count
 from tilewise.solvers._vector import Operator, V, Vector, as_function, combination, divided, finite
 
 
@@ -19,6 +20,7 @@ class CGResult(Generic[V]):
     converged: bool
 
 
+@guarded
 def cg(
     operator: Operator[V],
     b: V,
@@ -44,6 +46,7 @@ def cg(
     strict
         Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
     """
+    check_callback(callback)
     apply, right = as_function(operator, "the operator"), Vector.of(b, "b").copy()
     precondition = _preconditioner(diagonal, preconditioner, right)
     limit, scale = count(max_iterations, "max_iterations"), finite(right.norm, "b")

@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tilewise as tw
+from tilewise.arrays.calls import guarded
 from tilewise.solvers._outcome import ConvergenceError, bound, count
 from tilewise.solvers._vector import Vector, finite, inexact, names, unscreened, whole
 
 # While the rank grows, one is given up when a sweep gains under this share of what is lacking.
 _LEAST_PROGRESS = 1e-3
+# Every sweep diagonalises square matrices of this side on the host.
+_MAX_RANK = 16384
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class CPResult:
 
     @property
     def rank(self) -> int:
+        """The number of products."""
         return self.weights.shape[0]
 
     def to_array(self) -> tw.Array:
@@ -45,6 +49,7 @@ def cp_als(tensor: tw.Array, rank: int | None = None, **settings: Any) -> CPResu
 def cp_als(
     tensor: tuple[tw.Array, ...], rank: int | None = None, **settings: Any
 ) -> tuple[CPResult, ...]: ...
+@guarded
 def cp_als(  # type: ignore[misc]
     tensor: tw.Array | tuple[tw.Array, ...],
     rank: int | None = None,
@@ -67,6 +72,8 @@ def cp_als(  # type: ignore[misc]
         A rank has converged when a sweep changes the relative error by no more than this.
     max_iterations
         The most sweeps at one rank.
+    seed
+        Of the random factors with which it starts.
     strict
         Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
     """
@@ -123,6 +130,8 @@ class _Fit:
 
     def grow(self, rank: int) -> None:
         """Add random columns to the factors."""
+        if rank > _MAX_RANK:
+            raise tw.TooLargeError(f"cp_als takes a rank of at most {_MAX_RANK:,}, not {rank:,}")
         columns = []
         for axis, extent in enumerate(self._tensor.shape):
             new = self._random.standard_normal((extent, rank - self.rank)) / math.sqrt(extent)

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tilewise as tw
+from tilewise.arrays.calls import guarded
 from tilewise.solvers._lanczos import lanczos
-from tilewise.solvers._outcome import ConvergenceError, bound, count
+from tilewise.solvers._outcome import ConvergenceError, bound, check_callback, count
 from tilewise.solvers._subspace import Ritz, Subspace
 from tilewise.solvers._vector import Operator, V, Vector, as_function, divided, finite
 
@@ -26,6 +27,7 @@ class DavidsonResult(Generic[V]):
     converged: bool
 
 
+@guarded
 def davidson(
     operator: Operator[V],
     guesses: list[V] | V,
@@ -60,6 +62,7 @@ def davidson(
     strict
         Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
     """
+    check_callback(callback)
     starts = _guesses(guesses)
     wanted = len(starts) if roots is None else count(roots, "roots")
     goal, limit = bound(tolerance, "tolerance"), count(max_iterations, "max_iterations")

@@ -7,16 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tilewise as tw
+from tilewise.arrays.calls import guarded, with_guarded_methods
 from tilewise.solvers._outcome import bound, count
 from tilewise.solvers._vector import V, Vector, combination, finite
 
 
+@with_guarded_methods
 class DIIS:
     """Speeds up a fixed-point iteration by combining its last ``size`` iterates.
 
     With ``damping`` d, each iterate enters as ``(1 - d)·iterate + d·(the result before it)``.
     """
 
+    @guarded
     def __init__(self, size: int = 8, damping: float = 0.0) -> None:
         self._size, self._damping = count(size, "size"), bound(damping, "damping")
         if self._damping >= 1:
@@ -75,6 +78,8 @@ class DIIS:
         overlaps = state["overlaps"].to_numpy()
         if overlaps.ndim != 2 or len(overlaps) != len(overlaps.T):
             raise tw.InvalidError(f"the state's overlaps have shape {overlaps.shape}")
+        if not np.isfinite(overlaps).all() or (overlaps.diagonal().real < 0).any():
+            raise tw.InvalidError("the state's overlaps are not the inner products of errors")
         iterates, errors = (_stored(state, kind, len(overlaps)) for kind in ("iterate", "error"))
         kept = slice(-self._size, None)
         self._iterates, self._errors = iterates[kept], errors[kept]

@@ -23,6 +23,11 @@ def count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def check_callback(callback: Any) -> None:
+    if callback is not None and not callable(callback):
+        raise InvalidError(f"callback must be a function, not {type(callback).__name__}")
+
+
 def bound(value: Any, name: str) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise InvalidError(f"{name} must be a finite number, not negative, not {value!r}")

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import cache, cached_property, reduce
+from functools import cache, reduce
 from operator import add
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,6 +14,7 @@ import numpy as np
 import tilewise as tw
 from tilewise.arrays.nested.storage import nested_of
 from tilewise.runtime.options import current
+from tilewise.structure.lazy import cached_property
 
 # The user's vector: an array, or a tuple, named tuple or list of arrays.
 V = TypeVar("V")
@@ -136,9 +137,10 @@ def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vec
     parts = []
     with unscreened():
         for x, d in zip(vector.parts, diagonal.parts, strict=True):
-            gap, quotient = whole(d) - shift, tw.Array()
-            size = (gap * gap.conj()).keep(names_of(x)) + floor**2
-            quotient[names_of(x)] = whole(x) * gap.conj() / size
+            gap, quotient, indices = whole(d) - shift, tw.Array(), names_of(x)
+            # Nothing is squared, which would leave the range of floats long before the result.
+            size = abs(gap) + floor
+            quotient[indices] = whole(x) / size * np.sign(gap).conj()
             parts.append(quotient)
     return Vector(tuple(parts), vector.container)
 

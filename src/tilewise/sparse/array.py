@@ -180,7 +180,7 @@ class SparseArray(Array):
 
         Over all axes it is a number. No dense copy is made, whatever the function of zero is.
         """
-        if op not in _REDUCTIONS:
+        if not isinstance(op, str) or op not in _REDUCTIONS:
             raise InvalidError(f"op is one of {', '.join(_REDUCTIONS)}, not {op!r}")
         names, reduce = self._names(), getattr(self._mapped(function, ()), op)
         if axis is None:
@@ -231,6 +231,8 @@ class SparseArray(Array):
     def _mapped(self, function: Callable[..., Expression], others: tuple[Array, ...]) -> Expression:
         if not all(isinstance(other, Array) and other.shape == self.shape for other in others):
             raise InvalidError(f"the other operands must be arrays of shape {self.shape}")
+        if not callable(function):
+            raise InvalidError(f"the function must be callable, not {type(function).__name__}")
         value = function(*(array._indexed(self._names()) for array in (self, *others)))
         if not isinstance(value, Expression):
             raise InvalidError("the function must be made of operators and NumPy's ufuncs")
@@ -313,6 +315,8 @@ def asarray(
 
 
 def _chosen(own: Format | None, name: Any, blocksize: Any, shape: tuple[int, ...]) -> Format:
+    if not isinstance(name, str | None):
+        raise InvalidError(f"the sparse formats are {', '.join(NAMES)}, not {name!r}")
     usual = own or Format("csr" if len(shape) == 2 else "coo")
     name = ("bsr" if blocksize is not None else usual.name) if name is None else name
     return Format.of(

@@ -1,6 +1,5 @@
 """Indices that are made on the host, and copied to a device when it first needs them."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.sparse import Vector
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import Ints, offsets_of, spread
 
 # A run is cut into pieces if it is this many times the mean, or longer than the second number.

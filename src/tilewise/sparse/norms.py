@@ -12,7 +12,7 @@ from tilewise.errors import InvalidError
 def norm(a: Array, ord: float | str | None) -> float:
     names = convert.identity(a.ndim).names
     x = a._indexed(names)
-    if ord is None or (ord, a.ndim) in (("fro", 2), (2, 1)):
+    if ord is None or (np.isscalar(ord) and (ord, a.ndim) in (("fro", 2), (2, 1))):
         return x.norm()
     is_number = isinstance(ord, int | float | np.integer | np.floating) and ord == ord
     if (

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -35,6 +34,7 @@ from tilewise.sparse.statement import Statement, shape_of
 from tilewise.sparse.terms import Leaf, names_of
 from tilewise.structure.axis import Tiling, as_shape
 from tilewise.structure.layout import empty_layout
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import is_rising
 from tilewise.structure.views import Selected, Transposed, View
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from tilewise.plan.pair import Entries, Groups, list_pairs, number_segments
 from tilewise.plan.product import Multiplication
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.owners import holders
 from tilewise.structure.partition import Weights
 from tilewise.structure.pattern import Pattern, common_cuts
