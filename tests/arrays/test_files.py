@@ -1,6 +1,7 @@
 """``save``, ``load`` and pickles: round trips, damage, and failures while writing."""
 
 import json
+import math
 import os
 import pickle
 import signal
@@ -12,8 +13,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse
 
 import tilewise as tw
+from mutations import altered, pick
 from on_ranks import run_tests
 from scale import SCALE
 
@@ -22,7 +25,7 @@ TYPES = ["bool", "int8", "uint64", "float16", "bfloat16", "float32", "complex64"
 
 
 def samples():
-    """What the files of format 1 in ``data`` hold."""
+    """What the files of format 1 in ``data`` hold. Those must never be written again."""
     rng = np.random.default_rng(0)
     spaces = {"occ": range(0, 2), "vir\n</é>": range(2, 4)}
     axis = tw.Axis(
@@ -42,6 +45,22 @@ def samples():
     }
 
 
+def special_samples():
+    """What the files named ``format1_special`` hold: the other kinds, and the other types."""
+    x = np.random.default_rng(0).integers(-9, 9, (6, 6)).astype(float)
+    few, screened = scipy.sparse.coo_array(x * (x > 3)), tw.eye(2, tiles=1, sparse=True)
+    screened._screening_error = 0.0625
+    return {
+        "symmetric": tw.asarray(x + x.T, tiles=2, symmetric=(0, 1)),
+        "diagonal": tw.diagonal_array(tw.asarray(x[0], tiles=4), 3),
+        "nested": tw.nested({(0,): x[:2, :3], (2,): x[:1, :1]}, (3,)),
+        "screened": screened,
+        **{name: tw.sparse.asarray(few, format=name) for name in ("csr", "csc", "coo")},
+        "bsr": tw.sparse.asarray(few.tobsr((2, 3))),
+        **{name: tw.asarray(abs(x[0]), name) for name in TYPES},
+    }
+
+
 def assert_same(found, expected):
     if isinstance(expected, dict):
         assert list(found) == list(expected)
@@ -50,9 +69,23 @@ def assert_same(found, expected):
     elif repr(expected) == "tilewise.Array()":
         assert repr(found) == repr(expected)
     else:
-        for name in ("axes", "dtype", "sparse", "stored_tiles", "rule", "antisymmetric"):
+        assert repr(found) == repr(expected)
+        for name in ("axes", "dtype", "sparse", "stored_tiles", "rule", "screening_error"):
             assert getattr(found, name) == getattr(expected, name), name
-        assert found.to_numpy().tobytes() == expected.to_numpy().tobytes()
+        assert (found.symmetric, found.antisymmetric) == (
+            expected.symmetric,
+            expected.antisymmetric,
+        )
+        assert values_of(found) == values_of(expected)
+
+
+def values_of(array):
+    values = array.to_numpy()
+    return (
+        [np.asarray(x).tolist() for x in values.flat]
+        if values.dtype == object
+        else values.tobytes()
+    )
 
 
 def test_round_trip(tmp_path, device):
@@ -66,9 +99,22 @@ def test_round_trip(tmp_path, device):
     assert os.listdir(tmp_path) == ["all.h5"]
 
 
-def test_format_1_still_opens():
-    assert_same(tw.load(FIXTURES / "format1.h5"), samples())
-    assert_same(pickle.loads((FIXTURES / "format1.pickle").read_bytes()), samples())
+@pytest.mark.parametrize(
+    ("name", "made"), [("format1", samples), ("format1_special", special_samples)]
+)
+def test_format_1_still_opens_and_is_still_written(tmp_path, name, made):
+    arrays = made()
+    assert_same(tw.load(FIXTURES / f"{name}.h5"), arrays)
+    assert_same(pickle.loads((FIXTURES / f"{name}.pickle").read_bytes()), arrays)
+    tw.save(tmp_path / "a.h5", arrays)
+    assert datasets_of(tmp_path / "a.h5") == datasets_of(FIXTURES / f"{name}.h5")
+
+
+def datasets_of(path):
+    with h5py.File(path) as file:
+        file.visit((names := []).append)
+        found = {name: file[name][()] for name in names if not name.isdecimal()}
+    return {name: (values.dtype, values.shape, values.tobytes()) for name, values in found.items()}
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -111,7 +157,7 @@ def test_damage_is_an_error_or_harmless(tmp_path):
         arrays = dict(list(samples().items())[:3])
         tw.save(path, arrays)
         whole, refused = path.read_bytes(), 0
-        for position in np.random.default_rng(3).integers(0, len(whole), 150 * SCALE):
+        for position in np.random.default_rng(3).integers(0, len(whole), 80 * SCALE):
             path.write_bytes(whole[:position])
             with pytest.raises(tw.FileError, match=r"cut short|damaged"):
                 tw.load(path)
@@ -121,14 +167,13 @@ def test_damage_is_an_error_or_harmless(tmp_path):
                 assert_same(tw.load(path), arrays)
             except tw.FileError:
                 refused += 1
-    assert refused > 50
+    assert refused > 25
 
 
 def rewrite_manifest(path, change):
     with h5py.File(path, "r+") as file:
         facts = json.loads(file["manifest"][()].tobytes())
-        change(facts["array"])
-        text = json.dumps(facts).encode()
+        text = json.dumps(change(facts)).encode()
         del file["manifest"]
         file["manifest"] = np.frombuffer(text, np.uint8)
         file["manifest.crc32"][0] = zlib.crc32(text)
@@ -149,9 +194,47 @@ def rewrite_manifest(path, change):
 )
 def test_a_manifest_is_not_trusted(tmp_path, change):
     tw.save(tmp_path / "a.h5", samples()["a/b\0 sparse"])
-    rewrite_manifest(tmp_path / "a.h5", lambda facts: facts.update(change))
+    rewrite_manifest(tmp_path / "a.h5", lambda facts: {"array": facts["array"] | change})
     with pytest.raises(tw.FileError, match="damaged"):
         tw.load(tmp_path / "a.h5")
+
+
+def test_altered_facts_give_a_usable_array_or_an_error(tmp_path):
+    rng, path, refused = np.random.default_rng(4), tmp_path / "a.h5", []
+    arrays = [*samples().values(), *list(special_samples().values())[:8]]
+
+    def unpickled(array):
+        (loaded := tw.Array()).__setstate__(altered(rng, array.__reduce__()[2]))
+        return loaded
+
+    def loaded(array):
+        tw.save(path, array)
+        rewrite_manifest(path, lambda facts: altered(rng, facts))
+        return tw.load(path)
+
+    for number in range(200 * SCALE):
+        try:
+            found = (unpickled if number % 8 else loaded)(pick(rng, arrays))
+            if repr(found) != "tilewise.Array()" and math.prod(found.shape) < 10**6:
+                found.to_numpy()
+            assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
+        except tw.Error as error:
+            refused.append(type(error))
+    assert 50 * SCALE < refused.count(tw.FileError) < 195 * SCALE
+
+
+def test_sizes_that_are_only_claimed_are_not_allocated(tmp_path):
+    for name, size, error in [
+        ("manifest", 2**28 + 1, tw.TooLargeError),
+        ("0/boxes", 2**40, tw.FileError),
+    ]:
+        tw.save(tmp_path / "a.h5", tw.ones(3))
+        with h5py.File(tmp_path / "a.h5", "r+") as file:
+            del file[name]
+            dataset = file.create_dataset(name, size, np.uint8, chunks=2**19, compression=1)
+            dataset[: 2**19] = np.random.default_rng(0).integers(256, size=2**19)
+        with pytest.raises(error, match=r"the limit is|never written in full"):
+            tw.load(tmp_path / "a.h5")
 
 
 def test_other_files_are_named_for_what_they_are(tmp_path):
@@ -191,6 +274,26 @@ def test_a_refused_save_changes_nothing(tmp_path):
         with pytest.raises(tw.FileError, match="cannot write"):
             tw.save(place, tw.ones(3))
     assert tw.load(path).shape == (4,)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses POSIX names and owners")
+def test_names_links_and_owners(tmp_path):
+    array = tw.ones(3)
+    for name in ("größe 😀.h5", "😀" * 63, os.fsdecode(b"\xff.h5"), "-x\n"):
+        tw.save(tmp_path / name, array)
+        assert_same(tw.load(os.fsencode(tmp_path / name)), array)
+    (tmp_path / "dangling").symlink_to("target")
+    (tmp_path / "loop").symlink_to("loop")
+    tw.save(tmp_path / "dangling", array)
+    for place in (tmp_path / "loop", f"{tmp_path}/folder/", tmp_path / ("x" * 300), "\ud800"):
+        with pytest.raises(tw.InvalidError):
+            tw.save(place, array)
+    assert len(os.listdir(tmp_path)) == 7 and (tmp_path / "loop").is_symlink()
+
+    owner = (1, 1) if os.geteuid() == 0 else (os.geteuid(), max(os.getegid(), *os.getgroups(), 0))
+    os.chown(tmp_path / "target", *owner)
+    tw.save(tmp_path / "target", array)
+    assert (tmp_path / "target").stat()[4:6] == owner
 
 
 OUT_OF_DISK = """

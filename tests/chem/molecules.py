@@ -79,7 +79,7 @@ def full_repulsion(hamiltonian):
 def from_full(electrons, h, eri, core_energy=0.0, orbital_energies=None):
     p, q = np.tril_indices(len(h))
     packed = eri[p, q][:, p, q][np.tril_indices(len(p))]
-    return Hamiltonian(electrons, h, packed, core_energy, orbital_energies)
+    return Hamiltonian(electrons, h, packed, core_energy, orbital_energies=orbital_energies)
 
 
 def model(counts, n, seed, unrestricted=False, fitted=False):
@@ -114,7 +114,9 @@ def transformed(hamiltonian, u, orbital_energies=None):
     for _ in range(4):
         eri = np.tensordot(eri, u, (0, 0))
     h = u.T @ hamiltonian.one_electron @ u
-    return from_full(hamiltonian.electrons, h, eri, hamiltonian.core_energy, orbital_energies)
+    return from_full(
+        hamiltonian.electrons, h, eri, hamiltonian.core_energy, orbital_energies=orbital_energies
+    )
 
 
 def fock_matrix(hamiltonian):

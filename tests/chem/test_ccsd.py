@@ -180,6 +180,7 @@ def test_the_device_follows_the_options():
         ({"frequencies": [0]}, "dipole"),
         ({"frequencies": [1j]}, "frequencies must be"),
         ({"checkpoint": 3}, "checkpoint must be"),
+        ({"triples": "no"}, "triples is True or False"),
         ({"progress": "yes"}, "progress must be"),
         ({"device": "tpu"}, "unknown device"),
     ],

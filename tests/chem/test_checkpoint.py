@@ -2,10 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tilewise as tw
-from chem.molecules import ENERGIES, assert_energies, load
+from chem.molecules import DATA, ENERGIES, assert_energies, load
+from mutations import pick
+from scale import SCALE
 from tilewise import chem
 
 NAME = "water_stretched"
@@ -34,6 +37,7 @@ def iterations(events):
 def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, monkeypatch):
     monkeypatch.setattr(chem.triples, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
     path = tmp_path / "cc.h5"
+    path.touch()  # as mktemp leaves it
     with pytest.raises(Killed):
         run(path, lambda event: getattr(event, "number", 0) == 5)
     with pytest.raises(Killed):
@@ -46,6 +50,35 @@ def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, mo
     # Slices of another size cannot be added to these.
     monkeypatch.undo()
     assert_energies(run(path)[0], ENERGIES[NAME])
+
+
+def test_version_1_still_resumes(tmp_path, monkeypatch):
+    """The file was left by a run that stopped within (T), and must never be written again."""
+    monkeypatch.setattr(chem.triples, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
+    (path := tmp_path / "cc.h5").write_bytes((DATA / "checkpoint1.h5").read_bytes())
+    result, events = run(path)
+    assert events[1].slices == 7 and not iterations(events)
+    assert_energies(result, ENERGIES[NAME])
+
+
+def test_altered_entries_are_refused(tmp_path):
+    rng, path, whole = (
+        np.random.default_rng(0),
+        tmp_path / "cc.h5",
+        tw.load(DATA / "checkpoint1.h5"),
+    )
+    for _ in range(6 * SCALE):
+        saved = dict(whole)
+        old = saved.pop(name := pick(rng, list(whole)))
+        others = [tw.Array(), tw.ones(3), old.astype("complex128"), tw.full(old.shape, np.nan)]
+        if name != "orbitals" and rng.random() < 0.8:
+            saved[name] = pick(rng, others)
+        tw.save(path, saved)
+        with pytest.raises(tw.FileError, match="checkpoint"):
+            run(path)
+    tw.save(path, whole | {"ccsd_checkpoint": tw.asarray(2)})
+    with pytest.raises(tw.FileError, match=r"version 2.*a newer release"):
+        run(path)
 
 
 def test_a_run_that_gave_up_or_was_looser_goes_on(tmp_path):
@@ -84,7 +117,7 @@ def test_other_files_are_refused_and_kept(tmp_path):
             run(path, **changes)
     assert path.read_bytes() == before
 
-    with pytest.raises(tw.InvalidError, match="directory does not exist"):
+    with pytest.raises(tw.InvalidError, match="there is no directory"):
         run(tmp_path / "absent" / "cc.h5")
     tw.save(path, {"t1": tw.ones(3)})
     with pytest.raises(tw.InvalidError, match="not a checkpoint"):

@@ -167,7 +167,7 @@ def test_unusable_symmetry_labels_are_warned_of(read, labels):
 
 def test_an_odd_electron_is_alpha_unless_the_header_says_otherwise(read):
     assert read(f"&FCI NORB=7,NELEC=9/\n{BODY}").spin == 1
-    assert read(f"&FCI NORB=7,NELEC=9,MS2=-3/\n{BODY}").electrons_by_spin == (3, 6)
+    assert read(f"&FCI NORB=7,NELEC=9,MS2=-3/\n{BODY}").spin == -3
 
 
 def test_unrestricted_records_land_in_their_places(read):
@@ -244,6 +244,8 @@ FAULTS = [
     (TEXT + "1.0 0 0 0 0\n", f"line {END + 1}: .*contradicts"),
     (TEXT + TEXT, f"line {END + 1}: .*one header"),
     (TEXT + "0" * 600_000, f"line {END + 1}: the line is longer"),
+    (with_line(90, "1" * 60_000 + "x 1 1 1 1"), "line 90: expected a value and four"),
+    (with_line(90, "1," + "1" * 60_000), "line 90: expected a value and four"),
     (TEXT[:-5], f"line {END}: the file is truncated"),
     (written(RECORDS[:-1]) + ENERGY_LINES[:24], "energy of orbital 3: it is truncated"),
     (written(r for r in RECORDS if not r[3]), "any two-electron integrals"),
@@ -256,7 +258,7 @@ FAULTS = [
 @pytest.mark.parametrize(("content", "message"), FAULTS, ids=[message for _, message in FAULTS])
 @pytest.mark.filterwarnings("ignore:.*ORBSYM")
 def test_faults_name_the_line_and_the_cause(read, content, message):
-    with pytest.raises(tw.InvalidError, match=f"FCIDUMP: .*{message}"):
+    with pytest.raises(tw.FileError, match=f"FCIDUMP: .*{message}"):
         read(content)
 
 
@@ -299,6 +301,13 @@ def test_a_huge_header_is_refused_before_anything_is_allocated(read):
     assert peak_bytes(refuse) < 2 << 20
 
 
+def test_endless_text_is_refused(tmp_path):
+    path = tmp_path / "FCIDUMP"
+    path.write_bytes(SPELLINGS["gzip"] + gzip.compress(b"\n" * 2**20) * 1000)
+    with pytest.raises(tw.TooLargeError, match="17,391,872 characters, the limit for NORB=7"):
+        read_fcidump(path)
+
+
 def test_memory_does_not_grow_with_the_file(tmp_path):
     lines = text_of(EXAMPLES / "n2_ccpvdz.fcidump.gz").splitlines(keepends=True)
     path = tmp_path / "repeated"
@@ -314,3 +323,15 @@ def test_a_hamiltonian_checks_its_arrays():
         Hamiltonian(2, np.eye(2), np.full(6, np.nan))
     with pytest.raises(tw.InvalidError, match="no closed shell"):
         Hamiltonian(3, np.eye(2), np.zeros(6))
+    with pytest.raises(tw.InvalidError, match="core_energy"):
+        Hamiltonian(2, np.eye(2), np.zeros(6), np.nan)
+    with pytest.raises(tw.InvalidError, match="NumPy array, not list"):
+        Hamiltonian(2, [[1.0], [1.0, 2.0]], np.zeros(6))
+
+
+def test_repulsion_checks_its_orbitals():
+    water = load("h2o_sto3g")
+    assert water.repulsion(0, 0, [0, 7], [0, 7]).tolist() == [RECORDS[0][0]] * 2
+    for bad in (-1, 14, 0.0, True, [0, 1, 2]):
+        with pytest.raises(tw.InvalidError, match="spin orbitals"):
+            water.repulsion(0, 0, [0, 1], bad)

@@ -31,11 +31,29 @@ def test_a_checkpoint_passes_between_numbers_of_ranks(tmp_path, capsys):
     assert_json(done.stdout, ENERGIES["water_stretched"])
 
 
-@pytest.mark.parametrize("arguments", [["absent"], [WATER, "--frozen", 9]])
+@pytest.mark.parametrize("arguments", [["absent"], [WATER, "--frozen", 9], ["--no-such-flag"]])
 def test_bad_input_gets_one_line(arguments):
     done = ccsd(2, *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("tilewise: error")) == (2, "", 1)
     assert "Traceback" not in done.stderr
+
+
+SHARING = """
+import sys, numpy, tilewise as tw
+from tilewise.chem import memory, read_fcidump
+from tilewise.cli import ranks, sharing
+with ranks.spread_if_launched():
+    for sharing._SHARED_MEMORY in sys.argv[2:]:
+        sharing._PIECE, held = 100, ranks.read_on_first_rank(sys.argv[1]).two_electron
+        assert numpy.array_equal(held, read_fcidump(sys.argv[1]).two_electron)
+        print(memory._is_mapped(held))
+"""
+
+
+def test_ranks_share_the_integrals_if_there_is_room(tmp_path):
+    done = launch(2, "-c", SHARING, WATER, tmp_path, tmp_path / "absent")
+    assert (done.returncode, done.stdout.split()) == (0, ["True", "False"]), done.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_launcher_of_another_mpi_is_refused():

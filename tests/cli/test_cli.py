@@ -97,6 +97,8 @@ def test_diverged(run, tmp_path):
         (["ccsd", WATER, "--occupied", "a,b"], "like 1,2,5"),
         (["ccsd", WATER, "--occupied", "5-1"], "like 1,2,5"),
         (["ccsd", WATER, "--occupied", "1,2"], "need 5 occupied"),
+        (["ccsd", WATER, "--trip"], "unrecognized arguments"),
+        (["ccsd", "absent", "--checkpoint", "no/cc.h5"], "there is no directory"),
         (["ccsd", WATER, "--device", "tpu"], "unknown device"),
         (["ccsd", WATER, "--device", "cuda:99"], "cuda"),
     ],

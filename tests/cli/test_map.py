@@ -57,7 +57,7 @@ def test_summary_of_a_long_path_with_a_name_in_latin_1(capsys):
         ([*MAP, "--device", "tpu"], "unknown device 'tpu'"),
         ([*MAP, "--device", "cuda:99"], "not usable"),
         ([*MAP, "--threads", "0"], "from 1 up"),
-        ([*MAP, "--output", "no/out.blif"], "there is no directory no"),
+        ([*MAP, "--output", "no/out.blif"], "there is no directory"),
         ([*MAP, "--output", "."], "it is a directory"),
         ([*MAP, "--output", "./and.aag"], "would overwrite the input"),
     ],

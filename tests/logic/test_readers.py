@@ -1,14 +1,17 @@
 """AIGER and genlib as they are really written, and as they get damaged."""
 
 import gzip
+from dataclasses import astuple
 
 import numpy as np
 import pytest
 
 import tilewise as tw
 from logic_cases import ascii_aiger, binary_aiger, random_circuit, random_library
+from mutations import damaged
 from scale import SCALE
 from tilewise import logic
+from tilewise.logic.mapping import genlib
 
 SYMBOLS = "i0 a\no1 out[1]\nc\nany text\n"
 CIRCUIT = random_circuit(np.random.default_rng(0), 70, 150, 40)
@@ -108,6 +111,14 @@ def test_a_header_past_the_limits_is_refused(circuit, header):
         circuit(f"{header}\n".encode())
 
 
+def test_files_past_the_limits_are_refused(library, monkeypatch):
+    with pytest.raises(tw.TooLargeError, match="more than 16 MiB"):
+        library(gzip.compress(b" " * 2**20) * 1000)
+    monkeypatch.setattr(genlib, "MAX_CELLS", 2)
+    with pytest.raises(tw.TooLargeError, match="more than 2 cells"):
+        library("".join(f"GATE g{k} 1 O=!a; {PINS}" for k in range(3)))
+
+
 @pytest.mark.parametrize(
     ("formula", "function"),
     [
@@ -132,8 +143,15 @@ def test_pins_keep_their_own_delays_in_any_order(library):
         'gate "and:1" 1e1 Y[0]=A.1*!B;pin B inv 1 999 .5 0 2. 0 PIN A.1 NONINV 1 999 3 9 4 9\n'
         "PIN B INV 1 999 0.75 0 1 0"
     ).cells
-    assert cell[:3] == ('"and:1"', 10.0, "Y[0]") and cell.function & 15 == 0b0100
-    assert cell.pins == (("B", logic.NEGATIVE, 0.75, 2.0), ("A.1", logic.POSITIVE, 3.0, 4.0))
+    assert (cell.name, cell.area, cell.output) == (
+        '"and:1"',
+        10.0,
+        "Y[0]",
+    ) and cell.function & 15 == 0b0100
+    assert tuple(map(astuple, cell.pins)) == (
+        ("B", logic.NEGATIVE, 0.75, 2.0),
+        ("A.1", logic.POSITIVE, 3.0, 4.0),
+    )
 
 
 def test_cells_that_cannot_be_used_are_passed_over(library):
@@ -175,15 +193,6 @@ def test_bad_libraries(library, text, message):
         library(text)
 
 
-def damaged(rng, data):
-    data = bytearray(data)
-    for _ in range(rng.integers(1, 3)):
-        start, other = rng.integers(0, len(data) + 1, 2)
-        patches = [b"", rng.bytes(1), b"%d" % rng.integers(0, 40), data[other : other + 5]]
-        data[start : start + rng.choice([0, 1, 1, 9])] = patches[rng.integers(4)]
-    return bytes(data)
-
-
 @pytest.mark.filterwarnings("ignore:.*of the circuit's names")
 def test_damage_gives_a_result_or_an_error_of_ours(tmp_path):
     rng, outcomes = np.random.default_rng(1), set()
@@ -200,4 +209,6 @@ def test_damage_gives_a_result_or_an_error_of_ours(tmp_path):
             outcomes.add(None)
         except tw.Error as error:
             outcomes.add(type(error))
-    assert {None, tw.InvalidError} <= outcomes <= {None, tw.InvalidError, tw.TooLargeError}
+    assert (
+        {None, tw.FileError} <= outcomes <= {None, tw.FileError, tw.InvalidError, tw.TooLargeError}
+    )

@@ -3,17 +3,22 @@
 import hashlib
 import math
 import os
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes
-from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.problem import Problem
-from tilewise.errors import InvalidError
+from tilewise.disk import require_writable
+from tilewise.errors import FileError, InvalidError
 
-_KEYS = {"t1", "t2", "orbitals", "figures", "integrals", "reference"}
+# Raise it whenever an entry changes its meaning, or the slices of (T) their order.
+VERSION = 1
+_ADVICE = "remove it, or name another file"
 
 
 class State(NamedTuple):
@@ -29,53 +34,79 @@ class State(NamedTuple):
     e_triples: float = 0.0
 
 
+# The state's numbers, each an entry of the file, with their types.
+_FIGURES = {name: kind for name, kind in State.__annotations__.items() if name != "t"}
+
+
 class Checkpoint:
     """A file that belongs to one Hamiltonian, reference and frozen core."""
 
-    def __init__(self, path: str | os.PathLike[str], problem: Problem) -> None:
-        self._path, self._orbitals = os.fsdecode(path), problem.orbitals
+    def __init__(self, path: Path, problem: Problem) -> None:
+        self._path, self._orbitals, self._spaces = path, problem.orbitals, problem.spaces
         hamiltonian, reference, spaces = problem.hamiltonian, problem.reference, problem.spaces
         self._digests = {
             "integrals": _digest(
-                hamiltonian.one_electron, hamiltonian.two_electron, hamiltonian.core_energy
+                hamiltonian.one_electron, hamiltonian.two_electron, float(hamiltonian.core_energy)
             ),
             "reference": _digest(reference.filled, *(space.labels for space in spaces)),
         }
 
     def save(self, state: State) -> None:
-        small = {"orbitals": self._orbitals, "figures": np.array(state[1:]), **self._digests}
-        tw.save(self._path, state.t._asdict() | {k: tw.asarray(x) for k, x in small.items()})
+        figures = {name: kind(getattr(state, name)) for name, kind in _FIGURES.items()}
+        small = {"ccsd_checkpoint": VERSION, "orbitals": self._orbitals, **self._digests, **figures}
+        with tw.options(device="cpu", distribution="replicated"):
+            arrays = {name: tw.asarray(value) for name, value in small.items()}
+        tw.save(self._path, state.t._asdict() | arrays)
 
     def load(self) -> State | None:
-        """The saved state, or None if there is no file yet."""
-        if not os.path.exists(self._path):
-            if not os.access(os.path.dirname(self._path) or ".", os.W_OK):
-                cause = "its directory does not exist or cannot be written"
-                raise InvalidError(f"cannot make the checkpoint {self._path}: {cause}")
+        """The saved state; None if there is no file yet, or an empty one as ``mktemp`` makes."""
+        require_writable(self._path)
+        if not os.path.exists(self._path) or not os.path.getsize(self._path):
             return None
         saved = tw.load(self._path)
-        advice = "remove it, or name another file"
-        if not isinstance(saved, dict) or saved.keys() != _KEYS:
-            raise InvalidError(f"{self._path} is not a checkpoint of ccsd; {advice}")
+        if not isinstance(saved, dict) or "ccsd_checkpoint" not in saved:
+            raise FileError(f"{self._path} is not a checkpoint of ccsd; {_ADVICE}")
+        if (version := int(self._entry(saved, "ccsd_checkpoint", (), int))) != VERSION:
+            raise FileError(
+                f"the checkpoint {self._path} has version {version}, but this tilewise reads "
+                f"version {VERSION}; a newer release may read it"
+            )
         causes = {
             "integrals": "from other integrals",
             "reference": "with other occupied orbitals, frozen core or symmetry labels",
         }
         for key, cause in causes.items():
-            if not np.array_equal(saved[key].to_numpy(), self._digests[key]):
-                raise InvalidError(f"the checkpoint {self._path} was made {cause}; {advice}")
-        kinds = list(State.__annotations__.values())[1:]
-        figures = (kind(x) for kind, x in zip(kinds, saved["figures"].to_numpy(), strict=True))
-        state = State(Amplitudes(saved["t1"], saved["t2"]), *figures)
-        if np.allclose(saved["orbitals"].to_numpy(), self._orbitals, rtol=0, atol=1e-8):
+            digest = self._digests[key]
+            if (self._entry(saved, key, digest.shape, np.uint8).to_numpy() != digest).any():
+                raise InvalidError(f"the checkpoint {self._path} was made {cause}; {_ADVICE}")
+        o, v = map(len, self._spaces)
+        t = Amplitudes(self._entry(saved, "t1", (o, v)), self._entry(saved, "t2", (o, o, v, v)))
+        figures = {
+            name: kind(self._entry(saved, name, (), kind)) for name, kind in _FIGURES.items()
+        }
+        state = State(t, **figures)
+        finite = state.e_mp2 + state.e_ccsd + state.e_triples + state.seconds_per_iteration
+        in_range = min(state.iterations, state.slices) >= 0 and state.accuracy >= 0
+        if not (in_range and math.isfinite(finite + t.norm())):
+            raise FileError(f"the checkpoint {self._path} holds impossible numbers; {_ADVICE}")
+        orbitals = self._entry(saved, "orbitals", self._orbitals.shape).to_numpy()
+        if np.allclose(orbitals, self._orbitals, rtol=0, atol=1e-8):
             return state
         # Another LAPACK has oriented degenerate orbitals differently, so these are only a guess.
         return State(state.t, state.e_mp2, state.e_ccsd, state.iterations)
 
+    def _entry(
+        self, saved: dict[str, tw.Array], name: str, shape: tuple[int, ...], dtype: type = float
+    ) -> tw.Array:
+        with suppress(KeyError, InvalidError):  # an empty array has no shape
+            if saved[name].shape == shape and saved[name].dtype == dtype:
+                return saved[name]
+        raise FileError(f"the checkpoint {self._path} has no sound entry {name!r}; {_ADVICE}")
 
-def _digest(*arrays: object) -> Floats:
+
+def _digest(*arrays: object) -> NDArray[np.uint8]:
     digest = hashlib.sha256()
     for array in map(np.ascontiguousarray, arrays):
         digest.update(repr(array.shape).encode())
         digest.update(array.data)
-    return np.frombuffer(digest.digest(), np.uint8).astype(float)
+    return np.frombuffer(digest.digest(), np.uint8)

@@ -8,7 +8,16 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Occupied
+from tilewise.chem.hamiltonian import (
+    Floats,
+    Hamiltonian,
+    Occupied,
+    electrons_by_spin,
+    factors,
+    orbital_sets,
+    pair_numbers,
+    repulsion,
+)
 from tilewise.errors import InvalidError
 
 Filling: TypeAlias = NDArray[np.bool_]  # [spin, orbital]: whether it is occupied
@@ -68,7 +77,7 @@ class MeanField:
         if i >= self.hamiltonian.orbitals and not self.hamiltonian.unrestricted:
             return self.g(i - self.hamiltonian.orbitals)[::-1]
         if i not in self._fields:
-            self._fields[i] = self.hamiltonian.field_of(i)
+            self._fields[i] = _field_of(self.hamiltonian, i)
         return self._fields[i]
 
     def determinant(self, filled: Filling) -> Determinant:
@@ -78,6 +87,24 @@ class MeanField:
             energy = float(self.hamiltonian.core_energy + levels[filled].sum() / 2)
             self.known[key] = Determinant(filled, energy, fock, not self.hamiltonian.unrestricted)
         return self.known[key]
+
+
+def _field_of(hamiltonian: Hamiltonian, i: int) -> Floats:
+    """What an electron in spin orbital i adds to the Fock matrices of α and of β."""
+    n, sets = hamiltonian.orbitals, orbital_sets(hamiltonian)
+    spin_orbitals = np.arange(2 * n).reshape(2, n)
+    own, like = np.asarray(i), spin_orbitals[i // n]
+    p, q = spin_orbitals[:sets, :, None], spin_orbitals[:sets, None]
+    if hamiltonian.fitted:
+        density, row = factors(hamiltonian, own, own), factors(hamiltonian, own, like)
+        coulomb = (density @ hamiltonian.two_electron)[pair_numbers(hamiltonian)[p, q]]
+        exchange = row.T @ row
+    else:
+        coulomb = repulsion(hamiltonian, own, own, p, q)
+        exchange = repulsion(hamiltonian, own, like[:, None], own, like)
+    fields = np.broadcast_to(coulomb, (2, n, n)).copy()
+    fields[i // n] -= exchange
+    return fields
 
 
 def as_filling(occupied: Occupied, hamiltonian: Hamiltonian) -> Filling:
@@ -97,7 +124,7 @@ def as_filling(occupied: Occupied, hamiltonian: Hamiltonian) -> Filling:
             if row[number - 1]:
                 raise InvalidError(f"occupied orbital {number} is listed twice")
             row[number - 1] = True
-    (alpha, beta), given = hamiltonian.electrons_by_spin, tuple(map(len, rows))
+    (alpha, beta), given = electrons_by_spin(hamiltonian), tuple(map(len, rows))
     if given != (alpha, beta):
         need = f"{alpha} occupied orbitals"
         if alpha != beta:

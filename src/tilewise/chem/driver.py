@@ -27,7 +27,8 @@ from tilewise.chem.problem import Problem
 from tilewise.chem.results import Result
 from tilewise.chem.stages import Stages, t1_diagnostic
 from tilewise.chem.triples import Triples
-from tilewise.errors import InvalidError
+from tilewise.disk import as_path
+from tilewise.errors import InvalidError, within_limits
 
 # A calculation that needs this many bytes is long enough to show its progress unasked.
 _LONG = 1 << 28
@@ -35,6 +36,7 @@ _LONG = 1 << 28
 _Fields: TypeAlias = dict[str, Any]  # of the result
 
 
+@within_limits("ccsd")
 def ccsd(
     hamiltonian: Hamiltonian,
     *,
@@ -90,8 +92,12 @@ def ccsd(
     max_iterations = _whole_number("max_iterations", max_iterations, 1)
     if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < math.inf:
         raise InvalidError(f"tolerance must be a positive number, not {tolerance!r}")
-    if not isinstance(checkpoint, str | os.PathLike | None):
-        raise InvalidError(f"checkpoint must be a path, not {checkpoint!r}")
+    path = None if checkpoint is None else as_path(checkpoint, "checkpoint")
+    for name, flag in (("triples", triples), ("density", density)):
+        if not isinstance(flag, int | np.bool_ | np.integer) or flag not in (0, 1):
+            raise InvalidError(f"{name} is True or False, not {flag!r}")
+    if not (callable(progress) or isinstance(progress, bool | None)):
+        raise InvalidError(f"progress must be a function, True or False, not {progress!r}")
     omegas = _frequencies(frequencies, hamiltonian)
 
     with nullcontext() if device is None else tw.options(device=device):
@@ -102,21 +108,24 @@ def ccsd(
         wanted = bool(triples), roots, bool(density or omegas), omegas
         problem = Problem(hamiltonian, reference, group, (o, v), *wanted)
         needed, ranks = memory.require(problem, device), tw.world().size
-        file = None if checkpoint is None else Checkpoint(checkpoint, problem)
+        file = None if path is None else Checkpoint(path, problem)
         state = file.load() if file else None
 
         report = _reporter(progress, needed * ranks)
-        sizes = (
-            (len(o), len(v)),
-            group.order,
-            device,
-            ranks,
-            needed,
-            hamiltonian.two_electron.nbytes,
+        report(
+            Started(
+                e_hf=reference.energy,
+                occupied=reference.numbers,
+                correlated=(len(o), len(v)),
+                irreps=group.order,
+                device=device,
+                ranks=ranks,
+                memory=needed,
+                host_memory=hamiltonian.two_electron.nbytes,
+            )
         )
-        report(Started(reference.energy, reference.numbers, *sizes))
         if state is not None:
-            report(Resumed(state.iterations, state.slices))
+            report(Resumed(iterations=state.iterations, slices=state.slices))
         stages = Stages(tolerance, max_iterations, report, file.save if file else lambda _: None)
         state, found = _correlate(problem, stages, state) if o and v else _uncorrelated(problem)
 
@@ -184,8 +193,6 @@ def _reporter(
 ) -> Callable[[Event], object]:
     if callable(progress):
         return progress
-    if not isinstance(progress, bool | None):
-        raise InvalidError(f"progress must be a function, True or False, not {progress!r}")
     shown = needed >= _LONG if progress is None else progress
     return Log() if shown and tw.world().rank == 0 else lambda event: None
 

@@ -10,7 +10,7 @@ from tilewise.chem.determinant import Numbers, listed
 from tilewise.chem.host import in_bytes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Started:
     """The reference determinant is settled, and the integrals are about to be unpacked."""
 
@@ -21,10 +21,10 @@ class Started:
     device: str
     ranks: int
     memory: int  # the bytes that each rank will need on its device
-    host_memory: int  # the bytes of the Hamiltonian, which each rank holds already
+    host_memory: int  # the bytes of the Hamiltonian, which is on the host already
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Resumed:
     """A checkpoint has been read."""
 
@@ -32,20 +32,20 @@ class Resumed:
     slices: int  # of (T)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Iteration:
     """An iteration has ended. Iteration 0 of CCSD is MP2, which has no step."""
 
     stage: str  # "CCSD", "Lambda", "response x(0)", "EOM irrep 1" and so on
     number: int
-    energy: float | None  # the correlation energy, or an irrep's lowest root
-    step: float | None  # the norm of the update, or of the largest residual
+    energy: float | None = None  # the correlation energy, or an irrep's lowest root
+    step: float | None = None  # the norm of the update, or of the largest residual
     seconds: float
     seconds_left: float | None = None  # in this stage, if it goes on as it has
     t1_diagnostic: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TriplesSlices:
     """So many slices of (T) have ended."""
 
@@ -54,6 +54,7 @@ class TriplesSlices:
     seconds_left: float | None = None
 
 
+# What ``progress`` receives. A later release may add kinds, and fields to each.
 Event: TypeAlias = Started | Resumed | Iteration | TriplesSlices
 
 
@@ -73,7 +74,7 @@ class Log:
         match event:
             case Started():
                 self._write(_start(event))
-            case Resumed(iterations, slices):
+            case Resumed(iterations=iterations, slices=slices):
                 triples = f" and {slices} slices of (T)" if slices else ""
                 self._write(f"Resuming after {iterations} iterations{triples}")
             case Iteration():
@@ -82,7 +83,9 @@ class Log:
                     heading = f"{'energy':>15} {'step':>8} {'T1':>7} {'seconds':>8} {'left':>8}"
                     self._write(f"{event.stage:18} {heading}")
                 self._write(_iteration(event))
-            case TriplesSlices(done, total, left) if done and 10 * done // total > self._tenths:
+            case TriplesSlices(done=done, total=total, seconds_left=left) if (
+                done and 10 * done // total > self._tenths
+            ):
                 self._tenths = 10 * done // total
                 rest = f", {duration(left)} left" if left else ""
                 self._write(f"(T) {done / total:4.0%}: {done} of {total} slices{rest}")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, factors
 from tilewise.chem.orbitals import Space, rotated
 from tilewise.chem.point_group import fitting_basis
 from tilewise.chem.sectors import axis_of, sampled
@@ -24,14 +24,14 @@ class FittedIntegrals:
         functions = axis_of(labels, _FITTING_EDGE, v.group)
         adapted = replace(hamiltonian, two_electron=basis @ hamiltonian.two_electron)
 
-        def factors(p: Space, q: Space) -> tw.Array:
+        def block(p: Space, q: Space) -> tw.Array:
             def values(function: Indices, first: Indices, second: Indices) -> Floats:
-                return adapted.factors(p.source[first], q.source[second], function)
+                return factors(adapted, p.source[first], q.source[second], function)
 
             axes = functions, p.source_axis, q.source_axis
             return rotated(sampled(values, axes, (1, 1, -1)), p, q)
 
-        self._factors = {(p, q): factors(p, q) for p, q in ((o, o), (o, v), (v, v))}
+        self._factors = {(p, q): block(p, q) for p, q in ((o, o), (o, v), (v, v))}
         edge = int(np.sqrt(SLICE * len(np.unique(v.labels))) / len(v))
         sliced = axis_of(v.labels, min(max(edge, 1), _EDGE), v.group)
         self.ladder: Callable[[tw.Array], tw.Array] = partial(_ladder, self._factors[v, v], sliced)
@@ -48,9 +48,9 @@ class FittedIntegrals:
         return self._factors[q, p][f"L,{second},{first}"]
 
 
-def _ladder(factors: tw.Array, sliced: tw.Axis, tau: tw.Array) -> tw.Array:
+def _ladder(vv: tw.Array, sliced: tw.Axis, tau: tw.Array) -> tw.Array:
     """``Integrals.half_ladder``. Half of the slices suffice: the others mirror them."""
-    rows = factors.retile((factors.axes[0], sliced, factors.axes[2]))
+    rows = vv.retile((vv.axes[0], sliced, vv.axes[2]))
     half = tau.retile((*tau.axes[:2], sliced, sliced))
     half["i,j,a,b"] *= 0
     for a, b in zip(*np.tril_indices(len(sliced)), strict=True):

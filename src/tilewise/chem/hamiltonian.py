@@ -1,16 +1,17 @@
 """A molecule's electronic Hamiltonian over real orthonormal orbitals, held on the host.
 
-Where a method takes *spin orbitals*, p < n is orbital p with spin α, and n + p is the same with β.
+Among *spin orbitals*, p < n is orbital p with spin α, and n + p is the same with β.
 """
 
+import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tilewise.errors import InvalidError
 
@@ -31,7 +32,7 @@ def pair_index(p: Indices, q: Indices) -> Indices:
     return np.maximum((p * (p + 1) >> 1) + q, (q * (q + 1) >> 1) + p)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Hamiltonian:
     """The integrals over n orbitals, in hartree.
 
@@ -53,28 +54,35 @@ class Hamiltonian:
         The number of α electrons less the number of β electrons.
     irreps
         The orbitals' irreps in D2h or a subgroup, in Molpro's or PySCF's numbering; a row for each
-        spin if they differ. They are checked against the integrals before they are used.
+        spin if they differ. They stay as the source gave them: a product is the XOR of PySCF's
+        numbers modulo 10, or of Molpro's less one. ``ccsd`` checks them against the integrals.
     occupied
-        The reference determinant, as ``ccsd`` takes it, if the source knows it.
+        The reference determinant, as ``ccsd`` takes it, if the source knows it. An FCIDUMP file
+        does not; ``Result.occupied`` then has what was found.
     dipole
         The matrices of x, y and z, each shaped as ``one_electron``, for polarisabilities.
     """
 
     electrons: int
-    one_electron: Floats = field(repr=False)
-    two_electron: Floats = field(repr=False)
+    one_electron: Floats
+    two_electron: Floats
     core_energy: float = 0.0
-    orbital_energies: Floats | None = field(default=None, repr=False)
     _: KW_ONLY
+    orbital_energies: Floats | None = None
     spin: int = 0
-    irreps: Sequence[int] | Sequence[Sequence[int]] | None = field(default=None, repr=False)
-    occupied: Occupied | None = field(default=None, repr=False)
-    dipole: Floats | None = field(default=None, repr=False)
+    irreps: Sequence[int] | Sequence[Sequence[int]] | None = None
+    occupied: Occupied | None = None
+    dipole: Floats | None = None
 
     def __post_init__(self) -> None:
-        if np.ndim(self.one_electron) < 2:
+        for name in ("one_electron", "two_electron"):
+            if not isinstance(value := getattr(self, name), np.ndarray):
+                raise InvalidError(f"{name} must be a NumPy array, not {type(value).__name__}")
+        if self.one_electron.ndim < 2:
             raise InvalidError("one_electron must be a matrix, or one matrix for each spin")
-        n, pairs = self.orbitals, self.orbital_sets * pair_count(self.orbitals)
+        if not isinstance(self.core_energy, numbers.Real) or not math.isfinite(self.core_energy):
+            raise InvalidError(f"core_energy must be a finite number, not {self.core_energy!r}")
+        n, pairs = self.orbitals, orbital_sets(self) * pair_count(self.orbitals)
         matrix = (2, n, n) if self.unrestricted else (n, n)
         shapes = {
             "one_electron": matrix,
@@ -90,19 +98,27 @@ class Hamiltonian:
                 raise InvalidError(f"{name} must be a float64 NumPy array of shape {shape}")
             if not np.isfinite(value.sum()):
                 raise InvalidError(f"{name} holds a value that is not finite")
+            # Every look-up in a strided array would first copy all of it.
+            if name == "two_electron" and value.ndim == 1 and not value.flags.contiguous:
+                object.__setattr__(self, name, value.copy())
             if value.ndim > 1 and name != "two_electron" and _asymmetry(value) > 1e-8:
                 raise InvalidError(f"{name} must be symmetric in its last two axes")
         if self.irreps is not None:
             labels = np.array(self.irreps, object)
-            if labels.shape not in ((n,), matrix[:-1]) or not all(map(_is_whole, labels.flat)):
+            if labels.shape not in ((n,), matrix[:-1]) or not all(map(_is_label, labels.flat)):
                 raise InvalidError(f"irreps must give a whole number for each of {n} orbitals")
         if (
             not (_is_whole(self.electrons) and _is_whole(self.spin) and self.electrons > 0)
             or (self.electrons + self.spin) % 2
-            or not all(0 <= count <= n for count in self.electrons_by_spin)
+            or not all(0 <= count <= n for count in electrons_by_spin(self))
         ):
             state = f"state with spin={self.spin}" if self.spin else "closed shell"
             raise InvalidError(f"{self.electrons} electrons make no {state} in {n} orbitals")
+
+    def __repr__(self) -> str:
+        kinds = ", unrestricted" * self.unrestricted + ", density-fitted" * self.fitted
+        sizes = f"{self.electrons} electrons in {self.orbitals} orbitals"
+        return f"<tilewise.chem.Hamiltonian: {sizes}, spin={self.spin}{kinds}>"
 
     @property
     def orbitals(self) -> int:
@@ -115,57 +131,72 @@ class Hamiltonian:
         return np.ndim(self.one_electron) == 3
 
     @property
-    def orbital_sets(self) -> int:
-        return 1 + self.unrestricted
-
-    @property
     def fitted(self) -> bool:
         """Whether ``two_electron`` holds the factors of a density fitting."""
         return np.ndim(self.two_electron) == 2
 
-    @property
-    def electrons_by_spin(self) -> tuple[int, int]:
-        return (self.electrons + self.spin) // 2, (self.electrons - self.spin) // 2
+    def repulsion(self, p: ArrayLike, q: ArrayLike, r: ArrayLike, s: ArrayLike) -> Floats:
+        """(pq|rs), in chemists' order, for arrays of spin orbitals that broadcast together.
 
-    def repulsion(self, p: Indices, q: Indices, r: Indices, s: Indices) -> Floats:
-        """(pq|rs) for arrays of spin orbitals that broadcast together, counted from 0."""
-        if self.fitted:
-            return np.asarray(np.einsum("l...,l...", self.factors(p, q), self.factors(r, s)))
-        pq, rs = self._pairs[p, q], self._pairs[r, s]
-        if min(pq.min(initial=0), rs.min(initial=0)) >= 0:
-            return self.two_electron.take(pair_index(pq, rs))
-        return self.two_electron.take(pair_index(pq, rs), mode="clip") * ((pq >= 0) & (rs >= 0))
+        Those of spin α are 0 to n - 1, which is all that a closed shell needs, and those of β are
+        n to 2n - 1. The integral is zero if p and q, or r and s, differ in spin.
+        """
+        indices = [np.asarray(x) for x in (p, q, r, s)]
+        for x in indices:
+            if x.size and (x.dtype.kind not in "iu" or x.min() < 0 or x.max() >= 2 * self.orbitals):
+                raise InvalidError(f"spin orbitals are integers from 0 to {2 * self.orbitals - 1}")
+        try:
+            np.broadcast(*indices)
+        except ValueError as error:
+            raise InvalidError(f"the spin orbitals do not broadcast together: {error}") from None
+        return repulsion(self, *(x.astype(np.int64, copy=False) for x in indices))
 
-    def factors(self, p: Indices, q: Indices, functions: Indices | None = None) -> Floats:
-        """B[:, pq] of a density fitting, or B[functions, pq], for arrays of spin orbitals."""
-        pq = self._pairs[p, q]
-        rows = slice(None) if functions is None else functions
-        return np.asarray(self.two_electron[rows, pq] * (pq >= 0))
 
-    def field_of(self, i: int) -> Floats:
-        """What an electron in spin orbital i adds to the Fock matrices of α and of β."""
-        n = self.orbitals
-        spin_orbitals = np.arange(2 * n).reshape(2, n)
-        own, like = np.asarray(i), spin_orbitals[i // n]
-        p, q = spin_orbitals[: self.orbital_sets, :, None], spin_orbitals[: self.orbital_sets, None]
-        if self.fitted:
-            coulomb = (self.factors(own, own) @ self.two_electron)[self._pairs[p, q]]
-            exchange = self.factors(own, like).T @ self.factors(own, like)
-        else:
-            coulomb = self.repulsion(own, own, p, q)
-            exchange = self.repulsion(own, like[:, None], own, like)
-        fields = np.broadcast_to(coulomb, (2, n, n)).copy()
-        fields[i // n] -= exchange
-        return fields
+def orbital_sets(hamiltonian: Hamiltonian) -> int:
+    return 1 + hamiltonian.unrestricted
 
-    @cached_property
-    def _pairs(self) -> Indices:
-        """The number of each pair of spin orbitals; -1 where their spins differ."""
-        n = self.orbitals
-        table, p = np.full((2 * n, 2 * n), -1), np.arange(n)
-        table[:n, :n] = pair_index(p[:, None], p)
-        table[n:, n:] = table[:n, :n] + self.unrestricted * pair_count(n)
-        return table
+
+def electrons_by_spin(hamiltonian: Hamiltonian) -> tuple[int, int]:
+    electrons, spin = hamiltonian.electrons, hamiltonian.spin
+    return (electrons + spin) // 2, (electrons - spin) // 2
+
+
+def pair_numbers(hamiltonian: Hamiltonian) -> Indices:
+    """The number of each pair of spin orbitals; -1 where their spins differ."""
+    return _pair_numbers(hamiltonian.orbitals, hamiltonian.unrestricted)
+
+
+@lru_cache(maxsize=2)
+def _pair_numbers(n: int, unrestricted: bool) -> Indices:
+    table, p = np.full((2 * n, 2 * n), -1), np.arange(n)
+    table[:n, :n] = pair_index(p[:, None], p)
+    table[n:, n:] = table[:n, :n] + unrestricted * pair_count(n)
+    return table
+
+
+def repulsion(hamiltonian: Hamiltonian, p: Indices, q: Indices, r: Indices, s: Indices) -> Floats:
+    """``Hamiltonian.repulsion``, for indices that need no check."""
+    if hamiltonian.fitted:
+        left, right = factors(hamiltonian, p, q), factors(hamiltonian, r, s)
+        return np.asarray(np.einsum("l...,l...", left, right))
+    pairs, packed = pair_numbers(hamiltonian), hamiltonian.two_electron
+    pq, rs = pairs[p, q], pairs[r, s]
+    if min(pq.min(initial=0), rs.min(initial=0)) >= 0:
+        return packed.take(pair_index(pq, rs))
+    return packed.take(pair_index(pq, rs), mode="clip") * ((pq >= 0) & (rs >= 0))
+
+
+def factors(
+    hamiltonian: Hamiltonian, p: Indices, q: Indices, functions: Indices | None = None
+) -> Floats:
+    """B[:, pq] of a density fitting, or B[functions, pq], for arrays of spin orbitals."""
+    pq = pair_numbers(hamiltonian)[p, q]
+    rows = slice(None) if functions is None else functions
+    return np.asarray(hamiltonian.two_electron[rows, pq] * (pq >= 0))
+
+
+def _is_label(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and abs(int(value)) < 2**63
 
 
 def _is_whole(value: object) -> bool:

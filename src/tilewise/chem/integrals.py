@@ -12,7 +12,7 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.chem.fitting import FittedIntegrals
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, repulsion
 from tilewise.chem.ladder import PackedLadder
 from tilewise.chem.orbitals import Space, both_spins, rotated
 from tilewise.chem.problem import Problem
@@ -90,6 +90,6 @@ def one_body_blocks(
 def _unpacked(hamiltonian: Hamiltonian, *spaces: Space) -> tw.Array:
     def values(*positions: Indices) -> Floats:
         p, q, r, s = (space.source[x] for space, x in zip(spaces, positions, strict=True))
-        return hamiltonian.repulsion(p, r, q, s)
+        return repulsion(hamiltonian, p, r, q, s)
 
     return rotated(sampled(values, [x.source_axis for x in spaces], (1, 1, -1, -1)), *spaces)

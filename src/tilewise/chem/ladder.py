@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, repulsion
 from tilewise.chem.orbitals import Space
 from tilewise.chem.sectors import axis_of, pair_labels, runs, sampled
 
@@ -45,7 +45,8 @@ class PackedLadder:
 
         def integrals(s: Indices, ab: Indices, cd: Indices) -> Floats:
             a, b, c, d = first[ab], second[ab], first[cd], second[cd]
-            direct, exchange = hamiltonian.repulsion(a, c, b, d), hamiltonian.repulsion(a, d, b, c)
+            direct = repulsion(hamiltonian, a, c, b, d)
+            exchange = repulsion(hamiltonian, a, d, b, c)
             return np.asarray((direct + signs[s] * exchange) * (weights[ab] * weights[cd]))
 
         def basis(s: Indices, ij: Indices, i: Indices, j: Indices) -> Floats:

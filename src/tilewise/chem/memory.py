@@ -1,5 +1,7 @@
 """The memory that a calculation will need, worked out before it starts."""
 
+import mmap
+
 import numpy as np
 
 import tilewise as tw
@@ -25,12 +27,18 @@ def require(problem: Problem, device: str) -> int:
     needed, what = _peak(problem, device), "the integrals and the amplitudes"
     hint = "; try the point group, a frozen core, density fitting or more nodes"
     if device == "cpu":
-        on_a_node = ranks_on_a_node() * (needed + problem.hamiltonian.two_electron.nbytes)
-        require_host_memory(on_a_node, what, hint)
+        integrals, ranks = problem.hamiltonian.two_electron, ranks_on_a_node()
+        copies = 1 if _is_mapped(integrals) else ranks
+        require_host_memory(ranks * needed + copies * integrals.nbytes, what, hint)
     elif (installed := memory_of(device)) is not None and needed > installed:
         sizes = f"{in_bytes(needed)}, and {device} has {in_bytes(installed)}"
         raise TooLargeError(f"{what} need {sizes}{hint}")
     return needed
+
+
+def _is_mapped(array: object) -> bool:
+    """Whether it lies in a mapped file, whose pages the ranks of a machine share."""
+    return _is_mapped(array.base) if isinstance(array, np.ndarray) else isinstance(array, mmap.mmap)
 
 
 def _peak(problem: Problem, device: str) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tilewise.chem.determinant import Determinant, MeanField, as_filling, listed
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Occupied
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Occupied, electrons_by_spin, orbital_sets
 from tilewise.errors import InvalidError
 
 # Bounds on the largest |f[i, a]|, in hartree, after a loosely and a normally converged SCF.
@@ -66,7 +66,7 @@ class _Search(MeanField):
 
     def _lowest(self, levels: Floats) -> Determinant:
         places = np.argsort(np.argsort(levels, kind="stable"))
-        return self.determinant(places < np.array(self.hamiltonian.electrons_by_spin)[:, None])
+        return self.determinant(places < np.array(electrons_by_spin(self.hamiltonian))[:, None])
 
     def _near(self, start: Determinant) -> list[Determinant]:
         """``start``, and the lowest determinants in which two orbitals have exchanged roles."""
@@ -88,7 +88,7 @@ class _Search(MeanField):
 
     def _fitted_occupations(self) -> Floats:
         """Canonical orbitals make f diagonal, which is a linear condition on the occupations."""
-        n, sets = self.hamiltonian.orbitals, self.hamiltonian.orbital_sets
+        n, sets = self.hamiltonian.orbitals, orbital_sets(self.hamiltonian)
         p, q = np.tril_indices(n, -1)
 
         def off_diagonal(matrices: Floats) -> Floats:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, pair_count
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, orbital_sets, pair_count
 from tilewise.chem.host import in_threads
 
 # Dropping integrals this small moves the ground state at second order, and a root by about as much.
@@ -39,7 +39,7 @@ def point_group(hamiltonian: Hamiltonian) -> PointGroup:
     # PySCF adds tens to the irreps of atoms and linear molecules.
     for irreps, first in ((labels - 1, 1), (labels % 10, 0)):
         if irreps.min() >= 0 and irreps.max() < 8:
-            faults.append(_largest_forbidden(hamiltonian, irreps[: hamiltonian.orbital_sets]))
+            faults.append(_largest_forbidden(hamiltonian, irreps[: orbital_sets(hamiltonian)]))
             if faults[-1][0] <= FORBIDDEN:
                 return PointGroup(irreps.ravel(), first)
     cause = "are not irreps of D2h or a subgroup"
@@ -52,7 +52,7 @@ def point_group(hamiltonian: Hamiltonian) -> PointGroup:
 
 def fitting_basis(hamiltonian: Hamiltonian, irreps: Indices) -> tuple[Floats, Indices]:
     """Orthonormal combinations of the fitting functions, in rows, and the irrep of each."""
-    sectors = _fitting_sectors(hamiltonian, irreps.reshape(2, -1)[: hamiltonian.orbital_sets])
+    sectors = _fitting_sectors(hamiltonian, irreps.reshape(2, -1)[: orbital_sets(hamiltonian)])
     rows = np.vstack([vectors.T for _, vectors in sectors.values()])
     return rows, np.repeat(list(sectors), [len(weights) for weights, _ in sectors.values()])
 

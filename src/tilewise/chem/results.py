@@ -8,7 +8,7 @@ from tilewise.chem.determinant import Numbers
 from tilewise.chem.hamiltonian import Floats
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
     """The outcome of ``ccsd``, in atomic units. What was not computed is None, or empty.
 
@@ -59,6 +59,7 @@ class Result:
 
     @property
     def converged(self) -> bool:
+        """Whether every stage converged."""
         return not self.unconverged
 
     @property

@@ -33,28 +33,36 @@ class Stages:
         clock = _Clock()
         t = divide_by_gaps(g, Amplitudes(g.fov, g.oovv))
         energy = method.mp2_energy(g, t)
-        self.report(Iteration("CCSD", 0, energy, None, clock.lap()))
+        self.report(Iteration(stage="CCSD", number=0, energy=energy, seconds=clock.lap()))
         self.save(state := State(t, energy, energy))
         return state
 
     def ccsd(self, method: Method, g: Integrals, state: State) -> State:
+        if state.accuracy < self.tolerance:  # as a checkpoint's may be
+            return state
         clock = _Clock()
         steps = iterates(g, lambda t: method.residuals(g, t, tw.Array), state.t)
-        for t, step in islice(steps, self.max_iterations * (state.accuracy >= self.tolerance)):
+        for t, step in islice(steps, self.max_iterations):
             energy = float(method.energy(g, t, tw.Array))
             accuracy = max(10 * abs(energy - state.e_ccsd), step / 10)
             seconds, left = clock.lap(), clock.left(accuracy / self.tolerance)
             typical = max(from_all_ranks(clock.typical))  # the state is the same on all ranks
             state = State(t, state.e_mp2, energy, state.iterations + 1, typical, accuracy)
             self.save(state)
-            diagnostic = t1_diagnostic(t)
             self.report(
-                Iteration("CCSD", state.iterations, energy, step, seconds, left, diagnostic)
+                Iteration(
+                    stage="CCSD",
+                    number=state.iterations,
+                    energy=energy,
+                    step=step,
+                    seconds=seconds,
+                    seconds_left=left,
+                    t1_diagnostic=t1_diagnostic(t),
+                )
             )
             if accuracy < self.tolerance:
-                break
-        if not state.accuracy < self.tolerance:
-            self.unconverged.append("CCSD")
+                return state
+        self.unconverged.append("CCSD")
         return state
 
     def linear(
@@ -69,7 +77,10 @@ class Stages:
         clock, goal = _Clock(), 10 * self.tolerance
         steps = islice(iterates(g, residuals, x, shift), self.max_iterations)
         for number, (x, step) in enumerate(steps, 1):
-            self.report(Iteration(stage, number, None, step, clock.lap(), clock.left(step / goal)))
+            seconds, left = clock.lap(), clock.left(step / goal)
+            self.report(
+                Iteration(stage=stage, number=number, step=step, seconds=seconds, seconds_left=left)
+            )
             if step < goal:
                 return x
         self.unconverged.append(stage)
@@ -81,7 +92,11 @@ class Stages:
 
         def report(irrep: int, number: int, lowest: float, residual: float) -> None:
             stage = f"EOM irrep {irrep + group.first}"
-            self.report(Iteration(stage, number, lowest, residual, clock.lap()))
+            self.report(
+                Iteration(
+                    stage=stage, number=number, energy=lowest, step=residual, seconds=clock.lap()
+                )
+            )
 
         limits = 100 * self.tolerance, self.max_iterations
         roots, converged = lowest_singlets(cc, problem.spaces, problem.roots, *limits, report)
@@ -93,15 +108,15 @@ class Stages:
         }
 
     def triples(self, triples: Triples, state: State) -> float:
-        if state.edge != triples.slicing.edge:
+        if state.edge != triples.slicing.edge or state.slices > len(triples.slices):
             state = state._replace(slices=0, edge=triples.slicing.edge, e_triples=0.0)
         total, first, clock = len(triples.slices), state.slices, _Clock()
-        self.report(TriplesSlices(first, total))
+        self.report(TriplesSlices(done=first, total=total))
         for done, energy in triples.parts(first):
             left = clock.lap() * (total - done) / (done - state.slices)
             state = state._replace(slices=done, e_triples=state.e_triples + energy)
             self.save(state)
-            self.report(TriplesSlices(done, total, left))
+            self.report(TriplesSlices(done=done, total=total, seconds_left=left))
         return state.e_triples
 
 

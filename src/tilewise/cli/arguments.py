@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tilewise as tw
 
@@ -15,8 +15,12 @@ _COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation in someone's script would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"tilewise: error: {message} (see '{self.prog} --help')\n")
+        raise tw.InvalidError(f"{message} (see '{self.prog} --help')")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:

@@ -9,8 +9,9 @@ from tilewise import chem
 from tilewise.chem.determinant import listed
 from tilewise.cli.flags import add_device_flags, count, positive
 from tilewise.cli.progress import follow
-from tilewise.cli.ranks import from_first_rank, spread_if_launched
+from tilewise.cli.ranks import read_on_first_rank
 from tilewise.cli.streams import print_json, tell
+from tilewise.disk import as_path, require_writable
 
 _EV = 27.211386246
 
@@ -62,16 +63,14 @@ def _orbitals(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    with spread_if_launched():
-        return _calculate(arguments)
-
-
-def _calculate(arguments: argparse.Namespace) -> int:
-    tw.zeros((), device=arguments.device)  # refuse an unusable device before a long file is read
+    # What is unusable is refused before a long file is read.
+    tw.zeros((), device=arguments.device)
+    if arguments.checkpoint is not None:
+        require_writable(as_path(arguments.checkpoint))
     threads = nullcontext() if arguments.threads is None else tw.options(threads=arguments.threads)
     with threads, follow(f"Reading {arguments.file}") as progress:
         result = chem.ccsd(
-            from_first_rank(lambda: chem.read_fcidump(arguments.file)),
+            read_on_first_rank(arguments.file),
             triples=arguments.triples,
             roots=arguments.roots,
             checkpoint=arguments.checkpoint,
@@ -81,8 +80,6 @@ def _calculate(arguments: argparse.Namespace) -> int:
             max_iterations=arguments.max_iterations,
             progress=progress,
         )
-    if tw.world().rank:
-        return int(not result.converged)
     if arguments.json:
         print_json(result.to_dict())
     else:

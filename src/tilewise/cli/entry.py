@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         tell("tilewise: error: standard output is closed")
         return _BAD_INPUT
     try:
-        status = _run(argv)
+        status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except KeyboardInterrupt:
         tell("tilewise: interrupted")
@@ -42,10 +42,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(argv: Sequence[str] | None) -> int:
+def _run(argv: Sequence[str]) -> int:
+    if list(argv[:1]) != ["ccsd"]:
+        return _parse_and_run(argv)
+    from tilewise.cli.ranks import spread_if_launched
+
+    # Before the arguments are parsed, so that help and complaints are printed once.
+    with spread_if_launched():
+        return _parse_and_run(argv)
+
+
+def _parse_and_run(argv: Sequence[str]) -> int:
     try:
-        arguments = parse(sys.argv[1:] if argv is None else argv)
-    except SystemExit as stop:  # argparse has printed its help, the version or a complaint
+        arguments = parse(argv)
+    except SystemExit as stop:  # argparse has printed its help or the version
         return int(stop.code or 0)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: tell(f"tilewise: warning: {message}")

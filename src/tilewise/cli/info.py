@@ -10,9 +10,6 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.cli.streams import print_json
-from tilewise.compute.selection import get_backend
-from tilewise.errors import Error
-from tilewise.runtime.options import current
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
@@ -25,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         "version": tw.__version__,
         "python": platform.python_version(),
         "numpy": np.__version__,
-        "threads": current().threads,
+        "threads": tw.get_options()["threads"],
     }
     devices = list(_devices())
     if arguments.json:
@@ -52,8 +49,8 @@ def _devices() -> Iterator[dict[str, Any]]:
 
 def _describe(device: str) -> dict[str, Any]:
     try:
-        return {"device": device, "usable": True, **get_backend(device).describe()}
-    except Error as error:
+        return {"device": device, "usable": True, **tw.compute.get_backend(device).describe()}
+    except tw.Error as error:
         return {"device": device, "usable": False, "reason": str(error)}
 
 

@@ -5,11 +5,14 @@ import os
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import asdict
 
 import tilewise as tw
 import tilewise.logic as logic
 from tilewise.cli.flags import add_device_flags
 from tilewise.cli.streams import print_json
+from tilewise.disk import as_path, require_writable
+from tilewise.logic.mapping.files import is_stream
 
 _SHOWN_STEPS = 15  # at each end of a long critical path
 
@@ -42,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     seconds = time.perf_counter() - began
     if arguments.json:
         totals = {"area": mapping.area, "delay": mapping.delay, "cells": mapping.cells}
-        path = [step._asdict() for step in mapping.critical_path]
+        path = [asdict(step) for step in mapping.critical_path]
         print_json({**totals, "seconds": seconds, "device": device, "critical_path": path})
     else:
         print(_summary(mapping, f"{seconds:.3g} s on {device}"))
@@ -51,10 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _check_output(output: str, inputs: list[str]) -> None:
     """Before the work is done."""
-    if os.path.isdir(output or "."):
-        raise tw.InvalidError(f"cannot write {output or '.'}: it is a directory")
-    if not os.path.isdir(folder := os.path.dirname(output) or "."):
-        raise tw.InvalidError(f"cannot write {output}: there is no directory {folder}")
+    path = as_path(output)
+    if not is_stream(path):
+        require_writable(path)
     for name in inputs:
         if os.path.isfile(output) and os.path.isfile(name) and os.path.samefile(output, name):
             raise tw.InvalidError(f"the output would overwrite the input {name}")

@@ -39,9 +39,9 @@ def follow(first_stage: str) -> Iterator[Callable[[Event], None]]:
             match event:
                 case Started():
                     display.update(task, description="Unpacking the integrals")
-                case Iteration(stage, number):
+                case Iteration(stage=stage, number=number):
                     display.update(task, description=f"{stage}, iteration {number + 1}")
-                case TriplesSlices(done, total, left):
+                case TriplesSlices(done=done, total=total, seconds_left=left):
                     title = f"(T), {duration(left)} left" if left else "(T)"
                     display.update(task, description=title, completed=done, total=total)
                     return

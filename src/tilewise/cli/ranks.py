@@ -1,15 +1,18 @@
 """A command under ``mpiexec``: all ranks compute, and the first one reads and speaks."""
 
+import io
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import fields
+from typing import Any
 
 import tilewise as tw
+from tilewise import chem
 from tilewise.cli import streams
+from tilewise.cli.sharing import shared_on_nodes
 from tilewise.comm import communicator_of
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -22,7 +25,7 @@ def spread_if_launched() -> Iterator[None]:
         return
     streams.muted = comm.rank > 0
     try:
-        with tw.options(comm=world):
+        with tw.options(comm=world), redirect_stdout(io.StringIO() if comm.rank else sys.stdout):
             yield
     except (tw.Error, MemoryError, OSError) as error:
         # The first rank learns of the error here, unless the ranks can no longer talk.
@@ -36,17 +39,16 @@ def spread_if_launched() -> Iterator[None]:
         raise
 
 
-def from_first_rank(read: Callable[[], T]) -> T:
+def read_on_first_rank(path: str) -> chem.Hamiltonian:
     """Only the first rank gets standard input, and the other nodes may not see the file."""
     world = tw.get_options()["comm"]
     if (comm := communicator_of(world)) is None:
-        return read()
-    from mpi4py.util import pkl5
-
+        return chem.read_fcidump(path)
     with comm.together("reading the input"):
-        value = None if comm.rank else read()
-    received: T = pkl5.Intracomm(world).bcast(value)
-    return received if value is None else value
+        read = None if comm.rank else chem.read_fcidump(path)
+    parts = {} if read is None else {part.name: getattr(read, part.name) for part in fields(read)}
+    two_electron = shared_on_nodes(world, comm, parts.pop("two_electron", None))
+    return chem.Hamiltonian(two_electron=two_electron, **world.bcast(parts))
 
 
 def _launched_world() -> Any:

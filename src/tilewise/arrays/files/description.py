@@ -8,9 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.files.format import FileError
 from tilewise.dtypes import DType, as_dtype
-from tilewise.errors import InvalidError
+from tilewise.errors import FileError, InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, Tiling, as_shape, cuts_of
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout

@@ -1,45 +1,30 @@
 """What the writer and the reader of the file format agree on."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tilewise.dtypes import DType, is_bfloat16
 from tilewise.errors import FileError as FileError
-from tilewise.errors import InvalidError
+from tilewise.errors import TooLargeError
 
 VERSION = 1
 # Each run of this many bytes of a dataset has a checksum.
 SPAN = 2**22
+MAX_MANIFEST = 2**28  # bytes
 
 
-def as_path(path: Any) -> Path:
-    try:
-        text = os.fsdecode(path)
-    except TypeError:
-        raise InvalidError(f"a file is named by a string or a path, not {path!r}") from None
-    if not text or "\0" in text:
-        raise InvalidError(f"{text!r} is not the name of a file")
-    return Path(text)
-
-
-@contextmanager
-def reporting(action: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileError:
-        raise
-    except OSError as error:
-        failure = FileError(f"cannot {action} {path}: {error.strerror or error}")
-        failure.errno = error.errno
-        raise failure from error
+def check_manifest_size(nbytes: int, source: object) -> None:
+    if nbytes > MAX_MANIFEST:
+        raise TooLargeError(
+            f"the description of the arrays in {source} takes {nbytes:,} bytes, and the limit is "
+            f"{MAX_MANIFEST:,}"
+        )
 
 
 def check_version(version: Any, source: object) -> None:
+    if not isinstance(version, int | np.integer):
+        raise FileError(f"{source} is damaged: it has no format version")
     if version != VERSION:
         raise FileError(
             f"{source} has format version {version}, but this tilewise reads version {VERSION}; "

@@ -5,7 +5,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,27 +16,26 @@ from tilewise.arrays.array import Array
 from tilewise.arrays.files.description import Source, distrusted, rebuilt
 from tilewise.arrays.files.format import (
     SPAN,
-    FileError,
-    as_path,
+    check_manifest_size,
     check_version,
-    reporting,
     span_count,
     stored_type,
 )
-from tilewise.arrays.files.team import Team, team_for
 from tilewise.arrays.files.values import Locator
-from tilewise.arrays.local import home_for
+from tilewise.arrays.local import common_home, home_for, together
 from tilewise.arrays.scatter import backend_for, filled, host_for, placed
 from tilewise.compute.backend import Backend, HostBytes
+from tilewise.disk import as_path, reporting
 from tilewise.dtypes import DType
-from tilewise.errors import Error, within_limits
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.errors import Error, FileError, within_limits
+from tilewise.runtime.tensor import Home, Tensor, allocate
 from tilewise.structure.layout import Layout
 from tilewise.structure.rows import Ints
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Bytes that a rank reads at a time, to pick its own elements from.
 _WINDOW = 4 * SPAN
+_BEST_DEFLATION = 1032
 
 
 @within_limits("load")
@@ -46,13 +45,13 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
     They go to ``device``, by default the option's, and are spread over the ranks of ``comm``.
     """
     name, backend = as_path(path), backend_for(device)
-    team = team_for()
+    home = common_home()
     with ExitStack() as stack:
-        with team.together("tw.load"):
-            reader = _Reader(stack.enter_context(_opened(name)), name, backend, team)
-            manifest = reader.table("manifest", np.dtype(np.uint8)).tobytes()
+        with together(home, "tw.load"):
+            reader = _Reader(stack.enter_context(_opened(name)), name, backend, home)
+            manifest = reader.manifest()
         # Ranks must not mix two versions of a file that is being replaced.
-        with team.together("tw.load", manifest + reader.fingerprint()), distrusted(name):
+        with together(home, "tw.load", manifest + reader.fingerprint()), distrusted(name):
             contents = json.loads(manifest)
         source = Source(reader.boxes, reader.tensor)
         with distrusted(name):
@@ -84,7 +83,7 @@ def _opened(path: Path) -> Iterator[Any]:
             mark, version = file.attrs.get("format"), file.attrs.get("version")
         if not isinstance(mark, bytes | str) or mark not in (b"tilewise", "tilewise"):
             raise FileError(f"{path} is an HDF5 file, but not one that tw.save wrote")
-        check_version(version if np.ndim(version) == 0 else None, path)
+        check_version(version, path)
         yield file
 
 
@@ -105,14 +104,20 @@ class _Reader:
     file: Any
     path: Path
     backend: Backend
-    team: Team
+    home: Home | None
+    read_parts: set[int] = field(default_factory=set)
 
     def fingerprint(self) -> bytes:
         with _as_damage(self.path):
             parts = sorted(name for name in self.file if name.isdecimal())
             return b"".join(self._dataset(f"{n}/values.crc32")[()].tobytes() for n in parts)
 
-    def table(self, name: str, dtype: DType) -> NDArray[Any]:
+    def manifest(self) -> bytes:
+        with _as_damage(self.path):
+            check_manifest_size(self._dataset("manifest").nbytes, self.path)
+        return self._table("manifest", np.dtype(np.uint8)).tobytes()
+
+    def _table(self, name: str, dtype: DType) -> NDArray[Any]:
         with _as_damage(self.path):
             dataset = self._dataset(name)
             sums = self._checksums(name, dataset)
@@ -121,12 +126,15 @@ class _Reader:
         return table
 
     def boxes(self, number: int) -> Ints:
-        with self.team.together("tw.load"):
-            return self.table(f"{number}/boxes", np.dtype("<i8"))
+        with together(self.home, "tw.load"):
+            if number in self.read_parts:
+                raise FileError(f"{self.path} is damaged: two arrays claim part {number}")
+            self.read_parts.add(number)
+            return self._table(f"{number}/boxes", np.dtype("<i8"))
 
     def tensor(self, number: int, layout: Layout, dtype: DType) -> Tensor:
         name, kept = f"{number}/values", stored_type(dtype)
-        with self.team.together("tw.load"), _as_damage(self.path):
+        with together(self.home, "tw.load"), _as_damage(self.path):
             dataset = self._dataset(name)
             if dataset.shape != (layout.elements,) or dataset.dtype != kept:
                 raise FileError(f"{self.path} is damaged: {name} has the wrong size or type")
@@ -140,7 +148,7 @@ class _Reader:
                     dataset.read_direct(piece.view(kept), where)
                 self._verify(name, piece, sums[first // SPAN :])
 
-        if self.team.size == 1:
+        if self.home is None:
             tensor = allocate(host_for(self.backend), layout, dtype)
             read(0, tensor.buffer.memory)
             return placed(tensor, self.backend)
@@ -173,8 +181,12 @@ class _Reader:
         built_in = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
         if node.is_virtual or node.external or not filters <= built_in:
             raise FileError(f"{name} in {self.path} needs another file, or a plug-in")
-        if node.nbytes and not node.id.get_storage_size():
-            raise FileError(f"{self.path} is damaged: {name} was never written")
+        # A size that the file only claims must not be allocated.
+        stored = min(node.id.get_storage_size(), self.file.id.get_filesize())
+        if node.nbytes > stored * (_BEST_DEFLATION if filters else 1):
+            raise FileError(f"{self.path} is damaged: {name} was never written in full")
+        if node.dtype.kind not in "biufc":
+            raise FileError(f"{self.path} is damaged: {name} does not hold numbers")
         return node
 
     def _checksums(self, name: str, dataset: Any) -> NDArray[Any]:

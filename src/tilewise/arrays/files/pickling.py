@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tilewise.arrays.array import Array
 from tilewise.arrays.files.description import Part, Source, described, distrusted, rebuilt
 from tilewise.arrays.files.format import VERSION, check_version
@@ -11,6 +13,7 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.layout import Layout
+from tilewise.structure.rows import Ints
 
 
 def state_of(array: Array) -> dict[str, Any]:
@@ -28,13 +31,15 @@ def state_of(array: Array) -> dict[str, Any]:
 
 
 def from_state(state: dict[str, Any]) -> Array:
-    check_version(state.get("version"), "this pickle")
+    def boxes(number: int) -> Ints:
+        return np.asarray(state["boxes"][number]).astype(np.int64, casting="safe")
 
     def tensor(number: int, layout: Layout, dtype: DType) -> Tensor:
         backend, data = get_backend(state["device"]), state["values"][number]
-        if data.nbytes != layout.elements * dtype.itemsize:
+        if data.dtype != np.uint8 or data.shape != (layout.elements * dtype.itemsize,):
             raise InvalidError("its values do not fill its boxes")
         return Tensor(backend, backend.upload(data), layout, dtype)
 
     with distrusted("this pickle"):
-        return rebuilt(state["array"], Source(state["boxes"].__getitem__, tensor))
+        check_version(state.get("version"), "this pickle")
+        return rebuilt(state["array"], Source(boxes, tensor))

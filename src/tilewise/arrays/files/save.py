@@ -10,14 +10,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from tilewise import disk
 from tilewise.arrays.array import Array
-from tilewise.arrays.files import atomic
 from tilewise.arrays.files.description import Part, described
-from tilewise.arrays.files.format import SPAN, as_path, reporting, span_count, stored_type
+from tilewise.arrays.files.format import SPAN, check_manifest_size, span_count, stored_type
 from tilewise.arrays.files.skeleton import Room, lay_out
-from tilewise.arrays.files.team import Team, team_for
 from tilewise.arrays.files.values import Locator, packed_bytes
-from tilewise.arrays.local import held_boxes
+from tilewise.arrays.local import World, common_home, from_everyone, held_boxes, together, world_of
 from tilewise.errors import InvalidError, within_limits
 
 # Bytes of the file that a rank maps into memory at a time.
@@ -31,9 +30,11 @@ def save(path: str | os.PathLike[str], arrays: Array | Mapping[str, Array]) -> N
     Whatever goes wrong, and whenever, an earlier file at ``path`` stays whole. With the ``comm``
     option or a spread array, all ranks call this, on a file system that they share.
     """
-    given, parts = as_path(path), list[Part]()
+    given, parts = disk.as_path(path), list[Part]()
     manifest = json.dumps(_contents(arrays, parts)).encode()
-    team = team_for(part.tensor for part in parts)
+    check_manifest_size(len(manifest), given)
+    home = common_home(part.tensor for part in parts)
+    world = world_of(home)
     tables = {"manifest": np.frombuffer(manifest, np.uint8)}
     rooms = {"manifest": Room((len(manifest),), np.dtype(np.uint8))}
     for number, (tensor, layout) in enumerate(parts):
@@ -45,29 +46,28 @@ def save(path: str | os.PathLike[str], arrays: Array | Mapping[str, Array]) -> N
         for name, room in rooms.items()
     }
 
-    # A link stays a link, to the new file.
-    final, draft, starts = Path(os.path.realpath(given)), None, {}
+    final, draft, starts = disk.followed(given), None, {}
     try:
-        with team.together("tw.save", manifest), reporting("write", given):
-            if team.rank == 0:
-                draft = atomic.create_beside(final)
+        with together(home, "tw.save", manifest), disk.reporting("write", given):
+            if world.rank == 0:
+                draft = disk.create_beside(final)
                 starts = lay_out(draft, rooms | checksums)
-        draft, starts = team.gather((draft, starts))[0]
+        draft, starts = from_everyone(home, (draft, starts))[0]
         assert draft is not None
         # Turns, each ending in a close, keep network file systems coherent.
-        for turn in range(team.size):
-            with team.together("tw.save"), reporting("write", given):
-                if turn == team.rank:
-                    _write_share(draft, starts, tables, parts, team)
-        with team.together("tw.save"), reporting("write", given):
-            own = _checksum_share(draft, starts, rooms, team)
-        shares = team.gather(own)
-        with team.together("tw.save"), reporting("write", given):
-            if team.rank == 0:
+        for turn in range(world.size):
+            with together(home, "tw.save"), disk.reporting("write", given):
+                if turn == world.rank:
+                    _write_share(draft, starts, tables, parts, world)
+        with together(home, "tw.save"), disk.reporting("write", given):
+            own = _checksum_share(draft, starts, rooms, world)
+        shares = from_everyone(home, own)
+        with together(home, "tw.save"), disk.reporting("write", given):
+            if world.rank == 0:
                 _write_checksums(draft, starts, shares)
-                atomic.commit(draft, final)
+                disk.commit(draft, final)
     finally:
-        if team.rank == 0 and draft is not None:
+        if world.rank == 0 and draft is not None:
             draft.unlink(missing_ok=True)
 
 
@@ -87,11 +87,15 @@ def _contents(arrays: Any, parts: list[Part]) -> dict[str, Any]:
 
 
 def _write_share(
-    draft: Path, starts: Mapping[str, int], tables: Mapping[str, Any], parts: list[Part], team: Team
+    draft: Path,
+    starts: Mapping[str, int],
+    tables: Mapping[str, Any],
+    parts: list[Part],
+    world: World,
 ) -> None:
     with draft.open("r+b") as file:
-        if team.rank == 0:
-            if team.size > 1 and hasattr(os, "posix_fallocate"):
+        if world.rank == 0:
+            if world.size > 1 and hasattr(os, "posix_fallocate"):
                 # Through a mapping, a full disk would be a signal and not an error.
                 os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
             for name, table in tables.items():
@@ -99,9 +103,9 @@ def _write_share(
         for number, part in enumerate(parts):
             if part.tensor.spread is not None:
                 _write_boxes(file, starts[f"{number}/values"], part)
-            elif team.rank == 0:
+            elif world.rank == 0:
                 _write(file, starts[f"{number}/values"], packed_bytes(part).data)
-        _make_durable(file)
+        disk.make_durable(file)
 
 
 def _write_boxes(file: BinaryIO, base: int, part: Part) -> None:
@@ -118,14 +122,16 @@ def _write_boxes(file: BinaryIO, base: int, part: Part) -> None:
 
 
 def _checksum_share(
-    draft: Path, starts: Mapping[str, int], rooms: Mapping[str, Room], team: Team
+    draft: Path, starts: Mapping[str, int], rooms: Mapping[str, Room], world: World
 ) -> dict[str, list[int]]:
     """Of this rank's run of each dataset's spans."""
     share: dict[str, list[int]] = {name: [] for name in rooms}
     with draft.open("rb") as file:
         for name, room in rooms.items():
             count = span_count(room.nbytes)
-            for span in range(count * team.rank // team.size, count * (team.rank + 1) // team.size):
+            for span in range(
+                count * world.rank // world.size, count * (world.rank + 1) // world.size
+            ):
                 file.seek(starts[name] + span * SPAN)
                 share[name].append(zlib.crc32(file.read(min(SPAN, room.nbytes - span * SPAN))))
     return share
@@ -138,14 +144,9 @@ def _write_checksums(
         for name in shares[0]:
             sums = np.array([value for share in shares for value in share[name]], "<u4")
             _write(file, starts[f"{name}.crc32"], sums.tobytes())
-        _make_durable(file)
+        disk.make_durable(file)
 
 
 def _write(file: BinaryIO, position: int, data: bytes | memoryview) -> None:
     file.seek(position)
     file.write(data)
-
-
-def _make_durable(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())

@@ -12,12 +12,15 @@ from tilewise.chem.fcidump.header import Header, read_header
 from tilewise.chem.fcidump.records import Records, parse_records
 from tilewise.chem.fcidump.text import LineError, read_chunks
 from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, pair_count, pair_index
-from tilewise.errors import InvalidError, TooLargeError
+from tilewise.disk import as_path, file_error
+from tilewise.errors import FileError, InvalidError, TooLargeError
 
 # Repeats of an integral may differ by their rounding, in files written with six decimals too.
 _REPEAT_TOLERANCE = 2e-6
 # From this many bytes on, loading the compiled parser pays.
 _LARGE = 1 << 25
+# The most text that a file may hold: so many characters for each order of each integral, and more.
+_LINE_ALLOWANCE, _SPARE_TEXT = 256, 1 << 24
 # What an unrestricted file holds between its lines 0 0 0 0, with the indices that each part uses.
 _SECTIONS = {
     "alpha-alpha integrals": 4,
@@ -34,24 +37,22 @@ def read_fcidump(path: str | os.PathLike[str]) -> Hamiltonian:
 
     Raises
     ------
-    InvalidError
+    FileError
         The file cannot be read, is damaged or truncated, or holds complex integrals.
         The message names the line and the cause.
     TooLargeError
-        Its integrals would not fit in this machine's memory.
+        It is past a limit, or its integrals would not fit in this machine's memory.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidError(f"expected the path of an FCIDUMP file, not {type(path).__name__}")
-    name = os.fsdecode(path)
+    name = as_path(path, "an FCIDUMP file")
     try:
-        with open(path, "rb") as file:
+        with open(name, "rb") as file:
             header, store = _read(file)
     except OSError as error:
-        raise InvalidError(f"cannot read {name}: {error.strerror or error}") from None
+        raise file_error("read", name, error) from None
     except MemoryError as error:
         raise TooLargeError(f"{name}: {error}") from None
     except InvalidError as error:
-        raise InvalidError(f"{name}: {error}") from None
+        raise FileError(f"{name}: {error}") from None
 
     if not _given(store.core_energy).all():
         cause = "has no core energy (a line ending 0 0 0 0), so total energies leave it out"
@@ -181,8 +182,12 @@ def _read(file: io.BufferedReader) -> tuple[Header, _Store]:
     header, rest = read_header(next(chunks))
     store = _Store(header.orbitals, header.unrestricted)
     last, size, seen = None, os.fstat(file.fileno()).st_size, 0
+    most = _SPARE_TEXT + _LINE_ALLOWANCE * (3 if header.unrestricted else 1) * header.orbitals**4
     for chunk in chain([rest], chunks):
         seen += len(chunk.text)
+        if seen > most:
+            limit = f"{most:,} characters, the limit for NORB={header.orbitals}"
+            raise TooLargeError(f"line {chunk.first_line}: the text goes on past {limit}")
         records = parse_records(chunk, compiled=max(size, seen) >= _LARGE)
         if len(records.values):
             store.add(records)

@@ -23,7 +23,9 @@ _COMMENT = re.compile(r"[!#\x1a].*")  # \x1a ends a DOS text file
 _COMPLEX_VALUE = re.compile(r"\s*\(([^()]*)\)(.*)")
 # Fortran drops the letter from an exponent of three digits: 0.5-100.
 _BARE_EXPONENT = re.compile(r"(?<=[0-9.])(?=[+-][0-9]{3}$)")
-_NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:E[+-]?[0-9]+)?|NAN|INF(?:INITY)?)")
+_NUMBER = re.compile(
+    r"[+-]?(?:(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:E[+-]?[0-9]++)?|NAN|INF(?:INITY)?)"
+)
 _INDEX = re.compile(r"[+-]?[0-9]{1,18}")
 
 
@@ -68,11 +70,13 @@ def parse_records(chunk: Chunk, compiled: bool) -> Records:
 
 def _parse_whole(text: str) -> NDArray[np.void] | None:
     """NumPy's parser, or None where the lines have to be looked at one by one."""
+    if any(mark in text for mark in "!#\x1a"):
+        text = _COMMENT.sub("", text)
     bracketed = text.count("(") if "(" in text else 0
     if any(mark in text for mark in "Dd(),"):
         text = text.translate(_PLAIN_SPELLING)
     if not text or text.isspace():
-        return None
+        return np.empty(0, _REAL)
     try:
         table = np.loadtxt(
             text.split("\n"), _COMPLEX if bracketed else _REAL, comments=None, ndmin=1
@@ -112,6 +116,6 @@ def _parse_line(number: int, text: str, chunk: Chunk) -> tuple[float, float, lis
     hint = ""
     if re.search(r"[&$]FCI", text, re.IGNORECASE):
         hint = "; a file holds one header and one set of integrals"
-    elif re.match(r"\s*[+-]?[0-9]+,[0-9]+\S*\s", text):
+    elif re.match(r"\s*+[+-]?[0-9]++,[0-9]\S*+\s", text):
         hint = "; write the decimal comma as a point"
     raise LineError(number, f"expected a value and four orbital indices, not {quoted(text)}{hint}")

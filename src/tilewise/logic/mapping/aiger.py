@@ -1,11 +1,12 @@
 """Reading combinational circuits in the AIGER format, ASCII or binary."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
-from tilewise import InvalidError, TooLargeError
+from tilewise import FileError, InvalidError, TooLargeError
+from tilewise.disk import as_path
+from tilewise.errors import within_limits
 from tilewise.logic.arrays import MAX_NODES, Longs, at_most, require
 from tilewise.logic.mapping.circuit import Circuit, CycleError, levelise
 from tilewise.logic.mapping.files import FileName, decoded, quoted, read_bytes, with_unix_lines
@@ -17,13 +18,16 @@ _END = re.compile(rb"[\s\0]*+(?:c|\Z)")
 _BLANK = re.compile(rb"\s*")
 
 
+@within_limits("read_aiger")
 def read_aiger(path: FileName) -> Circuit:
     """Read an ``.aag`` or ``.aig`` file, which may be gzipped. Its content tells which it is."""
     data = read_bytes(path, MAX_BYTES)
     try:
-        return _parse(data, Path(path).name.partition(".")[0])
-    except (InvalidError, TooLargeError) as error:
-        raise type(error)(f"{path}: {error}") from None
+        return _parse(data, as_path(path).name.partition(".")[0])
+    except InvalidError as error:
+        raise FileError(f"{path}: {error}") from None
+    except TooLargeError as error:
+        raise TooLargeError(f"{path}: {error}") from None
 
 
 class _Cursor:
@@ -95,6 +99,8 @@ def _parse(data: bytes, name: str) -> Circuit:
     except CycleError as cycle:
         gate = defined[inputs + cycle.args[0]]
         raise InvalidError(f"the AND gate {gate} depends on itself, through a cycle") from None
+    for array in graph:
+        array.flags.writeable = False
     return Circuit(name, *graph, input_names, output_names)
 
 

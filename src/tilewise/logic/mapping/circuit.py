@@ -14,17 +14,22 @@ _UNSEEN, _OPEN = NONE, NONE - 1
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """Node 0 is constant false, which only outputs read, and the inputs follow it."""
+    """An and-inverter graph, with ``levels`` and ``fanins`` as a ``CutProblem`` takes them.
+
+    Node 0 is constant false, which only outputs read, and the inputs follow it. ``outputs`` are
+    literals. The names go by the numbers of the ports that have one.
+    """
 
     name: str
     levels: Longs
     fanins: Words
     outputs: Words
-    input_names: dict[int, str]  # of those that have one
+    input_names: dict[int, str]
     output_names: dict[int, str]
 
     @property
     def inputs(self) -> int:
+        """Their number."""
         return int(self.levels[1]) - 1
 
 

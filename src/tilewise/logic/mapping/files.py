@@ -3,13 +3,14 @@
 import codecs
 import gzip
 import os
-import stat
 import zlib
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
-from tilewise import InvalidError, TooLargeError
+from tilewise import FileError, TooLargeError
+from tilewise.disk import as_path, replacing, reporting
 
 FileName: TypeAlias = str | os.PathLike[str]
 _CHUNK = 1 << 20
@@ -17,15 +18,15 @@ _CHUNK = 1 << 20
 
 def read_bytes(path: FileName, limit: int) -> bytes:
     """The content, unzipped, and as UTF-8 without a byte order mark if it had one."""
-    _check_name(path)
-    data = bytearray()
-    try:
-        with open(path, "rb") as raw:
-            file = gzip.open(raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
+    name, data = as_path(path), bytearray()
+    with reporting("read", name), open(name, "rb") as raw:
+        # One byte tells, and a pipe may have delivered no more.
+        file = gzip.open(raw) if raw.peek(1)[:1] == b"\x1f" else raw  # noqa: SIM115
+        try:
             while len(data) <= limit and (chunk := file.read(_CHUNK)):
                 data += chunk
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InvalidError(f"cannot read {path}: {_reason(error)}") from error
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise FileError(f"cannot read {name}: its gzip stream is damaged ({error})") from None
     if len(data) > limit:
         raise TooLargeError(f"{path} holds more than {limit >> 20} MiB, which is the limit")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -48,36 +49,20 @@ def quoted(text: str) -> str:
 
 
 def write_text(path: FileName, parts: Iterable[str]) -> None:
-    _check_name(path)
-    encoded = (part.encode("utf-8", "surrogateescape") for part in parts)
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device
-            with open(path, "wb") as stream:
-                stream.writelines(encoded)
-        else:
-            _replace(Path(os.path.realpath(path)), encoded)
-    except BrokenPipeError:
-        raise
-    except (OSError, ValueError) as error:
-        raise InvalidError(f"cannot write {path}: {_reason(error)}") from error
+    name = as_path(path)
+    with reporting("write", name), _opened_for_writing(name) as file:
+        file.writelines(part.encode("utf-8", "surrogateescape") for part in parts)
 
 
-def _replace(target: Path, parts: Iterable[bytes]) -> None:
-    partial = target.with_name(f".{os.urandom(6).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            file.writelines(parts)
-        if target.exists():
-            partial.chmod(stat.S_IMODE(target.stat().st_mode))
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+def _opened_for_writing(path: Path) -> AbstractContextManager[BinaryIO]:
+    """Streams are written to, and files replaced. ``/dev/stdout`` is a stream wherever it leads."""
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return open(descriptor, "wb", closefd=False)
+    return path.open("wb") if is_stream(path) else replacing(path)
 
 
-def _check_name(path: object) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidError(f"expected the name of a file, not {type(path).__name__}")
-
-
-def _reason(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)
+def is_stream(path: Path) -> bool:
+    """A pipe or a device."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)

@@ -1,16 +1,16 @@
 """Reading cell libraries in the genlib format."""
 
 import re
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from tilewise import InvalidError
+from tilewise import FileError, InvalidError, TooLargeError
+from tilewise.errors import within_limits
 from tilewise.logic.cuts.lookup import MAX_LEAVES, VARIABLES
 from tilewise.logic.mapping.files import FileName, decoded, quoted, read_bytes, with_unix_lines
 from tilewise.logic.mapping.formula import truth_table, variables_of
 from tilewise.logic.timing.problem import NEGATIVE, NON_UNATE, POSITIVE
 
-MAX_BYTES, MAX_NUMBER = 1 << 24, 1e15
+MAX_BYTES, MAX_CELLS, MAX_NUMBER = 1 << 24, 1 << 16, 1e15
 _PHASES = {"INV": NEGATIVE, "NONINV": POSITIVE, "UNKNOWN": NON_UNATE}
 _PIN_FIELDS = (
     *("input load", "maximum load"),
@@ -24,27 +24,36 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _KEYWORD = re.compile(r"\s(?:PIN|GATE)\s")
 
 
-class Pin(NamedTuple):
+@dataclass(frozen=True)
+class Pin:
+    """An input of a cell, with the kind of its timing arc and its block delays."""
+
     name: str
-    kind: int  # of its timing arc
+    kind: int
     rise: float
     fall: float
 
 
-class Cell(NamedTuple):
+@dataclass(frozen=True)
+class Cell:
+    """A gate. Its ``function`` is a truth table of 64 bits, in which pin k is variable k."""
+
     name: str
     area: float
     output: str
     pins: tuple[Pin, ...]
-    function: int  # a truth table in which pin k is variable k
+    function: int
 
 
 @dataclass(frozen=True)
 class Library:
+    """The cells that can be used, and the names of those that are ``ignored``."""
+
     cells: tuple[Cell, ...]
     ignored: tuple[str, ...]  # latches, and cells with several outputs or over six inputs
 
 
+@within_limits("read_genlib")
 def read_genlib(path: FileName) -> Library:
     """Read a library of gates, which may be gzipped."""
     text = decoded(with_unix_lines(read_bytes(path, MAX_BYTES)))
@@ -52,9 +61,11 @@ def read_genlib(path: FileName) -> Library:
     try:
         library = reader.library()
     except InvalidError as error:
-        raise InvalidError(f"{path}: line {reader.line}: {error}") from None
+        raise FileError(f"{path}: line {reader.line}: {error}") from None
+    except TooLargeError as error:
+        raise TooLargeError(f"{path}: {error}") from None
     if not library.cells and not library.ignored:
-        raise InvalidError(f"{path} holds no GATE")
+        raise FileError(f"{path} holds no GATE")
     return library
 
 
@@ -79,6 +90,8 @@ class _Reader:
             start, name = self._blamed, self._word("the gate's name")
             cell = self._gate(name, is_latch=word.upper() == "LATCH")
             earlier = cells.setdefault(name, cell) if cell else None
+            if len(cells) > MAX_CELLS:
+                raise TooLargeError(f"the library has more than {MAX_CELLS:,} cells, the limit")
             if not cell or not earlier or earlier.output != cell.output:
                 ignored[name] = None
             elif earlier != cell:
@@ -104,7 +117,9 @@ class _Reader:
             pin = self._pin(gate)
             other = given.get(pin.name, pin)  # a pin with several arcs counts as its slowest
             kind = pin.kind if pin.kind == other.kind else NON_UNATE
-            given[pin.name] = Pin(pin.name, kind, *map(max, pin[2:], other[2:]))
+            given[pin.name] = Pin(
+                pin.name, kind, max(pin.rise, other.rise), max(pin.fall, other.fall)
+            )
         if (after := self._peek()).upper() not in ("", "GATE", "LATCH"):
             raise InvalidError(f"expected PIN or GATE, not {quoted(self._word(after))}")
 
@@ -119,7 +134,7 @@ class _Reader:
             raise InvalidError(f"{gate} has a PIN {quoted(extra[0])} that its function lacks")
         if function[1] in used:
             raise InvalidError(f"{gate} has {quoted(function[1])} as both output and input")
-        pins = tuple((given.get(each) or given["*"])._replace(name=each) for each in names)
+        pins = tuple(replace(given.get(each) or given["*"], name=each) for each in names)
         return Cell(name, area, function[1], pins, truth) if len(pins) <= MAX_LEAVES else None
 
     def _pin(self, gate: str) -> Pin:

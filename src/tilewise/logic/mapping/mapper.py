@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise import InvalidError
+from tilewise.errors import within_limits
 from tilewise.logic.cuts.lookup import MAX_LEAVES
 from tilewise.logic.mapping.blif import blif_parts
 from tilewise.logic.mapping.circuit import Circuit
@@ -20,14 +21,17 @@ from tilewise.logic.mapping.netlist import Netlist, build_netlist
 from tilewise.logic.mapping.search import UncoveredError, choose_cells
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
+    """A net on the critical path, with the cell that drives it and the edge that arrives."""
+
     net: str
     cell: str | None  # None at an input
     edge: str  # "rise" or "fall"
     arrival: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Mapping:
     """A mapped circuit. Area and delay are in the library's units."""
 
@@ -40,10 +44,11 @@ class Mapping:
     _names: NDArray[Any] = field(repr=False)
 
     def write_blif(self, path: FileName) -> None:
-        """The file is replaced whole or not at all."""
+        """Write the mapped circuit. A file is replaced whole or not at all."""
         write_text(path, blif_parts(self._model, self._netlist, self._names))
 
 
+@within_limits("map_circuit")
 def map_circuit(
     circuit: Circuit, library: Library, *, device: str | None = None, max_cuts: int | None = None
 ) -> Mapping:
@@ -68,7 +73,15 @@ def map_circuit(
     area = math.fsum(cell.area * count for cell, count in zip(library.cells, counts, strict=True))
     path = _steps(netlist, names, device) if len(netlist.outputs) else ()
     delay = path[-1].arrival if path else 0.0
-    return Mapping(_tidy(area), delay, len(netlist.cells), path, circuit.name, netlist, names)
+    return Mapping(
+        area=_tidy(area),
+        delay=delay,
+        cells=len(netlist.cells),
+        critical_path=path,
+        _model=circuit.name,
+        _netlist=netlist,
+        _names=names,
+    )
 
 
 def _steps(netlist: Netlist, names: NDArray[Any], device: str | None) -> tuple[Step, ...]:

@@ -18,6 +18,7 @@ BUFFER = int(VARIABLES[0])
 INVERTER = BUFFER ^ TRUE
 _AREA_UNITS = 1 << 24  # for the largest cell, at most
 _OUTLIER = 1000  # times the median
+_RIVALS = 256  # twins that a cell is compared with, or many would take quadratic time
 
 
 class Matches(NamedTuple):
@@ -91,7 +92,7 @@ def _worth_matching(cells: tuple[Cell, ...], areas: Longs, delays: Longs) -> lis
     for number in np.lexsort((delays.sum(axis=1), areas)).tolist():
         if supports[number] == (1 << len(cells[number].pins)) - 1:
             twins = kept.setdefault(cells[number].function, [])
-            if not (delays[twins] <= delays[number]).all(axis=1).any():
+            if not (delays[twins[-_RIVALS:]] <= delays[number]).all(axis=1).any():
                 twins.append(number)
     return sorted(number for twins in kept.values() for number in twins)
 

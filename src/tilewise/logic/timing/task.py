@@ -69,6 +69,7 @@ class Timing(LevelHandle[ResidentTiming]):
         return Statistics(tallies[RECOMPUTED], tallies[CHANGED], tallies[ARCS], seconds)
 
     def set_loads(self, nodes: ArrayLike, loads: ArrayLike) -> None:
+        """Replace these nodes' loads, each for a rising and a falling edge."""
         with self._handle.use() as state:
             rows = _distinct(nodes, "nodes", state.nodes)
             state.set_loads(rows, as_floats(loads, "loads", (len(rows), 2)))
@@ -86,6 +87,7 @@ class Timing(LevelHandle[ResidentTiming]):
         arrivals: ArrayLike | None = None,
         transitions: ArrayLike | None = None,
     ) -> None:
+        """Replace the arrivals or the transitions of start nodes."""
         with self._handle.use() as state:
             rows, tags = _distinct(nodes, "nodes", state.starts), state.frame.tags
             shape = (len(rows), 2, 2)
