@@ -69,3 +69,25 @@ def test_storage_does_not_change_the_type_in_which_sums_run(types):
         for A, B in itertools.product(*map(list, map(same_values_in_each_kind, types.split()))):
             plain = sums_of_products(tw.asarray(A.to_numpy()), tw.asarray(B.to_numpy()))
             assert sums_of_products(A, B) == pytest.approx(plain, 1e-12, 1e-7), (A, B)
+
+
+@pytest.mark.parametrize("types", ["f8 f8", "i1 f4", "? i1"])
+def test_nested_arrays_meet_every_kind(types):
+    """With elements of one shape, a nested array is a plain one of higher rank."""
+    plain_type, nested_type = types.split()
+    t = np.random.default_rng(1).integers(-3, 4, (6, 6, 6)).astype(nested_type)
+    with tw.options(device="reference", comm=None):
+        T = tw.nested(dict(enumerate(t)))
+        for A in same_values_in_each_kind(plain_type):
+            x, a = A.to_numpy(), A["i,j"]
+            for left, right, expected in [
+                ("i;a,b", a * T["j;a,b"], np.einsum("ij,jab->iab", x, t)),
+                ("k;i,b", a * T["k;j,b"], np.einsum("ij,kjb->kib", x, t)),
+                ("k;i,j", a + T["k;j,i"], x + t.mT),
+                ("i;j,b", a * T["i;j,b"], x[..., None] * t),
+                ("k", a * T["k;i,j"], np.einsum("ij,kij->k", x, t)),
+            ]:
+                C = tw.Array()
+                C[left] = right
+                assert C.dtype == expected.dtype, (A, left)
+                np.testing.assert_allclose(np.stack(C.to_numpy()), expected, 1e-5, 1e-4)

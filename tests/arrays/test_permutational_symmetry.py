@@ -212,3 +212,38 @@ def test_truncation_keeps_the_symmetry():
     A = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").truncate(1.5)
     assert (A.antisymmetric, A.stored_tiles) == (((0, 1),), 2)
     np.testing.assert_array_equal(A.to_numpy(), x * (abs(x) > 1.5))
+
+
+def test_a_banded_matrix_lists_only_its_own_tiles():
+    n = 50_000  # its unique tiles would be past the limit of a pattern
+    with tw.options(device="reference"):
+        band = tw.eye(n, k=-1, tiles=1, sparse=True)
+        few = tw.from_tiles({(0, 1): [[2.0]], (1, 2): [[3.0]]}, (n, n), 1, antisymmetric=(0, 1))
+        square, declared = tw.Array(), tw.zeros((n, n), tiles=1, sparse=True, symmetric=(0, 1))
+        square["i,j"] = few["i,k"] * few["k,j"]
+        declared["i,j"] += 2 * square["i,j"]
+        x = few[:4, :4].to_numpy()
+        assert (square.symmetric, square.stored_tiles) == (((0, 1),), 4)
+        np.testing.assert_array_equal(declared[:4, :4].to_numpy(), 2 * x @ x)
+        assert few["i,j"].dot(band["i,j"]) == -5
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_integers_that_wrap_round_inherit_no_antisymmetry(dtype):
+    x = np.array([[0, 125], [-3, 0]]).astype(dtype)
+    with tw.options(device="reference"):
+        X, S = tw.asarray(x, tiles=1), tw.ones((2, 2), dtype, tiles=1, symmetric=(0, 1))
+        for factor in (S, S.astype(float)):
+            C = tw.Array()
+            C["i,j"] = factor["i,j"] * (X["i,j"] - X["j,i"])
+            np.testing.assert_array_equal(C.copy().astype(float).to_numpy(), x - x.T)
+        with pytest.raises(tw.InvalidError):
+            tw.asarray(C, dtype, antisymmetric=(0, 1))
+
+
+@pytest.mark.parametrize(("dtype", "kept"), [("u1", False), ("i1", False), ("i2", True)])
+def test_a_cast_keeps_antisymmetry_only_if_the_type_has_the_negatives(dtype, kept):
+    x = np.array([[0, 128], [-128, 0]])
+    cast = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").astype(dtype)
+    assert bool(cast.antisymmetric) == kept
+    np.testing.assert_array_equal(cast.astype(float).to_numpy(), x.astype(dtype))

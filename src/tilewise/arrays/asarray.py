@@ -123,11 +123,14 @@ def asarray(
     return holding(Tensor(backend, backend.upload(data), dense_layout(tiling), wanted))
 
 
-def on_host(values: Any) -> NDArray[Any]:
-    """Anything array-like as a NumPy array, perhaps in the same memory."""
+def on_host(values: Any, dtype: DType | None = None) -> NDArray[Any]:
+    """Anything array-like as a NumPy array, perhaps in the same memory.
+
+    Python's integers take ``dtype``, and must fit it; all else keeps its type.
+    """
     if isinstance(values, Array) or foreign.is_on_gpu(values):
         return asarray(values, copy=None).to_numpy()
-    return foreign.host_array(values)
+    return foreign.host_array(values, dtype)
 
 
 def _own_share(whole: Tensor, tiling: Tiling, sparse: bool, home: Home | None) -> Tensor:

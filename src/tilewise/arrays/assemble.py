@@ -21,6 +21,7 @@ from tilewise.arrays.scatter import (
     from_held_blocks,
     host_for,
     placed,
+    positions_in,
     tile_index,
     tiling_for,
 )
@@ -42,6 +43,8 @@ _Chunk: TypeAlias = tuple[list[range], list[Ints]]
 
 # Elements that are sampled at a time, to bound the memory beyond the result's.
 CHUNK = 2**22
+# The mean size of blocks under which a call for each costs more than listing every position.
+_SMALL_BLOCK = 2**10
 
 
 @within_limits("from_tiles")
@@ -68,7 +71,7 @@ def from_tiles(
     givers = home_for("blocked") if local else None
     with together(givers, "from_tiles"):
         tiling = make_tiling(tiles, as_shape(shape), sparse)
-        given = _checked_tiles(blocks, tiling)
+        given = _checked_tiles(blocks, tiling, None if dtype is None else as_dtype(dtype))
     types = {as_dtype(tile.dtype) for tile in given.values()}
     wanted = _common_type(types, givers) if dtype is None else as_dtype(dtype)
     given = {index: tile.astype(wanted, copy=False) for index, tile in given.items()}
@@ -81,7 +84,9 @@ def from_tiles(
     return declared.from_stored(convert.write(allocate(backend, layout, wanted, home), part))
 
 
-def _checked_tiles(blocks: Mapping[tuple[int, ...], Any], tiling: Tiling) -> Tiles:
+def _checked_tiles(
+    blocks: Mapping[tuple[int, ...], Any], tiling: Tiling, dtype: DType | None
+) -> Tiles:
     if not isinstance(blocks, Mapping):
         raise InvalidError("from_tiles takes a mapping from tile numbers to values")
     given: Tiles = {}
@@ -89,7 +94,7 @@ def _checked_tiles(blocks: Mapping[tuple[int, ...], Any], tiling: Tiling) -> Til
         index = tile_index(key, tiling)
         if index in given:
             raise InvalidError(f"tile {index} is given twice")
-        given[index] = on_host(values)
+        given[index] = on_host(values, dtype)
         expected = tuple(axis.sizes[n] for axis, n in zip(tiling, index, strict=True))
         if given[index].shape != expected:
             raise InvalidError(f"tile {key!r} has shape {expected}, not {given[index].shape}")
@@ -116,8 +121,9 @@ def from_function(
 ) -> Array:
     """The array with ``function(i, j, …)`` at each position.
 
-    The function gets NumPy arrays of integers, all of one shape. It is called on a few tiles at a
-    time, and only on those that this rank holds and that a symmetry leaves to store.
+    The function gets NumPy arrays of integers, all of one shape, which need not have the array's
+    rank. It is called on a few tiles at a time, and only on those that this rank holds and that a
+    symmetry leaves to store. By default the array takes the type of its values.
     """
     if not callable(function):
         raise InvalidError(f"from_function takes a function, not {type(function).__name__}")
@@ -133,7 +139,10 @@ def from_function(
     if not prod(extents):
         wanted = wanted or as_dtype(_sample(function, list(map(range, extents))).dtype)
     if not sparse or declared.stored.elements <= CHUNK:
-        tensor = _sampled(function, declared.stored, wanted, host_for(backend), home)
+        blocks = len(declared.stored.blocks.pattern)
+        are_small = blocks > 1 and declared.stored.elements < blocks * _SMALL_BLOCK
+        sampled = _sampled_together if are_small else _sampled
+        tensor = sampled(function, declared.stored, wanted, host_for(backend), home)
         tensor = convert.without_zeros(tensor, tiling) if sparse else tensor
         return declared.from_stored(placed(tensor, backend))
     given: Tiles = {}
@@ -185,6 +194,25 @@ def _sampled(
             return tensor
 
 
+def _sampled_together(
+    function: Callable[..., Any],
+    layout: Layout,
+    dtype: DType | None,
+    host: Backend,
+    home: Home | None,
+) -> Tensor:
+    """On vectors of positions, each of which runs through many blocks."""
+    tensor = allocate(host, layout, dtype or FLOAT64, home)
+    with together(home, "from_function"):
+        stretches = positions_in(tensor, CHUNK // 4)
+        parts = [(span, _values(function, at, at[0].shape).copy()) for span, at in stretches]
+    wanted = dtype or _common_type({as_dtype(values.dtype) for _, values in parts}, home)
+    tensor = tensor if wanted == tensor.dtype else allocate(host, layout, wanted, home)
+    for span, values in parts:
+        tensor.buffer.memory.view(wanted)[span] = values
+    return tensor
+
+
 def _own_chunks(layout: Layout, home: Home | None) -> Iterator[_Chunk]:
     """Of the blocks that this rank would hold."""
     blocks = layout.blocks
@@ -209,7 +237,11 @@ def _span(bounds: Sequence[Ints]) -> list[range]:
 def _sample(function: Callable[..., Any], ranges: Sequence[range]) -> NDArray[Any]:
     shape, axes = tuple(map(len, ranges)), np.ix_(*(np.arange(r.start, r.stop) for r in ranges))
     # These are read-only, since a write to one element would show in many.
-    values = on_host(function(*(np.broadcast_to(axis, shape) for axis in axes)))
+    return _values(function, [np.broadcast_to(axis, shape) for axis in axes], shape)
+
+
+def _values(function: Callable[..., Any], at: Sequence[Ints], shape: Index) -> NDArray[Any]:
+    values = on_host(function(*at))
     try:
         return np.broadcast_to(values, shape)
     except ValueError as error:

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilewise.arrays import convert, foreign
+from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.asarray import on_host
 from tilewise.arrays.calls import guarded, with_guarded_methods
 from tilewise.arrays.local import Index, from_everyone, together
-from tilewise.arrays.resident import as_resident, boxes_of, check_cast, owned_by
+from tilewise.arrays.resident import boxes_of, check_cast, owned_by
 from tilewise.arrays.scatter import host_for, placed, tile_index
 from tilewise.arrays.shaping.arguments import require_array
 from tilewise.dtypes import as_dtype
@@ -68,9 +69,7 @@ class Builder:
             raise InvalidError("a Builder takes tiles only inside its with block")
         numbers = tile_index(index, self._axes)
         shape = tuple(axis.sizes[n] for axis, n in zip(self._axes, numbers, strict=True))
-        if self._dtype.kind in "iu" and not hasattr(values, "dtype"):
-            values = foreign.host_array(values, self._dtype)  # Python's integers must fit
-        tile = as_resident(values, np)
+        tile = on_host(values, self._dtype if self._dtype.kind in "iu" else None)
         if tile.shape not in (shape, ()):
             raise InvalidError(f"tile {numbers} has shape {shape}, not {tile.shape}")
         if tile.any():

@@ -45,7 +45,7 @@ def guarded(function: _Function) -> _Function:
             try:
                 signature.bind(*args, **keywords)
             except TypeError as misfit:
-                raise InvalidTypeError(f"tilewise's {call.__name__}: {misfit}") from None
+                raise InvalidTypeError(f"tilewise's {call.__qualname__}: {misfit}") from None
             raise
         except (MemoryError, RecursionError):
             with within_limits(call.__name__):

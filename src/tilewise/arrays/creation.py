@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewise.arrays import convert, foreign
+from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.asarray import on_host
 from tilewise.arrays.local import home_for
@@ -50,8 +50,7 @@ def full(
 ) -> Array:
     """An array with every element ``fill_value``."""
     wanted = None if dtype is None else as_dtype(dtype)
-    is_array = hasattr(fill_value, "dtype")
-    given = on_host(fill_value) if is_array else foreign.host_array(fill_value, wanted)
+    given = on_host(fill_value, wanted)
     if given.ndim:
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[()]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.arrays import convert
@@ -19,6 +18,7 @@ from tilewise.arrays.resident import (
     owned_by,
     visiting,
 )
+from tilewise.arrays.scatter import positions_in
 from tilewise.arrays.shaping.arguments import check_devices, require_array
 from tilewise.arrays.shaping.stores import home_of, overwrite
 from tilewise.dtypes import DType, as_dtype, promote
@@ -128,7 +128,7 @@ def map_indexed(
     tensors = _aligned(tensors, _layout(tensors, pattern))
     first, results = tensors[0], []
     with visiting(first, "map_indexed") as library:
-        for span, position in _positions(first, library):
+        for span, position in positions_in(first, _CHUNK, library):
             values = [elements_of(tensor)[span] for tensor in tensors]
             value = as_resident(function(position, *values), library)
             if value.shape not in ((), values[0].shape):
@@ -199,10 +199,11 @@ def _beside(model: Tensor, dtype: DType) -> Tensor:
 
 def _result(model: Tensor, results: Sequence[Any], dtype: DTypeLike | None) -> Tensor:
     own = {as_dtype(value.dtype) for value in results if value is not None}
-    found = promote(set().union(*from_everyone(model.home, own)) or {model.dtype})
-    if dtype is not None:
-        check_cast(found, as_dtype(dtype))
-    return _beside(model, found if dtype is None else as_dtype(dtype))
+    found = set().union(*from_everyone(model.home, own))
+    wanted = promote(found or {model.dtype}) if dtype is None else as_dtype(dtype)
+    if found:
+        check_cast(promote(found), wanted)
+    return _beside(model, wanted)
 
 
 def _tiles(tensors: Sequence[Tensor], tiles: Pattern) -> Iterator[tuple[Index, list[Any]]]:
@@ -220,20 +221,3 @@ def _tile(value: Any, tile: Any, index: Index, library: Any) -> Any:
             f"tile {index} has shape {tile.shape}, but the function gave {value.shape}"
         )
     return value
-
-
-def _positions(packed: Tensor, library: Any) -> Iterator[tuple[slice, tuple[Any, ...]]]:
-    """Stretches of this rank's buffer, and where in the array their elements stand."""
-    blocks = packed.held()
-    order, count = np.argsort(blocks.offsets), blocks.pattern.elements
-    tables = (blocks.offsets[order], blocks.pattern.starts[order].T, blocks.strides[order].T)
-    offsets, corners, strides = map(library.asarray, tables)
-    for start in range(0, count, _CHUNK):
-        within = library.arange(start, min(start + _CHUNK, count))
-        block = library.searchsorted(offsets, within, side="right") - 1
-        within -= offsets[block]
-        position = []
-        for corner, stride in zip(corners, strides, strict=True):
-            steps, within = library.divmod(within, stride[block])
-            position.append(corner[block] + steps)
-        yield slice(start, start + _CHUNK), tuple(position)

@@ -96,6 +96,8 @@ def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         array = np.asarray(value)
+        if array.dtype.kind == "O" and not array.ndim and not isinstance(value, int):
+            raise TypeError("it is neither a number nor an array")
         # Integers past 64 bits, or out of the wanted type's range, need NumPy's own checks.
         is_pythons = isinstance(value, list | tuple | range | int)
         exact = dtype is not None and array.dtype.kind in "iuO" and is_pythons

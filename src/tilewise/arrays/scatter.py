@@ -3,7 +3,7 @@
 Each rank builds only what it holds.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
@@ -79,6 +79,25 @@ def filled(layout: Layout, dtype: DType, backend: Backend, home: Home | None, fi
         for corner, values in held_boxes(tensor):
             fill(corner, values)
     return placed(tensor, backend)
+
+
+def positions_in(
+    packed: Tensor, chunk: int, library: Any = np
+) -> Iterator[tuple[slice, tuple[Any, ...]]]:
+    """Stretches of this rank's buffer, and where in the array their elements stand."""
+    blocks = packed.held()
+    order, count = np.argsort(blocks.offsets), blocks.pattern.elements
+    tables = (blocks.offsets[order], blocks.pattern.starts[order].T, blocks.strides[order].T)
+    offsets, corners, strides = map(library.asarray, tables)
+    for start in range(0, count, chunk):
+        within = library.arange(start, min(start + chunk, count))
+        block = library.searchsorted(offsets, within, side="right") - 1
+        within -= offsets[block]
+        position = []
+        for corner, stride in zip(corners, strides, strict=True):
+            steps, within = library.divmod(within, stride[block])
+            position.append(corner[block] + steps)
+        yield slice(start, start + chunk), tuple(position)
 
 
 def from_entries(

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
+from tilewise.arrays.asarray import on_host
 from tilewise.arrays.creation import Shape
 from tilewise.arrays.local import Index, from_everyone, home_for, together
 from tilewise.arrays.nested.shapes import Shapes
 from tilewise.arrays.nested.storage import Nested, nested_of
-from tilewise.arrays.resident import as_resident, boxes_of, owned_by, visiting
+from tilewise.arrays.resident import boxes_of, owned_by, visiting
 from tilewise.arrays.scatter import backend_for, host_for
 from tilewise.compute.backend import Backend
-from tilewise.dtypes import FLOAT64, as_dtype, promote
+from tilewise.dtypes import FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Home, allocate
 from tilewise.structure.axis import as_integer, as_shape
@@ -49,8 +50,9 @@ def nested(
     if not isinstance(elements, Mapping):
         raise InvalidError("nested takes a mapping from positions to arrays, or an object array")
     backend, home = backend_for(device), home_for()
+    wanted = None if dtype is None else as_dtype(dtype)
     with together(home, "nested"):
-        given = {_position(k): as_resident(x, np) for k, x in elements.items() if x is not None}
+        given = {_position(k): on_host(x, wanted) for k, x in elements.items() if x is not None}
         if len(given) < sum(x is not None for x in elements.values()):
             raise InvalidError("an element is given twice")
     array = from_elements(given, shape, dtype, host_for(backend), home, local)
@@ -65,12 +67,13 @@ def from_elements(
     home: Home | None,
     local: bool,
     inner: int | None = None,
+    usual: DType = FLOAT64,
 ) -> Array:
-    """From arrays of the back end's library; ``inner`` is their rank if there are none."""
+    """From arrays of the back end's library; of none, ``inner`` and ``usual`` are rank and type."""
     own = [(position, x.shape, as_dtype(x.dtype)) for position, x in given.items()]
     each = from_everyone(home, own) if local else [own]
     shapes = _checked_shapes([row[:2] for rows in each for row in rows], shape, inner)
-    types = {row[2] for rows in each for row in rows} or {FLOAT64}
+    types = {row[2] for rows in each for row in rows} or {usual}
     wanted, layout = promote(types) if dtype is None else as_dtype(dtype), shapes.layout()
     warn_if_imaginary_is_lost(promote(types), wanted)
     if local:

@@ -11,7 +11,7 @@ from tilewise.arrays.nested.construction import from_elements, inner_shapes, own
 from tilewise.arrays.nested.storage import Nested, nested_of
 from tilewise.arrays.resident import as_resident, boxes_of, check_cast, owned_by, visiting
 from tilewise.arrays.shaping.stores import home_of, overwrite
-from tilewise.dtypes import as_dtype
+from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Home, Tensor
 from tilewise.structure.layout import packed_layout
@@ -40,12 +40,7 @@ def foreach_element(
         held = [_elements(tensor, first.shapes.outer) for tensor in tensors]
         for position in (p for p in positions if home is None or owners[p] == home.comm.rank):
             elements = [
-                tiles.get(
-                    position,
-                    library.zeros(own[position], tensor.dtype) if 0 in own[position] else None,
-                )
-                if position in own
-                else None
+                _element(tiles, own, position, library, tensor.dtype)
                 for tiles, own, tensor in zip(held, shapes, tensors, strict=True)
             ]
             value = None
@@ -59,8 +54,22 @@ def foreach_element(
                     check_cast(as_dtype(results[position].dtype), wanted)
     dtype = first.dtype if in_place else dtype
     return from_elements(
-        results, first.shapes.shape, dtype, first.backend, home, True, first.shapes.inner
+        results,
+        first.shapes.shape,
+        dtype,
+        first.backend,
+        home,
+        True,
+        first.shapes.inner,
+        first.dtype,
     )
+
+
+def _element(
+    tiles: Mapping[Index, Any], shapes: Mapping[Index, Index], at: Index, library: Any, dtype: DType
+) -> Any:
+    """An element that is empty has a shape, but no tile."""
+    return library.zeros(shapes[at], dtype) if at in shapes and at not in tiles else tiles.get(at)
 
 
 def _owners(storages: Sequence[Nested], positions: Sequence[Index]) -> dict[Index, int]:

@@ -160,6 +160,8 @@ def clip(
     if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise InvalidError("clip takes each bound once: min is a_min, and max is a_max")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if not isinstance(a, Expression) and not is_number(a):
+        a = as_arrays([a, *(bound for bound in (low, high) if isinstance(bound, Array))])[0]
     if isinstance(a, Array) and a.dtype.kind in "iu":
         # A Python integer beyond the type's range binds nothing.
         low = None if type(low) is int and low < np.iinfo(a.dtype).min else low

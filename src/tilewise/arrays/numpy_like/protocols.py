@@ -104,7 +104,7 @@ def _call(
 @cache
 def _guarded(function: Callable[..., Any], label: str) -> Callable[..., Any]:
     call = guarded(function)
-    call.__name__ = label
+    call.__name__ = call.__qualname__ = label
     return call
 
 

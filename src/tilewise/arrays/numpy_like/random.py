@@ -43,6 +43,8 @@ def uniform(
     The other keywords are those of ``tw.random``.
     """
     wanted, low, high = as_dtype(dtype), _number(low, "low"), _number(high, "high")
+    if not np.isfinite(float(high) - low):
+        raise InvalidError(f"the range from {low} to {high} is too wide for a float")
     start = low * (1 + 1j if wanted.kind == "c" else 1)
     numbers = creation.random(
         size,

@@ -3,12 +3,16 @@
 import itertools
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
 from tilewise.arrays.convert import identity
 from tilewise.arrays.expression import Expression
 from tilewise.dtypes import DType, is_bfloat16, kind_of
 from tilewise.errors import InvalidError
+from tilewise.structure.axis import cuts_of
+from tilewise.structure.layout import Layout
+from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import Groups
 
 
@@ -22,6 +26,14 @@ def tolerance(dtype: DType) -> float:
 def check_sign(dtype: DType, groups: Groups) -> None:
     if dtype.kind in "bu" and any(group.sign < 0 for group in groups):
         raise InvalidError(f"{dtype} has no negative values, so it cannot be antisymmetric")
+
+
+def among_unique(layout: Layout, groups: Groups) -> tuple[Pattern, NDArray[np.bool_]]:
+    """A layout's pattern, cut into tiles along the groups' axes; and which of those are unique."""
+    cuts = {n: cuts_of(layout.tiling[n]) for group in groups for n in group.axes}
+    tiles = layout.blocks.pattern.regrid(cuts)[0]
+    rising = [(np.diff(tiles.coords[:, group.axes]) >= 0).all(axis=1) for group in groups]
+    return tiles, np.all(rising, axis=0)
 
 
 def whole(array: Array) -> Expression:

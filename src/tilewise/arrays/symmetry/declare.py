@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.symmetry.check import asymmetry, check_sign, tolerance, whole
+from tilewise.arrays.symmetry.check import among_unique, asymmetry, check_sign, tolerance, whole
 from tilewise.arrays.symmetry.storage import Symmetric, check_unique, unique_part
 from tilewise.arrays.symmetry.symmetrize import mean
 from tilewise.errors import InvalidError
@@ -19,7 +19,6 @@ from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
-from tilewise.structure.pattern import intersection
 from tilewise.structure.permutations import MAX_PERMUTATIONS, Groups, as_groups, unique_pattern
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
 
@@ -83,8 +82,10 @@ class Declared:
         """The unique tiles among those."""
         if not self.groups:
             return self.allowed
-        parts = [self.allowed.blocks.pattern, unique_pattern(self.tiling, self.groups)]
-        return sparse_layout(self.tiling, intersection(parts), self.rule)
+        if self.rule is None:
+            return sparse_layout(self.tiling, unique_pattern(self.tiling, self.groups))
+        tiles, is_unique = among_unique(self.allowed, self.groups)
+        return sparse_layout(self.tiling, tiles.take(is_unique), self.rule)
 
     @property
     def zero(self) -> Layout:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tilewise.arrays.symmetry.proof import Prover
-from tilewise.arrays.symmetry.rewrite import Given, Rewritten, rewritten
+from tilewise.arrays.symmetry.rewrite import Given, Rewritten, is_worth_listing, rewritten
 from tilewise.dtypes import BOOL
 from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Scoped, Term, resolve
@@ -32,7 +32,8 @@ class Case(NamedTuple):
 class Recipe(NamedTuple):
     rewritten: Rewritten
     tiling: Tiling
-    groups: Groups  # of the result; only its unique tiles are computed
+    groups: Groups  # of the result
+    is_masked: bool  # whether only its unique tiles are computed
 
 
 def recipe_for(case: Case) -> Recipe:
@@ -58,8 +59,12 @@ def _make(case: Case) -> Recipe:
             for pair in itertools.pairwise(axes)
         )
         proved = case.wanted if holds else ()
-    new = rewritten(case.form, case.left, case.operands, tiling, proved, case.updates)
-    return Recipe(new, tiling, proved)
+    is_masked = is_worth_listing(
+        [(tiling[axes[0]], len(axes)) for axes, _ in proved], case.operands
+    )
+    used = proved if is_masked else ()
+    new = rewritten(case.form, case.left, case.operands, tiling, used, case.updates)
+    return Recipe(new, tiling, proved, is_masked)
 
 
 def _checked(case: Case) -> Scoped:

@@ -8,7 +8,7 @@ are its negative. Only tiles that matter are in them: a result needs only its ow
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from math import prod
+from math import comb, prod
 from typing import NamedTuple
 
 from tilewise.arrays.symmetry.names import held_within, leaf_count, renamed
@@ -31,6 +31,8 @@ from tilewise.structure.permutations import (
 _LONGEST_FOLD = 4
 # Multiplications by each element of a factor from which folding it pays whatever its size.
 _WORTH_A_PASS = 64
+# Unique tiles are listed if they are few, or no more than so many for each stored one.
+_FEW_TILES, _LISTED_PER_STORED = 2**16, 64
 
 
 class Given(NamedTuple):
@@ -57,6 +59,14 @@ class _Chain(NamedTuple):
     names: Names
     axis: Axis
     sign: int
+
+
+def is_worth_listing(groups: Sequence[tuple[Axis, int]], operands: Sequence[Given]) -> bool:
+    """Whether to list all unique tiles of groups, each an axis and how often it stands. For a
+    banded matrix, that would cost far more than the half of the work that it saves."""
+    listed = prod(comb(len(axis) + count - 1, count) for axis, count in groups)
+    stored = (operand.layout.stored_tiles for operand in operands)
+    return listed <= _FEW_TILES or listed <= _LISTED_PER_STORED * sum(stored)
 
 
 def rewritten(
@@ -157,6 +167,7 @@ class _Rewriter:
                     pays = foldable and size >= min(
                         prod(other_layout.shape), _WORTH_A_PASS * axis.extent ** len(shared)
                     )
+                    pays = pays and is_worth_listing([(axis, len(shared))], self.operands)
                     if other != position and len(shared) > 1 and len(axis) > 1 and pays:
                         open_names -= set(shared)
                         yield other, _Chain(shared, axis, sign)

@@ -12,7 +12,7 @@ from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.storage import Storage
-from tilewise.arrays.symmetry.check import asymmetry, check_sign, tolerance, whole
+from tilewise.arrays.symmetry.check import among_unique, asymmetry, check_sign, tolerance, whole
 from tilewise.arrays.symmetry.names import leaf_count
 from tilewise.arrays.symmetry.recipe import Case, Recipe, recipe_for
 from tilewise.arrays.symmetry.rewrite import Given
@@ -27,13 +27,11 @@ from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Spread, Tensor, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, view_of
-from tilewise.structure.pattern import intersection
 from tilewise.structure.permutations import (
     Group,
     Groups,
     as_groups,
     permutation_count,
-    unique_pattern,
 )
 from tilewise.structure.rule import Rule
 
@@ -148,14 +146,18 @@ class Symmetric(Storage):
         updates = right._form.kind == "sum" and right._form.parts[0] == Form("operand", (), left)
         updates = updates and right._arrays[0] is target
         plain, recipe = _rewritten(right, left, self.groups, self.unique._contents(), updates)
-        if recipe.groups:
+        if recipe.groups and recipe.is_masked:
             self.unique._evaluate(left, plain)
             target._screening_error = _whole_error(self.unique.screening_error, self.groups)
             return
         values = holding(
             allocate_like(self.unique._contents(), empty_layout(self.tiling, self.rule), self.dtype)
         )
-        values._evaluate(left, right)
+        values._evaluate(left, plain if recipe.groups else right)
+        if recipe.groups:
+            self.unique = unique_part(values, self.groups)
+            target._screening_error = _whole_error(values.screening_error, self.groups)
+            return
         if not self.declared:
             target._storage, target._tensor = None, values._tensor
             target._screening_error = values.screening_error
@@ -175,14 +177,12 @@ class Symmetric(Storage):
 
 
 def unique_part(values: Array, groups: Groups) -> Array:
-    keep = unique_pattern(values.axes, groups)
-    return holding(convert.converted(values._contents(), sparse=True, keep=keep))
+    tiles, is_unique = among_unique(values._contents().layout, groups)
+    return holding(convert.converted(values._contents(), sparse=True, keep=tiles.take(is_unique)))
 
 
 def check_unique(array: Array, groups: Groups) -> None:
-    pattern = array._contents().layout.blocks.pattern
-    inside = intersection([pattern, unique_pattern(array.axes, groups)]) if groups else None
-    if inside is None or not array.sparse or inside.elements != pattern.elements:
+    if not (groups and array.sparse and among_unique(array._contents().layout, groups)[1].all()):
         raise InvalidError(
             "only unique tiles can be given: those whose numbers do not fall within any group"
         )
@@ -196,14 +196,15 @@ def _has_negatives(values: Array) -> bool:
 
 
 def _assign_new(target: Array, left: Names, right: Expression, dtype: DType | None) -> None:
-    plain, (_, tiling, groups) = _rewritten(right, left, wanted=None, dtype=dtype)
+    plain, (_, tiling, groups, is_masked) = _rewritten(right, left, wanted=None, dtype=dtype)
     if not groups:
         return target._evaluate(left, plain, dtype)
     like = empty_layout(tiling)
-    unique, error, _ = evaluate(
+    tensor, error, _ = evaluate(
         plain._form, left, plain._tensors(), plain._scalars, like, dtype, True
     )
-    target._storage = Symmetric(holding(unique), groups, declared=False)
+    unique = holding(tensor) if is_masked else unique_part(holding(tensor), groups)
+    target._storage = Symmetric(unique, groups, declared=False)
     target._screening_error = _whole_error(error, groups)
 
 
