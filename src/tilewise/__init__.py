@@ -8,6 +8,7 @@ from tilewise.errors import (
     CompileError,
     DeviceError,
     Error,
+    FileError,
     InvalidError,
     TooLargeError,
 )
@@ -73,7 +74,6 @@ _NAMES = {
     "arrays.diagonal": "diagonal_array",
     "arrays.einsum": "einsum explain",
     "arrays.expression": "Expression",
-    "arrays.files.format": "FileError",
     "arrays.files.load": "load",
     "arrays.files.save": "save",
     "arrays.foreach": "foreach foreach_inplace map_indexed",
@@ -110,7 +110,6 @@ if _typing.TYPE_CHECKING:
     from tilewise.arrays.diagonal import diagonal_array
     from tilewise.arrays.einsum import einsum, explain
     from tilewise.arrays.expression import Expression
-    from tilewise.arrays.files.format import FileError
     from tilewise.arrays.files.load import load
     from tilewise.arrays.files.save import save
     from tilewise.arrays.foreach import foreach, foreach_inplace, map_indexed

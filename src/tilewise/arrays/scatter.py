@@ -185,9 +185,6 @@ def tiles_at(elements: Ints, tiling: Tiling) -> tuple[Pattern, Ints]:
     return Pattern(axes, cuts, coords).project(axes)
 
 
-_tiles_at = tiles_at
-
-
 def _zeros(
     tiles: Pattern, tiling: Tiling, sparse: bool, dtype: DType, host: Backend, home: Home | None
 ) -> Tensor:

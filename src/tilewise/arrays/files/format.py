@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.dtypes import DType, is_bfloat16
-from tilewise.errors import FileError as FileError
-from tilewise.errors import TooLargeError
+from tilewise.errors import FileError, TooLargeError
 
 VERSION = 1
 # Each run of this many bytes of a dataset has a checksum.
