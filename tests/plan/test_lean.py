@@ -32,3 +32,9 @@ def test_an_operand_that_is_converted(device):
     A, B = (tw.asarray(z, device=device) for z in (x, y))
     assert tw.explain("ik,k->i", A, B).scratch < x.nbytes + y.nbytes + 8 * len(x)
     np.testing.assert_array_equal(tw.einsum("ik,k->i", A, B).to_numpy(), x @ y)
+
+
+def test_a_result_of_too_many_tiles_is_refused_before_they_are_listed():
+    A = tw.asarray(np.arange(200_000.0) % 2, tiles=1, sparse=True)
+    with pytest.raises(tw.TooLargeError, match="use larger tiles"):
+        tw.einsum("i,j->ij", A, A)

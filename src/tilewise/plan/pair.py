@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tilewise.errors import TooLargeError
 from tilewise.structure.pattern import Pattern, common_cuts
-from tilewise.structure.rows import Ints, find_keys, offsets_of, shared_ids, spread
+from tilewise.structure.rows import Ints, check_boxes, find_keys, offsets_of, shared_ids, spread
 
 MAX_PAIRS = 2**31 - 1
 # Candidate pairs sorted at a time: small enough to stay in cache, large enough to hide Python.
@@ -76,6 +76,9 @@ def product_pattern(left: Pattern, right: Pattern, summed: Sequence[int]) -> Pat
     rows, (a_row,) = number_segments([left], groups.batch + groups.m)
     columns, (b_column,) = number_segments([right], groups.n)
     inner, (a_inner, b_inner) = number_segments([left, right], groups.batch + groups.k)
+    widest = np.zeros(len(rows), np.int64)  # each row of C has at least so many blocks
+    np.maximum.at(widest, a_row, np.bincount(b_inner, minlength=len(inner))[a_inner])
+    check_boxes(widest)
     a_t = csr_array((np.ones(len(left), bool), (a_inner, a_row)), (len(inner), len(rows)))
     b_t = csr_array((np.ones(len(right), bool), (b_column, b_inner)), (len(columns), len(inner)))
     # Transposing is a counting sort, so this gives rows in order, which later steps are quick on.
