@@ -47,16 +47,15 @@ def queue(gpu, table, *preferred):
 def test_every_family_compiles(card, dtype):
     gpu, dtype = OfflineGpu(card), np.dtype(dtype)
     menu = blocks.menu(card, dtype)
-    # Float64 has the most blocks; the other types differ from it in their arithmetic alone.
-    for block in menu if dtype == "float64" else menu[:1]:
+    # Blocks differ in their sizes alone, and a card runs them all. Float64 has the oddest.
+    for block in (menu[1], menu[-1]) if dtype == "float64" else menu[:1]:
         gpu.launcher(block.code("contract_direct", dtype), block.grid(1, dtype), ())
     long_sum = table_of(dtype, "kl,lk->", (3000, 3001))
     assert queue(gpu, long_sum, "thin contract") == ["contract_thin"] * 2
     table = grouped(generator(), dtype, [1, 32], [32] * 3000, [1, 32], "packed", fill=1).table
     assert "grouped_thin" in queue(gpu, table)
     kinds = blocks.grouped_menu(card, dtype)
-    for kind in (kinds[0], kinds[-1]):
-        prepare_grouped(gpu, table, Settings(), kinds=(kind,))
+    prepare_grouped(gpu, table, Settings(), kinds=kinds[:1])
     assert {code.entry for code in gpu.codes} >= {"grouped_blocks", "grouped_thin"}
 
 

@@ -2,10 +2,8 @@
 
 from tilewise.compute.cuda.arrays import DeviceArray
 from tilewise.compute.cuda.compiler import compile_source
-from tilewise.compute.cuda.foreign import ordinal_of as ordinal_of
 from tilewise.compute.cuda.functions import Function, function
 from tilewise.compute.cuda.opening import describe, mem_info, pinned
-from tilewise.compute.cuda.opening import open_backend as open_backend
 from tilewise.compute.cuda.streams import Stream, new_stream
 
 __all__ = [

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.structure.rows import spread
 from tilewise.tables import Map, Reduction
 from tilewise.tables.elementwise import Ints
 from tilewise.tables.program import slot_types
@@ -147,8 +148,7 @@ class Boxes:
 
 def enumerate_pieces(counts: Ints) -> tuple[Ints, Ints]:
     """For owners with ``counts`` pieces each: every piece's owner, and its number within that."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+    return spread(np.zeros_like(counts), counts)
 
 
 def power_above(value: float) -> int:

@@ -14,7 +14,7 @@ from tilewise.compute.streaming.jobs import (
     region,
     runs,
 )
-from tilewise.structure.rows import Ints, volumes
+from tilewise.structure.rows import Ints, spread, volumes
 from tilewise.tables import Map, Placement, Reduction
 from tilewise.tables.build import make_map, make_reduction
 from tilewise.tables.program import slot_types
@@ -95,8 +95,7 @@ def _divided(table: Map | Reduction, budget: int) -> _Boxes:
     counts = -(-extents // edges)
     if (totals := volumes(counts)).sum() > len(extents) + 4 * MAX_PIECES:
         raise TooFineError
-    rows = np.repeat(np.arange(len(extents)), totals)
-    number = np.arange(len(rows)) - (np.cumsum(totals) - totals)[rows]
+    rows, number = spread(np.zeros_like(totals), totals)
     starts = number[:, None] // packed(counts).strides[rows] % counts[rows] * edges
     extents = np.minimum(edges, extents[rows] - starts)
     places = [

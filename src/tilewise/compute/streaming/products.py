@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.compute.samples import pair_product
 from tilewise.compute.streaming.jobs import (
     MAX_PIECES,
     Job,
@@ -19,7 +20,7 @@ from tilewise.compute.streaming.jobs import (
     runs,
 )
 from tilewise.dtypes import DType
-from tilewise.structure.rows import Ints, volumes
+from tilewise.structure.rows import Ints, spread, volumes
 from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices, Placement
 from tilewise.tables.build import make_contraction
 
@@ -153,7 +154,7 @@ def _long_sum(
     table: GroupedContraction, output: Ints, pairs: Ints, sizes: Ints, budget: int, written: int
 ) -> list[Job]:
     if written + sizes.max() > budget:
-        return dense_jobs([_as_dense(table, output[0], pair) for pair in pairs], budget)
+        return dense_jobs([pair_product(table, output[0], pair) for pair in pairs], budget)
     cut = [
         _grouped_piece(table, output, pairs[run], table.accumulate or run.start > 0)
         for run in runs(sizes, budget - written)
@@ -174,10 +175,7 @@ def _columns(table: GroupedContraction) -> Ints:
 
 
 def _pairs_of(table: GroupedContraction, outputs: Ints) -> Ints:
-    counts = table.first[outputs + 1] - table.first[outputs]
-    shifts = table.first[outputs] - (np.cumsum(counts) - counts)
-    pairs: Ints = np.repeat(shifts, counts) + np.arange(counts.sum())
-    return pairs
+    return spread(table.first[outputs], table.first[outputs + 1] - table.first[outputs])[1]
 
 
 def _grouped_piece(
@@ -207,19 +205,3 @@ def _stacks(dtype: DType, side: Matrices, used: NDArray[Any]) -> tuple[Region, M
     extents = side.extents[used]
     part, there = region(dtype, extents, Placement(side.offsets[used], side.strides[used]))
     return part, Matrices(there.offsets, extents, there.strides)
-
-
-def _as_dense(table: GroupedContraction, output: int, pair: int) -> Contraction:
-    chosen = ((table.a, table.pair_a[pair]), (table.b, table.pair_b[pair]), (table.c, output))
-    a, b, c = (side.strides[row].tolist() for side, row in chosen)
-    start_a, start_b, start_c = (int(side.offsets[row]) for side, row in chosen)
-    batch, m, n = table.c.extents[output].tolist()
-    k = int(table.a.extents[table.pair_a[pair], 2])
-    return Contraction(
-        *(table.dtype, table.conj_a, table.conj_b, table.accumulate),
-        batch=(Dim(batch, a[0], b[0], c[0]),),
-        m=(Dim(m, a[1], 0, c[1]),),
-        n=(Dim(n, 0, b[2], c[2]),),
-        k=(Dim(k, a[2], b[1], 0),),
-        offsets=(start_a, start_b, start_c),
-    )

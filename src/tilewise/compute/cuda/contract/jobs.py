@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.compute.cuda.boxes import enumerate_pieces
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import Block, grouped_menu
 from tilewise.compute.cuda.contract.kinds import (
@@ -83,16 +84,10 @@ def _count_parts(table: GroupedContraction, steps: Ints, wanted: Floats) -> Ints
     return parts
 
 
-def _expand(counts: Ints) -> tuple[Ints, Ints]:
-    """Each item's number as often as its count, and beside it 0, 1, 2, ..."""
-    items = np.repeat(np.arange(len(counts)), counts)
-    return items, np.arange(len(items)) - (np.cumsum(counts) - counts)[items]
-
-
 def _split(
     table: GroupedContraction, before: Ints, parts: Ints
 ) -> tuple[_Stretches, Matrices, int]:
-    output, part = _expand(parts)
+    output, part = enumerate_pieces(parts)
     pair, end = table.first[output], table.first[output + 1]
     steps = before[end] - before[pair]
     start, stop = before[pair] + steps * np.array([part, part + 1]) // parts[output]
@@ -122,7 +117,7 @@ def _jobs(
         place = (batch[item], top, (terms | pairs << 8)[item])
     else:
         down, across = -(-m // block.rows), -(-n // block.columns)
-        item, number = _expand(batch * down * across)
+        item, number = enumerate_pieces(batch * down * across)
         matrix, number = np.divmod(number, (down * across)[item])
         # Within a large output, blocks go down bands of columns, as in the direct kernel.
         band, number = np.divmod(number, 16 * down[item])
@@ -136,7 +131,7 @@ def _jobs(
 def _elements(sizes: Ints, lane_bits: Ints) -> tuple[Ints, Ints]:
     """The thin kernel's jobs: for each, its item and its first element."""
     together = 1 << (THIN_BITS - lane_bits)
-    item, number = _expand(-(-sizes // together))
+    item, number = enumerate_pieces(-(-sizes // together))
     return item, number * together[item]
 
 

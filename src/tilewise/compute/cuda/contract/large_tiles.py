@@ -11,7 +11,8 @@ from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.route import LAUNCH_CYCLES, terms_per_cycle
 from tilewise.compute.cuda.contract.slices import in_turn
 from tilewise.compute.cuda.gpu import Gpu
-from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
+from tilewise.compute.samples import pair_product
+from tilewise.tables import Contraction, GroupedContraction, Matrices
 from tilewise.tables.build import make_contraction
 
 _HANDFUL = 32
@@ -42,21 +43,11 @@ def prepare_large_tiles(gpu: Gpu, table: GroupedContraction, settings: Settings)
 
 
 def _product(table: GroupedContraction, output: int, pair: int) -> Contraction:
-    rows = (table.pair_a[pair], table.pair_b[pair], output)
-    sides = list(zip((table.a, table.b, table.c), rows, strict=True))
-    a, b, c = (side.strides[row].tolist() for side, row in sides)
-    a_start, b_start, c_start = (int(side.offsets[row]) for side, row in sides)
-    batch, m, n = table.c.extents[output].tolist()
-    dims = (
-        Dim(batch, a[0], b[0], c[0]),
-        Dim(m, a[1], 0, c[1]),
-        Dim(n, 0, b[2], c[2]),
-        Dim(int(table.a.extents[rows[0], 2]), a[2], b[1], 0),
-    )
+    product = pair_product(table, output, pair)
     return make_contraction(
         table.dtype,
-        [[dim] for dim in dims],
-        (a_start, b_start, c_start),
+        (product.batch, product.m, product.n, product.k),
+        product.offsets,
         conj_a=table.conj_a,
         conj_b=table.conj_b,
         accumulate=table.accumulate or bool(pair > table.first[output]),
