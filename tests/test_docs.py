@@ -12,6 +12,7 @@ import reference
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+LINK = re.compile(r"\[[^][\"]*\]\(([\w./-]*)(?:#([\w-]+))?\)")
 PAGES = {
     path.relative_to(ROOT).as_posix(): examples
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,11 +42,18 @@ def test_the_reference_lists_the_public_names_and_signatures():
     assert reference.text() == reference.PAGE.read_text("utf-8"), "run python tests/reference.py"
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{p.name}" for p in sorted(ROOT.glob("docs/*.md")))]
-)
-def test_links_lead_somewhere(page):
-    for target in re.findall(
-        r"\]\(([^)#:\s]+\.\w+)(?:#[^)]*)?\)", (ROOT / page).read_text("utf-8")
-    ):
-        assert ((ROOT / page).parent / target).exists(), target
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.DOTALL | re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_files_and_headings():
+    broken = []
+    for pattern in ("*.md", "docs/*.md", "benchmarks/*.md", "examples/*/*.md"):
+        for page in ROOT.glob(pattern):
+            for file, anchor in LINK.findall(page.read_text("utf-8")):
+                target = page.parent / file if file else page
+                if not target.exists() or (anchor and anchor not in anchors(target)):
+                    broken.append(f"{page.name}: {file}#{anchor}")
+    assert not broken
