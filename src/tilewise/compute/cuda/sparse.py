@@ -62,15 +62,7 @@ class GpuKernels:
         # Lines of whole sectors can run on alone; single threads need neighbours along the run.
         each = _TERMS_PER_THREAD * across
         along = min(power_below(terms / runs / each * 2), _THREADS // across)
-        code = Code.of(
-            "sparse_rows.cu",
-            "sparse_rows",
-            RESULT=c_type(values.dtype),
-            INDEX=c_type(starts.dtype),
-            THREADS=_THREADS,
-            COMBINE=op.upper(),
-            PRODUCT=dense is not None,
-        )
+        code = _reducer(op, values.dtype, starts.dtype, dense is not None)
         out = self._gpu.allocate(runs * width * values.dtype.itemsize)
         buffers = (out, starts.buffer, columns.buffer, values.buffer, dense or 0)
         bits = (across.bit_length() - 1, along.bit_length() - 1)
@@ -119,6 +111,20 @@ class CudaKernels(GpuKernels):
         self._backend.context.run(super()._launch, code, threads, *arguments)
 
 
+@lru_cache(256)
+def _reducer(op: ReduceOp, dtype: DType, index: DType, is_product: bool) -> Code:
+    return Code.of(
+        "sparse_rows.cu",
+        "sparse_rows",
+        RESULT=c_type(dtype),
+        INDEX=c_type(index),
+        THREADS=_THREADS,
+        COMBINE=op.upper(),
+        PRODUCT=is_product,
+    )
+
+
+@lru_cache(256)
 def _mover(entry: str, dtype: DType, index: DType) -> Code:
     element = c_type(dtype) if dtype.kind == "c" else f"uint{8 * dtype.itemsize}"
     return Code.of("sparse_moves.cu", entry, ELEMENT=element, INDEX=c_type(index), THREADS=_THREADS)
