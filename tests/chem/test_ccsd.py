@@ -19,7 +19,7 @@ from chem.molecules import (
     transformed,
 )
 from tilewise import chem
-from tilewise.chem import fitting, host, triples
+from tilewise.chem import fitting, host, rehearsal, triples
 
 LARGER = ["h2o_ccpvdz", "n2_ccpvdz"]
 
@@ -100,6 +100,15 @@ def test_density_fitting(labelled, tuned_device, monkeypatch):
 def test_triples_do_not_depend_on_the_slices(name, edge, charged, monkeypatch, tuned_device):
     monkeypatch.setattr(triples, "slicing", lambda *_: triples.Slicing(edge, charged, 0))
     check(name, tuned_device)
+
+
+def test_a_rehearsal_changes_no_bit(tuned_device, monkeypatch):
+    found = []
+    for pays in (True, False):
+        monkeypatch.setattr(rehearsal, "pays", lambda *_, pays=pays: pays)
+        result = check("h2o_sto3g", tuned_device)
+        found.append((result.e_ccsd, result.e_triples, result.iterations))
+    assert found[0] == found[1]
 
 
 def test_the_point_group_saves_storage():

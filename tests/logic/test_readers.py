@@ -72,6 +72,7 @@ def test_later_headers_and_extensions(circuit):
     [
         (b"", "ends too soon; expected an AIGER header"),
         (b".model top\n", "line 1: expected an AIGER header.*'.model top'"),
+        (b"aig2 3 2 0 1 1\n", "without -c"),
         (b"aag 3 2 0 1\n", "expected an AIGER header"),
         (b"aag 1 0 1 1 0\n2 3\n2\n", "has 1 latch, and only combinational"),
         (b"aag 1 1 0 0 0 0 1\n2\n2\n", "constraints"),

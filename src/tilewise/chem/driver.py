@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import closed_shell, memory, open_shell, properties
+from tilewise.chem import closed_shell, memory, open_shell, properties, rehearsal
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
 from tilewise.chem.events import Event, Log, Resumed, Started
@@ -127,7 +127,11 @@ def ccsd(
         if state is not None:
             report(Resumed(iterations=state.iterations, slices=state.slices))
         stages = Stages(tolerance, max_iterations, report, file.save if file else lambda _: None)
-        state, found = _correlate(problem, stages, state) if o and v else _uncorrelated(problem)
+        if o and v:
+            rehearses = problem.triples and rehearsal.pays(device, needed)
+            state, found = _correlate(problem, stages, state, rehearses)
+        else:
+            state, found = _uncorrelated(problem)
 
     if not math.isfinite(state.e_mp2 + state.e_ccsd + (found.get("e_triples") or 0.0)):
         raise InvalidError("the energy is not finite: an excited determinant ties with this one")
@@ -149,10 +153,15 @@ def ccsd(
     )
 
 
-def _correlate(problem: Problem, stages: Stages, saved: State | None) -> tuple[State, _Fields]:
+def _correlate(
+    problem: Problem, stages: Stages, saved: State | None, rehearses: bool
+) -> tuple[State, _Fields]:
     method = closed_shell.METHOD if problem.reference.closed else open_shell.METHOD
     g = make_integrals(problem)
-    state = stages.ccsd(method, g, saved or stages.mp2(method, g))
+    state = saved or stages.mp2(method, g)
+    if rehearses:
+        rehearsal.rehearse(problem, method, g, state.t)
+    state = stages.ccsd(method, g, state)
     if stages.unconverged:
         return state, {}
     found: _Fields = {}

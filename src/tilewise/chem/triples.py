@@ -23,10 +23,7 @@ The sum over a, b, c does not depend on the order of i, j, k, so only tiles I â‰
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import reduce
-from itertools import combinations_with_replacement, permutations, product
-from typing import TypeAlias
+from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
@@ -36,7 +33,7 @@ from tilewise.chem.host import from_all_ranks
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
-from tilewise.chem.sectors import axis_of, from_matrix, pair_labels, rule_of
+from tilewise.chem.triples_operands import Operands, Slicing, Tiles, make_operands
 
 # Elements in a slice: enough that launching its statements costs little beside running them.
 # Larger slices leave the cache, and repeat more triples where two of their tiles coincide.
@@ -45,34 +42,6 @@ _GPU_SLICE = 1 << 24
 # With charges a slice is a single triple, so that few plans serve all. It may be this much smaller.
 _THINNER = 16
 _REPORTS = 50
-# With a smaller norm, f[k,c] adds less than 1e-9 hartree.
-_HARTREE_FOCK = 1e-7
-
-_Tiles: TypeAlias = dict[tuple[int, ...], tw.Array]
-
-
-@dataclass(frozen=True)
-class Slicing:
-    edge: int  # of the tiles of occupied orbitals
-    charged: bool  # whether slices are block-sparse
-    elements: int  # in a slice
-
-
-@dataclass(frozen=True, eq=False)
-class _Operands:
-    """What the slices read, cut into an array for each tile of occupied orbitals."""
-
-    # Joining the summed indices d and l into one, p, makes X a single product.
-    left: _Tiles  # [i, a, b, p]: <id|ab> and -t[i,l,a,b]
-    right: _Tiles  # [j, k, c, p]: t[j,k,d,c] and <jk|lc>
-    disconnected: list[tuple[_Tiles, _Tiles]]  # the factors [i, j, a, b] and [k, c] of U
-    e_occupied: _Tiles
-    e_virtual: tw.Array
-
-    @property
-    def share(self) -> float:
-        """Of the connected triples, for each term of U: so one plan serves both terms."""
-        return 1 / len(self.disconnected)
 
 
 def slicing(o: Space, v: Space, device: str) -> Slicing:
@@ -101,7 +70,7 @@ class Triples:
             return
         device = self._t.t1.device
         add_slice = _add_closed_slice if self._closed else _add_open_slice
-        operands = _operands(self._g, self._t, *self._spaces, self.slicing)
+        operands = make_operands(self._g, self._t, *self._spaces, self.slicing)
         world, total = tw.world(), len(self.slices)
         step = world.size * -(-total // (_REPORTS * world.size))
         for start in range(first, total, step):
@@ -113,68 +82,12 @@ class Triples:
             yield min(start + step, total), math.fsum(from_all_ranks(float(energy)))
 
 
-def _operands(g: Integrals, t: Amplitudes, o: Space, v: Space, cut: Slicing) -> _Operands:
-    """Each new layout costs a plan, and the views of one dense array share theirs."""
-    labels = np.append(v.labels, o.labels)
-    order = np.argsort(labels, kind="stable")
-    joined, place = axis_of(labels[order], len(labels), v.group), np.eye(len(labels))[:, order]
-    from_d = from_matrix(place[: len(v)], v.axis, joined)
-    from_l = from_matrix(place[len(v) :], o.axis, joined)
-    left, right = tw.Array(), tw.Array()
-    left["i,a,b,p"] = g.ovvv["i,d,a,b"] * from_d["d,p"] - t.t2["i,l,a,b"] * from_l["l,p"]
-    right["j,k,c,p"] = t.t2["j,k,d,c"] * from_d["d,p"] + g.ooov["j,k,l,c"] * from_l["l,p"]
-
-    def views(array: tw.Array, occupied_axes: int) -> _Tiles:
-        tiles = product(range(-(-len(o) // cut.edge)), repeat=occupied_axes)
-        return {x: array[tuple(slice(n * cut.edge, (n + 1) * cut.edge) for n in x)] for x in tiles}
-
-    def charged(pieces: _Tiles, axes: tuple[tw.Axis, ...], signs: tuple[int, ...]) -> _Tiles:
-        """With their occupied axes uncharged, all pieces of one total charge have one layout."""
-        found, with_total = {}, {}
-        for tile, piece in pieces.items():
-            total = int(reduce(pair_labels, o.labels[list(tile)]))
-            if total not in with_total:
-                own = (tw.Axis([1]),) * len(tile) + axes
-                rule = rule_of(own, (0,) * len(tile) + signs, total)
-                with_total[total] = tw.zeros(
-                    piece.shape, tiles=own, rule=rule, distribution="replicated"
-                )
-            found[tile] = copy = with_total[total].copy()
-            copy["p,q,r,s"] += piece["p,q,r,s"].mask(copy["p,q,r,s"])
-        return found
-
-    if cut.charged:
-        lefts = charged(views(left, 1), left.axes[1:], (1, 1, -1))
-        rights = charged(views(_dense(right), 2), right.axes[2:], (1, 1))
-    else:
-        lefts = views(_dense(left), 1)
-        rights = {tile: piece.copy() for tile, piece in views(_dense(right), 2).items()}
-    del left, right
-    factors = [(g.oovv, t.t1)]
-    if g.fov["i,a"].norm() >= _HARTREE_FOCK:
-        factors.append((t.t2, g.fov))
-    return _Operands(
-        left=lefts,
-        right=rights,
-        disconnected=[(views(_dense(x), 2), views(_dense(y), 1)) for x, y in factors],
-        e_occupied=views(_dense(g.e_occupied), 1),
-        e_virtual=g.e_virtual.redistribute("replicated"),
-    )
-
-
-def _dense(array: tw.Array) -> tw.Array:
-    """A dense copy on every rank."""
-    copy, names = tw.zeros(array.shape, distribution="replicated"), ",".join("pqrs"[: array.ndim])
-    copy[names] += array[names]
-    return copy
-
-
-def _gaps(operands: _Operands, i: int, j: int, k: int) -> tw.Expression:
+def _gaps(operands: Operands, i: int, j: int, k: int) -> tw.Expression:
     eo, ev = operands.e_occupied, operands.e_virtual
     return eo[i,]["i"] + eo[j,]["j"] + eo[k,]["k"] - ev["a"] - ev["b"] - ev["c"]
 
 
-def _products(operands: _Operands, orders: list[tuple[int, ...]]) -> _Tiles:
+def _products(operands: Operands, orders: list[tuple[int, ...]]) -> Tiles:
     """X for these orders of three tiles. Where two tiles coincide, so do some of the products."""
     X = {order: tw.Array() for order in orders}
     for (x, y, z), term in X.items():
@@ -182,7 +95,7 @@ def _products(operands: _Operands, orders: list[tuple[int, ...]]) -> _Tiles:
     return X
 
 
-def _add_closed_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
+def _add_closed_slice(energy: tw.Array, operands: Operands, i: int, j: int, k: int) -> None:
     X = _products(operands, list(permutations((i, j, k))))
     W, S, Z = tw.Array(), tw.Array(), tw.Array()
     W["i,j,k,a,b,c"] = (
@@ -208,7 +121,7 @@ def _add_closed_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: 
         energy[""] += len(X) / 3 * V * Z["i,j,k,a,b,c"]
 
 
-def _add_open_slice(energy: tw.Array, operands: _Operands, i: int, j: int, k: int) -> None:
+def _add_open_slice(energy: tw.Array, operands: Operands, i: int, j: int, k: int) -> None:
     X = _products(operands, [(i, j, k), (j, k, i), (k, i, j)])
     Y, Z = tw.Array(), tw.Array()
     Y["i,j,k,a,b,c"] = (

@@ -57,6 +57,8 @@ class _Cursor:
 
 
 def _parse(data: bytes, name: str) -> Circuit:
+    if data.startswith(b"aig2"):
+        raise InvalidError("this is ABC's own compact form; write it by write_aiger without -c")
     if not data.startswith(b"aig"):
         data = with_unix_lines(data)
     elif b"\n" not in data:
