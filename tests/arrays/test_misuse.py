@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
+from tilewise.compute import scope
 
 X = np.array([[0.0, 1, 2], [-1, 0, 3], [-2, -3, 0]])
 ALIEN = object()
@@ -115,7 +116,8 @@ def outcome(function, arguments):
 
 
 @pytest.fixture
-def quietly(plain_options):
+def quietly(plain_options, monkeypatch):
+    monkeypatch.setattr(scope, "_process", scope._process)  # undoes what configure is given
     with tw.options(device="reference", comm=None), warnings.catch_warnings(action="ignore"):
         yield
 
