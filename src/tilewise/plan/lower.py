@@ -48,9 +48,11 @@ def lower(statement: Statement, slicing: Slicing, lowering: "Lowering | None" = 
     return _finished(lowering, result)
 
 
-def lower_sample(statement: Statement, slicing: Slicing) -> Plan:
+def lower_sample(
+    statement: Statement, slicing: Slicing, lowering: "Lowering | None" = None
+) -> Plan:
     """The steps of one slice alone. They are never run, but show the least that all would need."""
-    lowering, window = Lowering(statement), sample(statement, slicing)
+    lowering, window = lowering or Lowering(statement), sample(statement, slicing)
     result = _result(statement, lowering)
     _store_part(lowering, crop(statement.value, window), result, window)
     return _finished(lowering, result)

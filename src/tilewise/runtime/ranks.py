@@ -13,11 +13,11 @@ from tilewise.comm.messages import Networked
 from tilewise.compute.backend import Backend
 from tilewise.errors import InvalidError, within_limits
 from tilewise.plan.distribute.assign import Ranks
-from tilewise.plan.distribute.lowering import lower_share
+from tilewise.plan.distribute.lowering import lower_share, most_pieces
 from tilewise.plan.distribute.transfer import Transfer
 from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened
-from tilewise.plan.slices import Slicing
+from tilewise.plan.slices import Slicing, slice_count
 from tilewise.plan.statement import Statement, analyse
 from tilewise.plan.steps import Plan
 from tilewise.runtime.cache import plans
@@ -166,8 +166,14 @@ class SpreadStatement:
 
         def try_slicing(slicing: Slicing) -> Attempt:
             tried.append(slicing)
+            # If one slice does not fit, there is no need to plan them all.
+            if slicing and (sample := planned(slicing, sample=True)).needed > limit:
+                return sample
+            return planned(slicing)
+
+        def planned(slicing: Slicing, sample: bool = False) -> Attempt:
             with comm.together("planning") as ballot, within_limits("planning this statement"):
-                plan = lower_share(statement, slicing, ranks)
+                plan = lower_share(statement, slicing, ranks, sample)
                 executable = Executable(replace(plan, in_place=True), backend, options.settings)
                 own = attempt(statement, slicing, plan, executable, limit)
                 ballot.details, ballot.wish = plan.layout.digest, own.needed
@@ -175,6 +181,8 @@ class SpreadStatement:
                 return own
             # The rank that needs most memory decides how all of them slice.
             needed, finer = max(comm.gather(own[2:], "planning"), key=lambda need: need[0])
+            if finer is not None and slice_count(statement, finer) > most_pieces(limit):
+                finer = None
             return own._replace(needed=needed, finer=finer)
 
         plan, executable = fitted(try_slicing, backend, limit)

@@ -24,6 +24,7 @@ from tilewise.structure.rows import Ints, distinct, find_keys
 _LATENCY = 2**17
 # A new deal is tried only if it could save this share of the time.
 _WORTHWHILE = 0.05
+_HOPELESS = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Ranks:
     distribution: Distribution = None  # of a new result
     scratch_limit: int = 2**62
     flops_per_byte: float = 32.0  # that a rank computes in the time in which it sends a byte
+    most_turns: int = 1024  # rounds of a map, or panels of a product, in one slice
+
+    def turns(self, wanted: int) -> int:
+        """If far more are wanted than allowed, the plan will not fit, and one shows that sooner."""
+        return 1 if wanted > _HOPELESS * self.most_turns else min(wanted, self.most_turns)
 
 
 class Assignment(NamedTuple):

@@ -10,10 +10,10 @@ from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.exchange import Parcels, Post
 from tilewise.plan.distribute.product import spread_product
 from tilewise.plan.fuse import reduce_step
-from tilewise.plan.lower import Lowering, lower
+from tilewise.plan.lower import Lowering, lower, lower_sample
 from tilewise.plan.nodes import Masked, Node, Operand, Total, combine
 from tilewise.plan.product import Multiplication
-from tilewise.plan.slices import Slicing
+from tilewise.plan.slices import Slicing, slice_count
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan
 from tilewise.structure.distribution import spread_layout
@@ -26,12 +26,23 @@ from tilewise.structure.rows import Ints, volumes
 # Scratch is not cut into parts of fewer elements than this.
 _LEAST_PART = 2**12
 # What a rank fetches for a map at a time, at most.
-_ROUND_BYTES, _MAX_ROUNDS = 128 << 20, 1024
+_ROUND_BYTES = 128 << 20
+_BYTES_PER_PIECE, _FEW_PIECES = 256, 512
 
 
-def lower_share(statement: Statement, slicing: Slicing, ranks: Ranks) -> Plan:
-    lowering = _Spreading(statement, ranks)
-    return replace(lower(statement, slicing, lowering), methods=tuple(lowering.methods))
+def most_pieces(limit: int) -> int:
+    """Slices times their rounds or panels. Each takes milliseconds to plan, whatever it moves."""
+    return max(limit // _BYTES_PER_PIECE, _FEW_PIECES)
+
+
+def lower_share(statement: Statement, slicing: Slicing, ranks: Ranks, sample: bool = False) -> Plan:
+    """Of all slices, or of one as a ``sample``."""
+    turns = most_pieces(ranks.scratch_limit) // slice_count(statement, slicing)
+    lowering = _Spreading(
+        statement, replace(ranks, most_turns=min(max(turns, 1), ranks.most_turns))
+    )
+    plan = (lower_sample if sample else lower)(statement, slicing, lowering)
+    return replace(plan, methods=tuple(lowering.methods))
 
 
 @dataclass
@@ -126,7 +137,7 @@ class _Spreading(Lowering):
         for operand in _spread(() if node is None else node.operands()):
             nbytes = min(busiest, operand.pattern.elements) * operand.dtype.itemsize
             fetched += nbytes * (nbytes > room / 16 and _travels(operand, work, workers))
-        count = min(ceil(fetched / room), _MAX_ROUNDS)
+        count = self.ranks.turns(ceil(fetched / room))
         if count <= 1:
             yield work, workers
             return

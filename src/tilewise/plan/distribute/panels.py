@@ -9,7 +9,7 @@ from tilewise.plan.distribute.meeting import LACKED, ROLES, Meeting
 from tilewise.structure.partition import grid_cells, nearest
 from tilewise.structure.rows import Ints, sorted_union, spread
 
-MAX_PANELS = 256
+_MOST_PANELS = 256
 # Two panels are being sent and received while one of them is merged.
 _BUFFERS = 5
 # Smaller panels are not worth their messages, nor shallower ones their passes over the pivot.
@@ -19,7 +19,8 @@ _FOR_OVERLAP = 4
 
 def panel_cuts(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> dict[int, Ints]:
     """A grid, each cell of which is a panel, on the indices that the pivot lacks."""
-    wanted = min(max(_to_fit(meeting, assignment, ranks), _to_overlap(assignment)), MAX_PANELS)
+    wanted = max(_to_fit(meeting, assignment, ranks), _to_overlap(assignment))
+    wanted = min(ranks.turns(wanted), _MOST_PANELS)
     cuts = {}
     for index in meeting.groups[1 + LACKED[assignment.pivot]]:
         if wanted > 1:
