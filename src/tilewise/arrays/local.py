@@ -65,6 +65,12 @@ def from_everyone(home: Home | None, value: _Value) -> list[_Value]:
     return [value] if home is None else home.comm.gather(value)
 
 
+def check_same(home: Home | None, subject: str, *arguments: object) -> None:
+    """Refuse arguments that differ among the ranks, where no statement would show that they do."""
+    if home is not None:
+        home.comm.agree(subject, repr(arguments).encode())
+
+
 def check_alike(values: NDArray[Any], home: Home | None) -> None:
     """Refuse input that is plainly not the same on all ranks, as an unseeded random array is.
 

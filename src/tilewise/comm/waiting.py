@@ -8,19 +8,21 @@ from typing import Any
 from mpi4py import MPI
 
 # A rank that has waited this long for another one's computing sleeps between its looks.
-_PATIENCE, _CROWDED_PATIENCE, _NAP = 0.02, 0.0003, 0.0002
+_PATIENCE, _CROWDED_PATIENCE = 0.02, 0.0003
+# Its naps are a share of the wait so far, so that they add little to it and cost little.
+_NAP_SHARE, _SHORTEST_NAP, _LONGEST_NAP = 0.05, 0.0002, 0.002
 _PROGRESS_INTERVAL = 0.002
 give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
 def wait(requests: list[Any], crowded: bool, moves_data: bool = False) -> None:
     """MPI's own wait spins, and cannot be interrupted. Data may move only while it is polled."""
-    naps_from = time.monotonic() + (_CROWDED_PATIENCE if crowded else _PATIENCE)
+    start, patience = time.monotonic(), _CROWDED_PATIENCE if crowded else _PATIENCE
     while not MPI.Request.Testall(requests):
-        if moves_data or time.monotonic() < naps_from:
+        if moves_data or (waited := time.monotonic() - start) < patience:
             give_way()
         else:
-            time.sleep(_NAP)
+            time.sleep(min(max(_NAP_SHARE * waited, _SHORTEST_NAP), _LONGEST_NAP))
 
 
 class Progress:

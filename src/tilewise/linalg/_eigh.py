@@ -66,7 +66,8 @@ def eigh(
         raise InvalidError(f"the type of eigh is 1, 2 or 3, not {type!r}")
     _check_subset(subset_by_index, subset_by_value, matrices[0].shape[0])
     grids = square(matrices)
-    work, side = Work("eigh", matrices, grids[0]), grids[0].rows
+    settings = lower, eigvals_only, type, subset_by_index, subset_by_value, sort, check_hermitian
+    work, side = Work("eigh", matrices, grids[0], *settings), grids[0].rows
     library, gathered = work.library, list(map(work.gather, matrices, grids))
 
     def decompose(sector: int) -> Any:

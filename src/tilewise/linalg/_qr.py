@@ -36,7 +36,7 @@ def qr(
     plain = rows is None and columns is None and matrix.rule is None
     full = mode == "full" or (plain and mode != "economic")
     grid = rectangular(matrix, complete=plain or full)
-    work = Work("qr", [matrix], grid)
+    work = Work("qr", [matrix], grid, mode)
     library, heights = work.library, grid.rows.size
     if full and mode != "r":
         work.check_size(heights, heights, '; mode="economic" needs less')

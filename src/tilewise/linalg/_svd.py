@@ -78,7 +78,7 @@ def svd(
     plain = rows is None and columns is None and matrix.rule is None and not truncates
     full = compute_uv and (plain if full_matrices is None else full_matrices)
     grid = rectangular(matrix, complete=plain or full)
-    work = Work("svd", [matrix], grid)
+    work = Work("svd", [matrix], grid, full, compute_uv, max_rank, max_discarded, sort)
     library, real = work.library, real_type(work.dtype)
     for size in (grid.rows.size, grid.columns.size) if full else ():
         work.check_size(size, size, "; full_matrices=False needs less")

@@ -46,7 +46,7 @@ def cholesky(
     matrix = Matrix.of(a, "a", rows, columns)
     matrix.check_square(axis_by_axis=True)
     (grid,) = square([matrix])
-    work = Work("cholesky", [matrix], grid)
+    work = Work("cholesky", [matrix], grid, lower, check_hermitian)
     library, (sectors, largest) = work.library, work.gather(matrix, grid)
 
     def decompose(sector: int) -> Dense:
@@ -117,7 +117,7 @@ def solve(
         return library.triangular(factor, library.triangular(factor, right, True), True, trans=2)
 
     matrix = matrix.transposed() if transposed else matrix
-    return _solved("solve", matrix, b, solve_one, paired=kind != "gen")
+    return _solved("solve", matrix, b, solve_one, kind != "gen", (kind, lower))
 
 
 @guarded
@@ -154,7 +154,7 @@ def solve_triangular(
         return library.triangular(block, right, bool(lower) != bool(turn), unit=unit_diagonal)
 
     matrix = matrix.transposed() if turn else matrix
-    return _solved("solve_triangular", matrix, b, solve_one, paired=True)
+    return _solved("solve_triangular", matrix, b, solve_one, True, (turn, lower, unit_diagonal))
 
 
 def _solved(
@@ -163,6 +163,7 @@ def _solved(
     array: Array,
     solve_one: Callable[[Library, Dense, Dense, float], Dense],
     paired: bool,
+    settings: tuple[object, ...],
 ) -> Array:
     """With ``paired``, each row stays with the column of its number, and both in NumPy's order."""
     tensor = tensor_of(array, "b")
@@ -175,7 +176,7 @@ def _solved(
     else:
         cuts = [*map(sorted_union, a.cuts[: a.split], b.cuts), *a.cuts[a.split :]]
         grid = _regular(rectangular(a, True, cuts))
-    work, given = Work(function, [a, b], grid), right_side(b, grid.rows)
+    work, given = Work(function, [a, b], grid, *settings), right_side(b, grid.rows)
     library, (sectors, largest) = work.library, work.gather(a, grid)
     rights = work.gather(b, given).matrices
 

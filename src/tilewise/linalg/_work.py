@@ -49,7 +49,10 @@ class Sectors(NamedTuple):
 class Work:
     """One call's sectors: which rank takes each, and the library that it uses."""
 
-    def __init__(self, function: str, matrices: Sequence[Matrix], grid: Grid) -> None:
+    def __init__(
+        self, function: str, matrices: Sequence[Matrix], grid: Grid, *settings: object
+    ) -> None:
+        """``settings`` are the call's other arguments, on which the ranks must agree."""
         self._function, self._device = function, matrices[0].tensor.backend
         for matrix in matrices:
             if matrix.tensor.backend is not self._device:
@@ -60,7 +63,7 @@ class Work:
         self.dtype, self._backend = working_type(matrices), working_backend(self._device)
         self._spread = next((m.tensor.spread for m in matrices if m.tensor.spread), None)
         self._home = self._spread.home_for(()) if self._spread else None
-        with together(self._home, function):
+        with together(self._home, function, repr(settings).encode()):
             self.library = library_for(self._backend.on_host)
         heights, widths = grid.rows.size, grid.columns.size
         self.check_size(heights, widths)
