@@ -1,8 +1,9 @@
 """Runs tests on real MPI ranks. One launch runs many cases, since starting ranks is slow.
 
 From a shell, ``python tests/on_ranks.py 3 tests/arrays/test_expressions.py -k cpu`` runs those
-tests on three ranks with ``comm=MPI.COMM_WORLD``. ``TILEWISE_TEST_DISTRIBUTION`` sets the
-``distribution`` option, and ``TILEWISE_TEST_MPIEXEC`` the launcher with its flags.
+tests on three ranks with ``comm=MPI.COMM_WORLD``. ``TILEWISE_TEST_DISTRIBUTION`` and
+``TILEWISE_TEST_DEVICE`` set the options of those names, and ``TILEWISE_TEST_MPIEXEC`` names the
+launcher with its flags. ``one_process.py`` lists the tests that are skipped.
 """
 
 import importlib.util
@@ -16,6 +17,7 @@ from pathlib import Path
 import pytest
 
 import tilewise as tw
+from one_process import reason_to_stay_alone
 
 ROOT = Path(__file__).parents[1]
 
@@ -43,6 +45,7 @@ def launch(ranks, *arguments, timeout=300, capture=True, **environment):
         "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
         **{name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")},
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "MPIEXEC_TIMEOUT": str(timeout),
         **environment,
     }
@@ -71,6 +74,11 @@ class _InStep:
     def __init__(self, comm):
         self.comm, self.failures = comm, []
 
+    def pytest_collection_modifyitems(self, items):
+        for item in items:
+            if reason := reason_to_stay_alone(item.nodeid):
+                item.add_marker(pytest.mark.skip(f"not for ranks: {reason}"))
+
     def pytest_runtest_logreport(self, report):
         if report.failed and self.comm.rank:
             print(f"rank {self.comm.rank}: {report.nodeid}\n{report.longrepr}", file=sys.stderr)
@@ -97,11 +105,15 @@ def _run_as_rank(arguments):
 
     from tilewise.comm import communicator_of
 
-    tw.configure(comm=MPI.COMM_WORLD, distribution=os.environ.get("TILEWISE_TEST_DISTRIBUTION"))
+    tw.configure(
+        comm=MPI.COMM_WORLD,
+        distribution=os.environ.get("TILEWISE_TEST_DISTRIBUTION") or None,
+        device=os.environ.get("TILEWISE_TEST_DEVICE") or "cpu",
+    )
     comm = communicator_of(MPI.COMM_WORLD)
     if MPI.COMM_WORLD.rank:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    flags = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:xdist"]
+    flags = ["-q", "--tb=short", "-p", "no:cacheprovider"]
     return pytest.main([*flags, *arguments], plugins=[_InStep(comm)] if comm else [])
 
 

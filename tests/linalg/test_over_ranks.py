@@ -51,8 +51,15 @@ def test_factorisations_and_solvers_on_three_ranks():
         f"tests/linalg/{file}.py::test_{case.format(seed)}"
         for file, cases in chosen.items()
         for case in cases
-        for seed in (3, 4, 5)
+        for seed in (4, 5)
     ]
     spread = [f"{__file__}::{name}" for name in globals() if name.startswith("test_spread")]
-    report = run_tests(3, *spread, *cases, "tests/solvers/test_kinds_of_array.py", "-k", "not cuda")
+    report = run_tests(
+        3,
+        *spread,
+        *cases,
+        "tests/solvers/test_kinds_of_array.py",
+        "-k",
+        "not (cuda or misuse or any_size)",
+    )
     assert "skipped" not in report

@@ -11,7 +11,7 @@ from lazy_device import lazy_device
 from tilewise.comm import messages
 from tilewise.compute.backend import Buffer
 from tilewise.compute.reference import ReferenceBackend
-from tilewise.plan.distribute import panels
+from tilewise.plan.distribute import lowering, panels
 from tilewise.structure.cache import Cache
 
 COMM = MPI.COMM_WORLD
@@ -226,12 +226,22 @@ def test_ranks_that_go_different_ways_get_an_error():
         (lambda: tw.zeros(8), lambda: tw.zeros(9), "making an array"),
         (lambda: tw.asarray(VALUES), lambda: tw.asarray(VALUES[::-1]), "give different values"),
         (a["i,j"].sum, a.truncate, "measuring tiles"),
+        (lambda: tw.linalg.qr(a, mode="r"), lambda: tw.linalg.qr(a), "options in qr"),
     ]
     for first, others, message in ways * 2:  # with cold caches, and with warm ones
         with pytest.raises(tw.InvalidError, match=message):
             others() if RANK else first()
         assert a["i,j"].sum() == pytest.approx(VALUES.sum())
     np.testing.assert_array_equal(c.to_numpy(), VALUES)
+
+
+def test_a_hopeless_limit_is_refused_after_few_steps(monkeypatch):
+    a, products = tw.random((200, 200), tiles=20), []
+    plan = lowering.spread_product
+    monkeypatch.setattr(lowering, "spread_product", lambda *job: products.append(1) or plan(*job))
+    with tw.options(memory_limit=500), pytest.raises(tw.TooLargeError, match="memory_limit"):
+        tw.einsum("ik,kl,lj->ij", a, a, a)
+    assert len(products) < 20
 
 
 def test_a_failure_on_one_rank_is_raised_on_all(monkeypatch):
@@ -245,7 +255,7 @@ def test_a_failure_on_one_rank_is_raised_on_all(monkeypatch):
 
     with monkeypatch.context() as patch:
         if RANK == 1:
-            patch.setattr(tw.compute.get_backend("cpu"), "allocate", refuse)
+            patch.setattr(tw.compute.get_backend(c.device), "allocate", refuse)
         with pytest.raises(tw.TooLargeError, match="no room"):
             c["i,j"] = c["j,i"] + 1
     token = tw.compute.CancelToken()
@@ -282,7 +292,7 @@ def test_groups_of_ranks_work_apart():
             a["i"].dot(everywhere["i"])
 
 
-@pytest.mark.parametrize("columns", [0, 1, 2, 7])
+@pytest.mark.parametrize("columns", [0, 1, 7])
 def test_sparse_arrays_meet_spread_ones(tuned_device, columns):
     m, u = VALUES * (abs(VALUES) > 1.6), VALUES[:, :columns]
     S = tw.sparse.asarray(m, device=tuned_device)

@@ -14,25 +14,33 @@ SUITE = [
     for name in ("expressions", "reductions", "sparsity", "blocks", "types")
 ]
 RANDOM = "tests/arrays/test_random_expressions.py"
+ONLY_ON_RANKS = "tests/ranks/spread_cases.py"
+# Every rank plans for itself, so the cases with many plans run on two ranks alone.
+MANY_PLANS = "random or long_sums or deepest or runaway or promote_as_in_numpy or each_type"
 
 
 @pytest.mark.parametrize(
-    ("ranks", "distribution"), [(1, "blocked"), (2, "balanced"), (3, "cyclic"), (4, "blocked")]
+    ("ranks", "distribution", "left_out"),
+    [(1, "blocked", "cpu"), (3, "", "cpu or sparse-"), (4, "balanced", "cpu or dense-")],
+    ids=["1", "3", "4"],
 )
-def test_the_expression_suite(ranks, distribution):
-    """Each number of ranks takes another batch of the random cases, with other types."""
-    batches = f"(not random or cpu-{ranks - 1}) and not promote_as_in_numpy"
-    chosen = f"not cuda and not reference and {batches}"
-    run_tests(ranks, *SUITE, RANDOM, "-k", chosen, TILEWISE_TEST_DISTRIBUTION=distribution)
+def test_the_expression_suite(ranks, distribution, left_out):
+    """Starting ranks is slow, so three of them also run the tests of what only ranks do."""
+    chosen = f"not cuda and (spread_cases or not ({left_out} or {MANY_PLANS} or devices))"
+    options = {"TILEWISE_TEST_DISTRIBUTION": distribution, "TILEWISE_TEST_DEVICE": "reference"}
+    run_tests(ranks, *SUITE, *[ONLY_ON_RANKS] * (ranks == 3), "-k", chosen, **options)
 
 
-def test_what_only_ranks_do():
-    run_tests(3, "tests/ranks/spread_cases.py", "-k", "not cuda")
+def test_the_expression_suite_with_tuned_kernels_and_random_cases():
+    """``test_rank_plans.py`` has more random cases, on up to seven ranks."""
+    batch = "not random or views_read and cpu-1 or cpu-5"
+    chosen = f"not (cuda or reference or promote_as_in_numpy) and ({batch})"
+    run_tests(2, *SUITE, RANDOM, "-k", chosen, TILEWISE_TEST_DISTRIBUTION="cyclic")
 
 
 def test_two_ranks_share_one_gpu(cuda):
     chosen = "cuda and (not random_expressions or cuda-0)"
-    run_tests(2, *SUITE, RANDOM, "tests/ranks/spread_cases.py", "-k", chosen)
+    run_tests(2, *SUITE, RANDOM, ONLY_ON_RANKS, "-k", chosen)
 
 
 def job(ranks, body):
