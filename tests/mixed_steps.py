@@ -307,7 +307,7 @@ class Scene(Maker):
             expected = np.array(eval(text.split(" -> ")[0], models))
         except (ValueError, IndexError, TypeError):
             return
-        if not models["a"].ndim and re.search(r"\bn\b|->", text):
+        if not models["a"].ndim and re.search(r"\bn\b|->|take", text):
             return  # these need an axis, though NumPy lets axis 0 of a number pass
 
         def act():

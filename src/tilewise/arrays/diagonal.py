@@ -146,7 +146,8 @@ class Diagonal(Storage):
         if name in IGNORE_ZEROS:
             ties = [tie - set(tree.summed) for tie in _ties(tree)]
             tree = tree.renamed(_merges(ties, parsed.free))
-        return parsed.expression(_collapsed(tree))._reduce(name)
+        widens = name == "sum" and not tree.free
+        return parsed.expression(_collapsed(tree, widens))._reduce(name)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         return {"ndim": self.ndim}, {"diagonal": self.vector}
@@ -195,8 +196,11 @@ def _merges(ties: _Ties, summed: Iterable[int]) -> dict[int, int]:
     return merges
 
 
-def _collapsed(tree: Tree) -> Tree:
-    """Without diagonal storage: an operand is its vector, or if it must be, its expansion."""
+def _collapsed(tree: Tree, widens: bool = False) -> Tree:
+    """Without diagonal storage: an operand is its vector, or if it must be, its expansion.
+
+    ``widens`` tells that the whole is a sum that adds integers in 64 bits.
+    """
     if tree.summed:
         tree = tree.renamed(_merges(_ties(tree), tree.summed))
     if tree.kind == "mask" and _diagonal_of(tree.parts[1].value):
@@ -205,9 +209,12 @@ def _collapsed(tree: Tree) -> Tree:
         return tree.with_parts([_collapsed(tree.parts[0]), tiles])
     own = _diagonal_of(tree.value) if tree.kind == "operand" else None
     if own is None:
-        return tree.with_parts(map(_collapsed, tree.parts))
+        return tree.with_parts(_collapsed(part, widens) for part in tree.parts)
     labels = tuple(dict.fromkeys(tree.labels))
     array = (
         own.vector if len(labels) == 1 else holding(Diagonal(own.vector, len(labels)).expanded())
     )
-    return replace(tree, labels=labels, value=array)
+    leaf = replace(tree, labels=labels, value=array)
+    # A trace keeps its type, which the sum over a vector would not.
+    is_widened = leaf.summed and own.dtype.kind in "biu" and not widens
+    return Tree("cast", (leaf,), value=(own.dtype.name,)) if is_widened else leaf

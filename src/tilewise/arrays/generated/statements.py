@@ -93,9 +93,14 @@ def _widened(tree: Tree, dtype: DType) -> Tree:
 def _lowered(parsed: Parsed, tree: Tree) -> Tree:
     """Such that each index of a generated operand is free, or summed where the tree is linear."""
     return tree.with_parts(
-        (_lowered if tree.kind in LINEAR and part.kind in _SLICEABLE else _term)(parsed, part)
+        (_lowered if tree.kind in LINEAR and _adds_up(part) else _term)(parsed, part)
         for part in tree.parts
     )
+
+
+def _adds_up(factor: Tree) -> bool:
+    """Integers wrap round and booleans saturate before a factor's own sum meets wider types."""
+    return factor.kind in _SLICEABLE and not (factor.summed and _is_exact(factor))
 
 
 def _term(parsed: Parsed, tree: Tree) -> Tree:
