@@ -235,6 +235,17 @@ def test_ranks_that_go_different_ways_get_an_error():
     np.testing.assert_array_equal(c.to_numpy(), VALUES)
 
 
+def test_constructors_refuse_values_that_depend_on_the_rank():
+    for make in (
+        lambda: tw.random(8, seed=RANK),
+        lambda: tw.eye(8, k=RANK),
+        lambda: tw.full(8, RANK + 1),
+        lambda: tw.from_tiles({(0,): [RANK, 0.5]}, (4,), 2),
+    ):
+        with pytest.raises(tw.InvalidError, match="different"):
+            make()
+
+
 def test_a_hopeless_limit_is_refused_after_few_steps(monkeypatch):
     a, products = tw.random((200, 200), tiles=20), []
     plan = lowering.spread_product

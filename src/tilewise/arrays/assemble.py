@@ -12,7 +12,7 @@ from tilewise.arrays import convert
 from tilewise.arrays.array import Array
 from tilewise.arrays.asarray import on_host
 from tilewise.arrays.creation import Shape
-from tilewise.arrays.local import Index, from_everyone, home_for, together
+from tilewise.arrays.local import Index, check_alike, from_everyone, home_for, together
 from tilewise.arrays.scatter import (
     backend_for,
     check_room,
@@ -45,6 +45,7 @@ _Chunk: TypeAlias = tuple[list[range], list[Ints]]
 CHUNK = 2**22
 # The mean size of blocks under which a call for each costs more than listing every position.
 _SMALL_BLOCK = 2**10
+_COMPARED = 16  # tiles whose largest elements the ranks compare
 
 
 @within_limits("from_tiles")
@@ -78,6 +79,9 @@ def from_tiles(
     declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
     sparse = sparse or bool(declared)
     if givers is None:
+        if home is not None and tiling:
+            few = sorted(given)[:: len(given) // _COMPARED + 1]
+            check_alike(np.array([abs(given[index]).max(initial=0) for index in few]), home)
         return declared.from_stored(from_blocks(given, tiling, sparse, wanted, backend, home))
     part = from_held_blocks(given, tiling, wanted, backend, givers)
     layout = packed_layout(part.layout) if sparse else dense_layout(tiling)

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.asarray import on_host
-from tilewise.arrays.local import home_for
+from tilewise.arrays.local import check_same, home_for
 from tilewise.arrays.scatter import backend_for, check_room, filled, from_entries, tiling_for
 from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.arrays.uniform import Uniform
@@ -140,6 +140,7 @@ def eye(
     height, width = shape = as_shape((N, N if M is None else M))
     home, backend, wanted = home_for(distribution), backend_for(device), as_dtype(dtype)
     shift = max(-height, min(width, as_integer(k, "k")))
+    check_same(home, "tw.eye", shift)
     rows = range(max(0, -shift), min(height, width - shift))
     check_room(len(rows) if sparse else height * width, wanted, backend, home)
     tiling = tiling_for(tiles, shape, sparse, home)
@@ -179,6 +180,7 @@ def random(
     if as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
     extents, home = as_shape(shape), home_for(distribution)
+    check_same(home if extents else None, "tw.random", int(seed))
     symmetry = Symmetry(rule, symmetric, antisymmetric)
     check_room(prod(extents) if rule is None else 0, wanted, backend, home)
     declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
