@@ -90,6 +90,16 @@ def test_nothing_is_made_dense(device):
     assert S["i,j"].dot(S["j,i"]) == (s * s.T).sum()
 
 
+def test_elements_are_read_and_written_without_tiles(device):
+    S, s, places = hypersparse(device)
+    rows, columns = np.array([[8], [0], [8]]), np.arange(9)[::-1]
+    assert_array_equal(S[places[rows], places[columns]].to_numpy(), s[rows, columns], strict=True)
+    assert_array_equal(S[S > 0].to_numpy(), s[s > 0])
+    assert S[[], []].shape == (0,) and S[-1, [0, 0]].to_numpy().tolist() == [0, 0]
+    S[-1, places[:2]] = s[-1, :2] = 7
+    assert_embeds(S, s, places)
+
+
 def test_dense_factors_are_evaluated_at_the_entries_alone(device, monkeypatch):
     monkeypatch.setattr(sampling, "_GATHERED_ON_HOST", 300)
     monkeypatch.setattr(sampling, "_GATHERED_ON_DEVICE", 300)

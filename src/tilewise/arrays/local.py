@@ -25,6 +25,8 @@ _SAMPLE, _PRIME_STEP = 64, 2**31 - 1
 
 
 class World(NamedTuple):
+    """This process's number among the ranks, and how many they are."""
+
     rank: int
     size: int
 

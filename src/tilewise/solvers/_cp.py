@@ -49,8 +49,8 @@ def cp_als(tensor: tw.Array, rank: int | None = None, **settings: Any) -> CPResu
 def cp_als(
     tensor: tuple[tw.Array, ...], rank: int | None = None, **settings: Any
 ) -> tuple[CPResult, ...]: ...
-@guarded
-def cp_als(  # type: ignore[misc]
+@guarded  # type: ignore[misc]
+def cp_als(
     tensor: tw.Array | tuple[tw.Array, ...],
     rank: int | None = None,
     *,

@@ -1,4 +1,4 @@
-"""The sparse array, and ``asarray``, which makes one."""
+"""The sparse array."""
 
 from __future__ import annotations
 
@@ -7,25 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from tilewise.arrays import convert, foreign
-from tilewise.arrays.array import Array, holding, sealed, warn_if_imaginary_is_lost
+from tilewise.arrays import convert
+from tilewise.arrays.array import Array, holding, sealed
 from tilewise.arrays.asarray import asarray as as_tiled
-from tilewise.arrays.calls import guarded, with_guarded_methods
+from tilewise.arrays.calls import with_guarded_methods
 from tilewise.arrays.expression import Expression, is_number
-from tilewise.arrays.numpy_like.indexing import BadIndexError, host_indices
-from tilewise.arrays.scatter import backend_for
-from tilewise.arrays.shaping import picked
-from tilewise.compute.selection import get_backend
-from tilewise.dtypes import BOOL, as_dtype, kind_of
+from tilewise.dtypes import BOOL, kind_of
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, operand_form
 from tilewise.runtime.options import options
 from tilewise.sparse import kernel_views, tiled
-from tilewise.sparse.assign import assigned
-from tilewise.sparse.convert import from_scipy, to_scipy
-from tilewise.sparse.formats import NAMES, Format
+from tilewise.sparse.convert import to_scipy
+from tilewise.sparse.formats import chosen_format
+from tilewise.sparse.indexing import assigned, read_listed
 from tilewise.sparse.norms import norm
 from tilewise.sparse.storage import Compressed
 from tilewise.sparse.values import whole
@@ -82,21 +78,8 @@ class SparseArray(Array):
         return self._computed(Expression(form, (self, other)), left)
 
     def _read(self, key: object) -> Any:
-        """One list of rows or columns is picked from the entries; tiles would be far larger."""
-        parts = key if isinstance(key, tuple) else (key,)
-        lists = [n for n, part in enumerate(parts) if type(part) is not slice]
-        if len(lists) != 1 or not isinstance(parts[lists[0]], list | range | np.ndarray | Array):
-            return super()._read(key)
-        axis, chosen = lists[0], host_indices(parts[lists[0]])
-        view = super()._read((*parts[:axis], slice(None), *parts[axis + 1 :]))
-        if chosen.ndim != 1 or (chosen.dtype == BOOL and len(chosen) != view.shape[axis]):
-            return super()._read(key)
-        try:
-            return picked(
-                view, chosen.nonzero()[0] if chosen.dtype == BOOL else chosen, axis
-            ).copy()
-        except InvalidError as error:
-            raise BadIndexError(*error.args) from None
+        found = read_listed(self, self._storage, key if isinstance(key, tuple) else (key,))
+        return super()._read(key) if found is None else found
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -134,7 +117,8 @@ class SparseArray(Array):
 
     def asformat(self, format: str, blocksize: tuple[int, int] | None = None) -> SparseArray:
         """A copy in another format; "bsr" needs a ``blocksize`` that divides the shape."""
-        return asarray(self, format, blocksize=blocksize)
+        chosen = chosen_format(self._storage.format, format, blocksize, self.shape)
+        return SparseArray(Compressed.of(chosen, self._storage.entries))
 
     def redistribute(self, distribution: Distribution) -> Array:
         """A block-sparse copy with these owners; for "replicated", a copy of this kind."""
@@ -266,59 +250,3 @@ class SparseArray(Array):
     def _require_matrix(self) -> None:
         if self.ndim != 2:
             raise InvalidError(f"this asks for a matrix, not an array of shape {self.shape}")
-
-
-@guarded
-def asarray(
-    x: Any,
-    format: str | None = None,
-    device: str | None = None,
-    *,
-    dtype: DTypeLike | None = None,
-    blocksize: tuple[int, int] | None = None,
-) -> SparseArray:
-    """A sparse copy of SciPy's or CuPy's sparse array, or of anything that ``tw.asarray`` takes.
-
-    Parameters
-    ----------
-    format
-        "csr", "csc", "coo" or "bsr". By default that of ``x`` if it has one of these; else "csr"
-        for a matrix and "coo" for any other rank.
-    device
-        By default a GPU's or tilewise's array stays where it is, and others go to the ``device``
-        option's.
-    blocksize
-        For "bsr", unless ``x`` has one.
-    """
-    wanted = None if dtype is None else as_dtype(dtype)
-    if (issparse := foreign.loaded("cupyx.scipy.sparse", "issparse")) and issparse(x):
-        x, device = x.get(), f"cuda:{x.data.device.id}" if device is None else device
-    if foreign.is_scipy_sparse(x):
-        own = Format(x.format, getattr(x, "blocksize", None)) if x.format in NAMES else None
-        chosen = _chosen(own, format, blocksize, x.shape)
-        entries = from_scipy(x, chosen.name == "csc", backend_for(device))
-    else:
-        with options(comm=None):
-            array = x if isinstance(x, Array) else as_tiled(x, device=device, copy=None)
-        own = array._storage.format if isinstance(array._storage, Compressed) else None
-        chosen = _chosen(own, format, blocksize, array.shape)
-        if isinstance(array._storage, Compressed):
-            entries = array._storage.entries
-        else:
-            entries = tiled.from_tensor(array._contents())
-        if device is not None and (backend := get_backend(device)) is not entries.backend:
-            entries = entries._replace(values=convert.moved(entries.values, backend))
-    if wanted is not None:
-        warn_if_imaginary_is_lost(entries.dtype, wanted)
-        entries = entries.typed(wanted)
-    return SparseArray(Compressed.of(chosen, entries))
-
-
-def _chosen(own: Format | None, name: Any, blocksize: Any, shape: tuple[int, ...]) -> Format:
-    if not isinstance(name, str | None):
-        raise InvalidError(f"the sparse formats are {', '.join(NAMES)}, not {name!r}")
-    usual = own or Format("csr" if len(shape) == 2 else "coo")
-    name = ("bsr" if blocksize is not None else usual.name) if name is None else name
-    return Format.of(
-        name, usual.blocksize if blocksize is None and name == "bsr" else blocksize, shape
-    )

@@ -82,6 +82,17 @@ class Format(NamedTuple):
         return entries._replace(values=dense.gathered(flat, places) if places else flat)
 
 
+def chosen_format(own: Format | None, name: Any, blocksize: Any, shape: tuple[int, ...]) -> Format:
+    """The one that is asked for; by default the array's ``own``, or the usual one of its rank."""
+    if not isinstance(name, str | None):
+        raise InvalidError(f"the sparse formats are {', '.join(NAMES)}, not {name!r}")
+    usual = own or Format("csr" if len(shape) == 2 else "coo")
+    name = ("bsr" if blocksize is not None else usual.name) if name is None else name
+    return Format.of(
+        name, usual.blocksize if blocksize is None and name == "bsr" else blocksize, shape
+    )
+
+
 class _Blocked(NamedTuple):
     grid: Points  # the blocks that hold points
     filled: Points | None  # all their elements, if that is more
