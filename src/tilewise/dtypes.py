@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, brief
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -64,8 +64,8 @@ def as_dtype(spec: Any) -> DType:
         return bfloat16()
     try:
         dtype = np.dtype(spec)
-    except (TypeError, ValueError) as error:
-        raise InvalidError(f"{spec!r} is not an element type") from error
+    except (TypeError, ValueError, SyntaxError, OverflowError) as error:
+        raise InvalidError(f"{brief(spec)} is not an element type") from error
     known = _NUMPY_TYPES.get(dtype if dtype.isnative else dtype.newbyteorder())
     if known is not None:
         return known

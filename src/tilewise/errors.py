@@ -1,5 +1,6 @@
 """The errors that tilewise raises, each with a stable ``code``."""
 
+import reprlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -86,6 +87,21 @@ class CancelledError(Error):
     """The work was stopped before it ended."""
 
     code = "CANCELLED"
+
+
+def brief(value: object) -> str:
+    """``repr(value)`` for a message, cut short however long or deep the value is."""
+    writer = reprlib.Repr()
+    writer.maxstring = writer.maxother = 100
+    writer.maxlist = writer.maxtuple = 16
+    try:
+        return writer.repr(value)
+    except ValueError:  # Python will not write an integer of thousands of digits
+        return f"<{type(value).__name__} too long to show>"
+
+
+def clipped(text: str, most: int = 400) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
 
 
 @contextmanager

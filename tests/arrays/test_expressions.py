@@ -129,7 +129,7 @@ REFUSED = {
     "ambiguous": (lambda A, V: (A["i,k"] * A["k,j"] + A["i,j"]) * V["k"], '"k" is ambiguous'),
     "imaginary": (lambda A, V: 1j * A["i,j"], "imaginary part"),
     "empty operand": (lambda A, V: tw.Array()["i,j"] + A["i,j"], "empty"),
-    "no indices": (lambda A, V: A["i,j"] * A, "with their indices"),
+    "no indices": (lambda A, V: A["i,j"] * A, "needs its indices"),
     "NumPy array": (lambda A, V: a * A["i,j"], "with their indices"),
     "sum of nothing": (lambda A, V: A["i,j"].sum("k"), 'names index "k"'),
     "mask": (lambda A, V: A["i,j"].mask(2 * A["i,j"]), "a mask is one array"),
@@ -145,6 +145,29 @@ def test_a_refused_statement_leaves_its_target_alone(case):
         target["i,j"] = build(A, V)
     assert isinstance(caught.value, ValueError) and caught.value.code == "INVALID"
     assert_array_equal(target.to_numpy(), c)
+
+
+def test_pythons_sum_counts_booleans(device):
+    A, flags = tw.asarray(c, tiles=2, device=device), tw.asarray(c > 0, device=device)
+    for terms, expected in (
+        ([A["i,j"] > -1, A["i,j"] > 0], [c > -1, c > 0]),
+        ([flags["i,j"], ~flags["i,j"], flags["i,j"]], [c > 0, c <= 0, c > 0]),
+        ([flags["i,k"] * flags["j,k"]] * 2, [(c > 0) @ (c > 0).T] * 2),
+    ):
+        (counts := tw.Array())["i,j"] = sum(terms)
+        np.testing.assert_array_equal(counts.to_numpy(), sum(expected), strict=True)
+
+
+@pytest.mark.parametrize("use", [np.asarray, float, lambda e: e["i"], lambda e: e @ e])
+def test_an_expression_is_not_an_array(use):
+    with pytest.raises(tw.InvalidError, match="expression"):
+        use(tw.ones(2)["i"])
+
+
+def test_names_without_commas_get_a_hint():
+    A = tw.ones((2, 2))
+    with pytest.raises(tw.InvalidError, match='between commas, as in "i,k"'):
+        tw.Array()["ij"] = A["ik"] * A["kj"]
 
 
 def test_the_left_side_is_checked():

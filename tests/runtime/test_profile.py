@@ -25,8 +25,12 @@ def three_statements(device):
 
 def test_flops_bytes_and_times_are_recorded(device):
     first, second, total = three_statements(device).statements
-    assert (first.text, first.flops, first.bytes) == ("[i,j] = x1[i,k] * x2[k,j]", 240, 8 * 74)
-    assert total.text == "[] = sum(x1[i,j] - x2[i,j] / c)"
+    assert (first.text, first.flops, first.bytes) == (
+        'result["i,j"] = x1["i,k"] * x2["k,j"]',
+        240,
+        8 * 74,
+    )
+    assert total.text == '(x1["i,j"] - x2["i,j"] / c).sum()'
     assert first.where == second.where != total.where and first.where.startswith("test_profile.py:")
     (kernel,) = second.kernels
     assert kernel.device == device and kernel.seconds > 0 and kernel.start > first.kernels[0].start
@@ -38,17 +42,18 @@ def test_the_table_adds_up_repeats_and_gives_the_share_of_the_roof(monkeypatch):
         statement.kernels[0].seconds = 1e-7
     monkeypatch.setattr(roof, "flop_rate", lambda *_: 4.8e9)
     monkeypatch.setattr(roof, "byte_rate", lambda *_: 1e12)
-    heading, product, kernel, *_, total = (line.split() for line in str(p).splitlines())
+    heading, product, kernel, *_, total, _ = (line.split() for line in str(p).splitlines())
     assert (heading[0], product[0], product[3:6]) == ("calls", "2", ["2.4", "5.9", "50%"])
     assert kernel[-4:] == ["numpy", "contract", "on", "reference"] and total[0] == "3"
-    assert len(p.table(kernels=False, roof=False).splitlines()) == 4
+    assert len(p.table(kernels=False, roof=False).splitlines()) == 5
+    assert "of roof" not in p.table(roof=False)
 
 
 def test_the_roof_is_measured(tuned_device, monkeypatch):
     monkeypatch.setattr(roof, "_EDGES", (32,))
     monkeypatch.setattr(roof, "_COPY_BYTES", 1 << 16)
     try:
-        assert all("%" in row for row in str(three_statements(tuned_device)).splitlines()[1:])
+        assert all("%" in row for row in str(three_statements(tuned_device)).splitlines()[1:-1])
     finally:
         roof.flop_rate.cache_clear()
         roof.byte_rate.cache_clear()
@@ -86,4 +91,6 @@ def test_profiles_nest_end_with_their_block_and_see_one_thread():
 def test_an_empty_profile_prints():
     with tw.profile() as p:
         pass
-    assert str(p).splitlines()[-1].split() == ["0", "0.000", "0.000", "total"]
+    _, total, rest = str(p).splitlines()
+    assert total.split() == ["0", "0.000", "0.000", "total"]
+    assert rest.endswith("outside statements") and str(p).endswith(rest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,7 +14,7 @@ from tilewise.arrays.expression import Expression
 from tilewise.arrays.scatter import backend_for
 from tilewise.arrays.storage import leading
 from tilewise.dtypes import DType, as_dtype, promote
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, brief
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.evaluate import evaluate_text, plan_only
@@ -22,6 +22,8 @@ from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import default_tiling
 
+_ORDERS = frozenset("CFAKcfak")
+_CASTING_RULES = frozenset(("no", "equiv", "safe", "same_kind", "unsafe"))
 _shape_of = attrgetter("layout.shape")
 
 
@@ -46,8 +48,10 @@ def einsum(
     order, optimize
         Accepted for NumPy's sake; the library picks the layout and the order of the products.
     """
-    if order != "K" and order not in (None, *"CFAKcfak"):
-        raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {order!r}")
+    if order is not None and not (isinstance(order, str) and order in _ORDERS):
+        raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {brief(order)}")
+    if not (isinstance(casting, str) and casting in _CASTING_RULES):
+        raise InvalidError(f"{brief(casting)} is not one of NumPy's casting rules")
     if out is None and dtype is None and casting == "same_kind" and len(arguments) > 1:
         text, *given = arguments
         tensors = [x._tensor for x in given if isinstance(x, Array) and x._tensor]
@@ -79,11 +83,13 @@ def einsum(
 def explain(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None) -> Explanation:
     """How :func:`einsum` would work: the order, the kernels, the flops and the bytes."""
     form, left, operands = _parse(arguments)
-    if isinstance(operands, Expression):
-        return operands.explain(",".join(left))
-    target = None if out is None else as_target(out)._tensor
+    target = Array() if out is None else as_target(out)
     wanted = None if dtype is None else as_dtype(dtype)
-    return describe(*plan_only(form, left, operands, (), target, wanted))
+    if isinstance(operands, Expression) or target._storage is not None:
+        if out is not None or dtype is not None:
+            raise InvalidError("with special storage, explain takes neither out nor dtype")
+        return cast(Expression, operands).explain(",".join(left))
+    return describe(*plan_only(form, left, operands, (), target._tensor, wanted))
 
 
 def _without_objects(argument: Any, dtype: DType) -> Any:
@@ -97,8 +103,6 @@ def _expression(form: Form, operands: Sequence[Tensor]) -> Expression:
 
 def _with_casts(product: Expression, wanted: DType | None, out: Array, casting: Any) -> Expression:
     """As in NumPy, the operands are converted to one type, and the result from that."""
-    if casting not in ("no", "equiv", "safe", "unsafe"):
-        raise InvalidError(f"{casting!r} is not one of NumPy's casting rules")
     types = [array.dtype for array in product._arrays]
     written = [] if out._is_empty else [out.dtype]
     common = promote(types + written) if wanted is None else wanted

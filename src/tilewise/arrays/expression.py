@@ -4,32 +4,45 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tilewise.arrays.calls import InvalidTypeError, with_guarded_methods
 from tilewise.arrays.operators import Operators
 from tilewise.arrays.reductions import reduce
 from tilewise.arrays.storage import leading
-from tilewise.dtypes import as_dtype
-from tilewise.errors import InvalidError, TooLargeError
-from tilewise.notation.form import SCALAR, Form, Kind, Names, mentioned, parse_names
-from tilewise.notation.pointer import pointing
+from tilewise.dtypes import BOOL, as_dtype
+from tilewise.errors import InvalidError, TooLargeError, brief, clipped
+from tilewise.notation.form import (
+    MAX_DEPTH,
+    MAX_OPERANDS,
+    SCALAR,
+    Form,
+    Kind,
+    Names,
+    mentioned,
+    parse_names,
+)
+from tilewise.notation.pointer import formula, pointing
+from tilewise.plan.functions import PREDICATES
 from tilewise.runtime.evaluate import plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
+from tilewise.structure.lazy import cached_property
 
 if TYPE_CHECKING:
     from tilewise.arrays.array import Array
 
-MAX_DEPTH = 64
-MAX_OPERANDS = 10_000
+# Past this many parts, a sum or a product is kept in two pieces as it grows.
+_LONG = 128
 
 # Form's own constructor runs in Python, and every operator of every statement calls it.
 _new_form = partial(tuple.__new__, Form)
 
 
+@with_guarded_methods
 class Expression(Operators):
     """What ``A["i,j"]`` gives, and what operators and functions make of that and of numbers."""
 
@@ -44,8 +57,15 @@ class Expression(Operators):
         return _join("sum", self, other)
 
     def __radd__(self, other: complex) -> Expression:
-        # Python's sum() starts from 0, which must not make a sum of sparse terms dense.
-        return self if type(other) is int and other == 0 else _join("sum", other, self)
+        if type(other) is not int or other != 0:
+            return _join("sum", other, self)
+        # Python's sum() starts from 0. That must not make a sum of sparse terms dense, but as in
+        # NumPy it turns booleans into integers, so that they are counted.
+        has_booleans = any(not x._is_empty and x.dtype == BOOL for x in self._arrays)
+        if not _may_be_boolean(self._form, has_booleans):
+            return self
+        form = Form("product", (SCALAR, self._form))
+        return checked(form, self._arrays, (1, *self._scalars), self._depth + 1)
 
     def __sub__(self, other: Expression | complex) -> Expression:
         return _join("sum", self, other, "minus")
@@ -75,7 +95,19 @@ class Expression(Operators):
         raise InvalidError("an expression has no truth value; reduce it first, as with .norm()")
 
     def __repr__(self) -> str:
-        return f'<tilewise.Expression over "{",".join(mentioned(self._form))}">'
+        return f"<tilewise.Expression {clipped(formula(self._form))}>"
+
+    def _has_no_values(self, *_: Any, **__: Any) -> NoReturn:
+        raise InvalidTypeError(
+            'an expression has no values until it is assigned, as in C["i,j"] = …, '
+            "or reduced, as with .sum()"
+        )
+
+    __array__ = __float__ = __int__ = __complex__ = __getitem__ = _has_no_values
+    __iter__ = None
+
+    def __matmul__(self, other: Any) -> NoReturn:
+        raise InvalidTypeError("expressions are multiplied with *, which sums repeated indices")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or options:
@@ -191,7 +223,7 @@ class Expression(Operators):
         method = "sum" if kind == "total" else kind
         bound = self._own(index_names(names), method)
         if len(set(bound)) < len(bound):
-            raise InvalidError(f"an index stands twice in .{method}({names!r})")
+            raise InvalidError(f"an index stands twice in .{method}({brief(names)})")
         return self._wrap(kind, bound)
 
     def _tensors(self, left: Names | None = None) -> list[Tensor]:
@@ -244,7 +276,7 @@ class Expression(Operators):
         return Expression(form, self._arrays + other._arrays, self._scalars + other._scalars)
 
     def _own(self, names: Names, method: str) -> Names:
-        used = mentioned(self._form)
+        used = dict.fromkeys(mentioned(self._form))
         for name in names:
             if name not in used:
                 raise InvalidError(
@@ -253,9 +285,51 @@ class Expression(Operators):
         return names
 
 
+class _Growing(Expression):
+    """A long sum or product in two pieces, so that one more part does not copy all the others."""
+
+    def __init__(self, head: Expression, tail: Expression) -> None:
+        self._head, self._tail, self._depth = head, tail, max(head._depth, tail._depth)
+
+    @cached_property
+    def _form(self) -> Form:  # type: ignore[override]
+        return self._head._form._replace(parts=self._head._form.parts + self._tail._form.parts)
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, ...]:  # type: ignore[override]
+        return self._head._arrays + self._tail._arrays
+
+    @cached_property
+    def _scalars(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return self._head._scalars + self._tail._scalars
+
+    def _extended(self, right: Any, wrapper: Kind | None) -> Expression:
+        head = self._head
+        tail = _join(head._form.kind, self._tail, right, wrapper)
+        if isinstance(tail, _Growing):
+            return _join(head._form.kind, _whole(self), right, wrapper)
+        if sum(len(x._arrays) + len(x._scalars) for x in (head, tail)) > MAX_OPERANDS:
+            raise _too_large()
+        return _Growing(head, tail)
+
+
+def _whole(growing: _Growing) -> Expression:
+    return Expression(growing._form, growing._arrays, growing._scalars, growing._depth)
+
+
+def _may_be_boolean(form: Form, has_booleans: bool) -> bool:
+    """Errs towards True. ``has_booleans`` says whether any of its operands is boolean."""
+    if form.kind in ("operand", "cast"):
+        return has_booleans if form.kind == "operand" else form.names == ("bool",)
+    if form.kind == "function" and form.names[0] in PREDICATES:
+        return True
+    parts = form.parts[:1] if form.kind == "mask" else form.parts
+    return all(_may_be_boolean(part, has_booleans) for part in parts)
+
+
 def index_names(text: Any) -> Names:
     if not isinstance(text, str):
-        raise InvalidError(f'indices are names in one string, as in A["i,j"], not {text!r}')
+        raise InvalidError(f'indices are names in one string, as in A["i,j"], not {brief(text)}')
     return parse_names(text)
 
 
@@ -275,8 +349,12 @@ def as_expression(value: Any) -> Expression:
         return Expression(Form("operand"), (cast("Array", value),))
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if not isinstance(value, np.generic):
+    if isinstance(value, np.generic):
+        as_dtype(value.dtype)  # refuses text and dates
+    else:
         kind = next((t for t in (float, bool, int, complex) if isinstance(value, t)), None)
+        if kind is None and isinstance(value, Operators):
+            raise InvalidError('in an expression an array needs its indices, as in B["i,j"]')
         if kind is None:
             raise InvalidError(
                 f"this {type(value).__name__} cannot stand in an expression; that takes numbers, "
@@ -288,7 +366,12 @@ def as_expression(value: Any) -> Expression:
 
 def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Expression:
     """Python hides brackets, so a chain of sums, or of products, is one form."""
-    first = left if type(left) is Expression else as_expression(left)
+    if type(left) is Expression:
+        first = left
+    elif type(left) is _Growing and left._head._form.kind == kind:
+        return left._extended(right, wrapper)
+    else:
+        first = as_expression(left)
     second = right if type(right) is Expression else as_expression(right)
     head, tail = first._form, second._form
     if head.kind == kind:
@@ -301,15 +384,20 @@ def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Exp
         parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
         depth = max(depth, second._depth + 1)
     arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
-    return checked(_new_form((kind, parts, ())), arrays, scalars, depth)
+    joined = checked(_new_form((kind, parts, ())), arrays, scalars, depth)
+    return joined if len(parts) < _LONG else _Growing(joined, Expression(Form(kind), ()))
 
 
 def checked(
     form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...], depth: int
 ) -> Expression:
     if depth > MAX_DEPTH or len(arrays) + len(scalars) > MAX_OPERANDS:
-        raise TooLargeError(
-            f"an expression can nest {MAX_DEPTH} deep and hold {MAX_OPERANDS:,} operands; "
-            "assign part of this one to an array"
-        )
+        raise _too_large()
     return Expression(form, arrays, scalars, depth)
+
+
+def _too_large() -> TooLargeError:
+    return TooLargeError(
+        f"an expression can nest {MAX_DEPTH} deep and hold {MAX_OPERANDS:,} operands; "
+        "assign part of this one to an array"
+    )

@@ -4,11 +4,13 @@ import operator
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from string import ascii_letters
 from typing import Any, TypeAlias
 
-from tilewise.errors import InvalidError
-from tilewise.notation.form import BROADCAST, Form, Names
+from tilewise.errors import InvalidError, TooLargeError, brief
+from tilewise.notation.form import BROADCAST, MAX_OPERANDS, Form, Names, check_length
+from tilewise.structure.axis import MAX_RANK
 
 _ELLIPSIS = "..."
 # The labels of each operand, and those of the output if it is explicit.
@@ -20,6 +22,7 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[Subscripts, Sequence[Any]
     if not arguments:
         raise InvalidError("einsum needs subscripts and at least one operand")
     first = arguments[0]
+    _check_operands(len(arguments) - 1 if isinstance(first, str | bytes) else len(arguments) // 2)
     if isinstance(first, str):
         return _parse_text(first), arguments[1:]
     if isinstance(first, bytes):
@@ -66,7 +69,8 @@ def einsum_form(subscripts: Subscripts, shapes: tuple[tuple[int, ...], ...]) -> 
 
 def _operand(names: Names, shape: tuple[int, ...], long: set[str]) -> Form:
     # A diagonal is never broadcast against itself: unequal extents there stay, to be refused.
-    stretched = long - {name for name, extent in zip(names, shape, strict=True) if extent != 1}
+    own = {name for name, extent in zip(names, shape, strict=True) if extent != 1}
+    stretched = long.intersection(names) - own
     return Form("operand", (), tuple(BROADCAST if name in stretched else name for name in names))
 
 
@@ -83,6 +87,8 @@ def _expand(labels: Names, hidden: Names) -> Names:
 
 @lru_cache(maxsize=4096)
 def _parse_text(text: str) -> Subscripts:
+    check_length(text)
+    _check_operands(text.count(",") + 1)
     inputs, arrow, output = text.partition("->")
     terms = tuple(_parse_term(term, text) for term in inputs.split(","))
     return terms, _parse_term(output, text) if arrow else None
@@ -93,17 +99,35 @@ def _parse_term(term: str, text: str) -> Names:
     for letter in before + after:
         if letter not in ascii_letters:
             raise InvalidError(
-                f"{letter!r} cannot stand there in the subscripts {text!r}: each operand and the "
-                'output take letters and at most one "..."'
+                f"{letter!r} cannot stand there in the subscripts {brief(text)}: each operand and "
+                'the output take letters and at most one "..."'
             )
+    _check_labels(len(before) + len(after))
     return (*before, *([ellipsis] if ellipsis else []), *after)
 
 
 def _parse_sublist(labels: Any) -> Names:
+    """Label 3 becomes the index ``i3``."""
     try:
-        values = [label if label is Ellipsis else operator.index(label) for label in labels]
-    except TypeError as error:
-        raise InvalidError(f"labels must be a list of integers and ..., not {labels!r}") from error
-    if values.count(Ellipsis) > 1 or any(isinstance(v, int) and v < 0 for v in values):
-        raise InvalidError(f"labels {labels!r} have a negative number or a second ellipsis")
-    return tuple(_ELLIPSIS if value is Ellipsis else str(value) for value in values)
+        given = list(islice(labels, MAX_RANK + 2))
+        numbers = [operator.index(label) for label in given if label is not Ellipsis]
+    except (TypeError, ValueError) as error:
+        raise InvalidError(
+            f"labels must be a list of integers and ..., not {brief(labels)}"
+        ) from error
+    _check_labels(len(numbers))
+    if len(given) - len(numbers) > 1 or not all(0 <= number < 2**63 for number in numbers):
+        raise InvalidError(
+            f"labels are integers from 0 to 2**63 - 1 and at most one ..., not {brief(given)}"
+        )
+    return tuple(_ELLIPSIS if x is Ellipsis else f"i{operator.index(x)}" for x in given)
+
+
+def _check_operands(count: int) -> None:
+    if count > MAX_OPERANDS:
+        raise TooLargeError(f"einsum takes at most {MAX_OPERANDS:,} operands, not {count:,}")
+
+
+def _check_labels(count: int) -> None:
+    if count > MAX_RANK:
+        raise InvalidError(f"an operand or the output has more than {MAX_RANK} subscripts")

@@ -3,10 +3,11 @@
 Operands and scalars are numbered by their place, left to right, so a form can key a cached plan.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, TooLargeError, brief
 
 Names: TypeAlias = tuple[str, ...]
 Kind: TypeAlias = Literal[
@@ -41,6 +42,11 @@ BROADCAST = ""
 # Stands among the names of a nested array, between the outer ones and the inner.
 INNER = ";"
 
+MAX_DEPTH = 64
+MAX_OPERANDS = 10_000
+# Of one string of indices: enough for an einsum of that many operands.
+MAX_CHARACTERS = 2**20
+
 
 class Form(NamedTuple):
     kind: Kind
@@ -51,9 +57,15 @@ class Form(NamedTuple):
 SCALAR = Form("scalar")
 
 
+def check_length(text: str) -> None:
+    if len(text) > MAX_CHARACTERS:
+        raise TooLargeError(f"a string of indices can have at most {MAX_CHARACTERS:,} characters")
+
+
 @lru_cache(maxsize=4096)
 def parse_names(text: str) -> Names:
     """The names in a string such as ``"i, j"`` or ``"i,j;a,b"``."""
+    check_length(text)
     if text.count(INNER) == 1:
         outer, inner = map(parse_names, text.split(INNER))
         return (*outer, INNER, *inner)
@@ -63,7 +75,7 @@ def parse_names(text: str) -> Names:
     for name in names:
         if not name.isidentifier():
             raise InvalidError(
-                f"{name!r} in {text!r} is not an index name; "
+                f"{brief(name)} in {brief(text)} is not an index name; "
                 'write identifiers between commas, as in "i,j"'
             )
     return names
@@ -74,10 +86,18 @@ def operand_form(text: str) -> Form:
     return Form("operand", (), parse_names(text))
 
 
+def operand_forms(form: Form) -> Iterator[Form]:
+    """Left to right."""
+    if form.kind == "operand":
+        yield form
+    for part in form.parts:
+        yield from operand_forms(part)
+
+
 def mentioned(form: Form) -> Names:
     """The names that a form uses, in order, except those bound by a sum of its own."""
     if form.kind == "operand":
         return tuple(dict.fromkeys(form.names))
     names = dict.fromkeys(name for part in form.parts for name in mentioned(part))
-    bound = form.names if form.kind in BINDING else ()
+    bound = set(form.names) if form.kind in BINDING else ()
     return tuple(name for name in names if name not in bound)

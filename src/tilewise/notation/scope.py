@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, TooLargeError
 from tilewise.notation.form import BINDING, BROADCAST, INNER, Form, Kind, Names, mentioned
 from tilewise.notation.pointer import TARGET, pointing
+from tilewise.structure.axis import MAX_RANK
 from tilewise.structure.blocks import UNUSED
 
 
@@ -36,6 +37,8 @@ def resolve(form: Form, left: Names) -> Scoped:
         if count > 1:
             message = f'index "{name}" stands twice on the left side'
             raise _pointing_at(message, form, left, {(TARGET, name)})
+    if len(left) > MAX_RANK:
+        raise TooLargeError(f"a result of rank {len(left)} is past the limit of {MAX_RANK}")
     scope = _Scope(form, left)
     held = {name: scope.free_index(name) for name in left}
     if form.kind == "reduce":
@@ -76,8 +79,8 @@ class _Scope:
 
     def places(self, term: Term, names: Collection[str]) -> set[tuple[int, str]]:
         """The operands in which these names are free."""
-        leaves = operands(term)
-        return {(x.slot, name) for x in leaves for name in names if self.free[name] in x.labels}
+        wanted = {self.free[name]: name for name in names}
+        return {(x.slot, wanted[i]) for x in operands(term) for i in x.labels if i in wanted}
 
     def new_indices(self, names: Names) -> dict[str, int]:
         first = len(self.names)
@@ -87,7 +90,8 @@ class _Scope:
     def reduction(self, form: Form, operation: str) -> Term:
         if form.kind == "dot":
             sides = [self.visit(part, {}, frozenset()) for part in form.parts]
-            left, right = ([n for n, i in self.free.items() if _uses(s, i)] for s in sides)
+            used = ({index for x in operands(side) for index in x.labels} for side in sides)
+            left, right = ([n for n, i in self.free.items() if i in own] for own in used)
             term = Term("dot", tuple(sides))
             if left != right:
                 message = (
@@ -118,7 +122,7 @@ class _Scope:
             outside -= set(form.names)
         else:
             bound = self.new_indices(tuple(n for n in repeated_here(form) if n not in held))
-        held, summed = {**held, **bound}, tuple(bound.values())
+        held, summed = {**held, **bound} if bound else held, tuple(bound.values())
 
         if kind in ("operand", "scalar"):
             if INNER in form.names:
@@ -174,7 +178,3 @@ def repeated(form: Form) -> set[str]:
     if form.kind == "mask":
         return names - set(form.parts[1].names)
     return names - set(form.names) if form.kind in ("keep", *BINDING) else names
-
-
-def _uses(term: Term, index: int) -> bool:
-    return index in term.labels or any(_uses(part, index) for part in term.parts)

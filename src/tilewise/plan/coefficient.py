@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.dtypes import COMPLEX64, FLOAT32, DType
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, brief
 
 _SINGLE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 _DOUBLE = sys.float_info.min, sys.float_info.max
@@ -46,7 +46,7 @@ class Coefficient(NamedTuple):
         try:
             return self.dtype.type(self.number(scalars))
         except OverflowError as error:
-            given = ", ".join(repr(scalars[factor.slot]) for factor in self.factors)
+            given = ", ".join(brief(scalars[factor.slot]) for factor in self.factors)
             raise InvalidError(f"the scalar {given} does not fit in {self.dtype}") from error
 
     def is_ordinary(self, scalars: Sequence[complex]) -> bool:

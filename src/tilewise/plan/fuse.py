@@ -28,6 +28,7 @@ from tilewise.plan.nodes import (
 )
 from tilewise.plan.steps import Step
 from tilewise.structure.blocks import Blocks
+from tilewise.structure.layout import check_size
 from tilewise.structure.pattern import Pattern, common_cuts
 from tilewise.structure.rows import distinct, offsets_of, row_keys
 from tilewise.tables import Instruction, Placement, Program
@@ -59,6 +60,7 @@ def map_steps(node: Node | None, out: Operand, region: Pattern) -> Iterator[Step
 def reduce_step(total: Total, out: Operand) -> Step | None:
     """Write ``total`` to its own pattern; None if it would need more than one program."""
     node = total.args[0]
+    check_size(node.pattern)
     boxes = _Boxes(node, out, node.pattern.arranged(out.shape | node.shape))
     (rows, formula), *others = boxes.groups()
     if others:

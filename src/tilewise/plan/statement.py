@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewise.dtypes import DType, arithmetic_type, casts_same_kind, promote
-from tilewise.errors import InvalidError
-from tilewise.notation.form import Names
+from tilewise.errors import InvalidError, clipped
+from tilewise.notation.form import BROADCAST, INNER, Names, operand_forms
 from tilewise.notation.pointer import TARGET, pointing
 from tilewise.notation.scope import Scoped, Term, operands, resolve
 from tilewise.plan.algebra import Algebra
@@ -31,6 +31,7 @@ class Statement:
 
 
 def analyse(request: Request) -> Statement:
+    _check_ranks(request)  # ahead of Einstein's rule, whose advice would be wrong
     scoped = resolve(request.form, request.left)
     check_extents(request, scoped)
     algebra = Algebra(request)
@@ -58,7 +59,8 @@ def _typed_value(algebra: Algebra, term: Term, wanted: DType | None) -> Node:
     if term.kind != "astype" and not casts_same_kind(nominal, dtype):
         lost = "its imaginary part" if nominal.kind == "c" else "information"
         raise InvalidError(
-            f"the result is {nominal}, and would lose {lost} as {dtype} (NumPy's same_kind rule)"
+            f"the result is {nominal}, and would lose {lost} as {dtype} (NumPy's same_kind rule); "
+            "convert it with astype, or assign it to a new tw.Array()"
         )
     return cast(monomial.closed(arithmetic_type(nominal)), dtype)
 
@@ -70,6 +72,21 @@ def _masks(term: Term) -> Iterator[Term]:
         yield term.parts[1]
 
 
+def _check_ranks(request: Request) -> None:
+    given = enumerate(zip(operand_forms(request.form), request.operands, strict=True))
+    users = [(place, form.names, spec[0].shape) for place, (form, spec) in given]
+    if request.target is not None:
+        users.append((TARGET, request.left, request.target.shape))
+    for place, names, shape in users:
+        if len(names) != len(shape) and INNER not in names:
+            message = (
+                f"{_user(place, names, shape)} needs {len(shape)} index names, not {len(names)}"
+            )
+            if len(names) == 1 and len(names[0]) == len(shape):
+                message += f'; names stand between commas, as in "{",".join(names[0])}"'
+            raise _fault(request, message, (place,))
+
+
 def check_extents(request: Request, scoped: Scoped) -> None:
     users: list[tuple[int, Sequence[int], Sequence[int]]] = [
         (leaf.slot, leaf.labels, request.operands[leaf.slot][0].shape)
@@ -78,28 +95,40 @@ def check_extents(request: Request, scoped: Scoped) -> None:
     if request.target is not None:
         users.append((TARGET, scoped.free, request.target.shape))
 
-    def fault(message: str, places: tuple[int, ...], name: str | None = None) -> InvalidError:
-        def at_fault(place: int, other: str) -> bool:
-            return place in places and name in (None, other)
+    def described(place: int, labels: Sequence[int], shape: Sequence[int]) -> str:
+        return _user(place, [BROADCAST if i == UNUSED else scoped.names[i] for i in labels], shape)
 
-        return pointing(message, request.form, request.left, at_fault)
-
-    seen: dict[int, tuple[int, str, int]] = {}
-    for place, labels, shape in users:
-        role = "the target" if place == TARGET else f"operand {place + 1}"
-        names = ",".join("1" if label == UNUSED else scoped.names[label] for label in labels)
-        user = f'{role} ["{names}"] of shape {shape}'
+    seen: dict[int, tuple[int, tuple[int, Sequence[int], Sequence[int]]]] = {}
+    for user in users:
+        place, labels, shape = user
         if len(labels) != len(shape):
-            raise fault(f"{user} needs {len(shape)} index names, not {len(labels)}", (place,))
+            _check_ranks(request)
         for label, extent in zip(labels, shape, strict=True):
-            first_extent, first_user, first_place = seen.setdefault(label, (extent, user, place))
+            first_extent, first = seen.setdefault(label, (extent, user))
             if extent != first_extent:
-                raise fault(
-                    f'index "{scoped.names[label]}" has extent {first_extent} in {first_user}, '
-                    f"but {extent} in {user}",
-                    (first_place, place),
-                    scoped.names[label],
+                name = scoped.names[label]
+                message = (
+                    f'index "{name}" has extent {first_extent} in {described(*first)}, '
+                    f"but {extent} in {described(*user)}"
                 )
+                if place == TARGET:
+                    message += "; a target keeps its shape, so assign to a new tw.Array()"
+                raise _fault(request, message, (first[0], place), name)
+
+
+def _user(place: int, names: Sequence[str], shape: Sequence[int]) -> str:
+    role = "the target" if place == TARGET else f"operand {place + 1}"
+    text = ",".join("1" if name == BROADCAST else name for name in names)
+    return f'{role} ["{clipped(text)}"] of shape {shape}'
+
+
+def _fault(
+    request: Request, message: str, places: tuple[int, ...], name: str | None = None
+) -> InvalidError:
+    def at_fault(place: int, other: str) -> bool:
+        return place in places and name in (None, other)
+
+    return pointing(message, request.form, request.left, at_fault)
 
 
 def _inherited_axis(request: Request, scoped: Scoped, index: int, sparse: bool) -> Axis:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,7 +24,7 @@ from tilewise.runtime.fit import allowance, fit
 from tilewise.runtime.lanes import lanes_of
 from tilewise.runtime.measure import tile_norms
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, check_room
 from tilewise.runtime.wording import caller, formula
 from tilewise.structure.layout import Layout
 
@@ -218,7 +219,10 @@ def _prepare(
         flat = None if screened else flat_plan(request)
         executable = Executable(flat, backend, settings) if flat else None
         if executable is None or executable.scratch_bytes > allowance(backend, memory_limit):
-            _, executable = fit(screened or analyse(request), backend, settings, memory_limit)
+            statement = screened or analyse(request)
+            if not (statement.sparse or request.target_exists):
+                check_room(prod(statement.shape.values()), statement.value.dtype, backend)
+            _, executable = fit(statement, backend, settings, memory_limit)
     plans.put(key, executable, executable.nbytes + request.nbytes)
     return executable
 

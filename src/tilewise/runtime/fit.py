@@ -27,7 +27,7 @@ def allowance(backend: Backend, limit: int | None) -> int:
 
 class Attempt(NamedTuple):
     plan: Plan
-    executable: Executable
+    executable: Executable | None  # None if the plan's own scratch is already too much
     needed: int  # bytes of scratch
     finer: Slicing | None  # what to try next, if that is too much
 
@@ -38,9 +38,12 @@ def fit(
     """The outcome depends on the limit alone, never on what happens to be free."""
     room, is_relaxed = allowance(backend, limit), False
 
+    def tried(slicing: Slicing, plan: Plan) -> Attempt:
+        executable = Executable(plan, backend, settings) if plan.arena <= room else None
+        return attempt(statement, slicing, plan, executable, room)
+
     def sampled(slicing: Slicing) -> Attempt:
-        plan = lower_sample(statement, slicing)
-        return attempt(statement, slicing, plan, Executable(plan, backend, settings), room)
+        return tried(slicing, lower_sample(statement, slicing))
 
     def try_slicing(slicing: Slicing) -> Attempt:
         nonlocal is_relaxed
@@ -49,8 +52,9 @@ def fit(
             return sample
         if slicing and not is_relaxed and slice_count(statement, slicing) > _FEW_SLICES:
             slicing, is_relaxed = _relaxed(slicing, lambda cut: sampled(cut).needed <= room), True
-        slicing, plan = (slicing, lower(statement, slicing)) if slicing else lean_plan(statement)
-        return attempt(statement, slicing, plan, Executable(plan, backend, settings), room)
+        return (
+            tried(slicing, lower(statement, slicing)) if slicing else tried(*lean_plan(statement))
+        )
 
     return fitted(try_slicing, backend, room)
 
@@ -66,12 +70,13 @@ def _relaxed(slicing: Slicing, fits: Callable[[Slicing], bool]) -> Slicing:
 
 
 def attempt(
-    statement: Statement, slicing: Slicing, plan: Plan, executable: Executable, limit: int
+    statement: Statement, slicing: Slicing, plan: Plan, executable: Executable | None, limit: int
 ) -> Attempt:
-    needed = executable.scratch_bytes
+    needed = executable.scratch_bytes if executable else plan.arena
     if needed <= limit:
         return Attempt(plan, executable, needed, None)
-    following = finer(statement, slicing, plan, executable.workspaces, -(-needed // limit))
+    workspaces = executable.workspaces if executable else [0] * len(plan.steps)
+    following = finer(statement, slicing, plan, workspaces, -(-needed // limit))
     return Attempt(plan, executable, needed, following)
 
 
@@ -82,7 +87,7 @@ def fitted(
     least, stalls = None, 0
     while slicing is not None and stalls < _PATIENCE:
         plan, executable, needed, slicing = try_slicing(slicing)
-        if needed <= limit:
+        if executable is not None and needed <= limit:
             return plan, executable
         least, stalls = (needed, 0) if least is None or needed < least else (least, stalls + 1)
     raise TooLargeError(

@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,7 +17,7 @@ from tilewise.compute.scope import MAX_THREADS, overridden, set_for_process
 from tilewise.compute.scope import current as current
 from tilewise.compute.scope import usable_cores as usable_cores
 from tilewise.compute.selection import canonical_device
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, brief
 from tilewise.structure.axis import as_integer
 from tilewise.structure.distribution import as_distribution
 
@@ -82,9 +83,10 @@ def get_options() -> dict[str, Any]:
 
 
 def as_threshold(value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) >= 0:
-        raise InvalidError(f"a threshold must be a number that is not negative, not {value!r}")
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and float(value) >= 0:
+            return float(value)
+    raise InvalidError(f"a threshold must be a float that is not negative, not {brief(value)}")
 
 
 def _as_threads(value: Any) -> int:
@@ -105,9 +107,9 @@ def _as_limit(value: Any) -> int | None:
     return limit
 
 
-def _as_switch(value: Any) -> bool:
+def _as_switch(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise InvalidError(f"this option takes True or False, not {value!r}")
+        raise InvalidError(f"{name} takes True or False, not {value!r}")
     return bool(value)
 
 
@@ -166,8 +168,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "threads": _as_threads,
     "threshold": as_threshold,
     "memory_limit": _as_limit,
-    "deterministic": _as_switch,
-    "tf32": _as_switch,
+    "deterministic": partial(_as_switch, "deterministic"),
+    "tf32": partial(_as_switch, "tf32"),
     "kernels": _as_kernels,
     "cancel": _as_token,
     "comm": _as_comm,

@@ -31,7 +31,7 @@ class Profile:
         self._recorder.settle()
         return list(self._recorder.statements)
 
-    def table(self, kernels: bool = True, roof: bool = True) -> str:
+    def table(self, *, kernels: bool = True, roof: bool = True) -> str:
         """A row for each statement, slowest first, with its repeats added up.
 
         Parameters
@@ -53,7 +53,12 @@ class Profile:
             for (name, device), own in steps.items():
                 rows.append((f"{len(own):,}", "", *self._rates(own, roof), f"  {name} on {device}"))
         rows.append((*self._statement_row(statements, roof), "total"))
-        widths = [max(len(row[column]) for row in rows) for column in range(len(_HEADINGS) - 1)]
+        rows.append(
+            ("", f"{1e3 * self._outside(statements):,.3f}", *[""] * 4, "outside statements")
+        )
+        if not roof:
+            rows = [(*row[:-2], row[-1]) for row in rows]
+        widths = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
         return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows)
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
@@ -80,6 +85,12 @@ class Profile:
 
     def __repr__(self) -> str:
         return self.table()
+
+    def _outside(self, statements: list[StatementRecord]) -> float:
+        """The block's seconds in which no statement was being called."""
+        recorder = self._recorder
+        end = recorder.now() if recorder.closed is None else recorder.closed
+        return max(0.0, end - recorder.opened - sum(run.host_seconds for run in statements))
 
     def _statement_row(self, runs: list[StatementRecord], with_roof: bool) -> tuple[str, ...]:
         host = f"{1e3 * sum(run.host_seconds for run in runs):,.3f}"
@@ -121,6 +132,7 @@ def profile() -> Iterator[Profile]:
         raise
     finally:
         open_recorders.remove(recorder)
+        recorder.closed = recorder.now()
     recorder.settle()
 
 

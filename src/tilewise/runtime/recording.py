@@ -37,7 +37,7 @@ class KernelRecord:
 class StatementRecord:
     """One statement. ``host_seconds`` is how long its call took, planning and compiling too."""
 
-    text: str
+    text: str  # its formula
     where: str  # the file and line that ran it
     thread: int
     start: float
@@ -71,6 +71,8 @@ class Recorder:
         self.outer = outer
         self.statements: list[StatementRecord] = []
         self.origin: float = time.perf_counter() if outer is None else outer.origin
+        self.opened = self.now()
+        self.closed: float | None = None
         self._pending: list[_Pending] = []
         self._anchors: dict[str, tuple[Event, float]] = {}  # by device: an event, and its time
         self._open: dict[int, StatementRecord] = {}  # by thread

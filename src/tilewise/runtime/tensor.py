@@ -3,7 +3,9 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from tilewise.compute.backend import Backend, Buffer
+from tilewise.compute.host import total_memory
 from tilewise.dtypes import DType
+from tilewise.errors import TooLargeError
 from tilewise.plan.screen import Norms
 from tilewise.structure.axis import Tiling
 from tilewise.structure.blocks import Blocks
@@ -84,6 +86,17 @@ class Tensor:
             nbytes = buffer.nbytes - start * size if length is None else length * size
             buffer = buffer.part(start * size, nbytes)
         return Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only, self.spread)
+
+
+def check_room(elements: int, dtype: DType, backend: Backend, home: Home | None = None) -> None:
+    """Refuse an array that cannot fit, before any time or memory goes into tables for it."""
+    share = elements * dtype.itemsize // (1 if home is None else home.comm.size)
+    # Unified memory lets a card hold what the host can.
+    if share > total_memory() and share > backend.capacity:
+        raise TooLargeError(
+            f"this array needs at least {share:,} bytes on {backend.device}, "
+            f"which has {backend.capacity:,}"
+        )
 
 
 def allocate(backend: Backend, layout: Layout, dtype: DType, home: Home | None = None) -> Tensor:

@@ -266,5 +266,5 @@ def _snap(cuts: Ints, tile_cuts: Ints) -> Ints:
 def check_size(pattern: Pattern) -> None:
     """Refuse a pattern whose offsets could overflow."""
     might = prod(pattern.shape.values()) > MAX_ELEMENTS
-    if might and pattern.extents.prod(axis=1, dtype=float).sum() > MAX_ELEMENTS:
-        raise TooLargeError(f"an array can store at most {MAX_ELEMENTS:,} elements")
+    if might and np.exp2(np.log2(pattern.extents).sum(axis=1).clip(max=64)).sum() > MAX_ELEMENTS:
+        raise TooLargeError(f"an array or a reduction can have at most {MAX_ELEMENTS:,} elements")

@@ -35,6 +35,12 @@ _BOTH: Zeros = ((0, 1),)
 _EITHER: Zeros = ((0,), (1,))
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+# The functions that give booleans, whatever they are given.
+PREDICATES = (
+    *COMPARISONS,
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("isnan", "isinf", "isfinite", "is_apart", "signbit"),
+)
 # Whether a function of zeros and given numbers vanishes is tried in these, since a number may
 # round to 0 in one of them. bfloat16 has the range of float32.
 PROBED_TYPES = ("int64", "float16", "float32", "float64")
