@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 import tilewise as tw
 from expression_cases import Generator, random_array
 from scale import SCALE
-from tilewise.plan.lower import lower
-from tilewise.runtime import fit
+from tilewise.plan.lower import Lowering, lower
+from tilewise.runtime import fit, launches
 
 
 @pytest.mark.parametrize("batch", range(2 * SCALE))
@@ -56,3 +56,25 @@ def test_what_cannot_fit_is_refused_before_anything_is_written():
     with tw.options(memory_limit=8), refusal:
         C["i,j"] = A["i,j"] + A["i,k"] * A["k,l"] * A["l,j"]
     assert not C.to_numpy().any()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "float16"])
+def test_slices_share_their_kernels(device, dtype, monkeypatch):
+    rng, prepared, choose = np.random.default_rng(0), [], launches.choose_kernel
+    a, b, c = (rng.integers(-1, 2, shape).astype(dtype) for shape in ((61, 3), (3, 59), (59, 3)))
+    A, B, C, R = (tw.asarray(x, device=device) for x in (a, b, c, a))
+    monkeypatch.setattr(launches, "choose_kernel", lambda *x: prepared.append(x) or choose(*x))
+    monkeypatch.setattr(fit, "lean_plan", lambda x: (cut := {0: 12, 2: 2}, lower(x, cut)))
+    with tw.options(memory_limit=2**30 + 2), tw.profile() as p:
+        R["i,l"] += (abs(A["i,k"] * B["k,j"]) * C["j,l"]) + A["i,m"].sum("m")
+    assert len(prepared) < 0.7 * len(p.statements[0].kernels)
+    assert_allclose(R.to_numpy(), a + abs(a @ b) @ c + a.sum(axis=1)[:, None])
+
+
+@pytest.mark.parametrize("limit", [1, 1000, 10_000])
+def test_a_hopeless_limit_is_refused_without_planning_its_slices(limit, monkeypatch):
+    M, products, multiply = tw.ones((1000, 1000), device="reference"), [], Lowering.multiply
+    monkeypatch.setattr(Lowering, "multiply", lambda *x: products.append(1) or multiply(*x))
+    with tw.options(memory_limit=limit), pytest.raises(tw.TooLargeError, match="memory_limit"):
+        tw.einsum("ab,bc,cd,de,ef,fg", *[M] * 6)
+    assert len(products) < 400

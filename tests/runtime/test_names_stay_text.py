@@ -1,0 +1,51 @@
+"""Index names and the names of spaces never reach a kernel's source."""
+
+import numpy as np
+
+import tilewise as tw
+from cuda_offline import OfflineGpu
+from tilewise.compute.backend import Settings
+from tilewise.compute.cpu.native import jit
+from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cuda import catalogue, portable
+from tilewise.runtime import launches
+
+MARK = "telltale"
+
+
+def statements():
+    i, j, k = (f"{MARK}_{name}" for name in ("asm", "__global__", "名"))
+    axis = tw.Axis([2, 3], spaces={f'"; }} {MARK}(); //\n#define': 0})
+    A = tw.ones((5, 5), tiles=(axis, axis))
+    S = tw.asarray(np.eye(5), tiles=(axis, axis), sparse=True)
+    for X in (A, S):
+        tw.Array()[f"{i},{j}"] = X[f"{i},{k}"] * X[f"{k},{j}"]
+    tw.Array()[i] = np.sqrt(A[f"{i},{j}"]).max(j) + 2
+
+
+def test_on_the_cpu_and_on_cards(monkeypatch, plain_options):
+    tables, sources = [], []
+    choose, text = launches.choose_kernel, Function.text
+
+    def choosing(backend, table, settings):
+        tables.append(table)
+        return choose(backend, table, settings)
+
+    def writing(function, name):
+        sources.append(text(function, name))
+        return sources[-1]
+
+    monkeypatch.setattr(launches, "choose_kernel", choosing)
+    monkeypatch.setattr(Function, "text", writing)
+    monkeypatch.setattr(jit, "_addresses", {})
+    statements()
+    assert len({type(table) for table in tables}) == 4 and len(sources) >= 4
+
+    gpu = OfflineGpu(compiles=False)
+    for kernel in (*catalogue.kernels(gpu), *portable.kernels(gpu)):
+        for table in tables:
+            if isinstance(table, kernel.takes) and "cublas" not in kernel.name.lower():
+                kernel.prepare(table, Settings())
+    assert len(gpu.codes) >= 4
+    sources += [code.source for code in gpu.codes]
+    assert not [source for source in (*sources, *map(repr, tables)) if MARK in source]
