@@ -144,10 +144,7 @@ def test_nonsense_in_each_argument(name, quietly):
                 error = outcome(function, arguments | {p.name: value})
             except Exception as foreign:
                 foreign.add_note(f"{name}({p.name}={bad!r})")
-                if (p.name == "function" and callable(bad)) or (name, p.name) == (
-                    "einsum",
-                    "order",
-                ):
+                if p.name == "function" and callable(bad):
                     continue  # a function's own exception passes through
                 raise
             assert error or bad is not ALIEN or (name, p.name) in UNREAD, p.name

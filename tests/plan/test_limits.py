@@ -88,6 +88,8 @@ TOO_LARGE = {
     "extent": lambda: tw.zeros(2**48 + 1, sparse=True),
     "tiles of an axis": lambda: tw.zeros(2**26 + 1, tiles=1, sparse=True),
     "listed tiles of an axis": lambda: tw.Axis(np.broadcast_to(1, 2**26 + 1)),
+    "sizes of tiles": lambda: tw.Axis(range(10**12)),
+    "shape": lambda: tw.zeros(range(10**12)),
     "tiles of a result": lambda: assigned("n0,n1", outer(alternating(2**15 + 2), 2)),
     "tiles to measure": lambda: tw.broadcast_to(tw.ones(1), (2**25,) * 2).truncate(),
 }
@@ -95,9 +97,10 @@ TOO_LARGE = {
 
 @pytest.mark.parametrize("case", TOO_LARGE)
 def test_refusal_takes_little_memory(case):
+    alternating(4)  # loads the compiler
     tracemalloc.start()
     try:
-        with tw.options(device="reference"), pytest.raises(tw.TooLargeError):
+        with pytest.raises(tw.TooLargeError):
             TOO_LARGE[case]()
         assert tracemalloc.get_traced_memory()[1] < 32 << 20
     finally:

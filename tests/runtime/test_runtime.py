@@ -96,6 +96,8 @@ def test_bad_options_are_refused(bad):
     before = current()
     with pytest.raises(tw.InvalidError):
         tw.configure(tf32=True, **bad)
+    with pytest.raises(tw.InvalidError):
+        tw.options(**bad)
     assert current() is before
 
 

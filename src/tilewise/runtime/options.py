@@ -2,8 +2,9 @@
 
 import numbers
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from inspect import Parameter, Signature
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -29,8 +30,7 @@ def configure(**settings: Any) -> None:
     set_for_process(_checked(settings))
 
 
-@contextmanager
-def options(**settings: Any) -> Iterator[None]:
+def options(**settings: Any) -> AbstractContextManager[None]:
     """Set options for a ``with`` block, in the current thread or task.
 
     Parameters
@@ -64,10 +64,14 @@ def options(**settings: Any) -> Iterator[None]:
     distribution : str, tuple, function or None
         How the tiles of new arrays get their owners; see :func:`asarray`.
     """
-    values = _checked(settings)
+    return _block(_checked(settings))
+
+
+@contextmanager
+def _block(values: dict[str, Any]) -> Iterator[None]:
     visitors: WeakKeyDictionary[Buffer, QueuedBackend] = WeakKeyDictionary()
     if values.get("execution_space") == "host" and current().execution_space != "host":
-        values["visitors"] = visitors
+        values = {**values, "visitors": visitors}
     try:
         with overridden(values):
             yield
@@ -175,6 +179,10 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "comm": _as_comm,
     "distribution": as_distribution,
 }
+
+# So that help() and editors name the options. One that is left out keeps its value.
+_SIGNATURE = Signature([Parameter(name, Parameter.KEYWORD_ONLY, default=...) for name in _CHECKS])
+options.__signature__ = configure.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """How axes are cut into tiles, and the spellings that users have for that."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache
+from itertools import islice
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.errors import InvalidError, TooLargeError
+from tilewise.errors import InvalidError, TooLargeError, brief
 from tilewise.structure.charges import Charge, Moduli, as_charges, as_public, group_name
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import Ints, digest_of, offsets_of, sorted_union
@@ -47,16 +48,7 @@ class Axis:
         charges: Iterable[int | Sequence[int]] | None = None,
         group: str | None = None,
     ) -> None:
-        try:
-            given = np.asarray(sizes if isinstance(sizes, np.ndarray) else list(sizes))
-        except (TypeError, ValueError) as error:
-            raise InvalidError(f"tile sizes must be a list of integers, not {sizes!r}") from error
-        if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
-            raise InvalidError(f"tile sizes must be integers, none negative, not {sizes!r}")
-        if len(given) > MAX_TILES_PER_AXIS:
-            raise TooLargeError(f"an axis can have at most {MAX_TILES_PER_AXIS:,} tiles")
-        if given.sum(dtype=float) > MAX_EXTENT:
-            raise TooLargeError(f"an axis can have at most {MAX_EXTENT:,} elements")
+        given = _as_sizes(sizes)
         self._bounds = offsets_of(given.astype(np.int64))
         self._cuts = self._bounds if given.all() else sorted_union(self._bounds)
         self._spaces = _as_spaces({} if spaces is None else spaces, len(given))
@@ -158,6 +150,22 @@ def tiles_of_space(axis: Axis, name: str) -> range:
     return axis._spaces[name]
 
 
+def _as_sizes(sizes: Any) -> Ints:
+    try:
+        if operator.length_hint(sizes) > MAX_TILES_PER_AXIS:
+            raise OverflowError
+        given = np.asarray(sizes if isinstance(sizes, np.ndarray) else list(sizes))
+    except OverflowError:
+        raise TooLargeError(f"an axis can have at most {MAX_TILES_PER_AXIS:,} tiles") from None
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"tile sizes must be a list of integers, not {brief(sizes)}") from error
+    if given.ndim != 1 or (given.size and (given.dtype.kind not in "iu" or given.min() < 0)):
+        raise InvalidError(f"tile sizes must be integers, none negative, not {brief(sizes)}")
+    if given.sum(dtype=float) > MAX_EXTENT:
+        raise TooLargeError(f"an axis can have at most {MAX_EXTENT:,} elements")
+    return given
+
+
 def _as_spaces(spaces: Any, tiles: int) -> dict[str, range]:
     if not isinstance(spaces, Mapping) or not all(isinstance(name, str) for name in spaces):
         raise InvalidError(f'spaces are given as in {{"occ": range(0, 2)}}, not as {spaces!r}')
@@ -182,18 +190,20 @@ def as_integer(value: Any, what: str) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise InvalidError(f"{what} must be an integer, not {value!r}")
+    raise InvalidError(f"{what} must be an integer, not {brief(value)}")
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """Check a shape, given as one extent or several."""
-    extents = tuple(as_integer(n, "an extent") for n in (shape if np.iterable(shape) else [shape]))
+    is_list = np.iterable(shape) and not isinstance(shape, str | bytes | Mapping | Set)
+    given = islice(shape, MAX_RANK + 1) if is_list else [shape]
+    extents = tuple(as_integer(extent, "an extent") for extent in given)
     if any(extent < 0 for extent in extents):
-        raise InvalidError(f"shape {extents} has a negative extent")
+        raise InvalidError(f"shape {brief(extents)} has a negative extent")
     if len(extents) > MAX_RANK:
-        raise TooLargeError(f"rank {len(extents)} is past the limit of {MAX_RANK}")
+        raise TooLargeError(f"the rank of this shape is past the limit of {MAX_RANK}")
     if any(extent > MAX_EXTENT for extent in extents):
-        raise TooLargeError(f"shape {extents} has an extent past the limit of {MAX_EXTENT:,}")
+        raise TooLargeError(f"shape {brief(extents)} has an extent past {MAX_EXTENT:,}")
     return extents
 
 
