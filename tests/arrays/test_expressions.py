@@ -129,7 +129,7 @@ REFUSED = {
     "ambiguous": (lambda A, V: (A["i,k"] * A["k,j"] + A["i,j"]) * V["k"], '"k" is ambiguous'),
     "imaginary": (lambda A, V: 1j * A["i,j"], "imaginary part"),
     "empty operand": (lambda A, V: tw.Array()["i,j"] + A["i,j"], "empty"),
-    "no indices": (lambda A, V: A["i,j"] * A, "needs its indices"),
+    "no indices": (lambda A, V: A["i,j"] * A, "with their indices"),
     "NumPy array": (lambda A, V: a * A["i,j"], "with their indices"),
     "sum of nothing": (lambda A, V: A["i,j"].sum("k"), 'names index "k"'),
     "mask": (lambda A, V: A["i,j"].mask(2 * A["i,j"]), "a mask is one array"),

@@ -354,7 +354,7 @@ def as_expression(value: Any) -> Expression:
     else:
         kind = next((t for t in (float, bool, int, complex) if isinstance(value, t)), None)
         if kind is None and isinstance(value, Operators):
-            raise InvalidError('in an expression an array needs its indices, as in B["i,j"]')
+            raise InvalidError('an expression takes arrays with their indices, as in B["i,j"]')
         if kind is None:
             raise InvalidError(
                 f"this {type(value).__name__} cannot stand in an expression; that takes numbers, "
