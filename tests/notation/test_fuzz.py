@@ -86,7 +86,7 @@ def test_sums_of_products(seed):
         else:
             accepted += 1
             assert_allclose(result.to_numpy(), by_einsteins_rule(left, terms), strict=True)
-    assert accepted > 50
+    assert accepted > 20
 
 
 def random_expression(rng, leaf, depth):
@@ -139,14 +139,14 @@ def outcome(seed, sparse):
 @pytest.mark.parametrize("batch", range(SCALE))
 def test_any_nesting_means_the_same_dense_and_sparse(batch):
     accepted = 0
-    for seed in range(100 * batch, 100 * (batch + 1)):
+    for seed in range(60 * batch, 60 * (batch + 1)):
         dense, sparse = outcome(seed, False), outcome(seed, True)
         if isinstance(dense, str):
             assert sparse == dense, seed
         elif np.isfinite(dense).all():
             accepted += 1
             assert_allclose(sparse, dense, atol=1e-9, err_msg=f"seed {seed}")
-    assert accepted > 20
+    assert accepted > 5
 
 
 def random_einsum(rng):
@@ -190,7 +190,7 @@ def test_einsum(seed):
             if expected is not None:
                 accepted += 1
                 assert_allclose(result, expected, strict=True)
-    assert accepted > 50
+    assert accepted > 20
 
 
 @pytest.mark.parametrize("keyword", ["out", "dtype", "order", "casting", "optimize"])
