@@ -2,4 +2,4 @@
 
 from tilewise.structure.cache import Cache
 
-plans = Cache(least_bytes=32 << 20, most_bytes=1 << 30, spared=128)
+plans = Cache(least_bytes=48 << 20, most_bytes=1 << 30, spared=128)
