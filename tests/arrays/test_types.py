@@ -81,3 +81,13 @@ def test_casts_that_lose_a_kind_are_refused():
     single = tw.zeros((4, 4), "float32")
     single["i,j"] = tw.asarray(x / 3)["i,j"]
     assert_array_equal(single.to_numpy(), (x / 3).astype("float32"), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "float32", "complex64"])
+@pytest.mark.parametrize(
+    "formula", [lambda x: 2 * (3 * x), lambda x: 0.5 * (True * (2 / x)), lambda x: 1j * (2 * x)]
+)
+def test_leading_python_numbers_stay_weak(dtype, formula):
+    values, result = np.array([1, 2, 4]).astype(dtype), tw.Array()
+    result["i"] = formula(tw.asarray(values, device="reference")["i"])
+    np.testing.assert_array_equal(result.to_numpy(), formula(values), strict=True)

@@ -232,6 +232,10 @@ def _argument(term: Term, part: Monomial, dtype: DType) -> Node:
 
 def _next_type(so_far: DType | WeakType, factor: tuple[Monomial, bool]) -> DType | WeakType:
     part, divides = factor
+    if isinstance(so_far, WeakType) and isinstance(part.nominal, WeakType):
+        # Python's own numbers stay so until they meet an array, as in 2 * (3 * x).
+        kinds = (so_far, part.nominal, WeakType.FLOAT if divides else WeakType.BOOL)
+        return max(kinds, key=list(WeakType).index)
     result = promote([so_far, part.nominal])
     return FLOAT64 if divides and kind_of(result) in "biu" else result
 
