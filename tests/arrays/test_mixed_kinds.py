@@ -59,9 +59,7 @@ def sums_of_products(A, B):
         (A["i,k"] * B["k,j"]).dot(B["i,j"]),
         (A["i,k"] * B["k,j"]).norm(),
         tw.einsum("ij,ij", A, B, dtype="f8").item(),
-        (A["k,k"] * B["i,j"]).norm()
-        if A.dtype.kind != "f" and not hasattr(A, "nnz") and not hasattr(B, "nnz")
-        else 0,
+        (A["k,k"] * B["i,j"]).norm() if A.dtype.kind != "f" else 0,
         A["i,i"].sum() if A.dtype.kind != "f" else 0,
     ]
 

@@ -145,6 +145,14 @@ def test_views_follow_and_write_their_parent(format, seed):
     assert pairs[0][0].format == format
 
 
+def test_views_of_views_form_no_chain():
+    S = view = tw.sparse.asarray(np.arange(600.0), device="reference")
+    for _ in range(599):
+        view = view[1:]
+    view *= 2
+    assert S[-2:].to_numpy().tolist() == [598, 1198]
+
+
 def test_a_list_of_rows_is_a_sparse_copy():
     a = values((6, 9))
     S = sparse(a, "csr")

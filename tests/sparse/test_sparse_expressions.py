@@ -163,6 +163,14 @@ def test_sums_run_in_the_type_asked_for():
     assert S["i,j"].sum() == 300 and (S["i,j"] * S["i,j"]).sum() == 30_000
 
 
+@pytest.mark.parametrize(("dtype", "value"), [("bool", 1), ("int8", 9), ("uint8", 11)])
+def test_a_sum_of_dense_factors_keeps_its_own_type(dtype, value):
+    b = np.full((3, 3), value, dtype)
+    B, C = tw.asarray(b, device="reference"), tw.sparse.asarray(np.eye(3), device="reference")
+    C["i,j"] += B["i,k"] * B["k,j"]
+    assert_array_equal(C.to_numpy(), np.eye(3) + b @ b)
+
+
 def test_the_threshold_drops_no_entry():
     S = tw.sparse.asarray([[1e-9, 0], [0, 1e-9]])
     with tw.options(threshold=1e-3):

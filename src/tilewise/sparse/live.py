@@ -3,6 +3,7 @@
 import weakref
 
 from tilewise.arrays.array import Array
+from tilewise.arrays.shaping.live import composed
 from tilewise.sparse import slices
 from tilewise.sparse.array import SparseArray
 from tilewise.sparse.formats import Format
@@ -15,8 +16,14 @@ class SparseView(SparseArray):
     """Its entries are picked when they are first needed after each change of the parent."""
 
     __slots__ = ("_known", "_parent", "_view")
+    _parent: Array
+    _view: Selected | Transposed
 
     def __init__(self, parent: Array, view: Selected | Transposed) -> None:
+        # A loop such as ``rest = rest[1:]`` must not leave a chain that every use has to follow.
+        both = composed(parent._view, view) if isinstance(parent, SparseView) else None
+        if isinstance(parent, SparseView) and isinstance(both, Selected | Transposed):
+            parent, view = parent._parent, both
         self._parent, self._view, self._tensor, self._screening_error = parent, view, None, 0.0
         self._known: tuple[weakref.ref[Compressed], Compressed] | None = None
 

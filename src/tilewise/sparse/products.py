@@ -9,8 +9,9 @@ from tilewise.notation.scope import Term, operands
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import tiled
 from tilewise.sparse.entries import Entries
+from tilewise.sparse.forms import cast, free
 from tilewise.sparse.sampling import sampled
-from tilewise.sparse.terms import Terms, cast, free
+from tilewise.sparse.terms import Terms
 
 # A listed entry takes about as much memory as this many dense elements.
 _ELEMENTS_PER_ENTRY = 8

@@ -11,8 +11,9 @@ from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Term
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse.entries import Entries
+from tilewise.sparse.forms import names_of, walk
 from tilewise.sparse.statement import Statement
-from tilewise.sparse.terms import Leaf, names_of, walk
+from tilewise.sparse.terms import Leaf
 
 
 class _Product(NamedTuple):

@@ -10,8 +10,9 @@ from tilewise.runtime.tensor import Tensor
 from tilewise.sparse import room, shares, tiled
 from tilewise.sparse import values as dense
 from tilewise.sparse.entries import Entries
+from tilewise.sparse.forms import ENTRY, free, names_of
 from tilewise.sparse.points import Points
-from tilewise.sparse.terms import ENTRY, Terms, free, names_of
+from tilewise.sparse.terms import Terms
 
 # Rows of dense operands that are gathered at a time, in bytes.
 _GATHERED_ON_HOST, _GATHERED_ON_DEVICE = 8 << 20, 256 << 20

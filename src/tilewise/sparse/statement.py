@@ -17,9 +17,10 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Tensor
 from tilewise.sparse.entries import Entries
 from tilewise.sparse.folds import folded, measured
+from tilewise.sparse.forms import cast, free, names_of, on_zeros
 from tilewise.sparse.products import multiply
 from tilewise.sparse.sampling import sampled
-from tilewise.sparse.terms import Leaf, Terms, cast, free, names_of, on_zeros
+from tilewise.sparse.terms import Leaf, Terms
 from tilewise.structure.blocks import UNUSED
 from tilewise.tables.elementwise import ReduceOp
 

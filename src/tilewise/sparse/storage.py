@@ -28,10 +28,11 @@ from tilewise.sparse import room, slices, tiled
 from tilewise.sparse import values as dense
 from tilewise.sparse.entries import Entries
 from tilewise.sparse.formats import Format
+from tilewise.sparse.forms import names_of
 from tilewise.sparse.points import Points, checked_shape
 from tilewise.sparse.replay import Replay, signature
 from tilewise.sparse.statement import Statement, shape_of
-from tilewise.sparse.terms import Leaf, names_of
+from tilewise.sparse.terms import Leaf
 from tilewise.structure.axis import Tiling, as_shape
 from tilewise.structure.layout import empty_layout
 from tilewise.structure.lazy import cached_property

@@ -1,31 +1,23 @@
 """The terms of one statement, whose leaves are tensors and sparse entries, and their values."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-import numpy as np
-
-from tilewise.arrays import convert
 from tilewise.compute.backend import Backend
-from tilewise.compute.scope import overridden
-from tilewise.compute.selection import get_backend
-from tilewise.dtypes import DType
-from tilewise.notation.form import BINDING, BROADCAST, SCALAR, Form, Names
+from tilewise.dtypes import DType, sum_type
+from tilewise.notation.form import BINDING, Form
 from tilewise.notation.scope import Term, operands
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.sparse import room, shares, tiled
 from tilewise.sparse import values as dense
 from tilewise.sparse.entries import Entries
+from tilewise.sparse.forms import cast, free, names_of, on_zeros, spelled_form, walk
 from tilewise.sparse.points import Points
-from tilewise.structure.blocks import UNUSED
 
 Leaf: TypeAlias = Tensor | Entries
 _Operand = TypeVar("_Operand")
-
-ENTRY = -2  # the index that runs over the entries of a pattern
 
 
 class Step(NamedTuple):
@@ -45,60 +37,6 @@ class Applied(NamedTuple):
     shared: Sequence[int]
     kept: Sequence[int]
     result: Tensor
-
-
-def free(term: Term) -> tuple[int, ...]:
-    """The indices of a term's value."""
-    inner = term.labels or [index for part in term.parts for index in free(part)]
-    return tuple(i for i in dict.fromkeys(inner) if i != UNUSED and i not in term.summed)
-
-
-def walk(term: Term) -> Iterator[Term]:
-    yield term
-    for part in term.parts:
-        yield from walk(part)
-
-
-def cast(term: Term, dtype: DType) -> Term:
-    return Term("cast", (term,), names=(dtype.name,))
-
-
-def names_of(indices: Sequence[int]) -> Names:
-    return tuple(BROADCAST if i == UNUSED else "p" if i == ENTRY else f"i{i}" for i in indices)
-
-
-def on_zeros(
-    form: Form,
-    left: Names,
-    operands: Sequence[tuple[DType, int]],
-    scalars: Sequence[Any],
-    rank: int | None = None,
-    dtype: DType | None = None,
-) -> Any:
-    """A statement's one value, if operands of these types and ranks were single zeros.
-
-    That shows its type, its faults and its value off the pattern. ``rank`` is the target's.
-    """
-    # Numbers that are equal may differ in type or in the sign of a zero.
-    spelling = repr([(type(number), number) for number in scalars])
-    return _on_zeros(form, left, tuple(operands), tuple(scalars), spelling, rank, dtype)
-
-
-@lru_cache(maxsize=1024)
-def _on_zeros(
-    form: Form,
-    left: Names,
-    operands: tuple[tuple[DType, int], ...],
-    scalars: tuple[Any, ...],
-    spelling: str,
-    rank: int | None,
-    dtype: DType | None,
-) -> Any:
-    host = get_backend("reference")
-    zeros = [dense.uploaded(host, np.zeros((1,) * axes, own)) for own, axes in operands]
-    layout = None if rank is None else dense.packed_layout((1,) * rank)
-    with overridden({"recorder": None, "execution_space": None, "memory_limit": None}):
-        return convert.to_numpy(evaluate(form, left, zeros, scalars, layout, dtype)[0]).flat[0]
 
 
 class Terms:
@@ -145,31 +83,24 @@ class Terms:
     def spelled_with(
         self, term: Term, operand: Callable[[Term], _Operand]
     ) -> tuple[Form, list[_Operand], list[Any]]:
-        tensors, scalars = [], []
+        return spelled_form(self._with_own_sums(term), operand, self.scalars)
 
-        def spell(term: Term) -> Form:
-            if term.kind == "scalar":
-                scalars.append(self.scalars[term.slot])
-                return SCALAR
-            if term.kind == "operand":
-                tensors.append(operand(term))
-            parts, summed = tuple(map(spell, term.parts)), names_of(term.summed)
-            if term.kind in BINDING:
-                return Form(term.kind, parts, summed)
-            form = Form(term.kind, parts, names_of(term.labels) or term.names)
-            if term.kind in ("sum", "function"):  # which could otherwise look ambiguous
-                form = Form("keep", (form,), names_of(free(term)))
-            return Form("einsum", (form,), summed) if summed else form
-
-        form = spell(term)
-        # It refers to itself, and would hold the arrays until the next collection.
-        spell = None  # type: ignore[assignment]
-        return form, tensors, scalars
+    def _with_own_sums(self, term: Term) -> Term:
+        """Implicit sums as explicit ones, which like them run in their own type whatever the
+        target's is. An explicit sum widens integers, so those are narrowed again."""
+        parts = tuple(map(self._with_own_sums, term.parts))
+        if term.kind in BINDING or not term.summed:
+            return term._replace(parts=parts)
+        dtype = self.probe(term).dtype
+        if (wide := sum_type(dtype)) != dtype and term.kind == "product":
+            parts = tuple(cast(part, wide) for part in parts)
+        total = Term("total", (term._replace(parts=parts, summed=()),), term.summed)
+        return total if wide == dtype else cast(total, dtype)
 
     def probe(self, term: Term) -> Any:
         """The term's value, as a NumPy scalar, if every operand were a single zero."""
-        form, types, scalars = self.spelled_with(
-            term, lambda leaf: (self.leaves[leaf.slot].dtype, len(leaf.labels))
+        form, types, scalars = spelled_form(
+            term, lambda leaf: (self.leaves[leaf.slot].dtype, len(leaf.labels)), self.scalars
         )
         return on_zeros(form, names_of(free(term)), types, scalars)
 

@@ -14,12 +14,12 @@ def view_on(array: Array, view: View) -> Array:
     if special is not None:
         return special
     # A loop such as ``rest = rest[1:]`` must not leave a chain that every use has to follow.
-    if isinstance(array, LiveView) and (both := _composed(array._view, view)):
+    if isinstance(array, LiveView) and (both := composed(array._view, view)):
         return LiveView(array._parent, both)
     return LiveView(array, view)
 
 
-def _composed(first: View, then: View) -> View | None:
+def composed(first: View, then: View) -> View | None:
     if isinstance(first, Transposed) and isinstance(then, Transposed):
         return Transposed(tuple(first.order[axis] for axis in then.order))
     if isinstance(first, Reshaped) and isinstance(then, Reshaped):
