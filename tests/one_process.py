@@ -5,7 +5,22 @@ from fnmatch import fnmatch
 # A reason, and the beginnings of the tests' names under tests/.
 _ALONE = {
     "it is about back ends, plans or programs, and not about arrays": """
-        cli/ compute/ logic/ plan/ testing/ ranks/test_ test_
+        chem/ cli/ compute/ logic/ plan/ runtime/ testing/ ranks/test_ test_
+    """,
+    "it counts kernels or bytes, or reads a description": """
+        arrays/test_display arrays/test_functions.py::*one_pass arrays/test_functions.py::*to_fit
+        arrays/test_permutational_symmetry.py::test_symmetrisers
+    """,
+    "it hands an array to NumPy or pickle, which never gather one": """
+        arrays/numpy_like/test_sharing arrays/numpy_like/test_other_libraries.py::test_autoray
+        arrays/numpy_like/test_habits.py::*refused_update
+        arrays/numpy_like/test_edges.py::test_an_export
+    """,
+    "it edits files, or starts threads or processes": """
+        arrays/test_files arrays/test_lifetimes
+    """,
+    "it expects an exception that only one rank gets as it is": """
+        arrays/numpy_like/test_edges.py::test_a_function_cannot_write
     """,
 }
 

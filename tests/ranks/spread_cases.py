@@ -1,5 +1,7 @@
 """Tests that only make sense on several ranks. ``test_real_ranks.py`` starts them."""
 
+import os
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -329,6 +331,21 @@ def test_a_sparse_array_fetches_only_what_it_reads():
     with tw.options(memory_limit=5000), pytest.raises(tw.TooLargeError, match="slab"):
         C["i,j"] = S["i,j"] * D["i,j"]
     np.testing.assert_array_equal(C.to_numpy(), np.eye(90, 60) * D.to_numpy())
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # of forking a process with threads
+def test_a_forked_child_is_not_a_rank():
+    a = tw.ones(6, tiles=1, device="reference")
+    if not (child := os.fork()):
+        try:
+            with pytest.raises(tw.InvalidError, match="forked from a rank"):
+                a["i"].sum()
+            with tw.options(comm=None):
+                os._exit(int(tw.ones(7, device="reference")["i"].sum()))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert a["i"].sum() == 6
 
 
 def test_ranks_share_the_cores(monkeypatch):

@@ -5,6 +5,7 @@ meet in it, and get an error where they would otherwise hang or add up unrelated
 """
 
 import hashlib
+import os
 import pickle
 import threading
 from collections.abc import Iterator
@@ -50,6 +51,11 @@ class Communicator:
         self._clock = (0, 0)
         self._closed: str | None = None
         self._stranded = False
+
+    def disown(self) -> None:
+        """In a forked child, whose messages the other ranks would take for its parent's."""
+        self.lock = threading.RLock()
+        self._closed = "this process was forked from a rank; use tw.options(comm=None) in it"
 
     def new_serial(self) -> tuple[int, int]:
         """A name for a new array that all ranks give it, and soon do again after going astray."""
@@ -158,6 +164,15 @@ def attached(comm: Any) -> Communicator | None:
         _opened.append(found)
         take_place(found.node.place)
     return found
+
+
+def _disown_all() -> None:
+    for comm in _opened:
+        comm.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
 
 
 def _leave() -> None:

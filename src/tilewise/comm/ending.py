@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -23,18 +24,22 @@ def abort() -> None:
 
 def watch(leave: Callable[[], None]) -> None:
     """Abort on an uncaught exception, and call ``leave`` at the last moment at which MPI works."""
-    earlier_hook = sys.excepthook
+    earlier_hook, process = sys.excepthook, os.getpid()
+
+    def is_rank() -> bool:
+        return os.getpid() == process and not MPI.Is_finalized()
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         try:
-            error.add_note(f"(on rank {MPI.COMM_WORLD.rank})" if not MPI.Is_finalized() else "")
+            if is_rank():
+                error.add_note(f"(on rank {MPI.COMM_WORLD.rank})")
             earlier_hook(kind, error, trace)
         finally:
-            if not MPI.Is_finalized():
+            if is_rank():
                 abort()
 
     def at_exit() -> None:
-        if not MPI.Is_finalized():
+        if is_rank():
             MPI.COMM_SELF.Delete_attr(key)
 
     sys.excepthook = hook

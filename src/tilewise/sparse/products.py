@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from itertools import permutations
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tilewise.dtypes import DType
 from tilewise.notation.scope import Term, operands
@@ -15,6 +15,8 @@ from tilewise.sparse.terms import Terms
 
 # A listed entry takes about as much memory as this many dense elements.
 _ELEMENTS_PER_ENTRY = 8
+
+_Holders: TypeAlias = dict[int, set[int]]  # the numbers of the sparse factors that have each index
 
 
 class _Cluster(NamedTuple):
@@ -35,6 +37,11 @@ def multiply(terms: Terms, factors: Sequence[Term], summed: Iterable[int], dtype
 
 def _indices(factors: Iterable[Term]) -> set[int]:
     return {index for factor in factors for index in free(factor)}
+
+
+def _neighbours(holders: _Holders) -> list[tuple[int, int]]:
+    """The pairs of sparse factors that share an index, both ways round."""
+    return sorted({pair for numbers in holders.values() for pair in permutations(numbers, 2)})
 
 
 class _Product:
@@ -70,8 +77,9 @@ class _Product:
         return Term("product", self._with_numerator(self.dense), tuple(sorted(self.summed)))
 
     def _sum_alone(self) -> bool:
+        holders, of_dense = self._holders(), _indices(self.dense)
         for n, entries in enumerate(self.sparse):
-            if alone := self._own_sums([n]) - _indices(self.dense):
+            if alone := self._own_sums([n], holders) - of_dense:
                 self.summed -= alone
                 self.sparse[n] = entries.summed(alone)
                 self.terms.note("sum of runs", entries)
@@ -82,23 +90,24 @@ class _Product:
         return False
 
     def _intersect(self) -> bool:
-        for n, m in permutations(range(len(self.sparse)), 2):
+        for n, m in _neighbours(self._holders()):
             if set(self.sparse[m].indices) <= set(self.sparse[n].indices):
                 return self._merge(n, m, self.sparse[n].times(self.sparse[m]), "common entries")
         return False
 
     def _apply(self) -> bool:
         """A sparse factor as a matrix, times the dense factors that have one of its sums."""
+        holders, of_dense = self._holders(), _indices(self.dense)
         options = [
             (index != entries.indices[-1], n, index)
             for n, entries in enumerate(self.sparse)
-            for index in sorted(self._own_sums([n]))
+            for index in sorted(self._own_sums([n], holders) & of_dense)
         ]
         for _, n, index in sorted(options):
             entries, size = self.sparse[n], self.terms.size
             mine = [factor for factor in self.dense if index in free(factor)]
             rest = [factor for factor in self.dense if index not in free(factor)]
-            inner = self._own_sums([n]) - _indices(rest)
+            inner = self._own_sums([n], holders) - _indices(rest)
             kept = [i for i in entries.indices if i not in inner]
             shared = [i for i in entries.indices if i in _indices(mine)]
             others = [i for i in free(Term("product", tuple(mine))) if i not in shared]
@@ -116,8 +125,9 @@ class _Product:
 
     def _absorb(self) -> bool:
         """Dense factors are evaluated only at the entries of a sparse one."""
+        clusters = self._clusters()
         for n, entries in enumerate(self.sparse):
-            inside = [c for c in self._clusters() if c.outer <= set(entries.indices)]
+            inside = [c for c in clusters if c.outer <= set(entries.indices)]
             if inside:
                 factors = [factor for cluster in inside for factor in cluster.factors]
                 summed = tuple(index for cluster in inside for index in cluster.summed)
@@ -134,11 +144,12 @@ class _Product:
             return [i for i in self.sparse[pair[0]].indices if i in self.sparse[pair[1]].indices]
 
         def is_matrix_product(pair: tuple[int, int]) -> bool:
-            return set() < set(shared(pair)) <= self._own_sums(pair) - _indices(self.dense)
+            return set() < set(shared(pair)) <= self._own_sums(pair, holders) - of_dense
 
-        pairs = [(n, m) for m in range(len(self.sparse)) for n in range(m)]
-        if not pairs:
+        if len(self.sparse) < 2:
             return False
+        holders, of_dense = self._holders(), _indices(self.dense)
+        pairs = [(n, m) for m, n in _neighbours(holders) if n < m] or [(0, 1)]
         pair = max(pairs, key=lambda pair: (is_matrix_product(pair), len(shared(pair))))
         a, b = (self.sparse[n] for n in pair)
         if not is_matrix_product(pair):
@@ -156,12 +167,17 @@ class _Product:
             self.terms.note("broadcast", self.sparse[0], 0)
         return bool(lacking)
 
-    def _own_sums(self, numbers: Collection[int]) -> set[int]:
-        """The summed indices that these sparse factors have, and no other sparse one."""
-        own, foreign = set[int](), set[int]()
+    def _holders(self) -> _Holders:
+        holders: _Holders = {}
         for n, entries in enumerate(self.sparse):
-            (own if n in numbers else foreign).update(entries.indices)
-        return own & self.summed - foreign
+            for index in entries.indices:
+                holders.setdefault(index, set()).add(n)
+        return holders
+
+    def _own_sums(self, numbers: Collection[int], holders: _Holders) -> set[int]:
+        """The summed indices that these sparse factors have, and no other sparse one."""
+        indices = (index for n in numbers for index in self.sparse[n].indices)
+        return {i for i in indices if i in self.summed and holders[i].issubset(numbers)}
 
     def _clusters(self) -> list[_Cluster]:
         ties = self.summed.difference(*(entries.indices for entries in self.sparse))
