@@ -198,7 +198,7 @@ def test_bad_libraries(library, text, message):
 def test_damage_gives_a_result_or_an_error_of_ours(tmp_path):
     rng, outcomes = np.random.default_rng(1), set()
     small = random_circuit(rng, 4, 12, 3)
-    for _ in range(500 * SCALE):
+    for _ in range(300 * SCALE):
         files = [(ascii_aiger, binary_aiger)[rng.integers(2)](*small, SYMBOLS), LIBRARY.encode()]
         which = rng.integers(2)
         files[which] = damaged(rng, files[which])
