@@ -102,3 +102,9 @@ def test_bad_operands_are_refused():
     ]:
         with pytest.raises(tw.InvalidError):
             einsum(*arguments)
+
+
+@pytest.mark.parametrize("subscripts", ["ij->", "ii", "ij->i", "ij->ji"])
+def test_integers_widen_as_in_pytorch(subscripts):
+    x = torch.full((3, 3), 100, dtype=torch.int8)
+    torch.testing.assert_close(einsum(subscripts, x), torch.einsum(subscripts, x))

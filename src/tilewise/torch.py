@@ -3,6 +3,7 @@
 Tensors are shared both ways, not copied, and the work follows PyTorch's current stream.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,10 @@ def einsum(*arguments: Any) -> Tensor:
     terms, output = _labels(subscripts, tuple(tuple(x.shape) for x in operands))
     # With broadcast axes dropped and one type, every derivative is again such a product.
     dtype = _common_type(operands)
+    carriers = Counter(label for term in terms for label in set(term) if label >= 0)
+    sums_alone = any(count == 1 and label not in output for label, count in carriers.items())
+    if sums_alone and not (dtype.is_floating_point or dtype.is_complex):
+        dtype = torch.int64  # PyTorch takes such an index away with its sum, which widens
     tensors = [
         x.squeeze([n for n, label in enumerate(term) if label < 0]).to(dtype)
         for x, term in zip(operands, terms, strict=True)

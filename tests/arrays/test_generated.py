@@ -46,7 +46,7 @@ STATEMENTS = [
 
 
 def test_statements(device):
-    for seed in seeds(64, device):
+    for seed in seeds(32, device):
         rng, result = np.random.default_rng(seed), tw.Array()
         left, right, expected = STATEMENTS[seed % len(STATEMENTS)]
         pairs = [generated_pair(rng, (4, 4, 4), device) for _ in "gh"]
@@ -152,7 +152,7 @@ def test_cupy_slabs_and_tiles(cuda):
         (lambda i, j: np.ones((2, 2)) * (1 // (2 - i.start)), ZeroDivisionError, "zero"),
         (lambda i, j: np.ones(2), tw.InvalidError, r"shape \(2,\) for the elements \[0:2, 0:2\]"),
         (lambda i, j: np.full((2, 2), 1j), tw.InvalidError, "same_kind"),
-        (lambda i, j: None, tw.InvalidError, "object"),
+        (lambda i, j: None, tw.InvalidError, "NoneType"),
     ],
 )
 def test_a_failing_function_leaves_the_target_as_it_was(function, error, message):

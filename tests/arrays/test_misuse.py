@@ -74,7 +74,11 @@ def adding(index, values):
 
 def public_calls():
     calls = {name: getattr(tw, name) for name in sorted({*dir(tw)} - LEFT_OUT - {"__version__"})}
-    calls |= {f"Array.{n}": getattr(tw.Array, n) for n in dir(tw.Array) if not n.startswith("_")}
+    # The methods that are left out are those very functions.
+    methods = {n for n in dir(tw.Array) if not n.startswith("_")} - {*calls}
+    calls |= {
+        f"Array.{n}": getattr(tw.Array, n) for n in sorted(methods | {"reshape", "transpose"})
+    }
     calls |= {"random.uniform": tw.random.uniform, "random.normal": tw.random.normal}
     calls["Builder.add"] = adding
     return {n: f for n, f in calls.items() if callable(f) and not n.endswith("Error")}

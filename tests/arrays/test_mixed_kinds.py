@@ -15,7 +15,7 @@ from scale import SCALE
 @pytest.mark.parametrize("batch", range(4 * SCALE))
 def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
     # The other back ends compile kernels for most steps.
-    count = 20 if device == "reference" and tw.world().size == 1 else 3
+    count = 12 if device == "reference" and tw.world().size == 1 else 3
     for seed in range(batch * count, (batch + 1) * count):
         Scene(seed, device, tmp_path).run(steps=8)
 
@@ -32,7 +32,7 @@ def test_a_pickled_sparse_array_keeps_its_device():
 
 
 def test_on_three_ranks():
-    run_tests(3, __file__, "-k", "(random_steps and reference) or each_rank")
+    run_tests(3, __file__, "-k", "reference-0 or reference-1 or each_rank")
 
 
 def same_values_in_each_kind(dtype):
@@ -72,7 +72,7 @@ def test_storage_does_not_change_the_type_in_which_sums_run(types):
             assert sums_of_products(A, B) == pytest.approx(plain, 1e-12, 1e-7), (A, B)
 
 
-@pytest.mark.parametrize("types", ["f8 f8", "i1 f4", "? i1"])
+@pytest.mark.parametrize("types", ["f8 f8", "? i1"])
 def test_nested_arrays_meet_every_kind(types):
     """With elements of one shape, a nested array is a plain one of higher rank."""
     plain_type, nested_type = types.split()

@@ -15,7 +15,6 @@ from tilewise.arrays.creation import Shape
 from tilewise.arrays.local import Index, check_alike, from_everyone, home_for, together
 from tilewise.arrays.scatter import (
     backend_for,
-    check_room,
     filled,
     from_blocks,
     from_held_blocks,
@@ -29,7 +28,7 @@ from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import BOOL, FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import Home, Tensor, allocate
+from tilewise.runtime.tensor import Home, Tensor, allocate, check_room
 from tilewise.structure.axis import TileSpec, Tiling, as_shape, bounds_of, make_tiling
 from tilewise.structure.distribution import Distribution, spread_layout
 from tilewise.structure.layout import Layout, dense_layout, packed_layout

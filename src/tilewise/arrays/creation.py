@@ -15,14 +15,14 @@ from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.asarray import on_host
 from tilewise.arrays.local import check_same, home_for
-from tilewise.arrays.scatter import backend_for, check_room, filled, from_entries, tiling_for
+from tilewise.arrays.scatter import backend_for, filled, from_entries, tiling_for
 from tilewise.arrays.symmetry.declare import AxisGroups, Declared, Symmetry
 from tilewise.arrays.uniform import Uniform
 from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import allocate
+from tilewise.runtime.tensor import allocate, check_room
 from tilewise.structure.axis import (
     TileSpec,
     as_integer,

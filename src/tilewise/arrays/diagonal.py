@@ -11,14 +11,14 @@ from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.asarray import asarray
 from tilewise.arrays.expression import Expression
-from tilewise.arrays.shaping.stores import blank, conformed, overwrite, through
+from tilewise.arrays.shaping.stores import conformed, overwrite, through
 from tilewise.arrays.storage import Storage
 from tilewise.arrays.trees import IGNORE_ZEROS, LINEAR, Tree, parse
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Names
-from tilewise.runtime.tensor import Spread, Tensor
+from tilewise.runtime.tensor import Spread, Tensor, allocate_like
 from tilewise.structure.axis import Tiling, as_integer, as_shape, default_tiling, make_tiling
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.layout import Layout, empty_layout, sparse_layout
@@ -106,7 +106,7 @@ class Diagonal(Storage):
 
     def expanded(self) -> Tensor:
         vector = self.vector._contents()
-        nothing = blank(vector, empty_layout(self.tiling), vector.dtype)
+        nothing = allocate_like(vector, empty_layout(self.tiling), vector.dtype)
         result = conformed(nothing, self.outline())
         overwrite(through(result, MainDiagonal()), vector)
         return result
@@ -132,7 +132,9 @@ class Diagonal(Storage):
             target._screening_error = vector.screening_error
         elif own:
             # As a sparse array's pattern does, the storage follows what is assigned.
-            result = holding(blank(own.vector._contents(), empty_layout(own.tiling), own.dtype))
+            result = holding(
+                allocate_like(own.vector._contents(), empty_layout(own.tiling), own.dtype)
+            )
             result._evaluate(left, parsed.expression(_collapsed(tree)))
             target._storage = None
             target._replace(result._contents(), result.screening_error)

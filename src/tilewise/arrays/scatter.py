@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from tilewise.arrays import convert
 from tilewise.arrays.local import Fill, Index, held_boxes, together
 from tilewise.compute.backend import Backend
-from tilewise.compute.host import total_memory
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
-from tilewise.errors import InvalidError, TooLargeError
+from tilewise.errors import InvalidError
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_as_placed
 from tilewise.structure.axis import TileSpec, Tiling, bounds_of, cuts_of, make_tiling, tile_number
@@ -49,17 +48,6 @@ def tile_index(index: Any, tiling: Tiling) -> Index:
     if len(numbers) != len(tiling):
         raise InvalidError(f"tile {index!r} needs one number for each of {len(tiling)} axes")
     return tuple(map(tile_number, numbers, tiling))
-
-
-def check_room(elements: int, dtype: DType, backend: Backend, home: Home | None) -> None:
-    """Refuse an array that cannot fit, before any time or memory goes into listing its tiles."""
-    share = elements * dtype.itemsize // (1 if home is None else home.comm.size)
-    # Unified memory lets a card hold what the host can.
-    if share > total_memory() and share > backend.capacity:
-        raise TooLargeError(
-            f"this array needs at least {share:,} bytes on {backend.device}, "
-            f"which has {backend.capacity:,}"
-        )
 
 
 def host_for(backend: Backend) -> Backend:

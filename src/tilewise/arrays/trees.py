@@ -6,7 +6,7 @@ Every index has a number of its own, so a part can be moved, cut out or renamed 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tilewise.arrays.array import Array
@@ -15,6 +15,7 @@ from tilewise.errors import InvalidError
 from tilewise.notation.form import BINDING, BROADCAST, Form, Kind, Names
 from tilewise.notation.scope import Term, resolve
 from tilewise.structure.blocks import UNUSED
+from tilewise.structure.lazy import cached_property
 
 # Each of these is linear in every part but a mask's second, and zero where such a part is.
 LINEAR = ("product", "einsum", "total", "neg", "conj", "mask")

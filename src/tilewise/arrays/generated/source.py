@@ -16,12 +16,12 @@ from tilewise.arrays.local import home_for, together
 from tilewise.arrays.resident import as_resident, boxes_of, check_cast, visiting
 from tilewise.arrays.scatter import backend_for
 from tilewise.arrays.shaping.arguments import axis_numbers, require_array
-from tilewise.arrays.shaping.stores import blank, through
+from tilewise.arrays.shaping.stores import through
 from tilewise.arrays.symmetry.declare import Declared, Symmetry
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.structure.axis import Axis, TileSpec, as_integer, as_shape, cuts_of, make_tiling
 from tilewise.structure.layout import Layout, empty_layout, packed_layout, sparse_layout
 from tilewise.structure.pattern import intersection
@@ -98,7 +98,7 @@ class _Source:
         wide = tuple(range(a.extent) if n in self.whole else _snapped(r, a) for n, (r, a) in spans)
         layout = packed_layout(window_of(self.layout, Selected(wide if all(box) else box)).layout)
         if not layout.elements:
-            return blank(
+            return allocate_like(
                 self.nothing, packed_layout(Selected(box).of(self.layout)), self.nothing.dtype
             )
         slab = (self._in_pieces if self.local else self._at_once)(wide, layout)
@@ -124,7 +124,7 @@ class _Source:
         return through(slab, Within(layout))
 
     def _in_pieces(self, box: Box, layout: Layout) -> Tensor:
-        slab = blank(self.nothing, layout, self.nothing.dtype)
+        slab = allocate_like(self.nothing, layout, self.nothing.dtype)
         pieces = layout.tiles() if self.per_tile else slab.layout.blocks.pattern
         # Ranks make different calls, so arrays that the function makes must be its own.
         with visiting(slab, "generating a slab") as library, options(comm=None):

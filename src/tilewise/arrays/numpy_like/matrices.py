@@ -18,10 +18,11 @@ from tilewise.arrays.numpy_like.operands import (
     names_of,
     positions_along,
 )
-from tilewise.arrays.scatter import backend_for, check_room
+from tilewise.arrays.scatter import backend_for
 from tilewise.arrays.shaping import broadcast_to, concatenate, sliced
 from tilewise.arrays.shaping.arguments import axis_numbers
 from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import check_room
 from tilewise.structure.axis import as_integer
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]

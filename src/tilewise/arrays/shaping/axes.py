@@ -11,9 +11,9 @@ from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.shaping.live import view_on
-from tilewise.arrays.shaping.stores import blank, through
+from tilewise.arrays.shaping.stores import through
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.structure.axis import (
     Axis,
     TileSpec,
@@ -76,7 +76,7 @@ def reshape(
         raise InvalidError(f"copy=False, but shape {extents} is no view of this array's memory")
     if not layout.sparse:
         # A packed result has a view of any shape, whatever the strides of the source.
-        result = blank(source, dense_layout(tiling), source.dtype)
+        result = allocate_like(source, dense_layout(tiling), source.dtype)
         convert.write(through(result, Reshaped(layout.tiling)), source)
         return holding(result)
     whole = tuple(kept.get(n) or Axis([extent]) for n, extent in enumerate(extents))

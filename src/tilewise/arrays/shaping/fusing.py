@@ -9,8 +9,9 @@ import numpy as np
 from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.shaping.arguments import axis_number, axis_numbers, require_array
-from tilewise.arrays.shaping.stores import blank, overwrite, through
+from tilewise.arrays.shaping.stores import overwrite, through
 from tilewise.errors import InvalidError, within_limits
+from tilewise.runtime.tensor import allocate_like
 from tilewise.structure.axis import Axis, as_shape, cuts_of
 from tilewise.structure.fusion import fused_axis, fused_tiles, fusing_signs
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout
@@ -36,7 +37,7 @@ def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
     taken = axis_numbers([axis for group in members for axis in group], ndim)
     members = sorted([*members, *((axis,) for axis in range(ndim) if axis not in taken)])
     parts = [tuple(layout.tiling[axis] for axis in group) for group in members]
-    result = view = blank(source, _fused_layout(layout, tuple(members)), source.dtype)
+    result = view = allocate_like(source, _fused_layout(layout, tuple(members)), source.dtype)
     for position, axes in reversed(list(enumerate(parts))):
         view = through(view, Unfused(position, axes)) if len(axes) > 1 else view
     order = tuple(axis for group in members for axis in group)

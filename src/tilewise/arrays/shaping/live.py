@@ -2,9 +2,9 @@
 
 from tilewise.arrays.array import Array, sealed
 from tilewise.arrays.shaping.derived import Derived
-from tilewise.arrays.shaping.stores import blank, overwrite, through
+from tilewise.arrays.shaping.stores import overwrite, through
 from tilewise.plan.conserve import result_rule
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.structure.layout import Layout, interned, sparse_layout
 from tilewise.structure.views import Pick, Reshaped, Selected, Transposed, View, window_of
 
@@ -76,7 +76,7 @@ class LiveView(Derived):
             rule = result_rule(parent.layout, None, pattern)
             layout = sparse_layout(parent.layout.tiling, pattern, rule)
             if not layout.same_pattern(parent.layout):
-                changed = blank(parent, layout, parent.dtype)
+                changed = allocate_like(parent, layout, parent.dtype)
                 overwrite(changed, parent)
                 overwrite(through(changed, self._view), result)
                 self._parent._replace(changed, screening_error)

@@ -21,11 +21,6 @@ def through(tensor: Tensor, view: View) -> Tensor:
     return result
 
 
-def blank(like: Tensor, layout: Layout, dtype: DType) -> Tensor:
-    """An uninitialised tensor with the tiles of a packed layout, where ``like`` is."""
-    return allocate_like(like, layout, dtype)
-
-
 def home_of(tensors: Iterable[Tensor], tiling: Tiling) -> Home | None:
     """Where a result of these goes: with the first that is spread."""
     return next((tensor.spread.home_for(tiling) for tensor in tensors if tensor.spread), None)
@@ -36,7 +31,7 @@ def conformed(source: Tensor, layout: Layout, dtype: DType | None = None) -> Ten
     dtype, own = source.dtype if dtype is None else dtype, source.layout
     if (own.tiling, source.dtype) == (layout.tiling, dtype) and own.same_pattern(layout):
         return source
-    result = blank(source, layout, dtype)
+    result = allocate_like(source, layout, dtype)
     overwrite(result, source)
     return result
 

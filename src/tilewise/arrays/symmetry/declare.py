@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from math import factorial, prod
 from typing import NamedTuple, TypeAlias
 
@@ -19,6 +18,7 @@ from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.permutations import MAX_PERMUTATIONS, Groups, as_groups, unique_pattern
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
 
