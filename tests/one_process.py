@@ -10,6 +10,8 @@ _ALONE = {
     "it counts kernels or bytes, or reads a description": """
         arrays/test_display arrays/test_functions.py::*one_pass arrays/test_functions.py::*to_fit
         arrays/test_permutational_symmetry.py::test_symmetrisers
+        sparse/test_sparse_expressions.py::test_a_profile sparse/test_sparse_options.py::*the_limit
+        sparse/test_sparse_options.py::test_host_arrays
     """,
     "it hands an array to NumPy or pickle, which never gather one": """
         arrays/numpy_like/test_sharing arrays/numpy_like/test_other_libraries.py::test_autoray

@@ -156,7 +156,8 @@ def test_views_of_views_form_no_chain():
 def test_a_list_of_rows_is_a_sparse_copy():
     a = values((6, 9))
     S = sparse(a, "csr")
-    for key in ([4, -1], np.s_[1:, a[0] > 0], np.s_[range(3), ::2], np.s_[:, tw.asarray([8, 0])]):
+    columns = tw.asarray([8, 0], distribution="replicated")
+    for key in ([4, -1], np.s_[1:, a[0] > 0], np.s_[range(3), ::2], np.s_[:, columns]):
         part = S[key]
         assert_array_equal(part.to_scipy().toarray(), S.to_dense()[key].to_numpy())
         part *= 2
