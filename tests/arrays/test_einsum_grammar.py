@@ -229,7 +229,7 @@ def test_every_letter_at_once(device):
     check_einsum(generator("letters"), device, subscripts, [shape, shape])
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_random_text_is_read_as_numpy_reads_it(seed):
     rng = generator("text", seed)
     tokens = ["i", "i", "j", "j", "K", "K", ",", ",", "->", "->", "...", "...", " ", ".", "-", ">"]

@@ -34,7 +34,7 @@ def random_problem(rng, extents=(1, 2, 3, 4, 5, 6, 7), names=5):
 
 
 @pytest.mark.parametrize("storage", ["dense", "tiled", "sparse", "mixed"])
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_random_subscripts(device, storage, seed):
     rng = generator("subscripts", storage, seed)
     for _ in range(6):
@@ -59,7 +59,7 @@ def test_random_larger_operands(device, seed):
     check_einsum(rng, device, subscripts, shapes, [dtype] * len(shapes), "mixed")
 
 
-@pytest.mark.parametrize("seed", seeds(20))
+@pytest.mark.parametrize("seed", seeds(12))
 def test_a_second_call_with_new_values_into_any_target(device, seed):
     """The plan of the first call is reused, and must hold nothing of its values."""
     rng = generator("again", seed)

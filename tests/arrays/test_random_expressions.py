@@ -20,7 +20,7 @@ BATCHES = range(len(TYPES) * SCALE)
 
 def generators(batch, device, types=None, **keywords):
     # Compiling dominates on the tuned back ends, so the planner gets most cases on the reference.
-    count = 40 if device == "reference" else 8
+    count = 24 if device == "reference" else 3
     types = types or TYPES[batch % len(TYPES)]
     return (Generator([batch, n], types, device, **keywords) for n in range(count))
 

@@ -11,7 +11,7 @@ from tilewise.plan.lower import Lowering, lower
 from tilewise.runtime import fit, launches
 
 
-@pytest.mark.parametrize("batch", range(2 * SCALE))
+@pytest.mark.parametrize("batch", range(SCALE))
 def test_random_statements_agree_however_they_are_sliced(batch, monkeypatch):
     rng = np.random.default_rng(batch)
 

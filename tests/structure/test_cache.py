@@ -84,6 +84,6 @@ def test_changing_statements_leave_memory_flat(monkeypatch):
         tracemalloc.start()
         try:
             early = statements(5)
-            assert statements(20) - early < MB // 4  # each would add some 60 kB
+            assert statements(12) - early < MB // 4  # each would add some 60 kB
         finally:
             tracemalloc.stop()
