@@ -3,8 +3,8 @@
 # and inside a host scope. Arguments go to pytest; MODES="plain host" picks some of the four.
 cd "$(dirname "$0")/.." || exit
 python=${PYTHON:-python3}
-PYTHONPATH=src${PYTHONPATH:+:$PYTHONPATH} "$python" -c \
-    'import tilewise as tw; print(tw.compute.cuda.describe())' || exit
+export PYTHONPATH="$PWD/src${PYTHONPATH:+:$PYTHONPATH}"
+"$python" -c 'import tilewise as tw; print(tw.compute.cuda.describe())' || exit
 status=0
 for mode in ${MODES:-plain streams unified host}; do
     echo "== $mode"

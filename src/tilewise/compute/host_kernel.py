@@ -5,7 +5,7 @@ import inspect
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from tilewise.compute.host import address_of
 from tilewise.errors import CompileError, InvalidError
 from tilewise.structure.axis import as_integer
+from tilewise.structure.lazy import cached_property
 
 
 class HostKernel:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cancel import CancelToken
+from tilewise.structure.lazy import cached_property
 
 MAX_THREADS = 1024
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import spread
 from tilewise.tables import Map, Reduction
 from tilewise.tables.elementwise import Ints
