@@ -13,12 +13,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda.buffer import DeviceBuffer
-from tilewise.compute.cuda.contract.blocks import grouped_menu, menu
+from tilewise.compute.cuda.contract import bundles
+from tilewise.compute.cuda.contract.blocks import bundling, grouped_menu, menu
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.thin import thin_route
@@ -113,6 +115,14 @@ def _grouped(gpu, rng, dtype, every):
         for case in cases:
             prepare = partial(prepare_grouped, gpu, case.table, Settings(), kinds=(block,))
             yield Stop(f"grouped {dtype} {block or 'thin'}", case, prepare)
+    for block in (block for block in blocks if bundling(block, dtype)):
+        for case in (
+            grouped(rng, dtype, [32, 5], [32, 7, 68], [4, 31], "ragged", fill=1),
+            grouped(rng, dtype, [2] * 45, [3], [2] * 45, "packed", fill=1),
+        ):
+            with mock.patch.multiple(bundles, LEAST_WAVES=0, LEAST_FILL=0):
+                launch = prepare_grouped(gpu, case.table, Settings(), kinds=(block,))
+            yield Stop(f"grouped {dtype} {block} bundles", case, lambda launch=launch: launch)
 
 
 def queue_sparse(gpu, dtype):

@@ -1,14 +1,16 @@
-"""Contractions whose offsets and counts of elements do not fit in 32 bits."""
+"""Contractions at the sizes where other routes are chosen, and past 32-bit offsets and counts."""
 
 import numpy as np
 import pytest
 
+import tilewise as tw
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.selection import get_backend
+from tilewise.dtypes import TUNED
 from tilewise.tables import Dim, GroupedContraction, Matrices
 from tilewise.tables.build import make_contraction
-from tilewise.testing._data import generator
+from tilewise.testing._data import generator, pick, seeds
 
 FAR = 2**31 + 64
 INT8, FLOAT32 = np.dtype("int8"), np.dtype("float32")
@@ -27,6 +29,34 @@ def upload(backend, values):
 
 def run(backend, launch, dtype, out, a, b):
     launch.run(out, [a, b], [dtype.type(1)], backend.allocate(launch.workspace))
+
+
+@pytest.mark.parametrize("seed", seeds(16))
+def test_billions_of_terms(backend, plain_options, seed):
+    cupy, rng = pytest.importorskip("cupy"), generator("billions", seed)
+    dtype, sizes = TUNED[seed % 4], pick(rng, ((100, 700, 70_000), (1500,) * 3, (10**5, 90, 300)))
+    groups = [letters[: pick(rng, (1, 2, 2))] for letters in ("ab", "cd", "kl")]
+    extents = {
+        index: round(size ** (1 / len(group)) * rng.uniform(0.8, 1.2))
+        for group, size in zip(groups, sizes, strict=True)
+        for index in group
+    }
+    m, n, k = groups
+    left, right, out = ("".join(rng.permutation(list(t))) for t in (m + k, k + n, m + n))
+
+    def whole_numbers(term):
+        parts = rng.integers(-2, 3, [2, *map(extents.get, term)], np.int8)
+        real, imaginary = cupy.asarray(parts).astype(dtype)
+        return real + 1j * imaginary if dtype.kind == "c" else real
+
+    a, b, c = map(whole_numbers, (left, right, out))
+    A, B, C = (tw.asarray(x) for x in (a, b, c))
+    product = A[",".join(left)].conj() * B[",".join(right)]
+    expected = cupy.einsum(f"{left},{right}->{out}", a.conj(), b)
+    C[",".join(out)] += 2 * product
+    assert np.array_equal(C.to_numpy(), (c + 2 * expected).get()), product.explain(",".join(out))
+    C[",".join(out)] = product
+    assert np.array_equal(C.to_numpy(), expected.get()), product.explain(",".join(out))
 
 
 def test_a_result_of_more_than_two_to_the_32_elements(backend):

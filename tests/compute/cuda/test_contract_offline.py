@@ -10,7 +10,7 @@ import pytest
 from cuda_offline import A100, H100, T4, OfflineGpu
 from tilewise.compute.backend import Buffer, Settings, choose_kernel
 from tilewise.compute.cuda import contract
-from tilewise.compute.cuda.contract import blocks, jobs
+from tilewise.compute.cuda.contract import blocks, bundles, jobs
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.indexing import walk
 from tilewise.compute.cuda.contract.kinds import STEP
@@ -158,11 +158,45 @@ def test_jobs_cover_every_term_once(seed):
     assert plan.workspace <= table.a.elements + table.b.elements
 
 
+@pytest.mark.parametrize("seed", seeds(3))
+def test_bundles_fetch_every_term_once(monkeypatch, seed):
+    monkeypatch.setattr(bundles, "LEAST_WAVES", 0)
+    rng, kind = generator("bundles", seed), blocks.grouped_menu(H100, np.dtype("f8"))[2]
+    rows, depths, columns = ([32, *rng.choice([32, 31, 9, 60], 7)] for _ in "mkn")
+    table = grouped(rng, "float64", rows, depths, columns, "packed").table
+    plan, found = jobs.schedule(H100, table, [kind]), []
+    ((block, (first, members, fetches)),) = plan.bundled
+    for outputs, listed in zip(members, np.split(fetches, first[1:-1]), strict=True):
+        assert listed["next"].tolist() == [*listed["use"][1:], block.members + 1]
+        for tile, step, use, _ in listed.tolist():
+            if use == block.members:
+                held = tile, step
+            else:
+                found.append((outputs[use], *held, tile, step))
+    others = {target for _, listed in plan.launches for target in listed[:, 0]}
+    assert others.isdisjoint(members.ravel())
+    assert sorted(found) == sorted(
+        (output, table.pair_a[pair], step, table.pair_b[pair], step)
+        for output in members[members >= 0]
+        for pair in range(*table.first[output : output + 2])
+        for step in range(-(-table.a.extents[table.pair_a[pair], 2] // block.depth))
+    )
+
+
+def test_bundles_compile(monkeypatch):
+    monkeypatch.setattr(bundles, "LEAST_WAVES", 0)
+    table = grouped(generator(), "float64", [32] * 3, [32], [32] * 3, "packed", fill=1).table
+    gpu, kind = OfflineGpu(), blocks.grouped_menu(H100, table.dtype)[2]
+    launch, nowhere = prepare_grouped(gpu, table, Settings(), [kind]), Buffer(None, 1 << 20, 0)
+    launch.run(nowhere, [nowhere, nowhere], [np.float64(1)], nowhere)
+    assert gpu.launched[-1].entry == "grouped_bundles"
+
+
 def test_launches_do_not_grow_with_the_number_of_tiles():
     rng, gpu = generator("launches"), OfflineGpu(compiles=False)
     edges = [pick(rng, (*EDGES, 130)) for _ in range(50)]
     table = grouped(rng, "float64", edges, edges, edges, "packed", fill=0.3).table
-    assert len(queue(gpu, table)) <= len(blocks.grouped_menu(H100, table.dtype)) + 3
+    assert len(queue(gpu, table)) <= len(blocks.grouped_menu(H100, table.dtype)) + 5
 
 
 def test_lines_that_share_inner_positions_run_together():

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from tilewise.compute.backend import Settings, choose_kernel
-from tilewise.compute.cuda.contract import blocks, large_tiles, permuted, slices
+from tilewise.compute.cuda.contract import blocks, bundles, jobs, large_tiles, permuted, slices
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import TUNED, supported
+from tilewise.dtypes import FLOAT64, TUNED, supported
 from tilewise.testing._cases import contraction, grouped, random_contraction
 from tilewise.testing._check import Trial, check_sums
 from tilewise.testing._data import fractions, generator, pick, seeds, whole_numbers
-from tilewise.testing._layouts import EDGES, STYLES
+from tilewise.testing._layouts import EDGES, STYLES, TILE_STYLES
 
 # Extents are in the alphabetical order of the indices.
 SHAPES = {
@@ -82,6 +82,27 @@ def test_every_kind_of_grouped_job(cuda, dtype, style):
     for kind in (*blocks.grouped_menu(backend.card, np.dtype(dtype)), None):
         for case in cases:
             launch = prepare_grouped(backend, case.table, Settings(), kinds=(kind,))
+            check_launches(backend, case, rng, [launch])
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_bundles(cuda, monkeypatch, seed):
+    rng, backend, style = generator("bundles", seed), get_backend(cuda), TILE_STYLES[seed % 6]
+    monkeypatch.setattr(bundles, "LEAST_WAVES", 0)
+    monkeypatch.setattr(bundles, "LEAST_FILL", 0)
+    monkeypatch.setattr(jobs, "LEAST_STEPS", 10**6)  # so that long sums stay whole
+    for kind in blocks.grouped_menu(backend.card, FLOAT64):
+        if not blocks.bundling(kind, FLOAT64):
+            continue
+        edges = (kind.rows, kind.rows - 2, 1, 17, kind.rows + 1) if seed % 4 else (kind.rows,)
+        few = ([pick(rng, edges) for _ in range(4)] for _ in "mkn")
+        for case in (
+            grouped(rng, FLOAT64, *([kind.rows, *each] for each in few), style, batches=(1, 2)),
+            grouped(rng, FLOAT64, [4] * 3, [5, 40] * 50, [6] * 9, style, fill=0.9),
+            grouped(rng, FLOAT64, [3, 2] * 33, [5, 40, 2], [2, 1] * 33, style),  # many waves
+        )[:: 1 if seed < 2 else 3]:
+            launch = prepare_grouped(backend, case.table, Settings(), kinds=(kind,))
+            assert "bundles" in launch.detail
             check_launches(backend, case, rng, [launch])
 
 

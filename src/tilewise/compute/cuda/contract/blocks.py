@@ -31,6 +31,7 @@ class Block(NamedTuple):
     helped: bool = False  # whether four warps do nothing but copy
     tensor: bool = True
     stays: bool = False  # whether it takes job after job of a grouped product
+    members: int = 0  # if not 0, its jobs are bundles of so many outputs
 
     @property
     def threads(self) -> int:
@@ -40,7 +41,7 @@ class Block(NamedTuple):
     def __str__(self) -> str:
         return f"{self.rows}×{self.columns}"
 
-    def code(self, entry: str, dtype: DType) -> Code:
+    def code(self, entry: str, dtype: DType, **more: int) -> Code:
         return Code.of(
             f"{entry}.cu",
             entry,
@@ -54,12 +55,13 @@ class Block(NamedTuple):
             RESIDENT=self.resident,
             HELPED=self.helped,
             TENSOR=self.tensor,
+            **more,
         )
 
     def stage_bytes(self, dtype: DType) -> int:
-        """The shared memory of all its stages."""
+        """The shared memory of all its stages. With bundles, each holds one operand."""
         line = LINE // dtype.itemsize if self.tensor else 16
-        edges = round_up(self.rows, line) + round_up(self.columns, line)
+        edges = round_up(self.rows, line) + round_up(self.columns, line) * (not self.members)
         return self.stages * edges * self.depth * dtype.itemsize
 
     def grid(self, blocks: int, dtype: DType) -> Grid:
@@ -115,6 +117,12 @@ _GROUPED = {
     ),
     COMPLEX128: (Block(128, 64, 16, 32, 32, 4, 1, helped=True, stays=True),),
 }
+# What runs the whole tiles of such a block instead, where they are many. A member takes 16 or 64 of
+# a thread's registers, and with more members the kernel would spill.
+_BUNDLING = {
+    _GROUPED[FLOAT64][1]: Block(64, 64, 32, 32, 32, 6, 2, helped=True, stays=True, members=1),
+    _GROUPED[FLOAT64][2]: Block(32, 32, 32, 16, 16, 13, 2, helped=True, stays=True, members=7),
+}
 
 
 @cache
@@ -131,6 +139,11 @@ def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     own = _GROUPED.get(dtype, ()) if first.tensor else ()
     passing = (first, *(block for block in rest if block.rows == block.columns))
     return (*own, *(b for b in passing if not own or b.rows < own[-1].rows))
+
+
+def bundling(block: Block | None, dtype: DType) -> Block | None:
+    """The block that can take this one's outputs in bundles. Both have one depth."""
+    return _BUNDLING.get(block) if block and dtype == FLOAT64 else None
 
 
 def describe(block: Block) -> str:

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.compiler import Code
 from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block
-from tilewise.compute.cuda.contract.jobs import Jobs, schedule
+from tilewise.compute.cuda.contract.bundles import Bundles
+from tilewise.compute.cuda.contract.jobs import Jobs, Schedule, schedule
 from tilewise.compute.cuda.contract.kinds import STEP, THIN_BITS
 from tilewise.compute.cuda.contract.route import element_macro, flags_of, round_up
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
@@ -18,7 +20,7 @@ from tilewise.structure.rows import volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
-_WORK = "10PiI"  # the fields of ``Work``
+_WORK, _BUNDLES = "10PiI", "3PI4x"  # the fields of ``Work`` and of ``Bundles``
 _WAVES = 3  # of jobs, beyond which blocks that can stay do so
 
 # start(addresses, alpha), with the addresses of C, the workspace, A and B.
@@ -47,52 +49,107 @@ def prepare_grouped(
     """``kinds`` narrows the choice of jobs to some blocks, or None for the thin kernel."""
     if max(table.a.extents.max(), table.b.extents.max(), len(table.pair_a)) >= 2**31:
         return "a tile's edge or the number of pairs exceeds 32 bits"
-    dtype, plan = table.dtype, schedule(gpu.card, table, kinds)
-    b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
-    modes = _direction(table.a), _direction(b)
-    kept = [upload_array(gpu, _stacks(side)) for side in (table.a, b, plan.targets)]
-    kept += [upload_array(gpu, pairs) for pairs in (table.pair_a, table.pair_b)]
-    tables = [buffer.address for buffer in kept]
-    outputs, flags, alpha = len(table.first) - 1, flags_of(table), f"{table.out_dtype.itemsize}s"
-
-    workspace = round_up(plan.workspace * table.out_dtype.itemsize, 4)
-    counters: list[int] = []  # where in the workspace blocks that stay count their jobs
-
-    def launcher(block: Block | None, jobs: Jobs, product: bool) -> _Start:
-        # The first launch waits for earlier work in the usual way, and so for all of them.
-        early = len(kept) > len(tables) and gpu.card.capability >= (9, 0)
-        kept.append(upload_array(gpu, jobs))
-        rest = (*tables, kept[-1].address, outputs, flags)
-        if block is None:
-            element = element_macro(dtype)
-            code = Code.of("grouped_thin.cu", "grouped_thin", ELEMENT=element, PRODUCT=product)
-            grid = Grid(len(jobs), 1 << THIN_BITS, early=early)
-            thin = gpu.launcher(code, grid, (_WORK, alpha, "i"))
-            return lambda data, scalar: thin(*data, *rest, scalar, STEP)
-        grid = Grid(len(jobs), block.threads, block.stage_bytes(dtype), early)
-        if not block.stays:
-            launch = gpu.launcher(block.code("grouped_blocks", dtype), grid, (_WORK, alpha, *"ii"))
-            return lambda data, scalar: launch(*data, *rest, scalar, *modes)
-        count, counter = len(jobs), workspace + 4 * len(counters)
-        if count > _WAVES * (wave := gpu.card.multiprocessors * block.resident):
-            grid = grid._replace(blocks=wave)
-            counters.append(counter)
-        launch = gpu.launcher(block.code("grouped_stream", dtype), grid, (_WORK, alpha, *"iiIP"))
-        return lambda data, scalar: launch(*data, *rest, scalar, *modes, count, data[1] + counter)
-
-    launches = [launcher(block, jobs, True) for block, jobs in plan.launches]
+    plan = schedule(gpu.card, table, kinds)
+    launches = _Launches(gpu, table, plan)
+    for block, bundles in plan.bundled:
+        launches.add_bundles(block, bundles)
+    for kind, jobs in plan.launches:
+        if kind is None:
+            launches.add_thin(jobs, product=True)
+        else:
+            launches.add_blocks(kind, jobs)
     if len(plan.additions):
-        launches.append(launcher(None, plan.additions, False))
+        launches.add_thin(plan.additions, product=False)
 
-    details = [f"{len(jobs):,} {block or 'thin'} blocks" for block, jobs in plan.launches]
-    if parts := len(plan.targets.offsets) - outputs:
+    details = [f"{len(x.members):,} bundles of {b.members} {b} blocks" for b, x in plan.bundled]
+    details += [f"{len(jobs):,} {block or 'thin'} blocks" for block, jobs in plan.launches]
+    if parts := len(plan.targets.offsets) - len(table.c.offsets):
         details.append(f"long sums in {parts:,} parts")
-    clear = None
-    if counters:
-        clear = prepare_zeros(gpu, np.dtype(np.uint32), workspace // 4, [(len(counters), 1)])
-    nbytes = sum(buffer.nbytes for buffer in kept)
-    run = _Run(clear, launches, kept)
-    return Launch(run, ", ".join(details), workspace + 4 * len(counters), nbytes)
+    return launches.together(", ".join(details))
+
+
+class _Launches:
+    """The launches of one product, the tables that they read, and their counters."""
+
+    def __init__(self, gpu: Gpu, table: GroupedContraction, plan: Schedule) -> None:
+        self._gpu, self._dtype = gpu, table.dtype
+        self._starts: list[_Start] = []
+        self._kept: list[Buffer] = []
+        b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
+        self._modes = _direction(table.a), _direction(b)
+        self._tables = [self._upload(_stacks(side)) for side in (table.a, b, plan.targets)]
+        self._tables += map(self._upload, (table.pair_a, table.pair_b))
+        self._fields = len(table.c.offsets), flags_of(table)
+        self._head = _WORK, f"{table.out_dtype.itemsize}s"  # the work, and α
+        # In the workspace, the parts of split sums are followed by the counters.
+        self._counters = self._end = round_up(plan.workspace * table.out_dtype.itemsize, 4)
+
+    def add_thin(self, jobs: Jobs, product: bool) -> None:
+        element = element_macro(self._dtype)
+        code = Code.of("grouped_thin.cu", "grouped_thin", ELEMENT=element, PRODUCT=product)
+        self._add(code, Grid(len(jobs), 1 << THIN_BITS), self._upload(jobs), "i", (STEP,))
+
+    def add_blocks(self, block: Block, jobs: Jobs) -> None:
+        address, count = self._upload(jobs), len(jobs)
+        if not block.stays:
+            code = block.code("grouped_blocks", self._dtype)
+            self._add(code, self._grid(block, count), address, "ii", self._modes)
+            return
+        draws = count > _WAVES * (wave := self._gpu.card.multiprocessors * block.resident)
+        code, grid = block.code("grouped_stream", self._dtype), self._grid(block, count)
+        grid = grid._replace(blocks=wave) if draws else grid
+        self._add(code, grid, address, "iiI", (*self._modes, count), self._counter(draws))
+
+    def add_bundles(self, block: Block, bundles: Bundles) -> None:
+        (a_mode, b_mode), count = self._modes, len(bundles.members)
+        code = block.code(
+            "grouped_bundles", self._dtype, MEMBERS=block.members, A_MODE=a_mode, B_MODE=b_mode
+        )
+        grid = self._grid(block, min(count, self._gpu.card.multiprocessors * block.resident))
+        fields = (*map(self._upload, bundles), count)
+        self._add(code, grid, 0, [_BUNDLES], fields, self._counter(True))
+
+    def together(self, detail: str) -> Launch:
+        clear = None
+        if counters := (self._end - self._counters) // 4:
+            clear = prepare_zeros(self._gpu, np.dtype("u4"), self._counters // 4, [(counters, 1)])
+        nbytes = sum(buffer.nbytes for buffer in self._kept)
+        return Launch(_Run(clear, self._starts, self._kept), detail, self._end, nbytes)
+
+    def _upload(self, array: NDArray[Any]) -> int:
+        self._kept.append(upload_array(self._gpu, array))
+        return self._kept[-1].address
+
+    def _grid(self, block: Block, blocks: int) -> Grid:
+        return Grid(blocks, block.threads, block.stage_bytes(self._dtype))
+
+    def _counter(self, is_used: bool) -> int:
+        """Where in the workspace blocks that stay count the jobs that they have drawn."""
+        self._end += 4 * is_used
+        return self._end - 4 * is_used
+
+    def _add(
+        self,
+        code: Code,
+        grid: Grid,
+        jobs: int,
+        formats: Sequence[str],
+        values: Sequence[int],
+        counter: int | None = None,
+    ) -> None:
+        # The first launch waits for earlier work in the usual way, and so for all of them.
+        early = bool(self._starts) and self._gpu.card.capability >= (9, 0)
+        signature = (*self._head, *formats, *"P" * (counter is not None))
+        launch = self._gpu.launcher(code, grid._replace(early=early), signature)
+        work = (*self._tables, jobs, *self._fields)
+
+        def start(data: tuple[int, ...], alpha: bytes) -> None:
+            if counter is None:
+                launch(*data, *work, alpha, *values)
+            else:
+                launch(*data, *work, alpha, *values, data[1] + counter)
+
+        self._starts.append(start)
 
 
 def _stacks(matrices: Matrices) -> Ints:

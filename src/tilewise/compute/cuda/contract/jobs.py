@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from tilewise.compute.cuda.boxes import enumerate_pieces
 from tilewise.compute.cuda.card import Card
-from tilewise.compute.cuda.contract.blocks import Block, grouped_menu
+from tilewise.compute.cuda.contract.blocks import Block, bundling, grouped_menu
+from tilewise.compute.cuda.contract.bundles import Bundles, bundle, to_bundle
 from tilewise.compute.cuda.contract.kinds import (
     LEAST_STEPS,
     STEP,
@@ -26,11 +27,12 @@ from tilewise.tables.elementwise import Ints
 
 Jobs: TypeAlias = NDArray[np.int32]  # (jobs, 8), each row a ``Job``
 
-_PANEL_SHARE = 0.3  # of L2, whose two halves may each keep a copy
+_PANEL_SHARE = 0.22  # of L2, whose two halves may each keep a copy
 
 
 class Schedule(NamedTuple):
     launches: list[tuple[Block | None, Jobs]]  # None stands for the thin kernel
+    bundled: list[tuple[Block, Bundles]]
     additions: Jobs  # those that add up split sums
     targets: Matrices  # the outputs, and after them the parts in the workspace
     workspace: int  # elements
@@ -66,12 +68,20 @@ def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None
     longer = log2_ceil(length / usual)
     turn = turns(table, int(card.l2_bytes * _PANEL_SHARE))
     order = np.argsort((turn - longer * (turn.max() + 1))[stretches.output], kind="stable")
-    launches = []
+    launches, bundled = [], []
     for number in np.flatnonzero(np.bincount(kinds.numbers)).tolist():
         chosen = order[kinds.numbers[stretches.output[order]] == number]
-        mine, block = _Stretches(*(column[chosen] for column in stretches)), among[number]
-        launches.append((block, _jobs(table, block, mine, kinds.spread)))
-    return Schedule(launches, _additions(table, parts), targets, workspace)
+        if (bundler := bundling(block := among[number], table.dtype)) is not None:
+            outputs = stretches.output[chosen]
+            taken = (parts[outputs] == 1) & (longer[outputs] == 0)
+            taken[taken] = to_bundle(card, table, bundler, outputs[taken], steps[outputs[taken]])
+            if taken.any():
+                bundled.append((bundler, bundle(table, bundler, outputs[taken])))
+                chosen = chosen[~taken]
+        if len(chosen):
+            mine = _Stretches(*(column[chosen] for column in stretches))
+            launches.append((block, _jobs(table, block, mine, kinds.spread)))
+    return Schedule(launches, bundled, _additions(table, parts), targets, workspace)
 
 
 def _count_parts(table: GroupedContraction, steps: Ints, wanted: Floats) -> Ints:

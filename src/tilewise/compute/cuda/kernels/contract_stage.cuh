@@ -62,19 +62,19 @@ struct Cursor {
 // Element (r, k) lies at `source.column(k) + source.row(r)`. A column past the end of the sum is
 // null and reads as zeros. Rows from `source.rows` on are left as they are: their results are
 // never stored.
-template <int ROWS, bool BY_ROWS, int VEC, class Source>
+template <int ROWS, int TEAM, bool BY_ROWS, int VEC, class Source>
 DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 thread) {
-  constexpr int WANTED = least(most(LINE / VEC, COPIERS / BK), ceil_pow2(ROWS) / VEC);
-  constexpr int LANES = least(BY_ROWS ? WANTED : BK / VEC, COPIERS);
-  constexpr int DR = BY_ROWS ? LANES * VEC : COPIERS / LANES, NR = ceil_div(ROWS, DR);
-  constexpr int DK = BY_ROWS ? COPIERS / LANES : LANES * VEC, NK = ceil_div(BK, DK);
+  constexpr int WANTED = least(most(LINE / VEC, TEAM / BK), ceil_pow2(ROWS) / VEC);
+  constexpr int LANES = least(BY_ROWS ? WANTED : BK / VEC, TEAM);
+  constexpr int DR = BY_ROWS ? LANES * VEC : TEAM / LANES, NR = ceil_div(ROWS, DR);
+  constexpr int DK = BY_ROWS ? TEAM / LANES : LANES * VEC, NK = ceil_div(BK, DK);
   const uint32 along = thread % LANES * VEC, across = thread / LANES;
   const uint32 r = BY_ROWS ? along : across, k = BY_ROWS ? across : along;
   if (DK > BK && k >= BK) return;
 
   const Cursor cursor = Cursor(r, k, TENSOR && BY_ROWS).moved(start);
   const int rows_left = source.rows - r;
-  constexpr int BATCH = 8;  // look-ups that are in flight together
+  constexpr int BATCH = TEAM == COPIERS ? 8 : 4;  // look-ups that are in flight together
 #pragma unroll
   for (int j0 = 0; j0 < NK; j0 += BATCH) {
     const char* columns[BATCH];
@@ -91,21 +91,22 @@ DEVICE void copy_stage(char* memory, uint32 start, const Source& source, uint32 
         for (int j = j0; j < least(NK, j0 + BATCH); j++) {
           const char* column = columns[j - j0];
           copy_async<VEC * sizeof(T)>(cursor(memory, i * DR, j * DK),
-                                            column + rows[i - i0], i * DR < rows_left, !column);
+                                      column + rows[i - i0], i * DR < rows_left, !column);
         }
       }
     }
   }
 }
 
-template <int ROWS, class Source>
+// TEAM threads copy the stage together.
+template <int ROWS, int TEAM = COPIERS, class Source>
 DEVICE void fill_stage(char* memory, uint32 start, const Source& source, int mode) {
-  const uint32 thread = fresh_thread_index() % COPIERS;
+  const uint32 thread = fresh_thread_index() % TEAM;
   if (WIDE > 1 && mode & WIDE_COPIES) {
-    if (mode & ALONG_ROWS) copy_stage<ROWS, true, WIDE>(memory, start, source, thread);
-    else copy_stage<ROWS, false, WIDE>(memory, start, source, thread);
+    if (mode & ALONG_ROWS) copy_stage<ROWS, TEAM, true, WIDE>(memory, start, source, thread);
+    else copy_stage<ROWS, TEAM, false, WIDE>(memory, start, source, thread);
   } else {
-    if (mode & ALONG_ROWS) copy_stage<ROWS, true, 1>(memory, start, source, thread);
-    else copy_stage<ROWS, false, 1>(memory, start, source, thread);
+    if (mode & ALONG_ROWS) copy_stage<ROWS, TEAM, true, 1>(memory, start, source, thread);
+    else copy_stage<ROWS, TEAM, false, 1>(memory, start, source, thread);
   }
 }

@@ -21,8 +21,8 @@ DEVICE Place place_of(const Work& work, const Job& job) {
 }
 
 // A lane holds neighbouring columns, which it stores N at a time.
-template <int N, bool ADD>
-DEVICE void store_runs(const Warp& warp, const Place& place, Out alpha) {
+template <int N, bool ADD, class Sums>
+DEVICE void store_runs(const Sums& warp, const Place& place, Out alpha) {
   using Run = Pack<Out, N>;
   constexpr int RUNS = 2 * NI / N;
   const Lane lane;
@@ -53,7 +53,8 @@ DEVICE void store_runs(const Warp& warp, const Place& place, Out alpha) {
   }
 }
 
-DEVICE void store_fragments(const Warp& warp, const Place place, Out alpha, uint32 flags) {
+template <class Sums>
+DEVICE void store_fragments(const Sums& warp, const Place place, Out alpha, uint32 flags) {
   const bool adds = flags & ACCUMULATE && !place.is_part;
   if (place.is_part) alpha = cast<Out>(1);
   if constexpr (sizeof(Out) <= 8) {

@@ -2,29 +2,13 @@
 // ends of jobs, and each warp stores its sums when it is done, so the tensor cores never drain.
 // Macros: those of contract_block.cuh.
 #include "grouped_feed.cuh"
+#include "grouped_ring.cuh"
 #include "grouped_store.cuh"
-#include "hopper.cuh"
 
-static_assert(HELPED && TENSOR);
-
-// What the workers are told with a stage.
 struct Note {
   Place place;
   uint32 terms;  // none when the jobs have run out
   bool ends_job;
-};
-
-struct Ring {
-  Note notes[STAGES];
-  Barrier full[STAGES], empty[STAGES];
-};
-
-struct Turn {
-  uint32 stage = 0, parity = 0;
-
-  DEVICE void advance() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
 };
 
 // A job starts with a chain of look-ups. While the first warp of copiers follows that of its own
@@ -43,7 +27,7 @@ DEVICE void prepare_later_job(const Work& work, uint32 number, uint32 jobs) {
 }
 
 // `taken` counts the jobs after the blocks' first ones. Who gets which changes no result.
-DEVICE void copy_jobs(const Work& work, Ring& ring, char* memory, int a_mode, int b_mode,
+DEVICE void copy_jobs(const Work& work, Ring<Note>& ring, char* memory, int a_mode, int b_mode,
                       uint32 jobs, uint32* taken) {
   __shared__ Panels panels;
   __shared__ Place place;
@@ -93,7 +77,7 @@ DEVICE void multiply(Warp& warp, char* memory, uint32 stage, int terms, int rows
   }
 }
 
-DEVICE void multiply_jobs(Ring& ring, char* memory, int a_mode, int b_mode, Out alpha,
+DEVICE void multiply_jobs(Ring<Note>& ring, char* memory, int a_mode, int b_mode, Out alpha,
                           uint32 flags) {
   const Lane lane;
   Turn turn;
@@ -131,13 +115,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     grouped_stream(const __grid_constant__ Work work, Out alpha, int a_mode, int b_mode,
                    uint32 jobs, uint32* taken) {
   extern __shared__ __align__(128) char memory[];
-  __shared__ Ring ring;
+  __shared__ Ring<Note> ring;
   release_next_kernel();
-  if (threadIdx.x < STAGES) {
-    ring.full[threadIdx.x].reset(COPIERS + 1);
-    ring.empty[threadIdx.x].reset(WORKERS);
-  }
-  __syncthreads();
+  ring.open(COPIERS + 1, WORKERS);
   if (threadIdx.x >= WORKERS) {
     give_registers();
     copy_jobs(work, ring, memory, a_mode, b_mode, jobs, taken);
