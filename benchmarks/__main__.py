@@ -20,6 +20,7 @@ TABLES = {
     "tccg": "dense",
     "bmk": "dense",
     "sparse": "sparse",
+    "csr": "compressed",
     "permutation": "streaming",
     "vector": "streaming",
     "overhead": "costs",

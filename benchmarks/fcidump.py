@@ -3,6 +3,7 @@
 Each reader runs in a process of its own, so its imports and its peak memory are its own.
 """
 
+import argparse
 import subprocess
 import sys
 import tempfile
@@ -38,9 +39,12 @@ def write(path, megabytes):
 
 
 def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fcidump", description=__doc__)
+    parser.add_argument("megabytes", nargs="?", type=float, default=500)
+    megabytes = parser.parse_args().megabytes
     with tempfile.TemporaryDirectory() as folder:
         path, found = Path(folder) / "FCIDUMP", {}
-        write(path, float(sys.argv[1]) if len(sys.argv) > 1 else 500)
+        write(path, megabytes)
         print(f"{path.stat().st_size / 1e6:.0f} MB")
         # The first run may compile the parser.
         for name in ("tilewise", "tilewise", "PySCF"):

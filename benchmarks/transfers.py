@@ -5,7 +5,7 @@
 Each product runs with a ``memory_limit`` of a quarter of its three arrays.
 """
 
-import sys
+import argparse
 import time
 from collections.abc import Callable
 
@@ -59,7 +59,10 @@ def product(dtype: str, n: int) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.transfers", description=__doc__)
+    parser.add_argument("products", nargs="*", metavar="TYPE:EDGE")
+    products = parser.parse_args().products
     copies()
-    for case in sys.argv[1:]:
+    for case in products:
         name, _, edge = case.partition(":")
         product(name, int(edge))
