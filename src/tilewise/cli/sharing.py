@@ -4,18 +4,20 @@ import mmap
 import os
 import tempfile
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from tilewise.chem.hamiltonian import Floats
-from tilewise.comm.communicator import Communicator
+
+if TYPE_CHECKING:  # it imports mpi4py, which one process does without
+    from tilewise.comm.communicator import Communicator
 
 _SHARED_MEMORY = "/dev/shm"
 _PIECE = 1 << 27  # elements in a message, since MPI counts in 32 bits
 
 
-def shared_on_nodes(world: Any, comm: Communicator, values: Floats | None) -> Floats:
+def shared_on_nodes(world: Any, comm: "Communicator", values: Floats | None) -> Floats:
     """Collective. On a machine without room in its shared memory, each rank gets its own copy."""
     from mpi4py import MPI
 
