@@ -158,7 +158,7 @@ class Expression(Operators):
         return symmetrized(self, groups, 1)
 
     def antisymmetrize(self, *groups: str) -> Expression:
-        """Likewise with signs: ``.antisymmetrize("i,j", "a,b")`` is P(ij)P(ab)."""
+        """The signed sum over permutations within each group: ``"i,j", "a,b"`` is P(ij)P(ab)."""
         from tilewise.arrays.symmetry.symmetrize import symmetrized
 
         return symmetrized(self, groups, -1)
