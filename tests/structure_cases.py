@@ -38,7 +38,7 @@ def by_element(of_tiles, tiles):
 
 
 def names(rank):
-    return ",".join("ijklmnpqr"[:rank])
+    return ",".join("ijklmnpqrstuvwxyz"[:rank])
 
 
 def assert_same(array, expected):

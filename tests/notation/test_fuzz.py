@@ -19,7 +19,7 @@ NOISE = [*",,,; \t\n\0.-><'\"1*\u00a0\u0301\u200b\ud800，😀", "...", "->", ""
 ODD = [
     *(None, True, -1, 1.5, 2j, 2**63, 10**5000, np.int8(1), np.float32(1), Fraction(1, 2)),
     *(b"i", "i", "", ..., slice(None), (), [[0]], {}, object(), range(2), np.ones(2)),
-    *(np.array([0, 1]), np.array("i"), np.void(b"i"), np.timedelta64(1), np.str_("i")),
+    *(np.array([0, 1]), np.array("i"), np.void(b"i"), np.timedelta64(1, "s"), np.str_("i")),
 ]
 
 

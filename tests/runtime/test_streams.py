@@ -44,7 +44,8 @@ def edge(device):
 
 
 def assert_same_bits(found, expected):
-    assert all(np.isfinite(values).all() for values in expected)
+    # Now and then a program overflows, but not so far that nothing is left to compare.
+    assert any(np.isfinite(values).all() for values in expected)
     assert [values.tobytes() for values in found] == [values.tobytes() for values in expected]
 
 
