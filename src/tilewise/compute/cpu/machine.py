@@ -18,6 +18,7 @@ class Machine(NamedTuple):
     level2: int = 512 << 10  # bytes of cache that a core has to itself
     level3: int = 32 << 20  # more than this is shared with too many others to count on
     lines_in_set: int = 16  # prefetched lines that can compete for one set and still be found
+    held_share: float = 3 / 8  # of the second cache, for the block that a product keeps there
 
     def bypasses_caches(self, nbytes: int) -> bool:
         """Whether an output is too large to be found in cache by whatever reads it next."""
@@ -37,7 +38,7 @@ def host_machine() -> Machine:
     else:
         machine = AVX2 if has_feature("avx2") else NEON if is_arm() else BASELINE
     if host_target()[1].startswith("znver"):  # what leaves the second cache stays in the third
-        machine = machine._replace(lines_in_set=32)
+        machine = machine._replace(lines_in_set=32, held_share=9 / 16)
     sizes = _cache_sizes()
     return machine._replace(
         level2=min(max(sizes.get(2, machine.level2), 256 << 10), 2 << 20),

@@ -129,7 +129,7 @@ def prepare_blas(machine: Machine, table: Contraction, settings: Settings) -> La
     if (blas := find_blas()) is None:
         return "NumPy is linked to no optimised BLAS that is recognised"
     if machine.unit == AVX512.unit and blas.name == "openblas":
-        return "with AVX-512 the packing kernel is faster than OpenBLAS"
+        return "with AVX-512 the packing kernel is as fast as OpenBLAS, or faster"
     letter, size = _LETTERS[dtype.name], dtype.itemsize
     function, (left, right) = blas.gemm(letter), (gemm.left, gemm.right)
     head = (_COLUMN_MAJOR, *(_TRANSPOSITIONS[side.trans] for side in (left, right)), *gemm[1:4])

@@ -43,7 +43,7 @@ def scheme_for(machine: Machine, table: Contraction, shape: Shape, threads: int)
     large = min(m, n) >= _LEAST_HELD and k >= _LEAST_DEPTH and max(m, n) * k * size > machine.level2
     # One thread with a small cache does better to pack A once, and keep it in the third.
     if large and (threads > 1 or machine.level2 >= _ROOMY):
-        return _thin_blocks(table, shape, threads, room)
+        return _thin_blocks(machine, table, shape, threads, room)
     supply: Supply = "prefetched" if narrow else "read"
     if not narrow or m > n > 0.75 * room:
         budget = Budget(min(6 * room, 4096), min(room // 2, _WIDEST // size), shape.depth)
@@ -55,7 +55,9 @@ def scheme_for(machine: Machine, table: Contraction, shape: Shape, threads: int)
     return Scheme(Budget(rows, columns, shape.depth), supply, supply)
 
 
-def _thin_blocks(table: Contraction, shape: Shape, threads: int, room: int) -> Scheme:
+def _thin_blocks(
+    machine: Machine, table: Contraction, shape: Shape, threads: int, room: int
+) -> Scheme:
     """One operand's block stays in the second cache, and the other passes in thin blocks.
 
     These are packed straight from that cache, several times faster than large ones.
@@ -69,6 +71,7 @@ def _thin_blocks(table: Contraction, shape: Shape, threads: int, room: int) -> S
         held = "shared"
     if m < min(n, _NARROW):
         return Scheme(Budget(m, _THIN_TILES * shape.columns, shape.depth), held, "prefetched")
-    columns = n if n < min(_NARROW, 0.75 * room) else max(3 * room // 8, shape.columns)
+    widest = max(int(machine.held_share * room), shape.columns)
+    columns = n if n < min(_NARROW, 0.75 * room) else widest
     rows = _THIN_ROWS * min(len(table.m), 2)  # a box of several indices needs room for its runs
     return Scheme(Budget(rows, columns, shape.depth), "prefetched", held, holds_b=True)
