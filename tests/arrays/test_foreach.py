@@ -64,6 +64,14 @@ def test_tiles_are_the_devices_own_and_come_with_their_numbers(device):
     assert result.stored_tiles == 2
 
 
+def test_with_no_tile_to_visit_the_types_promote():
+    a, b = (tw.zeros(4, dtype, tiles=2, sparse=True) for dtype in ("float64", "complex64"))
+    assert tw.foreach(np.add, a, b).dtype == np.complex128
+    assert tw.map_indexed(lambda at, x, y: x + y, a, b).dtype == np.complex128
+    a, b = (tw.nested({0: np.ones(2, dtype)}) for dtype in ("float64", "complex64"))
+    assert tw.foreach(lambda x, y: None, a, b).dtype == np.complex128
+
+
 def test_in_place_writes_through_a_view_and_takes_a_returned_tile(device):
     array = tw.ones(6, tiles=2, device=device)
     tw.foreach_inplace(lambda tile: 3 * tile, sliced(array, np.s_[1:4]))

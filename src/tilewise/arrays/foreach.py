@@ -69,7 +69,7 @@ def foreach(
             results.append(
                 value if value is None else _tile(value, tiles[0], numbers, library).copy()
             )
-    result = _result(first, results, dtype)
+    result = _result(tensors, results, dtype)
     with visiting(result, "foreach"):
         for (_, tile), value in zip(boxes_of(result, first.layout.tiles()), results, strict=True):
             tile[...] = 0 if value is None else value
@@ -136,7 +136,7 @@ def map_indexed(
                     f"the function gave shape {value.shape} for {len(values[0]):,} positions"
                 )
             results.append(value.copy())
-    result = _result(first, results, dtype)
+    result = _result(tensors, results, dtype)
     with visiting(result, "map_indexed"):
         for number, value in enumerate(results):
             elements_of(result)[number * _CHUNK : (number + 1) * _CHUNK] = value
@@ -197,10 +197,11 @@ def _beside(model: Tensor, dtype: DType) -> Tensor:
     return allocate_as_placed(model.backend, model.layout, dtype, model.home)
 
 
-def _result(model: Tensor, results: Sequence[Any], dtype: DTypeLike | None) -> Tensor:
+def _result(tensors: Sequence[Tensor], results: Sequence[Any], dtype: DTypeLike | None) -> Tensor:
+    model, given = tensors[0], {tensor.dtype for tensor in tensors}
     own = {as_dtype(value.dtype) for value in results if value is not None}
     found = set().union(*from_everyone(model.home, own))
-    wanted = promote(found or {model.dtype}) if dtype is None else as_dtype(dtype)
+    wanted = promote(found or given) if dtype is None else as_dtype(dtype)
     if found:
         check_cast(promote(found), wanted)
     return _beside(model, wanted)

@@ -73,6 +73,7 @@ def from_elements(
     own = [(position, x.shape, as_dtype(x.dtype)) for position, x in given.items()]
     each = from_everyone(home, own) if local else [own]
     shapes = _checked_shapes([row[:2] for rows in each for row in rows], shape, inner)
+    usual = usual if dtype is None else as_dtype(dtype)
     types = {row[2] for rows in each for row in rows} or {usual}
     wanted, layout = promote(types) if dtype is None else as_dtype(dtype), shapes.layout()
     warn_if_imaginary_is_lost(promote(types), wanted)

@@ -11,7 +11,7 @@ from tilewise.arrays.nested.construction import from_elements, inner_shapes, own
 from tilewise.arrays.nested.storage import Nested, nested_of
 from tilewise.arrays.resident import as_resident, boxes_of, check_cast, owned_by, visiting
 from tilewise.arrays.shaping.stores import home_of, overwrite
-from tilewise.dtypes import DType, as_dtype
+from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Home, Tensor
 from tilewise.structure.layout import packed_layout
@@ -61,7 +61,7 @@ def foreach_element(
         home,
         True,
         first.shapes.inner,
-        first.dtype,
+        promote(tensor.dtype for tensor in tensors),
     )
 
 
