@@ -50,6 +50,8 @@ NOT_BOOLEAN = ("a ** 2", "+a", "np.angle(a)")
 # What we refuse on purpose. NumPy lets some functions take axis 0 of a number.
 REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes", "to gather it")
 REFUSED += ("a generated array cannot", "read-only")
+# NumPy does not check every index into an empty array.
+REFUSED_IF_EMPTY = ("out of range for an axis of extent 0", "does not fit extents")
 
 
 def put(a, key, value):
@@ -169,7 +171,8 @@ def compare(run, arrays, ours, label):
         with warnings.catch_warnings(action="ignore"):
             result = run(ours)
     except tw.InvalidError as error:
-        if any(reason in str(error) for reason in REFUSED):
+        is_empty = not all(x.size for x in arrays.values())
+        if any(reason in str(error) for reason in REFUSED + REFUSED_IF_EMPTY * is_empty):
             return
         error.add_note(label)
         raise

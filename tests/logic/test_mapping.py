@@ -73,7 +73,7 @@ def test_a_library_may_do_without_an_inverter(mapped):
         try:
             mapped((8, gates, list(range(150, 198, 2))), cells, seed=seed, max_cuts=2)
         except tw.InvalidError as error:  # as for the OR of two inputs
-            assert "lacks an inverter" in str(error)
+            assert "cannot cover" in str(error) and "an inverter" in str(error)
             refused += 1
     assert refused <= 8 * SCALE // 10
 
