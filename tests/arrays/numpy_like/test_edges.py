@@ -116,3 +116,9 @@ def test_functions_pickle_by_their_public_names():
     for function in (tw.sin, tw.zeros, tw.random.normal):
         assert b"arrays" not in pickle.dumps(function)
         assert pickle.loads(pickle.dumps(function)) is function
+
+
+def test_the_mean_of_nothing_is_nan_in_any_storage():
+    x = np.zeros((2, 0))
+    for array in (tw.asarray(x), tw.asarray(x, sparse=True), tw.sparse.asarray(x)):
+        assert np.isnan(array.mean(1).to_numpy()).tolist() == [True, True]

@@ -144,6 +144,8 @@ def mean(
 ) -> Array:
     """The arithmetic mean; float64 for booleans and integers."""
     along = Along(a, axis)
+    if not along.length:  # 0 / 0, which the absent entries of a compressed array would hide
+        along = Along(plain(a), axis)
     wanted = widened(_inexact(along.array.dtype), out) if dtype is None else as_dtype(dtype)
     return along.result(_mean(along, arithmetic_type(wanted)).astype(wanted), out, keepdims)
 
