@@ -56,10 +56,15 @@ def _sum_of_products(
     old = old if table.accumulate else np.zeros_like(old)
     # Tensor cores truncate as they add 16-bit products.
     margin = 32 if table.dtype in HALVES else 8
-    # The roundings of a term that is broadcast along the sum do not cancel.
-    repeats = (a[..., 1:] == a[..., :-1]).all(axis=1) & (b[:, 1:] == b[:, :-1]).all(axis=2)
-    margin += int(repeats.sum(axis=1).max()) // 2
-    return total + old, lambda: margin * (abs(alpha) * (abs(a) @ abs(b)) + abs(old))
+
+    def magnitude() -> Values:
+        # The roundings of a term that is broadcast along the sum do not cancel.
+        distinct = set(zip(a.sum((0, 1)).tolist(), b.sum((0, 2)).tolist(), strict=True))
+        repeats = a.shape[2] - len(distinct)
+        bound: Values = (margin + repeats // 2) * (abs(alpha) * (abs(a) @ abs(b)) + abs(old))
+        return bound
+
+    return total + old, magnitude
 
 
 def contraction(
