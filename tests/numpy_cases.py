@@ -100,7 +100,10 @@ def special_array(rng, x, device):
     is_square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
     if kind == "antisymmetric" and is_square and x.dtype.kind in "ifc":
         x[...] = np.triu(x, 1) - np.triu(x, 1).mT
-        return 1 * tw.asarray(x, antisymmetric=(-2, -1), **given)
+        array = 1 * tw.asarray(x, antisymmetric=(-2, -1), **given)
+        np.testing.assert_array_equal(array.to_numpy(), x)
+        x[...] = array.to_numpy()  # for the signs of its zeros
+        return array
     if kind.endswith("symmetric") and is_square:
         x[...] = np.triu(x) + np.triu(x, 1).mT
         return True * tw.asarray(x, symmetric=(-2, -1), sparse=rng.random() < 0.5, **given)
@@ -135,6 +138,8 @@ def check_case(case, seed, device, any_kind=False, **placement):
     }
     # An absent tile times NaN is zero, so special values go into dense arrays only.
     special = dtype.kind == "f" and arrays["b"].dtype.kind != "c" and rng.random() < 0.3
+    # NumPy's dot has BLAS scale by a single number, and BLAS takes 0 times NaN for 0.
+    special &= "dot" not in case or min(arrays["a"].size, arrays["b"].size) != 1
     for value in (np.nan, np.inf, -np.inf) if special else ():
         arrays["a"][rng.random(shape) < 0.05] = value
     order = [int(n) - rank * (rng.random() < 0.3) for n in rng.permutation(rank)] + [rank] * 2

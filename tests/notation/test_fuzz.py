@@ -78,6 +78,8 @@ def test_sums_of_products(seed):
 
         terms = [[operand() for _ in range(rng.randint(1, 3))] for _ in range(rng.randint(1, 2))]
         left, result = spelled(rng, rng.sample(pool, rng.randrange(4))), tw.Array()
+        if ";" in left:
+            continue  # a nested result
         try:
             result[left] = sum(reduce(mul, (tw.asarray(x)[t] for t, x in term)) for term in terms)
         except tw.Error:
