@@ -1,14 +1,18 @@
 # Each target sets up what it needs in .venv, from nothing but Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: .venv/.base
 	$(BIN)/tilewise ccsd examples/molecules/h2o_ccpvdz.fcidump.gz --triples
 
 test: .venv/.test
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.test
+	$(PYTEST) -m slow
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
