@@ -19,6 +19,9 @@ TABLES = {
     "ladder": "dense",
     "tccg": "dense",
     "bmk": "dense",
+    "random": "unseen",
+    "gates": "unseen",
+    "half": "unseen",
     "sparse": "sparse",
     "csr": "compressed",
     "permutation": "streaming",
@@ -47,7 +50,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", type=re.compile, default="", help='a regex to find in "SECTION: CASE"')
     add("--repeats", type=positive, help="timed rounds; 2 on the CPU and 3 on a GPU by default")
     add("--shrink", type=positive, default=1, help="divide operand sizes by this, for a dry run")
-    add("--precompile", action="store_true", help="build the TCCG kernels first, on all cores")
+    add("--seed", type=int, default=0, help="of the tables random, gates and half")
+    add("--count", type=positive, default=24, help="cases that those draw, in each type")
+    add("--precompile", action="store_true", help="build contractions' kernels first, on all cores")
     add("--json", type=Path, metavar="FILE", help="save the results here after every case")
     return parser.parse_args()
 

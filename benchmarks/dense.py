@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 import tilewise as tw
-from benchmarks.machine import TUNED, Machine
+from benchmarks.families import Shape
+from benchmarks.machine import HALVES, TUNED, Machine
 from benchmarks.race import Call, copy_limit, flops_per_term, gemm_calls, gemm_limit, race, rates
 from benchmarks.results import OURS, Aim, Case, Row
 
@@ -57,19 +58,20 @@ def einsum_calls(
     return calls
 
 
-def _shapes(subscripts: str, extents: Mapping[str, int]) -> list[list[int]]:
-    return [[extents[i] for i in term] for term in subscripts.replace("->", ",").split(",")]
-
-
 def operands(
     machine: Machine, row: Row, subscripts: str, extents: Mapping[str, int]
 ) -> list[torch.Tensor]:
     """Random factors for a contraction, whose work is noted in ``row``."""
-    shapes = _shapes(subscripts, extents)
+    shapes = Shape(subscripts, extents).shapes
     factors = [machine.random(shape, row.dtype) for shape in shapes[:2]]
     row.flops = flops_per_term(row.dtype) * prod(extents.values())
     row.traffic = sum(map(prod, shapes)) * factors[0].itemsize
     return factors
+
+
+def set_roof(machine: Machine, row: Row) -> None:
+    gemm_rate, copy_rate = rates(machine, row.dtype, row.section)
+    row.limit, row.limit_name = max(row.flops / gemm_rate, row.traffic / copy_rate), "Roof"
 
 
 def gemm(machine: Machine) -> Iterator[Case]:
@@ -148,25 +150,25 @@ def tccg(machine: Machine) -> Iterator[Case]:
         for less, section in enumerate(sections):
             for name in TCCG:
                 case = machine, *tccg_case(machine, name, dtype, less)
-                measure, precompile = partial(_contraction, *case), partial(_compile, *case, dtype)
+                measure, precompile = partial(_contraction, *case), partial(prepare, *case, dtype)
                 yield Case(section, name, dtype, measure, aims, precompile)
 
 
-def _compile(machine: Machine, subscripts: str, extents: Mapping[str, int], dtype: str) -> None:
-    factors = (machine.empty(shape, dtype) for shape in _shapes(subscripts, extents)[:2])
+def prepare(machine: Machine, subscripts: str, extents: Mapping[str, int], dtype: str) -> None:
+    """Compile a contraction's kernels."""
+    factors = (machine.empty(shape, dtype) for shape in Shape(subscripts, extents).shapes[:2])
     tw.explain(subscripts, *map(machine.shared, factors))
 
 
 def _contraction(machine: Machine, subscripts: str, extents: Mapping[str, int], row: Row) -> None:
-    gemm_rate, copy_rate = rates(machine, row.dtype, row.section)
     factors = operands(machine, row, subscripts, extents)
-    row.limit, row.limit_name = max(row.flops / gemm_rate, row.traffic / copy_rate), "Roof"
+    set_roof(machine, row)
     race(machine, row, einsum_calls(machine, subscripts, *factors))
 
 
 def bmk(machine: Machine) -> Iterator[Case]:
     shapes = list(BMK) if machine.on_gpu else list(BMK)[:1]
-    for dtype in machine.types(["bfloat16"], among=["bfloat16", "float16"]):
+    for dtype in machine.types(["bfloat16"], among=HALVES):
         for deterministic in (True, False) if machine.on_gpu else (True,):
             for b, m, n, k in shapes:
                 copying, target, goal = BMK[b, m, n, k]
@@ -184,8 +186,7 @@ def _bmk(machine: Machine, extents: Mapping[str, int], deterministic: bool, row:
     subscripts = "bmk,bnk->mn"
     a, b = operands(machine, row, subscripts, extents)
     row.flops, row.traffic = 0, a.nbytes + b.nbytes
-    # Not every library can share 16-bit memory; these values pass through float32 unchanged.
-    A, B = (machine.shared(x.float()).astype(row.dtype) for x in (a, b))
+    A, B = machine.shared(a), machine.shared(b)
     contestants: dict[str, Call] = {OURS: partial(tw.einsum, subscripts, A, B, dtype="float32")}
     if machine.on_gpu:
         product = partial(torch.mm, out_dtype=torch.float32)

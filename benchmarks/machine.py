@@ -29,6 +29,7 @@ PEERS = {
     "cuda": {"CuPy": "cupy", "cuTENSOR": "cupyx.cutensor"},
 }
 TUNED = ("float64", "float32", "complex128", "complex64")
+HALVES = ("bfloat16", "float16")
 # Operands repeat a stretch of noise, which is far quicker than drawing it. Its length is prime,
 # so no stride falls in step with it.
 _PERIOD = 1_000_003
@@ -46,6 +47,7 @@ class Machine:
         self.on_gpu = self.device == "cuda"
         self.repeats = arguments.repeats or (3 if self.on_gpu else 2)
         self.asked_types = arguments.dtype
+        self.seed, self.count = arguments.seed, arguments.count
         try:
             tw.configure(device=self.device, threads=self.threads)
             tw.asarray([0.0])
@@ -87,7 +89,7 @@ class Machine:
         """What suits one CPU thread, several, or a GPU."""
         return gpu if self.on_gpu else one if self.threads == 1 else many
 
-    def extent(self, full: int, rank: int) -> int:
+    def extent(self, full: float, rank: int) -> int:
         """An extent of a tensor of this rank, smaller in a dry run."""
         return max(2, round(full / self.shrink ** (1 / rank)))
 
@@ -107,7 +109,9 @@ class Machine:
         return self.peers["CuPy"].from_dlpack(tensor) if self.on_gpu else tensor.numpy()
 
     def shared(self, tensor: torch.Tensor) -> tw.Array:
-        """The same memory as a tilewise array."""
+        """The same memory as a tilewise array; a copy for 16-bit floats, which few can share."""
+        if (dtype := str(tensor.dtype).removeprefix("torch.")) in HALVES:
+            return self.shared(tensor.float()).astype(dtype)
         return tw.asarray(self.native(tensor), copy=False)
 
     def tensor(self, result: Any) -> torch.Tensor:

@@ -34,6 +34,8 @@ def gemm_calls(
     machine: Machine, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor
 ) -> dict[str, Call]:
     """``c = a @ b`` by each BLAS at hand."""
+    if a.itemsize == 2:
+        return {"PyTorch": lambda: torch.mm(a, b, out=c)}
     name = "CuPy" if machine.on_gpu else "NumPy"
     matmul, (x, y, z) = machine.peers[name].matmul, map(machine.native, (a, b, c))
     return {"PyTorch": lambda: torch.mm(a, b, out=c), name: lambda: matmul(x, y, out=z)}

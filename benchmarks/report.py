@@ -92,6 +92,8 @@ def _section(rows: Sequence[Row]) -> str:
         work = getattr(row, unit)
         return quantity(work / row.ours if work and row.ours else None, unit)
 
+    if any(row.worst_first for row in rows):
+        rows = sorted(rows, key=lambda row: row.ratio("limit") or 0)
     limit = _limit_name(rows)
     peers = dict.fromkeys(name for row in rows for name in row.costs | row.failures if name != OURS)
     columns = {

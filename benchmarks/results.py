@@ -36,6 +36,7 @@ class Row:
     limit_name: str = ""
     flops: float = 0
     traffic: float = 0
+    worst_first: bool = False  # whether its section is listed by share of the limit
 
     @property
     def ours(self) -> float | None:

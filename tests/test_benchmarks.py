@@ -39,8 +39,9 @@ def python(*arguments):
 def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
     saved, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     tables = ["gemm", "ladder", "tccg", "sparse", "permutation", "vector", "overhead", "planning"]
-    tables += ["csr"]
+    tables += ["csr", "random", "gates"]
     options = ["--shrink=512", "--threads=1", "--repeats=1", "--dtype=float64", "--json", saved]
+    options += ["--count=2"]
     cases = "--cases=^(?!TCCG|Perm)|TCCG: ab-|Perm.*: dcba"
     run = python("-c", SPOILED, *tables, *options, cases)
     assert run.returncode == 1, run.stderr
