@@ -1,5 +1,6 @@
 """Which kernel takes a contraction, what it costs in memory, and how BLAS is driven."""
 
+import ctypes
 import json
 from dataclasses import replace
 
@@ -76,9 +77,8 @@ def test_blas_runs_on_the_threads_asked_for_and_is_left_as_it_was(avx2, monkeypa
     controller, seen = blas.find_blas().controller, []
     if controller is None:
         pytest.skip("this BLAS has no thread count")
-    monkeypatch.setattr(
-        blas.Blas, "gemm", lambda *_: lambda *_: seen.append(controller.num_threads)
-    )
+    spy = ctypes.CFUNCTYPE(None)(lambda: seen.append(controller.num_threads))
+    monkeypatch.setattr(blas.Blas, "gemm", lambda *_: ctypes.cast(spy, ctypes.c_void_p).value)
     launch, buffer = choose(product(600, 600, 600)).launch, get_backend("cpu").allocate(0)
     with threadpool_limits(2):
         launch.run(buffer, (buffer, buffer), (np.float64(1),), buffer)

@@ -1,17 +1,18 @@
 """The back end itself. The compiler is imported only when a kernel is first asked for."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewise.compute.backend import Kernel
+from tilewise.compute.backend import Kernel, Launch
 from tilewise.compute.cpu.memory import PooledMemory
 from tilewise.tables import Contraction, GroupedContraction, Map, Reduction
 
 if TYPE_CHECKING:
     from tilewise.compute.cpu.machine import Machine
+    from tilewise.compute.cpu.native.calls import Calls, Place
 
 
 class CpuBackend(PooledMemory):
@@ -50,6 +51,22 @@ class CpuBackend(PooledMemory):
             Kernel("fused map", Map, partial(prepare_map, self.machine)),
             Kernel("fused reduce", Reduction, partial(prepare_reduction, self.machine)),
         )
+
+    def chain(self, steps: "Iterable[tuple[Launch, int, Sequence[Place]]]") -> "Calls | None":
+        """Launches joined so that ``run(addresses, scalars, cancel)`` makes them all natively.
+
+        A step is a launch, the byte at which its own scalars start in ``scalars``, and the places
+        of its output, its workspace and each input. A place is a position in ``addresses`` and a
+        byte offset from that address. The result is None if some launch runs Python code.
+        """
+        from tilewise.compute.cpu.native.calls import SCALARS, Calls
+
+        calls = []
+        for launch, scalars, places in steps:
+            if not isinstance(launch.run, Calls):
+                return None
+            calls += [call.moved(((SCALARS, scalars), *places)) for call in launch.run.calls]
+        return Calls(calls)
 
     def describe(self) -> dict[str, Any]:
         from tilewise.compute.cpu.contract.blas import describe_blas

@@ -4,16 +4,21 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.machine import AVX512, Machine
+from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.jit import compiled
+from tilewise.compute.cpu.native.launch import KernelFunction, Tables, bind
+from tilewise.compute.cpu.native.numbers import scalar_of, stored_type
+from tilewise.compute.cpu.native.values import Type
+from tilewise.dtypes import DType
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import as_gemm
 
@@ -33,19 +38,35 @@ _COLUMN_MAJOR, _TRANSPOSITIONS = 102, {"N": 111, "T": 112, "C": 113}
 class Blas(NamedTuple):
     library: ctypes.CDLL
     spelling: str
-    integer: type
+    integer: type[ctypes.c_int64 | ctypes.c_int]
     controller: Any  # threadpoolctl's; None for a library whose threads cannot be set
 
     @property
     def name(self) -> str:
         return str(self.controller.internal_api) if self.controller else "accelerate"
 
-    def gemm(self, letter: str) -> Callable[..., None]:
-        pointer, size = ctypes.c_void_p, self.integer
-        scalar = {"s": ctypes.c_float, "d": ctypes.c_double}.get(letter, ctypes.c_char_p)
-        parameters = (*[ctypes.c_int] * 3, *[size] * 3, scalar, *[pointer, size] * 2)
-        prototype = ctypes.CFUNCTYPE(None, *parameters, scalar, pointer, size)
-        return prototype((self.spelling.format(letter), self.library))
+    def gemm(self, letter: str) -> int:
+        """The routine's address."""
+        return _address(self.library, self.spelling.format(letter)) or 0
+
+
+class _Plan(NamedTuple):
+    """Three ``_Matrix`` rows follow it: the left factor, the right one and the result."""
+
+    gemm: Address
+    batch: Field
+    m: Field
+    n: Field
+    k: Field
+    accumulate: Field
+
+
+class _Matrix(NamedTuple):
+    input: Field
+    transposition: Field
+    leading: Field
+    offset: Field  # in bytes, like the stride
+    batch_stride: Field
 
 
 class _ThreadCount:
@@ -131,21 +152,42 @@ def prepare_blas(machine: Machine, table: Contraction, settings: Settings) -> La
     if machine.unit == AVX512.unit and blas.name == "openblas":
         return "with AVX-512 the packing kernel is as fast as OpenBLAS, or faster"
     letter, size = _LETTERS[dtype.name], dtype.itemsize
-    function, (left, right) = blas.gemm(letter), (gemm.left, gemm.right)
-    head = (_COLUMN_MAJOR, *(_TRANSPOSITIONS[side.trans] for side in (left, right)), *gemm[1:4])
-    strides = (left.batch_stride, right.batch_stride, gemm.c_batch_stride)
-    offsets = [table.offsets[slot] for slot in (left.slot, right.slot, 2)]
-    convert = np.generic.tobytes if dtype.kind == "c" else float
-    beta = convert(dtype.type(table.accumulate))
+    left, right = gemm.left, gemm.right
+    plan = [*_Plan(blas.gemm(letter), *gemm[:4], table.accumulate)]
+    for slot, trans, leading, stride in (left, right, (2, "N", *gemm[-2:])):
+        offset = table.offsets[slot] * size
+        plan += _Matrix(slot, _TRANSPOSITIONS[trans], leading, offset, stride * size)
+    return bind(
+        compiled(_call_gemm, dtype, f"i{8 * ctypes.sizeof(blas.integer)}"),
+        plan,
+        Tables(),
+        inputs=2,
+        nanoseconds=table.flops / 50,
+        detail=f"{letter}gemm {left.trans}{right.trans}",
+        guard=partial(_thread_count.set_to, blas.controller, settings.threads),
+    )
 
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], _: Buffer) -> None:
-        alpha, buffers = convert(scalars[0]), (inputs[left.slot], inputs[right.slot], out)
-        with _thread_count.set_to(blas.controller, settings.threads):
-            for index in range(gemm.batch):
-                a, b, c = (
-                    buffer.address + (offset + index * stride) * size
-                    for buffer, offset, stride in zip(buffers, offsets, strides, strict=True)
-                )
-                function(*head, alpha, a, left.leading, b, right.leading, beta, c, gemm.c_leading)
 
-    return Launch(run, f"{letter}gemm {left.trans}{right.trans}")
+def _call_gemm(dtype: DType, integer: str) -> Function:
+    f = KernelFunction(2, [dtype])
+    plan, rows = f.read(_Plan, f.header.plan), f.header.plan + 8 * len(_Plan._fields)
+    matrices = [f.read(_Matrix, rows, row) for row in range(3)]
+    bases = [*(matrix.input.equals(0).select(*f.inputs) for matrix in matrices[:2]), f.header.out]
+    head = [f.constant(_COLUMN_MAJOR), *(matrix.transposition for matrix in matrices[:2])]
+    head = [each.convert("trunc", "i32") for each in head]
+    head += [size.convert("trunc", integer) for size in (plan.m, plan.n, plan.k)]
+    alpha, beta = f.scalars[0], f.stack(dtype.itemsize)
+    beta.store(f.constant(0, stored_type(dtype, 1)))
+    beta.store(plan.accumulate.convert("sitofp", scalar_of(dtype)))
+    if dtype.kind != "c":  # CBLAS takes only complex scalars by their address
+        alpha, beta = (each.load(Type(scalar_of(dtype))) for each in (alpha, beta))
+    with f.loop(0, plan.batch) as index:
+        a, b, c = (
+            (
+                base + (each.offset + each.batch_stride * index),
+                each.leading.convert("trunc", integer),
+            )
+            for base, each in zip(bases, matrices, strict=True)
+        )
+        f.call(plan.gemm, *head, alpha, *a, *b, beta, *c)
+    return f

@@ -1,14 +1,11 @@
 """The packing kernel for any strided contraction: builds the tables that its loops follow."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from math import ceil, prod
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import block, blocking, driver
 from tilewise.compute.cpu.contract.cuts import Cut, Kind, cut_groups
 from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, relocated
@@ -19,7 +16,7 @@ from tilewise.compute.cpu.contract.strips import plan_strips, share
 from tilewise.compute.cpu.contract.tasks import list_tasks
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
-from tilewise.compute.cpu.native.launch import Tables, bind, useful_threads
+from tilewise.compute.cpu.native.launch import Tables, bind, in_turn, useful_threads
 from tilewise.tables import Contraction, Dim
 
 
@@ -36,7 +33,8 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
     table, swapped, scatters = blocking.orient(table, shape)
     batch, m, n, _ = table.sizes
     cycles = batch * m * n * blocking.cycles_per_output(table, shape, scatters)
-    threads = useful_threads(threads, (cycles + 100 * batch + table.traffic / 16) / 3)
+    nanoseconds = (cycles + 100 * batch + table.traffic / 16) / 3
+    threads = useful_threads(threads, nanoseconds)
     scheme = scheme_for(machine, table, shape, threads)
     chunks = blocking.chunks_for(machine, table, shape, scheme, threads, parts)
     rows, columns, terms = cuts = cut_groups(table, shape, chunks, scatters)
@@ -105,27 +103,22 @@ def _prepare(machine: Machine, table: Contraction, threads: int, parts: int) -> 
         plan,
         tables,
         inputs=2,
+        nanoseconds=nanoseconds,
         tasks=len(tasks[0]),
         threads=threads,
         detail=", ".join(notes),
         workspace=scratch_start + (threads * scratch if scratch > driver.STACK_BYTES else 0),
     )
-    return _with_workspace_ready(launch, batons, packing) if scratch_start else launch
+    before = [packing] if packing else []
+    if batons:
+        clear = compiled(driver.clear_batons)
+        before.append(bind(clear, [batons], Tables(), inputs=0, nanoseconds=0))
+    return in_turn([*before, launch], launch.detail) if before else launch
 
 
 def _in_bytes(table: Contraction, dim: Dim) -> Dim:
     size = table.dtype.itemsize
     return Dim(dim.extent, dim.a * size, dim.b * size, dim.c * table.out_dtype.itemsize)
-
-
-def _with_workspace_ready(product: Launch, batons: int, packing: Launch | None) -> Launch:
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
-        work.memory[:batons] = 0
-        if packing:
-            packing.run(out, inputs, (), work)
-        product.run(out, inputs, scalars, work)
-
-    return replace(product, run=run, nbytes=product.nbytes + (packing.nbytes if packing else 0))
 
 
 def _variants(

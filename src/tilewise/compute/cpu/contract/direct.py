@@ -9,9 +9,10 @@ import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract.dense import prepare_dense
-from tilewise.compute.cpu.contract.forms import UNIT, A, B, C, dims_of, in_turn, sliced
+from tilewise.compute.cpu.contract.forms import UNIT, A, B, C, dims_of, sliced
 from tilewise.compute.cpu.contract.grouped import prepare_pairs
 from tilewise.compute.cpu.machine import Machine
+from tilewise.compute.cpu.native.launch import in_turn
 from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
 from tilewise.tables.contract import Span
@@ -49,7 +50,8 @@ def prepare_direct(machine: Machine, table: Contraction, settings: Settings) -> 
     bulk = prepare_pairs(
         machine, replace(_as_pairs(sliced(table, group, 0, cut)), spans=spans), settings
     )
-    return in_turn([bulk, prepare_dense(machine, sliced(table, group, cut, extent), settings)])
+    tail = prepare_dense(machine, sliced(table, group, cut, extent), settings)
+    return in_turn([bulk, tail], bulk.detail)
 
 
 def _span(table: Contraction, tensor: int) -> Span:

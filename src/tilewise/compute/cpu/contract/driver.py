@@ -134,6 +134,14 @@ def drive(out_dtype: DType) -> Function:
     return f
 
 
+def clear_batons() -> Function:
+    """The kernel whose plan is the number of bytes that they take."""
+    f = KernelFunction(0, [])
+    with f.loop(0, f.header.plan[0], LINE) as baton:
+        (f.header.workspace + baton)[0] = 0
+    return f
+
+
 def _advance(position: list[Variable], task: Task) -> Value:
     """Count on, n fastest; true once the task has ended."""
     carry = position[0].code.constant(1, BIT)

@@ -1,12 +1,10 @@
 """Other forms of a dense contraction: mirrored, sliced, or with a tensor moved to a workspace."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tilewise.compute.backend import Buffer, Launch
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.tables import Contraction, Dim
 from tilewise.tables.build import make_contraction
@@ -66,15 +64,3 @@ def _simplified(table: Contraction) -> Contraction:
     flags = {name: getattr(table, name) for name in ("conj_a", "conj_b", "accumulate")}
     groups = [getattr(table, group) for group in _GROUPS]
     return make_contraction(table.dtype, groups, table.offsets, **flags)
-
-
-def in_turn(launches: Sequence[Launch]) -> Launch:
-    """The launches of the slices of one table, as one."""
-    runs = [launch.run for launch in launches]
-
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
-        for each in runs:
-            each(out, inputs, scalars, work)
-
-    workspace = max(launch.workspace for launch in launches)
-    return Launch(run, launches[0].detail, workspace, sum(launch.nbytes for launch in launches))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
 from tilewise.compute.cpu.contract.factors import Factors, has_gaps, place_factors
@@ -16,8 +16,16 @@ from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Stores, sha
 from tilewise.compute.cpu.contract.split import grouped_parts, then_add_parts
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.machine import LINE, Machine
+from tilewise.compute.cpu.native.calls import INPUTS, WORKSPACE
 from tilewise.compute.cpu.native.jit import compiled
-from tilewise.compute.cpu.native.launch import Tables, balance, bind, useful_threads
+from tilewise.compute.cpu.native.launch import (
+    Tables,
+    balance,
+    bind,
+    in_turn,
+    redirected,
+    useful_threads,
+)
 from tilewise.structure.rows import Ints, volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.program import copy_program
@@ -63,20 +71,19 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
 
     program = copy_program(table.dtype, table.dtype)
     copies = [
-        (side ^ swapped, map_boxes(machine, program, boxes, threads, may_stream=False))
+        redirected(
+            map_boxes(machine, program, boxes, threads, may_stream=False),
+            [INPUTS + (side ^ swapped)],
+            out=WORKSPACE,
+        )
         for side, operand in enumerate((a, b))
         for boxes in operand.packing
     ]
     if not copies:
         return launch
 
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
-        for slot, copy in copies:
-            copy.run(work, (inputs[slot],), (), work)
-        launch.run(out, inputs, scalars, work)
-
-    nbytes = launch.nbytes + sum(copy.nbytes for _, copy in copies)
-    return Launch(run, launch.detail, (a.end + max(shape.lanes, shape.rows)) * size, nbytes)
+    workspace = (a.end + max(shape.lanes, shape.rows)) * size
+    return replace(in_turn([*copies, launch], launch.detail), workspace=workspace)
 
 
 def _multiply(
@@ -138,6 +145,7 @@ def _multiply(
         plan,
         tables,
         inputs=2,
+        nanoseconds=costs.sum() / 3,
         tasks=len(bounds) - 1,
         threads=threads,
         detail=f"{shape}, {packed.sum()} of {len(packed)} factors packed{note}",

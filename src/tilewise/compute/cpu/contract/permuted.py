@@ -3,16 +3,16 @@
 Otherwise every cache line would be fetched once for each member that has an element in it.
 """
 
-from collections.abc import Sequence
 from math import prod
-from typing import Any
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract.dense import prepare_dense
-from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, in_turn, relocated, sliced
+from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, relocated, sliced
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.machine import LINE, Machine
+from tilewise.compute.cpu.native.calls import INPUTS, OUT, WORKSPACE
+from tilewise.compute.cpu.native.launch import in_turn, redirected
 from tilewise.tables import Contraction, Instruction
 from tilewise.tables.program import copy_program
 
@@ -28,7 +28,8 @@ def prepare_permuted(machine: Machine, table: Contraction, settings: Settings) -
     extent = table.batch[0].extent
     step = -(-extent // (4 if extent >= 64 else 2))
     slices = (sliced(table, "batch", n, min(n + step, extent)) for n in range(0, extent, step))
-    return in_turn([_prepare(machine, part, moved, settings) for part in slices])
+    launches = [_prepare(machine, part, moved, settings) for part in slices]
+    return in_turn(launches, launches[0].detail)
 
 
 def _interleaved(table: Contraction, tensor: int) -> bool:
@@ -53,20 +54,14 @@ def _prepare(machine: Machine, table: Contraction, moved: list[int], settings: S
         copies[tensor] = map_boxes(machine, program, box, settings.threads)
     product, adds = prepare_dense(machine, table, settings), original.accumulate
 
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
-        rest, places = work.part(nbytes, work.nbytes - nbytes), [*inputs, out]
-        for tensor in moved:
-            if tensor != C:
-                copies[tensor].run(work, (places[tensor - 1],), (), rest)
-            places[tensor - 1] = work
-        product.run(places[2], places[:2], scalars, rest)
-        if C in copies:
-            copies[C].run(out, (work, out)[: 1 + adds], (), rest)
-
-    launches = (product, *copies.values())
-    return Launch(
-        run,
-        f"{', '.join('ABC'[tensor - 1] for tensor in moved)} permuted, {product.detail}",
-        nbytes + max(launch.workspace for launch in launches),
-        sum(launch.nbytes for launch in launches),
-    )
+    a, b, c = (WORKSPACE if t in moved else s for t, s in ((A, INPUTS), (B, INPUTS + 1), (C, OUT)))
+    launches = [
+        redirected(copies[tensor], [INPUTS + tensor - A], out=WORKSPACE, skipped=nbytes)
+        for tensor in moved
+        if tensor != C
+    ]
+    launches.append(redirected(product, (a, b), out=c, skipped=nbytes))
+    if C in moved:
+        launches.append(redirected(copies[C], (WORKSPACE, OUT)[: 1 + adds], skipped=nbytes))
+    names = ", ".join("ABC"[tensor - A] for tensor in moved)
+    return in_turn(launches, f"{names} permuted, {product.detail}")

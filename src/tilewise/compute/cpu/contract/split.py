@@ -5,19 +5,25 @@ threads, and so neither do the bits.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.backend import Launch
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.reduce import Fold, in_two_passes, prepare_fold
 from tilewise.compute.cpu.machine import Machine
+from tilewise.compute.cpu.native.calls import ABSOLUTE, SCALARS
+from tilewise.compute.host import address_of
+from tilewise.dtypes import DType
 from tilewise.structure.rows import Ints, offsets_of, row_major_strides, spread, volumes
 from tilewise.tables import Contraction, GroupedContraction, Matrices
 from tilewise.tables.program import copy_program
 
 _LEAST_TERMS = 1536  # in one part
 _MOST_PARTS = 64
+_ones: dict[DType, NDArray[Any]] = {}  # the α of the parts, whose address launches keep
 
 
 def dense_parts(table: Contraction) -> int:
@@ -95,4 +101,5 @@ def then_add_parts(
     groups = np.arange(len(counts) + 1)
     fold = Fold("sum", copy_program(dtype, dtype), boxes, kept, groups, True, table.accumulate)
     nbytes = int(sizes @ counts) * dtype.itemsize
-    return in_two_passes(parts, prepare_fold(machine, fold, threads), nbytes, 0, (dtype.type(1),))
+    scalars = ((ABSOLUTE, address_of(_ones.setdefault(dtype, np.ones(1, dtype)))), (SCALARS, 0))
+    return in_two_passes(parts, prepare_fold(machine, fold, threads), nbytes, 2, scalars)

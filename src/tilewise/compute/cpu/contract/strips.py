@@ -17,6 +17,7 @@ from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import KernelFunction, Tables, bind
 from tilewise.compute.cpu.native.pool import each_task
+from tilewise.compute.cpu.native.values import POINTER
 from tilewise.structure.rows import Ints, offsets_of
 from tilewise.tables import Contraction
 
@@ -85,16 +86,17 @@ def share(
     ready = tables.add([Packing(0, 0, lines, size // LINE) for size in sizes for _ in terms.kinds])
     nbytes = len(along) * int(across[-1])
     strips = Strips(ready, own.strip_bytes, 0, own.scratch // LINE, across[:-1], along, nbytes)
-    plan, kernel = np.stack(np.broadcast_arrays(*jobs), axis=-1), compiled(_pack_shared)
-    launch = bind(kernel, plan, Tables(), inputs=2, tasks=kinds.size, threads=threads, detail="")
-    return strips, launch
+    kernel, plan = compiled(_pack_shared), [tables.add_columns(jobs)]
+    return strips, bind(
+        kernel, plan, Tables(), inputs=2, nanoseconds=nbytes / 10, tasks=kinds.size, threads=threads
+    )
 
 
 def _pack_shared() -> Function:
-    """The kernel whose plan is a table of jobs."""
+    """The kernel whose plan is the address of a table of jobs."""
     f = KernelFunction(2, [])
     with each_task(f, f.counter, f.header.tasks) as number:
-        job = f.read(Job, f.header.plan, number)
+        job = f.read(Job, f.header.plan.load(POINTER), number)
         source = job.input.equals(0).select(f.inputs[0], f.inputs[1]) + job.source
         run_passes(f, job.packing, source, f.header.workspace + job.strips)
     return f

@@ -3,17 +3,16 @@
 These are elementwise and outer products, dot products, and products of a matrix with a vector.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract.forms import UNIT
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.elementwise.reduce import Fold, prepare_fold
 from tilewise.compute.cpu.machine import LINE, Machine
+from tilewise.compute.cpu.native.calls import INPUTS, WORKSPACE
+from tilewise.compute.cpu.native.launch import in_turn, redirected
 from tilewise.structure.rows import row_major_strides
 from tilewise.tables import Contraction, Dim, Instruction, Program
 from tilewise.tables.program import copy_program
@@ -72,14 +71,12 @@ def _after_copy(copy: Launch, slot: int, nbytes: int, product: Launch) -> Launch
     """``product`` reads one input from the workspace, where ``copy`` has put its ``nbytes``."""
     nbytes += -nbytes % LINE
 
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
-        rest = work.part(nbytes, work.nbytes - nbytes)
-        copy.run(work, (inputs[slot],), (), rest)
-        product.run(out, (inputs[0], work) if slot else (work, inputs[1]), scalars, rest)
-
-    workspace = nbytes + max(copy.workspace, product.workspace)
-    detail = f"{'AB'[slot]} permuted, {product.detail}"
-    return Launch(run, detail, workspace, copy.nbytes + product.nbytes)
+    inputs = (INPUTS, WORKSPACE) if slot else (WORKSPACE, INPUTS + 1)
+    launches = [
+        redirected(copy, [INPUTS + slot], out=WORKSPACE, skipped=nbytes),
+        redirected(product, inputs, skipped=nbytes),
+    ]
+    return in_turn(launches, f"{'AB'[slot]} permuted, {product.detail}")
 
 
 def _box(table: Contraction, dims: list[Dim]) -> Boxes:

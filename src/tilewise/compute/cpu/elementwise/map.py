@@ -34,7 +34,8 @@ def map_boxes(
     sizes = boxes.sizes
     elements, transposes = int(sizes.sum()), "across" in accesses
     traffic, written = elements * sum(itemsizes), elements * itemsizes[0]
-    threads = useful_threads(threads, traffic / 40 + 10 * len(sizes))
+    nanoseconds = traffic / 40 + 10 * len(sizes)
+    threads = useful_threads(threads, nanoseconds)
 
     rows = int((sizes // boxes.extents[:, -1]).sum())
     long_rows = not transposes and elements * max(itemsizes) >= _LONG * rows
@@ -77,6 +78,7 @@ def map_boxes(
         plan,
         tables,
         inputs=len(accesses) - 1,
+        nanoseconds=nanoseconds,
         tasks=len(bounds) - 1,
         threads=threads,
         detail=f"{kind}, {lanes} lanes, {stores} stores",

@@ -3,18 +3,25 @@
 The cuts depend on the shapes alone, so the bits are the same on any number of threads.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.elementwise.accumulate import TOTALS_BYTES, Plan, Variant, reduce
 from tilewise.compute.cpu.elementwise.boxes import Boxes, fill_chunks
 from tilewise.compute.cpu.elementwise.formula import lanes_for, operand_types
 from tilewise.compute.cpu.machine import LINE, Machine
+from tilewise.compute.cpu.native.calls import INPUTS, SCALARS, WORKSPACE, Place
 from tilewise.compute.cpu.native.jit import compiled
-from tilewise.compute.cpu.native.launch import Tables, balance, bind, useful_threads
+from tilewise.compute.cpu.native.launch import (
+    Tables,
+    balance,
+    bind,
+    in_turn,
+    redirected,
+    useful_threads,
+)
 from tilewise.structure.rows import Ints, row_major_strides
 from tilewise.tables import Program, Reduction
 from tilewise.tables.elementwise import ReduceOp
@@ -80,31 +87,27 @@ def prepare_fold(machine: Machine, fold: Fold, threads: int) -> Launch:
         boxes=Boxes(heads.extents, offsets, strides),
         first=np.arange(len(first)),
     )
+    taken = sum(each.itemsize for each in slot_types(fold.program, "scalar"))
     return in_two_passes(
         _single_pass(machine, parts, across, threads),
         prepare_fold(machine, last, threads),
         int(part_outputs.sum()) * dtype.itemsize,
-        len(slot_types(fold.program, "scalar")),
+        boxes.offsets.shape[1] - 1,
+        ((SCALARS, 0), (SCALARS, taken)),
     )
 
 
 def in_two_passes(
-    first: Launch, second: Launch, nbytes: int, first_scalars: int, constants: Sequence[Any] = ()
+    first: Launch, second: Launch, nbytes: int, inputs: int, scalars: tuple[Place, Place]
 ) -> Launch:
-    """``first`` writes ``nbytes`` of workspace, which are the one input of ``second``.
-
-    It takes the leading scalars, followed by ``constants``; ``second`` takes the others.
-    """
+    """``first`` writes ``nbytes`` of workspace, which are the one input of ``second``."""
     nbytes += -nbytes % LINE
-    run_first, run_second = first.run, second.run
-
-    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], work: Buffer) -> None:
-        rest = work.part(nbytes, work.nbytes - nbytes)
-        run_first(work, inputs, (*scalars[:first_scalars], *constants), rest)
-        run_second(out, (work,), scalars[first_scalars:], rest)
-
-    workspace = nbytes + max(first.workspace, second.workspace)
-    return Launch(run, f"split sum, {first.detail}", workspace, first.nbytes + second.nbytes)
+    given = range(INPUTS, INPUTS + inputs)
+    launches = [
+        redirected(first, given, out=WORKSPACE, scalars=scalars[0], skipped=nbytes),
+        redirected(second, [WORKSPACE], scalars=scalars[1], skipped=nbytes),
+    ]
+    return in_turn(launches, f"split sum, {first.detail}")
 
 
 def _runs_across_outputs(fold: Fold) -> bool:
@@ -223,6 +226,7 @@ def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> La
         plan,
         tables,
         inputs=len(accesses),
+        nanoseconds=traffic / 40,
         tasks=len(bounds) - 1,
         threads=threads,
         detail=f"{variant.lanes} lanes {'across outputs' if across else 'along the sum'}",

@@ -5,16 +5,16 @@ up, and a busy machine on which few of them get to run is no slower than with th
 """
 
 import ctypes
-import struct
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.compute.cpu.native.calls import ABSOLUTE, Call, Calls, as_words
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import KernelFunction
-from tilewise.compute.cpu.native.pool import MAX_THREADS, the_pool, wait_while
+from tilewise.compute.cpu.native.pool import MAX_THREADS, wait_while
 from tilewise.compute.cpu.native.values import BIT, I64, Type
 from tilewise.compute.host import address_of
 from tilewise.errors import InvalidError
@@ -38,16 +38,12 @@ def run_in_order(function: int, arguments: bytes, tasks: NDArray[np.int64], thre
     sizes = tasks[:, 1] - tasks[:, 0]
     if (sizes < 0).any() or (tasks[:, 2] > np.cumsum(sizes) - sizes).any():
         raise InvalidError("a range must not run backwards, or wait for more than comes before it")
-    pool, threads = the_pool(), min(threads, len(tasks), MAX_THREADS)
-    if threads > pool.threads:
-        pool.grow(threads)
+    threads = max(1, min(threads, len(tasks), MAX_THREADS))
     block = ctypes.create_string_buffer(arguments)
     finished = np.zeros(32, np.int64)  # the middle word has a cache line to itself
-    plan = np.array(
-        _Plan(function, ctypes.addressof(block), address_of(tasks), address_of(finished[16:]))
-    )
-    header = (compiled(_in_order), pool.address, address_of(plan), len(tasks), threads, 0, 0)
-    pool.dispatch(struct.pack("7q", *header))
+    plan = _Plan(function, ctypes.addressof(block), address_of(tasks), address_of(finished[16:]))
+    unused = ((ABSOLUTE, 0),) * 3
+    Calls([Call(compiled(_in_order), as_words(plan), len(tasks), threads, unused, 0)]).run((), b"")
 
 
 def _in_order() -> Function:

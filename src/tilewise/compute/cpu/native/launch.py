@@ -1,15 +1,26 @@
-"""Binds a compiled kernel to its tables, so that running it is one foreign call."""
+"""Binds compiled kernels to their tables as launches, and joins launches into one."""
 
-import struct
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tilewise.compute.backend import Buffer, Launch
+from tilewise.compute.backend import Launch
+from tilewise.compute.cpu.native.calls import (
+    INPUTS,
+    OUT,
+    SCALARS,
+    WORKSPACE,
+    Call,
+    Calls,
+    Guard,
+    Place,
+    as_words,
+)
 from tilewise.compute.cpu.native.function import Function, Known
-from tilewise.compute.cpu.native.pool import MAX_THREADS, Header, the_pool
+from tilewise.compute.cpu.native.pool import MAX_THREADS, Header
 from tilewise.compute.cpu.native.values import I64, POINTER, Value
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
@@ -60,9 +71,9 @@ class KernelFunction(Function):
         start = 8 * len(Header._fields)
         self.inputs = [(frame + (start + 8 * n)).load(POINTER) for n in range(inputs)]
         self.scalars: list[Value] = []  # their addresses
-        start += 8 * inputs
+        start = 0
         for dtype in scalars:
-            self.scalars.append(frame + start)
+            self.scalars.append(self.header.scalars + start)
             start += dtype.itemsize
 
 
@@ -83,30 +94,54 @@ def balance(costs: Any, threads: int, tasks_each: int = 8) -> Ints:
 
 def bind(
     kernel: int,
-    plan: ArrayLike,
+    plan: Iterable[int],
     tables: Tables,
     *,
     inputs: int,
-    tasks: int,
-    threads: int,
-    detail: str,
+    nanoseconds: float,
+    tasks: int = 1,
+    threads: int = 1,
+    detail: str = "",
     workspace: int = 0,
+    guard: Guard | None = None,
 ) -> Launch:
-    pool, threads = the_pool(), min(threads, tasks)
-    head = struct.pack("5q", kernel, pool.address, tables.add(plan), tasks, threads)
-    dispatch, join, pack = pool.dispatch, b"".join, struct.Struct(f"{2 + inputs}Q").pack
+    """The launch of one kernel. ``nanoseconds`` is roughly its time on one thread."""
+    threads, places = min(threads, tasks), _own_places(inputs)
+    call = Call(kernel, as_words(plan), tasks, threads, places, nanoseconds, tables, guard)
+    if guard is None:
+        detail += ", 1 thread" if threads == 1 else f", {threads} threads"
+    return Launch(Calls((call,)), detail, workspace, tables.nbytes)
 
-    def run(
-        out: Buffer,
-        inputs: Sequence[Buffer],
-        scalars: Sequence[Any],
-        workspace: Buffer,
-        _alive: Tables = tables,
-    ) -> None:
-        if threads > pool.threads:
-            pool.grow(threads)
-        addresses = pack(out.address, workspace.address, *[each.address for each in inputs])
-        dispatch(join((head, addresses, *scalars)))
 
-    count = "1 thread" if threads == 1 else f"{threads} threads"
-    return Launch(run, f"{detail}, {count}", workspace, tables.nbytes)
+@cache
+def _own_places(inputs: int) -> tuple[Place, ...]:
+    return tuple((slot, 0) for slot in range(SCALARS, INPUTS + inputs))
+
+
+def calls_of(launch: Launch) -> Sequence[Call]:
+    assert isinstance(launch.run, Calls)
+    return launch.run.calls
+
+
+def redirected(
+    launch: Launch,
+    inputs: Sequence[int],
+    *,
+    out: int = OUT,
+    scalars: Place = (SCALARS, 0),
+    skipped: int = 0,
+) -> Launch:
+    """As a part of a larger launch, with its output and inputs in the given slots of that one.
+
+    Its own workspace starts after ``skipped`` bytes of the larger one's.
+    """
+    places = (scalars, (out, 0), (WORKSPACE, skipped), *((slot, 0) for slot in inputs))
+    calls = Calls([call.moved(places) for call in calls_of(launch)])
+    return Launch(calls, launch.detail, skipped + launch.workspace, launch.nbytes)
+
+
+def in_turn(launches: Sequence[Launch], detail: str) -> Launch:
+    """Launches on the same slots, one after another."""
+    calls = Calls([call for launch in launches for call in calls_of(launch)])
+    workspace = max(launch.workspace for launch in launches)
+    return Launch(calls, detail, workspace, sum(launch.nbytes for launch in launches))

@@ -29,13 +29,14 @@ _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
 
 
 class Header(NamedTuple):
-    """The start of a frame. The addresses of the inputs follow it, and then the scalars."""
+    """The start of a frame. The addresses of the inputs follow it."""
 
     kernel: Address
     pool: Address
     plan: Address
     tasks: Field
     threads: Field
+    scalars: Address
     out: Address
     workspace: Address
 
@@ -117,9 +118,8 @@ def _dismiss(f: Function, pool: Value, slot: Value) -> None:
     wait_while(f, pool, slot, lambda state: state.equals(_WORKING))
 
 
-def _dispatch() -> Function:
-    f = Function(POINTER)
-    (frame,) = f.args
+def dispatch(f: Function, frame: Value) -> None:
+    """Emit one run of a frame's kernel, on as many of its threads as are free."""
     header = f.read(Header, frame)
     pool, parallel = header.pool, f.variable(header.threads > 1)
     with f.when(parallel):
@@ -142,7 +142,6 @@ def _dispatch() -> Function:
         with f.loop(1, threads) as thread:
             _dismiss(f, pool, pool + (thread + 1) * _SLOT)
         _exchange(pool, 0)
-    return f
 
 
 def _work() -> Function:
@@ -176,7 +175,6 @@ def _held_lock() -> int:
 
 class Pool:
     def __init__(self) -> None:
-        self.dispatch = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(_dispatch))
         # Never freed, since workers outlive the interpreter's objects.
         nbytes, size = (MAX_THREADS + 2) * _SLOT, ctypes.c_size_t
         memory = _python_function("PyMem_RawMalloc", ctypes.c_void_p, size)(nbytes + _SLOT)

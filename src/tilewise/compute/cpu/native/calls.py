@@ -1,0 +1,154 @@
+"""Launches as data: records of native calls, and the one native function that runs a list of them.
+
+A record names its buffers by slot and offset, so it serves any buffers, and records of different
+launches can be joined into one list.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from itertools import chain
+from typing import Any, NamedTuple, TypeAlias
+
+from tilewise.compute.backend import Buffer
+from tilewise.compute.cancel import CancelToken
+from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.jit import compiled
+from tilewise.compute.cpu.native.pool import Header, dispatch, the_pool
+from tilewise.compute.cpu.native.values import POINTER
+
+Place: TypeAlias = tuple[int, int]  # a slot, and a byte offset from that slot's address
+Guard: TypeAlias = Callable[[], AbstractContextManager[None]]
+
+# Slots from 0 are the addresses given to a run. Those of one launch have a fixed order.
+ABSOLUTE, SCALARS, OUT, WORKSPACE, INPUTS = range(-2, 3)
+# Python handles Ctrl-C only between native calls, so a long list returns to it about this often.
+_NANOSECONDS_BETWEEN_CHECKS = 1e7
+
+
+class Call(NamedTuple):
+    """One run of one kernel on the thread pool."""
+
+    kernel: int  # its address
+    plan: bytes  # its constant table
+    tasks: int
+    threads: int
+    places: tuple[Place, ...]  # of the scalars, the output, the workspace and each input
+    nanoseconds: float  # roughly, on one thread
+    keeps: object = None  # whatever the plan points to
+    guard: Guard | None = None  # entered for the length of the call
+
+    def moved(self, places: Sequence[Place]) -> "Call":
+        """With its scalars, output, workspace and inputs at ``places``."""
+        starts = ((ABSOLUTE, 0), *places)
+        moved = [(starts[slot - ABSOLUTE], offset) for slot, offset in self.places]
+        return self._replace(places=tuple([(slot, start + by) for (slot, start), by in moved]))
+
+
+class Calls:
+    """A list of calls. It can be the ``run`` of a launch."""
+
+    __slots__ = ("_native", "_pool", "_stretches", "_threads", "calls")
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self.calls, self._pool, self._native = calls, the_pool(), _runner()
+        self._threads = max([call.threads for call in calls], default=1)
+        self._stretches = list(_stretches(calls, self._pool.address))
+
+    def __call__(
+        self, out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], workspace: Buffer
+    ) -> None:
+        addresses = [out.address, workspace.address]
+        for each in inputs:
+            addresses.append(each.address)
+        self.run(addresses, b"".join(scalars))
+
+    def run(
+        self, addresses: Sequence[int], scalars: bytes, cancel: CancelToken | None = None
+    ) -> None:
+        """Make every call in order, given the address of each slot and the scalars' bytes."""
+        if self._threads > self._pool.threads:
+            self._pool.grow(self._threads)
+        slots = _packer(len(addresses))(*addresses)
+        for records, guard in self._stretches:
+            if cancel is not None:
+                cancel.check()
+            if guard is None:
+                self._native(records, slots, scalars)
+            else:
+                with guard():
+                    self._native(records, slots, scalars)
+
+
+class _List(NamedTuple):
+    """The start of a list of records."""
+
+    pool: Address
+    records: Field
+    most_places: Field
+
+
+class _Record(NamedTuple):
+    """Its places follow it, and then its plan."""
+
+    kernel: Address
+    tasks: Field
+    threads: Field
+    places: Field
+    plan_bytes: Field
+
+
+@cache
+def _packer(words: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{words}q").pack
+
+
+def as_words(numbers: Iterable[int]) -> bytes:
+    words = tuple(numbers)
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def _stretches(calls: Sequence[Call], pool: int) -> Iterator[tuple[bytes, Guard | None]]:
+    """The lists that each run in one native call. A guarded call is alone in its list."""
+    records, spent, most = [], 0.0, 0
+    for after, (kernel, plan, tasks, threads, places, time, _, guard) in enumerate(calls, 1):
+        head = (kernel, tasks, threads, len(places), len(plan), *chain(*places))
+        records.append(_packer(len(head))(*head) + plan)
+        spent, most = spent + time / threads, max(most, len(places))
+        if (
+            after == len(calls)
+            or guard
+            or calls[after].guard
+            or spent > _NANOSECONDS_BETWEEN_CHECKS
+        ):
+            yield _packer(3)(pool, len(records), most) + b"".join(records), guard
+            records, spent = [], 0.0
+
+
+@cache
+def _runner() -> Callable[[bytes, bytes, bytes], None]:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 3)(compiled(_run_list))
+
+
+def _run_list() -> Function:
+    f = Function(POINTER, POINTER, POINTER)
+    start, slots, scalars = f.args
+    listed, first_place = f.read(_List, start), Header._fields.index("scalars")
+    frame = f.emit(POINTER, f"alloca i64, {listed.most_places + first_place}")
+    cursor = f.variable(start + 8 * len(_List._fields))
+    with f.loop(0, listed.records):
+        record, places = f.read(_Record, cursor), cursor + 8 * len(_Record._fields)
+        with f.loop(0, record.places) as number:
+            slot = places[number * 2]
+            base = f.variable(slot.equals(SCALARS).select(scalars.convert("ptrtoint", "i64"), 0))
+            with f.when(slot >= 0):
+                base.set(slots[slot])
+            frame[number + first_place] = base + places[number * 2 + 1]
+        plan = places + record.places * 16
+        for n, field in enumerate((record.kernel, listed.pool, plan, record.tasks, record.threads)):
+            frame[n] = field
+        dispatch(f, frame)
+        cursor.set(plan + record.plan_bytes)
+    return f
