@@ -67,24 +67,24 @@ __all__ = [
 _MODULES = ("chem", "compute", "linalg", "logic", "solvers", "sparse", "testing", "torch")
 _NAMES = {
     "arrays.array": "Array",
-    "arrays.asarray": "asarray",
-    "arrays.assemble": "from_function from_tiles",
-    "arrays.builder": "Builder",
-    "arrays.creation": "eye full ones zeros",
+    "api.asarray": "asarray",
+    "api.assemble": "from_function from_tiles",
+    "api.builder": "Builder",
+    "api.creation": "eye full ones zeros",
     "arrays.diagonal": "diagonal_array",
-    "arrays.einsum": "einsum explain",
+    "api.einsum": "einsum explain",
     "arrays.expression": "Expression",
-    "arrays.files.load": "load",
-    "arrays.files.save": "save",
-    "arrays.foreach": "foreach foreach_inplace map_indexed",
-    "arrays.generated": "generated",
-    "arrays.local": "world",
-    "arrays.nested": "inner_shapes nested",
-    "arrays.numpy_like.axes": "broadcast_to transpose",
-    "arrays.numpy_like.random": "random",
-    "arrays.prefetch": "prefetch",
-    "arrays.shaping": "fuse_axes split_axis",
-    "arrays.spy": "spy",
+    "api.files.load": "load",
+    "api.files.save": "save",
+    "api.foreach": "foreach foreach_inplace map_indexed",
+    "api.generated": "generated",
+    "tensors.local": "world",
+    "api.nested": "inner_shapes nested",
+    "api.numpy_like.axes": "broadcast_to transpose",
+    "api.numpy_like.random": "random",
+    "api.prefetch": "prefetch",
+    "api.shaping": "fuse_axes split_axis",
+    "api.spy": "spy",
     "compute.selection": "synchronize",
     "runtime.options": "configure get_options options",
     "runtime.profile": "profile",
@@ -102,35 +102,35 @@ if _typing.TYPE_CHECKING:
     from tilewise import solvers as solvers
     from tilewise import sparse as sparse
     from tilewise import testing as testing
+    from tilewise.api.asarray import asarray
+    from tilewise.api.assemble import from_function, from_tiles
+    from tilewise.api.builder import Builder
+    from tilewise.api.creation import eye, full, ones, zeros
+    from tilewise.api.einsum import einsum, explain
+    from tilewise.api.files.load import load
+    from tilewise.api.files.save import save
+    from tilewise.api.foreach import foreach, foreach_inplace, map_indexed
+    from tilewise.api.generated import generated
+    from tilewise.api.nested import inner_shapes, nested
+    from tilewise.api.numpy_like.axes import broadcast_to, transpose
+    from tilewise.api.numpy_like.namespace import *  # noqa: F403
+    from tilewise.api.numpy_like.random import random
+    from tilewise.api.prefetch import prefetch
+    from tilewise.api.shaping import fuse_axes, split_axis
+    from tilewise.api.spy import spy
     from tilewise.arrays.array import Array
-    from tilewise.arrays.asarray import asarray
-    from tilewise.arrays.assemble import from_function, from_tiles
-    from tilewise.arrays.builder import Builder
-    from tilewise.arrays.creation import eye, full, ones, zeros
     from tilewise.arrays.diagonal import diagonal_array
-    from tilewise.arrays.einsum import einsum, explain
     from tilewise.arrays.expression import Expression
-    from tilewise.arrays.files.load import load
-    from tilewise.arrays.files.save import save
-    from tilewise.arrays.foreach import foreach, foreach_inplace, map_indexed
-    from tilewise.arrays.generated import generated
-    from tilewise.arrays.local import world
-    from tilewise.arrays.nested import inner_shapes, nested
-    from tilewise.arrays.numpy_like.axes import broadcast_to, transpose
-    from tilewise.arrays.numpy_like.namespace import *  # noqa: F403
-    from tilewise.arrays.numpy_like.random import random
-    from tilewise.arrays.prefetch import prefetch
-    from tilewise.arrays.shaping import fuse_axes, split_axis
-    from tilewise.arrays.spy import spy
     from tilewise.compute.selection import synchronize
     from tilewise.runtime.options import configure, get_options, options
     from tilewise.runtime.profile import profile
     from tilewise.structure.axis import Axis
     from tilewise.structure.rule import Rule
+    from tilewise.tensors.local import world
 else:
 
     def _numpy_like():
-        from tilewise.arrays.numpy_like import namespace
+        from tilewise.api.numpy_like import namespace
 
         return {name: x for name, x in vars(namespace).items() if not name.startswith("_")}
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tilewise.arrays.asarray import asarray
-from tilewise.arrays.einsum import einsum as _einsum
+from tilewise.api.asarray import asarray
+from tilewise.api.einsum import einsum as _einsum
 from tilewise.errors import InvalidError
 from tilewise.notation.einsum import Subscripts, einsum_form, split_arguments
 from tilewise.notation.form import BROADCAST

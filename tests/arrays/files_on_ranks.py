@@ -7,7 +7,7 @@ import pytest
 from mpi4py import MPI
 
 import tilewise as tw
-from tilewise.arrays.files import load, save
+from tilewise.api.files import load, save
 
 WORLD = MPI.COMM_WORLD
 

@@ -3,7 +3,7 @@ import pytest
 
 import tilewise as tw
 from structure_cases import assert_same, by_element, random_pair, random_shape, seeds
-from tilewise.arrays.shaping import sliced
+from tilewise.api.shaping import sliced
 
 
 def stored(array, tiles):
@@ -40,7 +40,7 @@ def test_foreach_and_its_in_place_form(device):
 
 
 def test_map_indexed(device, monkeypatch):
-    monkeypatch.setattr("tilewise.arrays.foreach._CHUNK", 7)
+    monkeypatch.setattr("tilewise.api.foreach._CHUNK", 7)
     for seed in seeds(30, device):
         a, x, b, y, pattern, visited = random_case(seed, device)
 

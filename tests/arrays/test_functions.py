@@ -9,7 +9,7 @@ import pytest
 import tilewise as tw
 from scale import SCALE
 from tilewise.dtypes import supported
-from tilewise.plan import functions
+from tilewise.ir import functions
 
 UFUNCS = [getattr(np, name) for name in functions.UFUNCS]
 TYPES = supported()[:-1]  # NumPy has no rules for bfloat16

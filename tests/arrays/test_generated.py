@@ -5,7 +5,7 @@ import pytest
 
 import tilewise as tw
 from structure_cases import assert_same, random_pair, seeds
-from tilewise.arrays.shaping import sliced
+from tilewise.api.shaping import sliced
 
 
 def generated_pair(rng, shape, device, **keywords):

@@ -8,7 +8,7 @@ import pytest
 
 import tilewise as tw
 from structure_cases import assert_same, random_pair, seeds
-from tilewise.arrays.shaping import assign, sliced
+from tilewise.api.shaping import assign, sliced
 
 N = 3
 EXAMPLES = Path(__file__).parents[2] / "examples"

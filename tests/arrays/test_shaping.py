@@ -12,7 +12,7 @@ from structure_cases import (
     random_shape,
     seeds,
 )
-from tilewise.arrays import shaping
+from tilewise.api import shaping
 
 
 def random_key(rng, shape):

@@ -91,7 +91,7 @@ def test_random_numbers_depend_on_position_alone(distribution):
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_a_function_is_asked_only_for_this_ranks_tiles(sparse, monkeypatch):
-    monkeypatch.setattr("tilewise.arrays.assemble.CHUNK", 20)
+    monkeypatch.setattr("tilewise.api.assemble.CHUNK", 20)
     asked = []
 
     def function(i, j):

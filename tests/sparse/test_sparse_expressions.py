@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tilewise as tw
 from expression_cases import Generator, random_values
 from scale import SCALE
-from tilewise.sparse import sampling
+from tilewise.storage.compressed import sampling
 
 TYPES = (["float64"], ["float32", "complex128"], ["int64"], ["int32", "float64"])
 HUGE = 10**9

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 import tilewise as tw
 from lazy_device import lazy_device
 from tilewise.compute.sparse.host import ScipyKernels
-from tilewise.sparse import storage
+from tilewise.storage.compressed import storage
 
 pytestmark = pytest.mark.usefixtures("plain_options")
 M = sp.random_array((60, 60), density=0.2, rng=0).toarray()

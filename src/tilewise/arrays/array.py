@@ -9,11 +9,9 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.arrays import convert, local
+from tilewise.api.numpy_like.methods import NumPyMethods
 from tilewise.arrays.calls import InvalidTypeError, warn_the_caller, with_guarded_methods
 from tilewise.arrays.expression import Expression, as_expression
-from tilewise.arrays.numpy_like.methods import NumPyMethods
-from tilewise.arrays.scatter import backend_for, tile_index
 from tilewise.arrays.storage import Storage, leading
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import CancelledError, DeviceError, InvalidError
@@ -24,6 +22,8 @@ from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, TileSpec, make_tiling
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.rule import Rule
+from tilewise.tensors import convert, local
+from tilewise.tensors.scatter import backend_for, tile_index
 
 if TYPE_CHECKING:
     from tilewise.arrays.blocks import BlockIndexer
@@ -235,12 +235,12 @@ class Array(NumPyMethods):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from tilewise.arrays.files.pickling import state_of
+        from tilewise.api.files.pickling import state_of
 
         return Array, (), state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from tilewise.arrays.files.pickling import from_state
+        from tilewise.api.files.pickling import from_state
 
         array = from_state(state)
         self._tensor = array._tensor
@@ -249,12 +249,12 @@ class Array(NumPyMethods):
         self._screening_error = array._screening_error
 
     def __repr__(self) -> str:
-        from tilewise.arrays.display import as_text
+        from tilewise.api.display import as_text
 
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from tilewise.arrays.display import as_html
+        from tilewise.api.display import as_html
 
         return as_html(self)
 
@@ -292,7 +292,7 @@ class Array(NumPyMethods):
         """``self[left] = right``, whatever the storage of the arrays."""
         operands: list[Any] = [array._tensor for array in right._arrays]
         if INNER in left:
-            from tilewise.arrays.nested import assign_nested
+            from tilewise.arrays.nested.statements import assign_nested
 
             assign_nested(self, left, right, dtype)
         elif self._storage is None and None not in operands:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import convert
 from tilewise.arrays.array import Array, sealed
-from tilewise.arrays.shaping.derived import Derived
+from tilewise.arrays.derived import Derived
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, tile_number, tiles_of_space
 from tilewise.structure.layout import Layout, view_of
+from tilewise.tensors import convert
 
 
 class BlockIndexer:

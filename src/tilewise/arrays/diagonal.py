@@ -7,11 +7,9 @@ from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from tilewise.arrays import convert
+from tilewise.api.asarray import asarray
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.asarray import asarray
 from tilewise.arrays.expression import Expression
-from tilewise.arrays.shaping.stores import conformed, overwrite, through
 from tilewise.arrays.storage import Storage
 from tilewise.arrays.trees import IGNORE_ZEROS, LINEAR, Tree, parse
 from tilewise.compute.backend import Backend
@@ -25,6 +23,8 @@ from tilewise.structure.layout import Layout, empty_layout, sparse_layout
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rule import Rule
 from tilewise.structure.storage_views import MainDiagonal
+from tilewise.tensors import convert
+from tilewise.tensors.stores import conformed, overwrite, through
 
 # Groups of indices that are equal wherever a value is not zero.
 _Ties: TypeAlias = list[frozenset[int]]

@@ -15,6 +15,7 @@ from tilewise.arrays.reductions import reduce
 from tilewise.arrays.storage import leading
 from tilewise.dtypes import BOOL, as_dtype
 from tilewise.errors import InvalidError, TooLargeError, brief, clipped
+from tilewise.ir.functions import PREDICATES
 from tilewise.notation.form import (
     MAX_DEPTH,
     MAX_OPERANDS,
@@ -26,7 +27,6 @@ from tilewise.notation.form import (
     parse_names,
 )
 from tilewise.notation.pointer import formula, pointing
-from tilewise.plan.functions import PREDICATES
 from tilewise.runtime.evaluate import plan_only
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.tensor import Tensor
@@ -117,7 +117,7 @@ class Expression(Operators):
         return self._operate(ufunc.__name__, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        from tilewise.arrays.numpy_like.protocols import array_function
+        from tilewise.api.numpy_like.protocols import array_function
 
         return array_function(self, function, types, args, options)
 

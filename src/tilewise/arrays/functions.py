@@ -10,8 +10,8 @@ import numpy as np
 
 from tilewise.arrays.expression import Expression, as_expression, checked
 from tilewise.errors import InvalidError
+from tilewise.ir.functions import COMPARISONS, FUNCTIONS, PROBED_TYPES, UFUNCS
 from tilewise.notation.form import SCALAR, Form, Names
-from tilewise.plan.functions import COMPARISONS, FUNCTIONS, PROBED_TYPES, UFUNCS
 
 # The functions that have forms of their own, through which the planner sees.
 _ARITHMETIC: dict[str, Callable[..., Expression]] = {

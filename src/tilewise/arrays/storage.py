@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
-from tilewise.arrays import convert
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
@@ -19,6 +18,7 @@ from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, view_of
 from tilewise.structure.permutations import Groups
 from tilewise.structure.rule import Rule
+from tilewise.tensors import convert
 
 if TYPE_CHECKING:
     from tilewise.arrays.array import Array

@@ -3,7 +3,7 @@
 A sparse array is factorised sector by sector, with LAPACK on the host and cuSOLVER on a card.
 """
 
-from tilewise.arrays.numpy_like.reductions import norm
+from tilewise.api.numpy_like.reductions import norm
 from tilewise.linalg._dense import LinAlgError
 from tilewise.linalg._eigh import eigh
 from tilewise.linalg._qr import qr

@@ -9,11 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.arrays import convert
+from tilewise.api.asarray import asarray
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.asarray import asarray
-from tilewise.arrays.local import from_everyone, together
-from tilewise.arrays.scatter import placed
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.linalg._bond import Factor
 from tilewise.linalg._dense import Dense, LinAlgError
@@ -29,6 +26,9 @@ from tilewise.structure.axis import Axis
 from tilewise.structure.layout import dense_layout
 from tilewise.structure.owners import on_ranks
 from tilewise.structure.rows import Ints, offsets_of
+from tilewise.tensors import convert
+from tilewise.tensors.local import from_everyone, together
+from tilewise.tensors.scatter import placed
 
 T = TypeVar("T")
 

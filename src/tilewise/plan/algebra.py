@@ -23,12 +23,9 @@ from tilewise.dtypes import (
     sum_type,
 )
 from tilewise.errors import InvalidError
-from tilewise.notation.pointer import pointing
-from tilewise.notation.scope import Term, operands
-from tilewise.plan.calls import call, fold
-from tilewise.plan.coefficient import Coefficient, Factor
-from tilewise.plan.functions import probed_type, signature
-from tilewise.plan.nodes import (
+from tilewise.ir.coefficient import Coefficient, Factor
+from tilewise.ir.functions import probed_type, signature
+from tilewise.ir.nodes import (
     Known,
     Masked,
     Node,
@@ -40,7 +37,10 @@ from tilewise.plan.nodes import (
     combine,
     one,
 )
-from tilewise.plan.order import sum_of_product
+from tilewise.notation.pointer import pointing
+from tilewise.notation.scope import Term, operands
+from tilewise.passes.folds import call, fold
+from tilewise.passes.order import sum_of_product
 from tilewise.plan.request import Request
 from tilewise.tables.elementwise import ReduceOp
 

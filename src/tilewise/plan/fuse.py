@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.dtypes import DType
-from tilewise.plan.coefficient import Coefficient
-from tilewise.plan.functions import FUNCTIONS
-from tilewise.plan.nodes import (
+from tilewise.ir.coefficient import Coefficient
+from tilewise.ir.functions import FUNCTIONS
+from tilewise.ir.nodes import (
     Apply,
     Call,
     Known,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from tilewise.dtypes import FLOAT32, is_half
 from tilewise.errors import TooLargeError
-from tilewise.plan.conserve import result_rule
+from tilewise.ir.nodes import SHORT_TREE, Node, Operand, Product, Shape, Total, combine, is_op
+from tilewise.ir.unwinding import Recursion, unwound
+from tilewise.passes.conserve import result_rule
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
-from tilewise.plan.nodes import SHORT_TREE, Node, Operand, Product, Shape, Total, combine, is_op
-from tilewise.plan.pair import Groups
 from tilewise.plan.product import Multiplication, schedule_product
 from tilewise.plan.request import APART, SAME, TARGET
 from tilewise.plan.slices import (
@@ -25,10 +25,10 @@ from tilewise.plan.slices import (
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
-from tilewise.plan.unwinding import Recursion, unwound
 from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_layout
 from tilewise.structure.pattern import Pattern, common_cuts
+from tilewise.structure.products import Groups
 
 
 def lower(statement: Statement, slicing: Slicing, lowering: "Lowering | None" = None) -> Plan:

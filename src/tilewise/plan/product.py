@@ -7,14 +7,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.ir.coefficient import Coefficient
+from tilewise.ir.nodes import Operand, Product
 from tilewise.plan import matrices
-from tilewise.plan.coefficient import Coefficient
 from tilewise.plan.merge import Merged, best_merge
-from tilewise.plan.nodes import Operand, Product
-from tilewise.plan.pair import Entries, Groups, Pairs, list_pairs, number_segments
+from tilewise.plan.pair import Entries, Pairs, list_pairs
 from tilewise.plan.steps import Schedule, Step
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, common_cuts
+from tilewise.structure.products import Groups, number_segments
 from tilewise.structure.rows import Ints, is_rising, offsets_of, volumes
 from tilewise.tables import Dim, GroupedContraction, Instruction, Matrices, Placement
 from tilewise.tables.build import make_contraction, make_map

@@ -16,10 +16,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.ir.nodes import Call, Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
+from tilewise.ir.unwinding import Recursion, unwound
 from tilewise.plan.lower import is_target
-from tilewise.plan.nodes import Call, Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
 from tilewise.plan.statement import Statement
-from tilewise.plan.unwinding import Recursion, unwound
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, stacked
 from tilewise.structure.rows import digest_of

@@ -10,11 +10,11 @@ from math import prod
 from operator import is_
 from typing import TypeAlias, TypeVar
 
-from tilewise.plan.calls import merged
-from tilewise.plan.nodes import Masked, Node, Operand, Product, Shape, Total
+from tilewise.ir.nodes import Masked, Node, Operand, Product, Shape, Total
+from tilewise.ir.unwinding import Recursion, unwound
+from tilewise.passes.folds import merged
 from tilewise.plan.statement import Statement
 from tilewise.plan.steps import ALIGNMENT, Plan
-from tilewise.plan.unwinding import Recursion, unwound
 
 MAX_SLICES = 4096
 # Slicing one index very finely makes thin products, so each round cuts at most this much.

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from tilewise.dtypes import DType, arithmetic_type, casts_same_kind, promote
 from tilewise.errors import InvalidError, clipped
+from tilewise.ir.nodes import Node, Shape, cast, restrict
 from tilewise.notation.form import BROADCAST, INNER, Names, operand_forms
 from tilewise.notation.pointer import TARGET, pointing
 from tilewise.notation.scope import Scoped, Term, operands, resolve
+from tilewise.passes.conserve import inferred_rule
 from tilewise.plan.algebra import Algebra
-from tilewise.plan.conserve import inferred_rule
-from tilewise.plan.nodes import Node, Shape, cast, restrict
 from tilewise.plan.request import Request
 from tilewise.structure.axis import Axis, Tiling
 from tilewise.structure.blocks import UNUSED

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewise.dtypes import DType
-from tilewise.plan.coefficient import Coefficient
-from tilewise.plan.nodes import Operand
+from tilewise.ir.coefficient import Coefficient
+from tilewise.ir.nodes import Operand
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import Layout
 from tilewise.tables import Table

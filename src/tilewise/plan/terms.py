@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tilewise.plan.coefficient import Coefficient
-from tilewise.plan.nodes import Masked, Node, Product, Scalar, Shape, combine, is_op
+from tilewise.ir.coefficient import Coefficient
+from tilewise.ir.nodes import Masked, Node, Product, Scalar, Shape, combine, is_op
 
 
 class Scaled(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tilewise.dtypes import BOOL, COMPLEX128, FLOAT64, DType
-from tilewise.plan.nodes import Operand
+from tilewise.ir.nodes import Operand
 from tilewise.plan.request import TARGET
 from tilewise.plan.steps import Plan, Step
 from tilewise.structure.axis import make_tiling

@@ -11,7 +11,7 @@ from tilewise.compute.cancel import CancelToken
 from tilewise.compute.queues import has_queues
 from tilewise.compute.scope import current
 from tilewise.errors import Error
-from tilewise.plan.coefficient import Coefficient
+from tilewise.ir.coefficient import Coefficient
 from tilewise.plan.steps import Plan
 from tilewise.runtime.launches import choose_kernels
 from tilewise.runtime.recording import Recorder, open_recorders

@@ -1,8 +1,8 @@
 """A plan in words: the order of the work, the kernels chosen, and what they cost."""
 
 from tilewise.compute.backend import Backend
+from tilewise.ir.nodes import Operand
 from tilewise.plan.distribute.transfer import Transfer, Wait
-from tilewise.plan.nodes import Operand
 from tilewise.plan.request import TARGET
 from tilewise.plan.steps import Plan, Step
 from tilewise.runtime.launches import choose_kernels

@@ -7,13 +7,8 @@ from types import FrameType
 from tilewise.notation.pointer import formula as formula
 
 # Frames in these packages only pass a statement on.
-_MACHINERY = (
-    *(
-        f"tilewise.{name}."
-        for name in ("arrays", "runtime", "compute", "sparse", "linalg", "solvers")
-    ),
-    "contextlib.",
-)
+_PACKAGES = "api arrays storage tensors runtime compute sparse linalg solvers"
+_MACHINERY = (*(f"tilewise.{name}." for name in _PACKAGES.split()), "contextlib.")
 
 
 def caller() -> str:

@@ -9,25 +9,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.arrays import convert
+from tilewise.api.asarray import asarray as as_tiled
 from tilewise.arrays.array import Array, holding, sealed
-from tilewise.arrays.asarray import asarray as as_tiled
 from tilewise.arrays.calls import with_guarded_methods
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.dtypes import BOOL, kind_of
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, operand_form
 from tilewise.runtime.options import options
-from tilewise.sparse import kernel_views, tiled
+from tilewise.sparse import kernel_views
 from tilewise.sparse.convert import to_scipy
-from tilewise.sparse.formats import chosen_format
 from tilewise.sparse.indexing import assigned, read_listed
 from tilewise.sparse.norms import norm
-from tilewise.sparse.storage import Compressed
-from tilewise.sparse.values import whole
+from tilewise.storage.compressed import tiled
+from tilewise.storage.compressed.formats import chosen_format
+from tilewise.storage.compressed.storage import Compressed
+from tilewise.storage.compressed.values import whole
 from tilewise.structure.axis import TileSpec, as_integer, make_tiling
 from tilewise.structure.distribution import Distribution, as_distribution
 from tilewise.structure.rows import Ints
+from tilewise.tensors import convert
 
 _REDUCTIONS = ("sum", "prod", "min", "max")
 # The statement of a matrix times an array of each rank.

@@ -4,19 +4,19 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from tilewise.arrays import convert, foreign
+from tilewise.api.asarray import asarray as as_tiled
 from tilewise.arrays.array import Array, warn_if_imaginary_is_lost
-from tilewise.arrays.asarray import asarray as as_tiled
 from tilewise.arrays.calls import guarded
-from tilewise.arrays.scatter import backend_for
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import as_dtype
 from tilewise.runtime.options import options
-from tilewise.sparse import tiled
 from tilewise.sparse.array import SparseArray
 from tilewise.sparse.convert import from_scipy
-from tilewise.sparse.formats import NAMES, Format, chosen_format
-from tilewise.sparse.storage import Compressed
+from tilewise.storage.compressed import tiled
+from tilewise.storage.compressed.formats import NAMES, Format, chosen_format
+from tilewise.storage.compressed.storage import Compressed
+from tilewise.tensors import convert, foreign
+from tilewise.tensors.scatter import backend_for
 
 
 @guarded

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from tilewise.arrays import convert, foreign
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import arithmetic_type
 from tilewise.errors import InvalidError
-from tilewise.sparse import values as dense
-from tilewise.sparse.entries import Entries
-from tilewise.sparse.points import Points, grouped, keys_of
-from tilewise.sparse.storage import Compressed
+from tilewise.storage.compressed import values as dense
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.points import Points, grouped, keys_of
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.rows import is_rising
+from tilewise.tensors import convert, foreign
 
 
 def from_scipy(matrix: Any, by_columns: bool, backend: Backend) -> Entries:

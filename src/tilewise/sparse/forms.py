@@ -6,15 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tilewise.arrays import convert
 from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType
 from tilewise.notation.form import BINDING, BROADCAST, SCALAR, Form, Names
 from tilewise.notation.scope import Term
 from tilewise.runtime.evaluate import evaluate
-from tilewise.sparse import values as dense
+from tilewise.storage.compressed import values as dense
 from tilewise.structure.blocks import UNUSED
+from tilewise.tensors import convert
 
 _Operand = TypeVar("_Operand")
 

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import convert
+from tilewise.api.creation import zeros
+from tilewise.api.numpy_like.indexing import BadIndexError, host_indices
+from tilewise.api.shaping import picked, reshape
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.creation import zeros
-from tilewise.arrays.numpy_like.indexing import BadIndexError, host_indices
-from tilewise.arrays.shaping import picked, reshape
 from tilewise.dtypes import BOOL
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.options import options
-from tilewise.sparse import values as dense
-from tilewise.sparse.entries import Entries
-from tilewise.sparse.indices import Indices
-from tilewise.sparse.points import Points, keys_of
-from tilewise.sparse.storage import Compressed
+from tilewise.storage.compressed import values as dense
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.indices import Indices
+from tilewise.storage.compressed.points import Points, keys_of
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.rows import Ints
+from tilewise.tensors import convert
 
 
 @within_limits("indexing a sparse array")

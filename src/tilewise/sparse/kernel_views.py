@@ -7,8 +7,8 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer
 from tilewise.errors import InvalidError
-from tilewise.sparse import values as dense
-from tilewise.sparse.storage import Compressed
+from tilewise.storage.compressed import values as dense
+from tilewise.storage.compressed.storage import Compressed
 
 _views: WeakKeyDictionary[Compressed, tuple[np.void, list[Buffer]]] = WeakKeyDictionary()
 

@@ -3,12 +3,12 @@
 import weakref
 
 from tilewise.arrays.array import Array
-from tilewise.arrays.shaping.live import composed
-from tilewise.sparse import slices
+from tilewise.arrays.live import composed
 from tilewise.sparse.array import SparseArray
-from tilewise.sparse.formats import Format
 from tilewise.sparse.statement import shape_of
-from tilewise.sparse.storage import Compressed
+from tilewise.storage.compressed import slices
+from tilewise.storage.compressed.formats import Format
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.views import Selected, Transposed
 
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from tilewise.arrays import convert
 from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
+from tilewise.tensors import convert
 
 
 def norm(a: Array, ord: float | str | None) -> float:

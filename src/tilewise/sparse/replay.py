@@ -10,10 +10,10 @@ from tilewise.dtypes import DType
 from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Term
 from tilewise.runtime.tensor import Tensor
-from tilewise.sparse.entries import Entries
 from tilewise.sparse.forms import names_of, walk
 from tilewise.sparse.statement import Statement
 from tilewise.sparse.terms import Leaf
+from tilewise.storage.compressed.entries import Entries
 
 
 class _Product(NamedTuple):

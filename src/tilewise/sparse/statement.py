@@ -7,7 +7,6 @@ product can still evaluate it at its own entries alone. What is left goes to the
 from collections.abc import Sequence
 from typing import Any
 
-from tilewise.arrays import convert
 from tilewise.arrays.reductions import reduce
 from tilewise.dtypes import DType, arithmetic_type, casts_same_kind, promote
 from tilewise.errors import InvalidError
@@ -15,14 +14,15 @@ from tilewise.notation.form import Form, Names
 from tilewise.notation.scope import Term, operands, resolve
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Tensor
-from tilewise.sparse.entries import Entries
-from tilewise.sparse.folds import folded, measured
 from tilewise.sparse.forms import cast, free, names_of, on_zeros
-from tilewise.sparse.products import multiply
-from tilewise.sparse.sampling import sampled
 from tilewise.sparse.terms import Leaf, Terms
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.folds import folded, measured
+from tilewise.storage.compressed.products import multiply
+from tilewise.storage.compressed.sampling import sampled
 from tilewise.structure.blocks import UNUSED
 from tilewise.tables.elementwise import ReduceOp
+from tilewise.tensors import convert
 
 _FOLDS: dict[str, ReduceOp] = {"total": "sum", "prod": "prod", "min": "min", "max": "max"}
 

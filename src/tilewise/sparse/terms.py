@@ -10,11 +10,11 @@ from tilewise.notation.form import BINDING, Form
 from tilewise.notation.scope import Term, operands
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Spread, Tensor
-from tilewise.sparse import room, shares, tiled
-from tilewise.sparse import values as dense
-from tilewise.sparse.entries import Entries
 from tilewise.sparse.forms import cast, free, names_of, on_zeros, spelled_form, walk
-from tilewise.sparse.points import Points
+from tilewise.storage.compressed import room, shares, tiled
+from tilewise.storage.compressed import values as dense
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.points import Points
 
 Leaf: TypeAlias = Tensor | Entries
 _Operand = TypeVar("_Operand")

@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.generated.slabs import Slabs, Use, Window, cut
 from tilewise.arrays.generated.storage import generated_of
-from tilewise.arrays.local import from_everyone
-from tilewise.arrays.shaping.assembly import Piece, assembled
-from tilewise.arrays.shaping.live import view_on
+from tilewise.arrays.live import view_on
 from tilewise.arrays.trees import IGNORE_ZEROS, LINEAR, Parsed, Tree, operand, parse
 from tilewise.dtypes import FLOAT32, DType, is_half, kind_of, promote, sum_type
 from tilewise.notation.form import Names
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current, options
 from tilewise.structure.views import Selected
+from tilewise.tensors import convert
+from tilewise.tensors.assembly import Piece, assembled
+from tilewise.tensors.local import from_everyone
 
 # The kinds whose sums can be cut into slices that add up.
 _SLICEABLE = (*LINEAR, "operand")

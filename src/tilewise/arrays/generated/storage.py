@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding, sealed
 from tilewise.arrays.expression import Expression
-from tilewise.arrays.shaping.stores import through
 from tilewise.arrays.storage import Storage
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
@@ -20,6 +18,8 @@ from tilewise.structure.distribution import spread_layout
 from tilewise.structure.layout import Layout, packed_layout, view_of
 from tilewise.structure.rule import Rule
 from tilewise.structure.views import Selected, Transposed, View
+from tilewise.tensors import convert
+from tilewise.tensors.stores import through
 
 Box: TypeAlias = tuple[range, ...]
 

@@ -4,8 +4,3 @@ An outer axis has tiles of edge 1, and an inner axis has one tile for each exten
 it. So an element is the one tile at its outer position and its inner extents, and two elements meet
 in a product exactly if their extents agree.
 """
-
-from tilewise.arrays.nested.construction import inner_shapes, nested
-from tilewise.arrays.nested.statements import assign_nested
-
-__all__ = ["assign_nested", "inner_shapes", "nested"]

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from tilewise.arrays import convert
+from tilewise.api.resident import check_cast
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression, as_expression
 from tilewise.arrays.nested.inference import Given
 from tilewise.arrays.nested.rewrite import Rewritten, rewritten
 from tilewise.arrays.nested.shapes import regridded
 from tilewise.arrays.nested.storage import Nested, nested_of
-from tilewise.arrays.resident import check_cast
-from tilewise.arrays.shaping.stores import conformed, through
 from tilewise.arrays.storage import leading
 from tilewise.arrays.trees import IGNORE_ZEROS
 from tilewise.dtypes import DType
@@ -23,6 +21,8 @@ from tilewise.runtime.explain import Explanation
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.storage_views import Stored
+from tilewise.tensors import convert
+from tilewise.tensors.stores import conformed, through
 
 
 def assign_nested(target: Array, left: Names, right: Expression, dtype: DType | None) -> None:

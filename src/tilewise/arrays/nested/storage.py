@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.arrays import convert
+from tilewise.api.asarray import asarray
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.asarray import asarray
 from tilewise.arrays.expression import Expression
-from tilewise.arrays.local import held_boxes
 from tilewise.arrays.nested.shapes import Shapes, regridded
-from tilewise.arrays.shaping.stores import conformed, through
 from tilewise.arrays.storage import Storage
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
@@ -24,6 +21,9 @@ from tilewise.runtime.tensor import Spread, Tensor
 from tilewise.structure.axis import MAX_EXTENT, Tiling, bounds_of
 from tilewise.structure.storage_views import AsDense
 from tilewise.structure.views import Selected, View
+from tilewise.tensors import convert
+from tilewise.tensors.local import held_boxes
+from tilewise.tensors.stores import conformed, through
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
-from tilewise.arrays.convert import identity
 from tilewise.arrays.expression import Expression
 from tilewise.dtypes import DType, is_bfloat16, kind_of
 from tilewise.errors import InvalidError
@@ -14,6 +13,7 @@ from tilewise.structure.axis import cuts_of
 from tilewise.structure.layout import Layout
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import Groups
+from tilewise.tensors.convert import identity
 
 
 def tolerance(dtype: DType) -> float:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays import convert
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.storage import Storage
@@ -34,6 +33,7 @@ from tilewise.structure.permutations import (
     permutation_count,
 )
 from tilewise.structure.rule import Rule
+from tilewise.tensors import convert
 
 
 @dataclass(eq=False)

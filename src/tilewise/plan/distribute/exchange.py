@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.dtypes import DType
+from tilewise.ir.nodes import Node, Operand, Total, combine
 from tilewise.plan.distribute.transfer import Message, Transfer, Wait
 from tilewise.plan.fuse import map_steps, reduce_step
-from tilewise.plan.nodes import Node, Operand, Total, combine
 from tilewise.plan.steps import Schedule, Step
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.owners import RANK_INDEX, held, with_ranks

@@ -6,12 +6,12 @@ from math import ceil
 
 import numpy as np
 
+from tilewise.ir.nodes import Masked, Node, Operand, Total, combine
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.exchange import Parcels, Post
 from tilewise.plan.distribute.product import spread_product
 from tilewise.plan.fuse import reduce_step
 from tilewise.plan.lower import Lowering, lower, lower_sample
-from tilewise.plan.nodes import Masked, Node, Operand, Total, combine
 from tilewise.plan.product import Multiplication
 from tilewise.plan.slices import Slicing, slice_count
 from tilewise.plan.statement import Statement

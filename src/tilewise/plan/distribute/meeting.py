@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.plan.pair import Entries, Groups, list_pairs, number_segments
+from tilewise.plan.pair import Entries, list_pairs
 from tilewise.plan.product import Multiplication
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.owners import holders
 from tilewise.structure.partition import Weights
 from tilewise.structure.pattern import Pattern, common_cuts
+from tilewise.structure.products import Groups, number_segments
 from tilewise.structure.rows import Ints, find_keys, sorted_union, volumes
 
 A, B, C = ROLES = range(3)

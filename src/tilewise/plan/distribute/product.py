@@ -5,11 +5,11 @@ from math import prod
 
 import numpy as np
 
+from tilewise.ir.nodes import Operand, Product
 from tilewise.plan.distribute.assign import Ranks, assign
 from tilewise.plan.distribute.exchange import Delivery, Parcels, Post
 from tilewise.plan.distribute.meeting import ROLES, A, B, C, Meeting
 from tilewise.plan.distribute.panels import panel_cuts, panels_and_lags
-from tilewise.plan.nodes import Operand, Product
 from tilewise.plan.product import Multiplication, schedule_product
 from tilewise.structure.owners import EVERYONE
 from tilewise.structure.pattern import Pattern, common_cuts

@@ -1,0 +1,1 @@
+"""Private: the functions that are built on arrays, from constructors to files."""

@@ -1,0 +1,189 @@
+"""Constructors that make their own values.
+
+Each takes ``dtype``, ``tiles``, ``sparse``, ``device``, ``distribution`` and a symmetry as
+:func:`asarray` does.
+"""
+
+from collections.abc import Sequence
+from math import prod
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewise.api.asarray import on_host
+from tilewise.api.declare import AxisGroups, Declared, Symmetry
+from tilewise.api.uniform import Uniform
+from tilewise.arrays.array import Array, holding
+from tilewise.dtypes import as_dtype, kind_of
+from tilewise.errors import InvalidError, within_limits
+from tilewise.notation.form import SCALAR, Form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.tensor import allocate, check_room
+from tilewise.structure.axis import (
+    TileSpec,
+    as_integer,
+    as_shape,
+    cuts_of,
+)
+from tilewise.structure.distribution import Distribution
+from tilewise.structure.rule import Rule
+from tilewise.tensors import convert
+from tilewise.tensors.local import check_same, home_for
+from tilewise.tensors.scatter import backend_for, filled, from_entries, tiling_for
+
+Shape: TypeAlias = int | Sequence[int]
+
+
+def full(
+    shape: Shape,
+    fill_value: complex,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
+) -> Array:
+    """An array with every element ``fill_value``."""
+    wanted = None if dtype is None else as_dtype(dtype)
+    given = on_host(fill_value, wanted)
+    if given.ndim:
+        raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
+    value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[()]
+    extents, home, backend = as_shape(shape), home_for(distribution), backend_for(device)
+    symmetry = Symmetry(rule, symmetric, antisymmetric)
+    if value != 0 or not sparse:
+        check_room(symmetry.least_elements(extents), value.dtype, backend, home)
+    declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
+    layout = declared.zero if value == 0 else declared.stored
+    tensor = allocate(backend, layout, value.dtype, home)
+    if layout.elements:
+        itself = convert.identity(len(extents))
+        evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
+    return declared.from_stored(tensor)
+
+
+def zeros(
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
+) -> Array:
+    """An array of zeros; a sparse one stores nothing."""
+    return full(
+        shape,
+        0.0,
+        dtype,
+        tiles=tiles,
+        sparse=sparse,
+        device=device,
+        distribution=distribution,
+        rule=rule,
+        symmetric=symmetric,
+        antisymmetric=antisymmetric,
+    )
+
+
+def ones(
+    shape: Shape,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
+) -> Array:
+    """An array of ones."""
+    return full(
+        shape,
+        1.0,
+        dtype,
+        tiles=tiles,
+        sparse=sparse,
+        device=device,
+        distribution=distribution,
+        rule=rule,
+        symmetric=symmetric,
+        antisymmetric=antisymmetric,
+    )
+
+
+@within_limits("eye")
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
+) -> Array:
+    """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
+    height, width = shape = as_shape((N, N if M is None else M))
+    home, backend, wanted = home_for(distribution), backend_for(device), as_dtype(dtype)
+    shift = max(-height, min(width, as_integer(k, "k")))
+    check_same(home, "tw.eye", shift)
+    rows = range(max(0, -shift), min(height, width - shift))
+    check_room(len(rows) if sparse else height * width, wanted, backend, home)
+    tiling = tiling_for(tiles, shape, sparse, home)
+    declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
+    if sparse:
+        # Each one stands in a row of a tile, and only the last tile is usually narrower.
+        widths = np.diff(cuts_of(tiling[1]))[:-1]
+        narrowest, last = (int(widths.min()), width - int(widths.sum())) if len(widths) else (0, 0)
+        check_room((len(rows) - last) * narrowest, wanted, backend, home)
+    places = np.arange(rows.start, rows.stop)
+    values = np.ones(len(places), wanted)
+    tensor = from_entries((places, places + shift), values, tiling, sparse, backend, home)
+    return declared.from_whole(holding(tensor))
+
+
+def random(
+    shape: Shape,
+    seed: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: TileSpec = None,
+    sparse: bool = False,
+    device: str | None = None,
+    distribution: Distribution = None,
+    rule: Rule | None = None,
+    symmetric: AxisGroups = (),
+    antisymmetric: AxisGroups = (),
+) -> Array:
+    """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
+
+    In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``. Tiles that a
+    rule forbids are zero, and groups of axes are averaged over their signed permutations.
+    """
+    wanted, backend = as_dtype(dtype), backend_for(device)
+    if kind_of(wanted) not in "fc":
+        raise InvalidError(f"random makes floats or complex numbers, not {wanted}")
+    if as_integer(seed, "a seed") < 0:
+        raise InvalidError(f"a seed cannot be negative, as {seed} is")
+    extents, home = as_shape(shape), home_for(distribution)
+    check_same(home if extents else None, "tw.random", int(seed))
+    symmetry = Symmetry(rule, symmetric, antisymmetric)
+    check_room(prod(extents) if rule is None else 0, wanted, backend, home)
+    declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
+    return declared.averaged(
+        filled(declared.allowed, wanted, backend, home, Uniform(seed, extents).fill)
+    )

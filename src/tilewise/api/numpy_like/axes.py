@@ -1,0 +1,165 @@
+"""NumPy's other ways to move, add, drop and join axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewise.api import shaping
+from tilewise.api.numpy_like.indexing import host_indices
+from tilewise.api.numpy_like.operands import (
+    Axes,
+    as_array,
+    as_arrays,
+    chosen_axes,
+    delivered,
+    with_unit_axes,
+)
+from tilewise.api.shaping.arguments import axis_number, axis_numbers
+from tilewise.arrays.array import Array
+from tilewise.arrays.calls import InvalidTypeError
+from tilewise.errors import InvalidError
+from tilewise.structure.axis import TileSpec
+
+__all__ = [
+    "concatenate",
+    "expand_dims",
+    "flip",
+    "hstack",
+    "moveaxis",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "take",
+    "vstack",
+]
+
+
+def _spread_out(arguments: Sequence[Any]) -> Any:
+    """``f(2, 3)`` and ``f((2, 3))`` mean the same."""
+    return arguments[0] if len(arguments) == 1 else arguments
+
+
+def transpose(a: Any, axes: Sequence[int] | None = None) -> Array:
+    """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed."""
+    return shaping.transpose(as_array(a), axes)
+
+
+def broadcast_to(array: Any, shape: int | Sequence[int]) -> Array:
+    """A read-only view that repeats an array along new leading axes and those of extent 1."""
+    return shaping.broadcast_to(as_array(array), shape)
+
+
+def transpose_method(a: Array, *axes: Any) -> Array:
+    """A view with the axes in this order; by default reversed."""
+    return shaping.transpose(a, _spread_out(axes) if axes else None)
+
+
+def reshape_method(a: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    """The elements under another shape: a view if there is one, else a copy."""
+    return reshape(a, _spread_out(shape), order, copy=copy)
+
+
+def reshape(
+    a: Any, shape: Any, order: str = "C", *, tiles: TileSpec = None, copy: bool | None = None
+) -> Array:
+    """The elements under another shape: a view if there is one, else a copy.
+
+    There is one of a dense array in one piece, with strides that allow it. ``copy=False`` raises
+    where there is none. By default an axis that is neither joined nor divided keeps its ``tiles``.
+    """
+    if not isinstance(order, str) or order not in ("C", "F"):
+        raise InvalidTypeError(f"tiles have no order {order!r}; give 'C' or 'F'")
+    if order == "F":
+        shape, tiles = (tuple(x)[::-1] if np.iterable(x) else x for x in (shape, tiles))
+        return shaping.reshape(as_array(a).T, shape, tiles=tiles, copy=copy).T
+    return shaping.reshape(as_array(a), shape, tiles=tiles, copy=copy)
+
+
+def ravel(a: Any, order: str = "C") -> Array:
+    """The elements as a vector: a view if there is one, else a copy."""
+    return reshape(a, -1, order)
+
+
+def flatten(a: Array, order: str = "C") -> Array:
+    """A copy of the elements as a vector."""
+    return reshape(a, -1, order, copy=True)
+
+
+def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
+    """A copy of the elements at ``indices`` along an axis, or of the flattened array."""
+    return delivered(shaping.take(as_array(a), host_indices(indices), axis), out)
+
+
+def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
+    """A view with some axes in new places, and the others in their old order."""
+    array = as_array(a)
+    moved, places = (axis_numbers(axes, array.ndim) for axes in (source, destination))
+    if len(moved) != len(places):
+        raise InvalidError(f"axes {moved} cannot move to the places {places}")
+    others = (n for n in range(array.ndim) if n not in moved)
+    order = [moved[places.index(n)] if n in places else next(others) for n in range(array.ndim)]
+    return shaping.transpose(array, order)
+
+
+def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    """A view with two axes exchanged."""
+    array = as_array(a)
+    i, j = axis_number(axis1, array.ndim), axis_number(axis2, array.ndim)
+    return shaping.transpose(array, [{i: j, j: i}.get(n, n) for n in range(array.ndim)])
+
+
+def squeeze(a: Any, axis: Axes = None) -> Array:
+    """A view without some axes of extent 1; by default without any."""
+    array = as_array(a)
+    units = [n for n, extent in enumerate(array.shape) if extent == 1]
+    dropped = units if axis is None else axis_numbers(axis, array.ndim)
+    if not set(dropped) <= set(units):
+        raise InvalidError(f"axes {dropped} of shape {array.shape} do not all have extent 1")
+    return shaping.sliced(
+        array, tuple(0 if n in dropped else slice(None) for n in range(array.ndim))
+    )
+
+
+def expand_dims(a: Any, axis: int | Sequence[int]) -> Array:
+    """A view with new axes of extent 1."""
+    array = as_array(a)
+    count = len(axis) if isinstance(axis, tuple | list | range) else getattr(axis, "size", 1)
+    return with_unit_axes(array, axis_numbers(axis, array.ndim + count))
+
+
+def flip(m: Any, axis: Axes = None) -> Array:
+    """A view that runs backwards along some axes; by default along all."""
+    array = as_array(m)
+    flipped = chosen_axes(axis, array.ndim)
+    steps = (-1 if n in flipped else 1 for n in range(array.ndim))
+    return shaping.sliced(array, tuple(slice(None, None, step) for step in steps))
+
+
+def _listed(arrays: Any) -> list[Array]:
+    if not np.iterable(arrays) or not (given := list(arrays)):
+        raise InvalidError("joining takes a list of one or more arrays")
+    return as_arrays(given)
+
+
+def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
+    """The arrays end to end along an axis, on which each keeps its tiles; for None, flattened."""
+    return delivered(shaping.concatenate(_listed(arrays), axis), out)
+
+
+def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
+    """Arrays of one shape along a new axis, on which each is a tile."""
+    return delivered(shaping.stack(_listed(arrays), axis), out)
+
+
+def hstack(tup: Sequence[Any]) -> Array:
+    """Join vectors end to end, and other arrays along their second axis."""
+    parts = [with_unit_axes(a, range(1 - a.ndim)) for a in _listed(tup)]
+    return shaping.concatenate(parts, int(any(part.ndim > 1 for part in parts)))
+
+
+def vstack(tup: Sequence[Any]) -> Array:
+    """Join along the first axis; vectors count as rows."""
+    return shaping.concatenate([with_unit_axes(a, range(2 - a.ndim)) for a in _listed(tup)])

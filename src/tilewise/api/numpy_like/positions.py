@@ -1,0 +1,94 @@
+"""Where the extremes lie: ``argmin`` and ``argmax``, as a reduction of the positions that match."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from tilewise.api.asarray import asarray
+from tilewise.api.numpy_like.operands import (
+    computed,
+    delivered,
+    indexed,
+    positions_along,
+    with_unit_axes,
+)
+from tilewise.api.numpy_like.reductions import Along, plain
+from tilewise.api.shaping import concatenate, reshape, sliced
+from tilewise.api.shaping.arguments import axis_number
+from tilewise.arrays.array import Array
+from tilewise.arrays.expression import Expression
+from tilewise.arrays.functions import applied
+from tilewise.errors import InvalidError
+
+__all__ = ["argmax", "argmin"]
+
+Extreme = Literal["min", "max"]
+# A long vector is searched by rows of this length, so that only one row's positions are stored.
+_ROW = 2**14
+
+
+def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
+    """The position of the first least element or NaN, along an axis or in the flattened array."""
+    return _position("min", plain(a), axis, out, keepdims)
+
+
+def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
+    """The position of the first greatest element or NaN, as :func:`argmin` gives it."""
+    return _position("max", plain(a), axis, out, keepdims)
+
+
+def _position(kind: Extreme, a: Array, axis: int | None, out: Any, keepdims: bool) -> Array:
+    if axis is None:
+        position, axes = _flat(kind, a), tuple(range(a.ndim))
+        if position >= 2**63:
+            raise InvalidError(f"the position {position} does not fit in int64; give an axis")
+        result = asarray(np.int64(position), device=a.device)
+    else:
+        axes = (axis_number(axis, a.ndim),)
+        result = _along(kind, a, axes[0])
+    final: Array = delivered(with_unit_axes(result, axes) if keepdims else result, out)
+    return final
+
+
+def _extremes(kind: Extreme, a: Array, keepdims: bool = False) -> Array:
+    """Of each slice along the first axis, or with ``keepdims`` of a vector."""
+    along = Along(a, 0 if keepdims else range(1, a.ndim))
+    return along.result(along.over(kind, along.values), None, keepdims)
+
+
+def _flat(kind: Extreme, a: Array) -> int:
+    if not a.size:
+        raise InvalidError(f"an array with no elements has no arg{kind}")
+    if a.ndim > 1:
+        row = _flat(kind, _extremes(kind, a))
+        return row * (a.size // len(a)) + _flat(kind, sliced(a, row))
+    if a.size <= 4 * _ROW or a.sparse:
+        return int(_along(kind, a, 0)) if a.ndim else 0
+    end = a.size // _ROW * _ROW
+    parts = [_extremes(kind, reshape(sliced(a, slice(end)), (-1, _ROW), copy=None))]
+    if end < a.size:
+        parts.append(_extremes(kind, sliced(a, slice(end, None)), keepdims=True))
+    start = _ROW * _flat(kind, concatenate(parts))
+    return start + _flat(kind, sliced(a, slice(start, start + _ROW)))
+
+
+def _along(kind: Extreme, a: Array, axis: int) -> Array:
+    along = Along(a, axis)
+    best, length = along.stored(along.over(kind, along.values)), along.length
+
+    def part(start: int, stop: int) -> Array:
+        return sliced(a, (*[slice(None)] * axis, slice(start, stop)))
+
+    def lead(values: Array, start: int, region: Array | None) -> Expression:
+        """How far before the end the first match lies; 0 if there is none."""
+        x = indexed(values)
+        distance = (length - start) - positions_along(values, axis)
+        score = applied("where", (x == best) | applied("isnan", x), distance, 0)
+        return along.over("max", score if region is None else score.mask(indexed(region)))
+
+    if not a.sparse or length == 1:
+        return computed(length - lead(a, 0, None), along.kept)
+    # The first absent element is the first of all, or follows a stored one.
+    edges = lead(part(0, 1), 0, None), lead(part(1, length), 1, part(0, length - 1))
+    first = applied("maximum", lead(a, 0, a), applied("maximum", *edges))
+    return computed(length - first, along.kept)

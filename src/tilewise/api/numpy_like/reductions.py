@@ -1,0 +1,257 @@
+"""Reductions along axes. Over all they give an array of rank 0, which stays on its device."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewise.api.numpy_like.operands import (
+    Axes,
+    as_array,
+    as_real,
+    chosen_axes,
+    computed,
+    delivered,
+    indexed,
+    names_of,
+    widened,
+    with_unit_axes,
+)
+from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
+from tilewise.arrays.expression import Expression
+from tilewise.arrays.functions import applied
+from tilewise.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    DType,
+    arithmetic_type,
+    as_dtype,
+    kind_of,
+    real_type,
+    sum_type,
+)
+from tilewise.errors import InvalidError
+from tilewise.notation.form import SCALAR, Form, Kind
+
+__all__ = ["all", "any", "count_nonzero", "max", "mean", "min", "prod", "std", "sum", "var"]
+
+
+class Along:
+    """An array, and the axes that a reduction takes away."""
+
+    def __init__(self, a: Any, axis: Axes) -> None:
+        self.array = a = as_array(a)
+        self.axes, names = chosen_axes(axis, a.ndim), names_of(a.ndim)
+        self.kept = tuple(name for n, name in enumerate(names) if n not in self.axes)
+        self.length = math.prod(a.shape[n] for n in self.axes)
+        self.values = indexed(a)
+
+    def typed(self, dtype: DType) -> Expression:
+        warn_if_imaginary_is_lost(self.array.dtype, dtype)
+        return self.values if dtype == self.array.dtype else self.values.astype(dtype)
+
+    def over(self, kind: Kind, values: Expression, axes: Sequence[int] | None = None) -> Expression:
+        names = names_of(self.array.ndim)
+        return values._wrap(kind, tuple(names[n] for n in (self.axes if axes is None else axes)))
+
+    def stored(self, values: Expression) -> Expression:
+        """A reduction's values, computed once for use in a later statement."""
+        return computed(values, self.kept)._indexed(self.kept)
+
+    def result(self, values: Expression, out: Any = None, keepdims: bool = False) -> Array:
+        result = computed(values, self.kept)
+        if keepdims:
+            # A view of special storage would be slow or read-only, and the result is nobody's.
+            view = with_unit_axes(result, self.axes)
+            result = view if result._storage is None else view.copy()
+        final: Array = delivered(result, out)
+        return final
+
+
+def sum(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+) -> Array:
+    """The sum. Booleans and integers are added in 64 bits."""
+    return _accumulated("total", Along(a, axis), dtype, out, keepdims)
+
+
+def prod(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+) -> Array:
+    """The product. Booleans and integers are multiplied in 64 bits."""
+    return _accumulated("prod", Along(a, axis), dtype, out, keepdims)
+
+
+def _accumulated(
+    kind: Kind, along: Along, dtype: DTypeLike | None, out: Any, keepdims: bool
+) -> Array:
+    wanted = widened(sum_type(along.array.dtype), out) if dtype is None else as_dtype(dtype)
+    total = along.over(kind, along.typed(wanted))
+    return along.result(
+        total if wanted == sum_type(wanted) else total.astype(wanted), out, keepdims
+    )
+
+
+def min(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
+    """The least element; NaN if there is one."""
+    along = Along(a, axis)
+    return along.result(along.over("min", along.values), out, keepdims)
+
+
+def max(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
+    """The greatest element; NaN if there is one."""
+    along = Along(a, axis)
+    return along.result(along.over("max", along.values), out, keepdims)
+
+
+def any(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
+    """Whether some element is not zero."""
+    along = Along(a, axis)
+    found = along.over("max" if along.length else "total", along.typed(BOOL))
+    return along.result(found.astype(BOOL), out, keepdims)
+
+
+def all(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
+    """Whether no element is zero."""
+    along = Along(a, axis)
+    found = along.over("min" if along.length else "prod", along.typed(BOOL))
+    return along.result(found.astype(BOOL), out, keepdims)
+
+
+def count_nonzero(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """How many elements are not zero."""
+    along = Along(a, axis)
+    return along.result(along.over("total", along.typed(BOOL)), None, keepdims)
+
+
+def mean(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    keepdims: bool = False,
+) -> Array:
+    """The arithmetic mean; float64 for booleans and integers."""
+    along = Along(a, axis)
+    if not along.length:  # 0 / 0, which the absent entries of a compressed array would hide
+        along = Along(plain(a), axis)
+    wanted = widened(_inexact(along.array.dtype), out) if dtype is None else as_dtype(dtype)
+    return along.result(_mean(along, arithmetic_type(wanted)).astype(wanted), out, keepdims)
+
+
+def var(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Array:
+    """``Σ |a - mean|² / (count - ddof)``, in two passes so that a large mean costs no digits."""
+    along, variance, wanted = _variance(a, axis, dtype, ddof)
+    return along.result(variance.astype(wanted), out, keepdims)
+
+
+def std(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Array:
+    """The square root of :func:`var`."""
+    along, variance, wanted = _variance(a, axis, dtype, ddof)
+    return along.result(applied("sqrt", variance).astype(wanted), out, keepdims)
+
+
+def _inexact(dtype: DType) -> DType:
+    return dtype if kind_of(dtype) in "fc" else FLOAT64
+
+
+def _divided(total: Expression, count: float) -> Expression:
+    # Divided by 0, an absent tile would stay zero.
+    return total / float(count) if count > 0 else (total + 0.0) / 0.0
+
+
+def _mean(along: Along, dtype: DType) -> Expression:
+    return _divided(along.over("total", along.typed(dtype)), along.length)
+
+
+def _variance(
+    a: Any, axis: Axes, dtype: DTypeLike | None, ddof: float
+) -> tuple[Along, Expression, DType]:
+    along, ddof = Along(plain(a), axis), as_real(ddof, "ddof")
+    own = _inexact(along.array.dtype)
+    wanted = own if dtype is None else as_dtype(dtype)
+    working = arithmetic_type(wanted if kind_of(wanted) == kind_of(own) else own)
+    centre = along.stored(_mean(along, working))
+    squares = applied("abs2", along.typed(working) - centre)
+    total = along.over("total", squares.mask(along.values))
+    if along.array.sparse:
+        ones = Expression(Form("mask", (SCALAR, along.values._form)), (along.array,), (1,))
+        absent = along.length - along.over("total", ones).astype(FLOAT64)
+        total = total + applied("abs2", centre) * absent.astype(real_type(working))
+    return (
+        along,
+        _divided(total, along.length - ddof),
+        real_type(wanted) if dtype is None else wanted,
+    )
+
+
+def plain(a: Any) -> Array:
+    """Without special storage, so that its tiles can serve as a mask."""
+    array = as_array(a)
+    return array if array._storage is None else holding(array._contents())
+
+
+def norm(
+    x: Any, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+) -> Array:
+    """``numpy.linalg.norm``, but for the matrix norms that need singular values."""
+    along = Along(x, axis)
+    ord = ord if ord is None or isinstance(ord, str) else as_real(ord, "the order of a norm")
+    dtype, count = _inexact(along.array.dtype), len(along.axes)
+    wide = along.typed(COMPLEX128 if dtype.kind == "c" else FLOAT64)
+    if (ord is not None or axis is not None) and count not in (1, 2):
+        raise InvalidError(f"a norm is taken along one axis or two, not {count}")
+    if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
+        value = applied("sqrt", along.over("total", applied("abs2", wide)))
+    elif count == 2:
+        value = _matrix_norm(along, abs(wide), ord)
+    elif isinstance(ord, str):
+        raise InvalidError(f"a vector has no norm of order {ord!r}")
+    elif math.isinf(ord):
+        value = along.over(_extreme(ord, along.length), abs(wide))
+    elif ord == 0:
+        value = along.over("total", wide != 0)
+    else:
+        value = along.over("total", abs(wide) ** ord) ** (1 / ord)
+    return along.result(value.astype(real_type(dtype)), None, keepdims)
+
+
+def _matrix_norm(along: Along, sizes: Expression, ord: float | str) -> Expression:
+    if ord not in (1, -1, np.inf, -np.inf):
+        raise InvalidError(
+            f"the matrix norm of order {ord!r} is not one of 'fro', ±1 and ±inf; "
+            "those of order ±2 and 'nuc' follow from tw.linalg.svd"
+        )
+    summed, compared = along.axes if ord in (1, -1) else along.axes[::-1]
+    kind = _extreme(float(ord), along.array.shape[compared])
+    return along.over(kind, along.over("total", sizes, [summed]), [compared])
+
+
+def _extreme(ord: float, length: int) -> Kind:
+    """The greatest of no magnitudes is 0."""
+    return "min" if ord < 0 else "max" if length else "total"

@@ -1,0 +1,93 @@
+"""Running sums and their kin, in a logarithmic number of statements and linear work."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tilewise.api.numpy_like.operands import (
+    as_array,
+    computed,
+    delivered,
+    indexed,
+    names_of,
+    widened,
+)
+from tilewise.api.shaping import reshape, sliced
+from tilewise.api.shaping.arguments import axis_number
+from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
+from tilewise.arrays.functions import applied
+from tilewise.dtypes import DType, arithmetic_type, as_dtype, sum_type
+from tilewise.errors import InvalidError
+from tilewise.structure.axis import as_integer
+from tilewise.tensors import convert
+
+__all__ = ["cumprod", "cumsum", "diff"]
+
+
+def cumsum(
+    a: Any, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None
+) -> Array:
+    """The running sum along an axis, or of the flattened array. The result is dense."""
+    return accumulate("add", a, axis, dtype, out)
+
+
+def cumprod(
+    a: Any, axis: int | None = None, dtype: DTypeLike | None = None, out: Any = None
+) -> Array:
+    """The running product along an axis, or of the flattened array. The result is dense."""
+    return accumulate("multiply", a, axis, dtype, out)
+
+
+def accumulate(
+    name: str, a: Any, axis: int | None, dtype: DTypeLike | None, out: Any = None
+) -> Array:
+    """The running value of an associative function."""
+    array = as_array(a)
+    own = sum_type(array.dtype) if name in ("add", "multiply") else array.dtype
+    wanted = widened(own, out) if dtype is None else as_dtype(dtype)
+    warn_if_imaginary_is_lost(array.dtype, wanted)
+    values = _dense(array if dtype is None else _dense(array, wanted), arithmetic_type(wanted))
+    if axis is None:
+        values = reshape(values, -1, copy=None)
+    _scan(name, values, axis_number(0 if axis is None else axis, values.ndim))
+    result: Array = delivered(values if values.dtype == wanted else values.astype(wanted), out)
+    return result
+
+
+def _dense(a: Array, dtype: DType) -> Array:
+    return holding(convert.converted(a._contents(), dtype, sparse=False))
+
+
+def _scan(name: str, values: Array, axis: int) -> None:
+    """In place: scan the totals of neighbouring pairs, and fill in between them."""
+    length, names = values.shape[axis], names_of(values.ndim)
+    if length < 2:
+        return
+
+    def combined(x: Array, y: Array, out: Array | None = None) -> Array:
+        return computed(applied(name, indexed(x), indexed(y)), names, out)
+
+    odd, even = _part(values, axis, slice(1, None, 2)), _part(values, axis, slice(2, None, 2))
+    pairs = combined(_part(values, axis, slice(0, length - 1, 2)), odd)
+    _scan(name, pairs, axis)
+    computed(indexed(pairs), names, odd)
+    combined(_part(pairs, axis, slice(even.shape[axis])), even, even)
+
+
+def _part(a: Array, axis: int, chosen: slice) -> Array:
+    return sliced(a, (*[slice(None)] * axis, chosen))
+
+
+def diff(a: Any, n: int = 1, axis: int = -1) -> Array:
+    """The differences of neighbours along an axis, taken ``n`` times."""
+    values = as_array(a)
+    number, name = (
+        axis_number(axis, values.ndim),
+        "not_equal" if values.dtype == bool else "subtract",
+    )
+    if as_integer(n, "the order of a difference") < 0:
+        raise InvalidError(f"the order of a difference cannot be negative, as {n} is")
+    for _ in range(min(n, values.shape[number])):
+        ends = (indexed(_part(values, number, part)) for part in (slice(1, None), slice(-1)))
+        values = computed(applied(name, *ends), names_of(values.ndim))
+    return values.copy() if values is a else values

@@ -1,0 +1,164 @@
+"""Lends a dense array's memory to other libraries: ``__array__``, DLPack and CUDA's interface."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tilewise.arrays.array import Array
+from tilewise.dtypes import is_bfloat16
+from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import Tensor
+from tilewise.tensors import convert
+
+# DLPack's numbers for kinds of device, and for the kind of number that bfloat16 is.
+_CPU, _CUDA, _OTHER, _BFLOAT = 1, 2, 12, 4
+# Where the DLTensor lies in what a capsule of each name holds, and its fields in that.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_DEVICE_OFFSET, _KIND_OFFSET = 8, 20
+_NOT_ONE_BLOCK = "only a dense array in one piece can share its memory"
+
+
+class ExportError(InvalidError, BufferError):
+    """A ``BufferError`` too, as DLPack asks."""
+
+
+def root_of(a: Array) -> Array:
+    """The array whose memory a view shows."""
+    while (parent := getattr(a, "_parent", None)) is not None:
+        a = parent
+    return a
+
+
+def refuse_gathering(a: Array) -> None:
+    root = root_of(a)
+    spread = (root._storage or root._contents()).spread
+    if spread is not None and spread.comm.size > 1 and spread.distribution != "replicated":
+        raise ExportError(
+            f"this array is spread over {spread.comm.size} ranks; to gather it, call to_numpy() "
+            "on every rank"
+        )
+
+
+def as_numpy(a: Array, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    """The array's own memory if it is dense and in one piece, else a copy."""
+    if dlpack_device(a)[0] != _CPU:
+        raise ExportError(f"this array is on {a.device}; copy it with to_numpy()")
+    refuse_gathering(a)
+    converts = dtype is not None and np.dtype(dtype) != a.dtype
+    tensor = None if copy or converts else _lent(a)
+    if tensor is None:
+        if copy is False:
+            raise ExportError("another type needs a copy" if converts else _NOT_ONE_BLOCK)
+        return np.asarray(a.to_numpy(), dtype)
+    tensor.backend.synchronize()
+    view: NDArray[Any] = np.ndarray(a.shape, a.dtype, tensor.buffer.memory, *_place(tensor))
+    view.flags.writeable = view.flags.writeable and not tensor.read_only
+    return view
+
+
+def dlpack_device(a: Array) -> tuple[int, int]:
+    backend = (a._storage or a._contents()).backend
+    kind, _, ordinal = backend.device.partition(":")
+    if kind == "cuda":
+        return _CUDA, int(ordinal or 0)
+    return _CPU if backend.on_host else _OTHER, 0
+
+
+def as_capsule(
+    a: Array,
+    *,
+    stream: int | None = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """The array for DLPack. The consumer's ``stream`` waits for the work that is queued on it."""
+    own = dlpack_device(a)
+    wanted = own if dl_device is None else tuple(dl_device)
+    refuse_gathering(a)
+    if wanted != own and (wanted != (_CPU, 0) or copy is False):
+        raise ExportError(f"this array is on {a.device}; move it with to_device")
+    if wanted[0] == _OTHER:
+        raise ExportError(f"{a.device} cannot lend its memory; copy the array with to_numpy()")
+    versions: dict[str, Any] = {} if max_version is None else {"max_version": max_version}
+    if wanted[0] == _CPU:
+        view = as_numpy(a, None, copy) if wanted == own else a.to_numpy()
+        if not view.flags.writeable and not versions and copy is None:
+            view = view.copy()  # the first DLPack cannot say that memory is read-only
+        view = view.view(np.uint16) if is_bfloat16(a.dtype) else view
+        capsule = view.__dlpack__(**versions)
+    else:
+        # CuPy, which makes the capsule, has no read-only arrays.
+        tensor = None if copy or a._contents().read_only else _lent(a)
+        if tensor is None and copy is False:
+            raise ExportError(f"{_NOT_ONE_BLOCK}, and on a GPU only a writable one")
+        tensor = tensor or convert.converted(a._contents(), sparse=False)
+        backend: Any = tensor.backend
+        with backend.library_calls():
+            capsule = _as_cupy(tensor, stream).__dlpack__(stream=-1, **versions)
+        # CuPy gives unified memory a kind of device of its own, which PyTorch refuses.
+        (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)[:] = [*own]
+    if is_bfloat16(a.dtype):  # NumPy exports none, so its bits go as integers and are relabelled
+        ctypes.c_uint8.from_address(_tensor_in(capsule) + _KIND_OFFSET).value = _BFLOAT
+    return capsule
+
+
+def cuda_interface(a: Array) -> dict[str, Any]:
+    on_card = not a._is_empty and dlpack_device(a)[0] == _CUDA and not is_bfloat16(a.dtype)
+    if on_card:
+        refuse_gathering(a)
+    if not on_card or (tensor := _lent(a)) is None:
+        raise AttributeError("only a dense array on a CUDA card has __cuda_array_interface__")
+    backend: Any = tensor.backend
+    backend.export(tensor.buffer)
+    offset, strides = _place(tensor)
+    return {
+        "version": 3,
+        "shape": a.shape,
+        "typestr": a.dtype.str,
+        "data": (tensor.buffer.address + offset if a.size else 0, tensor.read_only),
+        "strides": strides,
+        "stream": 1,  # the legacy default stream, which follows all our work
+    }
+
+
+def _lent(a: Array) -> Tensor | None:
+    """The array's one block, which from now on is written in place and keeps no norms."""
+    root = root_of(a)
+    if root._storage is not None or a.sparse:
+        return None
+    tensor = a._contents()
+    if len(tensor.layout.blocks.pattern) > 1 or tensor.spread is not None:
+        return None
+    owner = root._contents()
+    owner.shared, owner.norms = True, None
+    return tensor
+
+
+def _place(tensor: Tensor) -> tuple[int, tuple[int, ...] | None]:
+    """The offset and the strides in bytes."""
+    blocks, size = tensor.layout.blocks, tensor.dtype.itemsize
+    if not len(blocks.pattern):
+        return 0, None
+    return int(blocks.offsets[0]) * size, tuple((blocks.strides[0] * size).tolist())
+
+
+def _as_cupy(tensor: Tensor, stream: int | None) -> Any:
+    import cupy
+
+    backend: Any = tensor.backend
+    memory, (offset, strides) = backend.export(tensor.buffer, stream), _place(tensor)
+    dtype = np.dtype(np.uint16) if is_bfloat16(tensor.dtype) else tensor.dtype
+    if strides is None:
+        return cupy.empty(tensor.layout.shape, dtype)
+    first = memory[offset : offset + dtype.itemsize].view(dtype)
+    return cupy.lib.stride_tricks.as_strided(first, tensor.layout.shape, strides)
+
+
+def _tensor_in(capsule: Any) -> int:
+    api, pointer, text = ctypes.pythonapi, ctypes.c_void_p, ctypes.c_char_p
+    name = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
+    address_of = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, text)(("PyCapsule_GetPointer", api))
+    return int(address_of(capsule, name)) + _TENSOR_OFFSETS[name]

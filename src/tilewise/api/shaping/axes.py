@@ -1,0 +1,112 @@
+"""Transposition, broadcasting and reshaping, as NumPy has them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tilewise.api.shaping.arguments import axis_numbers, require_array
+from tilewise.arrays.array import Array, holding
+from tilewise.arrays.live import view_on
+from tilewise.errors import InvalidError, within_limits
+from tilewise.runtime.tensor import Tensor, allocate_like
+from tilewise.structure.axis import (
+    Axis,
+    TileSpec,
+    Tiling,
+    as_integer,
+    as_shape,
+    default_tiling,
+    make_tiling,
+)
+from tilewise.structure.layout import dense_layout
+from tilewise.structure.regroup import matching_axes
+from tilewise.structure.views import Broadcast, Reshaped, Transposed, refined
+from tilewise.tensors import convert
+from tilewise.tensors.stores import through
+
+
+def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
+    """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed."""
+    ndim = require_array(a, "transpose").ndim
+    order = tuple(reversed(range(ndim))) if axes is None else axis_numbers(axes, ndim)
+    if len(order) != ndim:
+        raise InvalidError(f"axes {order} must name each of the array's {ndim} axes")
+    return view_on(a, Transposed(order))
+
+
+def broadcast_to(a: Array, shape: int | Sequence[int]) -> Array:
+    """A read-only view that repeats ``a`` along new leading axes and along those of extent 1."""
+    own, wanted = require_array(a, "broadcast_to").shape, as_shape(shape)
+    pairs = zip(reversed(own), reversed(wanted), strict=False)
+    if len(own) > len(wanted) or any(old not in (1, new) for old, new in pairs):
+        raise InvalidError(f"shape {own} cannot be broadcast to {wanted}")
+    return view_on(a, Broadcast(wanted))
+
+
+@within_limits("reshape")
+def reshape(
+    a: Array, shape: int | Sequence[int], *, tiles: TileSpec = None, copy: bool | None = True
+) -> Array:
+    """The same elements in row-major order under another shape, in which one extent may be -1.
+
+    Parameters
+    ----------
+    tiles
+        By default an axis that is neither joined nor divided keeps its tiles. The others of a
+        sparse array get the largest tiles that store no more elements than ``a`` does, which can
+        be small: :func:`fuse_axes` keeps tiles whole.
+    copy
+        False gives a view or raises; None gives one if it can. That takes a dense array in one
+        piece, with strides that allow it.
+    """
+    source = require_array(a, "reshape")._contents()
+    layout = source.layout
+    extents = _completed(shape, layout.shape)
+    kept = _kept_axes(layout.tiling, extents)
+    if tiles is None:
+        tiling = tuple(kept.get(n, axis) for n, axis in enumerate(default_tiling(extents)))
+    else:
+        tiling = make_tiling(tiles, extents, layout.sparse)
+    if not copy and a._storage is None and _reshapes_in_place(source, extents):
+        return view_on(a, Reshaped(tiling))
+    if copy is False:
+        raise InvalidError(f"copy=False, but shape {extents} is no view of this array's memory")
+    if not layout.sparse:
+        # A packed result has a view of any shape, whatever the strides of the source.
+        result = allocate_like(source, dense_layout(tiling), source.dtype)
+        convert.write(through(result, Reshaped(layout.tiling)), source)
+        return holding(result)
+    whole = tuple(kept.get(n) or Axis([extent]) for n, extent in enumerate(extents))
+    view = through(source, Reshaped(whole))
+    if tiles is None:
+        tiling = tuple(map(refined, whole, view.layout.blocks.pattern.coarsened().cuts))
+    return holding(convert.converted(view, tiling=tiling))
+
+
+def _completed(shape: Any, old: tuple[int, ...]) -> tuple[int, ...]:
+    given = [as_integer(n, "an extent") for n in (shape if np.iterable(shape) else [shape])]
+    known, size = prod(as_shape([n for n in given if n != -1])), prod(old)
+    extents = [size // known if n == -1 and known else n for n in given]
+    if given.count(-1) > 1 or -1 in extents or prod(extents) != size:
+        raise InvalidError(f"an array of shape {old} cannot take the shape {tuple(given)}")
+    return as_shape(extents)
+
+
+def _kept_axes(tiling: Tiling, shape: tuple[int, ...]) -> dict[int, Axis]:
+    groups = matching_axes([axis.extent for axis in tiling], shape) if prod(shape) else ()
+    return {new[0]: tiling[old[0]] for old, new in groups if len(old) == len(new) == 1}
+
+
+def _reshapes_in_place(source: Tensor, shape: tuple[int, ...]) -> bool:
+    old, blocks = source.layout.shape, source.layout.blocks
+    if source.layout.sparse or len(blocks.pattern) != 1:
+        return not source.layout.sparse and not prod(shape)
+    strides = blocks.strides[0].tolist()
+    return all(
+        strides[outer] == strides[inner] * old[inner]
+        for group, _ in matching_axes(old, shape)
+        for outer, inner in pairwise(group)
+    )

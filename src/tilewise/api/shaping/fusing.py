@@ -1,0 +1,81 @@
+"""Axes fused tile by tile, which keeps each tile whole, and split again."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from tilewise.api.shaping.arguments import axis_number, axis_numbers, require_array
+from tilewise.arrays.array import Array, holding
+from tilewise.errors import InvalidError, within_limits
+from tilewise.runtime.tensor import allocate_like
+from tilewise.structure.axis import Axis, as_shape, cuts_of
+from tilewise.structure.fusion import fused_axis, fused_tiles, fusing_signs
+from tilewise.structure.layout import Layout, dense_layout, sparse_layout
+from tilewise.structure.rule import Rule
+from tilewise.structure.views import Transposed, Unfused
+from tilewise.tensors import convert
+from tilewise.tensors.stores import overwrite, through
+
+
+@within_limits("fuse_axes")
+def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
+    """A copy with one axis for each group of axes, in the place of the group's first.
+
+    The fused axis has one tile for each tuple of the group's tiles, in row-major order, and a tile
+    holds its elements in row-major order. So the stored tiles stay as they are, but the order of
+    the elements is not that of :func:`reshape`, unless all axes but the first have a single tile.
+
+    Charges add, each with its sign in the array's rule relative to the group's first.
+    """
+    source = require_array(a, "fuse_axes")._contents()
+    layout, ndim = source.layout, a.ndim
+    members = [axis_numbers(group, ndim) for group in groups]
+    if not all(members) or not all(map(np.iterable, groups)):
+        raise InvalidError("fuse_axes takes groups of axes, as in fuse_axes(A, (0, 1), (2, 3))")
+    taken = axis_numbers([axis for group in members for axis in group], ndim)
+    members = sorted([*members, *((axis,) for axis in range(ndim) if axis not in taken)])
+    parts = [tuple(layout.tiling[axis] for axis in group) for group in members]
+    result = view = allocate_like(source, _fused_layout(layout, tuple(members)), source.dtype)
+    for position, axes in reversed(list(enumerate(parts))):
+        view = through(view, Unfused(position, axes)) if len(axes) > 1 else view
+    order = tuple(axis for group in members for axis in group)
+    overwrite(view, through(source, Transposed(order)))
+    return holding(result)
+
+
+@within_limits("split_axis")
+def split_axis(a: Array, axis: int, parts: Sequence[Axis | Sequence[int]]) -> Array:
+    """The inverse of :func:`fuse_axes`: a copy with ``parts``, each an :class:`Axis` or a list of
+    tile sizes, in place of one axis."""
+    source = require_array(a, "split_axis")._contents()
+    number, tiling = axis_number(axis, a.ndim), source.layout.tiling
+    if not np.iterable(parts) or not (given := list(parts)):
+        raise InvalidError("split_axis takes the axes that were fused, as in A.axes[0:2]")
+    axes = tuple(part if isinstance(part, Axis) else Axis(part) for part in given)
+    extents = tuple(part.extent for part in axes)
+    as_shape([*a.shape[:number], *extents, *a.shape[number + 1 :]])
+    if prod(extents) != a.shape[number]:
+        raise InvalidError(
+            f"axis {number} has extent {a.shape[number]}, so it cannot be split into {extents}"
+        )
+    fused = fused_axis(axes)
+    if not np.array_equal(cuts_of(fused), cuts_of(tiling[number])):
+        source = convert.converted(source, tiling=(*tiling[:number], fused, *tiling[number + 1 :]))
+    return holding(convert.converted(through(source, Unfused(number, axes))))
+
+
+@lru_cache(maxsize=16)
+def _fused_layout(layout: Layout, groups: tuple[tuple[int, ...], ...]) -> Layout:
+    ruled = layout.rule.signs if layout.rule else [0] * len(layout.shape)
+    tiling, signs = [], []
+    for group in groups:
+        parts = [layout.tiling[axis] for axis in group]
+        sign, relative = fusing_signs(parts, [ruled[axis] for axis in group])
+        tiling.append(fused_axis(parts, relative) if len(parts) > 1 else parts[0])
+        signs.append(sign)
+    if not layout.sparse:
+        return dense_layout(tuple(tiling))
+    rule = layout.rule and Rule(signs, layout.rule.total)
+    return sparse_layout(tuple(tiling), fused_tiles(layout.tiles(), groups, tiling), rule)

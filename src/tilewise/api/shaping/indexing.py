@@ -1,0 +1,114 @@
+"""Indexing by element."""
+
+from typing import Any
+
+import numpy as np
+
+from tilewise.api.asarray import asarray, on_host
+from tilewise.api.shaping.arguments import axis_number, require_array
+from tilewise.api.shaping.axes import broadcast_to, reshape
+from tilewise.arrays.array import Array, holding
+from tilewise.arrays.expression import as_expression
+from tilewise.arrays.live import view_on
+from tilewise.errors import InvalidError, within_limits
+from tilewise.structure.axis import as_integer, as_shape, make_tiling
+from tilewise.structure.rows import Ints
+from tilewise.structure.views import Listed, Pick, Selected
+from tilewise.tensors import convert, foreign
+
+
+def sliced(a: Array, key: Any) -> Array:
+    """``a[key]`` with NumPy's basic indexing: a view, of rank 0 if every axis gets a number."""
+    shape = require_array(a, "indexing").shape
+    parts = list(key) if isinstance(key, tuple) else [key]
+    gaps = [position for position, part in enumerate(parts) if part is Ellipsis]
+    missing = len(shape) - sum(part is not None for part in parts) + len(gaps)
+    if missing < 0 or len(gaps) > 1:
+        raise InvalidError(f"the index {key!r} does not fit an array of {len(shape)} axes")
+    gap = gaps[0] if gaps else len(parts)
+    parts[gap : gap + 1] = [slice(None)] * missing
+    extents = iter(shape)
+    picks = tuple(None if part is None else _pick(part, next(extents)) for part in parts)
+    as_shape([1 for pick in picks if not isinstance(pick, int)])
+    return view_on(a, Selected(picks))
+
+
+def picked(a: Array, indices: Any, axis: int) -> Array:
+    """A view of the listed elements along one axis, read-only if one stands twice."""
+    shape = require_array(a, "indexing").shape
+    number = axis_number(axis, len(shape))
+    chosen = _element_numbers(indices, shape[number])
+    if chosen.ndim != 1:
+        raise InvalidError(
+            f"a view takes one list of indices, not an array of shape {chosen.shape}"
+        )
+    picks = (Listed(chosen) if n == number else range(extent) for n, extent in enumerate(shape))
+    return view_on(a, Selected(tuple(picks)))
+
+
+def assign(a: Array, key: Any, value: Any) -> None:
+    """``a[key] = value``: a number, or an array that is broadcast as NumPy does it."""
+    target = sliced(a, key)
+    names = ",".join(convert.identity(target.ndim).names)
+    if isinstance(value, int | float | complex | np.generic):
+        target[names] = as_expression(value)
+        return
+    target[names] = fitted(value, a, target.shape)[names]
+
+
+def fitted(value: Any, target: Array, shape: tuple[int, ...]) -> Array:
+    """What is assigned to a part of ``target``, broadcast to that part's shape."""
+    if isinstance(value, list | tuple | range) and target.dtype.kind in "iu":
+        # Python's integers take the target's type if they fit, as single ones do.
+        value = foreign.host_array(value, target.dtype)
+    if not isinstance(value, Array):
+        value = asarray(value, device=target.device, copy=None)
+    surplus = max(value.ndim - len(shape), 0)
+    if surplus and set(value.shape[:surplus]) == {1}:
+        value = sliced(value, (0,) * surplus)
+    array: Array = value if value.shape == shape else broadcast_to(value, shape)
+    return array
+
+
+@within_limits("take")
+def take(a: Array, indices: Any, axis: int | None = None) -> Array:
+    """A copy of the elements at ``indices`` along an axis, or of the flattened array.
+
+    In a sparse result or on a charged axis, each run of consecutive indices within one tile of
+    ``a`` is a tile.
+    """
+    if axis is None:
+        a, axis = reshape(require_array(a, "take"), -1, copy=None), 0
+    number = axis_number(axis, require_array(a, "take").ndim)
+    chosen = _element_numbers(indices, a.shape[number])
+    view = picked(a, chosen.ravel(), number)._contents()
+    tiling = list(view.layout.tiling)
+    if not a.sparse and tiling[number].group is None:
+        tiling[number] = make_tiling(max((1, *a.tiles[number])), [chosen.size])[0]
+    result = holding(convert.converted(view, tiling=tuple(tiling)))
+    if chosen.ndim == 1:
+        return result
+    return reshape(result, (*a.shape[:number], *chosen.shape, *a.shape[number + 1 :]))
+
+
+def _pick(part: Any, extent: int) -> Pick:
+    if isinstance(part, slice):
+        try:
+            return range(extent)[part]
+        except (TypeError, ValueError) as error:
+            raise InvalidError(f"{part!r} is not a slice of element numbers: {error}") from error
+    number = as_integer(part, "an index that is not a slice, None or ...")
+    if not -extent <= number < extent:
+        raise InvalidError(f"index {number} is out of range for an axis of extent {extent}")
+    return number % extent
+
+
+def _element_numbers(indices: Any, extent: int) -> Ints:
+    given = on_host(indices)
+    if not given.size:
+        return given.astype(np.int64)
+    if given.dtype.kind not in "iu":
+        raise InvalidError(f"indices must be integers, not {given.dtype}")
+    for number in (given.min(), given.max()):
+        _pick(number, extent)
+    return np.asarray(given.astype(np.int64) % extent)

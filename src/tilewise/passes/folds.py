@@ -1,0 +1,62 @@
+"""Nodes for the functions of the table, and for reductions along indices other than sums."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from tilewise.dtypes import BOOL, DType, arithmetic_type
+from tilewise.errors import InvalidError
+from tilewise.ir.functions import FUNCTIONS, Zeros
+from tilewise.ir.nodes import Call, Masked, Node, Total, apply, cast, combine, zero
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import volumes
+from tilewise.tables.elementwise import ReduceOp
+
+
+def call(name: str, dtype: DType, args: Sequence[Node], zeros: Zeros = ()) -> Node:
+    """``zeros`` adds to what the table knows of where the function vanishes."""
+    return Call(arithmetic_type(dtype), tuple(args), "call", name, FUNCTIONS[name].zeros + zeros)
+
+
+def fold(op: ReduceOp, node: Node, summed: tuple[int, ...]) -> Node:
+    """The product, least or greatest along some indices, with absent tiles taken as zeros."""
+    dtype, length = node.dtype, prod(node.shape[index] for index in summed)
+    if op != "prod" and dtype.kind == "c":
+        raise InvalidError(f"complex numbers have no {op}; take their abs first")
+    if not length:
+        if op != "prod":
+            raise InvalidError(f"an axis with no elements has no {op}")
+        return cast(call("equal", BOOL, [Total(dtype, (node,), summed), zero(dtype)]), dtype)
+    whole, holed = _fibres(node, summed)
+    if not len(holed):
+        return Total(dtype, (node,), summed, op)
+    inside = Masked(dtype, (node,), holed) if len(whole) else node
+    if op == "prod":
+        # The stored values' own product may overflow; only NaN and infinity outlast a zero.
+        gaps = Masked(dtype, (node,), holed.take(np.arange(0)))
+        terms = [inside, apply("neg", inside)] if dtype.kind in "fc" else [gaps]
+        rest: Node = Total(dtype, (combine("add", terms),), summed)
+    else:
+        rest = call(f"{op}imum", dtype, [Total(dtype, (inside,), summed, op), zero(dtype)])
+    if not len(whole):
+        return rest
+    return combine("add", [Total(dtype, (Masked(dtype, (node,), whole),), summed, op), rest])
+
+
+def merged(op: ReduceOp, parts: Sequence[Node]) -> Node:
+    """A reduction from those of its slices."""
+    if op in ("sum", "prod") or len(parts) == 1:
+        return combine("mul" if op == "prod" else "add", parts)
+    half = len(parts) // 2
+    return call(f"{op}imum", parts[0].dtype, [merged(op, parts[:half]), merged(op, parts[half:])])
+
+
+def _fibres(node: Node, summed: tuple[int, ...]) -> tuple[Pattern, Pattern]:
+    """Over the other indices: where all along ``summed`` is stored, and where only some is."""
+    pattern = node.pattern
+    shadow, rows = pattern.project(index for index in node.shape if index not in summed)
+    stored = np.zeros(len(shadow), np.int64)
+    np.add.at(stored, rows, volumes(pattern.extents[:, pattern.columns(summed)]))
+    is_whole = stored == prod(node.shape[index] for index in summed)
+    return shadow.take(is_whole), shadow.take(~is_whole)

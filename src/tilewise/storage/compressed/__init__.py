@@ -1,0 +1,1 @@
+"""Storage element by element, for :mod:`tilewise.sparse`."""

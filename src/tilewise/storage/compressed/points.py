@@ -1,0 +1,186 @@
+"""Where a sparse tensor has entries. Patterns live on the host, and remember what they work out."""
+
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tilewise.compute.host import total_memory
+from tilewise.errors import TooLargeError
+from tilewise.storage.compressed.indices import Indices, Runs
+from tilewise.structure.rows import Ints, is_rising, sorted_union, spread
+
+MAX_ELEMENTS = 2**63 - 1
+_BYTES_PER_PAIR = 48  # while pairs are listed and sorted
+
+_Known = TypeVar("_Known")
+Axes = tuple[int, ...]
+
+
+class Picked(NamedTuple):
+    """Points, and where the value of each comes from. None stands for no change."""
+
+    points: "Points | None"
+    picks: Indices | None
+
+
+class Joined(NamedTuple):
+    points: "Points | None"
+    left: Indices | None
+    right: Indices | None
+
+
+class Points:
+    """Distinct positions in a tensor, as rising row-major keys."""
+
+    def __init__(self, shape: Sequence[int], keys: Ints) -> None:
+        self.shape, self.keys = checked_shape(shape), keys
+        self._known: dict[Hashable, Any] = {}
+        self._known_with: WeakKeyDictionary[Points, dict[Hashable, Any]] = WeakKeyDictionary()
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def remember(
+        self, key: Hashable, make: Callable[[], _Known], other: "Points | None" = None
+    ) -> _Known:
+        """Kept while these points and ``other`` live, so it must refer to neither."""
+        known = self._known if other is None else self._known_with.setdefault(other, {})
+        if key not in known:
+            known[key] = make()
+        value: _Known = known[key]
+        return value
+
+    def extents(self, axes: Sequence[int]) -> tuple[int, ...]:
+        return tuple(self.shape[axis] for axis in axes)
+
+    def coordinates(self, axis: int) -> Ints:
+        after = prod(self.shape[axis + 1 :])
+        numbers = self.keys // after if after > 1 else self.keys
+        return numbers % max(self.shape[axis], 1) if axis else numbers
+
+    def keys_over(self, axes: Sequence[int]) -> Ints:
+        """The keys that the points would have with only these axes, in this order."""
+        if tuple(axes) == tuple(range(len(self.shape))):
+            return self.keys
+        return keys_of([self.coordinates(axis) for axis in axes], self.extents(axes), len(self))
+
+    def picks(self, axes: Axes) -> Indices:
+        """The row of a dense tensor over ``axes`` that each point meets."""
+        bound = max(prod(self.extents(axes)), len(self))
+        return self.remember(("picks", axes), lambda: Indices(self.keys_over(axes), bound))
+
+    def rows(self, leading: int, bound: int) -> Runs:
+        """The run of points in every row, empty or not, of the first ``leading`` axes."""
+
+        def make() -> Runs:
+            bounds = np.arange(prod(self.shape[:leading]) + 1) * prod(self.shape[leading:])
+            return Runs(np.searchsorted(self.keys, bounds), bound)
+
+        return self.remember(("rows", leading, bound), make)
+
+    def groups(self, leading: int) -> tuple["Points", Runs]:
+        """The rows of the first ``leading`` axes that hold points, and the run in each."""
+        return self.remember(
+            ("groups", leading),
+            lambda: grouped(self.shape[:leading], self.keys_over(range(leading))),
+        )
+
+    def permuted(self, order: Axes) -> Picked:
+        if order == tuple(range(len(order))):
+            return Picked(None, None)
+
+        def make() -> Picked:
+            keys = self.keys_over(order)
+            if is_rising(keys):
+                return Picked(Points(self.extents(order), keys), None)
+            picks = np.argsort(keys)
+            return Picked(Points(self.extents(order), keys[picks]), Indices(picks, len(self)))
+
+        return self.remember(("permuted", order), make)
+
+    def union(self, other: "Points") -> "Points":
+        def make() -> Points | bool:
+            keys = sorted_union(self.keys, other.keys)
+            is_new = len(keys) > max(len(self), len(other))
+            return Points(self.shape, keys) if is_new else len(keys) == len(self)
+
+        found = other is self or self.remember("union", make, other)
+        return found if isinstance(found, Points) else self if found else other
+
+    def joined(self, other: "Points", axes: Axes) -> Joined:
+        """The pairs that agree on ``axes``, which lead in ``other``; its others come last."""
+        if other is self and axes == tuple(range(len(self.shape))):
+            return Joined(None, None, None)
+
+        def make() -> Joined:
+            shape = checked_shape((*self.shape, *other.shape[len(axes) :]))
+            left, right = self.pairs(other, axes)
+            from_left, from_right = _picks(left, len(self)), _picks(right, len(other))
+            if shape == self.shape and from_left is None:
+                return Joined(None, None, from_right)
+            rest = prod(other.shape[len(axes) :])
+            keys = self.keys[left] * rest + other.keys[right] % max(rest, 1)
+            return Joined(Points(shape, keys), from_left, from_right)
+
+        return self.remember(("joined", axes), make, other)
+
+    def pairs(self, other: "Points", axes: Axes) -> tuple[Ints, Ints]:
+        """The positions in both of the pairs of :meth:`joined`."""
+        rest = prod(other.shape[len(axes) :])
+        least = self.keys_over(axes) * rest
+        starts = np.searchsorted(other.keys, least)
+        counts = np.searchsorted(other.keys, least + rest) - starts
+        check_count(counts.sum(dtype=float))
+        return spread(starts, counts)
+
+    def extended(self, extents: tuple[int, ...]) -> Picked:
+        """Every point repeated along new last axes."""
+
+        def make() -> Picked:
+            shape, repeats = checked_shape((*self.shape, *extents)), prod(extents)
+            check_count(len(self) * repeats)
+            picks, keys = spread(self.keys * repeats, np.full(len(self), repeats))
+            return Picked(Points(shape, keys), Indices(picks, len(self)))
+
+        return self.remember(("extended", extents), make)
+
+
+def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
+    extents = tuple(map(int, shape))
+    if prod(extent or 1 for extent in extents) > MAX_ELEMENTS:
+        raise TooLargeError(
+            f"a sparse array can have {MAX_ELEMENTS:,} elements, zeros included, "
+            f"and shape {extents} has more"
+        )
+    return extents
+
+
+def check_count(entries: float) -> None:
+    if entries * _BYTES_PER_PAIR > total_memory():
+        raise TooLargeError(
+            f"this needs {entries:,.0f} sparse entries, more than the host can list"
+        )
+
+
+def keys_of(coordinates: Sequence[Ints], shape: Sequence[int], count: int) -> Ints:
+    keys = np.zeros(count, np.int64)
+    for numbers, extent in zip(coordinates, checked_shape(shape), strict=True):
+        keys *= extent
+        keys += numbers
+    return keys
+
+
+def grouped(shape: Sequence[int], keys: Ints) -> tuple[Points, Runs]:
+    """The distinct ones among sorted keys, and the run of each."""
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return Points(shape, keys[starts]), Runs(np.append(starts, len(keys)), len(keys))
+
+
+def _picks(numbers: Ints, count: int) -> Indices | None:
+    return None if len(numbers) == count and is_rising(numbers) else Indices(numbers, count)

@@ -1,0 +1,91 @@
+"""Dense operands that are spread over ranks, each of which holds the sparse ones whole.
+
+Such an operand is cut along one axis into a packed slab for each rank, which the kernels can read.
+"""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from tilewise.compute.backend import Backend
+from tilewise.dtypes import DType
+from tilewise.runtime.tensor import Home, Spread, Tensor, allocate
+from tilewise.storage.compressed import room
+from tilewise.storage.compressed import values as dense
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.indices import Indices
+from tilewise.structure.axis import Axis, Tiling, bounds_of
+from tilewise.structure.distribution import spread_layout
+from tilewise.structure.layout import dense_layout
+from tilewise.structure.partition import even_cuts
+from tilewise.tensors.local import together
+
+
+def slabs(
+    spread: Spread, backend: Backend, shape: Sequence[int], axis: int, dtype: DType
+) -> Tensor:
+    """An uninitialised tensor with elements, whose tile ``r`` along ``axis`` is on rank ``r``."""
+    sizes = np.diff(even_cuts(shape[axis], min(spread.comm.size, shape[axis]))).tolist()
+    tiling, home = _cut(spread, shape, axis, sizes)
+    share = prod(shape) // shape[axis] * max(sizes) * dtype.itemsize
+    room.require(share, "a rank's slab of a dense operand")
+    return room.counted(allocate(backend, dense_layout(tiling), dtype, home), share)
+
+
+def times_slabs(
+    entries: Entries, factor: Tensor, axis: int, shared: Sequence[int], kept: Sequence[int]
+) -> Tensor:
+    """``entries.times_dense``, where each rank multiplies its own columns of the factor."""
+    assert factor.spread is not None
+    sizes, rest = factor.layout.tiling[axis].sizes, factor.layout.shape[len(shared) :]
+    shape = (*entries.points.extents(entries.axes(kept)), *rest)
+    with together(factor.home, "a sparse product"):
+        own = entries.times_dense(_own_slab(factor, axis), shared, kept)
+    return _joined(own, factor.spread, shape, axis + len(kept) - len(shared), sizes)
+
+
+def gathered_from_slabs(
+    source: Tensor, picks: Indices, row: Sequence[int], window: slice
+) -> Tensor:
+    """``values.gathered`` of a tensor cut along its first axis. Only the picked rows travel."""
+    assert source.spread is not None
+    first, comm = source.layout.tiling[0], source.spread.comm
+    starts = bounds_of(first) * (source.layout.elements // first.extent // prod(row))
+    rows = picks.host[window].astype(np.int64)
+    owners = np.searchsorted(starts, rows, side="right") - 1
+    with together(source.home, "a sparse gather"):
+        mine = rows[owners == comm.rank] - starts[min(comm.rank, len(first))]
+        own = dense.gathered(_own_slab(source, 0), Indices(mine, picks.bound), row)
+    counts = np.bincount(owners, minlength=len(first)).tolist()
+    by_owner = dense.whole(_joined(own, source.spread, (len(rows), *row), 0, counts))
+    return dense.gathered(
+        by_owner, Indices(owners.argsort(kind="stable").argsort(), len(rows)), row
+    )
+
+
+def _cut(
+    spread: Spread, shape: Sequence[int], axis: int, sizes: Sequence[int]
+) -> tuple[Tiling, Home]:
+    tiling = tuple(Axis(sizes if n == axis else [extent]) for n, extent in enumerate(shape))
+    return tiling, Home(spread.comm, ("cyclic", tuple(map(len, tiling))))
+
+
+def _own_slab(tensor: Tensor, axis: int) -> Tensor:
+    assert tensor.comm is not None
+    shape, sizes = list(tensor.layout.shape), tensor.layout.tiling[axis].sizes
+    shape[axis] = sum(sizes[tensor.comm.rank : tensor.comm.rank + 1])
+    return dense.shaped(tensor.backend, tensor.buffer, shape, tensor.dtype)
+
+
+def _joined(
+    own: Tensor, spread: Spread, shape: Sequence[int], axis: int, sizes: Sequence[int]
+) -> Tensor:
+    """The spread tensor of which each rank gives its slab."""
+    tiling, home = _cut(spread, shape, axis, sizes)
+    layout = spread_layout(dense_layout(tiling), home.distribution, home.comm.size)
+    joined = Tensor(own.backend, own.buffer, layout, own.dtype, spread=Spread(home, tiling))
+    # All ranks count the same, so that they refuse the same steps and cut the same windows.
+    return room.counted(
+        joined, prod(shape) // max(shape[axis], 1) * max(sizes) * own.dtype.itemsize
+    )

@@ -1,0 +1,1 @@
+"""Private: copies, views and constructions of plain tensors, made of statements."""
