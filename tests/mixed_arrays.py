@@ -3,6 +3,7 @@
 import pickle
 import random
 from dataclasses import dataclass
+from math import factorial, prod
 
 import numpy as np
 
@@ -11,6 +12,10 @@ import tilewise as tw
 PLAIN = ("dense", "sparse", "ruled", "shared")
 SPECIAL = ("declared", "inherited", "diagonal", "generated", "compressed")
 DERIVED = ("sliced", "transposed", "blocks", "stored")
+# Element types in which arithmetic wraps round or overflows. Any of NumPy's codes may be listed,
+# also after "large": such integers span their type, and a product of two floats fills float16.
+EDGE_TYPES = ["i1", "f2"]
+LARGE_FLOAT = 250
 
 
 @dataclass(eq=False)
@@ -46,9 +51,12 @@ def allowed_by(rule, axes):
 
 
 class Maker:
-    """One seed's arrays favour a few kinds, extents and tilings, so that features meet."""
+    """One seed's arrays favour a few kinds, extents and tilings, so that features meet.
 
-    def __init__(self, seed, device, folder):
+    With ``edge``, one of ``EDGE_TYPES``, most arrays have that type.
+    """
+
+    def __init__(self, seed, device, folder, edge=None):
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.device, self.folder, self.pool, self.usual = device, folder, [], {}
         rng = self.rng
@@ -60,6 +68,9 @@ class Maker:
         self.types = ["f8", "f8", rng.choice(["f8", "c16", "i8", "f4", "c8"])]
         self.types = self.types[2:] if self.chance(0.2) else self.types
         self.wild = self.chance(0.15)
+        self.largest = LARGE_FLOAT if edge else 60
+        if edge:
+            self.types = [edge, edge, rng.choice([edge, "f8", "f4", "i8", *EDGE_TYPES])]
 
     def chance(self, share):
         return self.rng.random() < share
@@ -72,11 +83,14 @@ class Maker:
         return self.usual.setdefault(extent, new) if self.chance(0.85) else new
 
     def values(self, axes, sparse=False, tame=False):
-        shape, dtype = [axis.extent for axis in axes], np.dtype(self.rng.choice(self.types))
-        x = self.numbers.integers(-3, 4, shape).astype(dtype)
+        *large, code = self.rng.choice(self.types).split()
+        shape, dtype = [axis.extent for axis in axes], np.dtype(code)
+        top = 3 if not large else LARGE_FLOAT if dtype.kind == "f" else np.iinfo(dtype).max
+        low, top = {"b": (0, 1), "u": (0, top)}.get(dtype.kind, (-top, top))
+        x = np.array(self.numbers.integers(low, top, shape, endpoint=True), dtype)
         if dtype.kind == "c":
             x += 1j * self.numbers.integers(-3, 4, shape)
-        if self.wild and not tame and x.size and dtype.kind != "i" and self.chance(0.4):
+        if self.wild and not tame and x.size and dtype.kind in "fc" and self.chance(0.4):
             x.flat[self.rng.randrange(x.size)] = self.rng.choice([np.nan, np.inf, -np.inf])
         if sparse:
             kept = np.array(self.numbers.random([len(axis) for axis in axes]) < 0.6)
@@ -114,7 +128,7 @@ class Maker:
 
     def _ruled(self, axes, _):
         if rule := self._rule(axes):
-            x = np.where(allowed_by(rule, axes), self.values(axes), 0)
+            x = np.where(allowed_by(rule, axes), self.values(axes), False)
             return self._held("ruled", x, axes, rule=rule, sparse=self.chance(0.5))
 
     def _shared(self, axes, _):
@@ -137,19 +151,24 @@ class Maker:
             return None
         sparse, rule = self.chance(0.4), self._rule(axes, groups) if self.chance(0.3) else None
         x, keywords = self.values(axes, sparse, tame=True), {}
+        if abs(x).max(initial=0) > 60:  # the sums below must not wrap round
+            x = x // prod(factorial(len(group)) for group in groups)
         for group in groups:
-            sign = self.rng.choice([1, -1])
-            x = x + sign * x.swapaxes(*group[:2])
+            sign = 1 if x.dtype.kind in "bu" else self.rng.choice([1, -1])
+            join = np.add if sign > 0 else np.subtract
+            x = join(x, x.swapaxes(*group[:2]))
             if len(group) == 3:
-                x = x + sum(sign * x.swapaxes(n, group[2]) for n in group[:2])
+                x = join(x, x.swapaxes(group[0], group[2]) + x.swapaxes(group[1], group[2]))
             keywords.setdefault("symmetric" if sign > 0 else "antisymmetric", []).append(group)
-        x = np.where(allowed_by(rule, axes), x, 0) if rule else x
+        x = np.where(allowed_by(rule, axes), x, False) if rule else x
         held = self._held("declared", x, axes, sparse=sparse, rule=rule, **keywords)
         held.declared = True
         return held
 
     def _inherited(self, axes, depth):
         if held := self._declared(axes, depth):
+            if held.model.dtype == bool:
+                return Held(~held.array, ~held.model, f"~{held.story}")
             return Held(-held.array, -held.model, f"-{held.story}")
 
     def _diagonal(self, axes, _):
@@ -230,11 +249,12 @@ def check_claims(array, values):
     assert array.shape == values.shape == tuple(map(sum, array.tiles))
     if array.rule is not None:
         assert not values[~allowed_by(array.rule, array.axes)].any(), f"{array.rule} is broken"
+    values = values.astype(complex)
     size = np.abs(values[np.isfinite(values)]).max(initial=1)
     for sign, groups in ((1, array.symmetric), (-1, array.antisymmetric)):
         for one, *others in groups:
             for other in others:
-                gap = values * 1.0 - sign * values.swapaxes(one, other)
+                gap = values - sign * values.swapaxes(one, other)
                 assert not (abs(gap) > 1e-4 * size).any(), (
                     f"axes {one}, {other} lack their symmetry"
                 )

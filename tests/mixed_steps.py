@@ -8,28 +8,31 @@ import itertools
 import operator
 import re
 from collections import namedtuple
+from functools import partial, reduce
+from math import prod
 
 import numpy as np
 
 import tilewise as tw
 from mixed_arrays import Held, Maker, check_claims
 
-# The value's axes are the names that were asked for.
-Term = namedtuple("Term", "expression value text bare", defaults=[False])
+# The value's axes are the names that were asked for. The type is the one that NumPy gives, step by
+# step, and the value has it too, except that a statement computes float16 in float32.
+Term = namedtuple("Term", "expression value dtype text bare", defaults=[False])
 
 FUNCTIONS = (np.sin, np.cos, np.abs, np.conj, np.negative, np.square, np.real)
 REDUCTIONS = {
     "sum": np.sum,
-    "norm": lambda x: np.sqrt(np.sum(abs(x) ** 2.0)),
-    "abs_max": lambda x: abs(x).max(),
-    "abs_min": lambda x: abs(x).min(),
+    "norm": lambda x: np.linalg.norm(x.astype(complex).ravel()),
+    "abs_max": lambda x: abs(x.astype(object)).max(),  # the magnitude of int8(-128) is 128
+    "abs_min": lambda x: abs(x.astype(object)).min(),
     "max": np.max,
     "min": np.min,
 }
 # With `a` and `b` of one shape, `n` an axis, and `key` and `rows` indices.
 # Where the two differ, NumPy's code stands before an arrow and ours after it.
 COPIES = """
-a + b; a - b; a * b; a / (1 + abs(b)); -a; +a; a * 2; a + 1; 1 - a; a ** 2; a + a; a * a; a - a
+a + b; a - b; a * b; a / (1 + abs(b)); -a; +a; a * 2; a + 1; 1 - a; a + a; a * a; a - a
 a == b; a != 0; abs(a) > 1; np.where(abs(a) > 1, a, b); np.maximum(abs(a), abs(b)); np.exp(a / 64)
 np.sin(a); np.isnan(a); a.conj(); a.copy(); a.astype(complex); a.astype(bool); a * 0; a + b[:1]
 a.sum(); a.sum(n); a.sum(n, keepdims=True); a.mean(n); a.var(n); abs(a).max(n); abs(a).argmax(n)
@@ -43,6 +46,7 @@ np.einsum('ii...->i...', a[: a.shape[1], : len(a)]).copy()
 np.broadcast_to(a, (2, *a.shape)).copy(); a[None, ..., 0] * b[..., -1]; np.array_equal(a, b)
 a -> a.retile(2); a -> a.truncate(); a -> tw.asarray(a, sparse=False); a -> tw.sparse.asarray(a)
 a -> tw.split_axis(tw.fuse_axes(a, range(a.ndim)), 0, a.axes); a -> a.redistribute("cyclic")
+np.power(a, 2) -> a ** 2
 a + b -> tw.foreach(np.add, a, b); a - b -> tw.map_indexed(lambda at, x, y: x - y, a, b)
 """
 WRITES = """
@@ -54,14 +58,43 @@ a[key] = a[key]; a += b -> tw.foreach_inplace(np.add, a, b); a[::-1] = b -> np.f
 """
 # What the manual says is refused, beyond what a step can foresee.
 REFUSALS = ("ambiguous", "memory_limit", "spread")
+NUMPY_REFUSES = (ValueError, IndexError, TypeError, OverflowError)
 
 
 def listed(text):
     return [part.strip() for part in text.strip().replace("\n", ";").split(";")]
 
 
-def is_single(held):
-    return held.model.dtype in (np.float32, np.complex64)
+def is_single(dtype):
+    return dtype in (np.float16, np.float32, np.complex64)
+
+
+def arithmetic_type(dtype):
+    return np.dtype("f4") if dtype == np.float16 else dtype
+
+
+def type_of_sums(*types):
+    """What `sum`, `dot` and `inner` multiply and add in."""
+    return arithmetic_type(np.zeros(1, np.result_type(*types)).sum().dtype)
+
+
+def applied(function, terms, text, ours=None):
+    """The term that ``function`` makes of others, or None where NumPy refuses their types."""
+    try:
+        dtype = function(*(term.value.astype(term.dtype) for term in terms)).dtype
+    except (TypeError, OverflowError):
+        return None
+    value = function(*(t.value.astype("f4") if dtype == np.float16 else t.value for t in terms))
+    expression = (ours or function)(*(term.expression for term in terms))
+    return Term(expression, np.asarray(value), dtype, text)
+
+
+def as_term(array, values, text):
+    return Term(array[text], values.astype(arithmetic_type(values.dtype)), values.dtype, text)
+
+
+def largest(values):
+    return abs(values[np.isfinite(values)].astype(complex)).max(initial=0)
 
 
 def aligned(value, own, names):
@@ -74,10 +107,10 @@ class Scene(Maker):
     def run(self, steps):
         self.log = []
         kinds = [self.statement] * 5 + [self.reduction] * 4
-        kinds += [self.view, self.copy, self.copy, self.write]
+        kinds += [self.view, self.copy, self.copy, self.write, self.full_contraction]
         try:
             for _ in range(steps):
-                self.extent, self.scale, self.wild_met = {}, 1.0, False
+                self.extent, self.scale, self.single, self.half_rounding = {}, 1.0, False, 1e-3
                 with np.errstate(all="ignore"):
                     step = self.rng.choice(kinds)
                     step()
@@ -98,8 +131,11 @@ class Scene(Maker):
             check_claims(held.array, values)
 
     def usable(self):
-        tame = (h for h in self.pool if not (abs(h.model[np.isfinite(h.model)]) > 60).any())
-        return [held for held in tame if held.model.dtype != bool and held.model.ndim < 5]
+        def is_tame(x):
+            exact = self.largest > 60 and x.dtype.kind in "iu"
+            return exact or not (abs(x[np.isfinite(x)]) > self.largest).any()
+
+        return [held for held in self.pool if is_tame(held.model) and held.model.ndim < 5]
 
     def pick(self, shape=None):
         found = [h for h in self.usable() if shape is None or h.model.shape == tuple(shape)]
@@ -108,7 +144,7 @@ class Scene(Maker):
         else:
             rank = self.rng.choice([1, 2, 2, 2, 2, 3, 3, 4])
             held = self.new(self.rng.choices(self.extents, k=rank) if shape is None else shape)
-        self.wild_met |= not np.isfinite(held.model).all()
+        self.single |= is_single(held.model.dtype)
         return held
 
     def name(self, extent=None):
@@ -125,9 +161,9 @@ class Scene(Maker):
         makers += [] if self.wild else [self.function, self.quotient]
         maker = self.rng.choice([*makers, self.masked]) if depth else self.operand
         term = maker(names, depth - 1) or self.operand(names)
-        value = np.asarray(term.value)
-        self.scale = max(self.scale, abs(value[np.isfinite(value)]).max(initial=0))
-        return term._replace(value=value)
+        self.scale = max(self.scale, largest(term.value))
+        self.single |= is_single(term.dtype)
+        return term
 
     def operand(self, names, _=0):
         own = list(names)
@@ -135,9 +171,9 @@ class Scene(Maker):
             own += [self.rng.choice(own)] if own and self.chance(0.5) else [self.name()] * 2
         own = self.shuffled(own) if self.chance(0.6) else own
         held, text = self.pick([self.extent[name] for name in own]), ",".join(own)
-        value = np.einsum(f"{''.join(own)}->{''.join(names)}", held.model).copy()
-        self.single |= is_single(held)
-        return Term(held.array[text], value, f"{held.story}[{text}]", len(own) == len(names))
+        term = as_term(held.array, held.model, text)
+        value = np.asarray(np.einsum(f"{''.join(own)}->{''.join(names)}", term.value))
+        return term._replace(value=value, text=f"{held.story}[{text}]", bare=len(own) == len(names))
 
     def part(self, names, depth):
         return self.term(names, self.rng.randint(0, depth))
@@ -149,37 +185,33 @@ class Scene(Maker):
         summed = [self.name() for _ in range(min(room, self.rng.choice([0, 1, 1, 2, 2])))]
         one, other = (self.part(side + summed, depth) for side in sides)
         inputs = ",".join("".join(side + summed) for side in sides)
-        value = np.einsum(f"{inputs}->{''.join(names)}", one.value, other.value)
-        return Term(one.expression * other.expression, value, f"({one.text} * {other.text})")
+        contract = partial(np.einsum, f"{inputs}->{''.join(names)}")
+        return applied(contract, [one, other], f"({one.text} * {other.text})", operator.mul)
 
     def sum(self, names, depth):
         fewer = names[1:] if self.chance(0.15) else names
         one, other = self.part(names, depth), self.part(fewer, depth)
         sign, add = self.rng.choice([("+", operator.add), ("-", operator.sub)])
-        value = add(one.value, aligned(other.value, fewer, names))
-        return Term(
-            add(one.expression, other.expression), value, f"({one.text} {sign} {other.text})"
-        )
+        other = other._replace(value=aligned(other.value, fewer, names))
+        return applied(add, [one, other], f"({one.text} {sign} {other.text})")
 
     def scaled(self, names, depth):
         one, number = self.part(names, depth), self.rng.choice([2, -1, 0.5, 0])
         if self.chance(0.25):
-            return Term(one.expression + number, one.value + number, f"({one.text} + {number})")
-        return Term(number * one.expression, number * one.value, f"({number} * {one.text})")
+            return applied(lambda x: x + number, [one], f"({one.text} + {number})")
+        return applied(lambda x: number * x, [one], f"({number} * {one.text})")
 
     def function(self, names, depth):
         one, function = self.part(names, depth), self.rng.choice(FUNCTIONS)
-        if one.value.dtype.kind == "c" and function in (np.sin, np.cos):
-            function = np.conj
-        text = f"{function.__name__}({one.text})"
-        return Term(function(one.expression), function(one.value), text)
+        if (one.dtype.kind == "c" or self.scale > 3600) and function in (np.sin, np.cos):
+            function = np.conj  # these would magnify the rounding of their argument
+        return applied(function, [one], f"{function.__name__}({one.text})")
 
     def quotient(self, names, depth):
         one, other = self.part(names, depth), self.operand(names)
-        expression = one.expression / (1 + abs(other.expression))
-        return Term(
-            expression, one.value / (1 + abs(other.value)), f"{one.text}/(1+|{other.text}|)"
-        )
+        divisor = applied(lambda x: 1 + abs(x), [other], f"(1+|{other.text}|)")
+        if divisor.value.all():
+            return applied(operator.truediv, [one, divisor], f"{one.text}/{divisor.text}")
 
     def along(self, names, depth):
         if len(names) < 4:
@@ -187,8 +219,8 @@ class Scene(Maker):
             one = self.part([*names, name], depth)
             ordered = one.value.dtype.kind != "c" and self.extent[name] and not self.wild
             how = self.rng.choice(["sum", "max", "min"]) if ordered else "sum"
-            value = getattr(one.value, how)(-1)
-            return Term(getattr(one.expression, how)(name), value, f"{one.text}.{how}({name})")
+            theirs, ours = operator.methodcaller(how, -1), operator.methodcaller(how, name)
+            return applied(theirs, [one], f"{one.text}.{how}({name})", ours)
 
     def masked(self, names, depth):
         if names:
@@ -200,9 +232,9 @@ class Scene(Maker):
             stored[text] = ones[text].mask(mask.array[text])
             kept = stored.to_numpy() != 0
             assert kept[mask.model != 0].all()
-            value = np.where(aligned(kept, own, names), one.value, 0)
+            value = np.where(aligned(kept, own, names), one.value, False)
             expression = one.expression.mask(mask.array[text])
-            return Term(expression, value, f"{one.text}.mask({mask.story}[{text}])")
+            return Term(expression, value, one.dtype, f"{one.text}.mask({mask.story}[{text}])")
 
     def symmetrised(self, names, depth):
         pairs = [
@@ -210,10 +242,10 @@ class Scene(Maker):
         ]
         if pairs:
             one, pair = self.part(names, depth), self.rng.choice(pairs)
-            how, sign = self.rng.choice([("symmetrize", 1), ("antisymmetrize", -1)])
-            value = one.value + sign * one.value.swapaxes(*map(names.index, pair))
-            expression = getattr(one.expression, how)(",".join(pair))
-            return Term(expression, value, f"{one.text}.{how}{pair}")
+            how, join = self.rng.choice([("symmetrize", np.add), ("antisymmetrize", np.subtract)])
+            axes, text = [names.index(name) for name in pair], f"{one.text}.{how}{pair}"
+            ours = operator.methodcaller(how, ",".join(pair))
+            return applied(lambda x: join(x, x.swapaxes(*axes)), [one], text, ours)
 
     def settings(self):
         if self.chance(0.15):
@@ -221,7 +253,7 @@ class Scene(Maker):
         return {"threshold": self.rng.choice([1e-9, 3, 20])} if self.chance(0.15) else {}
 
     def statement(self):
-        self.single, target = False, self.pick() if self.chance(0.65) else None
+        target = self.pick() if self.chance(0.65) else None
         shape = target.model.shape if target else [None] * self.rng.choice([0, 1, 2, 2, 2, 3, 4])
         names = [self.name(extent) for extent in shape]
         right, left = self.term(names, self.rng.choice([0, 1, 1, 2, 2, 3])), ",".join(names)
@@ -229,19 +261,23 @@ class Scene(Maker):
         array, settings = target.array if target else tw.Array(), self.settings()
         self.log.append(f"{target and target.story}[{left}] {how} {right.text} {settings}")
         update = {"+=": operator.add, "-=": operator.sub, "*=": operator.mul}.get(how)
-        expected = update(target.model, right.value) if update else right.value
+        result = right
+        if update and not (
+            result := applied(update, [as_term(array, target.model, left), right], "")
+        ):
+            return
+        expected = result.value.astype(result.dtype)
 
         def act():
             with tw.options(**settings):
                 array[left] = update(array[left], right.expression) if update else right.expression
 
         if target:
-            self.change(target, act, np.asarray(expected))
+            self.change(target, act, result.value)
         elif self.attempt(act):
             self.keep(array, expected, array.screening_error)
 
     def reduction(self):
-        self.single = False
         names = [self.name() for _ in range(self.rng.choice([1, 1, 2, 2, 2, 3, 4]))]
         one, settings = self.term(names, self.rng.choice([0, 1, 1, 1, 2])), self.settings()
         settings.pop("threshold", None)
@@ -255,12 +291,40 @@ class Scene(Maker):
         if len(terms) == 1:
             expected = REDUCTIONS[how](one.value)
         else:
-            expected = np.sum((one.value.conj() if how == "inner" else one.value) * terms[1].value)
+            wide = type_of_sums(*(term.dtype for term in terms))
+            x, y = (term.value.astype(wide) for term in terms)
+            expected = np.sum((x.conj() if how == "inner" else x) * y)
         self.scale *= 10
 
         def act():
             with tw.options(**settings):
                 self.compare(np.asarray(getattr(kept[0], how)(*kept[1:])), np.asarray(expected))
+
+        self.attempt(act)
+
+    def full_contraction(self):
+        """`sum` of a product with no free name, which it widens before anything is multiplied."""
+        names = [self.name() for _ in range(self.rng.choice([1, 2, 2, 3]))]
+        places, count = self.shuffled(names * 2), self.rng.choice([1, 2, 2, 3])
+        owns = [own for n in range(count) if 0 < len(own := places[n::count]) < 5]
+        if not owns:
+            return
+        held = [self.pick([self.extent[name] for name in own]) for own in owns]
+        number, settings = self.rng.choice([True, 2]), self.settings()
+        settings.pop("threshold", None)
+        factors = [one.array[",".join(own)] for one, own in zip(held, owns, strict=True)]
+        subscripts = ",".join(map("".join, owns))
+        self.log.append(f"sum({number} * {subscripts} of {[h.story for h in held]}) {settings}")
+        first = (number * held[0].model).dtype
+        wide = type_of_sums(first, *(one.model.dtype for one in held[1:]))
+        models = [one.model.astype(wide) for one in held]
+        expected = np.asarray(number * np.einsum(f"{subscripts}->", *models))
+        self.scale = 10 * prod(map(largest, models))
+
+        def act():
+            product = reduce(operator.mul, factors if number is True else [number, *factors])
+            with tw.options(**settings):
+                self.compare(np.asarray(product.sum()), expected)
 
         self.attempt(act)
 
@@ -293,11 +357,12 @@ class Scene(Maker):
         """The step's text, its first array, and its variables for NumPy and for tilewise."""
         a = self.pick()
         b, text = self.pick(a.model.shape), self.rng.choice(listed(steps))
-        shape, self.single = a.model.shape, is_single(a) or is_single(b)
+        shape = a.model.shape
+        self.half_rounding = 1e-2  # NumPy rounds float16 after each operation
         rows = self.rng.choices(range(shape[0]), k=3) if shape and shape[0] else []
         rest = {"n": self.rng.randrange(len(shape) or 1), "key": self.key(shape), "rows": rows}
         self.log.append(f"{text} with a={a.story} b={b.story} {rest}")
-        self.scale = 3600
+        self.scale = max(3600, largest(a.model) * largest(b.model), largest(a.model) ** 2)
         models, arrays = {"a": a.model, "b": b.model}, {"a": a.array, "b": b.array}
         return text, a, {"np": np, **rest, **models}, {"np": np, "tw": tw, **rest, **arrays}
 
@@ -305,7 +370,7 @@ class Scene(Maker):
         text, _, models, arrays = self.numpy_step(COPIES)
         try:
             expected = np.array(eval(text.split(" -> ")[0], models))
-        except (ValueError, IndexError, TypeError):
+        except NUMPY_REFUSES:
             return
         if not models["a"].ndim and re.search(r"\bn\b|->|take", text):
             return  # these need an axis, though NumPy lets axis 0 of a number pass
@@ -325,10 +390,12 @@ class Scene(Maker):
     def write(self):
         text, target, models, arrays = self.numpy_step(WRITES)
         models["a"] = expected = target.model.copy()
-        needs = np.result_type(target.model, models["b"]) if "= b" in text else expected.dtype
+        # NumPy assigns with any cast, and we with those of one kind.
+        given = models["b"] if "= b" in text else 0 if re.search(r"= \d|fill", text) else expected
+        needs = np.result_type(expected, given)
         try:
             exec(text.split(" -> ")[0], models)
-        except (ValueError, IndexError, TypeError):
+        except NUMPY_REFUSES:
             return
         self.change(
             target, lambda: exec(text.split(" -> ")[-1], arrays), expected.astype(needs), []
@@ -353,10 +420,9 @@ class Scene(Maker):
             reasons += ["read-only", "cannot be assigned"]
         if root.declared and (root.array.symmetric or root.array.antisymmetric):
             reasons.append("symmetric in axes")
-        self.single |= is_single(target)
         if self.attempt(act, *reasons):
             values = target.array.to_numpy()
-            self.compare(values, expected, target.array.screening_error)
+            self.compare(values, expected.astype(values.dtype), target.array.screening_error)
             target.model[...] = values
 
     def keep(self, array, expected, screened=0.0):
@@ -368,7 +434,14 @@ class Scene(Maker):
     def compare(self, values, expected, screened=0.0):
         """Where NumPy has NaN or infinity, an absent tile may have given zero."""
         assert values.shape == expected.shape
+        if expected.dtype.kind in "biu":
+            assert values.tolist() == expected.tolist(), (values, expected)
+            return
         known = np.isfinite(expected)
-        gap = np.linalg.norm(values[known] * 1.0 - expected[known])
-        size = max(self.scale, abs(expected[known]).max(initial=0)) * (1 + known.sum()) ** 0.5
-        assert gap <= screened * 1.001 + (1e-5 if self.single else 1e-12) * size, (values, expected)
+        gap = np.linalg.norm(values[known].astype(complex) - expected[known])
+        root = (1 + known.sum()) ** 0.5
+        single = self.single or is_single(expected.dtype)
+        allowed = (1e-5 if single else 1e-12) * max(self.scale, largest(expected)) * root
+        if expected.dtype == np.float16:
+            allowed += self.half_rounding * largest(expected) * root
+        assert gap <= screened * 1.001 + allowed, (values, expected)

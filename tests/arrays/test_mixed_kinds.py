@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
+from mixed_arrays import EDGE_TYPES
 from mixed_steps import Scene
 from on_ranks import run_tests
 from scale import SCALE
@@ -18,6 +19,14 @@ def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
     count = 12 if device == "reference" and tw.world().size == 1 else 3
     for seed in range(batch * count, (batch + 1) * count):
         Scene(seed, device, tmp_path).run(steps=8)
+
+
+@pytest.mark.parametrize("edge", EDGE_TYPES)
+def test_random_steps_in_types_that_wrap_round_or_overflow(device, edge, tmp_path):
+    count = SCALE * (20 if device == "reference" and tw.world().size == 1 else 1)
+    first = 1000 * (1 + EDGE_TYPES.index(edge))
+    for seed in range(first, first + count):
+        Scene(seed, device, tmp_path, edge).run(steps=8)
 
 
 def test_a_loaded_sparse_array_is_whole_on_each_rank(tmp_path):
