@@ -22,8 +22,9 @@ def units(count, **settings):
 
 def check(found, matrix, expected, tolerance=1e-6):
     vectors = np.array([vector.to_numpy().ravel() for vector in found.vectors]).T
+    rounding = 20 * np.finfo(vectors.dtype).eps * np.linalg.norm(matrix, 2)
     residuals = np.linalg.norm(matrix @ vectors - vectors * found.values, axis=0)
-    assert found.converged and residuals.max() <= tolerance
+    assert found.converged and (residuals <= tolerance * abs(found.values) + rounding).all()
     np.testing.assert_allclose(found.residual_norms, residuals, atol=tolerance / 10)
     np.testing.assert_allclose(found.values, expected, atol=10 * tolerance)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=0), 1, atol=tolerance)
@@ -110,11 +111,12 @@ def test_single_precision_stays_single():
 def test_falling_short_is_reported():
     matrix = tw.asarray(similar_to(np.diag(np.arange(N, dtype=float)), False))
     with pytest.raises(ConvergenceError, match="hermitian=False") as caught:
-        davidson(matrix, units(1))
+        davidson(matrix, units(1), max_iterations=60)
     assert caught.value.result.residual_norms[0] > 1e-6
     found = davidson(matrix, units(2), hermitian=False, max_iterations=2, strict=False)
     assert (found.converged, found.iterations) == (False, 2)
-    assert not davidson(tw.random((3, 3)), tw.ones(3), tolerance=0, strict=False).converged
+    brief = {"max_iterations": 20, "strict": False}
+    assert not davidson(tw.random((3, 3)), tw.ones(3), tolerance=0, **brief).converged
 
 
 @pytest.mark.parametrize(
@@ -126,6 +128,7 @@ def test_falling_short_is_reported():
         (lambda: davidson(np.eye(3), tw.ones(3)), "function or a tilewise array"),
         (lambda: davidson(lambda x: tw.ones(4), tw.ones(3)), "result of the operator has shapes"),
         (lambda: davidson(lambda x: tw.full(3, np.inf), tw.ones(3)), "NaN or infinity"),
+        (lambda: davidson(tw.eye(3), tw.ones(3), tolerance=1e3), "relative"),
         (lambda: davidson(tw.eye(3), tw.ones(3), max_subspace=1), "max_subspace"),
     ],
 )
@@ -179,7 +182,7 @@ def test_one_plain_root_reports_its_true_residual_at_every_stop(steps, complex_)
 @pytest.mark.parametrize("room", [2, 5, None])
 def test_one_plain_root_converges_at_any_scale(scale, room):
     matrix = similar_to(np.diag([-40.0, *range(1, N)]), True)
-    settings = {"tolerance": 1e-11 * scale, "max_subspace": room}
+    settings = {"tolerance": 1e-11 / 40, "max_subspace": room}
     found = davidson(tw.asarray(scale * matrix), tw.ones(N), **settings)
     x = found.vectors[0].to_numpy()
     assert found.values[0] == pytest.approx(-40 * scale, 1e-13, 0)
@@ -198,6 +201,6 @@ def test_one_plain_root_from_an_exact_guess_or_past_rounding():
 def test_one_plain_root_from_a_guess_of_a_narrow_type(dtype):
     matrix = similar_to(np.diag([-40.0, *range(1, N)]), True)
     precise = np.float32 if dtype == "float16" else np.float64
-    found = davidson(tw.asarray(matrix, precise), tw.ones(N, dtype), tolerance=1e-3)
+    found = davidson(tw.asarray(matrix, precise), tw.ones(N, dtype), tolerance=1e-3 / 40)
     check(found, matrix, [-40], 1e-3)
     assert found.iterations < 12 and found.vectors[0].dtype == precise

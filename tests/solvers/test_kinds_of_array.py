@@ -70,7 +70,7 @@ def test_a_diagonal_of_any_size_preconditions(dtype, scale):
     with tw.options(device="reference"):
         A, b = tw.asarray(h * scale, dtype), tw.ones(6, dtype)
         x = tw.solvers.cg(A, b, diagonal=A.diagonal(), tolerance=1e-5).x
-        found = tw.solvers.davidson(A, b, diagonal=A.diagonal(), tolerance=1e-5 * scale)
+        found = tw.solvers.davidson(A, b, diagonal=A.diagonal(), tolerance=1e-5)
     np.testing.assert_allclose(x.to_numpy() * scale, np.linalg.solve(h, np.ones(6)), 1e-4)
     assert found.values[0] / scale == pytest.approx(np.linalg.eigvalsh(h)[0], 1e-4)
 

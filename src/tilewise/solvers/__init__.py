@@ -6,9 +6,10 @@ and over ranks.
 
 from tilewise.solvers._cg import CGResult, cg
 from tilewise.solvers._cp import CPResult, cp_als
-from tilewise.solvers._davidson import DavidsonResult, davidson
 from tilewise.solvers._diis import DIIS
+from tilewise.solvers._eigen import DavidsonResult, davidson, eigs
 from tilewise.solvers._outcome import ConvergenceError
+from tilewise.solvers._ranks import decided
 
 __all__ = [
     "DIIS",
@@ -19,4 +20,6 @@ __all__ = [
     "cg",
     "cp_als",
     "davidson",
+    "decided",
+    "eigs",
 ]

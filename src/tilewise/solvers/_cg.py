@@ -1,8 +1,8 @@
 """Preconditioned conjugate gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 import tilewise as tw
 from tilewise.arrays.calls import guarded
@@ -59,19 +59,15 @@ def cg(
     # The recurrence drifts from the true residual, so that is measured, and may restart the loop.
     while norm > goal and iteration < limit:
         # At unit size, no square of the residual leaves the range of floats.
-        unit, residual = norm, combination([1 / norm], [residual])
-        direction, previous = None, 1.0
-        while norm > max(goal, unit * right.epsilon) and iteration < limit:
-            z = precondition(residual)
-            size = _positive(residual.inner(z), "the preconditioner")
-            direction = combination([1, size / previous], [z, direction]) if direction else z
-            product, previous = apply(direction), size
-            step = size / _positive(direction.inner(product), "the operator")
-            x = combination([1.0, step * unit], [x, direction])
-            residual = combination([1.0, -step], [residual, product])
-            norm, iteration = unit * residual.norm, iteration + 1
+        unit = norm
+        for step in conjugate_steps(apply, precondition, combination([1 / norm], [residual])):
+            _positive(step.curvature, "the operator")
+            x = combination([1.0, step.length * unit], [x, step.direction])
+            norm, iteration = unit * step.residual.norm, iteration + 1
             if callback is not None:
                 callback(iteration, norm)
+            if norm <= max(goal, unit * right.epsilon) or iteration == limit:
+                break
         residual = combination([1.0, -1.0], [right, apply(x)])
         norm = finite(residual.norm, "the result of the operator")
 
@@ -85,12 +81,35 @@ def cg(
     return result
 
 
+class Step(NamedTuple):
+    direction: Vector
+    curvature: float  # direction·A·direction; unless it is positive, no step may follow
+    length: float
+    residual: Vector
+
+
+def conjugate_steps(
+    apply: Callable[[Vector], Vector], precondition: Callable[[Vector], Vector], residual: Vector
+) -> Iterator[Step]:
+    """The recurrence, with one product for each step."""
+    direction, previous = None, 1.0
+    while True:
+        z = precondition(residual)
+        size = _positive(residual.inner(z), "the preconditioner")
+        direction = combination([1, size / previous], [z, direction]) if direction else z
+        product, previous = apply(direction), size
+        curvature = finite(direction.inner(product), "the result of the operator").real
+        length = size / curvature if curvature > 0 else 0.0
+        residual = combination([1.0, -length], [residual, product])
+        yield Step(direction, curvature, length, residual)
+
+
 def _preconditioner(diagonal: Any, operator: Any, like: Vector) -> Callable[[Vector], Vector]:
     if diagonal is not None and operator is not None:
         raise tw.InvalidError("give a diagonal or a preconditioner, not both")
     if diagonal is not None:
         divisor = Vector.of(diagonal, "the diagonal", like)
-        return lambda residual: divided(residual, divisor, 0.0, 0.0)
+        return lambda residual: divided(residual, divisor)
     if operator is None:
         return lambda residual: residual
     apply = as_function(operator, "the preconditioner")

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 import tilewise as tw
 from tilewise.arrays.calls import guarded
 from tilewise.solvers._outcome import ConvergenceError, bound, count
+from tilewise.solvers._ranks import decided
 from tilewise.solvers._vector import Vector, finite, inexact, names, unscreened, whole
 
 # While the rank grows, one is given up when a sweep gains under this share of what is lacking.
@@ -112,6 +113,15 @@ def _product(factors: tuple[tw.Array, ...] | list[tw.Array]) -> tw.Expression:
     return reduce(mul, (factor[f"i{axis},r"] for axis, factor in enumerate(factors)))
 
 
+def _normalised(matrices: list[NDArray[Any]], norm: float) -> tuple[Any, list[NDArray[Any]]]:
+    """Falling weights, and the factors with columns of norm 1 in that order."""
+    lengths = np.array([np.linalg.norm(matrix, axis=0) for matrix in matrices])
+    weights = norm * lengths.prod(axis=0)
+    order = np.argsort(-weights, kind="stable")
+    divisors = np.where(lengths > 0, lengths, 1)
+    return weights[order], [(m / d)[:, order] for m, d in zip(matrices, divisors, strict=True)]
+
+
 class _Fit:
     """Factors whose product approaches the tensor over its norm."""
 
@@ -157,15 +167,10 @@ class _Fit:
 
     def result(self, converged: bool) -> CPResult:
         matrices = [factor.to_numpy() for factor in self._factors]
-        lengths = np.array([np.linalg.norm(matrix, axis=0) for matrix in matrices])
-        weights = self._norm * lengths.prod(axis=0)
-        order = np.argsort(-weights, kind="stable")
-        factors = tuple(
-            self._placed((matrix / np.where(length > 0, length, 1))[:, order], axis)
-            for axis, (matrix, length) in enumerate(zip(matrices, lengths, strict=True))
-        )
+        weights, matrices = decided(self._tensor, _normalised, matrices, self._norm)
+        factors = tuple(self._placed(matrix, axis) for axis, matrix in enumerate(matrices))
         on_device = tw.asarray(
-            weights[order], tiles=self.rank, device=self._tensor.device, distribution="replicated"
+            weights, tiles=self.rank, device=self._tensor.device, distribution="replicated"
         )
         return CPResult(on_device, factors, self._error, self._sweeps, converged)
 
@@ -176,14 +181,17 @@ class _Fit:
             projected, gram = tw.Array(), tw.Array()
             conjugates = (factors[n][f"i{n},r"].conj() for n in others)
             projected[f"i{axis},r"] = reduce(mul, conjugates, tensor) / self._norm
-            inverse = self._placed(self._inverse(reduce(mul, (grams[n] for n in others))))
+            product = reduce(mul, (grams[n] for n in others))
+            inverse = self._placed(decided(self._tensor, self._inverse, product))
             factor["i,s"] = projected["i,r"] * inverse["r,s"]
             gram["r,s"] = factor["i,r"] * factor["i,s"].conj()
             grams[axis] = gram.to_numpy()
         # ‖T - X‖² = ‖T‖² - 2·Re⟨T, X⟩ + ‖X‖² costs nothing, but cancels when the fit is good.
         terms = reduce(mul, grams)
         square = 1 - 2 * projected["i,r"].inner(factor["i,r"]).real + float(terms.sum().real)
-        if square > self._epsilon ** (1 / 3) * max(1.0, float(abs(terms).max())):
+        least = self._epsilon ** (1 / 3) * max(1.0, float(abs(terms).max()))
+        square, least = decided(self._tensor, lambda: (square, least))
+        if square > least:
             self._error = math.sqrt(square)
         else:
             self._error = (tensor / self._norm - _product(factors)).norm()

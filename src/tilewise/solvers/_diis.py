@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import tilewise as tw
 from tilewise.arrays.calls import guarded, with_guarded_methods
 from tilewise.solvers._outcome import bound, count
+from tilewise.solvers._ranks import decided
 from tilewise.solvers._vector import V, Vector, combination, finite
 
 
@@ -32,40 +33,49 @@ class DIIS:
     @property
     def error_norm(self) -> float:
         """The norm of the newest error; infinite before the first."""
-        return float(np.sqrt(self._overlaps[-1, -1].real)) if self._errors else np.inf
+        return float(self._norms()[-1]) if self._errors else np.inf
 
     def reset(self) -> None:
         """Forget all iterates."""
         self._iterates: list[Vector] = []
+        # Each error is kept over its scale, so that no overlap leaves the range of floats.
         self._errors: list[Vector] = []
+        self._scales: list[float] = []
         self._overlaps: NDArray[Any] = np.zeros((0, 0))
 
     def update(self, iterate: V, error: Any) -> V:
         """Remember copies of both, and return the combination of iterates with the least error."""
         new = Vector.of(iterate, "the iterate")
-        residual = Vector.of(error, "the error", self._errors[-1] if self._errors else None).copy()
+        residual = Vector.of(error, "the error", self._errors[-1] if self._errors else None)
+        residual = residual.as_precise_as(residual)
+        least = float(np.finfo(residual.parts[0].dtype).tiny)
+        scale = max(finite(residual.norm, "the error"), least)
+        residual = combination([1 / scale], [residual])
         if self._iterates:
             Vector.of(iterate, "the iterate", self._iterates[-1])
         if self._damping and self._iterates:
-            previous = combination(_weights(self._overlaps), self._iterates)
+            previous = self._extrapolated()
             new = combination([1 - self._damping, self._damping], [new, previous])
         else:
             new = new.copy()
 
         first = max(0, len(self) + 1 - self._size)
         errors = [*self._errors[first:], residual]
-        column = np.array([finite(e.inner(residual), "the error, squared,") for e in errors])
+        column = np.array([e.inner(residual) for e in errors])
         overlaps = np.pad(self._overlaps[first:, first:], (0, 1))
         overlaps = overlaps.astype(np.result_type(overlaps, column))
         overlaps[-1], overlaps[:, -1] = column.conj(), column
         self._iterates = [*self._iterates[first:], new]
         self._errors, self._overlaps = errors, overlaps
-        total = combination(_weights(overlaps), self._iterates)
-        return cast(V, Vector(total.parts, new.container).unwrapped())
+        self._scales = [*self._scales[first:], scale]
+        return cast(V, Vector(self._extrapolated().parts, new.container).unwrapped())
 
     def state(self) -> dict[str, tw.Array]:
         """All that is remembered, in a form that ``tw.save`` takes. Do not write to the arrays."""
-        state = {"overlaps": tw.asarray(self._overlaps, distribution="replicated")}
+        state = {
+            "overlaps": tw.asarray(self._overlaps, distribution="replicated"),
+            "scales": tw.asarray(np.array(self._scales), distribution="replicated"),
+        }
         for kind, vectors in (("iterate", self._iterates), ("error", self._errors)):
             for age, vector in enumerate(vectors):
                 state |= {f"{kind}_{age}_{n}": part for n, part in enumerate(vector.parts)}
@@ -80,10 +90,20 @@ class DIIS:
             raise tw.InvalidError(f"the state's overlaps have shape {overlaps.shape}")
         if not np.isfinite(overlaps).all() or (overlaps.diagonal().real < 0).any():
             raise tw.InvalidError("the state's overlaps are not the inner products of errors")
+        scales = state["scales"].to_numpy() if "scales" in state else np.ones(len(overlaps))
+        if scales.shape != (len(overlaps),) or not (np.isfinite(scales) & (scales > 0)).all():
+            raise tw.InvalidError("the state's scales are not one positive number for each error")
         iterates, errors = (_stored(state, kind, len(overlaps)) for kind in ("iterate", "error"))
         kept = slice(-self._size, None)
         self._iterates, self._errors = iterates[kept], errors[kept]
-        self._overlaps = overlaps[kept, kept]
+        self._overlaps, self._scales = overlaps[kept, kept], scales[kept].tolist()
+
+    def _norms(self) -> NDArray[Any]:
+        return np.asarray(np.sqrt(self._overlaps.real.diagonal()) * self._scales)
+
+    def _extrapolated(self) -> Vector:
+        arrays = (*self._iterates[-1].parts, *self._errors[-1].parts)
+        return combination(decided(arrays, _weights, self._overlaps, self._norms()), self._iterates)
 
 
 def _stored(state: Mapping[str, tw.Array], kind: str, number: int) -> list[Vector]:
@@ -96,17 +116,17 @@ def _stored(state: Mapping[str, tw.Array], kind: str, number: int) -> list[Vecto
     return vectors
 
 
-def _weights(overlaps: NDArray[Any]) -> NDArray[Any]:
+def _weights(overlaps: NDArray[Any], norms: NDArray[Any]) -> NDArray[Any]:
     """Minimise c·B·c over real c with Σc = 1, which gives c ∝ B⁻¹·1.
 
     Complex weights would spoil a Hermitian iterate, such as a Fock matrix.
     """
-    norms = np.sqrt(overlaps.real.diagonal())
     if not norms.all():
         return np.asarray(np.eye(len(norms))[np.flatnonzero(norms == 0)[-1]])
     # Errors shrink by orders of magnitude, so B is scaled to a unit diagonal. The small shift keeps
     # it invertible when errors are linearly dependent, as they soon are with few unknowns.
-    scaled = overlaps.real / norms / norms[:, None] + 1e-12 * np.eye(len(norms))
+    lengths = np.sqrt(overlaps.real.diagonal())
+    scaled = overlaps.real / lengths / lengths[:, None] + 1e-12 * np.eye(len(norms))
     inverse_norms = norms.min() / norms
     weights = np.linalg.solve(scaled, inverse_norms) * inverse_norms
     return np.asarray(weights / weights.sum())

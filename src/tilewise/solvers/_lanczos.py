@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.solvers._accuracy import Accuracy
+from tilewise.solvers._basis import first_product
+from tilewise.solvers._ranks import decided
 from tilewise.solvers._vector import Vector, combination, finite
 
 
@@ -27,29 +30,27 @@ class Estimate(NamedTuple):
         return combination([1 / vector.norm], [vector]), self.residual / vector.norm
 
 
-def lanczos(apply: Callable[[Vector], Vector], start: Vector, room: int) -> Iterator[Estimate]:
+def lanczos(
+    apply: Callable[[Vector], Vector], start: Vector, room: int, accuracy: Accuracy
+) -> Iterator[Estimate]:
     """One estimate for each product, until the basis is full or rounding hides the residual."""
-    start = start.as_precise_as(start)  # at least single precision
-    basis = [combination([1 / start.norm], [start])]
-    product = apply(basis[0])
-    if basis[0].epsilon > product.epsilon:
-        yield from lanczos(apply, start.as_precise_as(product), room)
-        return
-    if basis[0].nbytes < product.nbytes:
-        # With the same tiles stored throughout, all later statements share their plans.
-        basis[0] = combination([1, 0], [basis[0], product])
-    matrix, beta, epsilon = np.zeros((1, 1)), 0.0, basis[0].epsilon
+    unit, product = first_product(apply, start)
+    basis, matrix, beta, epsilon = [unit], np.zeros((1, 1)), 0.0, unit.epsilon
     while True:
+        size = len(basis)
         alpha = finite(basis[-1].inner(product), "the result of the operator").real
         remainder = combination([1.0, -alpha, -beta], [product, basis[-1], basis[-2:][0]])
-        matrix[-1, -1], beta = alpha, finite(remainder.norm, "the result of the operator")
-        values, columns = np.linalg.eigh(matrix)
+        matrix[-1, -1] = alpha
+        beta = finite(remainder.norm, "the result of the operator")
+        values, columns = decided(product.parts, np.linalg.eigh, matrix)
+        lowest, highest = float(values[0]), float(values[-1])
+        accuracy.observe(epsilon, max(-lowest, highest), max(highest - lowest, beta))
         residual = beta * abs(float(columns[-1, 0]))
-        rounding = len(basis) * epsilon * float(max(-values[0], values[-1]))
-        yield Estimate(float(values[0]), residual + rounding, columns[:, 0], basis)
-        if residual <= rounding or len(basis) == room:
+        rounding = size * epsilon * max(-lowest, highest)
+        yield Estimate(lowest, residual + rounding, columns[:, 0], basis)
+        if residual <= rounding or size == room:
             return
         basis = [*basis, combination([1 / beta], [remainder])]
         product, known = apply(basis[-1]), matrix
-        matrix = np.zeros((len(basis), len(basis)))
+        matrix = np.zeros((size + 1, size + 1))
         matrix[:-1, :-1], matrix[-1, -2] = known, beta  # eigh reads the lower triangle

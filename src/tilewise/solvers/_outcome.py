@@ -32,3 +32,9 @@ def bound(value: Any, name: str) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise InvalidError(f"{name} must be a finite number, not negative, not {value!r}")
     return float(value)
+
+
+def relative(tolerance: Any) -> float:
+    if bound(tolerance, "tolerance") >= 1:
+        raise InvalidError(f"tolerance is relative, and so must be under 1, not {tolerance!r}")
+    return float(tolerance)

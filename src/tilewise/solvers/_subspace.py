@@ -1,17 +1,31 @@
 """An orthonormal basis, an operator's products with it, and the Ritz pairs of that subspace."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.solvers._accuracy import Accuracy
+from tilewise.solvers._basis import deflated, first_product, split
+from tilewise.solvers._ranks import decided
 from tilewise.solvers._vector import Vector, combination, finite
 
 
+@dataclass(frozen=True)
+class Problem:
+    """An operator, and which of its roots are wanted: those whose ``order`` is least."""
+
+    apply: Callable[[Vector], Vector]
+    hermitian: bool
+    order: Callable[[Any], Any]  # of a value, or of an array of them
+    accuracy: Accuracy
+
+
 class Ritz(NamedTuple):
-    """``H·columns = columns·action``, by rising real part of the values.
+    """``H·columns = columns·action``, with the best values first, and ``moved`` holds either side.
 
     ``action`` is diagonal, except that a real H keeps a complex pair real: its two columns are the
     real and imaginary parts of the first one's vector, and ``action`` has a 2×2 block.
@@ -19,83 +33,94 @@ class Ritz(NamedTuple):
 
     values: NDArray[Any]
     columns: NDArray[Any]
-    action: NDArray[Any]
+    moved: NDArray[Any]
     partners: NDArray[np.int64]  # the other column of a pair; otherwise the column itself
+
+    def column(self, n: int) -> NDArray[Any]:
+        """The weights of the basis in a Ritz vector, which for one of a pair are complex."""
+        first, second = sorted((n, int(self.partners[n])))
+        if first == second:
+            return self.columns[:, n]
+        return self.columns[:, first] + (1j if n == first else -1j) * self.columns[:, second]
 
 
 class Subspace:
-    def __init__(self, apply: Callable[[Vector], Vector], hermitian: bool) -> None:
-        self._apply, self._hermitian = apply, hermitian
-        self._basis: list[Vector] = []
-        self._products: list[Vector] = []
+    """It stays orthogonal to the ``locked`` vectors, whose roots it then no longer has."""
+
+    def __init__(self, problem: Problem, locked: Sequence[Vector] = ()) -> None:
+        self._problem, self._locked = problem, locked
+        self.basis: list[Vector] = []
+        self.products: list[Vector] = []
         self._matrix: NDArray[Any] = np.zeros((0, 0))
 
     def __len__(self) -> int:
-        return len(self._basis)
+        return len(self.basis)
 
     def extend(self, direction: Vector, what: str) -> bool:
         """Add what is new in ``direction``, and say whether anything was."""
-        direction = direction.as_precise_as(self._basis[0] if self._basis else direction)
-        new = self._orthonormal(direction, what)
+        known = [*self._locked, *self.basis]
+        direction = direction.as_precise_as(known[0] if known else direction)
+        new = split(direction, known, what, math.sqrt(direction.epsilon)).direction
         if new is None:
             return False
-        product = self._apply(new).copy()  # the user may write to that array again
-        if not self._basis and new.epsilon > product.epsilon:
-            return self.extend(new.as_precise_as(product), what)
-        if new.nbytes < product.nbytes:
-            # With the same tiles stored throughout, all later statements share their plans.
-            new = combination([1, 0], [new, product])
-        self._basis.append(new)
-        column = np.array([vector.inner(product) for vector in self._basis])
+        apply = self._problem.apply
+        new, product = (new, apply(new)) if known else first_product(apply, new)
+        # Either makes a copy, for the user may write to that array again.
+        product = deflated(product, self._locked) if self._locked else product.copy()
+        new = new.stored_as(product)
+        self.basis.append(new)
+        self.products.append(product)
+        column = np.array([vector.inner(product) for vector in self.basis])
         finite(column.sum(), "the result of the operator")
-        self._products.append(product)
-        row = column.conj() if self._hermitian else np.array([*map(new.inner, self._products)])
+        hermitian = self._problem.hermitian
+        row = column.conj() if hermitian else np.array([*map(new.inner, self.products[:-1]), 0])
         matrix = np.zeros((len(self), len(self)), np.result_type(self._matrix, column, row))
         matrix[:-1, :-1], matrix[-1], matrix[:, -1] = self._matrix, row, column
         self._matrix = matrix
         return True
 
-    def ritz(self, resolution: float) -> Ritz:
-        """Values closer to each other than ``resolution`` count as one degenerate value."""
-        if self._hermitian:
-            values, columns = np.linalg.eigh(self._matrix)
-            return Ritz(values, columns, np.diag(values), np.arange(len(values)))
-        return _general_ritz(self._matrix, resolution)
+    def ritz(self) -> Ritz:
+        ritz = decided(self.products[-1].parts, _ritz, self._matrix, self._problem)
+        values, entries = ritz.values.tolist(), self._matrix[:, -1].tolist()
+        width = max(abs(value - values[0]) for value in values)
+        self._problem.accuracy.observe(
+            self.basis[0].epsilon, max(map(abs, values + entries)), width
+        )
+        return ritz
 
     def vector(self, column: NDArray[Any]) -> Vector:
-        return combination(column, self._basis)
+        return combination(column, self.basis)
 
     def residual(self, ritz: Ritz, n: int) -> Vector:
-        weights = np.concatenate([-ritz.columns @ ritz.action[:, n], ritz.columns[:, n]])
-        return combination(weights, self._basis + self._products)
+        weights = np.concatenate([-ritz.moved[:, n], ritz.columns[:, n]])
+        return combination(weights, self.basis + self.products)
+
+    def spanning(self, columns: NDArray[Any]) -> list[Vector]:
+        """An orthonormal basis for the span of these combinations."""
+        return [*map(self.vector, decided(self.products[-1].parts, np.linalg.qr, columns).Q.T)]
 
     def collapse(self, columns: NDArray[Any]) -> None:
         """Shrink to the span of these combinations of the basis."""
-        q = np.linalg.qr(columns).Q
-        self._basis = [combination(column, self._basis) for column in q.T]
-        self._products = [combination(column, self._products) for column in q.T]
-        self._matrix = q.conj().T @ self._matrix @ q
-
-    def _orthonormal(self, vector: Vector, what: str) -> Vector | None:
-        norm = finite(vector.norm, what)
-        floor = math.sqrt(vector.epsilon) * norm
-        while norm > floor:
-            overlaps = np.array([known.inner(vector) for known in self._basis])
-            weights, left = np.append(1.0, -overlaps), 1 - np.sum(abs(overlaps / norm) ** 2)
-            # With little cancellation one pass of Gram-Schmidt is enough, and the norm is known.
-            if left > 0.5:
-                return combination(weights / (norm * math.sqrt(left)), [vector, *self._basis])
-            vector = combination(weights, [vector, *self._basis])
-            norm = vector.norm
-        return None
+        q, self._matrix = decided(self.products[-1].parts, _projected, self._matrix, columns)
+        self.basis = [combination(column, self.basis) for column in q.T]
+        self.products = [combination(column, self.products) for column in q.T]
 
 
-def _general_ritz(matrix: NDArray[Any], resolution: float) -> Ritz:
+def _projected(matrix: NDArray[Any], columns: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    q = np.linalg.qr(columns).Q
+    return q, q.conj().T @ matrix @ q
+
+
+def _ritz(matrix: NDArray[Any], problem: Problem) -> Ritz:
+    if problem.hermitian:
+        values, columns = np.linalg.eigh(matrix)
+        return Ritz(values, columns, columns * values, np.arange(len(values)))
     values, vectors = np.linalg.eig(matrix)
     # LAPACK lists a pair together, positive imaginary part first, and this sort keeps that.
-    order = np.argsort(values.real, kind="stable")
+    order = np.argsort(problem.order(values), kind="stable")
     values, columns, partners = values[order], vectors[:, order], np.arange(len(order))
     # Rounding splits a degenerate value, often into a complex pair.
+    resolution = np.array([problem.accuracy.goal(value) / 4 for value in values.tolist()])
     signs = np.sign(values.imag).astype(np.int64)
     values = np.where(abs(values.imag) <= resolution, values.real, values)
     action = np.diag(values)
@@ -105,8 +130,9 @@ def _general_ritz(matrix: NDArray[Any], resolution: float) -> Ritz:
         action = np.diag(values.real)
         action[np.arange(len(order)), partners] += values.imag
     # The vectors of a degenerate value may come out nearly parallel.
-    starts = np.flatnonzero(abs(np.diff(values)) > resolution) + 1
-    for cluster in np.split(np.arange(len(order)), starts):
+    leaders = (abs(values - values[:, None]) <= resolution).argmax(axis=0)
+    for leader in np.unique(leaders):
+        cluster = np.flatnonzero(leaders == leader)
         if (partners[cluster] == cluster).all():
             columns[:, cluster] = np.linalg.qr(columns[:, cluster]).Q
-    return Ritz(values, columns, action, partners)
+    return Ritz(values, columns, columns @ action, partners)

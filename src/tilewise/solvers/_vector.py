@@ -14,6 +14,7 @@ import numpy as np
 import tilewise as tw
 from tilewise.arrays.nested.storage import nested_of
 from tilewise.runtime.options import current
+from tilewise.solvers._ranks import decided, ranks_of
 from tilewise.structure.lazy import cached_property
 
 # The user's vector: an array, or a tuple, named tuple or list of arrays.
@@ -93,13 +94,24 @@ class Vector:
         parts = (x if x.dtype == t else x.astype(t) for x, t in zip(self.parts, types, strict=True))
         return Vector(tuple(parts), self.container)
 
+    def stored_as(self, other: "Vector") -> "Vector":
+        """With the same tiles stored throughout, all later statements share their plans."""
+        return combination([1, 0], [self, other]) if self.nbytes < other.nbytes else self
+
     def inner(self, other: "Vector") -> Any:
-        return sum(whole(x).inner(whole(y)) for x, y in zip(self.parts, other.parts, strict=True))
+        pairs = zip(self.parts, other.parts, strict=True)
+        return self._agreed(sum(whole(x).inner(whole(y)) for x, y in pairs))
 
     @cached_property
     def norm(self) -> float:
         """Kept, since the solvers never write to a vector."""
-        return math.hypot(*(whole(part).norm() for part in self.parts))
+        return float(self._agreed(math.hypot(*(whole(part).norm() for part in self.parts))))
+
+    def _agreed(self, number: complex) -> Any:
+        """Each rank sums a replicated part for itself, even beside parts that are spread."""
+        if len(self.parts) == 1 or all(map(ranks_of, self.parts)):
+            return number
+        return decided(self.parts, lambda: number)
 
 
 def unscreened() -> AbstractContextManager[Any]:
@@ -132,17 +144,20 @@ def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Arra
         terms[:_TERMS] = [type(weights[0])(1) * total[indices]]
 
 
-def divided(vector: Vector, diagonal: Vector, shift: float, floor: float) -> Vector:
-    """``vector / (diagonal - shift)``, where no divisor counts as much smaller than ``floor``."""
+def mapped(formula: Callable[..., Any], *vectors: Vector) -> Vector:
+    """An elementwise function of expressions, applied to each part."""
     parts = []
     with unscreened():
-        for x, d in zip(vector.parts, diagonal.parts, strict=True):
-            gap, quotient, indices = whole(d) - shift, tw.Array(), names_of(x)
-            # Nothing is squared, which would leave the range of floats long before the result.
-            size = abs(gap) + floor
-            quotient[indices] = whole(x) / size * np.sign(gap).conj()
-            parts.append(quotient)
-    return Vector(tuple(parts), vector.container)
+        for arrays in zip(*(vector.parts for vector in vectors), strict=True):
+            result = tw.Array()
+            result[names_of(arrays[0])] = formula(*map(whole, arrays))
+            parts.append(result)
+    return Vector(tuple(parts), vectors[0].container)
+
+
+def divided(vector: Vector, diagonal: Vector) -> Vector:
+    # Nothing is squared, which would leave the range of floats long before the result.
+    return mapped(lambda x, d: x / abs(d) * np.sign(d).conj(), vector, diagonal)
 
 
 def as_function(operator: Any, what: str) -> Callable[..., Vector]:
