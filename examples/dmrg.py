@@ -90,9 +90,9 @@ def ground_state(L, R, guess, tolerance, steps):
         result["c,p,q,d"] = L["v,c,p,a,s"] * theta["a,s,t,b"] * R["v,t,b,q,d"]
         return result
 
-    # Early sweeps need not converge here, since the environments are still poor.
+    # The sweeps converge as a whole, so one step need only improve on its guess.
     found = tw.solvers.davidson(
-        apply, guess, tolerance=tolerance, max_iterations=steps, strict=False
+        apply, guess, tolerance=tolerance, max_iterations=steps, explore=False, strict=False
     )
     return found.values[0], found.vectors[0]
 

@@ -84,6 +84,7 @@ def lowest_singlets(
             tolerance=residual,
             max_iterations=max_iterations,
             max_subspace=subspace_size(count),
+            explore=False,  # the guesses carry noise of their own
             callback=lambda n, e, norms: report(sector.irrep, n, e[0].real, norms.max()),
             strict=False,
         )

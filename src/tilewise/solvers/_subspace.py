@@ -41,7 +41,8 @@ class Ritz(NamedTuple):
         first, second = sorted((n, int(self.partners[n])))
         if first == second:
             return self.columns[:, n]
-        return self.columns[:, first] + (1j if n == first else -1j) * self.columns[:, second]
+        sign = 1j if n == first else -1j
+        return np.asarray(self.columns[:, first] + sign * self.columns[:, second])
 
 
 class Subspace:
