@@ -35,8 +35,8 @@ def product(m, n, k, dtype="float64"):
     return make_contraction(np.dtype(dtype), groups)
 
 
-def choose(table, threads=1):
-    return choose_kernel(get_backend("cpu"), table, Settings(threads))
+def choose(table, threads=1, first=()):
+    return choose_kernel(get_backend("cpu"), table, Settings(threads, kernels=(("cpu", first),)))
 
 
 @needs_blas
@@ -67,7 +67,7 @@ def test_blas_in_every_transposition(avx2, dtype, monkeypatch):
         subscripts = f"b{('ik', 'ki')[a]},b{('kj', 'jk')[b]}->b{('ij', 'ji')[c]}"
         for flags in ({}, {"conj_a": False, "conj_b": False}):
             case = contraction(rng, dtype, subscripts, (2, 13, 10, 7), "padded", **flags)
-            accepted += choose(case.table).kernel == "blas"
+            accepted += choose(case.table, first=("blas",)).kernel == "blas"
             check("cpu", case, rng)
     assert accepted >= 8
 
@@ -120,8 +120,10 @@ def test_grouped_workspace_stays_under_its_allowance(dtype, style):
 
 def test_tiles_that_need_no_packing_get_none_without_an_allowance():
     table = grouped(generator("allowance"), "float64", [96] * 2, [96] * 2, [96] * 2, "packed").table
-    assert choose(table).launch.workspace > 0
-    launch = choose(replace(table, gathered=table.workspace_allowance)).launch
+    assert choose(table, first=("grouped contract",)).launch.workspace > 0
+    launch = choose(
+        replace(table, gathered=table.workspace_allowance), first=("grouped contract",)
+    ).launch
     assert isinstance(launch, Launch)
     assert launch.workspace == 0
 

@@ -30,7 +30,9 @@ def backend(request, monkeypatch):
 
 
 def chosen(backend, case):
-    choice = choose_kernel(backend, case.table, Settings())
+    """Among the kernels for tables of any size."""
+    planned = tuple(kernel.name for kernel in backend.kernels if "small" not in kernel.name)
+    choice = choose_kernel(backend, case.table, Settings(kernels=(("cpu", planned),)))
     return f"{choice.kernel}: {choice.launch.detail}"
 
 
@@ -170,6 +172,8 @@ def test_nothing_beyond_an_operand_is_read(backend, at_end):
         grouped(rng, "float64", [5, 3], [2, 9], [3, 7], "wild"),
         contraction(rng, "float64", "bik,bkj->bij", (2100, 3, 5, 4)),
         contraction(rng, "float64", "ik,kj->ij", (1001, 3, 5)),
+        contraction(rng, "float64", "ik,kj->ij", (13, 7, 11)),
+        contraction(rng, "float64", "ik,jk->ij", (13, 7, 11)),
         contraction(rng, "float64", "aebd,ce->dcba", (7, 3, 9, 53, 11)),
     ):
         trial = Trial(case, rng, whole_numbers, exact=True)

@@ -37,18 +37,30 @@ class CpuBackend(PooledMemory):
         from tilewise.compute.cpu.contract.direct import prepare_direct
         from tilewise.compute.cpu.contract.grouped import prepare_grouped
         from tilewise.compute.cpu.contract.permuted import prepare_permuted
+        from tilewise.compute.cpu.contract.small import prepare_small, prepare_small_grouped
         from tilewise.compute.cpu.contract.thin import prepare_thin
-        from tilewise.compute.cpu.elementwise.map import prepare_map
-        from tilewise.compute.cpu.elementwise.reduce import prepare_reduction
+        from tilewise.compute.cpu.elementwise.map import prepare_map, prepare_small_map
+        from tilewise.compute.cpu.elementwise.reduce import (
+            prepare_reduction,
+            prepare_small_reduction,
+        )
 
         return (
+            Kernel("small contract", Contraction, partial(prepare_small, self.machine)),
             Kernel("blas", Contraction, partial(prepare_blas, self.machine)),
             Kernel("direct contract", Contraction, partial(prepare_direct, self.machine)),
             Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
             Kernel("permuting contract", Contraction, partial(prepare_permuted, self.machine)),
             Kernel("packing contract", Contraction, partial(prepare_dense, self.machine)),
+            Kernel(
+                "small grouped contract",
+                GroupedContraction,
+                partial(prepare_small_grouped, self.machine),
+            ),
             Kernel("grouped contract", GroupedContraction, partial(prepare_grouped, self.machine)),
+            Kernel("small map", Map, partial(prepare_small_map, self.machine)),
             Kernel("fused map", Map, partial(prepare_map, self.machine)),
+            Kernel("small reduce", Reduction, partial(prepare_small_reduction, self.machine)),
             Kernel("fused reduce", Reduction, partial(prepare_reduction, self.machine)),
         )
 

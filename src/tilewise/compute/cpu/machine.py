@@ -20,6 +20,11 @@ class Machine(NamedTuple):
     lines_in_set: int = 16  # prefetched lines that can compete for one set and still be found
     held_share: float = 3 / 8  # of the second cache, for the block that a product keeps there
 
+    @property
+    def small_bytes(self) -> int:
+        """The most that a map or a reduction moves without caring about caches or threads."""
+        return min(self.level2, 640 << 10)
+
     def bypasses_caches(self, nbytes: int) -> bool:
         """Whether an output is too large to be found in cache by whatever reads it next."""
         return nbytes >= max(self.level3 // 2, 4 * self.level2)

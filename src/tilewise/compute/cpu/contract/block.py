@@ -5,6 +5,7 @@ from typing import NamedTuple
 from tilewise.compute.cpu.contract.driver import Block, Plan, Step
 from tilewise.compute.cpu.contract.micro import (
     UNROLL,
+    Run,
     Shape,
     Stores,
     Target,
@@ -63,11 +64,12 @@ class _BlockProduct:
         f, shape, stores, c = self.f, self.variant.shape, self.variant.stores, self.step.c
         rows, columns = self.m.places + strip * (8 * shape.rows), self.n.places + first * 16
         rows_left = self.m.size - strip * shape.rows
-        for height, width in each_size(f, shape, rows_left, count):
+        sizes = ((shape.rows // 2, shape.rows), range(1, shape.vectors + 1))
+        for height, width in each_size(f, sizes, rows_left, count):
             tile = Tile(f, shape, height, width)
             self.add_up(tile, strip, first)
             if stores == "scattered":
-                tile.spill(self.target, self.spill)
+                tile.spill(self.target, self.spill, range(0, width * shape.lanes, shape.lanes))
                 continue
             addresses = [c + rows[row] for row in range(height)]
             if stores == "streamed":
@@ -77,14 +79,14 @@ class _BlockProduct:
                 tile.store(self.target, addresses, places)
         if stores == "scattered":
             left, places_of = first * shape.lanes, self.n.places
-            extents = (rows_left.min(shape.rows), (self.n.size - left).min(count * shape.lanes))
             scatter(
                 f,
                 shape,
                 self.target,
                 self.spill,
-                extents,
-                lambda i, j: c + rows[i] + places_of[left + j],
+                [c + rows[row] for row in range(shape.rows)],
+                (self.n.size - left).min(count * shape.lanes),
+                lambda _, column: Run(places_of[left + column], 1),
             )
 
     def add_up(self, tile: Tile, strip: Value, first: Value) -> None:

@@ -3,24 +3,18 @@
 They go to the grouped kernel, as one pair for each value of the outer batch indices.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
-from tilewise.compute.cpu.contract.dense import prepare_dense
-from tilewise.compute.cpu.contract.forms import UNIT, A, B, C, dims_of, sliced
+from tilewise.compute.cpu.contract.forms import UNIT, A, B, C
 from tilewise.compute.cpu.contract.grouped import prepare_pairs
 from tilewise.compute.cpu.machine import Machine
-from tilewise.compute.cpu.native.launch import in_turn
 from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
-from tilewise.tables.contract import Span
 
 _SMALL = 32  # the most rows, columns and terms in one product of a batch
 _NARROW = 8  # the most terms, and rows or columns, of a single long product
 _MANY = 256
-_TAIL = 48  # a multiple of every register tile's height and width
 
 
 def prepare_direct(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
@@ -40,24 +34,7 @@ def prepare_direct(machine: Machine, table: Contraction, settings: Settings) -> 
     ):
         return "neither operand is contiguous along the same index as the output"
 
-    spans = (_span(table, A), _span(table, B))
-    group = "batch" if small else "m" if m > n else "n"
-    extent = getattr(table, group)[0].extent
-    if extent < _MANY:
-        return prepare_pairs(machine, _as_pairs(table), settings)
-    # The kernel reads past ragged edges, which it may not do at the very end of an operand.
-    cut = (extent // _TAIL - 1) * _TAIL
-    bulk = prepare_pairs(
-        machine, replace(_as_pairs(sliced(table, group, 0, cut)), spans=spans), settings
-    )
-    tail = prepare_dense(machine, sliced(table, group, cut, extent), settings)
-    return in_turn([bulk, tail], bulk.detail)
-
-
-def _span(table: Contraction, tensor: int) -> Span:
-    reaches = [dim[tensor] * (dim.extent - 1) for dim in dims_of(table, tensor)]
-    offset = table.offsets[tensor - 1]
-    return offset + sum(min(r, 0) for r in reaches), offset + sum(max(r, 0) for r in reaches)
+    return prepare_pairs(machine, _as_pairs(table), settings)
 
 
 def _as_pairs(table: Contraction) -> GroupedContraction:

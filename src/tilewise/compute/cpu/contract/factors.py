@@ -1,9 +1,10 @@
 """The tiles of one operand of a block-sparse product: which to pack, once each, and where.
 
-Tiles that the micro-kernel can read well where they lie are not packed. It then reads whole
-vectors and strips, past a ragged edge too, provided that this stays within the operand's span.
+Tiles that the micro-kernel can read well where they lie are not packed.
 """
 
+from functools import cache
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.machine import LINE
 from tilewise.structure.rows import Ints
 from tilewise.tables import Matrices
-from tilewise.tables.contract import Span
 
 _NEAR = 256  # bytes along k, beyond which a tile that is used often is worth packing
 _OFTEN = 64  # rows or columns of the other operand
@@ -41,6 +41,16 @@ def panel_width(columns: Ints, shape: Shape) -> Ints:
     return np.where(-(-columns // shape.lanes) == 4, 2 * shape.lanes, shape.columns)
 
 
+def strip_height(rows: Ints, shape: Shape) -> Ints:
+    """A few rows are shared evenly among their strips, so that none is too low to be fast."""
+    return _even_strips(shape.rows).take(rows, mode="clip")
+
+
+@cache
+def _even_strips(most: int) -> Ints:
+    return np.array([1, *(ceil(rows / ceil(rows / most)) for rows in range(1, 4 * most + 1))])
+
+
 def place_factors(
     tiles: Matrices,
     size: int,
@@ -48,7 +58,6 @@ def place_factors(
     uses: NDArray[Any],
     start: int,
     room: int,
-    span: Span | None,
     *,
     is_b: bool,
 ) -> Factors:
@@ -60,20 +69,13 @@ def place_factors(
     strides = tiles.strides * (tiles.extents > 1)
     if is_b:
         strides[width == 1, 1] = 1
-    reach = strides * (tiles.extents - 1)
-    below = np.minimum(reach, 0) @ _ONES
-    low, high = tiles.offsets + below, tiles.offsets + reach @ _ONES - below
-    lowest, highest = span or (low.min(), high.max())
-    beyond = strides[:, 1] * (-width % (shape.lanes if is_b else shape.rows // 2))
-    packed = (low + beyond < lowest) | (high + beyond > highest)
-    if is_b:
-        packed |= strides[:, 1] != 1
+    packed = (strides[:, 1] != 1) & is_b
     by_lane, by_k = abs(strides[:, 1:].T) * size
     scattered = (by_k > _NEAR) | ((by_lane > 4 * _NEAR) & (depth * size <= _NEAR))
     wanted = scattered & (uses >= _OFTEN) & ~packed
     sizes = batch * width * depth
     packed |= wanted & ((sizes * wanted).cumsum() <= room - sizes @ packed)
-    panel = panel_width(width, shape) if is_b else np.full_like(width, shape.rows)
+    panel = panel_width(width, shape) if is_b else strip_height(width, shape)
 
     elements = sizes * packed
     # Large tiles start on a cache line; for small ones the gaps would outweigh the tiles.
@@ -101,7 +103,7 @@ def place_factors(
         for chosen in (packed & (direction == each) for each in range(3))
         if np.count_nonzero(chosen)
     ]
-    whole = (batch == 1) & (packed | (high - low < width * depth))
+    whole = (batch == 1) & (packed | (abs(strides) * (tiles.extents - 1) @ _ONES < width * depth))
     weights = width * depth * uses.astype(float)
     compact = weights[whole & (width * depth * size <= _SMALL)].sum() > weights.sum() / 2
     return Factors(records, packing, bool(compact), start)

@@ -11,8 +11,9 @@ from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
 from tilewise.compute.cpu.contract.factors import Factors, has_gaps, place_factors
+from tilewise.compute.cpu.contract.forms import swapped_pairs, transposed
 from tilewise.compute.cpu.contract.jobs import Outputs, cut_jobs
-from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Stores, shape_for
+from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Sizes, Stores, shape_for
 from tilewise.compute.cpu.contract.split import grouped_parts, then_add_parts
 from tilewise.compute.cpu.elementwise.map import map_boxes
 from tilewise.compute.cpu.machine import LINE, Machine
@@ -32,7 +33,6 @@ from tilewise.tables.program import copy_program
 
 # Where many small products make loop overheads count, the extents and strides that they all share
 # are compiled in. Only small values are, which bounds the number of kernels.
-_MANY = 2000
 _SMALL = 48
 _SHORT = 200_000  # cycles
 
@@ -53,7 +53,7 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     ]
     swapped = times[1] < times[0]
     if swapped:
-        table, outputs = _swapped(table), outputs.transposed()
+        table, outputs = swapped_pairs(table), outputs.transposed()
     threads = useful_threads(settings.threads, min(times) / 3)
     pair_counts = table.first[1:] - table.first[:-1]
 
@@ -65,8 +65,8 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     uses_a = uses(table.pair_a, table.a, outputs.columns)
     uses_b = uses(table.pair_b, table.b, outputs.rows)
     room = table.workspace_allowance // size * 7 // 8  # the rest is for alignment
-    b = place_factors(_transposed(table.b), size, shape, uses_b, 0, room, table.spans[1], is_b=True)
-    a = place_factors(table.a, size, shape, uses_a, b.end, room - b.end, table.spans[0], is_b=False)
+    b = place_factors(transposed(table.b), size, shape, uses_b, 0, room, is_b=True)
+    a = place_factors(table.a, size, shape, uses_a, b.end, room - b.end, is_b=False)
     launch = _multiply(machine, table, outputs, (a, b), threads, swapped)
 
     program = copy_program(table.dtype, table.dtype)
@@ -82,8 +82,7 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     if not copies:
         return launch
 
-    workspace = (a.end + max(shape.lanes, shape.rows)) * size
-    return replace(in_turn([*copies, launch], launch.detail), workspace=workspace)
+    return replace(in_turn([*copies, launch], launch.detail), workspace=a.end * size)
 
 
 def _multiply(
@@ -98,7 +97,7 @@ def _multiply(
     jobs, costs = cut_jobs(machine, table, outputs, shape, threads)
     bounds, depths = balance(costs, threads), outputs.depths
     products = int((outputs.batch * np.diff(table.first)).sum())
-    folds = products >= _MANY and int((outputs.batch * depths).sum()) <= _SMALL * products
+    folds = products >= pairs.MANY and int((outputs.batch * depths).sum()) <= _SMALL * products
 
     def limits(names: Sequence[str]) -> dict[str, int]:
         most = _SMALL * table.out_dtype.itemsize
@@ -121,22 +120,24 @@ def _multiply(
     stores = _stores(machine, table, outputs, shape)
     deep = bool(short or table.a.extents[:, 2].max() > pairs.deepest_whole(shape))
     variant = pairs.Variant(
-        shape, table.dtype, stores, deep, (lines[0], lines[1]), (known_a, known_b), known_jobs
+        shape,
+        table.dtype,
+        stores,
+        deep,
+        (lines[0], lines[1]),
+        (known_a, known_b),
+        known_jobs,
+        _sizes(shape, jobs) if folds else None,
     )
     at_once = min(pair_count / len(depths), shape.depth * pair_count / depths.sum())
-    plan = pairs.Plan(
+    plan = pairs.plan_for(
+        table,
+        tables,
         jobs=job_table,
-        bounds=tables.add(bounds),
-        a=a_table,
-        b=b_table,
-        pair_a=tables.add(table.pair_a, np.int32),
-        pair_b=tables.add(table.pair_b, np.int32),
-        lead=int(1.5 * at_once + 1),
-        last_pair=pair_count - 1,
+        bounds=bounds,
+        factors=(a_table, b_table),
         swapped=swapped,
-        a_sign=-1 if table.conj_a else 1,
-        b_sign=-1 if table.conj_b else 1,
-        accumulate=table.accumulate,
+        lead=int(1.5 * at_once + 1),
     )
     packed = np.concatenate([operand.records.packed for operand in operands])
     note = "" if stores == "vectors" else f", {stores} stores"
@@ -150,6 +151,18 @@ def _multiply(
         threads=threads,
         detail=f"{shape}, {packed.sum()} of {len(packed)} factors packed{note}",
     )
+
+
+def _sizes(shape: Shape, jobs: pairs.Job) -> Sizes | None:
+    """The heights and widths of the register tiles, if they are few."""
+
+    def occurring(extents: Ints, step: Ints, grain: int) -> tuple[int, ...]:
+        pieces = np.concatenate([np.minimum(extents, step), (extents - 1) % step + 1])
+        return tuple(np.bincount(-(-pieces // grain)).nonzero()[0].tolist())
+
+    heights = occurring(jobs.row_stop - jobs.row_start, jobs.strip, 1)
+    widths = occurring(jobs.column_stop - jobs.column_start, jobs.panel, shape.lanes)
+    return (heights, widths) if len(heights) * len(widths) <= 4 else None
 
 
 def _stores(machine: Machine, table: GroupedContraction, outputs: Outputs, shape: Shape) -> Stores:
@@ -168,29 +181,9 @@ def _stores(machine: Machine, table: GroupedContraction, outputs: Outputs, shape
         and shape.dtype == table.out_dtype
         and outputs.depths.mean() < DEEP
         and machine.bypasses_caches(table.c.elements * size)
-        and not (outputs.rows % (shape.rows // 2)).any()
         and not any((length % (LINE // size)).any() for length in lengths)
     )
     return "streamed" if streams else "vectors"
-
-
-def _transposed(matrices: Matrices) -> Matrices:
-    order = [0, 2, 1]
-    return Matrices(matrices.offsets, matrices.extents[:, order], matrices.strides[:, order])
-
-
-def _swapped(table: GroupedContraction) -> GroupedContraction:
-    return replace(
-        table,
-        a=_transposed(table.b),
-        b=_transposed(table.a),
-        c=_transposed(table.c),
-        pair_a=table.pair_b,
-        pair_b=table.pair_a,
-        conj_a=table.conj_b,
-        conj_b=table.conj_a,
-        spans=table.spans[::-1],
-    )
 
 
 def _cycles(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.compute.cpu.contract.factors import panel_width
+from tilewise.compute.cpu.contract.factors import panel_width, strip_height
 from tilewise.compute.cpu.contract.micro import Shape
 from tilewise.compute.cpu.contract.pairs import Job
 from tilewise.compute.cpu.elementwise.boxes import Boxes
@@ -47,10 +47,7 @@ class Outputs(NamedTuple):
 
     def cycles(self, shape: Shape) -> NDArray[np.float64]:
         """Roughly what each output takes, with what padding wastes."""
-        half = shape.rows // 2
-        sums = (
-            -(-self.rows // half) * -(-self.columns // shape.lanes) * (half * parts_of(shape.dtype))
-        )
+        sums = self.rows * -(-self.columns // shape.lanes) * parts_of(shape.dtype)
         for_term = self.batch * np.maximum(sums, 8) / 2
         cycles: NDArray[np.float64] = for_term * self.depths + (4 * for_term + 30 * self.batch)
         return cycles
@@ -62,6 +59,7 @@ def cut_jobs(
     """The jobs and their costs. A block of B fits the second cache, and no job is a large share."""
     size, out_size = table.dtype.itemsize, table.out_dtype.itemsize
     cycles, panel = outputs.cycles(shape), panel_width(outputs.columns, shape)
+    strip = strip_height(outputs.rows, shape)
     share = cycles.sum() / (_JOBS_EACH * threads) if threads > 1 else np.inf
     room = machine.level2 // 2 // size
     first, last, offsets = table.first[:-1], table.first[1:], table.c.offsets
@@ -71,14 +69,16 @@ def cut_jobs(
         or outputs.columns.max() * shape.depth > room
         or outputs.rows.max() > _TALL
     ):
-        panel, *fields = np.broadcast_arrays(panel, *outputs)
+        strip, panel, *fields = np.broadcast_arrays(strip, panel, *outputs)
         outputs = Outputs._make(fields)
-        chunks = _chunks(outputs, shape, panel, room, cycles / share)
+        chunks = _chunks(outputs, shape, strip, panel, room, cycles / share)
         starts, extents, source = _pieces(outputs, chunks)
         outputs = Outputs._make([*extents.T, *(field[source] for field in outputs[3:])])
-        first, last, offsets, panel = (field[source] for field in (first, last, offsets, panel))
+        first, last, offsets, strip, panel = (
+            f[source] for f in (first, last, offsets, strip, panel)
+        )
         cycles = outputs.cycles(shape)
-    tiles = -(-outputs.rows // shape.rows) * -(-outputs.columns // panel)
+    tiles = -(-outputs.rows // strip) * -(-outputs.columns // panel)
     job = [
         first,
         last,
@@ -86,6 +86,7 @@ def cut_jobs(
         *(stride * out_size for stride in outputs[3:6]),
         *starts.T,
         *(start + extent for start, extent in zip(starts.T, outputs[:3], strict=True)),
+        strip,
         panel,
         *(-(-extent * size // tiles) for extent in outputs[1:3]),
     ]
@@ -97,7 +98,7 @@ def _is_tall(outputs: Outputs) -> NDArray[np.bool_]:
 
 
 def _chunks(
-    outputs: Outputs, shape: Shape, panel: Ints, room: int, shares: NDArray[np.float64]
+    outputs: Outputs, shape: Shape, strip: Ints, panel: Ints, room: int, shares: NDArray[np.float64]
 ) -> Ints:
     """Of the batch, the rows and the columns, given how many threads' shares each output is."""
     widest = np.maximum(room // np.minimum(outputs.depths, shape.depth), panel)
@@ -107,7 +108,6 @@ def _chunks(
         _even(outputs.columns, widest, panel),
     ]
     shares = shares * chunks[1] / outputs.rows * chunks[2] / outputs.columns
-    strip = shape.rows
     # Rows are cut finely only as a last resort, since each piece reads all of its B.
     for axis, grain, least in (
         (0, 1, 1),

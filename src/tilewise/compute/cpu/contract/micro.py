@@ -11,7 +11,7 @@ import numpy as np
 
 from tilewise.compute.cpu.elementwise.formula import combine
 from tilewise.compute.cpu.machine import Machine
-from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cpu.native.function import Field, Function
 from tilewise.compute.cpu.native.numbers import (
     cast,
     decode,
@@ -27,6 +27,7 @@ from tilewise.dtypes import DType, arithmetic_type
 UNROLL = 4  # terms in each turn of the innermost loop
 DEEP = 96  # terms that take about as long as a fetch from memory
 Stores: TypeAlias = Literal["vectors", "streamed", "scattered"]
+Sizes: TypeAlias = tuple[Sequence[int], Sequence[int]]  # rising heights, and widths in vectors
 
 
 class Shape(NamedTuple):
@@ -40,6 +41,11 @@ class Shape(NamedTuple):
     @property
     def columns(self) -> int:
         return self.vectors * self.lanes
+
+    @property
+    def masks(self) -> bool:
+        """Whether storing some lanes of a vector is about as quick as storing all."""
+        return self.lanes * self.dtype.itemsize == 64
 
     @property
     def depth(self) -> int:
@@ -68,19 +74,26 @@ def to_registers(stored: Value, dtype: DType) -> Value:
     return stored if dtype == target else cast(decode(stored, dtype), dtype, target)[0]
 
 
-def each_size(f: Function, shape: Shape, rows: Value, vectors: Value) -> Iterator[tuple[int, int]]:
-    """Branch to the least tile that holds ``rows`` and has exactly ``vectors``."""
+def each_size(f: Function, sizes: Sizes, rows: Value, vectors: Value) -> Iterator[tuple[int, int]]:
+    """Branch to the least of the heights that holds ``rows``, or else the most; widths likewise."""
 
-    def widths(most: int) -> Iterator[int]:
-        if most == 1:
-            yield 1
+    def least(options: Sequence[int], needed: Value) -> Iterator[int]:
+        if len(options) == 1:
+            yield options[0]
             return
-        for matches in f.either(vectors.equals(most)):
-            yield from (most,) if matches else widths(most - 1)
+        for most in f.either(needed > options[-2]):
+            yield from options[-1:] if most else least(options[:-1], needed)
 
-    for tall in f.either(rows > shape.rows // 2):
-        for width in widths(shape.vectors):
-            yield shape.rows if tall else shape.rows // 2, width
+    for height in least(sizes[0], rows):
+        for width in least(sizes[1], vectors):
+            yield height, width
+
+
+class Run(NamedTuple):
+    """Columns of a tile that are contiguous in C. They are at most a vector's."""
+
+    offset: Field
+    length: Field
 
 
 class Target(NamedTuple):
@@ -99,12 +112,20 @@ class Tile:
         zero = f.constant(0, stored_type(shape.dtype, shape.lanes))
         self.sums = [[f.variable(zero) for _ in range(vectors)] for _ in range(rows * self.parts)]
 
-    def update(self, dtype: DType, rows: Sequence[Value], columns: Sequence[Value]) -> None:
+    def update(
+        self,
+        dtype: DType,
+        rows: Sequence[Value],
+        columns: Sequence[Value],
+        column_dtype: DType | None = None,
+        mask: Value | None = None,
+    ) -> None:
         """Add the outer product of the elements and the vectors at these addresses."""
         lanes, size = self.shape.lanes, dtype.itemsize
-        vectors = [
-            to_registers(column.load(stored_type(dtype, lanes)), dtype) for column in columns
-        ]
+        column_dtype = dtype if column_dtype is None else column_dtype
+        type = stored_type(column_dtype, lanes)
+        loads = (c.load(type) if mask is None else load_masked(c, type, mask) for c in columns)
+        vectors = [to_registers(vector, column_dtype) for vector in loads]
         for n, sums in enumerate(self.sums):
             row, part = divmod(n, self.parts)
             factor = (rows[row] + part * size // 2).load(Type(scalar_of(dtype), 1))
@@ -119,18 +140,28 @@ class Tile:
 
         A negative count stands for the last lanes, of a vector that overlaps the one before.
         Rows beyond the edge repeat the last true one's address; it is written after them.
+        Vectors whose count is a plain number are whole, and may overlap each other.
         """
+        whole = [v for v, (_, count) in enumerate(columns) if not isinstance(count, Value)]
+        if whole:
+            by_row = zip(
+                rows, zip(*(self._scaled(target, v) for v in whole), strict=True), strict=True
+            )
+            entries = [
+                (row + columns[v][0], x)
+                for row, xs in by_row
+                for v, x in zip(whole, xs, strict=True)
+            ]
+            _store_all(self.f, target, [e[0] for e in entries], [e[1] for e in entries], None)
         for vector, (offset, count) in enumerate(columns):
-            addresses = [row + offset for row in rows]
-            values = self._scaled(target, vector)
             if not isinstance(count, Value):
-                self._store_vectors(target, addresses, values, None)
                 continue
+            addresses, values = [row + offset for row in rows], self._scaled(target, vector)
             # Writing an element twice is harmless and quicker than a mask; adding twice is not.
             repeats = (count < 0) & target.adds.equals(0)
-            for whole in self.f.either(repeats | (count >= self.shape.lanes)):
-                mask = None if whole else end_lanes(count * self.parts, values[0].type.lanes)
-                self._store_vectors(target, addresses, values, mask)
+            for full in self.f.either(repeats | (count >= self.shape.lanes)):
+                mask = None if full else end_lanes(count * self.parts, values[0].type.lanes)
+                _store_all(self.f, target, addresses, values, mask)
 
     def stream(self, target: Target, rows: Sequence[Value], offsets: Sequence[Operand]) -> None:
         """Overwrite whole aligned vectors, past the caches, in the order that fills their lines."""
@@ -139,26 +170,11 @@ class Tile:
             for offset, value in zip(offsets, values, strict=True):
                 (row + offset).stream(value)
 
-    def _store_vectors(
-        self, target: Target, addresses: list[Value], values: list[Value], mask: Value | None
-    ) -> None:
-        results = [self.f.variable(value) for value in values]
-        with self.f.when(target.adds):
-            for result, address in zip(results, addresses, strict=True):
-                type = result.type
-                old = address.load(type) if mask is None else load_masked(address, type, mask)
-                result.set(_add(old, result, target.dtype))
-        for result, address in zip(results[::-1], addresses[::-1], strict=True):
-            if mask is None:
-                address.store(result)
-            else:
-                store_masked(address, result, mask)
-
-    def spill(self, target: Target, scratch: Value) -> None:
-        """Write the scaled tile, row-major and ``shape.columns`` wide, for ``scatter``."""
-        for vector in range(self.vectors):
+    def spill(self, target: Target, scratch: Value, firsts: Sequence[Operand]) -> None:
+        """Write the scaled tile for ``scatter``, given each vector's first column."""
+        for vector, first in enumerate(firsts):
             for row, value in enumerate(self._scaled(target, vector)):
-                position = row * self.shape.columns + vector * self.shape.lanes
+                position = first + row * self.shape.columns
                 (scratch + position * target.dtype.itemsize).store(value)
 
     def _scaled(self, target: Target, vector: int) -> list[Value]:
@@ -191,16 +207,52 @@ def scatter(
     shape: Shape,
     target: Target,
     scratch: Value,
-    extents: tuple[Value, Value],
-    address: Callable[[Value, Value], Value],
+    rows: Sequence[Value],
+    columns: Value,
+    run_at: Callable[[Value, Value], Run],
 ) -> None:
-    """Store a spilled tile element by element, for outputs with no contiguous run to speak of."""
-    one, size = stored_type(target.dtype, 1), target.dtype.itemsize
-    for adds in f.either(target.adds):
-        with f.loop(0, extents[0]) as row, f.loop(0, extents[1]) as column:
-            value = (scratch + (row * shape.columns + column) * size).load(one)
-            out = address(row, column)
-            out.store(_add(out.load(one), value, target.dtype) if adds else value)
+    """Store a spilled tile a run at a time; ``run_at`` takes its number and its first column.
+
+    Rows beyond the edge repeat the last true one's address.
+    """
+    dtype, size = target.dtype, target.dtype.itemsize
+    number, column = f.variable(0), f.variable(0)
+
+    def store(offset: Value, start: Value, lanes: int, mask: Value | None) -> None:
+        first = scratch + start * size
+        type = stored_type(dtype, lanes)
+        values = [(first + row * shape.columns * size).load(type) for row in range(len(rows))]
+        _store_all(f, target, [row + offset for row in rows], values, mask)
+
+    with f.until(lambda: column >= columns):
+        offset, length = run_at(number.get(), column.get())
+        length = f.constant(length)
+        for masked in f.either(length > 1) if shape.masks else [False]:
+            if masked:
+                parts = parts_of(dtype)
+                store(offset, column, shape.lanes, end_lanes(length * parts, shape.lanes * parts))
+                continue
+            with f.loop(0, length) as element:
+                store(offset + element * size, column + element, 1, None)
+        number.add(1)
+        column.add(length)
+
+
+def _store_all(
+    f: Function, target: Target, addresses: list[Value], values: list[Value], mask: Value | None
+) -> None:
+    """All old values are read before any is written, and the first address is written last."""
+    results = [f.variable(value) for value in values]
+    with f.when(target.adds):
+        for result, address in zip(results, addresses, strict=True):
+            type = result.type
+            old = address.load(type) if mask is None else load_masked(address, type, mask)
+            result.set(_add(old, result, target.dtype))
+    for result, address in zip(results[::-1], addresses[::-1], strict=True):
+        if mask is None:
+            address.store(result)
+        else:
+            store_masked(address, result, mask)
 
 
 def _add(old: Value, new: Value, dtype: DType) -> Value:

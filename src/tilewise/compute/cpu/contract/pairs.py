@@ -1,11 +1,17 @@
 """Emits the grouped kernel: a register tile goes through a list of pairs before it is stored."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from tilewise.compute.cpu.contract.micro import (
     UNROLL,
+    Run,
     Shape,
+    Sizes,
     Stores,
     Target,
     Tile,
@@ -14,10 +20,15 @@ from tilewise.compute.cpu.contract.micro import (
 )
 from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function, Known
-from tilewise.compute.cpu.native.launch import KernelFunction
+from tilewise.compute.cpu.native.launch import KernelFunction, Tables
+from tilewise.compute.cpu.native.numbers import parts_of
 from tilewise.compute.cpu.native.pool import each_task
-from tilewise.compute.cpu.native.values import I32, POINTER, Value
+from tilewise.compute.cpu.native.values import I32, POINTER, Operand, Value
+from tilewise.compute.cpu.native.vectors import end_lanes
 from tilewise.dtypes import DType, arithmetic_type
+from tilewise.tables import GroupedContraction
+
+MANY = 2000  # products, from which the extents and strides that all share are compiled in
 
 
 class Plan(NamedTuple):
@@ -33,6 +44,22 @@ class Plan(NamedTuple):
     a_sign: Field
     b_sign: Field
     accumulate: Field
+
+
+def plan_for(
+    table: GroupedContraction,
+    tables: Tables,
+    *,
+    jobs: int,
+    bounds: ArrayLike,
+    factors: Sequence[int],
+    swapped: bool,
+    lead: int = 0,
+) -> Plan:
+    lists = (tables.add(table.pair_a, np.int32), tables.add(table.pair_b, np.int32))
+    signs = (-1 if table.conj_a else 1, -1 if table.conj_b else 1)
+    head, last = (jobs, tables.add(bounds), *factors), len(table.pair_a) - 1
+    return Plan._make((*head, *lists, lead, last, swapped, *signs, table.accumulate))
 
 
 class Factor(NamedTuple):
@@ -63,7 +90,8 @@ class Job(NamedTuple):
     batch_stop: Field
     row_stop: Field
     column_stop: Field
-    panel: Field  # columns
+    strip: Field  # rows in a register tile
+    panel: Field  # its columns
     a_pace: Field  # bytes of a later pair to prefetch for each term of each register tile
     b_pace: Field
 
@@ -72,10 +100,11 @@ class Variant(NamedTuple):
     shape: Shape
     dtype: DType
     stores: Stores
-    deep: bool  # whether some pair is taken in parts
-    prefetches: tuple[int, int]  # lines of A and of B in each turn of the innermost loop
-    factors: tuple[Known, Known]
-    jobs: Known
+    deep: bool = True  # whether some pair may be taken in parts
+    prefetches: tuple[int, int] = (0, 0)  # lines of A and of B for every few terms
+    factors: tuple[Known, Known] = ((), ())
+    jobs: Known = ()
+    sizes: Sizes | None = None  # of the register tiles that occur, if not all
 
 
 class _Terms(NamedTuple):
@@ -95,6 +124,7 @@ class _Place(NamedTuple):
     short: tuple[Value, Value]  # whether the panel is cut short
     number: Value
     paces: tuple[Value, Value]
+    columns: Value
 
 
 def deepest_whole(shape: Shape) -> int:
@@ -167,52 +197,62 @@ class _Loops:
         streams = self.streams & once
         size, number = out_dtype.itemsize, f.variable(0)
         with (
-            f.loop(job.row_start, job.row_stop, shape.rows) as top,
+            f.loop(job.row_start, job.row_stop, job.strip) as top,
             f.loop(job.column_start, job.column_stop, job.panel) as left,
         ):
-            rows = (job.row_stop - top).min(shape.rows)
+            rows = (job.row_stop - top).min(job.strip)
             columns = (job.column_stop - left).min(job.panel)
             c = f.header.out + job.c + batch * job.c_batch + top * job.c_row + left * job.c_column
-            short = (rows < shape.rows, columns < job.panel)
-            place = _Place(batch, (top, left), short, number.get(), (job.a_pace, job.b_pace))
+            short = (rows < job.strip, columns < job.panel)
+            place = _Place(
+                batch, (top, left), short, number.get(), (job.a_pace, job.b_pace), columns
+            )
             if self.scatters:
                 with f.loop(0, columns) as column:
                     (c + column * job.c_column + job.c_row * (shape.rows - 1)).prefetch(2)
             vectors = (columns + (shape.lanes - 1)) // shape.lanes
-            for height, width in each_size(f, shape, rows, vectors):
-                tile, starts = (
-                    Tile(f, shape, height, width),
-                    range(0, width * shape.lanes, shape.lanes),
-                )
+            sizes = self.variant.sizes or (range(1, shape.rows + 1), range(1, shape.vectors + 1))
+            for height, width in each_size(f, sizes, rows, vectors):
+                tile, starts = Tile(f, shape, height, width), self.starts(width, columns)
                 with f.when(streams.equals(0) & (not self.scatters)):
-                    for row, start in product(range(shape.rows, 2 * shape.rows), starts):
-                        (c + job.c_row * row + start * size).prefetch(2)
+                    for row, start in product(range(height), starts):
+                        (c + job.c_row * (job.strip + row) + start * size).prefetch(2)
                 with f.loop(terms.start, terms.stop) as pair:
                     self.add_pair(tile, pair, place, terms)
                 if self.scatters:
-                    tile.spill(target, self.spill)
+                    tile.spill(target, self.spill, starts)
                     continue
-                addresses = [c + (rows - 1).min(row) * job.c_row for row in range(height)]
+                addresses = [c + job.c_row * row for row in range(height)]
                 offsets = [start * size for start in starts]
-                counts = [*[shape.lanes] * (width - 1), columns - starts[-1]]
+                count = columns if width == 1 else shape.lanes
                 for streamed in f.either(streams) if self.variant.stores == "streamed" else [False]:
                     if streamed:
                         tile.stream(target, addresses, offsets)
                     else:
-                        tile.store(target, addresses, list(zip(offsets, counts, strict=True)))
+                        tile.store(target, addresses, [(offset, count) for offset in offsets])
             if self.scatters:
+                addresses = [c + (rows - 1).min(row) * job.c_row for row in range(shape.rows)]
                 scatter(
                     f,
                     shape,
                     target,
                     self.spill,
-                    (rows, columns),
-                    lambda i, j: c + i * job.c_row + j * job.c_column,
+                    addresses,
+                    columns,
+                    lambda j, _: Run(j * job.c_column, 1),
                 )
             number.add(1)
 
+    def starts(self, width: int, columns: Value) -> list[Operand]:
+        """Each vector's first column. The last steps back to the edge; a lone one is masked."""
+        lanes = self.shape.lanes
+        return [*range(0, (width - 1) * lanes, lanes), columns - lanes] if width > 1 else [0]
+
     def add_pair(self, tile: Tile, pair: Value, place: _Place, terms: _Terms) -> None:
-        f, vector_bytes = self.f, self.shape.lanes * self.dtype.itemsize
+        f, mask, parts = self.f, None, parts_of(self.dtype)
+        offsets = [s * self.dtype.itemsize for s in self.starts(tile.vectors, place.columns)]
+        if tile.vectors == 1:
+            mask = end_lanes(place.columns * parts, self.shape.lanes * parts)
         factors, cursors, steps = [], [], []
         for side in (0, 1):
             factor, start = self.factor(side, pair)
@@ -239,15 +279,17 @@ class _Loops:
             start = a + below + factors[0].lane * (place.number % self.shape.rows)
             streams.append((f.variable(start), steps[0], 1))
 
-        for unroll in (UNROLL, 1):
+        # Unrolling every size of tile would take long to compile, and gain little.
+        unrolls = (UNROLL, 1) if self.variant.sizes or tile.rows == self.shape.rows else (1,)
+        for unroll in unrolls:
             with f.steps(k, depth, unroll):
-                for address, pace, lines in streams if unroll > 1 else ():
-                    for line in range(lines):
+                for address, pace, lines in streams if unroll == unrolls[0] else ():
+                    for line in range(-(-lines * unroll // UNROLL)):
                         (address + line * LINE).prefetch(2)
                     address.set((address + pace * unroll).opaque())
                 for t in range(unroll):
-                    columns = [b + v * vector_bytes for v in range(tile.vectors)]
-                    tile.update(self.dtype, [a + lane for lane in lanes], columns)
+                    rows, columns = [a + lane for lane in lanes], [b + start for start in offsets]
+                    tile.update(self.dtype, rows, columns, mask=mask)
                     for cursor, step, known in zip(
                         cursors, steps, self.variant.factors, strict=True
                     ):

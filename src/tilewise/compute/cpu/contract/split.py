@@ -21,7 +21,7 @@ from tilewise.structure.rows import Ints, offsets_of, row_major_strides, spread,
 from tilewise.tables import Contraction, GroupedContraction, Matrices
 from tilewise.tables.program import copy_program
 
-_LEAST_TERMS = 1536  # in one part
+LEAST_TERMS = 1536  # in one part
 _MOST_PARTS = 64
 _ones: dict[DType, NDArray[Any]] = {}  # the α of the parts, whose address launches keep
 
@@ -30,7 +30,7 @@ def dense_parts(table: Contraction) -> int:
     """A power of two, such that the workspace is small beside the operands."""
     batch, m, n, k = table.sizes
     outputs = batch * m * n
-    most = min(_MOST_PARTS, k // _LEAST_TERMS, (m + n) * k // (8 * m * n), (1 << 22) // outputs)
+    most = min(_MOST_PARTS, k // LEAST_TERMS, (m + n) * k // (8 * m * n), (1 << 22) // outputs)
     return 1 << most.bit_length() - 1 if most > 1 and outputs <= 1 << 18 else 1
 
 
@@ -39,7 +39,7 @@ def grouped_parts(table: GroupedContraction) -> tuple[GroupedContraction, Boxes,
     if len(table.first) > 256 or table.c.elements > 1 << 14:
         return None
     depths = table.depths
-    terms = max(_LEAST_TERMS, -(-int(depths.max()) // _MOST_PARTS))
+    terms = max(LEAST_TERMS, -(-int(depths.max()) // _MOST_PARTS))
     sizes = volumes(table.c.extents)
     most_bytes = int(sizes @ -(-depths // terms)) * table.out_dtype.itemsize
     if depths.max() < 2 * terms or 8 * most_bytes > table.workspace_allowance:

@@ -1,6 +1,7 @@
 """Emits the reduction kernel, which gathers a group's totals on the stack and then stores them."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -33,13 +34,14 @@ class Plan(NamedTuple):
     sizes: Address  # of each group's totals
     bounds: Address  # of each task's groups
     accumulate: Field
+    uses_workspace: Field  # for totals that do not fit the stack, on one thread
 
 
 class Variant(NamedTuple):
     op: ReduceOp
     program: Program
-    accesses: tuple[Access, ...]  # the totals are "unit" if the last axis is kept, or else "fixed"
-    rows_kept: bool
+    # The totals are "unit" if the last axis is kept, "fixed" if it is summed, or "any" for both.
+    accesses: tuple[Access, ...]
     lanes: int
     streams: int  # parts of a long row that are read side by side, to keep memory busier
     scaled: bool  # whether one more scalar multiplies the totals, which may be added to the output
@@ -52,10 +54,12 @@ def reduce(variant: Variant) -> Function:
     f = KernelFunction(len(types) - 1, scalar_types)
     plan, scalars = f.read(Plan, f.header.plan), load_scalars(f.scalars, scalar_types)
     folder, totals = _Folder(f, variant, scalars), f.stack(2 * TOTALS_BYTES)
+    totals = plan.uses_workspace.equals(0).select(totals, f.header.workspace)
     operands = list(zip((totals, *f.inputs), types, variant.accesses, strict=True))
     reader = Walker(f, plan.boxes, plan.rank, operands)
     ends: list[tuple[Value, np.dtype, Access]] = [
-        (base, dtype, "strided") for base in (f.header.out, totals)
+        (f.header.out, dtype, "any"),
+        (totals, dtype, "unit"),
     ]
     writer = Walker(f, plan.outputs, plan.output_rank, ends)
     with (
@@ -65,33 +69,39 @@ def reduce(variant: Variant) -> Function:
         with f.loop(0, plan.sizes[group], variant.lanes) as index:
             (totals + index * dtype.itemsize).store(encode(folder.identity(variant.lanes), dtype))
         with f.loop(plan.first[group], plan.first[group + 1]) as box, reader.sheets(box) as sheet:
-            if variant.accesses[0] == "unit":
-                folder.down_columns(sheet)
-            else:
-                folder.along_rows(sheet)
-        with (
-            writer.sheets(group) as sheet,
-            f.loop(0, sheet.rows) as row,
-            f.loop(0, sheet.columns) as column,
-        ):
-            out, source = sheet.operands
-            total = decode(source.load(row, column, 1), dtype)
-            if variant.scaled:
-                total = _finish(f, total, scalars[-1], out.at(row, column), plan.accumulate, dtype)
-            out.store(row, column, encode(total, dtype))
+            folder.fold(sheet)
+        with writer.sheets(group) as sheet, f.loop(0, sheet.rows) as row:
+            (out, source), index = sheet.operands, f.variable(0)
+            for width, stop in (
+                (min(variant.lanes, 8), out.is_unit.select(sheet.columns, 0)),
+                (1, sheet.columns),
+            ):
+                out = out._replace(access="unit" if width > 1 else "strided")
+                with f.steps(index, stop, width) as column:
+                    total = decode(source.load(row, column, width), dtype)
+                    if variant.scaled:
+                        old = functools.partial(out.load, row, column, width)
+                        total = _finish(f, total, scalars[-1], old, plan.accumulate, dtype)
+                    out.store(row, column, encode(total, dtype))
     return f
 
 
 def _finish(
-    f: Function, total: Number, alpha: Number, out: Value, accumulate: Value, dtype: np.dtype
+    f: Function,
+    total: Number,
+    alpha: Number,
+    load: Callable[[], Value],
+    accumulate: Value,
+    dtype: np.dtype,
 ) -> Number:
+    alpha = tuple(part.shuffle([0] * total[0].type.lanes) for part in alpha)
     scaled = combine("mul", alpha, total, dtype)
     if dtype.kind == "c":  # a real factor must not turn an infinite part into NaN
         real = alpha[1].equals(0)
         scaled = tuple(real.select(t * alpha[0], s) for t, s in zip(total, scaled, strict=True))
     result = [f.variable(part) for part in scaled]
     with f.when(accumulate.differs(0)):
-        old = decode(out.load(stored_type(dtype, 1)), dtype)
+        old = decode(load(), dtype)
         _assign(result, combine("add", old, scaled, dtype))
     return tuple(result)
 
@@ -110,7 +120,7 @@ class _Folder:
         self.op = {"sum": "add", "prod": "mul"}.get(variant.op, variant.op)
         # Several registers at a time hide the latency of each addition.
         registers = 2 if self.dtype.kind == "c" or len(variant.program) > 8 else 4
-        self.widths = widths(variant.lanes, variant.accesses, max(registers, variant.streams))
+        self.registers = max(registers, variant.streams)
 
     def identity(self, lanes: int) -> Number:
         value: float = self.op == "mul"
@@ -123,18 +133,26 @@ class _Folder:
         parts = [value, 0] if self.dtype.kind == "c" else [value]
         return decode(self.f.vector(parts * lanes, stored.scalar), self.dtype)
 
-    def down_columns(self, sheet: Sheet) -> None:
+    def fold(self, sheet: Sheet) -> None:
+        totals = sheet.operands[0]
+        known = [totals.access == "unit"]
+        for kept in self.f.either(totals.is_unit) if totals.access == "any" else known:
+            for case in sheet.each_access("unit" if kept else "fixed"):
+                steps = widths(self.variant.lanes, case.accesses, self.registers)
+                (self.down_columns if kept else self.along_rows)(case, steps)
+
+    def down_columns(self, sheet: Sheet, widths: list[int]) -> None:
         f = self.f
         with f.loop(0, sheet.rows, _BAND) as top:
             index = f.variable(0)
-            for width in self.widths:
+            for width in widths:
                 with f.steps(index, sheet.columns, width) as column:
                     partial = self._start(width)
                     with f.loop(top, sheet.rows.min(top + _BAND)) as row:
                         self._add_term(partial, sheet, row, column)
                     self._add_to_totals(tuple(partial), sheet, top, column)
 
-    def along_rows(self, sheet: Sheet) -> None:
+    def along_rows(self, sheet: Sheet, widths: list[int]) -> None:
         f, zero = self.f, self.f.constant(0)
 
         def add_row(partials: list[list[Variable]], row: Value) -> None:
@@ -142,27 +160,25 @@ class _Folder:
             if (streams := self.variant.streams) > 1:
                 lanes, span = (
                     self.variant.lanes,
-                    sheet.columns // self.widths[0] * self.variant.lanes,
+                    sheet.columns // widths[0] * self.variant.lanes,
                 )
                 with f.loop(0, span, lanes) as column:
                     self._add_term(
                         partials[0], sheet, row, *(column + span * n for n in range(streams))
                     )
                 index.set(span * streams)
-            for width, partial in [*zip(self.widths, partials, strict=True)][streams > 1 :]:
+            for width, partial in [*zip(widths, partials, strict=True)][streams > 1 :]:
                 with f.steps(index, sheet.columns, width) as column:
                     self._add_term(partial, sheet, row, column)
 
-        if self.variant.rows_kept:
-            with f.loop(0, sheet.rows) as row:
-                partials = [self._start(width) for width in self.widths]
-                add_row(partials, row)
-                self._add_to_totals(self._collapse(partials), sheet, row, zero)
-        else:
-            partials = [self._start(width) for width in self.widths]
-            with f.loop(0, sheet.rows) as row:
-                add_row(partials, row)
-            self._add_to_totals(self._collapse(partials), sheet, zero, zero)
+        # Rows that share a total are added up together.
+        together = sheet.operands[0].row_stride.equals(0).select(sheet.rows, 1)
+        with f.loop(0, sheet.rows, together) as top:
+            partials, row = [self._start(width) for width in widths], f.variable(top)
+            with f.until(lambda: row >= top + together):
+                add_row(partials, row.get())
+                row.add(1)
+            self._add_to_totals(self._collapse(partials), sheet, top, zero)
 
     def _start(self, width: int) -> list[Variable]:
         return [self.f.variable(part) for part in self.identity(width)]

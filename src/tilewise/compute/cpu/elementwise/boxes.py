@@ -1,6 +1,7 @@
 """Lists of strided boxes, and how they are cut into pieces that suit caches and threads."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,12 +10,15 @@ from tilewise.compute.cpu.native.launch import Tables
 from tilewise.compute.cpu.runs import Axis, offsets_of
 from tilewise.errors import TooLargeError
 from tilewise.structure.rows import Ints, spread, volumes
-from tilewise.tables import Map, Reduction
+from tilewise.tables import Map, Matrices, Reduction
 
 MAX_RANK = 256
 # How an operand moves along the last axis. "across" is strided there, and unit on the axis before.
 # "listed" follows a table of offsets, whose address stands in place of the stride.
-Access: TypeAlias = Literal["unit", "fixed", "across", "strided", "listed"]
+# With "any" the kernel looks at the strides as it runs, and so serves every layout; "either"
+# is what is left of that once the stride is known to be that of "unit" or of "fixed".
+Access: TypeAlias = Literal["unit", "fixed", "across", "strided", "listed", "any", "either"]
+ANY: Access = "any"
 
 
 class Boxes(NamedTuple):
@@ -33,6 +37,14 @@ class Boxes(NamedTuple):
             offsets[:, operand], strides[:, :, operand] = place
         return cls(table.extents, offsets, strides)
 
+    @classmethod
+    def copy(cls, source: Matrices, target: Matrices) -> "Boxes":
+        """From stacks of matrices to others of the same extents."""
+        offsets = np.array([target.offsets, source.offsets]).T
+        return cls(
+            source.extents, offsets, np.array([target.strides, source.strides]).transpose(1, 2, 0)
+        )
+
     @property
     def rank(self) -> int:
         return int(self.extents.shape[1])
@@ -48,6 +60,9 @@ class Boxes(NamedTuple):
         """The given axes in the given order, with a unit axis for each None."""
         if list(axes) == list(range(self.rank)):
             return self
+        if None not in axes:
+            order = np.array(axes, np.intp)
+            return Boxes(self.extents.take(order, 1), self.offsets, self.strides.take(order, 1))
         count, _, operands = self.strides.shape
         extents = np.ones((count, len(axes)), np.int64)
         strides = np.zeros((count, len(axes), operands), np.int64)
@@ -55,6 +70,11 @@ class Boxes(NamedTuple):
             if old is not None:
                 extents[:, new], strides[:, new] = self.extents[:, old], self.strides[:, old]
         return Boxes(extents, self.offsets, strides)
+
+    def largest(self) -> tuple[list[int], list[list[int]]]:
+        """The extents of the largest box, and for each of its axes the operands' strides."""
+        box = self.sizes.argmax() if len(self.extents) > 1 else 0
+        return self.extents[box].tolist(), self.strides[box].tolist()
 
     def has_stride(self, axis: int, operand: int, stride: int) -> bool:
         others = self.strides[:, axis, operand] != stride
@@ -75,7 +95,7 @@ class Boxes(NamedTuple):
     def continues(self, axis: int) -> bool:
         """Whether, in every box and operand, the axis after this one runs on into it."""
         after = self.strides[:, axis + 1] * self.extents[:, axis + 1, None]
-        return bool((self.strides[:, axis] == after).all())
+        return not np.count_nonzero(self.strides[:, axis] != after)
 
     def joined(self, axis: int) -> "Boxes":
         """With an axis that ``continues`` the next one made part of it."""
@@ -112,17 +132,27 @@ class Boxes(NamedTuple):
         return tables.add(rows)
 
     def store(self, tables: Tables, itemsizes: Sequence[int]) -> int:
-        """Add the rows that ``walk`` reads: byte offsets, then each axis, fastest first."""
+        """Add the rows that ``walk`` reads: byte offsets, then each axis, fastest first.
+
+        Unit axes are added up to a rank of 2.
+        """
         count, rank, operands = self.strides.shape
         if rank > MAX_RANK:
             raise TooLargeError(
                 f"a statement on the CPU has at most {MAX_RANK} indices, not {rank}"
             )
-        rows = np.empty((count, rank + 1, operands + 1), np.int64)
-        rows[:, 0, 0], rows[:, 1:, 0] = 0, self.extents[:, ::-1]
-        np.multiply(self.offsets, itemsizes, out=rows[:, 0, 1:])
-        np.multiply(self.strides[:, ::-1], itemsizes, out=rows[:, 1:, 1:])
+        rows = np.empty((count, max(rank, 2) + 1, operands + 1), np.int64)
+        rows[:, 0, 1:] = self.offsets
+        if rank < 2:
+            rows[:, 1:] = (1, *[0] * operands)
+        rows[:, rank:0:-1, 0], rows[:, rank:0:-1, 1:] = self.extents, self.strides
+        rows *= (1, *itemsizes)
         return tables.add(rows)
+
+
+def count_elements(extents: Ints) -> int:
+    """In all boxes."""
+    return prod(extents[0].tolist()) if len(extents) == 1 else sum(volumes(extents).tolist())
 
 
 def fill_chunks(extents: Ints, room: Ints | int, last_at_most: int | None = None) -> Ints:

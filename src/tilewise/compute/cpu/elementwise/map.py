@@ -1,9 +1,12 @@
 """Plans maps: the order of the loops, the blocks, and how the output is stored."""
 
+from functools import cache
+from math import prod
+
 import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
-from tilewise.compute.cpu.elementwise.boxes import Access, Boxes, fill_chunks
+from tilewise.compute.cpu.elementwise.boxes import ANY, Access, Boxes, count_elements, fill_chunks
 from tilewise.compute.cpu.elementwise.formula import lanes_for, operand_types
 from tilewise.compute.cpu.elementwise.lookahead import cut_blocks, list_lines
 from tilewise.compute.cpu.elementwise.staging import stage
@@ -11,6 +14,7 @@ from tilewise.compute.cpu.elementwise.transform import Plan, Stores, Variant, tr
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import Tables, balance, bind, useful_threads
+from tilewise.structure.rows import Ints
 from tilewise.tables import Map, Program
 from tilewise.tables.program import copy_program
 
@@ -18,6 +22,56 @@ _RAW = {1: "u1", 2: "u2", 4: "f4", 8: "f8", 16: "c16"}
 _NAMES: dict[Access, str] = {"listed": "listed", "across": "transposing", "strided": "strided"}
 _LISTED = 1024  # elements in a block whose offsets are listed
 _LONG = 4096  # bytes in a run that the hardware prefetches well, and that repays streaming
+
+
+def prepare_small_map(machine: Machine, table: Map, _: Settings) -> Launch | str:
+    if not is_small_map(machine, table.program, table.extents):
+        return "it is large enough to repay a kernel for its layout"
+    return small_map(machine, table.program, Boxes.of(table))
+
+
+def is_small_map(machine: Machine, program: Program, extents: Ints) -> bool:
+    return count_elements(extents) * sum(_itemsizes(program)) <= machine.small_bytes
+
+
+def small_map(machine: Machine, program: Program, boxes: Boxes) -> Launch:
+    """On one thread, by the formula's one kernel for every layout."""
+    extents, strides = boxes.largest()
+    if (last := len(extents) - 1) > 0:
+        # The last two axes are those that vectors can lie along, or else long ones.
+        by_length = sorted(range(last + 1), key=extents.__getitem__)
+        columns = last if extents[last] >= 4 else by_length[-1]
+        by_length.remove(columns)
+        gathered = [n for n, stride in enumerate(strides[columns]) if n and stride not in (0, 1)]
+        across = (a for n in gathered for a in by_length if strides[a][n] == 1)
+        near = last - 1 if columns == last and extents[last - 1] >= 4 else by_length[-1]
+        inner = (next(across, near), columns)
+        boxes = boxes.with_axes([*(a for a in range(last + 1) if a not in inner), *inner])
+    tables, count = Tables(), len(boxes.extents)
+    plan = Plan(boxes.store(tables, _itemsizes(program)), boxes.rank, tables.add((0, count)))
+    return bind(
+        _any_layout(machine, program),
+        plan,
+        tables,
+        inputs=len(strides[0]) - 1,
+        nanoseconds=count * (20 + prod(extents)),
+        detail="any layout",
+    )
+
+
+@cache
+def _itemsizes(program: Program) -> tuple[int, ...]:
+    return tuple(dtype.itemsize for dtype in operand_types(program))
+
+
+@cache
+def _any_layout(machine: Machine, program: Program) -> int:
+    program = _canonical(program)
+    accesses = (ANY,) * len(operand_types(program))
+    lanes = lanes_for(machine, program)
+    return compiled(
+        transform, Variant(program, accesses, lanes, machine.vector_bytes, "cached", ())
+    )
 
 
 def prepare_map(machine: Machine, table: Map, settings: Settings) -> Launch:
@@ -29,7 +83,7 @@ def map_boxes(
 ) -> Launch:
     """Without ``may_stream`` the output stays in cache, and the launch needs no workspace."""
     program = _canonical(program)
-    itemsizes = [dtype.itemsize for dtype in operand_types(program)]
+    itemsizes = _itemsizes(program)
     boxes, accesses = _arrange(boxes)
     sizes = boxes.sizes
     elements, transposes = int(sizes.sum()), "across" in accesses

@@ -3,13 +3,16 @@
 The cuts depend on the shapes alone, so the bits are the same on any number of threads.
 """
 
+from functools import cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.elementwise.accumulate import TOTALS_BYTES, Plan, Variant, reduce
-from tilewise.compute.cpu.elementwise.boxes import Boxes, fill_chunks
+from tilewise.compute.cpu.elementwise.boxes import ANY, Boxes, count_elements, fill_chunks
 from tilewise.compute.cpu.elementwise.formula import lanes_for, operand_types
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.calls import INPUTS, SCALARS, WORKSPACE, Place
@@ -22,6 +25,7 @@ from tilewise.compute.cpu.native.launch import (
     redirected,
     useful_threads,
 )
+from tilewise.dtypes import DType
 from tilewise.structure.rows import Ints, row_major_strides
 from tilewise.tables import Program, Reduction
 from tilewise.tables.elementwise import ReduceOp
@@ -42,6 +46,63 @@ class Fold(NamedTuple):
     first: Ints
     scaled: bool = False
     accumulate: bool = False
+
+
+def prepare_small_reduction(machine: Machine, table: Reduction, _: Settings) -> Launch | str:
+    if not is_small_fold(machine, count_elements(table.extents), table.program[-1].dtype):
+        return "it is large enough to repay a kernel for its layout"
+    fold = Fold(table.op, table.program, Boxes.of(table), table.kept, table.first)
+    return small_fold(machine, fold)
+
+
+def is_small_fold(machine: Machine, terms: int, dtype: DType) -> bool:
+    return terms <= _PIECE * _PIECES_IN_PART and terms * dtype.itemsize <= machine.small_bytes
+
+
+def small_fold(machine: Machine, fold: Fold) -> Launch:
+    """In one piece and on one thread, by the formula's one kernel for every layout."""
+    extents, strides = fold.boxes.largest()
+    kept, axes = fold.kept, list(range(len(extents)))
+
+    def cost(axis: int) -> float:
+        """Of a term, with vectors along this axis."""
+        gathers = sum([stride not in (0, 1) for stride in strides[axis][1:]])
+        run = extents[axis]
+        if axis == kept - 1:  # the kept axes that run on from it are joined to it
+            for outer in reversed(range(axis)):
+                if strides[outer][1:] != [stride * run for stride in strides[axis][1:]]:
+                    break
+                run *= extents[outer]
+        return gathers + (7 if axis < kept else 8) / run
+
+    last = min(axes[::-1], key=cost)
+    across = last < kept
+    axes.remove(last)
+    axes.insert(kept - 1 if across else len(axes), last)
+    boxes, outputs = _with_totals(fold._replace(boxes=fold.boxes.with_axes(axes)), across)
+    kernel, itemsizes = _any_layout(machine, fold.op, fold.program, fold.scaled)
+    tables, sizes = Tables(), outputs.sizes
+    nbytes = (max(sizes.tolist()) + LINE) * itemsizes[0]  # totals are set in whole vectors
+    workspace = nbytes if nbytes > 2 * TOTALS_BYTES else 0
+    return bind(
+        kernel,
+        _plan(fold, boxes, outputs, sizes, (0, len(sizes)), tables, itemsizes, workspace),
+        tables,
+        inputs=len(itemsizes) - 1,
+        nanoseconds=len(boxes.extents) * (20 + prod(extents)),
+        detail=f"any layout, {'across outputs' if across else 'along the sum'}",
+        workspace=workspace,
+    )
+
+
+@cache
+def _any_layout(
+    machine: Machine, op: ReduceOp, program: Program, scaled: bool
+) -> tuple[int, list[int]]:
+    """The kernel, and the size of an element of each operand."""
+    types = operand_types(program)
+    variant = Variant(op, program, (ANY,) * len(types), lanes_for(machine, program), 1, scaled)
+    return compiled(reduce, variant), [dtype.itemsize for dtype in types]
 
 
 def prepare_reduction(machine: Machine, table: Reduction, settings: Settings) -> Launch:
@@ -173,28 +234,61 @@ def _transposed_axis(boxes: Boxes, kept: int) -> int | None:
     return next((a for a in axes if a is not None and kept <= a < boxes.rank - 1), None)
 
 
-def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> Launch:
-    boxes, kept, first, rank = fold.boxes, fold.kept, fold.first, fold.boxes.rank
-    itemsizes = [dtype.itemsize for dtype in operand_types(fold.program)]
-    totals = row_major_strides(boxes.extents[:, :kept])
+def _with_totals(fold: Fold, across: bool) -> tuple[Boxes, Boxes]:
+    """The boxes that add to each group's totals, and the copies of those to the output."""
+    (extents, offsets, strides), kept, first = fold.boxes, fold.kept, fold.first
+    totals, rank = row_major_strides(extents[:, :kept]), extents.shape[1]
+    groups = len(first) - 1
+    heads = slice(None) if groups == len(extents) else first[:-1]
+    places = np.zeros((groups, 2), np.int64)
+    steps = np.empty((groups, kept, 2), np.int64)
+    places[:, 0], steps[..., 0], steps[..., 1] = (
+        offsets[heads, 0],
+        strides[heads, :kept, 0],
+        totals[heads],
+    )
+    outputs = Boxes(extents[heads, :kept], places, steps)
 
-    heads = boxes.take(first[:-1])
-    outputs = Boxes(
-        heads.extents[:, :kept],
-        np.stack([heads.offsets[:, 0], np.zeros(len(first) - 1, np.int64)], axis=-1),
-        np.stack([heads.strides[:, :kept, 0], totals[first[:-1]]], axis=-1),
-    ).with_axes([*[None] * (2 - kept), *range(kept)])
-
-    boxes = Boxes(boxes.extents, boxes.offsets.copy(), boxes.strides.copy())
+    boxes = Boxes(extents, offsets.copy(), strides.copy())
     boxes.offsets[:, 0], boxes.strides[:, :kept, 0] = 0, totals
     # The totals lie in the order of the inputs, so axes that only the output kept apart can join.
-    for axis in reversed(range(rank - 1)):
-        if axis != kept - 1 and boxes.continues(axis):
-            boxes, kept, rank = boxes.joined(axis), kept - (axis < kept), rank - 1
+    for axis in reversed(range(kept - 1)):
+        if boxes.continues(axis):
+            boxes, kept, rank = boxes.joined(axis), kept - 1, rank - 1
     if across:
         boxes = boxes.with_axes([*range(kept - 1), *range(kept, rank), kept - 1])
-    elif rank == 1:
-        boxes = boxes.with_axes([None, 0])
+    return boxes, outputs
+
+
+def _plan(
+    fold: Fold,
+    boxes: Boxes,
+    outputs: Boxes,
+    sizes: Ints,
+    bounds: ArrayLike,
+    tables: Tables,
+    itemsizes: list[int],
+    workspace: int = 0,
+) -> Plan:
+    return Plan(
+        boxes.store(tables, itemsizes),
+        boxes.rank,
+        tables.add(fold.first),
+        outputs.store(tables, itemsizes[:1] * 2),
+        outputs.rank,
+        tables.add(sizes),
+        tables.add(bounds),
+        fold.accumulate,
+        workspace > 0,
+    )
+
+
+def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> Launch:
+    for axis in reversed(range(fold.kept, fold.boxes.rank - 1)):
+        if fold.boxes.continues(axis):
+            fold = fold._replace(boxes=fold.boxes.joined(axis))
+    (boxes, outputs), first = _with_totals(fold, across), fold.first
+    itemsizes = [dtype.itemsize for dtype in operand_types(fold.program)]
     accesses = tuple(boxes.access(operand) for operand in range(1, len(itemsizes)))
     costs = np.add.reduceat(boxes.sizes + 64, first[:-1])
     traffic = int(costs.sum()) * max(sum(itemsizes[1:]), 4)
@@ -204,23 +298,13 @@ def _single_pass(machine: Machine, fold: Fold, across: bool, threads: int) -> La
         fold.op,
         fold.program,
         ("unit" if across else "fixed", *accesses),
-        not across and kept > 0 and kept == rank - 1,
         lanes_for(machine, fold.program),
         4 if long_rows and traffic > 4 * machine.level2 else 1,
         fold.scaled,
     )
     threads = useful_threads(threads, traffic / 40)
     tables, bounds = Tables(), balance(costs, threads, 4)
-    plan = Plan(
-        boxes.store(tables, itemsizes),
-        boxes.rank,
-        tables.add(first),
-        outputs.store(tables, itemsizes[:1] * 2),
-        outputs.rank,
-        tables.add(outputs.sizes),
-        tables.add(bounds),
-        fold.accumulate,
-    )
+    plan = _plan(fold, boxes, outputs, outputs.sizes, bounds, tables, itemsizes)
     return bind(
         compiled(reduce, variant),
         plan,

@@ -1,6 +1,8 @@
 """Emits the map kernel: one loop nest for each program and way of reading its operands."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewise.compute.cpu.elementwise.boxes import Access
@@ -11,7 +13,7 @@ from tilewise.compute.cpu.elementwise.walk import Sheet, Strip, Walker, widths
 from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import KernelFunction
-from tilewise.compute.cpu.native.numbers import encode, parts_of, scalar_of
+from tilewise.compute.cpu.native.numbers import encode, parts_of, scalar_of, stored_type
 from tilewise.compute.cpu.native.pool import each_task
 from tilewise.compute.cpu.native.values import Value, Variable
 from tilewise.compute.cpu.native.vectors import load_transposed, transposed_depth
@@ -20,6 +22,7 @@ from tilewise.tables.program import slot_types
 
 # "streamed" stores bypass the caches directly, and "staged" ones by way of a block of scratch.
 Stores: TypeAlias = Literal["cached", "streamed", "staged"]
+_LIGHT = 12  # instructions; a longer formula is bound by its arithmetic
 
 
 class Plan(NamedTuple):
@@ -84,10 +87,31 @@ class _Writer:
             self.streams &= address.differs(f.header.out)
 
     def sheet(self, sheet: Sheet, ahead: Lookahead) -> None:
+        f, (out, *inputs) = self.f, sheet.operands
+        if out.access != "any":
+            self.rows(sheet, ahead)
+            return
+        for unit in f.either(out.is_unit):
+            if not unit:
+                self.rows(sheet.with_accesses("strided", "strided"), ahead)
+                continue
+            for case in sheet.each_access("unit"):
+                tiled = "strided" in case.accesses and len(self.variant.program) <= _LIGHT
+                done = None
+                if tiled:
+                    tiles = reduce(and_, (s.is_across | s.is_gathered.equals(0) for s in inputs))
+                    whole = sheet.with_accesses("unit", "any" if inputs[1:] else "across")
+                    done = self.transpose(whole._replace(rows=tiles.select(sheet.rows, 0)), ahead)
+                self.rows(case, ahead, done)
+
+    def rows(self, sheet: Sheet, ahead: Lookahead, done: tuple[Value, Value] | None = None) -> None:
+        """All but the rows and columns that register tiles have ``done``."""
         f, lanes = self.f, self.variant.lanes
-        done_rows = done_columns = f.constant(0)
-        if "across" in self.variant.accesses:
-            done_rows, done_columns = self.transpose(sheet, ahead)
+        if "across" in sheet.accesses:
+            done = self.transpose(sheet, ahead)
+        done_rows, done_columns = done or (f.constant(0), f.constant(0))
+        # Wide steps make up for the branch in each load.
+        unroll = 4 if "either" in sheet.accesses and len(self.variant.program) <= _LIGHT else 1
         first_row = done_columns.equals(sheet.columns).select(done_rows, 0)
         with f.loop(first_row, sheet.rows) as row:
             index = f.variable((row < done_rows).select(done_columns, 0))
@@ -99,7 +123,7 @@ class _Writer:
                 if self.variant.prefetched:
                     stop = stop.min(index + 16 * lanes)
                     ahead.advance(stop - index)
-                for width in widths(lanes, self.variant.accesses):
+                for width in widths(lanes, sheet.accesses, unroll):
                     with f.steps(index, stop, width) as column:
                         sheet.operands[0].store(row, column, self.at(sheet, row, column, width))
 
@@ -116,13 +140,16 @@ class _Writer:
     def transpose(self, sheet: Sheet, ahead: Lookahead) -> tuple[Value, Value]:
         """Write the rows and columns that make whole register tiles, and return how many."""
         f = self.f
-        size = max(strip.dtype.itemsize for strip in sheet.operands if strip.access == "across")
+        size = max(
+            strip.dtype.itemsize for strip in sheet.operands if strip.access in ("across", "any")
+        )
         depth, width = transposed_depth(size), min(self.variant.lanes, 8)
         rows, columns = sheet.rows & -depth, sheet.columns & -width
-        # Unless an input may be the output itself, the last tile can overlap the one before it.
-        if {*self.variant.accesses[1:]} <= {"across", "fixed"}:
-            fits = (rows > 0) & (columns > 0)
-            rows, columns = fits.select(sheet.rows, 0), fits.select(sheet.columns, 0)
+        # Unless an input is the output itself, the last tile can overlap the one before it.
+        overlaps = (rows > 0) & (columns > 0)
+        for strip in sheet.operands[1:]:
+            overlaps &= strip.start.differs(sheet.operands[0].start)
+        rows, columns = overlaps.select(sheet.rows, rows), overlaps.select(sheet.columns, columns)
         # Each cache line of a transposed input is used up before the next is touched.
         band = LINE // size
         done = f.variable(0)
@@ -146,14 +173,7 @@ class _Writer:
 
     def tile(self, operands: Sequence[Strip], depth: int, width: int) -> None:
         out, *inputs = operands
-        tiles = [
-            load_transposed(
-                strip.addresses(0, 0, width), scalar_of(strip.dtype), parts_of(strip.dtype), depth
-            )
-            if strip.access == "across"
-            else [strip.load(row, 0, width) for row in range(depth)]
-            for strip in inputs
-        ]
+        tiles = [_load_tile(strip, depth, width) for strip in inputs]
         for row, values in enumerate(zip(*tiles, strict=True)):
             out.store(row, 0, self.result(values, width))
 
@@ -165,3 +185,19 @@ class _Writer:
         if len(program) == 1 and inputs:
             return inputs[0]
         return encode(evaluate(self.f, program, inputs, self.scalars, width), self.dtype)
+
+
+def _load_tile(strip: Strip, depth: int, width: int) -> Sequence[Value]:
+    f, dtype = strip.function, strip.dtype
+    if strip.access == "across":
+        return load_transposed(
+            strip.addresses(0, 0, width), scalar_of(dtype), parts_of(dtype), depth
+        )
+    if strip.access != "any":
+        return [strip.load(row, 0, width) for row in range(depth)]
+    rows = [f.variable(f.constant(0, stored_type(dtype, width))) for _ in range(depth)]
+    for across in f.either(strip.is_across):
+        values = _load_tile(strip._replace(access="across" if across else "either"), depth, width)
+        for row, value in zip(rows, values, strict=True):
+            row.set(value)
+    return [row.get() for row in rows]

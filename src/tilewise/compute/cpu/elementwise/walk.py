@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from tilewise.compute.cpu.elementwise.boxes import MAX_RANK, Access
@@ -39,6 +41,14 @@ class Strip(NamedTuple):
 
     def load(self, row: Operand, column: Operand, lanes: int) -> Value:
         one = stored_type(self.dtype, 1)
+        if self.access == "either" and lanes > 1:
+            f = self.function
+            value = f.variable(f.constant(0, stored_type(self.dtype, lanes)))
+            for unit in f.either(self.column_stride.differs(0)):
+                value.set(
+                    self._replace(access="unit" if unit else "fixed").load(row, column, lanes)
+                )
+            return value.get()
         if self.access == "unit":
             return self.at(row, column).load(stored_type(self.dtype, lanes))
         if self.access == "fixed":
@@ -53,6 +63,24 @@ class Strip(NamedTuple):
         for lane, address in enumerate(self.addresses(row, column, value.type.lanes // parts)):
             address.store(value.shuffle(range(lane * parts, (lane + 1) * parts)))
 
+    @property
+    def function(self) -> Function:
+        assert isinstance(self.start.code, Function)
+        return self.start.code
+
+    @property
+    def is_gathered(self) -> Value:
+        """Whether its row is neither contiguous nor one repeated element."""
+        return self.column_stride.differs(self.dtype.itemsize) & self.column_stride.differs(0)
+
+    @property
+    def is_across(self) -> Value:
+        return self.is_gathered & self.row_stride.equals(self.dtype.itemsize)
+
+    @property
+    def is_unit(self) -> Value:
+        return self.column_stride.equals(self.dtype.itemsize)
+
 
 class Sheet(NamedTuple):
     """The last two axes of a box, at one position on the others."""
@@ -61,9 +89,29 @@ class Sheet(NamedTuple):
     columns: Value
     operands: list[Strip]
 
+    @property
+    def accesses(self) -> list[Access]:
+        return [strip.access for strip in self.operands]
+
+    def with_accesses(self, first: Access, others: Access) -> "Sheet":
+        head, *rest = self.operands
+        strips = [head._replace(access=first), *(s._replace(access=others) for s in rest)]
+        return self._replace(operands=strips)
+
+    def each_access(self, first: Access) -> Iterator["Sheet"]:
+        """With operand 0 taken as ``first``, branch on whether some "any" input is gathered."""
+        if "any" not in self.accesses[1:]:
+            yield self._replace(
+                operands=[self.operands[0]._replace(access=first), *self.operands[1:]]
+            )
+            return
+        gathers = reduce(or_, (strip.is_gathered for strip in self.operands[1:]))
+        for gathered in self.operands[0].function.either(gathers):
+            yield self.with_accesses(first, "strided" if gathered else "either")
+
 
 class Walker:
-    """Walks the boxes of a table that ``Boxes.store`` made. Their rank is at least 2."""
+    """Walks the boxes of a table that ``Boxes.store`` made."""
 
     def __init__(
         self,
@@ -72,7 +120,8 @@ class Walker:
         rank: Value,
         operands: Sequence[tuple[Value, DType, Access]],
     ) -> None:
-        self.f, self.table, self.rank, self.operands = f, table, rank, operands
+        self.f, self.table, self.operands = f, table, operands
+        self.rank = rank.apply("smax", 2)
         # A finished walk leaves these at zero again.
         self.position = f.stack(8 * MAX_RANK)
         with f.loop(2, rank) as axis:
@@ -117,6 +166,6 @@ def widths(lanes: int, accesses: Sequence[Access], most: int = 1) -> list[int]:
     """Elements for each step of successive loops along a row, the last taking what is left."""
     if "listed" in accesses:
         return [1]
-    if any(access not in ("unit", "fixed") for access in accesses):
+    if any(access not in ("unit", "fixed", "either") for access in accesses):
         return sorted({min(lanes, 4), 1}, reverse=True)
     return sorted({most * lanes, lanes, 4 if lanes > 8 else 1, 1}, reverse=True)

@@ -6,10 +6,9 @@ launches can be joined into one list.
 
 import ctypes
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from tilewise.compute.backend import Buffer
@@ -50,12 +49,12 @@ class Call(NamedTuple):
 class Calls:
     """A list of calls. It can be the ``run`` of a launch."""
 
-    __slots__ = ("_native", "_pool", "_stretches", "_threads", "calls")
+    __slots__ = ("_native", "_stretches", "_threads", "calls")
 
     def __init__(self, calls: Sequence[Call]) -> None:
-        self.calls, self._pool, self._native = calls, the_pool(), _runner()
-        self._threads = max([call.threads for call in calls], default=1)
-        self._stretches = list(_stretches(calls, self._pool.address))
+        self.calls, self._native = calls, _runner()
+        self._threads = 1
+        self._stretches: list[tuple[bytes, Guard | None]] | None = None  # a part may never run
 
     def __call__(
         self, out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], workspace: Buffer
@@ -69,10 +68,11 @@ class Calls:
         self, addresses: Sequence[int], scalars: bytes, cancel: CancelToken | None = None
     ) -> None:
         """Make every call in order, given the address of each slot and the scalars' bytes."""
-        if self._threads > self._pool.threads:
-            self._pool.grow(self._threads)
-        slots = _packer(len(addresses))(*addresses)
-        for records, guard in self._stretches:
+        stretches = self._stretches or self._encode()
+        if self._threads > 1 and self._threads > the_pool().threads:
+            the_pool().grow(self._threads)
+        slots = _packers[len(addresses)](*addresses)
+        for records, guard in stretches:
             if cancel is not None:
                 cancel.check()
             if guard is None:
@@ -80,6 +80,28 @@ class Calls:
             else:
                 with guard():
                     self._native(records, slots, scalars)
+
+    def _encode(self) -> list[tuple[bytes, Guard | None]]:
+        """The records of each native call. A guarded call is alone in its own."""
+        stretches: list[tuple[bytes, Guard | None]] = []
+        records: list[bytes] = []
+        calls, spent, most = self.calls, 0.0, 0
+        for after, (kernel, plan, tasks, threads, places, time, _, guard) in enumerate(calls, 1):
+            head = sum(places, (kernel, tasks, threads, len(places), len(plan)))
+            records += (_packers[len(head)](*head), plan)
+            spent, most = spent + time / threads, max(most, len(places))
+            self._threads = max(self._threads, threads)
+            if (
+                after == len(calls)
+                or guard
+                or calls[after].guard
+                or spent > _NANOSECONDS_BETWEEN_CHECKS
+            ):
+                start = _packers[3](the_pool().address, len(records) // 2, most)
+                stretches.append((start + b"".join(records), guard))
+                records, spent = [], 0.0
+        self._stretches = stretches
+        return stretches
 
 
 class _List(NamedTuple):
@@ -100,31 +122,18 @@ class _Record(NamedTuple):
     plan_bytes: Field
 
 
-@cache
-def _packer(words: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{words}q").pack
+class _Packers(dict[int, Callable[..., bytes]]):
+    """By their number of 64-bit words."""
+
+    def __missing__(self, words: int) -> Callable[..., bytes]:
+        return self.setdefault(words, struct.Struct(f"{words}q").pack)
 
 
-def as_words(numbers: Iterable[int]) -> bytes:
-    words = tuple(numbers)
-    return struct.pack(f"{len(words)}q", *words)
+_packers = _Packers()
 
 
-def _stretches(calls: Sequence[Call], pool: int) -> Iterator[tuple[bytes, Guard | None]]:
-    """The lists that each run in one native call. A guarded call is alone in its list."""
-    records, spent, most = [], 0.0, 0
-    for after, (kernel, plan, tasks, threads, places, time, _, guard) in enumerate(calls, 1):
-        head = (kernel, tasks, threads, len(places), len(plan), *chain(*places))
-        records.append(_packer(len(head))(*head) + plan)
-        spent, most = spent + time / threads, max(most, len(places))
-        if (
-            after == len(calls)
-            or guard
-            or calls[after].guard
-            or spent > _NANOSECONDS_BETWEEN_CHECKS
-        ):
-            yield _packer(3)(pool, len(records), most) + b"".join(records), guard
-            records, spent = [], 0.0
+def as_words(numbers: Sequence[int]) -> bytes:
+    return _packers[len(numbers)](*numbers)
 
 
 @cache

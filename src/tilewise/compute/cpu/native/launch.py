@@ -1,5 +1,6 @@
 """Binds compiled kernels to their tables as launches, and joins launches into one."""
 
+import ctypes
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -32,11 +33,16 @@ class Tables:
 
     def __init__(self) -> None:
         self.arrays: list[Any] = []
+        self.nbytes = 0
 
     def add(self, table: ArrayLike, dtype: type = np.int64) -> int:
         """The address of a contiguous table."""
-        self.arrays.append(np.ascontiguousarray(table, dtype))
-        return address_of(self.arrays[-1])
+        array: Any = np.ascontiguousarray(table, dtype)
+        self.arrays.append(array)
+        self.nbytes += array.nbytes
+        if array.size and array.flags.writeable:  # several times quicker than asking NumPy
+            return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return address_of(array)
 
     def add_columns(self, columns: Iterable[Any]) -> int:
         """The address of a table of records, given by fields that are arrays or numbers."""
@@ -55,10 +61,6 @@ class Tables:
             if 0 <= columns[name][0] <= limit and (columns[name] == columns[name][0]).all()
         )
         return self.add_columns(columns.values()), known
-
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.arrays)
 
 
 class KernelFunction(Function):
@@ -94,7 +96,7 @@ def balance(costs: Any, threads: int, tasks_each: int = 8) -> Ints:
 
 def bind(
     kernel: int,
-    plan: Iterable[int],
+    plan: Sequence[int],
     tables: Tables,
     *,
     inputs: int,
