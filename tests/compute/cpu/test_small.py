@@ -62,7 +62,7 @@ def test_new_shapes_are_right_and_share_their_kernel(backend, draw):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda rng: contraction(rng, "float64", "aebd,ce->dcba", (9, 90, 7, 11, 31)),
+        lambda rng: contraction(rng, "float64", "aebd,ce->dcba", (9, 40, 7, 11, 31)),
         lambda rng: contraction(rng, "float64", "zik,kjz->jzi", (500, 9, 12, 23)),
         lambda rng: contraction(rng, "float64", "ik,kj->ij", (1000, 5, 2), accumulate=True),
         lambda rng: grouped(rng, "float64", [150, 9, 30], [100, 7], [20, 140], "permuted", fill=1),
