@@ -82,7 +82,7 @@ def from_full(electrons, h, eri, core_energy=0.0, orbital_energies=None):
     return Hamiltonian(electrons, h, packed, core_energy, orbital_energies=orbital_energies)
 
 
-def model(counts, n, seed, unrestricted=False, fitted=False):
+def model(counts, n, seed, unrestricted=False, fitted=False, fourfold=False):
     """Random integrals with a gap, as a Hamiltonian and as the oracle's ``Space``.
 
     The reference fills the first orbitals, which are neither Hartree-Fock's nor canonical.
@@ -97,15 +97,24 @@ def model(counts, n, seed, unrestricted=False, fitted=False):
     p, q = np.tril_indices(n)
     packed = factors[..., p, q].reshape(9, -1)
     dipole = symmetric(3, sets)
+    eri, lower = np.einsum("lspq,ltrw->stpqrw", factors, factors), np.tril_indices(packed.shape[1])
+    direct, crossed = (packed.T @ packed)[lower], None
+    if fourfold:
+        odd = 0.05 * rng.normal(size=(9, sets, n, n))
+        odd -= odd.swapaxes(-1, -2)
+        eri -= np.einsum("lspq,ltrw->stpqrw", odd, odd)
+        odd = odd[..., p, q].reshape(9, -1)
+        direct, crossed = (direct + sign * (odd.T @ odd)[lower] for sign in (-1, 1))
     hamiltonian = Hamiltonian(
         sum(counts),
         h if unrestricted else h[0],
-        packed if fitted else (packed.T @ packed)[np.tril_indices(packed.shape[1])],
+        packed if fitted else direct,
         spin=counts[0] - counts[1],
         occupied=[range(1, count + 1) for count in counts],
         dipole=dipole if unrestricted else dipole[:, 0],
+        crossed=crossed,
     )
-    return hamiltonian, Space(counts, h, np.einsum("lspq,ltrw->stpqrw", factors, factors))
+    return hamiltonian, Space(counts, h, eri)
 
 
 def transformed(hamiltonian, u, orbital_energies=None):

@@ -80,6 +80,8 @@ def test_open_shells(name, tuned_device):
         ((3, 0), {}),
         ((1, 0), {}),
         ((5, 3), {"fitted": True}),
+        ((3, 3), {"fourfold": True}),
+        ((3, 2), {"fourfold": True, "unrestricted": True}),
     ],
 )
 def test_any_reference_against_the_space_of_determinants(counts, options):
@@ -153,8 +155,11 @@ def test_splitting_a_degenerate_shell_is_warned_of():
 
 
 def test_too_few_iterations_give_no_triples():
-    result = chem.ccsd(load("h2o_sto3g"), triples=True, max_iterations=2)
-    assert (result.converged, result.iterations, result.e_triples) == (False, 2, None)
+    with pytest.raises(tw.solvers.ConvergenceError, match="CCSD did not converge") as caught:
+        chem.ccsd(load("h2o_sto3g"), triples=True, max_iterations=2)
+    returned = chem.ccsd(load("h2o_sto3g"), triples=True, max_iterations=2, strict=False)
+    for result in (caught.value.result, returned):
+        assert (result.converged, result.iterations, result.e_triples) == (False, 2, None)
 
 
 def test_progress_and_repeatability():
@@ -181,7 +186,14 @@ def test_the_device_follows_the_options():
     [
         ({"frozen": 6}, "only 5 are occupied"),
         ({"frozen": -1}, "frozen must be"),
-        ({"frozen": [1]}, "frozen must be"),
+        ({"frozen": [0]}, "frozen orbital 0 does not exist"),
+        ({"frozen": [[1], [2]]}, "same orbitals for both spins"),
+        ({"frozen": "1"}, "frozen must list"),
+        ({"natural_cutoff": 0}, "natural_cutoff must be"),
+        ({"level_shift": -1}, "level_shift must be"),
+        ({"damping": 1}, "damping must be"),
+        ({"diis_size": 0}, "diis_size must be"),
+        ({"guess": 0.1}, "guess must be"),
         ({"max_iterations": 0}, "max_iterations must be"),
         ({"tolerance": float("nan")}, "tolerance must be"),
         ({"roots": 66}, "give 65 singlets"),

@@ -83,7 +83,7 @@ def test_altered_entries_are_refused(tmp_path):
 
 def test_a_run_that_gave_up_or_was_looser_goes_on(tmp_path):
     path = tmp_path / "cc.h5"
-    assert not run(path, max_iterations=3)[0].converged
+    assert not run(path, max_iterations=3, strict=False)[0].converged
     loose, events = run(path, tolerance=1e-4)
     assert iterations(events)[0] == 4
     result, events = run(path)
@@ -105,7 +105,7 @@ def test_amplitudes_over_other_orbitals_are_only_a_guess(tmp_path):
 
 def test_other_files_are_refused_and_kept(tmp_path):
     path, water = tmp_path / "cc.h5", load(NAME)
-    run(path, max_iterations=1)
+    run(path, max_iterations=1, strict=False)
     before, integrals = path.read_bytes(), water.two_electron.copy()
     integrals[-1] += 1e-9
     for changes, message in [

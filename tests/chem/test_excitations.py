@@ -35,7 +35,9 @@ def test_no_partner_or_double_excitation_hides_in_a_file_without_labels(name, ro
 
 def test_roots_that_do_not_converge_are_reported(monkeypatch):
     monkeypatch.setattr(chem.excitations, "_ROUGH_RESIDUAL", 1e-30)
-    assert chem.ccsd(load("h2o_sto3g"), roots=1, max_iterations=15).unconverged == ("EOM",)
+    assert chem.ccsd(load("h2o_sto3g"), roots=1, max_iterations=15, strict=False).unconverged == (
+        "EOM",
+    )
 
 
 def test_an_open_shell_has_no_singlets():

@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from chem.molecules import ENERGIES, OPEN_SHELLS, fock_matrix, load, mixing, tilted, transformed
+from chem.molecules import (
+    ENERGIES,
+    OPEN_SHELLS,
+    fock_matrix,
+    from_full,
+    load,
+    mixing,
+    tilted,
+    transformed,
+)
 from tilewise.chem.occupation import reference_determinant
 
 
@@ -53,6 +62,24 @@ def test_open_shells_grouped_by_irrep(name):
 def test_an_excited_state_listed_first_is_passed_over():
     # By symmetry σu² is as stationary as σg².
     assert reference_determinant(reordered(load("h2"), [1, 0])[0], None).numbers == (2,)
+
+
+def test_a_determinant_that_only_symmetry_makes_stationary_is_not_taken():
+    # Both even orbitals filled is stationary whatever they are, and far above the ground state.
+    sites = np.arange(4)
+    waves = np.sin(np.outer(sites + 1, sites + 1) * np.pi / 5) * 0.4**0.5
+    repulsion = np.zeros((4,) * 4)
+    repulsion[sites, sites, sites, sites] = 2
+    h = np.diag([0.2, 0, 0, 0.2]) - np.eye(4, k=1) - np.eye(4, k=-1)
+    chain = transformed(from_full(4, h, repulsion), waves)
+    with pytest.warns(UserWarning, match="not a Hartree-Fock"):
+        assert (
+            reference_determinant(chain, [1, 3]).gradient
+            < 1e-12
+            < reference_determinant(chain, [1, 2]).gradient
+        )
+    with pytest.raises(tw.InvalidError, match=r"--occupied 1,2$"):
+        reference_determinant(chain, None)
 
 
 def test_a_loosely_converged_field_is_accepted():

@@ -1,6 +1,8 @@
 """``mpiexec -n P tilewise ccsd``: one answer, printed once, and a checkpoint for any P."""
 
 import json
+import re
+import shutil
 
 import pytest
 
@@ -36,6 +38,33 @@ def test_bad_input_gets_one_line(arguments):
     done = ccsd(2, *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("tilewise: error")) == (2, "", 1)
     assert "Traceback" not in done.stderr
+
+
+ASTRAY = """
+import os, sys
+from mpi4py import MPI
+from tilewise.cli import main
+rank = MPI.COMM_WORLD.rank
+os.chdir(os.path.join(sys.argv[1], str(rank)))
+for words in (["same"], ["other"], [["same", "other"][rank]], ["same", "--frozen", str(rank)]):
+    status = main(["ccsd", *words])
+    rank or print("status", status)
+"""
+
+
+def test_ranks_must_have_the_same_arguments_and_input(tmp_path):
+    for rank, other in enumerate(("h2", "helium")):
+        (folder := tmp_path / str(rank)).mkdir()
+        shutil.copy(path_of("h2"), folder / "same")
+        shutil.copy(path_of(other), folder / "other")
+    done = launch(2, "-c", ASTRAY, tmp_path)
+    assert re.findall("status (.)", done.stdout) == ["0", "2", "2", "2"], done.stderr
+    for cause in (
+        "different files at other",
+        "FILE is 'same' on rank 0",
+        "--frozen is 0 on rank 0",
+    ):
+        assert done.stderr.count(cause) == 1
 
 
 SHARING = """

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilewise as tw
-from chem.molecules import ENERGIES, OPEN_SHELLS, SINGLETS, WATER, path_of, text_of
+from chem.molecules import ENERGIES, OPEN_SHELLS, SINGLETS, WATER, load, path_of, text_of
+from tilewise import chem
 from tilewise.cli import main
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes and signals")
@@ -74,14 +76,25 @@ def test_not_converged(run):
     assert "NOT CONVERGED" in out and "did not converge" in err
 
 
-def test_diverged(run, tmp_path):
-    # The gap is 4e-6 hartree, so the first amplitudes are already in the tens of thousands.
+def test_a_vanishing_gap(run, tmp_path):
+    # The gap is 4e-6 hartree, so MP2's amplitudes are in the tens of thousands.
     path = tmp_path / "FCIDUMP"
     lines = ["&FCI NORB=2,NELEC=2/", "1 1 1 1 1", "1 2 2 2 2", "0.5 2 2 1 1", "0.5 2 1 2 1"]
     path.write_text("\n".join([*lines, "-1 1 1 0 0", "-0.499996 2 2 0 0", "0 0 0 0 0"]))
-    status, out, err = run("ccsd", path, "--occupied", 1, "--json")
-    assert (status, json.loads(out)["converged"]) == (1, False)
-    assert "diverged" in err and "NaN" not in out
+    status, out, _ = run("ccsd", path, "--occupied", 1, "--json")
+    assert status == 0
+    exact = np.linalg.eigvalsh([[-1, 0.5], [0.5, 8e-6]])[0]
+    assert json.loads(out)["e_total"] == pytest.approx(exact, abs=1e-8)
+
+
+def test_frozen_lists_natural_orbitals_and_control(run):
+    control = ["--level-shift", 0.2, "--damping", 0.1, "--diis-size", 5]
+    status, out, _ = run(
+        "ccsd", WATER, "--frozen-orbitals", "1,7", "--natural-cutoff", 1e-9, *control
+    )
+    expected = chem.ccsd(load("h2o_sto3g"), frozen=[1, 7]).e_total
+    assert status == 0 and "(orbitals 1,7 frozen)" in out and "Dropped orbitals" in out
+    assert float(out.split()[-2]) == pytest.approx(expected, abs=1e-8)
 
 
 @pytest.mark.parametrize(

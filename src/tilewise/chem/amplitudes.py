@@ -1,18 +1,14 @@
-"""Singles and doubles, and the iteration that solves equations for them."""
+"""Singles and doubles, and the form that equations for them take."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import tilewise as tw
 from tilewise.chem.integrals import Integrals
-from tilewise.solvers import DIIS
 
 # Makes an empty array; or, when the equations are being differentiated, a symbol for one.
 New: TypeAlias = Callable[[], tw.Array]
-
-# No sound solution is this far away; stopping here keeps every figure finite.
-_DIVERGED = 1e8
 
 
 class Amplitudes(NamedTuple):
@@ -51,16 +47,3 @@ def divide_by_gaps(g: Integrals, r: Amplitudes, shift: float = 0.0) -> Amplitude
     t1["i,a"] = r.t1["i,a"] / (eo["i"] - ev["a"] + shift)
     t2["i,j,a,b"] = r.t2["i,j,a,b"] / ((eo["i"] + eo["j"]) - (ev["a"] + ev["b"]) + shift)
     return Amplitudes(t1, t2)
-
-
-def iterates(
-    g: Integrals, residuals: Callable[[Amplitudes], Amplitudes], t: Amplitudes, shift: float = 0.0
-) -> Iterator[tuple[Amplitudes, float]]:
-    """Ever better roots of ``residuals``, each with the length of its step, until they diverge."""
-    diis = DIIS()
-    while True:
-        step = divide_by_gaps(g, residuals(t), shift)
-        if not (length := step.norm()) < _DIVERGED:
-            return
-        t = diis.update(t.plus(step), step)
-        yield t, length

@@ -1,6 +1,5 @@
 """How far a calculation has come, and the file from which it can go on."""
 
-import hashlib
 import math
 import os
 from contextlib import suppress
@@ -8,11 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes
+from tilewise.chem.hamiltonian import digest
 from tilewise.chem.problem import Problem
+from tilewise.chem.ranks import from_first_rank
 from tilewise.disk import require_writable
 from tilewise.errors import FileError, InvalidError
 
@@ -44,11 +44,14 @@ class Checkpoint:
     def __init__(self, path: Path, problem: Problem) -> None:
         self._path, self._orbitals, self._spaces = path, problem.orbitals, problem.spaces
         hamiltonian, reference, spaces = problem.hamiltonian, problem.reference, problem.spaces
+        integrals = hamiltonian.one_electron, hamiltonian.two_electron
+        rare = [x for x in (hamiltonian.crossed, hamiltonian.spin_potential) if x is not None]
+        labels = [space.labels for space in spaces]
+        # A number of frozen orbitals shows in the labels' length, but a list does not.
+        chosen = [] if isinstance(problem.frozen, int) else [problem.frozen]
         self._digests = {
-            "integrals": _digest(
-                hamiltonian.one_electron, hamiltonian.two_electron, float(hamiltonian.core_energy)
-            ),
-            "reference": _digest(reference.filled, *(space.labels for space in spaces)),
+            "integrals": digest(*integrals, float(hamiltonian.core_energy), *rare),
+            "reference": digest(reference.filled, *labels, *chosen),
         }
 
     def save(self, state: State) -> None:
@@ -60,8 +63,7 @@ class Checkpoint:
 
     def load(self) -> State | None:
         """The saved state; None if there is no file yet, or an empty one as ``mktemp`` makes."""
-        require_writable(self._path)
-        if not os.path.exists(self._path) or not os.path.getsize(self._path):
+        if not from_first_rank(self._has_content):
             return None
         saved = tw.load(self._path)
         if not isinstance(saved, dict) or "ccsd_checkpoint" not in saved:
@@ -76,8 +78,8 @@ class Checkpoint:
             "reference": "with other occupied orbitals, frozen core or symmetry labels",
         }
         for key, cause in causes.items():
-            digest = self._digests[key]
-            if (self._entry(saved, key, digest.shape, np.uint8).to_numpy() != digest).any():
+            own = self._digests[key]
+            if (self._entry(saved, key, own.shape, np.uint8).to_numpy() != own).any():
                 raise InvalidError(f"the checkpoint {self._path} was made {cause}; {_ADVICE}")
         o, v = map(len, self._spaces)
         t = Amplitudes(self._entry(saved, "t1", (o, v)), self._entry(saved, "t2", (o, o, v, v)))
@@ -95,6 +97,10 @@ class Checkpoint:
         # Another LAPACK has oriented degenerate orbitals differently, so these are only a guess.
         return State(state.t, state.e_mp2, state.e_ccsd, state.iterations)
 
+    def _has_content(self) -> bool:
+        require_writable(self._path)
+        return os.path.exists(self._path) and os.path.getsize(self._path) > 0
+
     def _entry(
         self, saved: dict[str, tw.Array], name: str, shape: tuple[int, ...], dtype: type = float
     ) -> tw.Array:
@@ -102,11 +108,3 @@ class Checkpoint:
             if saved[name].shape == shape and saved[name].dtype == dtype:
                 return saved[name]
         raise FileError(f"the checkpoint {self._path} has no sound entry {name!r}; {_ADVICE}")
-
-
-def _digest(*arrays: object) -> NDArray[np.uint8]:
-    digest = hashlib.sha256()
-    for array in map(np.ascontiguousarray, arrays):
-        digest.update(repr(array.shape).encode())
-        digest.update(array.data)
-    return np.frombuffer(digest.digest(), np.uint8)

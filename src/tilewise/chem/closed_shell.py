@@ -57,7 +57,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         - Foo["k,i"] * t1["k,a"]
         + Fov["k,c"] * u["k,i,c,a"]
         + Fov["k,c"] * t1["i,c"] * t1["k,a"]
-        + 2 * g.oovv["k,i,c,a"] * t1["k,c"]
+        + 2 * g.ovvo["k,a,c,i"] * t1["k,c"]
         - g.ovov["k,a,i,c"] * t1["k,c"]
         + 2 * Y["k,i,l,a"] * g.unit["k,l"]
         - Y["i,k,l,a"] * g.unit["k,l"]
@@ -75,7 +75,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         - 0.5 * t2["i,l,d,a"] * g.oovv["k,l,d,c"]
     )
     D["i,a,k,c"] = (
-        2 * (g.oovv["k,i,c,a"] + X["k,a,c,i"])
+        2 * (g.ovvo["k,a,c,i"] + X["k,a,c,i"])
         - (g.ovov["k,a,i,c"] + J["k,a,i,c"])
         - (2 * Q["l,k,i,c"] - Q["k,l,i,c"]) * t1["l,a"]
         + 0.5 * u["i,l,a,d"] * g.loovv["k,l,c,d"]
@@ -91,9 +91,9 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         + g.oovv["k,l,c,d"] * tau["i,j,c,d"]
     )
     Z["i,j,k,b"] = (
-        g.ooov["k,j,i,b"]
+        g.ooov["i,j,k,b"]
         + g.ovov["k,b,i,c"] * t1["j,c"]
-        + g.oovv["k,j,c,b"] * t1["i,c"]
+        + g.ovvo["k,b,c,j"] * t1["i,c"]
         + Y["i,j,k,b"]
     )
 
@@ -101,7 +101,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     half["i,j,a,b"] = (
         0.5 * g.oovv["i,j,a,b"]
         + g.half_ladder(tau)["i,j,a,b"]
-        + X["i,b,a,j"]
+        + (X["i,b,a,j"] if g.eightfold else g.ovvv["i,d,a,b"] * t1["j,d"])
         - 0.5 * ring["i,a,j,b"]
         - ring["i,b,j,a"]
         + 0.5 * D["i,a,k,c"] * u["k,j,c,b"]

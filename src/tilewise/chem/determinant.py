@@ -33,13 +33,12 @@ class Determinant:
 
     @property
     def closed(self) -> bool:
-        return self.restricted and bool((self.filled[0] == self.filled[1]).all())
+        alike = np.array_equal(*self.filled) and bool(np.ptp(self.fock, axis=0).max() < 1e-9)
+        return self.restricted and alike
 
     @property
     def numbers(self) -> Numbers:
-        """The occupied orbitals as files and users number them: from 1, by spin if it is open."""
-        alpha, beta = (tuple((np.flatnonzero(row) + 1).tolist()) for row in self.filled)
-        return alpha if self.closed else (alpha, beta)
+        return numbered(self.filled, by_spin=not self.closed)
 
     @property
     def levels(self) -> Floats:
@@ -69,6 +68,8 @@ class MeanField:
         n = hamiltonian.orbitals
         self.hamiltonian = hamiltonian
         self.h = np.broadcast_to(hamiltonian.one_electron, (2, n, n))
+        if hamiltonian.spin_potential is not None:
+            self.h = self.h + np.multiply.outer([1, -1], hamiltonian.spin_potential)
         self.known: dict[bytes, Determinant] = {}
         self._fields: dict[int, Floats] = {}
 
@@ -101,35 +102,46 @@ def _field_of(hamiltonian: Hamiltonian, i: int) -> Floats:
         exchange = row.T @ row
     else:
         coulomb = repulsion(hamiltonian, own, own, p, q)
-        exchange = repulsion(hamiltonian, own, like[:, None], own, like)
+        exchange = repulsion(hamiltonian, like[:, None], own, own, like)
     fields = np.broadcast_to(coulomb, (2, n, n)).copy()
     fields[i // n] -= exchange
     return fields
 
 
-def as_filling(occupied: Occupied, hamiltonian: Hamiltonian) -> Filling:
+def as_mask(given: Occupied, orbitals: int, name: str) -> Filling:
     """Check a user's list of orbitals, or pair of lists."""
     try:
-        lists: list[object] = list(occupied)
+        lists: list[object] = list(given)
         by_spin = len(lists) == 2 and all(map(np.iterable, lists))
         rows = [list(map(operator.index, row)) for row in (lists if by_spin else [lists] * 2)]  # type: ignore[call-overload]
     except TypeError:
-        raise InvalidError(f"occupied must list orbital numbers, not {occupied!r}") from None
-    filled = np.zeros((2, hamiltonian.orbitals), bool)
-    for row, numbers in zip(filled, rows, strict=True):
+        raise InvalidError(f"{name} must list orbital numbers, not {given!r}") from None
+    mask = np.zeros((2, orbitals), bool)
+    for row, numbers in zip(mask, rows, strict=True):
         for number in numbers:
-            if not 1 <= number <= hamiltonian.orbitals:
-                span = f"orbitals are numbered from 1 to {hamiltonian.orbitals}"
-                raise InvalidError(f"occupied orbital {number} does not exist: {span}")
+            if not 1 <= number <= orbitals:
+                span = f"orbitals are numbered from 1 to {orbitals}"
+                raise InvalidError(f"{name} orbital {number} does not exist: {span}")
             if row[number - 1]:
-                raise InvalidError(f"occupied orbital {number} is listed twice")
+                raise InvalidError(f"{name} orbital {number} is listed twice")
             row[number - 1] = True
-    (alpha, beta), given = electrons_by_spin(hamiltonian), tuple(map(len, rows))
+    return mask
+
+
+def numbered(mask: Filling, by_spin: bool) -> Numbers:
+    """The orbitals as files and users number them, from 1."""
+    alpha, beta = (tuple((np.flatnonzero(row) + 1).tolist()) for row in mask)
+    return (alpha, beta) if by_spin else alpha
+
+
+def as_filling(occupied: Occupied, hamiltonian: Hamiltonian) -> Filling:
+    filled = as_mask(occupied, hamiltonian.orbitals, "occupied")
+    (alpha, beta), given = electrons_by_spin(hamiltonian), tuple(filled.sum(axis=1).tolist())
     if given != (alpha, beta):
         need = f"{alpha} occupied orbitals"
         if alpha != beta:
             need = f"{alpha} occupied alpha and {beta} beta orbitals in two lists, as in 1-5/1-4"
-        found = f"{given[0]} and {given[1]}" if by_spin else given[0]
+        found = f"{given[0]} and {given[1]}" if given[0] != given[1] else given[0]
         raise InvalidError(
             f"{hamiltonian.electrons} electrons need {need}, frozen ones included, not {found}"
         )
@@ -138,6 +150,6 @@ def as_filling(occupied: Occupied, hamiltonian: Hamiltonian) -> Filling:
 
 def listed(numbers: Numbers) -> str:
     """As ``--occupied`` takes them."""
-    if isinstance(numbers[0], tuple):
+    if numbers and isinstance(numbers[0], tuple):
         return "/".join(",".join(map(str, row)) for row in numbers)
     return ",".join(map(str, numbers))

@@ -1,34 +1,44 @@
 """A whole calculation: the reference, MP2 and CCSD, and then whatever else was asked for."""
 
 import math
-import numbers
 import os
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import closed_shell, memory, open_shell, properties, rehearsal
+from tilewise.chem import closed_shell, memory, natural, open_shell, properties, rehearsal
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
+from tilewise.chem.determinant import numbered
 from tilewise.chem.events import Event, Log, Resumed, Started
 from tilewise.chem.excitations import check_roots
 from tilewise.chem.hamiltonian import Hamiltonian, Occupied
 from tilewise.chem.integrals import make_integrals
 from tilewise.chem.linearised import Linearised
-from tilewise.chem.occupation import reference_determinant
-from tilewise.chem.orbitals import correlated_spaces
-from tilewise.chem.point_group import point_group
-from tilewise.chem.problem import Problem
+from tilewise.chem.problem import Problem, settled
+from tilewise.chem.ranks import require_same
+from tilewise.chem.request import (
+    Request,
+    as_lists,
+    flag,
+    positive,
+    real_numbers,
+    scheme_of,
+    whole_number,
+)
 from tilewise.chem.results import Result
 from tilewise.chem.stages import Stages, t1_diagnostic
+from tilewise.chem.transfer import carried_over
 from tilewise.chem.triples import Triples
 from tilewise.disk import as_path
 from tilewise.errors import InvalidError, within_limits
+from tilewise.solvers import ConvergenceError
 
 # A calculation that needs this many bytes is long enough to show its progress unasked.
 _LONG = 1 << 28
@@ -44,12 +54,18 @@ def ccsd(
     roots: int = 0,
     density: bool = False,
     frequencies: Iterable[float] = (),
-    frozen: int = 0,
+    frozen: int | Occupied = 0,
+    natural_cutoff: float | None = None,
     occupied: Occupied | None = None,
     device: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     tolerance: float = 1e-8,
     max_iterations: int = 100,
+    guess: Result | None = None,
+    level_shift: float = 0.0,
+    damping: float = 0.0,
+    diis_size: int = 8,
+    strict: bool = True,
     progress: Callable[[Event], object] | bool | None = None,
 ) -> Result:
     """MP2 and CCSD; optionally (T), excited states, the density and polarisabilities.
@@ -67,7 +83,10 @@ def ccsd(
     frequencies
         At which to find the polarisability, in hartree; ``[0]`` asks for the static one.
     frozen
-        How many of the lowest occupied orbitals of each spin stay uncorrelated.
+        How many of the lowest occupied orbitals of each spin stay uncorrelated; or a list of
+        any orbitals, occupied or virtual, written as ``occupied`` is.
+    natural_cutoff
+        Drop the virtual natural orbitals of MP2 that hold fewer electrons than this.
     occupied
         The doubly occupied orbitals, numbered from 1 as in the file; or a list for α and a list
         for β. By default they are the Hamiltonian's, or else they are found.
@@ -78,63 +97,123 @@ def ccsd(
     tolerance
         The accuracy wanted of the ground state, in hartree. Roots get a hundred times it.
     max_iterations
-        After this many in one stage, the result comes back with ``converged`` False.
+        The most in one stage.
+    guess
+        An earlier result whose amplitudes start the iterations; it may be of a nearby geometry.
+    level_shift, damping, diis_size
+        What each step adds to the gaps, in hartree; the share of the old amplitudes that it keeps;
+        and how many steps DIIS combines. Iterations that stall raise the first and the last.
+    strict
+        Whether not converging raises ``tw.solvers.ConvergenceError``, which has the result, or
+        only sets ``converged``.
     progress
         A function to call with each ``Event``; or whether to print them on stderr, which by
         default a long calculation does.
+
+    Examples
+    --------
+    >>> from tilewise import chem
+    >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
+    >>> round(chem.ccsd(water, triples=True).e_total, 4)
+    -75.0125
     """
     if not isinstance(hamiltonian, Hamiltonian):
         makers = "read_fcidump(path) or from_pyscf(mean_field)"
         raise InvalidError(
             f"expected a Hamiltonian from {makers}, not {type(hamiltonian).__name__}"
         )
-    frozen, roots = _whole_number("frozen", frozen, 0), _whole_number("roots", roots, 0)
-    max_iterations = _whole_number("max_iterations", max_iterations, 1)
-    if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < math.inf:
-        raise InvalidError(f"tolerance must be a positive number, not {tolerance!r}")
-    path = None if checkpoint is None else as_path(checkpoint, "checkpoint")
-    for name, flag in (("triples", triples), ("density", density)):
-        if not isinstance(flag, int | np.bool_ | np.integer) or flag not in (0, 1):
-            raise InvalidError(f"{name} is True or False, not {flag!r}")
     if not (callable(progress) or isinstance(progress, bool | None)):
         raise InvalidError(f"progress must be a function, True or False, not {progress!r}")
-    omegas = _frequencies(frequencies, hamiltonian)
+    if not isinstance(guess, Result | None):
+        raise InvalidError(f"guess must be a result of ccsd, not {type(guess).__name__}")
+    omegas = real_numbers("frequencies", frequencies)
+    if omegas and hamiltonian.dipole is None:
+        raise InvalidError("polarisabilities need the Hamiltonian's dipole; from_pyscf supplies it")
+    request = Request(
+        flag("triples", triples),
+        whole_number("roots", roots, 0),
+        flag("density", density) or bool(omegas),
+        omegas,
+    )
+    stages = Stages(
+        positive("tolerance", tolerance),
+        whole_number("max_iterations", max_iterations, 1),
+        scheme_of(level_shift, damping, diis_size),
+    )
+    frozen = as_lists(frozen) if np.iterable(frozen) else whole_number("frozen", frozen, 0)
+    occupied, strict = as_lists(occupied), flag("strict", strict)
+    cutoff = None if natural_cutoff is None else positive("natural_cutoff", natural_cutoff)
+    path = None if checkpoint is None else as_path(checkpoint, "checkpoint")
+    require_same(
+        vars(request)
+        | vars(stages.scheme)
+        | {"tolerance": tolerance, "max_iterations": max_iterations, "strict": strict}
+        | {"frozen": frozen, "occupied": occupied, "natural_cutoff": cutoff}
+        | {"checkpoint": path and os.fspath(path), "the use of a guess": guess is not None}
+    )
 
     with nullcontext() if device is None else tw.options(device=device):
-        device = tw.zeros(()).device  # over ranks, each has its own card
-        reference, group = reference_determinant(hamiltonian, occupied), point_group(hamiltonian)
-        o, v = correlated_spaces(reference, group.irreps, frozen)
-        check_roots(roots, reference, o, v)
-        wanted = bool(triples), roots, bool(density or omegas), omegas
-        problem = Problem(hamiltonian, reference, group, (o, v), *wanted)
-        needed, ranks = memory.require(problem, device), tw.world().size
-        file = None if path is None else Checkpoint(path, problem)
-        state = file.load() if file else None
-
-        report = _reporter(progress, needed * ranks)
-        report(
-            Started(
-                e_hf=reference.energy,
-                occupied=reference.numbers,
-                correlated=(len(o), len(v)),
-                irreps=group.order,
-                device=device,
-                ranks=ranks,
-                memory=needed,
-                host_memory=hamiltonian.two_electron.nbytes,
-            )
-        )
-        if state is not None:
-            report(Resumed(iterations=state.iterations, slices=state.slices))
-        stages = Stages(tolerance, max_iterations, report, file.save if file else lambda _: None)
-        if o and v:
-            rehearses = problem.triples and rehearsal.pays(device, needed)
-            state, found = _correlate(problem, stages, state, rehearses)
-        else:
-            state, found = _uncorrelated(problem)
-
-    if not math.isfinite(state.e_mp2 + state.e_ccsd + (found.get("e_triples") or 0.0)):
+        problem, whole_mp2 = settled(hamiltonian, occupied, frozen), None
+        if cutoff and all(problem.spaces):
+            problem, whole_mp2 = natural.truncated(problem, cutoff)
+        result = _run(problem, request, stages, path, guess, progress)
+    if whole_mp2 is not None:
+        result = replace(result, e_fno=whole_mp2 - result.e_mp2)
+    if not math.isfinite(result.e_mp2 + result.e_total):
         raise InvalidError("the energy is not finite: an excited determinant ties with this one")
+    if strict and not result.converged:
+        cause = failure(result, f"max_iterations={max_iterations}")
+        raise ConvergenceError(f"{cause}; the last iteration is in this error's result", result)
+    return result
+
+
+def failure(result: Result, limit: str) -> str:
+    """Why a result has not converged, given the limit of iterations as its user writes it."""
+    cause = f"{' and '.join(result.unconverged)} did not converge within {limit}"
+    if "CCSD" in result.unconverged and result.e_ccsd > 0:
+        return f"{cause} to a state below the reference, which is a poor start"
+    return cause
+
+
+def _run(
+    problem: Problem,
+    request: Request,
+    stages: Stages,
+    path: Path | None,
+    guess: Result | None,
+    progress: Callable[[Event], object] | bool | None,
+) -> Result:
+    device = tw.zeros(()).device  # over ranks, each has its own card
+    hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
+    check_roots(request.roots, reference, o, v)
+    needed, ranks = memory.require(problem, request, device), tw.world().size
+    state = None
+    if path is not None:
+        file = Checkpoint(path, problem)
+        state, stages.save = file.load(), file.save
+
+    stages.report = _reporter(progress, needed * ranks)
+    stages.report(
+        Started(
+            e_hf=reference.energy,
+            occupied=reference.numbers,
+            correlated=(len(o), len(v)),
+            irreps=problem.group.order,
+            device=device,
+            ranks=ranks,
+            memory=needed,
+            host_memory=hamiltonian.two_electron.nbytes,
+        )
+    )
+    if state is not None:
+        stages.report(Resumed(iterations=state.iterations, slices=state.slices))
+    if o and v:
+        rehearses = request.triples and rehearsal.pays(device, needed)
+        state, found = _correlate(problem, request, stages, state, guess, rehearses)
+    else:
+        state, found = _uncorrelated(problem, request)
+
+    frozen, basis = problem.frozen, hamiltonian.coefficients
     return Result(
         e_hf=reference.energy,
         e_mp2=state.e_mp2,
@@ -143,57 +222,66 @@ def ccsd(
         seconds_per_iteration=state.seconds_per_iteration,
         t1_diagnostic=t1_diagnostic(state.t),
         occupied=reference.numbers,
-        frozen=frozen,
+        frozen=frozen if isinstance(frozen, int) else numbered(frozen, not problem.closed),
         device=device,
         t1=state.t.t1,
         t2=state.t.t2,
-        orbitals=problem.orbitals,
+        orbitals=problem.own_orbitals,
+        coefficients=None if basis is None else problem.over(basis),
         unconverged=tuple(stages.unconverged),
         **found,
     )
 
 
 def _correlate(
-    problem: Problem, stages: Stages, saved: State | None, rehearses: bool
+    problem: Problem,
+    request: Request,
+    stages: Stages,
+    saved: State | None,
+    guess: Result | None,
+    rehearses: bool,
 ) -> tuple[State, _Fields]:
-    method = closed_shell.METHOD if problem.reference.closed else open_shell.METHOD
+    method = closed_shell.METHOD if problem.closed else open_shell.METHOD
+    start = None if guess is None else carried_over(guess, problem)
     g = make_integrals(problem)
     state = saved or stages.mp2(method, g)
     if rehearses:
         rehearsal.rehearse(problem, method, g, state.t)
-    state = stages.ccsd(method, g, state)
+    state = stages.ccsd(method, g, state, start)
     if stages.unconverged:
         return state, {}
     found: _Fields = {}
-    if problem.roots:
-        found |= stages.excited(problem, Linearised(method, g, state.t))
-    if problem.density:
-        found |= _properties(problem, Linearised(method, g, state.t), stages, state.t)
-    if problem.triples:
+    if request.roots:
+        found |= stages.excited(problem, Linearised(method, g, state.t), request.roots)
+    if request.density:
+        found |= _properties(problem, request, Linearised(method, g, state.t), stages, state.t)
+    if request.triples:
         g = replace(g, half_ladder=lambda tau: tau)  # which frees the four-virtual integrals
         found["e_triples"] = stages.triples(Triples(problem, g, state.t), state)
     return state, found
 
 
-def _properties(problem: Problem, cc: Linearised, stages: Stages, t: Amplitudes) -> _Fields:
+def _properties(
+    problem: Problem, request: Request, cc: Linearised, stages: Stages, t: Amplitudes
+) -> _Fields:
     solve = partial(stages.linear, cc.g)
     z = properties.solve_multipliers(cc, t, solve)
     l1, l2 = cc.method.lambdas(z)
-    alpha = properties.polarizabilities(problem, cc, z, solve)
-    density = properties.density(problem, cc, z)
+    alpha = properties.polarizabilities(problem, cc, z, solve, request.frequencies)
+    density = problem.own_matrix(properties.density(problem, cc, z))
     return {"l1": l1, "l2": l2, "density": density, "polarizabilities": alpha}
 
 
-def _uncorrelated(problem: Problem) -> tuple[State, _Fields]:
+def _uncorrelated(problem: Problem, request: Request) -> tuple[State, _Fields]:
     """With no occupied or no virtual orbital left."""
     o, v = map(len, problem.spaces)
     t = Amplitudes(tw.zeros((o, v)), tw.zeros((o, o, v, v)))
-    found: _Fields = {"e_triples": 0.0} if problem.triples else {}
-    if problem.density:
-        density = properties.reference_density(problem.reference)
+    found: _Fields = {"e_triples": 0.0} if request.triples else {}
+    if request.density:
+        density = problem.own_matrix(properties.reference_density(problem.reference))
         found |= {"l1": t.t1.copy(), "l2": t.t2.copy(), "density": density}
-    if problem.frequencies:
-        found["polarizabilities"] = np.zeros((len(problem.frequencies), 3, 3))
+    if request.frequencies:
+        found["polarizabilities"] = np.zeros((len(request.frequencies), 3, 3))
     return State(t), found
 
 
@@ -204,18 +292,3 @@ def _reporter(
         return progress
     shown = needed >= _LONG if progress is None else progress
     return Log() if shown and tw.world().rank == 0 else lambda event: None
-
-
-def _whole_number(name: str, value: object, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise InvalidError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
-
-
-def _frequencies(given: Any, hamiltonian: Hamiltonian) -> list[float]:
-    values = list(given) if np.iterable(given) else [given]
-    if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in values):
-        raise InvalidError(f"frequencies must be finite real numbers, not {given!r}")
-    if values and hamiltonian.dipole is None:
-        raise InvalidError("polarisabilities need the Hamiltonian's dipole; from_pyscf supplies it")
-    return [float(x) for x in values]

@@ -10,6 +10,7 @@ import tilewise as tw
 from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, factors
 from tilewise.chem.orbitals import Space, rotated
 from tilewise.chem.point_group import fitting_basis
+from tilewise.chem.ranks import from_first_rank
 from tilewise.chem.sectors import axis_of, sampled
 
 # Elements in a slice of <ab|cd>, and the most values that each of a and b takes in one.
@@ -20,9 +21,13 @@ _FITTING_EDGE = 256
 
 class FittedIntegrals:
     def __init__(self, hamiltonian: Hamiltonian, irreps: Indices, o: Space, v: Space) -> None:
-        basis, labels = fitting_basis(hamiltonian, irreps)
+        def adapt() -> tuple[Floats, Indices]:
+            basis, labels = fitting_basis(hamiltonian, irreps)
+            return basis @ hamiltonian.two_electron, labels
+
+        two_electron, labels = from_first_rank(adapt)
         functions = axis_of(labels, _FITTING_EDGE, v.group)
-        adapted = replace(hamiltonian, two_electron=basis @ hamiltonian.two_electron)
+        adapted = replace(hamiltonian, two_electron=two_electron)
 
         def block(p: Space, q: Space) -> tw.Array:
             def values(function: Indices, first: Indices, second: Indices) -> Floats:

@@ -1,8 +1,9 @@
-"""A molecule's electronic Hamiltonian over real orthonormal orbitals, held on the host.
+"""An electronic Hamiltonian with real integrals over orthonormal orbitals, held on the host.
 
 Among *spin orbitals*, p < n is orbital p with spin α, and n + p is the same with β.
 """
 
+import hashlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -61,6 +62,14 @@ class Hamiltonian:
         does not; ``Result.occupied`` then has what was found.
     dipole
         The matrices of x, y and z, each shaped as ``one_electron``, for polarisabilities.
+    crossed
+        Only for integrals with fourfold symmetry, as plane waves have: the triangle of (pq|sr),
+        packed as that of (pq|rs) is, with p ≥ q and r ≥ s.
+    spin_potential
+        A symmetric matrix that α electrons feel beside ``one_electron``, and β ones negated.
+    coefficients
+        The orbitals over symmetrically orthogonalised atomic orbitals, [set, atomic, orbital].
+        They relate the orbitals of two geometries, or those of ranks that each ran an SCF.
     """
 
     electrons: int
@@ -73,6 +82,9 @@ class Hamiltonian:
     irreps: Sequence[int] | Sequence[Sequence[int]] | None = None
     occupied: Occupied | None = None
     dipole: Floats | None = None
+    crossed: Floats | None = None
+    spin_potential: Floats | None = None
+    coefficients: Floats | None = None
 
     def __post_init__(self) -> None:
         for name in ("one_electron", "two_electron"):
@@ -89,19 +101,25 @@ class Hamiltonian:
             "two_electron": (len(self.two_electron), pairs)
             if self.fitted
             else (pair_count(pairs),),
-            **({} if self.orbital_energies is None else {"orbital_energies": (n,)}),
-            **({} if self.dipole is None else {"dipole": (3, *matrix)}),
+            "orbital_energies": (n,),
+            "dipole": (3, *matrix),
+            "crossed": (pair_count(pairs),),
+            "spin_potential": (n, n),
+            "coefficients": (orbital_sets(self), *np.shape(self.coefficients)[1:2], n),
         }
+        if self.fitted and self.crossed is not None:
+            raise InvalidError("density-fitted integrals have eightfold symmetry, and no crossed")
         for name, shape in shapes.items():
-            value = getattr(self, name)
+            if (value := getattr(self, name)) is None:
+                continue
             if not isinstance(value, np.ndarray) or value.shape != shape or value.dtype != float:
                 raise InvalidError(f"{name} must be a float64 NumPy array of shape {shape}")
             if not np.isfinite(value.sum()):
                 raise InvalidError(f"{name} holds a value that is not finite")
             # Every look-up in a strided array would first copy all of it.
-            if name == "two_electron" and value.ndim == 1 and not value.flags.contiguous:
+            if value.ndim == 1 and not value.flags.contiguous:
                 object.__setattr__(self, name, value.copy())
-            if value.ndim > 1 and name != "two_electron" and _asymmetry(value) > 1e-8:
+            if name in ("one_electron", "dipole", "spin_potential") and _asymmetry(value) > 1e-8:
                 raise InvalidError(f"{name} must be symmetric in its last two axes")
         if self.irreps is not None:
             labels = np.array(self.irreps, object)
@@ -181,9 +199,13 @@ def repulsion(hamiltonian: Hamiltonian, p: Indices, q: Indices, r: Indices, s: I
         return np.asarray(np.einsum("l...,l...", left, right))
     pairs, packed = pair_numbers(hamiltonian), hamiltonian.two_electron
     pq, rs = pairs[p, q], pairs[r, s]
+    places = pair_index(pq, rs)
+    values = packed.take(places, mode="clip")
+    if (crossed := hamiltonian.crossed) is not None:
+        values = np.where((p - q) * (r - s) < 0, crossed.take(places, mode="clip"), values)
     if min(pq.min(initial=0), rs.min(initial=0)) >= 0:
-        return packed.take(pair_index(pq, rs))
-    return packed.take(pair_index(pq, rs), mode="clip") * ((pq >= 0) & (rs >= 0))
+        return values
+    return values * ((pq >= 0) & (rs >= 0))
 
 
 def factors(
@@ -193,6 +215,15 @@ def factors(
     pq = pair_numbers(hamiltonian)[p, q]
     rows = slice(None) if functions is None else functions
     return np.asarray(hamiltonian.two_electron[rows, pq] * (pq >= 0))
+
+
+def digest(*arrays: object) -> NDArray[np.uint8]:
+    """The SHA-256 of their shapes and bits."""
+    state = hashlib.sha256()
+    for array in map(np.ascontiguousarray, arrays):
+        state.update(repr(array.shape).encode())
+        state.update(array.data)
+    return np.frombuffer(state.digest(), np.uint8)
 
 
 def _is_label(value: object) -> bool:

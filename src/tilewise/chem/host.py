@@ -1,13 +1,8 @@
 """The threads and the memory of the machine."""
 
-import platform
-import zlib
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
-
-import numpy as np
 
 import tilewise as tw
 
@@ -31,20 +26,6 @@ def in_threads(work: Callable[[range], T], rows: int, row_length: int) -> list[T
 def memory_of(device: str) -> int | None:
     """The bytes that a device has, where its back end says; a container's limit counts."""
     return tw.compute.get_backend(device).describe().get("memory_bytes")
-
-
-def from_all_ranks(value: float) -> list[float]:
-    """Each rank's value. Collective."""
-    rank, size = tw.world()
-    if size == 1:
-        return [value]
-    tiles = tw.from_tiles({(rank,): np.array([value], float)}, (size,), 1, local=True, device="cpu")
-    return list(tiles.to_numpy())
-
-
-def ranks_on_a_node() -> int:
-    """The most ranks that share one machine's memory. Collective."""
-    return max(Counter(from_all_ranks(zlib.crc32(platform.node().encode()))).values())
 
 
 def require_host_memory(needed: int, what: str, hint: str = "") -> None:

@@ -16,6 +16,7 @@ from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, repulsion
 from tilewise.chem.ladder import PackedLadder
 from tilewise.chem.orbitals import Space, both_spins, rotated
 from tilewise.chem.problem import Problem
+from tilewise.chem.ranks import from_first_rank
 from tilewise.chem.sectors import from_matrix, sampled
 
 
@@ -32,33 +33,49 @@ class Integrals:
     oovv: tw.Array
     ovov: tw.Array
     ovvv: tw.Array
+    ovvo: tw.Array  # only a closed shell has it
     loovv: tw.Array  # 2 <ij|ab> - <ij|ba>; only a closed shell has it
     # From τ, an X such that X[i,j,a,b] + X[j,i,b,a] = Σ <ab|cd> τ[i,j,c,d].
     half_ladder: Callable[[tw.Array], tw.Array]
+    eightfold: bool  # whether <pq|rs> = <rq|ps>, as for real orbitals
 
 
-def make_integrals(problem: Problem) -> Integrals:
-    """Unpack the blocks onto the current device."""
-    hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
-    coulomb: Callable[..., tw.Array]
-    half_ladder: Callable[[tw.Array], tw.Array]
-    if hamiltonian.fitted:
-        fitted = FittedIntegrals(hamiltonian, problem.group.irreps, o, v)
-        coulomb, half_ladder = fitted.block, fitted.ladder
-    else:
-        coulomb = partial(_unpacked, hamiltonian)
-        half_ladder = PackedLadder(hamiltonian, o, v, antisymmetric=not reference.closed)
+class Blocks:
+    """Makes <pq|rs> over any four of a problem's spaces; over spin orbitals, <pq||rs>."""
 
-    def block(p: Space, q: Space, r: Space, s: Space) -> tw.Array:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._fitted = problem, None
+        if problem.hamiltonian.fitted:
+            self._fitted = FittedIntegrals(
+                problem.hamiltonian, problem.group.irreps, *problem.spaces
+            )
+
+    def __call__(self, p: Space, q: Space, r: Space, s: Space) -> tw.Array:
+        fitted = self._fitted
+        coulomb = fitted.block if fitted else partial(_unpacked, self._problem.hamiltonian)
         direct = coulomb(p, q, r, s)
-        if reference.closed:
+        if self._problem.closed:
             return direct
         exchange, both = direct if r is s else coulomb(p, q, s, r), tw.Array()
         both["p,q,r,s"] = direct["p,q,r,s"] - exchange["p,q,s,r"]
         return both
 
-    oovv, loovv = block(o, o, v, v), tw.Array()
-    if reference.closed:
+    def half_ladder(self) -> Callable[[tw.Array], tw.Array]:
+        if self._fitted:
+            return self._fitted.ladder
+        problem = self._problem
+        return PackedLadder(problem.hamiltonian, *problem.spaces, antisymmetric=not problem.closed)
+
+
+def make_integrals(problem: Problem) -> Integrals:
+    """Unpack the blocks onto the current device."""
+    hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
+    block = Blocks(problem)
+    half_ladder = block.half_ladder()
+    oovv, loovv, ovvo = block(o, o, v, v), tw.Array(), tw.Array()
+    eightfold = hamiltonian.crossed is None
+    if problem.closed:
+        ovvo = oovv.transpose(0, 3, 2, 1) if eightfold else block(o, v, v, o)
         loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
     return Integrals(
         tw.asarray(o.energies, tiles=[o.axis]),
@@ -70,8 +87,10 @@ def make_integrals(problem: Problem) -> Integrals:
         oovv=oovv,
         ovov=block(o, v, o, v),
         ovvv=block(o, v, v, v),
+        ovvo=ovvo,
         loovv=loovv,
         half_ladder=half_ladder,
+        eightfold=eightfold,
     )
 
 
@@ -79,10 +98,11 @@ def one_body_blocks(
     operator: Floats, o: Space, v: Space, irrep: int = 0
 ) -> tuple[tw.Array, tw.Array, tw.Array]:
     """The oo, ov and vv blocks of one irrep of a matrix over the Hamiltonian's orbitals."""
-    whole = both_spins(operator)
+    whole, pairs = both_spins(operator), ((o, o), (o, v), (v, v))
+    blocks = from_first_rank(lambda: [p.coefficients.T @ whole @ q.coefficients for p, q in pairs])
     oo, ov, vv = (
-        from_matrix(p.coefficients.T @ whole @ q.coefficients, p.axis, q.axis, irrep)
-        for p, q in ((o, o), (o, v), (v, v))
+        from_matrix(block, p.axis, q.axis, irrep)
+        for block, (p, q) in zip(blocks, pairs, strict=True)
     )
     return oo, ov, vv
 

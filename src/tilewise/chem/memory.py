@@ -7,9 +7,11 @@ import numpy as np
 import tilewise as tw
 from tilewise.chem import excitations, fitting
 from tilewise.chem.hamiltonian import Indices
-from tilewise.chem.host import in_bytes, memory_of, ranks_on_a_node, require_host_memory
+from tilewise.chem.host import in_bytes, memory_of, require_host_memory
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
+from tilewise.chem.ranks import from_each_rank, ranks_on_a_node
+from tilewise.chem.request import Request
 from tilewise.chem.sectors import BETA, pair_labels
 from tilewise.chem.triples import slicing
 from tilewise.errors import TooLargeError
@@ -22,17 +24,21 @@ _TRIPLES = 10
 _SLICES = 12
 
 
-def require(problem: Problem, device: str) -> int:
+def require(problem: Problem, request: Request, device: str) -> int:
     """The bytes that each rank will need on its device, unless they cannot fit."""
-    needed, what = _peak(problem, device), "the integrals and the amplitudes"
+    needed, neighbours = _peak(problem, request, device), ranks_on_a_node()
+    integrals, what = problem.hamiltonian.two_electron, "the integrals and the amplitudes"
     hint = "; try the point group, a frozen core, density fitting or more nodes"
-    if device == "cpu":
-        integrals, ranks = problem.hamiltonian.two_electron, ranks_on_a_node()
-        copies = 1 if _is_mapped(integrals) else ranks
-        require_host_memory(ranks * needed + copies * integrals.nbytes, what, hint)
-    elif (installed := memory_of(device)) is not None and needed > installed:
-        sizes = f"{in_bytes(needed)}, and {device} has {in_bytes(installed)}"
-        raise TooLargeError(f"{what} need {sizes}{hint}")
+
+    def check() -> None:
+        if device == "cpu":
+            copies = 1 if _is_mapped(integrals) else neighbours
+            require_host_memory(neighbours * needed + copies * integrals.nbytes, what, hint)
+        elif (installed := memory_of(device)) is not None and needed > installed:
+            sizes = f"{in_bytes(needed)}, and {device} has {in_bytes(installed)}"
+            raise TooLargeError(f"{what} need {sizes}{hint}")
+
+    from_each_rank(check)
     return needed
 
 
@@ -41,7 +47,7 @@ def _is_mapped(array: object) -> bool:
     return _is_mapped(array.base) if isinstance(array, np.ndarray) else isinstance(array, mmap.mmap)
 
 
-def _peak(problem: Problem, device: str) -> int:
+def _peak(problem: Problem, request: Request, device: str) -> int:
     hamiltonian, (o, v), ranks = problem.hamiltonian, problem.spaces, tw.world().size
     if not (o and v):
         return 0
@@ -52,15 +58,15 @@ def _peak(problem: Problem, device: str) -> int:
         factors = len(hamiltonian.two_electron) * (len(o) + len(v)) ** 2 / order
         ladder = 2 * factors + 2 * min(fitting.SLICE, int(vv @ vv))
     else:
-        ladder = int(vv @ vv) / (2 if problem.reference.closed else 4)
-    arrays = _RESPONSE if problem.frequencies else _DERIVATIVE if problem.density else _ITERATION
-    if problem.roots:
-        states = excitations.followed_states(problem.roots)
+        ladder = int(vv @ vv) / (2 if problem.closed else 4)
+    arrays = _RESPONSE if request.frequencies else _DERIVATIVE if request.density else _ITERATION
+    if request.roots:
+        states = excitations.followed_states(request.roots)
         arrays = max(arrays, _DERIVATIVE + 2 * excitations.subspace_size(states) + 3 * states)
         small += 4 * (len(o) * len(v)) ** 2 * ranks  # the estimates that start the search
     # A product may gather a copy of <ia|bc>, and set-up holds one while it rotates them.
     peak = (ladder + small + 2 * ovvv + arrays * doubles) / ranks
-    if problem.triples:
+    if request.triples:
         triples = slicing(o, v, device)
         # Each rank has the operands of (T) to itself, and those of its disconnected term dense.
         dense = (len(o) * len(v)) ** 2

@@ -3,6 +3,7 @@
 Files often group orbitals by irrep and do not say. The right choice is stationary: the
 occupied-virtual block of its Fock matrix vanishes (Brillouin's theorem). Several guesses are
 refined by exchanging one orbital at a time, and that test picks among all the choices met.
+One that is not the lowest must also show that the orbitals were made for it.
 """
 
 import warnings
@@ -19,6 +20,10 @@ _LOOSE = 2e-3
 _NORMAL = 1e-4
 _SAME_ENERGY = 1e-7
 _NEIGHBOURS = 8
+# An element of h counts as cancelled if the Fock matrix's is this many times smaller.
+_CANCELLED = 100
+# In radians: the singles make up for a rotation of the occupied orbitals this large.
+_SLIGHT_TURN = 0.5
 
 
 def reference_determinant(hamiltonian: Hamiltonian, occupied: Occupied | None) -> Determinant:
@@ -26,7 +31,7 @@ def reference_determinant(hamiltonian: Hamiltonian, occupied: Occupied | None) -
     if occupied is None:
         occupied = hamiltonian.occupied
     if occupied is None:
-        return _choose(_Search(hamiltonian).candidates(), hamiltonian.orbital_energies)
+        return _choose(_Search(hamiltonian).candidates(), hamiltonian)
     determinant = MeanField(hamiltonian).determinant(as_filling(occupied, hamiltonian))
     if determinant.gradient > _LOOSE:
         warnings.warn(
@@ -100,38 +105,75 @@ class _Search(MeanField):
         return np.asarray(np.linalg.lstsq(matrix, target, rcond=1e-8)[0], float).reshape(sets, n)
 
 
-def _choose(candidates: list[Determinant], energies: Floats | None) -> Determinant:
+def _choose(candidates: list[Determinant], hamiltonian: Hamiltonian) -> Determinant:
     def prefer(test: Callable[[Determinant], bool]) -> list[Determinant]:
         return [d for d in stationary if test(d)] or stationary
 
-    listed_first = candidates[0]
-    candidates = sorted(candidates, key=lambda d: d.energy)
-    stationary = [d for d in candidates if d.gradient <= _LOOSE]
-    if not stationary:
-        lowest = candidates[0]
-        raise InvalidError(
-            "cannot tell which orbitals are occupied: no choice tried is a Hartree-Fock solution, "
-            "so these are other orbitals or the integrals are damaged. The lowest determinant "
-            f"({lowest.energy:.8f} hartree) has Fock elements up to {lowest.gradient:.1e} between "
-            f"occupied and virtual orbitals; to use it anyway, pass {_option(lowest)}"
-        )
+    def has_the_energies(d: Determinant) -> bool:
+        given = hamiltonian.orbital_energies
+        return given is not None and bool(abs(d.levels.mean(axis=0) - given).max() <= _LOOSE)
 
-    # In a small basis, symmetry alone can make several determinants stationary.
-    if energies is not None:
-        stationary = prefer(lambda d: bool(abs(d.levels.mean(axis=0) - energies).max() <= _LOOSE))
+    def made_the_orbitals(d: Determinant) -> bool:
+        return has_the_energies(d) or (d.fills_from_below and _is_no_accident(d, hamiltonian))
+
+    listed_first = candidates[0]
+    lowest, *_ = candidates = sorted(candidates, key=lambda d: d.energy)
+    # In a small basis, symmetry alone makes excited determinants stationary, over any orbitals.
+    stationary = [
+        d
+        for d in candidates
+        if d.gradient <= _LOOSE
+        and (d.energy < lowest.energy + _SAME_ENERGY or made_the_orbitals(d))
+    ]
+    if not stationary:
+        raise InvalidError(_no_solution(lowest))
+
+    stationary = prefer(has_the_energies)
     stationary = prefer(lambda d: d.fills_from_below)
     if listed_first in stationary and _in_order_of_energy(listed_first):
         return listed_first
     bound = max(_NORMAL, 10 * min(d.gradient for d in stationary))
     best, *others = prefer(lambda d: d.gradient <= bound)
-    rivals = [d for d in others if d is listed_first or d.energy - best.energy < _SAME_ENERGY]
-    if rivals:
+    if rivals := [d for d in others if d is listed_first or d.energy - best.energy < _SAME_ENERGY]:
         choices = " or ".join(f"{_option(d)} ({d.energy:.8f} hartree)" for d in [best, *rivals[:3]])
         raise InvalidError(
             "the occupied orbitals are ambiguous: several choices are Hartree-Fock solutions; "
             f"pass {choices}"
         )
     return best
+
+
+def _is_no_accident(determinant: Determinant, hamiltonian: Hamiltonian) -> bool:
+    """Whether the repulsion cancels some h[i, a], which only an SCF would have brought about."""
+    filled = determinant.filled
+    cancelled = hamiltonian.one_electron * (filled[:, :, None] & ~filled[:, None, :])
+    return bool(np.abs(cancelled).max() > _CANCELLED * max(determinant.gradient, _NORMAL))
+
+
+def _no_solution(lowest: Determinant) -> str:
+    cause = (
+        "cannot tell which orbitals are occupied: these are not Hartree-Fock orbitals, or the "
+        "integrals are damaged. "
+        f"The lowest determinant ({lowest.energy:.8f} hartree) has Fock "
+        f"elements up to {lowest.gradient:.1e} between occupied and virtual orbitals"
+    )
+    if _turn(lowest) < _SLIGHT_TURN:
+        return f"{cause}; to use it anyway, pass {_option(lowest)}"
+    return (
+        f"{cause}, and is no start for coupled cluster. Run an SCF on the integrals first, as "
+        "chem.from_pyscf(pyscf.tools.fcidump.to_scf(path).run()) does"
+    )
+
+
+def _turn(determinant: Determinant) -> float:
+    """About the largest angle between its occupied orbitals and Hartree-Fock's."""
+    angles = [0.0]
+    for fock, filled in zip(determinant.fock, determinant.filled, strict=True):
+        (below, o), (above, v) = (np.linalg.eigh(fock[np.ix_(x, x)]) for x in (filled, ~filled))
+        if (gaps := above - below[:, None]).size:
+            coupling = o.T @ fock[np.ix_(filled, ~filled)] @ v
+            angles.append(float(np.linalg.norm(coupling / gaps, 2)) if gaps.min() > 0 else np.inf)
+    return max(angles)
 
 
 def _in_order_of_energy(determinant: Determinant) -> bool:

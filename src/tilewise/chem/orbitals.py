@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.determinant import Determinant
+from tilewise.chem.determinant import Determinant, Filling
 from tilewise.chem.hamiltonian import Floats, Indices
 from tilewise.chem.sectors import BETA, SPATIAL, WITH_SPIN, axis_of, from_matrix
 from tilewise.errors import InvalidError
@@ -86,8 +86,15 @@ def both_spins(matrices: Floats) -> Floats:
     return whole
 
 
-def correlated_spaces(reference: Determinant, irreps: Indices, frozen: int) -> tuple[Space, Space]:
-    """The occupied orbitals less the ``frozen`` lowest of each spin, and the virtual ones."""
+def correlated_spaces(
+    reference: Determinant, irreps: Indices, frozen: int | Filling
+) -> tuple[Space, Space]:
+    """The occupied and the virtual orbitals, less those marked or so many of each spin's lowest."""
+    count, active = (
+        (frozen, np.ones_like(reference.filled)) if isinstance(frozen, int) else (0, ~frozen)
+    )
+    if reference.closed and not np.array_equal(*active):
+        raise InvalidError("a closed shell must freeze the same orbitals for both spins")
     n, fock = reference.filled.shape[1], both_spins(reference.fock)
     labels = irreps + np.repeat([0, BETA], n)
     given = _Orbitals(np.eye(2 * n), fock.diagonal(), labels)
@@ -97,11 +104,11 @@ def correlated_spaces(reference: Determinant, irreps: Indices, frozen: int) -> t
     for spin, filled in enumerate(reference.filled[: 1 if reference.closed else 2]):
         inner = reference.filled.all(axis=0) if reference.restricted else filled
         shell, outer, empty = (
-            given.take(spin * n + np.flatnonzero(chosen))
+            given.take(spin * n + np.flatnonzero(chosen & active[spin]))
             for chosen in (inner, filled & ~inner, ~filled)
         )
-        if frozen:
-            shell = _without_core(_canonical(core_fock, shell), frozen)
+        if count:
+            shell = _without_core(_canonical(core_fock, shell), count)
         occupied.append(_canonical(fock, _Orbitals.joined([shell, outer])))
         virtual.append(_canonical(fock, empty))
         if (np.abs(occupied[-1].energies[:, None] - virtual[-1].energies) < _DEGENERATE).any():
@@ -111,6 +118,22 @@ def correlated_spaces(reference: Determinant, irreps: Indices, frozen: int) -> t
             )
     group = WITH_SPIN if not reference.closed else SPATIAL if irreps.any() else None
     return _space(occupied, labels, group), _space(virtual, labels, group)
+
+
+def most_occupied(reference: Determinant, v: Space, density: Floats, cutoff: float) -> Space:
+    """The part of a space in which a density over its orbitals is at least ``cutoff``."""
+    parts = []
+    for label in np.unique(v.labels):
+        members = v.labels == label
+        occupations, vectors = np.linalg.eigh(density[np.ix_(members, members)])
+        kept = occupations >= cutoff
+        columns = v.coefficients[:, members] @ vectors[:, kept]
+        parts.append(_Orbitals(columns, occupations[kept], np.full(kept.sum(), label)))
+    labels = np.zeros(len(v.coefficients), np.int64)
+    labels[v.source] = v.source_labels
+    return _space(
+        [_canonical(both_spins(reference.fock), _Orbitals.joined(parts))], labels, v.group
+    )
 
 
 def _canonical(fock: Floats, orbitals: _Orbitals) -> _Orbitals:

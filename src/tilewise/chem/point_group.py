@@ -5,6 +5,7 @@ PySCF's numbers are such bits, and so are Molpro's, less one.
 """
 
 import warnings
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +71,10 @@ def _largest_forbidden(hamiltonian: Hamiltonian, irreps: Indices) -> tuple[float
     def named(pair: int) -> str:
         return f"{p[pair % len(p)] + 1},{q[pair % len(p)] + 1}"
 
-    h = np.abs(hamiltonian.one_electron[..., p, q].ravel()) * (pairs != 0)
+    one_electron = np.abs(hamiltonian.one_electron)
+    if hamiltonian.spin_potential is not None:
+        one_electron = one_electron + np.abs(hamiltonian.spin_potential)
+    h = one_electron[..., p, q].ravel() * (pairs != 0)
     if h.max() > FORBIDDEN:
         return float(h.max()), f"the integral h({named(int(h.argmax()))})"
     if hamiltonian.fitted:
@@ -81,12 +85,12 @@ def _largest_forbidden(hamiltonian: Hamiltonian, irreps: Indices) -> tuple[float
         return float(max(overlaps, default=0.0)), "a part of the fitted integrals"
 
     differs = (pairs != np.arange(8)[:, None]).astype(float)
+    triangles = [x for x in (hamiltonian.two_electron, hamiltonian.crossed) if x is not None]
 
     def worst(rows: range) -> tuple[float, int, int]:
         found = (0.0, 0, 0)
-        for pq in rows:
-            row = hamiltonian.two_electron[pair_count(pq) : pair_count(pq + 1)]
-            row = row * differs[pairs[pq], : pq + 1]
+        for triangle, pq in product(triangles, rows):
+            row = triangle[pair_count(pq) : pair_count(pq + 1)] * differs[pairs[pq], : pq + 1]
             if max(row.max(), -row.min()) > FORBIDDEN:
                 rs = int(np.abs(row).argmax())
                 found = max(found, (abs(float(row[rs])), pq, rs))

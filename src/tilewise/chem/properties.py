@@ -51,10 +51,10 @@ def reference_density(reference: Determinant) -> Floats:
 
 
 def polarizabilities(
-    problem: Problem, cc: Linearised, z: Amplitudes, solve: Solve
+    problem: Problem, cc: Linearised, z: Amplitudes, solve: Solve, frequencies: Sequence[float]
 ) -> Floats | None:
     """α[ω, x, y] = -∂²L along the responses to x at -ω and to y at ω, symmetrised."""
-    dipole, frequencies, spaces = problem.hamiltonian.dipole, problem.frequencies, problem.spaces
+    dipole, spaces = problem.hamiltonian.dipole, problem.spaces
     if dipole is None or not frequencies:
         return None
     jacobian, drive = cc.residuals_by(cc.amplitudes), cc.residuals_by(cc.fock)

@@ -18,16 +18,22 @@ class Result:
         The energy of the reference determinant, with the core energy.
     e_mp2, e_ccsd, e_triples
         Correlation parts.
+    e_fno
+        MP2's estimate of what the dropped natural orbitals would add. ``e_total`` includes it.
     unconverged
         The stages that did not converge, whose figures are those of their last iteration. If CCSD
         is among them, nothing else was computed.
     occupied
         The occupied orbitals, frozen ones included, numbered from 1; by spin in an open shell.
+    frozen
+        The number of frozen orbitals of each spin; or the orbitals, if they were listed.
     t1, t2, l1, l2
         The amplitudes of T and of Λ, [i, a] and [i, j, a, b], on ``device``.
     orbitals
         The amplitudes' orbitals, occupied and then virtual, as columns over the Hamiltonian's. In
         an open shell they are spin orbitals, over those of α and then of β.
+    coefficients
+        The same over orthogonalised atomic orbitals, if the Hamiltonian has its ``coefficients``.
     excitations, excitation_irreps
         The lowest singlet excitation energies; and their irreps, if the point group was used.
     density
@@ -43,13 +49,15 @@ class Result:
     seconds_per_iteration: float
     t1_diagnostic: float
     occupied: Numbers
-    frozen: int
+    frozen: int | Numbers
     device: str
     t1: tw.Array = field(repr=False)
     t2: tw.Array = field(repr=False)
     orbitals: Floats = field(repr=False)
     unconverged: tuple[str, ...] = ()
+    coefficients: Floats | None = field(default=None, repr=False)
     e_triples: float | None = None
+    e_fno: float | None = None
     excitations: tuple[float, ...] = ()
     excitation_irreps: tuple[int, ...] = ()
     l1: tw.Array | None = field(default=None, repr=False)
@@ -65,7 +73,7 @@ class Result:
     @property
     def e_total(self) -> float:
         """The total energy at the highest level that was computed."""
-        return self.e_hf + self.e_ccsd + (self.e_triples or 0.0)
+        return self.e_hf + self.e_ccsd + (self.e_triples or 0.0) + (self.e_fno or 0.0)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields of the command's JSON."""
@@ -75,7 +83,7 @@ class Result:
 _JSON_FIELDS = (
     *("e_hf", "e_mp2", "e_ccsd", "e_triples", "e_total", "excitations", "excitation_irreps"),
     *("iterations", "converged", "seconds_per_iteration", "t1_diagnostic"),
-    *("occupied", "frozen", "device"),
+    *("occupied", "frozen", "device", "e_fno"),
 )
 
 

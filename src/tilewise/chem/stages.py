@@ -3,66 +3,98 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.amplitudes import Amplitudes, Method, divide_by_gaps, iterates
+from tilewise.chem.amplitudes import Amplitudes, Method
 from tilewise.chem.checkpoint import State
 from tilewise.chem.events import Event, Iteration, TriplesSlices
 from tilewise.chem.excitations import lowest_singlets
-from tilewise.chem.host import from_all_ranks
 from tilewise.chem.integrals import Integrals
+from tilewise.chem.iteration import Scheme, first_order, has_stalled, iterates, schemes
 from tilewise.chem.linearised import Linearised
 from tilewise.chem.problem import Problem
+from tilewise.chem.ranks import from_all_ranks
 from tilewise.chem.triples import Triples
+
+# From a step this short, a slow iteration is at least on its way to the root at which it will end.
+_NEAR = 1e-3
 
 
 @dataclass
 class Stages:
     tolerance: float
     max_iterations: int
-    report: Callable[[Event], object]
-    save: Callable[[State], object]
+    scheme: Scheme  # the one that last worked
+    report: Callable[[Event], object] = lambda event: None
+    save: Callable[[State], object] = lambda state: None
+    step_tolerance: float | None = None  # by default, ten times the tolerance
     unconverged: list[str] = field(default_factory=list)
+
+    @property
+    def _short_step(self) -> float:
+        return self.step_tolerance or 10 * self.tolerance
 
     def mp2(self, method: Method, g: Integrals) -> State:
         clock = _Clock()
-        t = divide_by_gaps(g, Amplitudes(g.fov, g.oovv))
+        t = first_order(g)
         energy = method.mp2_energy(g, t)
         self.report(Iteration(stage="CCSD", number=0, energy=energy, seconds=clock.lap()))
         self.save(state := State(t, energy, energy))
         return state
 
-    def ccsd(self, method: Method, g: Integrals, state: State) -> State:
-        if state.accuracy < self.tolerance:  # as a checkpoint's may be
+    def ccsd(
+        self, method: Method, g: Integrals, state: State, guess: Amplitudes | None = None
+    ) -> State:
+        """Iterate, and start again with more care after a stall or at an excited state's root."""
+        if state.accuracy < self.tolerance and state.e_ccsd <= self.tolerance:  # from a checkpoint
             return state
-        clock = _Clock()
-        steps = iterates(g, lambda t: method.residuals(g, t, tw.Array), state.t)
-        for t, step in islice(steps, self.max_iterations):
-            energy = float(method.energy(g, t, tw.Array))
-            accuracy = max(10 * abs(energy - state.e_ccsd), step / 10)
-            seconds, left = clock.lap(), clock.left(accuracy / self.tolerance)
-            typical = max(from_all_ranks(clock.typical))  # the state is the same on all ranks
-            state = State(t, state.e_mp2, energy, state.iterations + 1, typical, accuracy)
-            self.save(state)
-            self.report(
-                Iteration(
-                    stage="CCSD",
-                    number=state.iterations,
-                    energy=energy,
-                    step=step,
-                    seconds=seconds,
-                    seconds_left=left,
-                    t1_diagnostic=t1_diagnostic(t),
+        clock, left = _Clock(), self.max_iterations
+        start = state.t if state.iterations else guess
+        for self.scheme in schemes(g, self.scheme):  # noqa: B020
+            if start is None:
+                start = first_order(g, self.scheme.level_shift)
+            lengths: list[float] = []
+            steps = iterates(g, lambda t: method.residuals(g, t, tw.Array), start, self.scheme)
+            start = None
+            for t, step in islice(steps, left):
+                state = self._after_step(
+                    state, t, float(method.energy(g, t, tw.Array)), step, clock
                 )
-            )
-            if accuracy < self.tolerance:
+                lengths.append(step)
+                if state.accuracy < self.tolerance or has_stalled(lengths, self.scheme):
+                    break
+            below = state.e_ccsd <= self.tolerance
+            if lengths and state.accuracy < self.tolerance and below:
                 return state
+            if (left := left - max(len(lengths), 1)) <= 0:
+                break
+            start = state.t if below and lengths and lengths[-1] < _NEAR else None
         self.unconverged.append("CCSD")
+        return state
+
+    def _after_step(
+        self, state: State, t: Amplitudes, energy: float, step: float, clock: "_Clock"
+    ) -> State:
+        accuracy = max(10 * abs(energy - state.e_ccsd), step * self.tolerance / self._short_step)
+        seconds, left = clock.lap(), clock.left(accuracy / self.tolerance)
+        typical = max(from_all_ranks(clock.typical))  # the state is the same on all ranks
+        self.save(state := State(t, state.e_mp2, energy, state.iterations + 1, typical, accuracy))
+        self.report(
+            Iteration(
+                stage="CCSD",
+                number=state.iterations,
+                energy=energy,
+                step=step,
+                seconds=seconds,
+                seconds_left=left,
+                t1_diagnostic=t1_diagnostic(t),
+            )
+        )
         return state
 
     def linear(
@@ -71,11 +103,12 @@ class Stages:
         stage: str,
         residuals: Callable[[Amplitudes], Amplitudes],
         x: Amplitudes,
-        shift: float,
+        frequency: float,
     ) -> Amplitudes:
         """The root of the Λ or the response equations."""
-        clock, goal = _Clock(), 10 * self.tolerance
-        steps = islice(iterates(g, residuals, x, shift), self.max_iterations)
+        clock, goal = _Clock(), self._short_step
+        scheme = replace(self.scheme, plain_steps=0)
+        steps = islice(iterates(g, residuals, x, scheme, frequency), self.max_iterations)
         for number, (x, step) in enumerate(steps, 1):
             seconds, left = clock.lap(), clock.left(step / goal)
             self.report(
@@ -86,7 +119,7 @@ class Stages:
         self.unconverged.append(stage)
         return x
 
-    def excited(self, problem: Problem, cc: Linearised) -> dict[str, Any]:
+    def excited(self, problem: Problem, cc: Linearised, count: int) -> dict[str, Any]:
         """The result's fields for the lowest singlets."""
         clock, group = _Clock(), problem.group
 
@@ -99,7 +132,7 @@ class Stages:
             )
 
         limits = 100 * self.tolerance, self.max_iterations
-        roots, converged = lowest_singlets(cc, problem.spaces, problem.roots, *limits, report)
+        roots, converged = lowest_singlets(cc, problem.spaces, count, *limits, report)
         if not converged:
             self.unconverged.append("EOM")
         return {

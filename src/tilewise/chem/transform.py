@@ -18,6 +18,16 @@ def transform_bytes(coefficients: Floats) -> int:
     return 8 * (pair_count(atomic) + atomic * molecular + pair_count(sets * molecular))
 
 
+def transformed_fourfold(whole: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
+    """``Hamiltonian.two_electron`` and ``crossed``, from integrals with all four indices."""
+    p, q = np.tril_indices(coefficients.shape[-1])
+    half = np.concatenate([(c.T @ whole @ c)[..., p, q] for c in coefficients], axis=-1)
+    sets = [c.T @ half.transpose(2, 0, 1) @ c for c in coefficients]
+    lower = np.tril_indices(half.shape[-1])
+    direct, crossed = (np.hstack([x[:, r, s] for x in sets])[lower] for r, s in ((p, q), (q, p)))
+    return direct, crossed
+
+
 def transformed(atomic: Floats, coefficients: Floats) -> Floats:
     """``Hamiltonian.two_electron``, for coefficients [set, atomic orbital, orbital]."""
     sets, functions, n = coefficients.shape

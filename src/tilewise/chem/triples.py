@@ -29,10 +29,10 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes
-from tilewise.chem.host import from_all_ranks
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
+from tilewise.chem.ranks import from_all_ranks, from_first_rank
 from tilewise.chem.triples_operands import Operands, Slicing, Tiles, make_operands
 
 # Elements in a slice: enough that launching its statements costs little beside running them.
@@ -57,8 +57,8 @@ def slicing(o: Space, v: Space, device: str) -> Slicing:
 class Triples:
     def __init__(self, problem: Problem, g: Integrals, t: Amplitudes) -> None:
         self._g, self._t = g, t
-        self._spaces, self._closed = spaces, closed = problem.spaces, problem.reference.closed
-        self.slicing = cut = slicing(*spaces, t.t1.device)
+        self._spaces, self._closed = spaces, closed = problem.spaces, problem.closed
+        self.slicing = cut = from_first_rank(lambda: slicing(*spaces, t.t1.device))
         # Three electrons cannot leave one orbital, nor two a spin orbital.
         least = 1 if cut.edge > 1 else 2 if closed else 3
         tiles = range(-(-len(spaces[0]) // cut.edge))

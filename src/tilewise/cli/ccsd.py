@@ -7,9 +7,12 @@ from contextlib import nullcontext
 import tilewise as tw
 from tilewise import chem
 from tilewise.chem.determinant import listed
-from tilewise.cli.flags import add_device_flags, count, positive
+from tilewise.chem.driver import failure
+from tilewise.chem.ranks import require_same
+from tilewise.cli.flags import add_device_flags, count, number, positive
 from tilewise.cli.progress import follow
 from tilewise.cli.ranks import read_on_first_rank
+from tilewise.cli.sharing import require_same_file
 from tilewise.cli.streams import print_json, tell
 from tilewise.disk import as_path, require_writable
 
@@ -26,7 +29,20 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
     add("file", metavar="FILE", help="an FCIDUMP file, plain or gzipped")
     add("--triples", action="store_true", help="add the (T) correction")
     add("--roots", metavar="N", type=count, default=0, help="find the N lowest excited singlets")
-    add("--frozen", metavar="N", type=count, default=0, help="freeze the N lowest orbitals")
+    frozen = command.add_mutually_exclusive_group().add_argument
+    frozen("--frozen", metavar="N", type=count, default=0, help="freeze the N lowest orbitals")
+    frozen(
+        "--frozen-orbitals",
+        metavar="1,20-24",
+        type=_occupied,
+        help="freeze these orbitals, occupied or virtual; written as for --occupied",
+    )
+    add(
+        "--natural-cutoff",
+        metavar="X",
+        type=number,
+        help="drop the virtual natural orbitals that hold fewer than X electrons",
+    )
     add(
         "--occupied",
         metavar="1,2,5",
@@ -43,6 +59,9 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         default=100,
         help="give up after N iterations of one stage (default: %(default)s)",
     )
+    add("--level-shift", metavar="X", type=number, default=0.0, help="add X hartree to the gaps")
+    add("--damping", metavar="X", type=number, default=0.0, help="keep this share of each iterate")
+    add("--diis-size", metavar="N", type=positive, default=8, help="the steps that DIIS combines")
     add("--json", action="store_true", help="print the results as JSON")
 
 
@@ -63,6 +82,17 @@ def _orbitals(text: str) -> list[int]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # Each rank may have a device and threads of its own.
+    shared = {
+        name: x for name, x in vars(arguments).items() if name not in ("run", "device", "threads")
+    }
+    require_same(
+        {
+            "FILE" if name == "file" else f"--{name}".replace("_", "-"): x
+            for name, x in shared.items()
+        }
+    )
+    require_same_file(arguments.file)
     # What is unusable is refused before a long file is read.
     tw.zeros((), device=arguments.device)
     if arguments.checkpoint is not None:
@@ -74,10 +104,15 @@ def run(arguments: argparse.Namespace) -> int:
             triples=arguments.triples,
             roots=arguments.roots,
             checkpoint=arguments.checkpoint,
-            frozen=arguments.frozen,
+            frozen=arguments.frozen_orbitals or arguments.frozen,
+            natural_cutoff=arguments.natural_cutoff,
             occupied=arguments.occupied,
             device=arguments.device,
             max_iterations=arguments.max_iterations,
+            level_shift=arguments.level_shift,
+            damping=arguments.damping,
+            diis_size=arguments.diis_size,
+            strict=False,
             progress=progress,
         )
     if arguments.json:
@@ -86,12 +121,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(_summary(result))
     if result.converged:
         return 0
-    stage = result.unconverged[0]
-    cause = f"did not converge within --max-iterations {arguments.max_iterations}"
-    if stage == "CCSD" and result.iterations < arguments.max_iterations:
-        cause = f"diverged after {result.iterations} iterations: the reference is a poor start"
-    rest = stage == "CCSD" and (arguments.triples or arguments.roots)
-    tell(f"tilewise: {stage} {cause}{'; nothing further was computed' if rest else ''}")
+    cause = failure(result, f"--max-iterations {arguments.max_iterations}")
+    rest = "CCSD" in result.unconverged and (arguments.triples or arguments.roots)
+    tell(f"tilewise: {cause}{'; nothing further was computed' if rest else ''}")
     return 1
 
 
@@ -104,6 +136,7 @@ def _summary(result: chem.Result) -> str:
         ("MP2 correlation", result.e_mp2, ""),
         ("CCSD correlation", result.e_ccsd, mark),
         ("(T) correction", result.e_triples, ""),
+        ("Dropped orbitals, MP2", result.e_fno, ""),
         (f"{'CCSD' if result.e_triples is None else 'CCSD(T)'} total energy", result.e_total, mark),
     ]
     for n, energy in enumerate(result.excitations):
@@ -111,6 +144,8 @@ def _summary(result: chem.Result) -> str:
         note = f" {energy * _EV:9.4f} eV{irrep}{root_mark}"
         energies.append((f"Excitation {n + 1}", energy, note))
     frozen = f" ({result.frozen} frozen)" if result.frozen else ""
+    if not isinstance(result.frozen, int):
+        frozen = f" (orbitals {listed(result.frozen)} frozen)"
     timing = f"{result.seconds_per_iteration:.3g} s each on {result.device}"
     return "\n".join(
         [

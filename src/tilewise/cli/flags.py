@@ -1,7 +1,9 @@
 """Options that several commands share, and the types of their values."""
 
 import argparse
+import math
 import re
+from contextlib import suppress
 
 
 def add_device_flags(command: argparse.ArgumentParser) -> None:
@@ -14,6 +16,13 @@ def count(text: str, least: int = 0) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < least:
         raise argparse.ArgumentTypeError(f"expected a whole number from {least} up, not {text!r}")
     return int(text)
+
+
+def number(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"expected a number from 0 up, not {text!r}")
 
 
 def positive(text: str) -> int:

@@ -1,20 +1,47 @@
 """The first rank's integrals on every rank, with one copy in each machine's memory."""
 
+import hashlib
 import mmap
 import os
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+import tilewise as tw
 from tilewise.chem.hamiltonian import Floats
+from tilewise.chem.ranks import from_each_rank
 
 if TYPE_CHECKING:  # it imports mpi4py, which one process does without
     from tilewise.comm.communicator import Communicator
 
 _SHARED_MEMORY = "/dev/shm"
 _PIECE = 1 << 27  # elements in a message, since MPI counts in 32 bits
+
+
+def require_same_file(path: str) -> None:
+    """Collective. Only the first rank's file is read, so no rank may see a different one."""
+
+    def identity() -> tuple[int, ...] | None:
+        with suppress(OSError, ValueError):
+            if os.path.isfile(path):
+                status = os.stat(path)
+                return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
+    def contents() -> bytes | None:
+        if identities[tw.world().rank] is None:
+            return None
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+
+    identities = from_each_rank(identity)
+    if identities[0] is not None and len(set(identities) - {None}) > 1:
+        first, *others = from_each_rank(contents)
+        for rank, other in enumerate(others, 1):
+            if other not in (None, first):
+                raise tw.InvalidError(f"ranks 0 and {rank} see different files at {path}")
 
 
 def shared_on_nodes(world: Any, comm: "Communicator", values: Floats | None) -> Floats:

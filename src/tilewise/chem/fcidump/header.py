@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from tilewise.chem.fcidump.text import Chunk, LineError, quoted
 from tilewise.chem.hamiltonian import pair_count
@@ -25,20 +26,27 @@ _ZERO_OR_FALSE = re.compile(r"(?:[0-9]+\*)?(?:[+-]?0+|\.?F.*)", re.IGNORECASE)
 
 # Keys that, when set, change what the integrals mean.
 _UNSUPPORTED = {
-    "UHF": "marks integrals over spin orbitals; unrestricted ones are read in the layout of IUHF=1",
     "TREL": "marks relativistic spinors; only real orbitals are supported",
     "SYMLZ": "marks complex eigenfunctions of Lz; only real orbitals are supported",
 }
 
 
+class Layout(Enum):
+    """How a file tells the orbitals of α from those of β."""
+
+    PLAIN = auto()  # it does not, or it numbers those of β from NORB + 1
+    SECTIONS = auto()  # IUHF=1
+    INTERLEAVED = auto()  # UHF=.TRUE.: NORB counts spin orbitals, and the odd ones are α
+
+
 @dataclass(frozen=True)
 class Header:
-    orbitals: int
+    orbitals: int  # spatial ones
     electrons: int
     state_symmetry: int
     spin: int
-    unrestricted: bool
-    irreps: list[int] | None
+    layout: Layout
+    irreps: list[int] | list[list[int]] | None
 
 
 @dataclass(frozen=True)
@@ -67,9 +75,15 @@ def read_header(chunk: Chunk) -> tuple[Header, Chunk]:
         raise LineError(1, f"not an FCIDUMP file: it has no &FCI header, and starts {found}")
     entries, rest = _read_namelist(chunk.after(start.end()))
     flags = {e.key: e for e in entries if not all(map(_ZERO_OR_FALSE.fullmatch, e.values))}
-    unrestricted = "IUHF" in flags
+    layout = (
+        Layout.SECTIONS
+        if "IUHF" in flags
+        else Layout.INTERLEAVED
+        if "UHF" in flags
+        else Layout.PLAIN
+    )
     for key, cause in _UNSUPPORTED.items():
-        if key in flags and not (key == "UHF" and unrestricted):
+        if key in flags:
             raise flags[key].fault(cause)
 
     keys = ("NORB", "NELEC", "ISYM", "MS2", "ORBSYM")
@@ -77,23 +91,27 @@ def read_header(chunk: Chunk) -> tuple[Header, Chunk]:
     if norb is None or nelec is None:
         missing = "NORB" if norb is None else "NELEC"
         raise LineError(chunk.line_at(start.end()), f"the header does not give {missing}")
-    orbitals, electrons = norb.integer(), nelec.integer()
-    if orbitals < 1:
+    listed, electrons = norb.integer(), nelec.integer()
+    if listed < 1:
         raise norb.fault("must be at least 1")
-    if orbitals > MOST_ORBITALS:
+    each = 2 if layout is Layout.INTERLEAVED else 1
+    if listed % each:
+        raise flags["UHF"].fault(f"marks integrals over spin orbitals, but NORB={listed} is odd")
+    if (orbitals := listed // each) > MOST_ORBITALS:
         raise TooLargeError(
-            f"line {norb.line}: NORB={orbitals} is past the limit of {MOST_ORBITALS}"
+            f"line {norb.line}: NORB={listed} is past the limit of {each * MOST_ORBITALS}"
         )
-    needed = 8 * pair_count((1 + unrestricted) * pair_count(orbitals))
-    require_host_memory(needed, f"line {norb.line}: the integrals of NORB={orbitals}")
+    needed = 8 * pair_count((1 if layout is Layout.PLAIN else 2) * pair_count(orbitals))
+    require_host_memory(needed, f"line {norb.line}: the integrals of NORB={listed}")
     if not 0 < electrons <= 2 * orbitals:
-        raise nelec.fault(f"must be from 1 to {2 * orbitals}, twice NORB")
+        raise nelec.fault(f"must be from 1 to {2 * orbitals}, the number of spin orbitals")
     spin = ms2.integer() if ms2 and ms2.values else electrons % 2
     if ms2 and ((electrons + spin) % 2 or abs(spin) > min(electrons, 2 * orbitals - electrons)):
         raise ms2.fault(f"is impossible for {electrons} electrons in {orbitals} orbitals")
     state = isym.integer() if isym and isym.values else 1
-    irreps = _irreps(orbsym, orbitals) if orbsym and orbsym.values else None
-    return Header(orbitals, electrons, state, spin, unrestricted, irreps), rest
+    irreps = _irreps(orbsym, listed) if orbsym and orbsym.values else None
+    by_spin = [irreps[::2], irreps[1::2]] if irreps and each == 2 else irreps
+    return Header(orbitals, electrons, state, spin, layout, by_spin), rest
 
 
 def _irreps(orbsym: _Entry, orbitals: int) -> list[int] | None:

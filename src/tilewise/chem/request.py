@@ -1,0 +1,60 @@
+"""What a user asks of a calculation, checked."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewise.chem.iteration import Scheme
+from tilewise.errors import InvalidError
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is wanted beyond the energy of CCSD."""
+
+    triples: bool = False
+    roots: int = 0
+    density: bool = False
+    frequencies: tuple[float, ...] = ()
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InvalidError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return int(value)
+
+
+def positive(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InvalidError(f"{name} must be a positive number, not {value!r}")
+    return float(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise InvalidError(f"{name} is True or False, not {value!r}")
+    return bool(value)
+
+
+def real_numbers(name: str, given: Any) -> tuple[float, ...]:
+    values = list(given) if np.iterable(given) else [given]
+    if not all(isinstance(x, numbers.Real) and math.isfinite(x) for x in values):
+        raise InvalidError(f"{name} must be finite real numbers, not {given!r}")
+    return tuple(map(float, values))
+
+
+def as_lists(given: Any, depth: int = 2) -> Any:
+    """Nested iterables as lists, which ranks can compare; anything else stays, to be refused."""
+    if not depth or isinstance(given, str) or not np.iterable(given):
+        return given
+    return [as_lists(item, depth - 1) for item in given]
+
+
+def scheme_of(level_shift: object, damping: object, diis_size: object) -> Scheme:
+    if not isinstance(damping, numbers.Real) or not 0 <= float(damping) < 1:
+        raise InvalidError(f"damping must be at least 0 and under 1, not {damping!r}")
+    shift = 0.0 if level_shift == 0 else positive("level_shift", level_shift)
+    return Scheme(shift, float(damping), whole_number("diis_size", diis_size, 1))

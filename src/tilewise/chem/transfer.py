@@ -1,0 +1,48 @@
+"""Amplitudes from one set of orbitals to another."""
+
+import numpy as np
+
+from tilewise.chem.amplitudes import Amplitudes
+from tilewise.chem.hamiltonian import Floats
+from tilewise.chem.orbitals import Space
+from tilewise.chem.problem import Problem
+from tilewise.chem.ranks import from_first_rank
+from tilewise.chem.results import Result
+from tilewise.chem.sectors import from_matrix, sampled
+from tilewise.errors import InvalidError
+
+
+def rotated_axes(x: Floats, *overlaps: Floats) -> Floats:
+    """Each axis of x taken through an overlap [old, new]."""
+    for overlap in overlaps:
+        x = np.tensordot(x, overlap, (0, 0))
+    return x
+
+
+def on_device(t1: Floats, t2: Floats, o: Space, v: Space) -> Amplitudes:
+    """The parts that have the symmetry of the ground state."""
+    axes = o.axis, o.axis, v.axis, v.axis
+    return Amplitudes(
+        from_matrix(t1, o.axis, v.axis), sampled(lambda *at: t2[at], axes, (1, 1, -1, -1))
+    )
+
+
+def carried_over(guess: Result, problem: Problem) -> Amplitudes:
+    """Another calculation's amplitudes, projected on this one's orbitals. Collective."""
+    t1, t2 = guess.t1.to_numpy(), guess.t2.to_numpy()
+
+    def project() -> tuple[Floats, Floats]:
+        old, new = guess.orbitals, problem.orbitals
+        # Orthogonalised atomic orbitals move with their atoms, so they serve for any geometry.
+        if guess.coefficients is not None and problem.hamiltonian.coefficients is not None:
+            old, new = guess.coefficients, problem.over(problem.hamiltonian.coefficients)
+        if len(old) != len(new):
+            raise InvalidError(
+                "guess must come from the same basis set and the same kind of reference: its "
+                f"orbitals have {len(old)} coefficients each, and these have {len(new)}"
+            )
+        overlap, rows, columns = old.T @ new, len(t1), len(problem.spaces[0])
+        o, v = overlap[:rows, :columns], overlap[rows:, columns:]
+        return rotated_axes(t1, o, v), rotated_axes(t2, o, o, v, v)
+
+    return on_device(*from_first_rank(project), *problem.spaces)
