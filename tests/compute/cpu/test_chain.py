@@ -1,5 +1,6 @@
 """Launches joined into one native call."""
 
+import ctypes
 import signal
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from tilewise.compute.cancel import CancelToken
 from tilewise.compute.cpu import CpuBackend
 from tilewise.compute.cpu.machine import AVX2
 from tilewise.compute.cpu.native import calls
+from tilewise.compute.cpu.native.launch import in_turn
 from tilewise.compute.host import address_of
 from tilewise.tables import Dim
 from tilewise.tables.build import make_contraction
@@ -60,7 +62,7 @@ def test_short_launches_share_one_native_call():
 def test_a_long_chain_can_be_stopped(monkeypatch, error):
     monkeypatch.setattr(calls, "_NANOSECONDS_BETWEEN_CHECKS", 100)
     (chain, addresses, arrays), token = counting(1000), CancelToken()
-    native = chain._native
+    native, made = chain._native, ctypes.c_int64()
 
     def then_stop(*arguments):
         native(*arguments)
@@ -68,8 +70,26 @@ def test_a_long_chain_can_be_stopped(monkeypatch, error):
 
     chain._native = then_stop
     with pytest.raises(error):
-        chain.run(addresses, np.float64(1).tobytes(), token)
+        chain.run(addresses, np.float64(1).tobytes(), token, made)
     assert 0 < arrays[0][0, 0] < 1000
+    assert chain.progress(made) == (arrays[0][0, 0],) * 2
+
+
+def test_progress_tells_a_launch_that_stopped_between_its_calls(monkeypatch):
+    monkeypatch.setattr(calls, "_NANOSECONDS_BETWEEN_CHECKS", -1)
+    once, (_, addresses, arrays) = product(2, 2, 2, accumulate=True), counting(0)
+    step = (in_turn([once, once], "twice"), 0, [(0, 0), (0, 0), (1, 0), (2, 0)])
+    chain, made = BACKEND.chain([step] * 2), ctypes.c_int64()
+    native, seen = chain._native, []
+
+    def watched(*arguments):
+        seen.append((arrays[0][0, 0], *chain.progress(made)))
+        native(*arguments)
+
+    chain._native = watched
+    chain.run(addresses, np.float64(1).tobytes(), None, made)
+    assert seen == [(0, 0, 0), (1, 1, 0), (2, 1, 1), (3, 2, 1)]
+    assert chain.progress(made) == (2, 2)
 
 
 def test_a_launch_that_runs_python_cannot_be_chained():

@@ -65,20 +65,22 @@ class CpuBackend(PooledMemory):
         )
 
     def chain(self, steps: "Iterable[tuple[Launch, int, Sequence[Place]]]") -> "Calls | None":
-        """Launches joined so that ``run(addresses, scalars, cancel)`` makes them all natively.
+        """Launches joined so that ``run(addresses, scalars, cancel, made)`` runs them natively.
 
         A step is a launch, the byte at which its own scalars start in ``scalars``, and the places
         of its output, its workspace and each input. A place is a position in ``addresses`` and a
         byte offset from that address. The result is None if some launch runs Python code.
+        However a run ends, ``progress(made)`` tells how many launches it started and finished.
         """
         from tilewise.compute.cpu.native.calls import SCALARS, Calls
 
-        calls = []
+        calls, bounds = [], [0]
         for launch, scalars, places in steps:
             if not isinstance(launch.run, Calls):
                 return None
             calls += [call.moved(((SCALARS, scalars), *places)) for call in launch.run.calls]
-        return Calls(calls)
+            bounds.append(len(calls))
+        return Calls(calls, bounds)
 
     def describe(self) -> dict[str, Any]:
         from tilewise.compute.cpu.contract.blas import describe_blas

@@ -6,6 +6,7 @@ launches can be joined into one list.
 
 import ctypes
 import struct
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
@@ -47,12 +48,16 @@ class Call(NamedTuple):
 
 
 class Calls:
-    """A list of calls. It can be the ``run`` of a launch."""
+    """A list of calls. It can be the ``run`` of a launch.
 
-    __slots__ = ("_native", "_stretches", "_threads", "calls")
+    If it joins several launches, ``bounds`` holds each one's first call, and then their total.
+    """
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    __slots__ = ("_bounds", "_native", "_stretches", "_threads", "calls")
+
+    def __init__(self, calls: Sequence[Call], bounds: Sequence[int] = ()) -> None:
         self.calls, self._native = calls, _runner()
+        self._bounds = bounds or (0, len(calls))
         self._threads = 1
         self._stretches: list[tuple[bytes, Guard | None]] | None = None  # a part may never run
 
@@ -65,9 +70,16 @@ class Calls:
         self.run(addresses, b"".join(scalars))
 
     def run(
-        self, addresses: Sequence[int], scalars: bytes, cancel: CancelToken | None = None
+        self,
+        addresses: Sequence[int],
+        scalars: bytes,
+        cancel: CancelToken | None = None,
+        made: ctypes.c_int64 | None = None,
     ) -> None:
-        """Make every call in order, given the address of each slot and the scalars' bytes."""
+        """Make every call in order, given the address of each slot and the scalars' bytes.
+
+        Native code adds 1 to ``made`` after each call, so no exception can leave it behind.
+        """
         stretches = self._stretches or self._encode()
         if self._threads > 1 and self._threads > the_pool().threads:
             the_pool().grow(self._threads)
@@ -76,10 +88,14 @@ class Calls:
             if cancel is not None:
                 cancel.check()
             if guard is None:
-                self._native(records, slots, scalars)
+                self._native(records, slots, scalars, made)
             else:
                 with guard():
-                    self._native(records, slots, scalars)
+                    self._native(records, slots, scalars, made)
+
+    def progress(self, made: ctypes.c_int64) -> tuple[int, int]:
+        """How many launches a run had started, and how many it had finished, when it ended."""
+        return bisect_left(self._bounds, made.value), bisect_right(self._bounds, made.value) - 1
 
     def _encode(self) -> list[tuple[bytes, Guard | None]]:
         """The records of each native call. A guarded call is alone in its own."""
@@ -137,13 +153,14 @@ def as_words(numbers: Sequence[int]) -> bytes:
 
 
 @cache
-def _runner() -> Callable[[bytes, bytes, bytes], None]:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 3)(compiled(_run_list))
+def _runner() -> Callable[[bytes, bytes, bytes, ctypes.c_int64 | None], None]:
+    parameters = [*[ctypes.c_char_p] * 3, ctypes.POINTER(ctypes.c_int64)]
+    return ctypes.CFUNCTYPE(None, *parameters)(compiled(_run_list))
 
 
 def _run_list() -> Function:
-    f = Function(POINTER, POINTER, POINTER)
-    start, slots, scalars = f.args
+    f = Function(POINTER, POINTER, POINTER, POINTER)
+    start, slots, scalars, made = f.args
     listed, first_place = f.read(_List, start), Header._fields.index("scalars")
     frame = f.emit(POINTER, f"alloca i64, {listed.most_places + first_place}")
     cursor = f.variable(start + 8 * len(_List._fields))
@@ -159,5 +176,7 @@ def _run_list() -> Function:
         for n, field in enumerate((record.kernel, listed.pool, plan, record.tasks, record.threads)):
             frame[n] = field
         dispatch(f, frame)
+        with f.when(made.convert("ptrtoint", "i64") > 0):
+            made[0] = made[0] + 1
         cursor.set(plan + record.plan_bytes)
     return f
