@@ -1,14 +1,84 @@
-"""Paths as users give them, and files that are replaced whole or not at all."""
+"""Paths as users give them, files that are replaced whole or not at all, and interrupts."""
 
 import errno
 import os
+import re
+import signal
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import sys
+import threading
+import time
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from tilewise.errors import FileError, InvalidError
+
+_Result = TypeVar("_Result")
+
+# A draft's name ends in its writer's machine and process, and a number of its own.
+_DRAFT = re.compile(r"\..*\.tilewise-([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{12}\.tmp", re.DOTALL)
+# Seconds without a write after which a draft is abandoned, whoever made it.
+_DRAFT_LIFE = 24 * 3600
+# A directory is listed again after one write for each so many of its files.
+_FILES_PER_WRITE = 256
+_writes_until_sweep: dict[Path, int] = {}
+_SIGNALS = [
+    number
+    for name in ("SIGINT", "SIGBREAK", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2")
+    if (number := getattr(signal, name, None))
+]
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C, and the handlers of like signals, until the block ends."""
+    handlers: dict[int, Any] = {}
+    due: list[int] = []
+    holding = True
+
+    def hold(number: int, frame: Any) -> None:
+        if holding:
+            due.append(number)  # the frame would keep its objects alive beyond the block
+        else:  # another signal cut short the putting back of the handlers
+            handlers[number](number, frame)
+
+    try:
+        # Python runs handlers in the main thread alone.
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if callable(handler := signal.getsignal(number)):
+                handlers[number] = handler
+                signal.signal(number, hold)
+        yield
+    finally:
+        try:
+            for number, handler in reversed(handlers.items()):
+                signal.signal(number, handler)
+        finally:
+            holding = False
+            if due:
+                with ExitStack() as calls:  # each is made, even if another raises
+                    for number in reversed(due):
+                        calls.callback(handlers[number], number, sys._getframe())
+
+
+def call_uninterrupted(work: Callable[[], _Result]) -> _Result:
+    """For all use of h5py, in whose callbacks an interrupt is lost or crashes HDF5.
+
+    The release of its objects runs such callbacks too, so ``work`` must return none of them. If it
+    raises, they are dropped from the traceback.
+    """
+    with uninterrupted():
+        try:
+            return work()
+        except BaseException as error:
+            for link in (error, error.__cause__):
+                traceback.clear_frames(link.__traceback__ if link else None)
+            raise
 
 
 def as_path(path: Any, what: str = "a file") -> Path:
@@ -50,27 +120,81 @@ def followed(path: Path) -> Path:
 
 def require_writable(path: Path) -> None:
     """Refuse, before any long work, a file that could not be replaced at its end."""
-    with reporting("write", path):
-        create_beside(followed(path)).unlink()
+    with reporting("write", path), drafting(followed(path)):
+        pass
 
 
-def create_beside(path: Path) -> Path:
-    """A new, empty file that can later take the place of ``path``."""
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A new, empty file that can take the place of ``path``, and is deleted if it has not."""
+    with name_beside(path) as draft:
+        _create(draft, path)
+        yield draft
+
+
+@contextmanager
+def name_beside(path: Path) -> Iterator[Path]:
+    """A hidden name for a file that goes when the block ends, or after a kill at a later call."""
+    _sweep(path.parent)
+    # The name is cut so that the longest that a file system allows still has room for the rest.
+    mark = f"tilewise-{_machine()}-{os.getpid()}-{os.urandom(6).hex()}"
+    draft = path.with_name(f".{path.name[:48]}.{mark}.tmp")
+    try:
+        yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@cache
+def _machine() -> str:
+    """Tells apart the places within which a process's number names that process."""
+    import platform
+
+    container = ""
+    with suppress(OSError):
+        container = os.readlink("/proc/self/ns/pid")
+    return f"{zlib.crc32(os.fsencode(platform.node() + container)):08x}"
+
+
+def _sweep(directory: Path) -> None:
+    if wait := _writes_until_sweep.pop(directory, 0):
+        _writes_until_sweep[directory] = wait - 1
+        return
+    with suppress(OSError):
+        names = os.listdir(directory)
+        if len(names) >= _FILES_PER_WRITE:
+            _writes_until_sweep[directory] = len(names) // _FILES_PER_WRITE
+        for found in filter(None, map(_DRAFT.fullmatch, names)):
+            with suppress(OSError):  # another process may be sweeping too
+                draft = directory / found[0]
+                is_old = time.time() - draft.lstat().st_mtime > _DRAFT_LIFE
+                if is_old or (found[1] == _machine() and not _is_running(int(found[2]))):
+                    draft.unlink()
+
+
+def _is_running(process: int) -> bool:
+    import psutil
+
+    try:
+        return bool(psutil.Process(process).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:  # another user's process may be hidden
+        return bool(psutil.pid_exists(process))
+
+
+def _create(draft: Path, path: Path) -> None:
     earlier = _status(path)
     if earlier and not stat.S_ISREG(earlier.st_mode):
         kind = "a directory" if stat.S_ISDIR(earlier.st_mode) else "not a regular file"
         raise OSError(errno.EINVAL, f"it is {kind}")
     if earlier and not os.access(path, os.W_OK):
         raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-    # The name is cut so that the longest that a file system allows still has room for the rest.
-    draft = path.with_name(f".{path.name[:48]}.{os.urandom(6).hex()}.tmp")
     try:
         os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if earlier else 0o666))
     except FileNotFoundError as error:
         raise OSError(error.errno, f"there is no directory {path.parent}") from None
     except PermissionError as error:
         raise OSError(error.errno, f"its directory {path.parent} cannot be written") from None
-    return draft
 
 
 def make_durable(file: BinaryIO) -> None:
@@ -97,14 +221,11 @@ def commit(draft: Path, path: Path) -> None:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose contents replace the file if the block ends well."""
     final = followed(path)
-    draft = create_beside(final)
-    try:
+    with drafting(final) as draft:
         with draft.open("wb") as file:
             yield file
             make_durable(file)
         commit(draft, final)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _status(path: Path) -> os.stat_result | None:

@@ -74,3 +74,27 @@ def test_all_ranks_hear_of_a_failure(tmp_path):
     WORLD.Barrier()
     with pytest.raises(tw.FileError, match="checksum"):
         tw.load(tmp_path / "a.h5")
+
+
+def test_ranks_must_save_the_same_arrays_to_the_same_file(tmp_path):
+    rank, path = WORLD.rank, tmp_path / "a.h5"
+    a, b = tw.full(4, 1.0, tiles=2), tw.full(4, 2.0, tiles=2)
+    tw.save(path, a)
+    (own := tmp_path / str(rank)).mkdir()
+    for where, what, message in [
+        (path, b if rank else a, "different arrays"),
+        (path, {"a": a[:2], "b": a[2:] if rank else a[:2]}, "different arrays"),
+        (path, tw.full(3, rank, distribution="replicated"), "different values"),
+        (tmp_path / f"{rank}.h5", b, "one file"),
+        (own / "a.h5", b, "one file"),
+    ]:
+        with pytest.raises(tw.InvalidError, match=message):
+            tw.save(where, what)
+    WORLD.Barrier()
+    assert [file.name for file in tmp_path.rglob("*.*")] == ["a.h5"]
+    assert tw.load(path).tolist() == [1] * 4
+    tw.save(own / ".." / "a.h5", b)
+    with tw.options(comm=None):
+        tw.save(own / "a.h5", tw.full(4, rank))
+    with pytest.raises(tw.InvalidError, match="different files"):
+        tw.load(own / "a.h5")

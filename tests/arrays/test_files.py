@@ -1,5 +1,6 @@
 """``save``, ``load`` and pickles: round trips, damage, and failures while writing."""
 
+import itertools
 import json
 import math
 import os
@@ -19,6 +20,7 @@ import tilewise as tw
 from mutations import altered, pick
 from on_ranks import run_tests
 from scale import SCALE
+from tilewise import disk
 
 FIXTURES = Path(__file__).parent / "data"
 TYPES = ["bool", "int8", "uint64", "float16", "bfloat16", "float32", "complex64", "complex128"]
@@ -321,7 +323,62 @@ def test_the_earlier_file_survives_a_full_disk_and_a_kill(tmp_path):
     assert (full.returncode, full.stdout.count("cannot write"), full.stderr) == (0, 4, "")
     assert os.listdir(tmp_path) == ["a.h5"]
     assert subprocess.run([sys.executable, "-c", KILLED, path]).returncode == -signal.SIGKILL
-    assert tw.load(path).shape == (3,)
+    assert tw.load(path).shape == (3,) and len(os.listdir(tmp_path)) == 2
+    tw.save(tmp_path / "b.h5", tw.ones(3))
+    assert sorted(os.listdir(tmp_path)) == ["a.h5", "b.h5"]
+
+
+def test_only_abandoned_drafts_are_deleted(tmp_path):
+    recent, old = (tmp_path / f".a.h5.tilewise-00000000-999999999-{n:012}.tmp" for n in (1, 2))
+    foreign = tmp_path / ".a.h5.0123456789ab.tmp"
+    for file in (recent, old, foreign):
+        file.touch()
+    for file in (old, foreign):
+        os.utime(file, (0, 0))
+    with disk.drafting(tmp_path / "a.h5") as in_use:
+        tw.save(tmp_path / "a.h5", tw.ones(3))
+        assert set(tmp_path.iterdir()) == {recent, foreign, in_use, tmp_path / "a.h5"}
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_a_file_that_h5py_has_open_loads_and_is_replaced(tmp_path, mode):
+    tw.save(path := tmp_path / "a.h5", tw.ones(3))
+    with h5py.File(path, mode) as file:
+        assert tw.load(path).tolist() == [1] * 3
+        tw.save(path, tw.zeros(2))
+        assert tw.load(path).tolist() == [0] * 2 and file["0/values"].shape == (3,)
+
+
+def test_an_interrupt_at_any_call_is_raised_and_leaves_a_whole_file(tmp_path):
+    path, arrays = tmp_path / "a.h5", [tw.ones(3), tw.ones(4)]
+
+    def is_interrupted(work, position):
+        calls = itertools.count()
+
+        def trace(*_):
+            if next(calls) == position:
+                signal.raise_signal(signal.SIGINT)
+
+        try:
+            sys.settrace(trace)
+            work()
+        except KeyboardInterrupt:
+            return True
+        finally:
+            sys.settrace(None)
+        assert next(calls) <= position, "the interrupt was lost"
+        return False
+
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    tw.save(path, arrays[0])
+    for work in (lambda: tw.save(path, arrays[1]), lambda: tw.load(path)):
+        position = 0
+        while is_interrupted(work, position):
+            position += 1
+            assert tw.load(path).tolist() in ([1] * 3, [1] * 4)
+            assert os.listdir(tmp_path) == ["a.h5"]
+        assert position > 50
+    assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
 
 
 def test_on_ranks():

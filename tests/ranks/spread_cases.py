@@ -1,6 +1,7 @@
 """Tests that only make sense on several ranks. ``test_real_ranks.py`` starts them."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +11,11 @@ from mpi4py import MPI
 import tilewise as tw
 from expression_cases import tile_slices
 from lazy_device import lazy_device
-from tilewise.comm import messages
+from tilewise.comm import communicator, messages
 from tilewise.compute.backend import Buffer
 from tilewise.compute.reference import ReferenceBackend
 from tilewise.plan.distribute import lowering, panels
+from tilewise.runtime import replicas
 from tilewise.structure.cache import Cache
 
 COMM = MPI.COMM_WORLD
@@ -183,7 +185,7 @@ def test_panels_and_long_messages_in_pieces(kind, request, monkeypatch):
     device = lazy_device().device if kind == "lazy" else kind
     if kind == "cuda":
         request.getfixturevalue("cuda")
-    monkeypatch.setattr(messages, "PIECE", 1000)
+    monkeypatch.setattr(communicator, "PIECE", 1000)
     monkeypatch.setattr(messages, "_WORTH_OVERLAP", 1)
     monkeypatch.setattr(panels, "_LEAST_BYTES", 1000)
     a = tw.random((96, 96), 5, tiles=12, device=device)
@@ -246,6 +248,138 @@ def test_constructors_refuse_values_that_depend_on_the_rank():
     ):
         with pytest.raises(tw.InvalidError, match="different"):
             make()
+
+
+def built(x):
+    with tw.Builder(a := tw.zeros(x.shape, x.dtype, tiles=(20, 30))) as builder:
+        builder[0, 0], builder[1, 0] = x[:20], x[20:]
+    return a
+
+
+def by_tiles(x):
+    return tw.from_tiles({(n, 0): x[n : n + 1] for n in range(len(x))}, x.shape, (1, 30))
+
+
+def assigned(x):
+    a = tw.zeros(x.shape, x.dtype, tiles=10)
+    a[:] = x
+    return a
+
+
+def beside(operand):
+    return tw.einsum("ij,jk->ik", operand, tw.eye(30, tiles=10))
+
+
+WAYS_IN = {
+    "dense": lambda x: tw.asarray(x, tiles=10),
+    "columns first": lambda x: tw.asarray(np.asfortranarray(x), tiles=10, sparse=True),
+    "scipy": lambda x: tw.asarray(scipy.sparse.csr_array(x), tiles=10),
+    "tiles": by_tiles,
+    "nested": lambda x: tw.asarray(tw.nested({0: x}).to_numpy()[0]),
+    "builder": built,
+    "function": lambda x: tw.from_function(lambda i, j: x[i, j], x.shape, tiles=10),
+    "sparse function": lambda x: tw.from_function(lambda *at: x[at], x.shape, tiles=2, sparse=True),
+    "assignment": assigned,
+    "numpy operand": lambda x: tw.zeros(x.shape, tiles=10) + x,
+    "replicated": lambda x: beside(tw.asarray(x, distribution="replicated")),
+    "view": lambda x: beside(tw.asarray(x.T, distribution="replicated").T),
+    "redistributed": lambda x: tw.asarray(x, tiles=9, copy=False).redistribute("cyclic"),
+    "compressed": lambda x: beside(tw.sparse.asarray(x)),
+    "generated": lambda x: beside(tw.generated(lambda *box: x[box], x.shape)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+def test_one_element_that_differs_is_found_and_rounding_is_allowed(way):
+    x = np.random.default_rng(1).random((40, 30))
+    with tw.options(device="reference"):
+        rounded = WAYS_IN[way](x * (1 + 2e-16 * RANK)).to_numpy()
+        np.testing.assert_allclose(rounded, x, rtol=1e-14)
+        x[37, 28] += 1e-6 * (RANK == SIZE - 1)
+        with pytest.raises(tw.InvalidError, match="different values"):
+            WAYS_IN[way](x)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int64", "bfloat16", "float32", "complex128"])
+def test_values_of_every_type_are_compared(dtype):
+    x = np.array([0, 1, 1, 0]).astype(tw.zeros(1, dtype).dtype)
+    if dtype == "int64":
+        x += 2**62
+    elif dtype != "bool":
+        x[[0, 3]] = np.nan, np.inf
+    # The same values, in another order in memory on each rank.
+    np.testing.assert_array_equal(
+        tw.asarray(x.repeat(RANK + 1)[:: RANK + 1]).to_numpy() != x, x != x
+    )
+    x[1] = x[1] - (RANK == 1) if dtype != "bool" else RANK != 1
+    with pytest.raises(tw.InvalidError, match="ranks 0 and 1 give different values"):
+        tw.asarray(x)
+
+
+def test_a_constructor_takes_the_first_ranks_rounding():
+    made = tw.asarray(VALUES * (1 + 1e-13 * RANK), tiles=3)
+    np.testing.assert_array_equal(made.to_numpy(), VALUES)
+
+
+def test_a_replicated_operand_is_compared_once_for_each_write(monkeypatch):
+    spread, whole = tw.ones(6, tiles=1), tw.full(6, 1 + 1e-14 * RANK, distribution="replicated")
+    view, passes, checksum = whole[:], [], replicas.checksum
+    monkeypatch.setattr(replicas, "checksum", lambda x: passes.append(1) or checksum(x))
+    for operand in (whole, view) * 3:
+        assert spread["i"].dot(operand["i"]) == pytest.approx(6)
+    assert 1 <= len(passes) <= 2
+    writes = [
+        lambda value: whole.__setitem__("i", value),
+        lambda value: view.__setitem__(2, value),
+        lambda value: np.from_dlpack(whole).__setitem__(2, value),
+    ]
+    for write in writes:
+        write(1.0 + RANK)
+        for operand in (whole, view):
+            with pytest.raises(tw.InvalidError, match="different values for operand 2"):
+                spread["i"] = spread["i"] * operand["i"]
+        write(1.0)
+        assert spread["i"].dot(whole["i"]) + spread["i"].dot(view["i"]) == pytest.approx(12)
+
+
+def test_a_function_that_asks_for_the_rank_is_refused_unless_it_is_local():
+    def imports(i):
+        from mpi4py import MPI
+
+        return i + MPI.COMM_WORLD.rank
+
+    for function in (
+        imports,
+        lambda i: i + RANK,
+        lambda i: i + MPI.COMM_WORLD.rank,
+        lambda i: i + tw.world().rank,
+        lambda i, n=RANK: i + n,
+        lambda i: i + np.random.default_rng().random(),
+        np.vectorize(lambda i: i + RANK),
+        partial(np.add, RANK),
+    ):
+        with pytest.raises(tw.InvalidError, match="different values from the function"):
+            tw.from_function(function, 6, tiles=1)
+    owners = tw.from_function(lambda i: RANK, 6, tiles=1, distribution="cyclic", local=True)
+    assert owners.tolist() == [n % SIZE for n in range(6)]
+    assert tw.from_function(lambda i: i + 0 * RANK, 6, tiles=1).tolist() == list(range(6))
+
+
+def test_ranks_build_a_replicated_array_together():
+    a = tw.zeros(SIZE, tiles=1, distribution="replicated")
+    with tw.Builder(a, local=True) as builder:
+        builder[RANK] = RANK + 1.0
+    assert a.tolist() == list(range(1, SIZE + 1))
+
+
+def test_freed_communicators_are_freed_once_their_arrays_are_gone():
+    before = len(communicator._opened)
+    for _ in range(12):
+        with tw.options(comm=(own := COMM.Dup()), device="reference"):
+            a = tw.ones(6, tiles=1)
+        own.Free()
+        assert a["i"].sum() == 6
+    assert len(communicator._opened) <= before + 3
 
 
 def test_a_hopeless_limit_is_refused_after_few_steps(monkeypatch):

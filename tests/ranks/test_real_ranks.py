@@ -43,10 +43,10 @@ def test_two_ranks_share_one_gpu(cuda):
     run_tests(2, *SUITE, RANDOM, ONLY_ON_RANKS, "-k", chosen)
 
 
-def job(ranks, body):
+def job(ranks, body, *runner):
     head = "from mpi4py import MPI\nimport sys, tilewise as tw\n"
     head += "tw.configure(comm=MPI.COMM_WORLD, device='reference')\nrank = tw.world().rank\n"
-    return launch(ranks, "-c", head + textwrap.dedent(body), timeout=120)
+    return launch(ranks, *runner, "-c", head + textwrap.dedent(body), timeout=120)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,11 @@ def test_one_rank_ends_the_job(body, message):
     done = job(2, body)
     assert done.returncode != 0
     assert message in done.stderr
+
+
+def test_an_exit_aborts_the_job_under_the_runner_of_mpi4py():
+    done = job(2, "MPI.COMM_WORLD.Barrier() if rank else sys.exit(7)", "-m", "mpi4py")
+    assert done.returncode == 7
 
 
 @pytest.mark.skipif(total_memory() < 32 << 30, reason="needs 32 GiB of memory")

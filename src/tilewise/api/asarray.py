@@ -20,7 +20,7 @@ from tilewise.structure.distribution import Distribution
 from tilewise.structure.layout import dense_layout, sparse_layout
 from tilewise.structure.rule import Rule
 from tilewise.tensors import convert, foreign
-from tilewise.tensors.local import check_alike, home_for
+from tilewise.tensors.local import agreed, home_for
 from tilewise.tensors.scatter import backend_for, from_entries, host_for, placed, tiling_for
 
 
@@ -95,8 +95,8 @@ def asarray(
         entries.sum_duplicates()
         tiling = tiling_for(tiles, as_shape(x.shape), sparse is not False, home)
         values = foreign.host_array(entries.data).astype(x.dtype if wanted is None else wanted)
-        check_alike(values, home)
-        tensor = from_entries(entries.coords, values, tiling, sparse is not False, backend, home)
+        *positions, values = agreed(home, *(x.astype(np.int64) for x in entries.coords), values)
+        tensor = from_entries(positions, values, tiling, sparse is not False, backend, home)
         return holding(tensor)
 
     array = foreign.host_array(x, wanted)
@@ -112,8 +112,7 @@ def asarray(
     if not usable:
         array = array.astype(wanted, order="C")
     if sparse or home is not None:
-        check_alike(array, home)
-        source = foreign.host_tensor(array, host_for(backend), tiling)
+        source = foreign.host_tensor(agreed(home, array)[0], host_for(backend), tiling)
         return holding(placed(_own_share(source, tiling, bool(sparse), home), backend))
     if backend.on_host and not copy:
         return holding(foreign.host_tensor(array, backend, tiling))

@@ -12,6 +12,7 @@ from tilewise.api.asarray import on_host
 from tilewise.api.creation import Shape
 from tilewise.api.declare import AxisGroups, Declared, Symmetry
 from tilewise.arrays.array import Array
+from tilewise.comm.functions import cross_checked
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import BOOL, FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
@@ -23,7 +24,13 @@ from tilewise.structure.owners import held
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule
 from tilewise.tensors import convert
-from tilewise.tensors.local import Index, check_alike, from_everyone, home_for, together
+from tilewise.tensors.local import (
+    Index,
+    agreed_tiles,
+    from_everyone,
+    home_for,
+    together,
+)
 from tilewise.tensors.scatter import (
     backend_for,
     filled,
@@ -44,7 +51,6 @@ _Chunk: TypeAlias = tuple[list[range], list[Ints]]
 CHUNK = 2**22
 # The mean size of blocks under which a call for each costs more than listing every position.
 _SMALL_BLOCK = 2**10
-_COMPARED = 16  # tiles whose largest elements the ranks compare
 
 
 @within_limits("from_tiles")
@@ -78,9 +84,7 @@ def from_tiles(
     declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
     sparse = sparse or bool(declared)
     if givers is None:
-        if home is not None and tiling:
-            few = sorted(given)[:: len(given) // _COMPARED + 1]
-            check_alike(np.array([abs(given[index]).max(initial=0) for index in few]), home)
+        given = agreed_tiles(home if tiling else None, given)
         return declared.from_stored(from_blocks(given, tiling, sparse, wanted, backend, home))
     part = from_held_blocks(given, tiling, wanted, backend, givers)
     layout = packed_layout(part.layout) if sparse else dense_layout(tiling)
@@ -118,6 +122,7 @@ def from_function(
     sparse: bool = False,
     device: str | None = None,
     distribution: Distribution = None,
+    local: bool = False,
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
@@ -127,6 +132,9 @@ def from_function(
     The function gets NumPy arrays of integers, all of one shape, which need not have the array's
     rank. It is called on a few tiles at a time, and only on those that this rank holds and that a
     symmetry leaves to store. By default the array takes the type of its values.
+
+    Ranks must give the same function. Unless its code and data show that they do, each call is
+    repeated on the next rank to compare. With ``local``, each may give its own, and none is.
     """
     if not callable(function):
         raise InvalidError(f"from_function takes a function, not {type(function).__name__}")
@@ -141,16 +149,19 @@ def from_function(
     declared = Declared.of(tiling, sparse, symmetry)
     if not prod(extents):
         wanted = wanted or as_dtype(_sample(function, list(map(range, extents))).dtype)
+    comm = None if local or home is None or not extents else home.comm
+    checked = cross_checked(comm, function, on_host, "from_function")
     if not sparse or declared.stored.elements <= CHUNK:
         blocks = len(declared.stored.blocks.pattern)
         are_small = blocks > 1 and declared.stored.elements < blocks * _SMALL_BLOCK
         sampled = _sampled_together if are_small else _sampled
-        tensor = sampled(function, declared.stored, wanted, host_for(backend), home)
+        with checked as function:
+            tensor = sampled(function, declared.stored, wanted, host_for(backend), home)
         tensor = convert.without_zeros(tensor, tiling) if sparse else tensor
         return declared.from_stored(placed(tensor, backend))
     given: Tiles = {}
     types = set()
-    with together(home, "from_function"):
+    with checked as function, together(home, "from_function"):
         for box, bounds in _own_chunks(declared.stored, home):
             values = _sample(function, _span(bounds))
             types.add(as_dtype(values.dtype))

@@ -10,15 +10,16 @@ from tilewise.api.resident import boxes_of, check_cast, owned_by
 from tilewise.api.shaping.arguments import require_array
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.calls import guarded, with_guarded_methods
+from tilewise.disk import uninterrupted
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Home, Tensor
 from tilewise.structure.axis import bounds_of, cuts_of
 from tilewise.structure.layout import sparse_layout, tile_numbers
 from tilewise.structure.pattern import Pattern
 from tilewise.tensors import convert
-from tilewise.tensors.local import Index, from_everyone, together
+from tilewise.tensors.local import Index, agreed_tiles, common_home, from_everyone, together
 from tilewise.tensors.scatter import host_for, placed, tile_index
 
 
@@ -49,10 +50,15 @@ class Builder:
     ) -> None:
         tiles, self._tiles = self._tiles or {}, None
         like = self._array._contents()
-        with together(like.home, "a Builder"):
+        # Ranks that each give a part of a replicated array work together too.
+        home = like.home or (common_home() if self._local else None)
+        with together(home, "a Builder", bytes([self._local])):
             if error is not None:
                 raise error
-        self._commit(tiles, like)
+        if not self._local:
+            same = agreed_tiles(home, {index: tile for index, (_, tile) in tiles.items()})
+            tiles = {index: (tiles[index][0], tile) for index, tile in same.items()}
+        self._commit(tiles, like, home if self._local else None)
 
     def __setitem__(self, index: Index | int, values: Any) -> None:
         tiles, numbers, tile = self._read(index, values)
@@ -76,13 +82,15 @@ class Builder:
             check_cast(as_dtype(tile.dtype), self._dtype)
         return self._tiles, numbers, np.broadcast_to(tile.astype(self._dtype), shape)
 
-    def _commit(self, tiles: dict[Index, tuple[bool, Any]], like: Tensor) -> None:
+    def _commit(
+        self, tiles: dict[Index, tuple[bool, Any]], like: Tensor, home: Home | None
+    ) -> None:
         own = {
             index: (replaces, bool(tile.any()))
             for index, (replaces, tile) in tiles.items()
             if tile.size
         }
-        each = from_everyone(like.home, own) if self._local else [own]
+        each = from_everyone(home, own)
         owners = {index: rank for rank, given in enumerate(each) for index in given}
         if len(owners) < sum(map(len, each)):
             twice = next(i for rank, given in enumerate(each) for i in given if owners[i] != rank)
@@ -91,7 +99,6 @@ class Builder:
         layout = sparse_layout(self._axes, self._pattern([i for i in facts if facts[i][1]]))
         indices = list(map(tuple, tile_numbers(layout.tiles(), self._axes).tolist()))
         ranks = np.array([owners[index] for index in indices], np.int64)
-        home = like.home if self._local else None
         new = owned_by(ranks, host_for(like.backend), layout, self._dtype, home)
         mine = (index for index in indices if index in own)
         for index, (_, view) in zip(mine, boxes_of(new, layout.tiles()), strict=True):
@@ -103,7 +110,7 @@ class Builder:
         rest = self._array._indexed(names).mask(
             holding(convert.mask_of(like.backend, kept))._indexed(names)
         )
-        with options(threshold=0):
+        with options(threshold=0), uninterrupted():
             self._array._evaluate(names, rest + holding(placed(new, like.backend))._indexed(names))
 
     def _pattern(self, indices: list[Index]) -> Pattern:

@@ -19,7 +19,7 @@ from tilewise.runtime.tensor import Home, allocate
 from tilewise.structure.axis import as_integer, as_shape
 from tilewise.structure.layout import Layout
 from tilewise.structure.rows import Ints
-from tilewise.tensors.local import Index, from_everyone, home_for, together
+from tilewise.tensors.local import Index, agreed_tiles, from_everyone, home_for, together
 from tilewise.tensors.scatter import backend_for, host_for
 
 
@@ -55,6 +55,7 @@ def nested(
         given = {_position(k): on_host(x, wanted) for k, x in elements.items() if x is not None}
         if len(given) < sum(x is not None for x in elements.values()):
             raise InvalidError("an element is given twice")
+    given = agreed_tiles(None if local else home, given)
     array = from_elements(given, shape, dtype, host_for(backend), home, local)
     return array if backend.on_host else array.to_device(backend.device)
 

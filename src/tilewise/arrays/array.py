@@ -333,7 +333,8 @@ class Array(NumPyMethods):
     def _written(self, screening_error: float) -> None:
         """Note that the values changed in place."""
         self._screening_error = screening_error
-        self._contents().norms = None
+        tensor = self._contents()
+        tensor.norms = (tensor.base or tensor).checksums = None
 
     def _replace(self, result: Tensor, screening_error: float) -> None:
         if self._tensor is not None and self._tensor.shared:

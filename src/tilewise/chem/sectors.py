@@ -58,7 +58,8 @@ def sampled(
         return out
 
     shape = [axis.extent for axis in axes]
-    return tw.from_function(box, shape, float, tiles=axes, rule=rule_of(axes, signs, irrep))
+    rule = rule_of(axes, signs, irrep)
+    return tw.from_function(box, shape, float, tiles=axes, rule=rule, local=True)
 
 
 def from_matrix(matrix: Floats, rows: tw.Axis, columns: tw.Axis, irrep: int = 0) -> tw.Array:

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from mpi4py import MPI
 
-from tilewise.comm.communicator import Communicator
+from tilewise.comm.communicator import Communicator, pieces_of
 from tilewise.comm.waiting import give_way, wait
 from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
 from tilewise.compute.queues import has_queues
 from tilewise.compute.transfer import to_device, to_host
 from tilewise.plan.distribute.transfer import Transfer, Wait
 
-# MPI before version 4 counts in 32 bits, so a longer message goes in pieces.
-PIECE = 1 << 30
 # A transfer of fewer bytes ends too soon to be worth a thread.
 _WORTH_OVERLAP = 1 << 20
 
@@ -69,13 +67,13 @@ class Networked:
         for peer, start, nbytes, _ in transfer.receives:
             place = inbox.part(start, nbytes)
             arrivals.append((place, self._landing_place(place)))
-            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in _pieces(arrivals[-1][1])]
+            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in pieces_of(arrivals[-1][1])]
         departures: dict[tuple[int, int, bool], Any] = {}
         for message in transfer.sends:
             peer, start, nbytes, packed = message
             if message[1:] not in departures:
                 departures[message[1:]] = self._sendable(sources[packed].part(start, nbytes))
-            requests += [comm.mpi.Isend(p, peer, 0) for p in _pieces(departures[message[1:]])]
+            requests += [comm.mpi.Isend(p, peer, 0) for p in pieces_of(departures[message[1:]])]
         large = transfer.traffic >= _WORTH_OVERLAP
         threaded = large and not has_queues(self.local)
         if threaded:
@@ -129,10 +127,6 @@ class Networked:
 
 def _bytes_of(buffer: Buffer) -> Any:
     return MPI.buffer.fromaddress(buffer.address, buffer.nbytes)
-
-
-def _pieces(data: Any) -> list[Any]:
-    return [(data[start : start + PIECE], MPI.BYTE) for start in range(0, len(data), PIECE)]
 
 
 @cache

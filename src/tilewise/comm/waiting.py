@@ -56,10 +56,16 @@ class Progress:
         with self._polling:
             self._wanted.clear()
 
+    def close(self) -> None:
+        """End the thread."""
+        with self._polling:
+            self._usable = False
+            self._wanted.set()
+
     def _poll(self) -> None:
-        while self._wanted.wait():
+        while self._wanted.wait() and self._usable:
             time.sleep(_PROGRESS_INTERVAL)
             with self._polling:
-                if self._wanted.is_set():
+                if self._wanted.is_set() and self._usable:
                     # No message has this tag, so the call only turns MPI's engine.
                     self._comm.Iprobe(MPI.ANY_SOURCE, 1)

@@ -11,9 +11,12 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from tilewise.disk import name_beside
+
 SECTION_BYTES = 512 << 20
+_NEW_FILE = os.O_CREAT | os.O_EXCL | os.O_WRONLY | getattr(os, "O_BINARY", 0)
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
-# An entry, or what a killed writer left. Nothing else in a directory is ours to delete.
+# An entry, or a part of one. Nothing else in a directory is ours to delete.
 _OUR_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.partial)?")
 
 
@@ -102,13 +105,10 @@ def _write_atomically(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(OSError):
         path.rmdir()  # a rename replaces anything else that is in the way
-    descriptor, temporary = tempfile.mkstemp(".partial", f"{path.name}.", path.parent)
-    try:
-        with open(descriptor, "wb") as file:
+    with name_beside(path) as draft:
+        with open(os.open(draft, _NEW_FILE, 0o600), "wb") as file:
             file.write(data)
-        os.replace(temporary, path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)
+        os.replace(draft, path)
 
 
 def _trim(section: Path) -> None:

@@ -127,7 +127,7 @@ class Executable:
             buffers += [arena.part(*place) for place in self._scratch]
         if ready is not None:
             ready()
-        target.norms = None
+        target.norms = (target.base or target).checksums = None
         for kernel, run, out, inputs, own in self._calls:
             if cancel is not None:
                 cancel.check()

@@ -24,6 +24,7 @@ from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import Attempt, allowance, attempt, fitted
 from tilewise.runtime.options import current
+from tilewise.runtime.replicas import require_alike
 from tilewise.runtime.tensor import Home, Spread, Tensor, local_buffer
 from tilewise.runtime.wording import formula
 from tilewise.structure.distribution import Distribution
@@ -52,6 +53,7 @@ class _Share(NamedTuple):
     distribution: Distribution
     has_peers: bool  # whether other ranks wait for this one as it runs
     version: int  # tells the shares of one plan from those of another slicing
+    replicas: tuple[int, ...]  # the positions of the replicated operands whose values it reads
 
 
 class SpreadStatement:
@@ -124,6 +126,9 @@ class SpreadStatement:
             )
             if outcome or not alike:
                 raise _Postponed(outcome if alike else _Wish.PLAN)
+            for position in () if share is None else share.replicas:
+                what = f"operand {position + 1} of {subject}, which is not spread"
+                require_alike(comm, self.operands[position], what)
             stage = "running"
 
         try:
@@ -188,7 +193,10 @@ class SpreadStatement:
         plan, executable = fitted(try_slicing, backend, limit)
         has_peers = any(isinstance(step.table, Transfer) for step in plan.steps)
         version = hash((limit, *sorted(tried[-1].items()))) % 2**60
-        return plan, _Share(executable, plan.in_place, ranks.distribution, has_peers, version)
+        read = sorted({operand.slot - 1 for operand in statement.value.operands()})
+        replicas = tuple(n for n in read if self.operands[n].spread is None)
+        share = _Share(executable, plan.in_place, ranks.distribution, has_peers, version, replicas)
+        return plan, share
 
     def _distribution(self, statement: Statement) -> Distribution:
         """Of a new result: the target's, or else that of the first operand that is spread."""

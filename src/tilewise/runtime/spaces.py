@@ -89,7 +89,7 @@ def visit(
         result, error, skipped = evaluate([twins[id(x)] for x in operands], written or target)
     finally:
         for tensor in tensors:  # measured, or made stale by writing
-            tensor.norms = twins[id(tensor)].norms
+            tensor.norms, tensor.checksums = twins[id(tensor)].norms, twins[id(tensor)].checksums
     if not isinstance(target, Tensor) or result is not written:
         return _on(home, _carried(result.buffer, away, home), result), error, skipped
     if _host_view(target.buffer, home) is None or not away.on_host:

@@ -1,6 +1,10 @@
 """The contents of an array: a layout, a type, and one buffer on one device of each rank."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import total_memory
@@ -40,7 +44,18 @@ class Spread:
 
 
 class Tensor:
-    __slots__ = ("backend", "buffer", "dtype", "layout", "norms", "read_only", "shared", "spread")
+    __slots__ = (
+        "backend",
+        "base",
+        "buffer",
+        "checksums",
+        "dtype",
+        "layout",
+        "norms",
+        "read_only",
+        "shared",
+        "spread",
+    )
 
     def __init__(
         self,
@@ -62,6 +77,9 @@ class Tensor:
         # If set, the layout is that of all ranks, and the buffer is this rank's part.
         self.spread = spread
         self.norms: Norms | None = None
+        self.base: Tensor | None = None  # of a view, the tensor that owns the memory
+        # Of the values under each layout and address that ranks have compared; a write drops them.
+        self.checksums: dict[tuple[Layout, int], int] | None = None
 
     @property
     def comm(self) -> "Communicator | None":
@@ -85,7 +103,23 @@ class Tensor:
         if start or length is not None:
             nbytes = buffer.nbytes - start * size if length is None else length * size
             buffer = buffer.part(start * size, nbytes)
-        return Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only, self.spread)
+        view = Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only, self.spread)
+        view.base = self.base or self
+        return view
+
+
+def held_boxes(
+    tensor: Tensor, blocks: Blocks | None = None
+) -> Iterator[tuple[tuple[int, ...], NDArray[Any]]]:
+    """The first element's position and the values of each block: views, or copies from a card."""
+    blocks, size = tensor.held(blocks), tensor.dtype.itemsize
+    backend, buffer = tensor.backend, tensor.buffer
+    memory = buffer.memory if backend.on_host else backend.download(buffer)
+    columns = (blocks.pattern.starts, blocks.pattern.extents, blocks.offsets * size)
+    for corner, shape, offset, strides in zip(
+        *(column.tolist() for column in (*columns, blocks.strides * size)), strict=True
+    ):
+        yield tuple(corner), np.ndarray(shape, tensor.dtype, memory, offset, strides)
 
 
 def check_room(elements: int, dtype: DType, backend: Backend, home: Home | None = None) -> None:

@@ -20,6 +20,7 @@ from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.folds import folded, measured
 from tilewise.storage.compressed.products import multiply
 from tilewise.storage.compressed.sampling import sampled
+from tilewise.storage.compressed.shares import require_same_leaves
 from tilewise.structure.blocks import UNUSED
 from tilewise.tables.elementwise import ReduceOp
 from tilewise.tensors import convert
@@ -58,6 +59,7 @@ class Statement:
                     f"operand {number} is on {leaf.backend.device}, but operand 1 is on "
                     f"{given[0].backend.device}; move one of them with to_device"
                 )
+        require_same_leaves(given)
         self.terms = Terms(given[0].backend, scalars, self._extents(shape), self.indices)
 
     def value(self) -> Term:

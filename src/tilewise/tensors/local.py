@@ -1,18 +1,17 @@
 """The part of a tensor that this rank holds. On one process that is all of it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.comm import communicator_of
-from tilewise.errors import InvalidError
+from tilewise.comm import alike, communicator_of
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Home, Tensor
+from tilewise.runtime.replicas import ADVICE
+from tilewise.runtime.tensor import Home, Tensor, held_boxes
 from tilewise.structure.axis import cuts_of
-from tilewise.structure.blocks import Blocks
 from tilewise.structure.distribution import Distribution, as_distribution
 from tilewise.structure.layout import tile_numbers, view_of
 from tilewise.structure.owners import holders
@@ -20,8 +19,6 @@ from tilewise.structure.owners import holders
 _Value = TypeVar("_Value")
 Index = tuple[int, ...]
 Fill = Callable[[Index, NDArray[Any]], None]
-
-_SAMPLE, _PRIME_STEP = 64, 2**31 - 1
 
 
 class World(NamedTuple):
@@ -73,37 +70,20 @@ def check_same(home: Home | None, subject: str, *arguments: object) -> None:
         home.comm.agree(subject, repr(arguments).encode())
 
 
-def check_alike(values: NDArray[Any], home: Home | None) -> None:
-    """Refuse input that is plainly not the same on all ranks, as an unseeded random array is.
-
-    Only a sample is compared, and it may differ by rounding.
-    """
+def agreed(home: Home | None, *pieces: NDArray[Any]) -> alike.Pieces:
+    """The first rank's values for a new spread array; others may differ only by rounding."""
     if home is None:
-        return
-    # A step that shares no factor with the extents visits all of each axis.
-    places = np.arange(min(values.size, _SAMPLE)) * _PRIME_STEP % max(values.size, 1)
-    first, *others = home.comm.gather(values.flat[places].astype(complex), "reading an array")
-    scale = abs(first[np.isfinite(first)]).max(initial=0)
-    for rank, other in enumerate(others, 1):
-        if len(other) != len(first) or not np.allclose(other, first, 0, 1e-4 * scale, True):
-            raise InvalidError(
-                f"ranks 0 and {rank} give different values for an array that is to be spread. Give "
-                "all the same, or each rank its own tiles with from_tiles(..., local=True)"
-            )
+        return pieces
+    return alike.agreed(home.comm, pieces, "a spread array", ADVICE)
 
 
-def held_boxes(
-    tensor: Tensor, blocks: Blocks | None = None
-) -> Iterator[tuple[Index, NDArray[Any]]]:
-    """The first element's position and the values of each block: views, or copies from a card."""
-    blocks, size = tensor.held(blocks), tensor.dtype.itemsize
-    backend, buffer = tensor.backend, tensor.buffer
-    memory = buffer.memory if backend.on_host else backend.download(buffer)
-    columns = (blocks.pattern.starts, blocks.pattern.extents, blocks.offsets * size)
-    for corner, shape, offset, strides in zip(
-        *(column.tolist() for column in (*columns, blocks.strides * size)), strict=True
-    ):
-        yield tuple(corner), np.ndarray(shape, tensor.dtype, memory, offset, strides)
+def agreed_tiles(home: Home | None, tiles: dict[Index, NDArray[Any]]) -> dict[Index, NDArray[Any]]:
+    """As :func:`agreed`, for values by their index."""
+    if home is None:
+        return tiles
+    order = sorted(tiles)
+    indices = np.array([number for index in order for number in index], np.int64)
+    return dict(zip(order, agreed(home, indices, *map(tiles.__getitem__, order))[1:], strict=True))
 
 
 def held_tiles(tensor: Tensor) -> dict[Index, NDArray[Any]]:

@@ -15,7 +15,7 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_as_placed
+from tilewise.runtime.tensor import Home, Tensor, allocate, allocate_as_placed, held_boxes
 from tilewise.structure.axis import TileSpec, Tiling, bounds_of, cuts_of, make_tiling, tile_number
 from tilewise.structure.distribution import spread_tiling
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout, tile_numbers, with_blocks
@@ -23,7 +23,7 @@ from tilewise.structure.owners import SPAN, holders, spread_blocks
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
 from tilewise.tensors import convert
-from tilewise.tensors.local import Fill, Index, held_boxes, together
+from tilewise.tensors.local import Fill, Index, together
 
 # A smaller array is not worth cutting up for the ranks' sake.
 _LEAST_SHARED = 2**14

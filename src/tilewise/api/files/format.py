@@ -10,7 +10,9 @@ from tilewise.errors import FileError, TooLargeError
 VERSION = 1
 # Each run of this many bytes of a dataset has a checksum.
 SPAN = 2**22
+CHECKSUM = np.dtype("<u4")
 MAX_MANIFEST = 2**28  # bytes
+ALONE = "for a file of each rank's own, make the call under tw.options(comm=None)"
 
 
 def check_manifest_size(nbytes: int, source: object) -> None:

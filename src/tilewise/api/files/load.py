@@ -3,8 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,30 +11,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.api.files.catalogue import Catalogue, Dataset, opened
 from tilewise.api.files.description import Source, distrusted, rebuilt
 from tilewise.api.files.format import (
+    ALONE,
     SPAN,
     check_manifest_size,
-    check_version,
     span_count,
     stored_type,
 )
 from tilewise.api.files.values import Locator
 from tilewise.arrays.array import Array
 from tilewise.compute.backend import Backend, HostBytes
-from tilewise.disk import as_path, reporting
+from tilewise.disk import as_path
 from tilewise.dtypes import DType
-from tilewise.errors import Error, FileError, within_limits
+from tilewise.errors import FileError, InvalidError, within_limits
 from tilewise.runtime.tensor import Home, Tensor, allocate
 from tilewise.structure.layout import Layout
 from tilewise.structure.rows import Ints
-from tilewise.tensors.local import common_home, home_for, together
+from tilewise.tensors.local import common_home, from_everyone, home_for, together
 from tilewise.tensors.scatter import backend_for, filled, host_for, placed
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # Bytes that a rank reads at a time, to pick its own elements from.
 _WINDOW = 4 * SPAN
-_BEST_DEFLATION = 1032
 
 
 @within_limits("load")
@@ -48,10 +46,15 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
     home = common_home()
     with ExitStack() as stack:
         with together(home, "tw.load"):
-            reader = _Reader(stack.enter_context(_opened(name)), name, backend, home)
+            reader = _Reader(stack.enter_context(opened(name)), name, backend, home)
             manifest = reader.manifest()
-        # Ranks must not mix two versions of a file that is being replaced.
-        with together(home, "tw.load", manifest + reader.fingerprint()), distrusted(name):
+            # Ranks must not mix two versions of a file that is being replaced.
+            version = zlib.crc32(manifest + reader.fingerprint())
+        if len(set(from_everyone(home, version))) > 1:
+            raise InvalidError(
+                f"the ranks read different files in tw.load, and this one reads {name}; {ALONE}"
+            )
+        with distrusted(name):
             contents = json.loads(manifest)
         source = Source(reader.boxes, reader.tensor)
         with distrusted(name):
@@ -63,66 +66,35 @@ def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
             return arrays
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    import h5py
-
-    with reporting("read", path):
-        if path.exists() and not path.is_file():
-            raise FileError(f"cannot read {path}: it is not a regular file")
-        with path.open("rb") as raw:
-            start = raw.read(len(_SIGNATURE))
-    if start != _SIGNATURE and not h5py.is_hdf5(path):
-        kind = "is cut short" if _SIGNATURE.startswith(start) else "is not an HDF5 file"
-        raise FileError(f"{path} {kind}, so tw.save did not write it as it is")
-    with _as_damage(path):
-        # A file is never changed under its name, and many cluster file systems have no locks.
-        file = h5py.File(path, "r", locking=False)
-    with file:
-        with _as_damage(path):
-            mark, version = file.attrs.get("format"), file.attrs.get("version")
-        if not isinstance(mark, bytes | str) or mark not in (b"tilewise", "tilewise"):
-            raise FileError(f"{path} is an HDF5 file, but not one that tw.save wrote")
-        check_version(version, path)
-        yield file
-
-
-@contextmanager
-def _as_damage(path: Path) -> Iterator[None]:
-    """HDF5's failures come as most kinds of exception."""
-    try:
-        yield
-    except (Error, MemoryError):
-        raise
-    except Exception as error:
-        state = "cut short" if "truncated" in str(error) else "damaged"
-        raise FileError(f"{path} is {state}: {error}") from error
-
-
 @dataclass
 class _Reader:
-    file: Any
+    file: Catalogue
     path: Path
     backend: Backend
     home: Home | None
     read_parts: set[int] = field(default_factory=set)
 
     def fingerprint(self) -> bytes:
-        with _as_damage(self.path):
-            parts = sorted(name for name in self.file if name.isdecimal())
-            return b"".join(self._dataset(f"{n}/values.crc32")[()].tobytes() for n in parts)
+        """Tells the file from another version of it, for ranks to compare."""
+        names = (name for name in sorted(self.file.datasets) if name.endswith("/values.crc32"))
+        return b"".join(self._whole(self.file[name]).tobytes() for name in names if self.home)
 
     def manifest(self) -> bytes:
-        with _as_damage(self.path):
-            check_manifest_size(self._dataset("manifest").nbytes, self.path)
+        if claimed := self.file.datasets.get("manifest"):
+            check_manifest_size(claimed.nbytes if claimed.shape else 0, self.path)
         return self._table("manifest", np.dtype(np.uint8)).tobytes()
 
+    def _whole(self, dataset: Dataset) -> NDArray[Any]:
+        data = np.empty(dataset.nbytes, np.uint8)
+        self.file.read(dataset, 0, data)
+        return data.view(dataset.dtype).reshape(dataset.shape)
+
     def _table(self, name: str, dtype: DType) -> NDArray[Any]:
-        with _as_damage(self.path):
-            dataset = self._dataset(name)
-            sums = self._checksums(name, dataset)
-            table: NDArray[Any] = np.ascontiguousarray(dataset[()], dtype)
+        dataset = self.file[name]
+        sums, table = self._checksums(dataset), self._whole(dataset)
         self._verify(name, table.reshape(-1).view(np.uint8), sums)
+        if table.dtype != dtype:
+            raise FileError(f"{self.path} is damaged: {name} has the wrong type")
         return table
 
     def boxes(self, number: int) -> Ints:
@@ -134,18 +106,16 @@ class _Reader:
 
     def tensor(self, number: int, layout: Layout, dtype: DType) -> Tensor:
         name, kept = f"{number}/values", stored_type(dtype)
-        with together(self.home, "tw.load"), _as_damage(self.path):
-            dataset = self._dataset(name)
+        with together(self.home, "tw.load"):
+            dataset = self.file[name]
             if dataset.shape != (layout.elements,) or dataset.dtype != kept:
                 raise FileError(f"{self.path} is damaged: {name} has the wrong size or type")
-            sums = self._checksums(name, dataset)
+            sums = self._checksums(dataset)
 
         def read(start: int, data: HostBytes) -> None:
             for first in range(start, start + len(data), _WINDOW):
                 piece = data[first - start :][:_WINDOW]
-                where = np.s_[first // kept.itemsize : (first + len(piece)) // kept.itemsize]
-                with _as_damage(self.path):
-                    dataset.read_direct(piece.view(kept), where)
+                self.file.read(dataset, first, piece)
                 self._verify(name, piece, sums[first // SPAN :])
 
         if self.home is None:
@@ -167,33 +137,11 @@ class _Reader:
 
         return filled(layout, dtype, self.backend, home_for(), fill)
 
-    def _dataset(self, name: str) -> Any:
-        """Only one whose bytes are in this file, and need no plug-in."""
-        import h5py
-
-        node = self.file
-        for step in name.split("/"):
-            if not isinstance(node.get(step, getlink=True), h5py.HardLink):
-                raise FileError(f"{self.path} is damaged: it has no {name} of its own")
-            node = node[step]
-        creation = node.id.get_create_plist()
-        filters = {creation.get_filter(n)[0] for n in range(creation.get_nfilters())}
-        built_in = {h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_FLETCHER32}
-        if node.is_virtual or node.external or not filters <= built_in:
-            raise FileError(f"{name} in {self.path} needs another file, or a plug-in")
-        # A size that the file only claims must not be allocated.
-        stored = min(node.id.get_storage_size(), self.file.id.get_filesize())
-        if node.nbytes > stored * (_BEST_DEFLATION if filters else 1):
-            raise FileError(f"{self.path} is damaged: {name} was never written in full")
-        if node.dtype.kind not in "biufc":
-            raise FileError(f"{self.path} is damaged: {name} does not hold numbers")
-        return node
-
-    def _checksums(self, name: str, dataset: Any) -> NDArray[Any]:
-        sums = self._dataset(f"{name}.crc32")
+    def _checksums(self, dataset: Dataset) -> NDArray[Any]:
+        sums = self.file[f"{dataset.name}.crc32"]
         if sums.shape != (span_count(dataset.nbytes),):
-            raise FileError(f"{self.path} is damaged: the checksums do not cover {name}")
-        return np.asarray(sums[()])
+            raise FileError(f"{self.path} is damaged: the checksums do not cover {dataset.name}")
+        return self._whole(sums)
 
     def _verify(self, name: str, data: HostBytes, sums: NDArray[Any]) -> None:
         for span, start in enumerate(range(0, len(data), SPAN)):

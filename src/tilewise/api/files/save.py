@@ -4,20 +4,33 @@ import json
 import mmap
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from tilewise import disk
 from tilewise.api.files.description import Part, described
-from tilewise.api.files.format import SPAN, check_manifest_size, span_count, stored_type
-from tilewise.api.files.skeleton import Room, lay_out
+from tilewise.api.files.format import (
+    ALONE,
+    CHECKSUM,
+    SPAN,
+    check_manifest_size,
+    span_count,
+    stored_type,
+)
+from tilewise.api.files.skeleton import Room, image_of, lay_out
 from tilewise.api.files.values import Locator, packed_bytes
 from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError, within_limits
-from tilewise.tensors.local import World, common_home, from_everyone, held_boxes, together, world_of
+from tilewise.runtime.replicas import require_alike
+from tilewise.runtime.tensor import Home, held_boxes
+from tilewise.tensors.local import World, check_same, common_home, from_everyone, together, world_of
+
+_Bytes: TypeAlias = Callable[[], Any]
 
 # Bytes of the file that a rank maps into memory at a time.
 _WINDOW = 2**24
@@ -34,41 +47,75 @@ def save(path: str | os.PathLike[str], arrays: Array | Mapping[str, Array]) -> N
     manifest = json.dumps(_contents(arrays, parts)).encode()
     check_manifest_size(len(manifest), given)
     home = common_home(part.tensor for part in parts)
-    world = world_of(home)
-    tables = {"manifest": np.frombuffer(manifest, np.uint8)}
-    rooms = {"manifest": Room((len(manifest),), np.dtype(np.uint8))}
-    for number, (tensor, layout) in enumerate(parts):
-        boxes = tables[f"{number}/boxes"] = layout.blocks.pattern.coords.astype("<i8", order="C")
+    _require_agreement(home, manifest, parts)
+    whole: dict[str, _Bytes] = {"manifest": lambda: manifest}
+    rooms, spread = {"manifest": Room((len(manifest),), np.dtype(np.uint8))}, {}
+    for number, part in enumerate(parts):
+        boxes, values = part.layout.blocks.pattern.coords.astype("<i8"), f"{number}/values"
         rooms[f"{number}/boxes"] = Room(boxes.shape, boxes.dtype)
-        rooms[f"{number}/values"] = Room((layout.elements,), stored_type(tensor.dtype))
-    checksums = {
-        f"{name}.crc32": Room((span_count(room.nbytes),), np.dtype("<u4"))
-        for name, room in rooms.items()
+        rooms[values] = Room((part.layout.elements,), stored_type(part.tensor.dtype))
+        whole[f"{number}/boxes"] = boxes.tobytes
+        if part.tensor.spread is None:
+            whole[values] = partial(packed_bytes, part)
+        else:
+            spread[values] = part
+    rooms |= {
+        f"{name}.crc32": Room((span_count(room.nbytes),), CHECKSUM) for name, room in rooms.items()
     }
 
-    final, draft, starts = disk.followed(given), None, {}
-    try:
-        with together(home, "tw.save", manifest), disk.reporting("write", given):
+    @contextmanager
+    def step() -> Iterator[None]:
+        with together(home, "tw.save"), disk.reporting("write", given):
+            yield
+
+    world, final = world_of(home), disk.followed(given)
+    with ExitStack() as stack:
+        draft, starts, image = final, {}, None
+        with step():
             if world.rank == 0:
-                draft = disk.create_beside(final)
-                starts = lay_out(draft, rooms | checksums)
-        draft, starts = from_everyone(home, (draft, starts))[0]
-        assert draft is not None
+                draft = stack.enter_context(disk.drafting(final))
+                if spread or sum(room.nbytes for room in rooms.values()) > _WINDOW:
+                    starts = lay_out(draft, rooms)
+                else:
+                    image, starts = image_of(rooms)
+        name, draft_name, starts = from_everyone(home, (final.name, draft.name, starts))[0]
+        # Hosts may mount one directory at different places, so the draft shows if it is the same.
+        draft = final.parent / draft_name
+        with step():
+            if world.rank and not (final.name == name and draft.exists()):
+                raise InvalidError(
+                    f"all ranks must save to one file, on a file system that they share, but "
+                    f"rank {world.rank}'s {final} is not rank 0's file; {ALONE}"
+                )
         # Turns, each ending in a close, keep network file systems coherent.
-        for turn in range(world.size):
-            with together(home, "tw.save"), disk.reporting("write", given):
+        for turn in range(world.size if spread else 0):
+            with step():
                 if turn == world.rank:
-                    _write_share(draft, starts, tables, parts, world)
-        with together(home, "tw.save"), disk.reporting("write", given):
-            own = _checksum_share(draft, starts, rooms, world)
+                    _write_share(draft, starts, spread, reserve=turn == 0)
+        with step():
+            own = _checksum_share(draft, starts, {name: rooms[name] for name in spread}, world)
         shares = from_everyone(home, own)
-        with together(home, "tw.save"), disk.reporting("write", given):
+        with step():
             if world.rank == 0:
-                _write_checksums(draft, starts, shares)
+                with draft.open("r+b") as file:
+                    _finish(image or file, starts, whole, shares)
+                    file.write(image.getbuffer() if image else b"")
+                    disk.make_durable(file)
                 disk.commit(draft, final)
-    finally:
-        if world.rank == 0 and draft is not None:
-            draft.unlink(missing_ok=True)
+
+
+def _require_agreement(home: Home | None, manifest: bytes, parts: list[Part]) -> None:
+    """The ranks must save the same spread arrays, and equal replicated ones."""
+    if home is None:
+        return
+    tensors = [part.tensor for part in parts]
+    if any(tensor.comm not in (None, home.comm) for tensor in tensors):
+        raise InvalidError("arrays that are spread over different communicators need a file each")
+    places = [(tensor.layout.digest, tensor.spread and tensor.spread.serial) for tensor in tensors]
+    check_same(home, "tw.save", manifest, places)
+    for tensor in tensors:
+        if tensor.spread is None:
+            require_alike(home.comm, tensor, "an array in tw.save that is not spread")
 
 
 def _contents(arrays: Any, parts: list[Part]) -> dict[str, Any]:
@@ -87,24 +134,14 @@ def _contents(arrays: Any, parts: list[Part]) -> dict[str, Any]:
 
 
 def _write_share(
-    draft: Path,
-    starts: Mapping[str, int],
-    tables: Mapping[str, Any],
-    parts: list[Part],
-    world: World,
+    draft: Path, starts: Mapping[str, int], spread: Mapping[str, Part], reserve: bool
 ) -> None:
     with draft.open("r+b") as file:
-        if world.rank == 0:
-            if world.size > 1 and hasattr(os, "posix_fallocate"):
-                # Through a mapping, a full disk would be a signal and not an error.
-                os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
-            for name, table in tables.items():
-                _write(file, starts[name], table.tobytes())
-        for number, part in enumerate(parts):
-            if part.tensor.spread is not None:
-                _write_boxes(file, starts[f"{number}/values"], part)
-            elif world.rank == 0:
-                _write(file, starts[f"{number}/values"], packed_bytes(part).data)
+        if reserve and hasattr(os, "posix_fallocate"):
+            # Through a mapping, a full disk would be a signal and not an error.
+            os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
+        for name, part in spread.items():
+            _write_boxes(file, starts[name], part)
         disk.make_durable(file)
 
 
@@ -137,14 +174,22 @@ def _checksum_share(
     return share
 
 
-def _write_checksums(
-    draft: Path, starts: Mapping[str, int], shares: list[dict[str, list[int]]]
+def _finish(
+    file: BinaryIO,
+    starts: Mapping[str, int],
+    whole: Mapping[str, _Bytes],
+    shares: list[dict[str, list[int]]],
 ) -> None:
-    with draft.open("r+b") as file:
-        for name in shares[0]:
-            sums = np.array([value for share in shares for value in share[name]], "<u4")
-            _write(file, starts[f"{name}.crc32"], sums.tobytes())
-        disk.make_durable(file)
+    """Write the datasets that one rank has whole, and all checksums."""
+    sums = {name: [value for share in shares for value in share[name]] for name in shares[0]}
+    for name, contents in whole.items():
+        data, sums[name] = memoryview(contents()), []
+        for start in range(0, len(data), SPAN):
+            # A copy, so that the checksum fits even if another thread writes to the array.
+            _write(file, starts[name] + start, span := bytes(data[start : start + SPAN]))
+            sums[name].append(zlib.crc32(span))
+    for name, values in sums.items():
+        _write(file, starts[f"{name}.crc32"], np.array(values, CHECKSUM).tobytes())
 
 
 def _write(file: BinaryIO, position: int, data: bytes | memoryview) -> None:

@@ -134,6 +134,7 @@ def _lent(a: Array) -> Tensor | None:
         return None
     owner = root._contents()
     owner.shared, owner.norms = True, None
+    (owner.base or owner).shared = True
     return tensor
 
 

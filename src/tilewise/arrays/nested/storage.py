@@ -17,12 +17,11 @@ from tilewise.dtypes import DType
 from tilewise.errors import InvalidError, within_limits
 from tilewise.notation.form import Names
 from tilewise.runtime.explain import Explanation
-from tilewise.runtime.tensor import Spread, Tensor
+from tilewise.runtime.tensor import Spread, Tensor, held_boxes
 from tilewise.structure.axis import MAX_EXTENT, Tiling, bounds_of
 from tilewise.structure.storage_views import AsDense
 from tilewise.structure.views import Selected, View
 from tilewise.tensors import convert
-from tilewise.tensors.local import held_boxes
 from tilewise.tensors.stores import conformed, through
 
 

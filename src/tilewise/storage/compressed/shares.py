@@ -4,12 +4,15 @@ Such an operand is cut along one axis into a packed slab for each rank, which th
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 import numpy as np
 
+from tilewise.comm.alike import checksum
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
+from tilewise.runtime.replicas import require_alike
 from tilewise.runtime.tensor import Home, Spread, Tensor, allocate
 from tilewise.storage.compressed import room
 from tilewise.storage.compressed import values as dense
@@ -20,6 +23,21 @@ from tilewise.structure.distribution import spread_layout
 from tilewise.structure.layout import dense_layout
 from tilewise.structure.partition import even_cuts
 from tilewise.tensors.local import together
+
+
+def require_same_leaves(leaves: Sequence[Tensor | Entries]) -> None:
+    """If an operand is spread, each rank uses its own copy of the others, so those must agree."""
+    comm = next((x.comm for x in leaves if isinstance(x, Tensor) and x.comm is not None), None)
+    if comm is None:
+        return
+    for number, leaf in enumerate(leaves, 1):
+        what = f"operand {number}, which is not spread"
+        if isinstance(leaf, Entries):
+            crc = leaf.points.remember("checksum", partial(checksum, [leaf.points.keys]))
+            comm.agree(f"the places of the entries of {what}", f"{crc}{leaf.indices}".encode())
+            require_alike(comm, leaf.values, what)
+        elif leaf.spread is None and leaf.buffer.nbytes:  # a mask may have no values
+            require_alike(comm, leaf, what)
 
 
 def slabs(
