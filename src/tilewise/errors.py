@@ -10,6 +10,9 @@ class Error(Exception):
 
     code = "ERROR"
 
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
 
 class InvalidError(Error, ValueError):
     """The arguments or the input make no sense; nothing was written."""
@@ -21,6 +24,9 @@ class FileError(InvalidError, OSError):
     """A file cannot be read or written, or is damaged. What it held before a save is whole."""
 
     code = "FILE"
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class BackendUnavailableError(Error):
@@ -98,6 +104,11 @@ def brief(value: object) -> str:
         return writer.repr(value)
     except ValueError:  # Python will not write an integer of thousands of digits
         return f"<{type(value).__name__} too long to show>"
+
+
+def printable(value: object) -> str:
+    """``str(value)`` with escapes for all that a terminal would act on, as in a file's name."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
 
 
 def clipped(text: str, most: int = 400) -> str:

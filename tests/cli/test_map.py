@@ -38,6 +38,26 @@ def test_json_and_blif(capsys):
     )
 
 
+def test_a_sequential_circuit_keeps_its_latches(capsys):
+    Path("and.aag").write_text("aag 3 1 1 1 1\n2\n4 7 1\n4\n6 2 4\ni0 x\nl0 q\no0 q\n")
+    assert main([*MAP, "--output", "out.blif"]) == 0
+    assert "Latches 1" in capsys.readouterr().out.splitlines()
+    assert Path("out.blif").read_text().splitlines()[1:-1] == [
+        *(".inputs x", ".outputs q", ".latch q_in q 1", ".gate nand a=x b=q O=q_in")
+    ]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such name")
+@pytest.mark.parametrize("content", [None, "no circuit", "aig 0 0 0 99999999 0"])
+def test_a_files_name_stays_plain_text(capsys, content):
+    name = "a\x1b[2J\n\u202e.aag"
+    if content:
+        Path(name).write_text(content)
+    assert main(["map", name, *MAP[2:]]) == 2
+    message = capsys.readouterr().err
+    assert r"a\x1b[2J\n\u202e.aag" in message and message[:-1].isprintable()
+
+
 def test_summary_of_a_long_path_with_a_name_in_latin_1(capsys):
     gates = [(2 * node + 1, 2 * (node - 40)) for node in range(41, 81)]
     Path("and.aag").write_bytes(ascii_aiger(41, gates, [163]) + b"o0 gr\xf6\n")

@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import shutil
+import subprocess
 from functools import cache
 
 import numpy as np
@@ -59,6 +61,49 @@ def test_random_circuits_keep_their_function(mapped, cells):
         rng = np.random.default_rng(seed)
         circuit = random_circuit(rng, rng.integers(1, 9), rng.integers(0, 200), rng.integers(1, 30))
         mapped(circuit, cells, seed=seed, max_cuts=[None, 1, 3][seed % 3])
+
+
+def random_machine(seed):
+    """A random circuit whose last inputs and outputs are latches, as binary AIGER."""
+    rng = np.random.default_rng(seed)
+    inputs, latches, outputs = rng.integers(1, 5, 3).tolist()
+    circuit = random_circuit(rng, inputs + latches, rng.integers(0, 80), outputs + latches)
+    starts = rng.integers(0, 3, latches).tolist()
+    _, *lines, gates = binary_aiger(*circuit).split(b"\n", outputs + latches + 1)
+    header = f"aig {circuit[0] + len(circuit[1])} {inputs} {latches} {outputs} {len(circuit[1])}"
+    rows = [
+        b"%s %d" % (line, start if start < 2 else 2 * (inputs + 1 + k))
+        for k, (line, start) in enumerate(zip(lines[outputs:], starts, strict=True))
+    ]
+    return circuit, starts, b"\n".join([header.encode(), *rows, *lines[:outputs], gates])
+
+
+@pytest.mark.parametrize("seed", range(8 * SCALE))
+def test_the_logic_between_latches_keeps_its_function(tmp_path, seed):
+    circuit, starts, data = random_machine(seed)
+    library, facts = random_library(np.random.default_rng(seed))
+    mapping = map_texts(tmp_path, data, library)
+    mapping.write_blif(tmp_path / "out.blif")
+    first, *lines = (tmp_path / "out.blif").read_text().splitlines()
+    latches = [line.split()[1:] for line in lines if line.startswith(".latch")]
+    assert [int(start) for *_, start in latches] == starts and mapping.latches == len(starts)
+    following, present, _ = map(" ".join, zip(*latches, strict=True))
+    ports = [*lines[:2], f".inputs {present}", f".outputs {following}"]
+    _, values, area, delay = simulate_blif(
+        "\n".join([first, *ports, *lines[2 + len(starts) :]]), facts
+    )
+    assert values == simulate_aiger(*circuit)
+    assert (mapping.area, mapping.delay) == pytest.approx((area, delay))
+
+
+@pytest.mark.skipif(not shutil.which("berkeley-abc"), reason="ABC is not installed")
+@pytest.mark.parametrize("seed", range(3 * SCALE))
+def test_abc_proves_a_sequential_circuit_equivalent(tmp_path, seed):
+    data, library = random_machine(seed)[2], random_library(np.random.default_rng(seed))[0]
+    (tmp_path / "c.aig").write_bytes(data)
+    map_texts(tmp_path, data, library).write_blif(tmp_path / "out.blif")
+    command = ["berkeley-abc", "-q", "read_library l.genlib; read out.blif; cec c.aig"]
+    assert "Networks are equivalent" in subprocess.check_output(command, cwd=tmp_path, text=True)
 
 
 def test_a_library_may_do_without_an_inverter(mapped):

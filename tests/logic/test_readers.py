@@ -22,6 +22,8 @@ SAVED = {
     "cr": lambda data: data.replace(b"\n", b"\r"),
     "bom": lambda data: b"\xef\xbb\xbf" + data,
     "utf16": lambda data: data.decode().encode("utf-16"),
+    "utf16 without a mark": lambda data: data.decode().encode("utf-16-be"),
+    "utf32": lambda data: data.decode().encode("utf-32"),
     "blanks": lambda data: b"\n " + data.replace(b"\n", b" \t\n\n  "),
     "tabs": lambda data: data.replace(b" ", b"\t"),
     "unended": bytes.rstrip,
@@ -35,7 +37,12 @@ def circuit(tmp_path):
         (tmp_path / "c").write_bytes(data)
         found = logic.read_aiger(tmp_path / "c")
         arrays = (found.levels, found.fanins, found.outputs)
-        return *(array.tolist() for array in arrays), found.input_names, found.output_names
+        return (
+            *(array.tolist() for array in arrays),
+            found.input_names,
+            found.output_names,
+            found.latches,
+        )
 
     return read
 
@@ -57,6 +64,21 @@ def test_however_it_was_saved(circuit, library, saved):
     assert library(SAVED[saved](LIBRARY.encode())) == library(LIBRARY)
 
 
+@pytest.mark.parametrize("saved", SAVED)
+def test_latches_keep_their_initial_values_and_names(circuit, saved):
+    expected = circuit(b"aig 6 1 4 1 1\n12 1\n5 6\n4 0\n1\n8\n\x08\x02l1 q\n")
+    assert expected[2:] == ([8, 12, 5, 4, 1], {2: "q"}, {}, (1, 2, 0, 0))
+    text = b"aag 9 1 4 1 1\n2\n4 18 1\n16 5 16\n8 4 0\n10 1\n8\n18 4 2\nl1 q\n"
+    assert circuit(SAVED[saved](text)) == expected
+
+
+def test_a_library_may_close_with_an_end_line(library):
+    for end in (".end", ".END\n\n", ".end\nwritten on a Monday\n"):
+        assert library(f"{LIBRARY}\n{end}") == library(LIBRARY)
+    with pytest.raises(tw.FileError, match=r"line 3: a gate follows '\.end'"):
+        library(f"GATE a 1 O=!a; {PINS}.end\nGATE b 1 O=a; {PINS}")
+
+
 def test_ascii_variables_may_be_sparse_and_in_any_order(circuit):
     found = circuit(b"aag 90 2 0 1 2\n100\n4\n9\n8 61 100\n60 101 4\n")
     assert found[:3] == ([0, 3, 4, 5], [[3, 4], [2, 7]], [9])
@@ -74,7 +96,11 @@ def test_later_headers_and_extensions(circuit):
         (b".model top\n", "line 1: expected an AIGER header.*'.model top'"),
         (b"aig2 3 2 0 1 1\n", "without -c"),
         (b"aag 3 2 0 1\n", "expected an AIGER header"),
-        (b"aag 1 0 1 1 0\n2 3\n2\n", "has 1 latch, and only combinational"),
+        (b"aag 1 0 1 1 0\n2\n2\n", "line 2: expected latch 1 of 1, as 2 numbers and perhaps"),
+        (b"aag 1 0 1 1 0\n2 3 3\n2\n", "latch 0 starts as 3"),
+        (b"aig 1 0 1 1 0\n4\n2\n", "next value of latch 0 is the literal 4"),
+        (b"aag 2 1 1 0 0\n2\n2 3\n", "literal 2 is defined twice"),
+        (b"\xef\xbb\xbfaig 3 2 0 1 1\n6\n\x02\x02", "copied as text"),
         (b"aag 1 1 0 0 0 0 1\n2\n2\n", "constraints"),
         (b"aag 2 2 0 1 1\n2\n4\n6\n6 2 4\n", r"M = 2, but I \+ L \+ A = 3"),
         (b"aig 4 2 0 1 1\n6\n\x02\x02", "M = 4"),
@@ -95,7 +121,10 @@ def test_later_headers_and_extensions(circuit):
         (b"aig 3 2 0 1 1\n6\n\x02\x05", "AND gate 1 is damaged"),
         (b"aig 3 2 0 1 1\n6\n\x82\x80\x80\x80\x80\x80\x00\x02", "too long"),
         (b"aig 3 2 0 1 1\r\n6\r\n\x02\x02", "copied as text"),
-        (gzip.compress(b"aag 0 0 0 0 0\n", mtime=0)[:-6], "cannot read"),
+        (
+            gzip.compress(b"aag 0 0 0 0 0\n", mtime=0)[:-6],
+            "cannot read .*the gzip stream ends early",
+        ),
     ],
 )
 def test_bad_circuits(circuit, data, message):

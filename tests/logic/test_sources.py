@@ -32,7 +32,8 @@ def test_compiles(kernel, architecture):
 
 def test_imports_only_numpy_and_the_public_interface():
     public = {"tilewise": tw.__all__, "tilewise.compute": [*tw.compute.__all__, "cuda"]}
-    plumbing = ("tilewise.disk", "tilewise.errors")  # which know nothing of arrays or devices
+    # These know nothing of arrays or devices.
+    plumbing = ("tilewise.disk", "tilewise.errors", "tilewise.text")
     for path in Path(tw.__file__).parent.glob("logic/**/*.py"):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():

@@ -15,6 +15,7 @@ from tilewise.cli.ranks import read_on_first_rank
 from tilewise.cli.sharing import require_same_file
 from tilewise.cli.streams import print_json, tell
 from tilewise.disk import as_path, require_writable
+from tilewise.errors import printable
 
 _EV = 27.211386246
 
@@ -98,7 +99,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.checkpoint is not None:
         require_writable(as_path(arguments.checkpoint))
     threads = nullcontext() if arguments.threads is None else tw.options(threads=arguments.threads)
-    with threads, follow(f"Reading {arguments.file}") as progress:
+    with threads, follow(f"Reading {printable(arguments.file)}") as progress:
         result = chem.ccsd(
             read_on_first_rank(arguments.file),
             triples=arguments.triples,

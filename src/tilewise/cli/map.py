@@ -12,6 +12,7 @@ import tilewise.logic as logic
 from tilewise.cli.flags import add_device_flags
 from tilewise.cli.streams import print_json
 from tilewise.disk import as_path, require_writable
+from tilewise.errors import printable
 from tilewise.logic.mapping.files import is_stream
 
 _SHOWN_STEPS = 15  # at each end of a long critical path
@@ -19,7 +20,7 @@ _SHOWN_STEPS = 15  # at each end of a long critical path
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.description = (
-        "Map a combinational circuit for delay, recover area under the required times, "
+        "Map a circuit's logic for delay, recover area under the required times, "
         "and report the area, the delay and the critical path."
     )
     command.epilog = "Exit status: 0 on success, 2 for bad input or device."
@@ -45,6 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     seconds = time.perf_counter() - began
     if arguments.json:
         totals = {"area": mapping.area, "delay": mapping.delay, "cells": mapping.cells}
+        totals["latches"] = mapping.latches
         path = [asdict(step) for step in mapping.critical_path]
         print_json({**totals, "seconds": seconds, "device": device, "critical_path": path})
     else:
@@ -59,7 +61,7 @@ def _check_output(output: str, inputs: list[str]) -> None:
         require_writable(path)
     for name in inputs:
         if os.path.isfile(output) and os.path.isfile(name) and os.path.samefile(output, name):
-            raise tw.InvalidError(f"the output would overwrite the input {name}")
+            raise tw.InvalidError(f"the output would overwrite the input {printable(name)}")
 
 
 def _summary(mapping: logic.Mapping, timing: str) -> str:
@@ -75,9 +77,10 @@ def _summary(mapping: logic.Mapping, timing: str) -> str:
         f"Area   {mapping.area:.12g}",
         f"Delay  {mapping.delay:.12g}",
         f"Cells  {mapping.cells}",
+        *([f"Latches {mapping.latches}"] if mapping.latches else []),
         f"Time   {timing}",
         *(["Critical path", *steps] if steps else []),
     ]
     # Names may be in any encoding, and so may the terminal.
     encoding = sys.stdout.encoding or "utf-8"
-    return "\n".join(lines).encode(encoding, "backslashreplace").decode(encoding)
+    return "\n".join(map(printable, lines)).encode(encoding, "backslashreplace").decode(encoding)

@@ -5,10 +5,11 @@ import warnings
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tilewise.chem.fcidump.text import Chunk, LineError, quoted
+from tilewise.chem.fcidump.text import Chunk, LineError
 from tilewise.chem.hamiltonian import pair_count
 from tilewise.chem.host import require_host_memory
 from tilewise.errors import InvalidError, TooLargeError
+from tilewise.text import quoted
 
 MOST_ORBITALS = 1000
 

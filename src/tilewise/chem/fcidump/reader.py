@@ -12,7 +12,7 @@ from tilewise.chem.fcidump.symmetry import given
 from tilewise.chem.fcidump.text import LineError, read_chunks
 from tilewise.chem.hamiltonian import Hamiltonian
 from tilewise.disk import as_path, file_error
-from tilewise.errors import FileError, InvalidError, TooLargeError
+from tilewise.errors import FileError, InvalidError, TooLargeError, printable
 
 # From this many bytes on, loading the compiled parser pays.
 _LARGE = 1 << 25
@@ -38,16 +38,18 @@ def read_fcidump(path: str | os.PathLike[str]) -> Hamiltonian:
     except OSError as error:
         raise file_error("read", name, error) from None
     except MemoryError as error:
-        raise TooLargeError(f"{name}: {error}") from None
+        raise TooLargeError(f"{printable(name)}: {error}") from None
     except InvalidError as error:
         raise FileError(f"{name}: {error}") from None
 
     if not given(store.core_energy).all():
         cause = "has no core energy (a line ending 0 0 0 0), so total energies leave it out"
-        warnings.warn(f"{name} {cause}; if it should have one, it is truncated", stacklevel=2)
+        warnings.warn(
+            f"{printable(name)} {cause}; if it should have one, it is truncated", stacklevel=2
+        )
     if header.state_symmetry > 1 and not header.spin and not store.unrestricted:
         cause = "but a closed shell is totally symmetric, and that is the state computed"
-        warnings.warn(f"{name} has ISYM={header.state_symmetry}, {cause}", stacklevel=2)
+        warnings.warn(f"{printable(name)} has ISYM={header.state_symmetry}, {cause}", stacklevel=2)
     h = store.one_electron[store.pairs]
     has_energies = given(store.orbital_energies).all()
     return Hamiltonian(

@@ -8,8 +8,9 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.chem.fcidump.text import Chunk, LineError, quoted
+from tilewise.chem.fcidump.text import Chunk, LineError
 from tilewise.chem.hamiltonian import Floats, Indices
+from tilewise.text import quoted
 
 # Programs that work in complex arithmetic leave noise in the imaginary parts of real integrals.
 _IMAGINARY_NOISE = 1e-10

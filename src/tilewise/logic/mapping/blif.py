@@ -13,10 +13,16 @@ from tilewise.logic.mapping.netlist import Netlist
 _NAMES_A_LINE, _GATES_A_PART = 8, 1 << 16
 
 
-def blif_parts(model: str, netlist: Netlist, names: NDArray[Any]) -> Iterator[str]:
+def blif_parts(
+    model: str, netlist: Netlist, names: NDArray[Any], latches: tuple[int, ...]
+) -> Iterator[str]:
     yield f".model {as_word(model) or 'circuit'}\n"
-    yield _listing(".inputs", names[: netlist.inputs].tolist())
-    yield _listing(".outputs", names[netlist.outputs].tolist())
+    sources, sinks = names[: netlist.inputs].tolist(), names[netlist.outputs].tolist()
+    inputs, outputs = len(sources) - len(latches), len(sinks) - len(latches)
+    yield _listing(".inputs", sources[:inputs])
+    yield _listing(".outputs", sinks[:outputs])
+    for following, present, initial in zip(sinks[outputs:], sources[inputs:], latches, strict=True):
+        yield f".latch {following} {present} {initial}\n"
     templates = np.array([_template(cell) for cell in netlist.library], object)
     nets = np.column_stack([netlist.pins, np.arange(netlist.inputs, len(names))])
     for start in range(0, len(nets), _GATES_A_PART):

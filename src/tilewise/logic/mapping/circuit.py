@@ -18,6 +18,9 @@ class Circuit:
 
     Node 0 is constant false, which only outputs read, and the inputs follow it. ``outputs`` are
     literals. The names go by the numbers of the ports that have one.
+
+    The graph is the logic between the latches: their present values are its last inputs, and their
+    next values its last outputs. ``latches`` has the initial value of each: 0, 1, or 2 for none.
     """
 
     name: str
@@ -26,10 +29,11 @@ class Circuit:
     outputs: Words
     input_names: dict[int, str]
     output_names: dict[int, str]
+    latches: tuple[int, ...] = ()
 
     @property
     def inputs(self) -> int:
-        """Their number."""
+        """Their number, with the latches."""
         return int(self.levels[1]) - 1
 
 

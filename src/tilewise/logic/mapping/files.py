@@ -1,51 +1,48 @@
-"""Reading files however they were saved, and writing them whole or not at all."""
+"""Reading files up to a limit, and writing them whole or not at all."""
 
-import codecs
-import gzip
 import os
-import zlib
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from tilewise import FileError, TooLargeError
+from tilewise import FileError, InvalidError, TooLargeError
 from tilewise.disk import as_path, replacing, reporting
+from tilewise.errors import printable
+from tilewise.text import decoded, unpacked
 
 FileName: TypeAlias = str | os.PathLike[str]
-_CHUNK = 1 << 20
 
 
-def read_bytes(path: FileName, limit: int) -> bytes:
-    """The content, unzipped, and as UTF-8 without a byte order mark if it had one."""
-    name, data = as_path(path), bytearray()
-    with reporting("read", name), open(name, "rb") as raw:
-        # One byte tells, and a pipe may have delivered no more.
-        file = gzip.open(raw) if raw.peek(1)[:1] == b"\x1f" else raw  # noqa: SIM115
-        try:
-            while len(data) <= limit and (chunk := file.read(_CHUNK)):
-                data += chunk
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise FileError(f"cannot read {name}: its gzip stream is damaged ({error})") from None
-    if len(data) > limit:
-        raise TooLargeError(f"{path} holds more than {limit >> 20} MiB, which is the limit")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace").encode()
-    return bytes(data).removeprefix(codecs.BOM_UTF8)
+@contextmanager
+def reading(path: FileName, limit: int) -> Iterator[bytes]:
+    """The content, unzipped. The file is named in whatever fault is then found in it."""
+    name, opening = as_path(path), "cannot read "
+    try:
+        with reporting("read", name), open(name, "rb") as file:
+            data = _at_most(limit, unpacked(file))
+        opening = ""
+        yield data
+    except FileError:
+        raise
+    except InvalidError as error:
+        raise FileError(f"{opening}{name}: {error}") from None
+    except TooLargeError as error:
+        raise TooLargeError(f"{printable(name)}: {error}") from None
 
 
-def with_unix_lines(data: bytes) -> bytes:
-    """Every line, the last too, then ends with one line feed."""
-    return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").removesuffix(b"\x1a") + b"\n"
+def _at_most(limit: int, pieces: Iterable[bytes]) -> bytes:
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > limit:
+            raise TooLargeError(f"it holds more than {limit >> 20} MiB, which is the limit")
+    return bytes(data)
 
 
-def decoded(data: bytes) -> str:
-    """Names in any encoding survive: writing restores their bytes."""
-    return data.decode("utf-8", "surrogateescape")
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 40 else f"{text[:40]}...")
+def as_text(data: bytes) -> str:
+    """Every line, the last too, ends with one line feed, and DOS's end mark is gone."""
+    return "".join(decoded([data])).removesuffix("\x1a") + "\n"
 
 
 def write_text(path: FileName, parts: Iterable[str]) -> None:

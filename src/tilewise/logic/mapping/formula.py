@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from tilewise import InvalidError
-from tilewise.logic.mapping.files import quoted
+from tilewise.text import quoted
 
 TRUE = (1 << 64) - 1
 _CONSTANTS = {"CONST0": 0, "CONST1": TRUE, "0": 0, "1": TRUE}

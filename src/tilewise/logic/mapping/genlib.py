@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass, replace
 
-from tilewise import FileError, InvalidError, TooLargeError
+from tilewise import InvalidError, TooLargeError
 from tilewise.errors import within_limits
 from tilewise.logic.cuts.lookup import MAX_LEAVES, VARIABLES
-from tilewise.logic.mapping.files import FileName, decoded, quoted, read_bytes, with_unix_lines
+from tilewise.logic.mapping.files import FileName, as_text, reading
 from tilewise.logic.mapping.formula import truth_table, variables_of
 from tilewise.logic.timing.problem import NEGATIVE, NON_UNATE, POSITIVE
+from tilewise.text import quoted
 
 MAX_BYTES, MAX_CELLS, MAX_NUMBER = 1 << 24, 1 << 16, 1e15
 _PHASES = {"INV": NEGATIVE, "NONINV": POSITIVE, "UNKNOWN": NON_UNATE}
@@ -17,6 +18,7 @@ _PIN_FIELDS = (
     *("rise block delay", "rise fanout delay", "fall block delay", "fall fanout delay"),
 )
 _LATCH_FIELDS = {"PIN": 8, "SEQ": 3, "CONTROL": 7, "CONSTRAINT": 3}
+_ENDS = ("", ".END")
 _WORD = re.compile(r"[\s;]*+([^\s;]*+)")
 _FUNCTION = re.compile(r"\s*+([^\s=;]++)\s*+=([^;]*+);")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
@@ -56,16 +58,14 @@ class Library:
 @within_limits("read_genlib")
 def read_genlib(path: FileName) -> Library:
     """Read a library of gates, which may be gzipped."""
-    text = decoded(with_unix_lines(read_bytes(path, MAX_BYTES)))
-    reader = _Reader(re.sub(r"#[^\n]*", "", text).replace("\\\n", " \n"))
-    try:
-        library = reader.library()
-    except InvalidError as error:
-        raise FileError(f"{path}: line {reader.line}: {error}") from None
-    except TooLargeError as error:
-        raise TooLargeError(f"{path}: {error}") from None
-    if not library.cells and not library.ignored:
-        raise FileError(f"{path} holds no GATE")
+    with reading(path, MAX_BYTES) as data:
+        reader = _Reader(re.sub(r"#[^\n]*", "", as_text(data)).replace("\\\n", " \n"))
+        try:
+            library = reader.library()
+        except InvalidError as error:
+            raise InvalidError(f"line {reader.line}: {error}") from None
+        if not library.cells and not library.ignored:
+            raise InvalidError("it holds no GATE")
     return library
 
 
@@ -83,7 +83,7 @@ class _Reader:
             raise InvalidError(f"a genlib file is text, but this one holds {control[0]!r}")
         cells: dict[str, Cell] = {}
         ignored: dict[str, None] = {}
-        while self._peek():
+        while self._peek().upper() not in _ENDS:
             word = self._word("GATE")
             if word.upper() not in ("GATE", "LATCH"):
                 raise InvalidError(f"expected GATE, not {quoted(word)}")
@@ -97,6 +97,9 @@ class _Reader:
             elif earlier != cell:
                 self._blamed = start
                 raise InvalidError(f"gate {quoted(name)} is defined twice, and differently")
+        if later := _KEYWORD.search(self._text, self._position):
+            self._blamed = later.start() + 1
+            raise InvalidError("a gate follows '.end', where the library ends; remove one of them")
         usable = (cell for name, cell in cells.items() if name not in ignored)
         return Library(tuple(usable), tuple(ignored))
 
@@ -120,7 +123,7 @@ class _Reader:
             given[pin.name] = Pin(
                 pin.name, kind, max(pin.rise, other.rise), max(pin.fall, other.fall)
             )
-        if (after := self._peek()).upper() not in ("", "GATE", "LATCH"):
+        if (after := self._peek()).upper() not in (*_ENDS, "GATE", "LATCH"):
             raise InvalidError(f"expected PIN or GATE, not {quoted(self._word(after))}")
 
         self._blamed = start

@@ -13,12 +13,13 @@ from tilewise.logic.cuts.lookup import MAX_LEAVES
 from tilewise.logic.mapping.blif import blif_parts
 from tilewise.logic.mapping.circuit import Circuit
 from tilewise.logic.mapping.delay import critical_path
-from tilewise.logic.mapping.files import FileName, quoted, write_text
+from tilewise.logic.mapping.files import FileName, write_text
 from tilewise.logic.mapping.genlib import Library
 from tilewise.logic.mapping.matches import Matches, build_matches
 from tilewise.logic.mapping.names import name_nets, name_ports
 from tilewise.logic.mapping.netlist import Netlist, build_netlist
 from tilewise.logic.mapping.search import UncoveredError, choose_cells
+from tilewise.text import quoted
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,28 @@ class Step:
     """A net on the critical path, with the cell that drives it and the edge that arrives."""
 
     net: str
-    cell: str | None  # None at an input
+    cell: str | None  # None at an input or a latch
     edge: str  # "rise" or "fall"
     arrival: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Mapping:
-    """A mapped circuit. Area and delay are in the library's units."""
+    """A mapped circuit. Area and delay are in the library's units, and latches add to neither."""
 
     area: float
     delay: float
     cells: int
+    latches: int
     critical_path: tuple[Step, ...] = field(repr=False)
     _model: str = field(repr=False)
+    _initial_values: tuple[int, ...] = field(repr=False)
     _netlist: Netlist = field(repr=False)
     _names: NDArray[Any] = field(repr=False)
 
     def write_blif(self, path: FileName) -> None:
         """Write the mapped circuit. A file is replaced whole or not at all."""
-        write_text(path, blif_parts(self._model, self._netlist, self._names))
+        write_text(path, blif_parts(self._model, self._netlist, self._names, self._initial_values))
 
 
 @within_limits("map_circuit")
@@ -77,7 +80,9 @@ def map_circuit(
         area=_tidy(area),
         delay=delay,
         cells=len(netlist.cells),
+        latches=len(circuit.latches),
         critical_path=path,
+        _initial_values=circuit.latches,
         _model=circuit.name,
         _netlist=netlist,
         _names=names,

@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from tilewise.logic.arrays import Longs
 from tilewise.logic.mapping.circuit import Circuit
-from tilewise.logic.mapping.files import quoted
 from tilewise.logic.mapping.netlist import Netlist
+from tilewise.text import quoted
 
 # These would end a word, a line or a pin's name, or begin a comment or a command.
 _UNSAFE = re.compile(r"[\s\x00-\x1f\x7f-\x9f#=]|\\\Z|\A\.")
 
 
 class Ports(NamedTuple):
+    """Each list ends with the nets of the latches."""
+
     inputs: list[str]
     outputs: list[str]
     aliases: Longs  # outputs that are an input and have its name, and so need no gate
@@ -28,11 +30,14 @@ def as_word(name: str) -> str:
 
 def name_ports(circuit: Circuit) -> Ports:
     """Given names stay if they can, and ports without one are named as ABC names them."""
-    inputs = circuit.inputs
+    inputs, outputs, latches = circuit.inputs, len(circuit.outputs), len(circuit.latches)
     given = circuit.input_names | {inputs + k: name for k, name in circuit.output_names.items()}
-    wanted = [*_numbered("pi", inputs), *_numbered("po", len(circuit.outputs))]
+    wanted = [*_numbered("pi", inputs - latches), *_numbered("lo", latches)]
+    wanted += [*_numbered("po", outputs - latches), *_numbered("li", latches)]
     for port, name in given.items():
         wanted[port] = as_word(name)
+        if inputs - latches <= port < inputs:
+            wanted[port + outputs] = f"{wanted[port]}_in"
     owners: dict[str, int] = {}
     intact = (port for port in sorted(given) if wanted[port] == given[port])
     for port in (*intact, *range(len(wanted))):
