@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
 
 import tilewise as tw
 from scale import SCALE
@@ -62,8 +63,15 @@ def case(matrix, rows, columns, rng, sparse, rule, device):
     return Case(array, {} if len(rows) == len(columns) == 1 else split, matrix, rows, columns)
 
 
-def rectangular(seed, device):
-    """By turns dense, sparse and charged."""
+def deficient(m):
+    """The matrix less its smaller singular values. It keeps its sectors."""
+    u, s, vh = np.linalg.svd(m, full_matrices=False)
+    kept = u * np.where(s > 0.6 * s.max(initial=0), s, 0) @ vh
+    return np.where(abs(kept) > 1e-13, kept, 0)
+
+
+def rectangular(seed, device, made=lambda m: m):
+    """By turns dense, sparse and charged; ``made`` may change the matrix within its sectors."""
     rng, kind = np.random.default_rng(seed), seed % 3
     group = rng.choice(["U1", "Z3", "U1xZ2"]) if kind == 2 else None
     counts = (1, 1) if seed % 4 == 0 else (rng.integers(0, 3), rng.integers(1, 3))
@@ -79,13 +87,12 @@ def rectangular(seed, device):
         )
         rule = tw.Rule(signs, total.tolist())
         values = values * allowed(axes, rule)
-    return case(
-        values.reshape(prod(shape_of(rows)), -1), rows, columns, rng, kind > 0, rule, device
-    )
+    matrix = made(values.reshape(prod(shape_of(rows)), -1))
+    return case(matrix, rows, columns, rng, kind > 0, rule, device)
 
 
 def square(seed, device, made=lambda m: m):
-    """As ``rectangular``, but regular; ``made`` may change the matrix within its sectors."""
+    """As ``rectangular``, but regular."""
     rng, kind = np.random.default_rng(seed), seed % 3
     rows, rule = random_axes(rng, 1 + seed % 2, "U1" if kind == 2 else None), None
     n = prod(shape_of(rows))
@@ -112,3 +119,22 @@ def as_matrix(array, row_axes):
 def close(found, expected):
     assert np.shape(found) == np.shape(expected)
     np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
+def check_orthonormal(columns):
+    close(columns.conj().T @ columns, np.eye(columns.shape[1]))
+
+
+def with_spectrum(rng, shape, values, dtype=float):
+    """A random matrix that has these singular values."""
+    u, v = (
+        np.linalg.qr(noise(rng, (n, len(values)), np.dtype(dtype).kind == "c"))[0] for n in shape
+    )
+    return (u * values @ v.conj().T).astype(dtype)
+
+
+def block_diagonal(blocks, device=None):
+    """With a charge for each block."""
+    axes = [tw.Axis([b.shape[n] for b in blocks], charges=range(len(blocks))) for n in (0, 1)]
+    values = scipy.linalg.block_diag(*blocks)
+    return tw.asarray(values, tiles=axes, rule=tw.Rule((1, -1)), device=device)

@@ -1,3 +1,5 @@
+import doctest
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -13,8 +15,22 @@ CALLS = {
     "inv": lambda module, a: module.inv(a),
     "solve": lambda module, a: module.solve(a, a),
     "solve_triangular": lambda module, a: module.solve_triangular(a, a),
+    "eig": lambda module, a: module.eig(a)[0],
+    "expm": lambda module, a: module.expm(a),
+    "sqrtm": lambda module, a: module.sqrtm(a),
+    "pinv": lambda module, a: module.pinv(a),
+    "polar": lambda module, a: module.polar(a)[1],
+    "lstsq": lambda module, a: module.lstsq(a, a)[0],
+    "null_space": lambda module, a: module.null_space(a),
 }
+SPIN, ODD = tw.Axis([1, 1], charges=[1, -1]), tw.Rule((1, 1, 1), 1)
 POSITIVE = np.array([[4, 1, 0], [1, 3, 1], [0, 1, 5]])
+
+
+def agree(name, found, expected, **tolerances):
+    """But for signs, and for the order of general eigenvalues."""
+    sizes = abs(found.to_numpy()), abs(expected)
+    np.testing.assert_allclose(*map(np.sort, sizes) if name == "eig" else sizes, **tolerances)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -26,7 +42,7 @@ def test_types_follow_numpy(device, name, given, used):
     a = tw.asarray(POSITIVE, given, device=device)
     found, expected = CALLS[name](tw.linalg, a), CALLS[name](scipy.linalg, POSITIVE.astype(used))
     assert found.dtype == expected.dtype
-    np.testing.assert_allclose(abs(found.to_numpy()), abs(expected), atol=1e-5)
+    agree(name, found, expected, atol=1e-5, rtol=1e-5 * (name == "expm") + 1e-7)
     np.testing.assert_array_equal(a.to_numpy(), POSITIVE)
 
 
@@ -37,7 +53,7 @@ def test_views_and_empty_arrays(device, name):
         CALLS[name](tw.linalg, padded.blocks[1:3, 1:3]),
         CALLS[name](scipy.linalg, POSITIVE),
     )
-    np.testing.assert_allclose(abs(found.to_numpy()), abs(expected), atol=1e-12)
+    agree(name, found, expected, atol=1e-12)
     assert not any(CALLS[name](tw.linalg, tw.zeros((0, 0), device=device)).shape)
 
 
@@ -87,7 +103,24 @@ def test_unfit_matrices_are_refused(device, name, matrix, message, sparse):
     ("call", "message"),
     [
         (lambda f: f.svd(np.eye(2)), "use tw.asarray"),
-        (lambda f: f.svd(tw.ones((2, 2, 2))), "which are the rows"),
+        (lambda f: f.svd(tw.ones(2)), "which are the rows"),
+        (lambda f: f.svd(tw.ones(tiles=(SPIN,) * 3, shape=(2,) * 3, rule=ODD)), "are the rows"),
+        (lambda f: f.svd(tw.eye(2), method="quick"), "method"),
+        (lambda f: f.svd(tw.eye(2), method="randomized"), "needs max_rank"),
+        (lambda f: f.svd(tw.eye(2), max_rank=1, degeneracy=-1), "degeneracy"),
+        (lambda f: f.svd(tw.eye(3), max_rank=2, degeneracy=1e-10), "first multiplet"),
+        (lambda f: f.eigh(tw.eye(2), max_rank=1, subset_by_index=(0, 0)), "only one of"),
+        (lambda f: f.lq(tw.eye(2), mode="r"), '"l"'),
+        (lambda f: f.pinv(tw.eye(2), rtol=-1), "rtol"),
+        (lambda f: f.polar(tw.eye(2), "up"), "side"),
+        (lambda f: f.det(tw.ones((2, 3))), "must be square"),
+        (lambda f: f.det(tw.eye(2) * 1e200), "use slogdet"),
+        (lambda f: f.expm(tw.eye(2) * 1e3), "overflows"),
+        (lambda f: f.sqrtm(tw.asarray([[0, 1], [0, 0]])), "no square root"),
+        (lambda f: f.eig(tw.zeros((2, 2)), tw.zeros((2, 2))), "singular together"),
+        (lambda f: f.solve(tw.ones((3, 2, 2)), tw.ones((3, 2))), "stack of vectors"),
+        (lambda f: f.eigh(tw.ones((3, 2, 2)), tw.eye(2)), "a batch of shape"),
+        (lambda f: f.solve(tw.nested({0: np.eye(2)}), tw.ones(2)), "both must be"),
         (lambda f: f.svd(tw.ones((2, 2, 2)), rows=(0, 0)), "each of the 3 axes"),
         (lambda f: f.qr(tw.ones((2, 2)), rows=2), "out of range"),
         (lambda f: f.qr(tw.ones((2, 2)), pivoting=True), "argument 'pivoting'"),
@@ -120,7 +153,7 @@ def test_special_storage_is_expanded(name):
     compressed = tw.sparse.asarray(scipy.sparse.csr_array(POSITIVE * 1.0))
     for a in (symmetric, compressed, tw.diagonal_array([3.0, 1.0, 2.0], tiles=1)):
         found, expected = CALLS[name](tw.linalg, a), CALLS[name](scipy.linalg, a.to_numpy())
-        np.testing.assert_allclose(abs(found.to_numpy()), abs(expected), atol=1e-12)
+        agree(name, found, expected, atol=1e-12)
 
 
 def test_a_block_past_the_limit_is_refused_before_any_work():
@@ -130,3 +163,33 @@ def test_a_block_past_the_limit_is_refused_before_any_work():
         with pytest.raises(tw.TooLargeError, match=r"100 by 100 .* memory_limit"):
             tw.linalg.inv(tw.eye(100))
         assert tw.linalg.inv(tw.eye(100, tiles=10, sparse=True)).stored_tiles == 10
+
+
+def test_a_slight_asymmetry_counts_half_from_each_triangle(tuned_device):
+    a = np.array([[1, 0], [1e-8, 1]])
+    A, near = tw.asarray(a, device=tuned_device), (a + a.T) / 2
+    np.testing.assert_allclose(tw.linalg.eigh(A)[0].to_numpy(), [1 - 5e-9, 1 + 5e-9], rtol=1e-15)
+    np.testing.assert_allclose(tw.linalg.cholesky(A).to_numpy(), scipy.linalg.cholesky(near))
+    x = tw.linalg.solve(A, tw.ones(2, device=tuned_device), assume_a="pos")
+    np.testing.assert_allclose(x.to_numpy(), [1, 1 - 1e-8], rtol=1e-15)
+
+
+def test_a_large_element_hides_no_asymmetry_from_cholesky(tuned_device):
+    a = tw.asarray(scipy.linalg.block_diag(1e10, [[2, 1], [0, 2]]), device=tuned_device)
+    with pytest.raises(tw.linalg.LinAlgError, match="not Hermitian"):
+        tw.linalg.cholesky(a)
+
+
+def test_assuming_a_positive_matrix_hides_no_singularity(tuned_device):
+    factor = np.eye(40) - np.tri(40, k=-1)  # every pivot is 1, but the condition is 4⁴⁰
+    a = tw.asarray(factor @ factor.T, device=tuned_device)
+    with pytest.raises(tw.linalg.LinAlgError, match="singular"):
+        tw.linalg.solve(a, tw.ones(40, device=tuned_device), assume_a="pos")
+
+
+def test_every_example_in_a_docstring_runs():
+    runner = doctest.DocTestRunner()
+    for name in tw.linalg.__all__:
+        for test in doctest.DocTestFinder().find(getattr(tw.linalg, name), globs=globals()):
+            runner.run(test)
+    assert runner.tries > 20 and not runner.failures

@@ -4,6 +4,8 @@ import scipy.linalg
 
 import tilewise as tw
 from on_ranks import run_tests
+from tilewise.linalg._host import Host
+from tilewise.linalg._truncation import Truncation
 
 SPREAD = pytest.mark.skipif("tw.world().size == 1", reason="runs under mpiexec")
 
@@ -15,8 +17,8 @@ def block_diagonal(blocks):
 
 @SPREAD
 def test_spread_sectors_are_shared_out_by_cost(monkeypatch):
-    seen, eigh = [], scipy.linalg.eigh
-    monkeypatch.setattr(scipy.linalg, "eigh", lambda a, **k: seen.append(len(a)) or eigh(a, **k))
+    seen, eigh = [], Host._eigh
+    monkeypatch.setattr(Host, "_eigh", lambda *given: seen.append(len(given[1])) or eigh(*given))
     a = block_diagonal([np.ones((n, n)) for n in (2, 9, 3, 8, 4)])
     w, v = tw.linalg.eigh(a)
     assert seen == [[9], [8], [2, 3, 4]][tw.world().rank]
@@ -38,6 +40,16 @@ def test_spread_ranks_may_factorise_their_own_arrays():
         assert tw.linalg.eigh(own)[0].item() == tw.world().rank + 1
 
 
+@SPREAD
+def test_spread_ranks_follow_one_decision(monkeypatch):
+    if tw.world().rank:  # as if its processor rounded the other way
+        monkeypatch.setattr(Truncation, "largest", lambda *_: pytest.fail("it decided too"))
+    a = block_diagonal([np.diag([3.0, 1.0]), np.diag([2.0, 4.0]), np.eye(1)])
+    for array in (a, tw.asarray(a.to_numpy(), tiles=2)):
+        found = tw.linalg.svd(array, max_discarded=0.1)
+        assert found.s.to_numpy().tolist() == [4, 3, 2] and np.isclose(found.discarded, 2 / 31)
+
+
 def test_factorisations_and_solvers_on_three_ranks():
     chosen = {
         "test_svd_and_qr": [
@@ -46,6 +58,11 @@ def test_factorisations_and_solvers_on_three_ranks():
         ],
         "test_eigh": ["eigh_agrees_with_scipy[cpu-1-{}]"],
         "test_systems": ["solve_agrees_with_scipy[cpu-settings0-{}]"],
+        "test_any_rank": ["lstsq_agrees_with_scipy[cpu-deficient-{}]"],
+        "test_square_matrices": [
+            "determinants_agree_with_numpy[cpu-{}]",
+            "eig_agrees_with_scipy[cpu-{}]",
+        ],
     }
     cases = [
         f"tests/linalg/{file}.py::test_{case.format(seed)}"
@@ -58,6 +75,8 @@ def test_factorisations_and_solvers_on_three_ranks():
         3,
         *spread,
         *cases,
+        "tests/linalg/test_batches.py::test_each_element_gets_its_own_result[cpu-stack-lstsq]",
+        "tests/linalg/test_batches.py::test_each_element_gets_its_own_result[cpu-nest-svd]",
         "tests/solvers/test_kinds_of_array.py",
         "-k",
         "not (cuda or misuse or any_size)",

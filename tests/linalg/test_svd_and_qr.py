@@ -3,11 +3,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import SEEDS, as_matrix, close, rectangular
-
-
-def check_orthonormal(columns):
-    close(columns.conj().T @ columns, np.eye(columns.shape[1]))
+from linalg_cases import SEEDS, as_matrix, check_orthonormal, close, deficient, rectangular, square
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -91,3 +87,38 @@ def test_one_layout_is_factorised_afresh_for_other_values_sides_and_ranks():
         left, sizes, right = np.linalg.svd(matrix)
         found = u.to_numpy().reshape(-1, rank) * s.to_numpy() @ vh.to_numpy().reshape(rank, -1)
         np.testing.assert_allclose(found, left[:, :rank] * sizes[:rank] @ right[:rank], atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mode", [None, "economic", "full"])
+def test_lq_is_the_qr_of_the_transpose(tuned_device, seed, mode):
+    a, split, matrix, rows, _ = rectangular(seed, tuned_device, deficient if seed % 5 else np.copy)
+    L, Q = tw.linalg.lq(a, mode=mode, **split)
+    low, q = as_matrix(L, len(rows)), as_matrix(Q, 1)
+    check_orthonormal(q.T)
+    close(low @ q, matrix)
+    assert a.rule or not np.triu(low, 1).any()
+    assert (Q.rule is None) == (L.rule is None) == (a.rule is None)
+    if mode == "full" or not (split or a.rule):
+        assert [q.T.shape, low.T.shape] == [
+            x.shape for x in scipy.linalg.qr(matrix.T, mode=mode or "full")
+        ]
+    if mode is None:
+        close(as_matrix(*tw.linalg.lq(a, mode="l", **split), len(rows)), low)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_positive_triangles_are_choleskys(tuned_device, seed):
+    A, split, a, rows, _ = square(seed, tuned_device)
+    Q, R = tw.linalg.qr(A, positive=True, **split)
+    q, r = as_matrix(Q, len(rows)), as_matrix(R, 1)
+    close(q @ r, a)
+    close(r[np.argsort((r != 0).argmax(axis=1))], scipy.linalg.cholesky(a.conj().T @ a))
+    low = as_matrix(tw.linalg.lq(A, positive=True, **split)[0], len(rows))
+    close(low[:, np.argsort((low != 0).argmax(axis=0))], np.linalg.cholesky(a @ a.conj().T))
+
+
+def test_a_zero_on_the_diagonal_stays_zero_when_made_positive(tuned_device):
+    q, r = tw.linalg.qr(tw.asarray([[0, -1j], [0, 0]], device=tuned_device), positive=True)
+    check_orthonormal(q.to_numpy())
+    close((q @ r).to_numpy(), [[0, -1j], [0, 0]])

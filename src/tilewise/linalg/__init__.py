@@ -1,24 +1,37 @@
-"""Factorisations and linear systems, over any split of an array's axes into rows and columns.
+"""Factorisations, systems and functions of matrices, over any split of axes into rows and columns.
 
-A sparse array is factorised sector by sector, with LAPACK on the host and cuSOLVER on a card.
+A sparse array is factorised sector by sector and a batch element by element, on the host or a card.
 """
 
 from tilewise.api.numpy_like.reductions import norm
 from tilewise.linalg._dense import LinAlgError
-from tilewise.linalg._eigh import eigh
-from tilewise.linalg._qr import qr
+from tilewise.linalg._eigen import EighResult, eig, eigh
+from tilewise.linalg._functions import expm, sqrtm
+from tilewise.linalg._qr import lq, qr
+from tilewise.linalg._ranges import lstsq, null_space, pinv, polar
 from tilewise.linalg._svd import SVDResult, svd
-from tilewise.linalg._systems import cholesky, inv, solve, solve_triangular
+from tilewise.linalg._systems import cholesky, det, inv, slogdet, solve, solve_triangular
 
 __all__ = [
+    "EighResult",
     "LinAlgError",
     "SVDResult",
     "cholesky",
+    "det",
+    "eig",
     "eigh",
+    "expm",
     "inv",
+    "lq",
+    "lstsq",
     "norm",
+    "null_space",
+    "pinv",
+    "polar",
     "qr",
+    "slogdet",
     "solve",
     "solve_triangular",
+    "sqrtm",
     "svd",
 ]

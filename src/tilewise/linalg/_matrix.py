@@ -1,7 +1,7 @@
-"""An array seen as a matrix: some of its axes number the rows, and the others the columns."""
+"""An array seen as a matrix: some of its axes number the rows, and others the columns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, TypeAlias
 
@@ -9,116 +9,161 @@ import numpy as np
 
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import Expression
-from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
+from tilewise.arrays.nested.storage import nested_of
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, as_integer, cuts_of
+from tilewise.structure.blocks import Blocks
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, are_equal, sorted_union
 from tilewise.structure.rule import Rule
 
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Matrix:
-    """Its tiling, rule and boxes list the row axes first."""
+    """Its tiling, rule and blocks list the row axes first, and leave out the axes of a batch."""
 
     tensor: Tensor
     name: str
     order: tuple[int, ...]  # the tensor's axes: those of the rows, then those of the columns
     split: int  # how many are of the rows
+    outer: tuple[int, ...] = ()  # the axes that number the matrices of a batch
+    nested: Array | None = None  # the nested array whose elements are the matrices
+    is_right_side: bool = False  # of a system: its columns are its own
+    negated: bool = False  # whether its rule is the opposite of the tensor's
 
     @staticmethod
     def of(array: Any, name: str, rows: Axes, columns: Axes) -> "Matrix":
-        tensor = tensor_of(array, name)
-        rank = len(tensor.layout.shape)
-        if rows is None and columns is None:
-            if rank != 2:
+        """For a nested array, ``rows`` and ``columns`` count the axes of an element."""
+        whole = Matrix.unsplit(array, name)
+        skipped, rank = len(whole.outer), len(whole.order)
+        first, second = _sides(name, rank, rows, columns)
+        order = tuple([skipped + axis for axis in first + second])
+        outer = whole.outer
+        if len(order) < rank:
+            outer = tuple(axis for axis in range(rank) if axis not in order)
+            rule = whole.tensor.layout.rule
+            # Such an array is far more often a site of a network than a batch.
+            if whole.nested is not None or (rule and any(rule.signs[axis] for axis in outer)):
                 raise InvalidError(
-                    f"{name} has {rank} axes, so say which are the rows, as in rows=(0, 1)"
+                    f"{name} has {rank} axes, so say which are the rows, as in rows=(0, 1); the "
+                    "axes of a batch take no part in a rule, and are the outer ones if it is nested"
                 )
-            return Matrix(tensor, name, (0, 1), 1)
-        first, second = _numbers(rows, rank), _numbers(columns, rank)
-        others = [axis for axis in range(rank) if axis not in first + second]
-        first, second = others if rows is None else first, others if columns is None else second
-        if sorted(first + second) != list(range(rank)):
+        return Matrix(whole.tensor, name, order, len(first), outer, whole.nested)
+
+    @staticmethod
+    def unsplit(array: Any, name: str) -> "Matrix":
+        """With all axes as columns, but for the outer ones of a nested array."""
+        if not isinstance(array, Array):
+            is_expression = isinstance(array, Expression)
+            advice = "assign it to a tw.Array()" if is_expression else "use tw.asarray"
             raise InvalidError(
-                f"rows {tuple(first)} and columns {tuple(second)} must name each of the {rank} "
-                f"axes of {name} once"
+                f"{name} must be a tilewise array, not {type(array).__name__}; {advice}"
             )
-        return Matrix(tensor, name, (*first, *second), len(first))
+        if (nested := nested_of(array)) is None:
+            tensor = array._contents()
+            return Matrix(tensor, name, tuple(range(len(tensor.layout.tiling))), 0)
+        axes, outer = tuple(range(len(nested.tensor.layout.tiling))), array.ndim
+        return Matrix(nested.tensor, name, axes[outer:], 0, axes[:outer], array)
 
     @cached_property
     def tiling(self) -> Tiling:
-        return tuple(self.tensor.layout.tiling[axis] for axis in self.order)
+        tiling = self.tensor.layout.tiling
+        return tuple([tiling[axis] for axis in self.order])
 
     @cached_property
     def rule(self) -> Rule | None:
-        rule = self.tensor.layout.rule
-        return rule and Rule([rule.signs[axis] for axis in self.order], rule.total)
+        """A batch is factorised as dense matrices, and so has none."""
+        rule = None if self.outer else self.tensor.layout.rule
+        if rule is None or (self.order == tuple(sorted(self.order)) and not self.negated):
+            return rule
+        turn = -1 if self.negated else 1
+        signs = [turn * rule.signs[axis] for axis in self.order]
+        return Rule(signs, np.multiply(turn, rule.total).tolist())
 
     @property
     def structure(self) -> object:
         """All but its values, as a key to what has been worked out for such a matrix."""
-        return self.tensor.layout, self.order, self.split
+        return self.tensor.layout, self.order, self.split, self.negated
 
     @property
     def sparse(self) -> bool:
         return self.tensor.layout.sparse
 
     @property
+    def batch(self) -> tuple[int, ...]:
+        """The shape of the batch."""
+        return tuple([self.tensor.layout.shape[axis] for axis in self.outer])
+
+    @cached_property
     def extents(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Of the row axes, and of the column axes."""
-        extents = tuple(axis.extent for axis in self.tiling)
+        shape = self.tensor.layout.shape
+        extents = tuple([shape[axis] for axis in self.order])
         return extents[: self.split], extents[self.split :]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return prod(self.extents[0]), prod(self.extents[1])
+        rows, columns = self.extents
+        return prod(rows), prod(columns)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        blocks, order = self.tensor.layout.blocks, list(self.order)
+        if order == sorted(order):
+            return blocks
+        cuts = tuple(blocks.pattern.cuts[axis] for axis in order)
+        pattern = Pattern(tuple(sorted(order)), cuts, blocks.pattern.coords[:, order])
+        return Blocks(pattern, blocks.offsets, blocks.strides[:, order])
 
     @property
     def cuts(self) -> list[Ints]:
-        """A grid on which each box is wholly stored or wholly absent, and has one charge."""
-        if self.rule is None and self.tensor.layout.blocks.pattern.is_full:
-            return list(Pattern.full(dict(enumerate(a.extent for a in self.tiling))).cuts)
-        return [cuts_of(axis) for axis in self.tiling]
+        """A grid on which each box has one charge, and is absent or lies within one block."""
+        pattern = self.blocks.pattern
+        if self.rule is None and pattern.is_full:
+            return list(pattern.cuts)
+        tiles = map(cuts_of, self.tiling)
+        return [
+            own if are_equal(own, cuts) else sorted_union(own, cuts)
+            for own, cuts in zip(tiles, pattern.cuts, strict=True)
+        ]
 
     def boxes(self, cuts: Sequence[Ints]) -> Pattern:
         """The stored boxes, on a grid at least as fine as its own."""
-        pattern = self.tensor.layout.blocks.pattern
-        boxes = pattern.regrid(dict(zip(self.order, cuts, strict=True)))[0].project(self.order)[0]
-        return Pattern(tuple(range(len(cuts))), boxes.cuts, boxes.coords)
+        return self.blocks.pattern.regrid(dict(enumerate(cuts)))[0]
 
     def transposed(self) -> "Matrix":
         order = self.order[self.split :] + self.order[: self.split]
-        return Matrix(self.tensor, self.name, order, len(order) - self.split)
+        return replace(self, order=order, split=len(order) - self.split)
 
-    def check_square(self, axis_by_axis: bool) -> None:
-        rows, columns = self.extents if axis_by_axis else self.shape
-        if rows != columns:
-            raise InvalidError(
-                f"{self.name} must be square, but has rows {self.extents[0]} and columns "
-                f"{self.extents[1]}"
-            )
+    def conjugated(self) -> "Matrix":
+        """With the rule of its conjugate. The values stay as they are."""
+        return replace(self, negated=not self.negated)
 
 
-def tensor_of(array: Any, name: str) -> Tensor:
-    if not isinstance(array, Array):
-        advice = "assign it to a tw.Array()" if isinstance(array, Expression) else "use tw.asarray"
-        raise InvalidError(f"{name} must be a tilewise array, not {type(array).__name__}; {advice}")
-    return array._contents()
-
-
-def working_type(matrices: Sequence[Matrix]) -> DType:
-    """Integers are factorised in float64, and 16-bit floats in float32."""
-    types = [matrix.tensor.dtype for matrix in matrices]
-    return promote([FLOAT32, *(FLOAT64 if kind_of(t) in "biu" else t for t in types)])
+def _sides(name: str, rank: int, rows: Axes, columns: Axes) -> tuple[list[int], list[int]]:
+    if rows is None and columns is None:
+        if rank < 2:
+            raise InvalidError(f"{name} has {rank} axes, so say which are the rows, as in rows=0")
+        return [rank - 2], [rank - 1]
+    first, second = _numbers(rows, rank), _numbers(columns, rank)
+    named = first + second
+    if len(set(named)) < len(named):
+        raise InvalidError(
+            f"rows {tuple(first)} and columns {tuple(second)} may name each of the {rank} axes of "
+            f"{name} only once"
+        )
+    others = [axis for axis in range(rank) if axis not in named]
+    return others if rows is None else first, others if columns is None else second
 
 
 def _numbers(axes: Axes, rank: int) -> list[int]:
-    given = [] if axes is None else axes if np.iterable(axes) else [axes]
+    if axes is None:
+        return []
+    given = axes if np.iterable(axes) else [axes]
     numbers = [as_integer(axis, "the number of an axis") for axis in given]
     for number in numbers:
         if not -rank <= number < rank:

@@ -1,22 +1,24 @@
-"""The QR decomposition."""
+"""The QR decomposition, and its mirror image."""
 
 from typing import Any
-
-import numpy as np
 
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.errors import InvalidError
-from tilewise.linalg._bond import Factor, flattened, left_factor, padded, right_factor
-from tilewise.linalg._dense import Dense
+from tilewise.linalg._dense import Dense, diagonal
+from tilewise.linalg._kinds import work_on
 from tilewise.linalg._matrix import Axes, Matrix
-from tilewise.linalg._sectors import Grid, rectangular
-from tilewise.linalg._work import Work
+from tilewise.linalg._work import COLUMNS, ROWS, Needs
 
 
 @guarded
 def qr(
-    a: Array, *, mode: str | None = None, rows: Axes = None, columns: Axes = None
+    a: Array,
+    *,
+    mode: str | None = None,
+    positive: bool = False,
+    rows: Axes = None,
+    columns: Axes = None,
 ) -> tuple[Array, ...]:
     """``Q, R`` with ``a[rows, columns] = Σ Q[rows, k]·R[k, columns]``, and ``R`` upper triangular.
 
@@ -27,44 +29,80 @@ def qr(
     mode
         ``"full"`` for a square ``Q``, ``"economic"``, or ``"r"`` for ``(R,)`` alone. The default is
         ``"full"``, as in SciPy, only for a matrix given without ``rows``, ``columns`` or a rule.
+    positive
+        Whether the diagonal of ``R`` is real and not negative, which makes the factors of a matrix
+        of full rank unique.
     rows, columns
         The numbers of the axes on each side. One of them is enough.
+
+    Examples
+    --------
+    >>> Q, R = tw.linalg.qr(tw.asarray([[3.0], [4.0]]), mode="economic", positive=True)
+    >>> R.to_numpy()
+    array([[5.]])
     """
-    if not isinstance(mode, str | None) or mode not in (None, "full", "economic", "r"):
-        raise InvalidError(f'the mode of qr is "full", "economic" or "r", not {mode!r}')
+    return _orthogonalised("qr", a, mode, positive, rows, columns)
+
+
+@guarded
+def lq(
+    a: Array,
+    *,
+    mode: str | None = None,
+    positive: bool = False,
+    rows: Axes = None,
+    columns: Axes = None,
+) -> tuple[Array, ...]:
+    """``L, Q`` with ``a[rows, columns] = Σ L[rows, k]·Q[k, columns]``, and ``L`` lower triangular.
+
+    Parameters
+    ----------
+    mode, positive, rows, columns
+        As in :func:`qr`. The mode ``"l"`` gives ``(L,)`` alone.
+
+    Examples
+    --------
+    >>> L, Q = tw.linalg.lq(tw.asarray([[3.0, 4.0]]), mode="economic", positive=True)
+    >>> Q.to_numpy()
+    array([[0.6, 0.8]])
+    """
+    return _orthogonalised("lq", a, mode, positive, rows, columns)[::-1]
+
+
+def _orthogonalised(
+    function: str, a: Array, mode: Any, positive: bool, rows: Axes, columns: Axes
+) -> tuple[Array, ...]:
+    """The orthonormal factor, unless the mode leaves it out, and the triangular one."""
+    alone, side, other = ("r", ROWS, COLUMNS) if function == "qr" else ("l", COLUMNS, ROWS)
+    if not isinstance(mode, str | None) or mode not in (None, "full", "economic", alone):
+        raise InvalidError(
+            f'the mode of {function} is "full", "economic" or "{alone}", not {mode!r}'
+        )
     matrix = Matrix.of(a, "a", rows, columns)
     plain = rows is None and columns is None and matrix.rule is None
     full = mode == "full" or (plain and mode != "economic")
-    grid = rectangular(matrix, complete=plain or full)
-    work = Work("qr", [matrix], grid, mode)
-    library, heights = work.library, grid.rows.size
-    if full and mode != "r":
-        work.check_size(heights, heights, '; mode="economic" needs less')
-    sectors = work.gather(matrix, grid).matrices
+    needs = Needs(
+        function, (mode, positive), complete=plain or full, ordered=(other,), panelled=True
+    )
+    work = work_on(needs, matrix)
+    if full and mode != alone:
+        work.check_size((side,), '; mode="economic" needs less')
 
-    def decompose(sector: int) -> Any:
-        block, order = sectors[sector], grid.columns.natural_order(sector)
-        if not block.size:
-            return block[:, :0], block[:0]
-        q, r = library.qr(library.ordered(block, None, order))
-        return q, library.restored(r, None, order)
+    def turned(matrices: list[Dense]) -> list[Dense]:
+        return matrices if side == ROWS else [each.swapaxes(-1, -2) for each in matrices]
 
-    parts = work.each(decompose)
-    # Each row of R starts at a column of its own, so in the order of those R stays triangular.
-    firsts = [np.sort(keys)[:n] for keys, n in zip(grid.columns.positions, heights, strict=True)]
-    starts, vectors = flattened(firsts, np.int64)
-    if matrix.rule is None:
-        vectors = vectors[np.argsort(starts)]
-    length = matrix.shape[0] if full else min(matrix.shape) if plain else len(vectors)
-    left = left_factor(matrix, grid.rows, padded(vectors, grid.rows, length))
-    bond, rule = left.grid.columns, right_factor(matrix, grid.columns, vectors).rule
+    def made_positive(q: Dense, r: Dense) -> None:
+        xp, sizes, places = work.library.xp, abs(diagonal(r)), work.library.xp.arange(r.shape[-2])
+        phases = xp.where(sizes > 0, diagonal(r) / xp.where(sizes > 0, sizes, 1), 1)
+        q *= phases[..., None, :]
+        r *= phases.conj()[..., None]
+        r[..., places, places] = sizes
 
-    def with_zero_rows(sector: int) -> Dense:
-        r = parts[sector][1]
-        lacking = int(bond.size[sector]) - len(r)
-        return library.xp.pad(r, ((0, lacking), (0, 0))) if lacking else r
-
-    r = work.scatter(Factor(Grid.filled(bond, grid.columns), matrix.sparse, rule), with_zero_rows)
-    if mode == "r":
-        return (r,)
-    return work.scatter(left, lambda n: library.completed(parts[n][0], bond.size[n])), r
+    parts = work.factorise("qr", turned(work.gather()))
+    bases, triangles = [q for q, _ in parts], [r for _, r in parts]
+    if positive:
+        work.each(made_positive, bases, triangles)
+    bond = work.echelon(other)
+    bond = work.extended(bond, side, full) if plain or full else bond
+    triangle = work.factor(bond, other, turned(triangles), orthonormal=False)
+    return (triangle,) if mode == alone else (work.factor(bond, side, turned(bases)), triangle)

@@ -5,24 +5,22 @@ whose nodes are lines and whose edges are stored boxes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
 from tilewise.errors import TooLargeError
+from tilewise.linalg import _native
 from tilewise.linalg._matrix import Matrix
-from tilewise.plan.merge import Direction
-from tilewise.plan.pair import Entries
-from tilewise.runtime.cache import plans
 from tilewise.structure.axis import Tiling, bounds_of, charges_of
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.charges import Moduli, reduced
-from tilewise.structure.layout import Layout, with_blocks
+from tilewise.structure.charges import reduced
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import MAX_BOXES, Pattern
 from tilewise.structure.rows import (
     Ints,
+    distinct,
     is_rising,
     match_keys,
     offsets_of,
@@ -33,13 +31,13 @@ from tilewise.structure.rows import (
     spread,
     volumes,
 )
-from tilewise.structure.rule import Rule, rule_moduli
+from tilewise.structure.rule import rule_moduli, total_of
 
-# What a grid is taken to hold in Python objects, those of its layouts included.
-_GRID_OVERHEAD = 16384
+# What a grid is taken to hold in Python objects.
+_GRID_OVERHEAD = 8192
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Side:
     """The rows, or the columns, of all sectors. Each sector has its lines end to end, in order."""
 
@@ -51,17 +49,12 @@ class Side:
 
     @staticmethod
     def of(axes: Tiling, lines: Pattern, sector: Ints, count: int) -> "Side":
-        laid = Direction.of(sector, volumes(lines.extents))
-        size = np.zeros(count, np.int64)
-        size[: len(laid.size)] = laid.size
-        return Side(axes, lines, sector, laid.start, size)
-
-    def with_axes(self, axes: Tiling) -> "Side":
-        return Side(axes, self.lines, self.sector, self.start, self.size)
-
-    def charges(self, signs: Sequence[int], moduli: Moduli) -> Ints:
-        """The signed sum of each line's charges."""
-        return _charges(self.axes, self.lines, signs, moduli)
+        lengths, order = volumes(lines.extents), sector.argsort(kind="stable")
+        ends = offsets_of(lengths[order])
+        bounds = ends[sector[order].searchsorted(np.arange(count + 1))]
+        start = np.empty_like(order)
+        start[order] = ends[:-1]
+        return Side(axes, lines, sector, start - bounds[sector], bounds[1:] - bounds[:-1])
 
     @cached_property
     def positions(self) -> list[Ints]:
@@ -71,7 +64,8 @@ class Side:
         line = order[place]
         inside = within[:, None] // row_major_strides(extents)[line] % extents[line]
         keys = row_keys(self.lines.starts[line] + inside, [axis.extent for axis in self.axes])
-        return np.split(keys, np.cumsum(self.size))[:-1]
+        bounds = offsets_of(self.size).tolist()
+        return [keys[bounds[n] : bounds[n + 1]] for n in range(len(self.size))]
 
     def natural_order(self, sector: int) -> Ints | None:
         """What takes a sector from the order of its lines to NumPy's; None if they agree."""
@@ -80,18 +74,24 @@ class Side:
         return np.argsort(self.positions[sector])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Grid:
-    """Boxes of a matrix, each where a row and a column of one sector meet."""
+    """Boxes of a matrix, each where a row line and a column line of one sector meet."""
 
     rows: Side
     columns: Side
-    entries: Entries
-    _layouts: dict[object, Layout] = field(default_factory=dict)
+    row: Ints  # the line of each box
+    column: Ints
+    boxes: Pattern
+    # Of each sector's rows, if the matrix has a rule and the lines of a sector all agree.
+    charges: Ints | None = None
 
     @staticmethod
     def filled(rows: Side, columns: Side) -> "Grid":
-        return Grid(rows, columns, Entries(*match_keys(rows.sector, columns.sector)))
+        row, column = match_keys(rows.sector, columns.sector)
+        coords = np.concatenate([rows.lines.coords[row], columns.lines.coords[column]], axis=1)
+        boxes = Pattern(tuple(range(coords.shape[1])), rows.lines.cuts + columns.lines.cuts, coords)
+        return Grid(rows, columns, row, column, boxes)
 
     @property
     def tiling(self) -> Tiling:
@@ -99,72 +99,84 @@ class Grid:
 
     @property
     def nbytes(self) -> int:
-        """About what it holds once it has a layout, and its sides their positions."""
-        numbers = len(self.entries.rows) * 4 * (len(self.tiling) + 1)
+        """About what it holds once it has a table, and its sides their positions."""
+        numbers = 5 * (self.boxes.coords.size + 2 * len(self.row))
         for side in (self.rows, self.columns):
-            numbers += len(side.lines) * 2 * (len(side.axes) + 1) + int(side.size.sum())
+            numbers += 2 * (side.lines.coords.size + len(side.lines)) + sum(side.size.tolist())
         return _GRID_OVERHEAD + 8 * numbers
 
-    def layout(self, offsets: Ints, sparse: bool, rule: Rule | None) -> Layout:
-        """With each sector as a row-major matrix at its offset."""
-        if (key := (offsets.tobytes(), sparse, rule)) not in self._layouts:
-            blocks = self.blocks(offsets)
-            self._layouts[key] = with_blocks(Layout(self.tiling, sparse, blocks, rule), blocks)
-        return self._layouts[key]
+    def table(self, stored: Blocks) -> Ints:
+        """For copying the boxes between an array's blocks and the matrices of the sectors."""
+        located, extents = stored.locate(self.boxes), self.boxes.extents
+        table = np.empty((len(extents), _native.EXTENTS + 2 * extents.shape[1]), np.int64)
+        table[:, _native.FIRST] = offsets_of(volumes(extents))[:-1]
+        table[:, _native.OFFSET] = located.offsets
+        table[:, _native.SECTOR] = self.rows.sector[self.row]
+        table[:, _native.ROW] = self.rows.start[self.row]
+        table[:, _native.COLUMN] = self.columns.start[self.column]
+        np.concatenate([extents, located.strides], axis=1, out=table[:, _native.EXTENTS :])
+        return table
 
     def blocks(self, offsets: Ints) -> Blocks:
-        """Where the boxes then lie."""
-        rows, columns, (row, column) = self.rows, self.columns, self.entries
+        """Where the boxes lie if each sector is a row-major matrix at its offset."""
+        rows, columns, row, column = self.rows, self.columns, self.row, self.column
         sector = rows.sector[row]
         width = columns.size[sector]
-        coords = np.hstack([rows.lines.coords[row], columns.lines.coords[column]])
         strides = [
             row_major_strides(rows.lines.extents)[row] * width[:, None],
             row_major_strides(columns.lines.extents)[column],
         ]
-        return Blocks(
-            Pattern(tuple(range(coords.shape[1])), rows.lines.cuts + columns.lines.cuts, coords),
-            offsets[sector] + rows.start[row] * width + columns.start[column],
-            np.hstack(strides),
-        )
+        corners = offsets[sector] + rows.start[row] * width + columns.start[column]
+        return Blocks(self.boxes, corners, np.hstack(strides))
 
 
-def rectangular(matrix: Matrix, complete: bool, cuts: Sequence[Ints] | None = None) -> Grid:
-    """The sectors of a matrix. If ``complete``, a line that stores nothing is a sector too."""
-    if cuts is not None:
-        return _rectangular(matrix, complete, cuts)
-    grid: Grid | None = plans.get(key := (rectangular, matrix.structure, complete))
-    if grid is None:
-        grid = _rectangular(matrix, complete, matrix.cuts)
-        plans.put(key, grid, grid.nbytes + matrix.tensor.layout.nbytes)
-    return grid
+def rectangular(matrix: Matrix, cuts: Sequence[Ints], complete: bool, balanced: bool) -> Grid:
+    """The sectors of a matrix. If ``complete``, a line that stores nothing is a sector too.
 
-
-def _rectangular(matrix: Matrix, complete: bool, cuts: Sequence[Ints]) -> Grid:
+    If ``balanced``, tall and wide sectors are joined where a rule allows it, so that an isometry
+    can take the spare columns of the one to the spare rows of the other.
+    """
     split, boxes = matrix.split, matrix.boxes(cuts)
-    rows, (row,) = _lines(boxes.cuts[:split], [boxes.coords[:, :split]], complete)
-    columns, (column,) = _lines(boxes.cuts[split:], [boxes.coords[:, split:]], complete)
-    count, sector = _components(len(rows) + len(columns), row, len(rows) + column)
-    sector = _by_charge(matrix, rows, sector, count)
+    rows, row = _lines(boxes.cuts[:split], boxes.coords[:, :split], complete)
+    columns, column = _lines(boxes.cuts[split:], boxes.coords[:, split:], complete)
+    count, sector = _native.components(len(rows) + len(columns), row, len(rows) + column)
+    charges = None if matrix.rule is None else _line_charges(matrix, rows, columns)
+    if balanced:
+        excess = np.concatenate([volumes(rows.extents), -volumes(columns.extents)])
+        count, sector = _balanced(sector, np.bincount(sector, excess, count), charges)
+    if charges is not None:
+        sector, charges = _by_charge(sector, count, charges)
     return Grid(
         Side.of(matrix.tiling[:split], rows, sector[: len(rows)], count),
         Side.of(matrix.tiling[split:], columns, sector[len(rows) :], count),
-        Entries(row, column),
+        *(row, column, boxes, charges),
     )
 
 
-def square(matrices: Sequence[Matrix], row_cuts: Sequence[Ints] | None = None) -> list[Grid]:
+def square(matrices: Sequence[Matrix], row_cuts: Sequence[Ints] = ()) -> list[Grid]:
     """The common sectors of matrices in which each row goes with the column of its number."""
-    split = matrices[0].split
+    first, split = matrices[0], matrices[0].split
     grids = [cuts for m in matrices for cuts in (m.cuts[:split], m.cuts[split:])]
-    cuts = list(map(sorted_union, *grids, grids[0] if row_cuts is None else row_cuts))
-    boxes = [matrix.boxes(2 * cuts).coords for matrix in matrices]
-    lines, ends = _lines(cuts, [half for b in boxes for half in np.hsplit(b, [split])], True)
-    count, sector = _components(len(lines), np.concatenate(ends[::2]), np.concatenate(ends[1::2]))
-    side = Side.of((), lines, _by_charge(matrices[0], lines, sector, count), count)
+    cuts = list(map(sorted_union, *grids, row_cuts or grids[0]))
+    boxes = [matrix.boxes(2 * cuts) for matrix in matrices]
+    halves = [half for each in boxes for half in (each.coords[:, :split], each.coords[:, split:])]
+    lines = _lines(cuts, halves[0], True)[0]
+    ends = [row_keys(half, lines.grid) for half in halves]
+    edges = np.concatenate(ends[::2]), np.concatenate(ends[1::2])
+    (count, sector), charges = _native.components(len(lines), *edges), None
+    if first.rule is not None:
+        of_lines = _line_charges(first, lines, None)
+        sector, charges = _by_charge(sector, count, of_lines)
+        # They differ under a rule such as q + q' = 0.
+        charges = charges if np.array_equal(charges[sector], of_lines) else None
+    side = Side.of((), lines, sector, count)
     return [
-        Grid(side.with_axes(m.tiling[:split]), side.with_axes(m.tiling[split:]), Entries(*pair))
-        for m, pair in zip(matrices, zip(ends[::2], ends[1::2], strict=True), strict=True)
+        Grid(
+            replace(side, axes=matrix.tiling[:split]),
+            replace(side, axes=matrix.tiling[split:]),
+            *(ends[2 * n], ends[2 * n + 1], boxes[n], charges),
+        )
+        for n, matrix in enumerate(matrices)
     ]
 
 
@@ -177,45 +189,56 @@ def right_side(b: Matrix, rows: Side) -> Grid:
     lines, (column,) = shared_ids([keyed], [count, *boxes.grid[split:]])
     pattern = Pattern(tuple(range(len(b.tiling) - split)), boxes.cuts[split:], lines[:, 1:])
     columns = Side.of(b.tiling[split:], pattern, lines[:, 0], count)
-    return Grid(rows.with_axes(b.tiling[:split]), columns, Entries(row, column))
+    return Grid(replace(rows, axes=b.tiling[:split]), columns, row, column, boxes)
 
 
-def _lines(cuts: Sequence[Ints], tables: list[Ints], complete: bool) -> tuple[Pattern, list[Ints]]:
-    """The distinct lines, or all there are; and those of the tables among them."""
+def _lines(cuts: Sequence[Ints], coords: Ints, complete: bool) -> tuple[Pattern, Ints]:
+    """The distinct lines, or all there are; and the line of each row of ``coords``."""
     grid, indices = [len(c) - 1 for c in cuts], tuple(range(len(cuts)))
     if not complete:
-        coords, numbers = shared_ids(tables, grid)
-        return Pattern(indices, tuple(cuts), coords), numbers
+        first, numbers = distinct(row_keys(coords, grid))
+        return Pattern(indices, tuple(cuts), coords[first]), numbers
     if prod(grid) > MAX_BOXES:
         raise TooLargeError(f"this matrix has over {MAX_BOXES:,} rows or columns of tiles")
-    coords = np.indices(grid, np.int64).reshape(len(grid), prod(grid)).T
-    return Pattern(indices, tuple(cuts), coords), [row_keys(table, grid) for table in tables]
+    every = np.indices(grid, np.int64).reshape(len(grid), prod(grid)).T
+    return Pattern(indices, tuple(cuts), every), row_keys(coords, grid)
 
 
-def _components(nodes: int, first: Ints, second: Ints) -> tuple[int, Ints]:
-    from scipy.sparse import csgraph, csr_array
+def _line_charges(matrix: Matrix, rows: Pattern, columns: Pattern | None) -> Ints:
+    """The charge of each row line; then for each column line, that of the rows that it may meet."""
+    rule, split = matrix.rule, matrix.split
+    assert rule is not None
+    moduli = rule_moduli(rule, matrix.tiling)
+    charges = np.zeros((len(rows) + len(columns or ()), len(moduli)), np.int64)
+    sides = [(rows, charges[: len(rows)], 0, 1)]
+    if columns is not None:
+        charges[len(rows) :] = total_of(rule, moduli)
+        sides.append((columns, charges[len(rows) :], split, -1))
+    for lines, sums, first, turn in sides:
+        for column, cuts in enumerate(lines.cuts):
+            if sign := turn * rule.signs[first + column]:
+                axis = matrix.tiling[first + column]
+                tiles, bounds = lines.coords[:, column], bounds_of(axis)
+                if cuts is not bounds:
+                    tiles = bounds.searchsorted(cuts[tiles], "right") - 1
+                (np.add if sign > 0 else np.subtract)(sums, charges_of(axis)[tiles], out=sums)
+    return reduced(charges, moduli)
 
-    # In the very form that SciPy works on, since converting would cost more than the search.
-    starts = offsets_of(np.bincount(first, minlength=nodes))
-    graph = csr_array((np.ones(len(first)), second[first.argsort()], starts), (nodes, nodes))
-    count, component = csgraph.connected_components(graph, directed=False)
-    return count, component.astype(np.int64)
+
+def _by_charge(sector: Ints, count: int, of_lines: Ints) -> tuple[Ints, Ints]:
+    """The sectors of the lines, renumbered in the order of their charges; and those charges."""
+    charges = np.empty((count, of_lines.shape[1]), np.int64)
+    charges[sector] = of_lines
+    order = np.lexsort(charges.T[::-1])
+    return order.argsort()[sector], charges[order]
 
 
-def _by_charge(matrix: Matrix, rows: Pattern, sector: Ints, count: int) -> Ints:
-    """The sectors numbered by the charges of their rows, which ``sector`` lists first."""
-    if matrix.rule is None:
-        return sector
-    moduli, split = rule_moduli(matrix.rule, matrix.tiling), matrix.split
-    charges = np.zeros((count, len(moduli)), np.int64)
-    signs = matrix.rule.signs[:split]
-    charges[sector[: len(rows)]] = _charges(matrix.tiling[:split], rows, signs, moduli)
-    return np.argsort(np.lexsort(charges.T[::-1]))[sector]
-
-
-def _charges(axes: Tiling, lines: Pattern, signs: Sequence[int], moduli: Moduli) -> Ints:
-    total = np.zeros((len(lines), len(moduli)), np.int64)
-    for axis, sign, starts in zip(axes, signs, lines.starts.T, strict=True):
-        if sign:
-            total += sign * charges_of(axis)[np.searchsorted(bounds_of(axis), starts, "right") - 1]
-    return reduced(total, moduli)
+def _balanced(sector: Ints, excess: Ints, of_lines: Ints | None) -> tuple[int, Ints]:
+    """``excess`` is how many more rows than columns each sector has."""
+    kind = np.zeros(len(excess), np.int64)
+    if of_lines is not None:
+        kind[sector] = np.unique(of_lines, axis=0, return_inverse=True)[1]
+    mixed = np.isin(kind, np.intersect1d(kind[excess > 0], kind[excess < 0]))
+    labels = np.where(mixed & (excess != 0), len(kind) + kind, np.arange(len(kind)))
+    first, numbers = distinct(labels)
+    return len(first), numbers[sector]

@@ -1,28 +1,31 @@
 """The singular value decomposition, truncated across sectors."""
 
-from numbers import Real
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
-from tilewise.linalg._bond import flattened, left_factor, padded, right_factor
+from tilewise.linalg._dense import Dense, Library, adjoint
+from tilewise.linalg._kinds import work_on
 from tilewise.linalg._matrix import Axes, Matrix
-from tilewise.linalg._sectors import rectangular
-from tilewise.linalg._work import Work
+from tilewise.linalg._truncation import Truncation
+from tilewise.linalg._work import COLUMNS, ROWS, Needs
 from tilewise.structure.axis import as_integer
 
 
 class SVDResult(tuple[Array, Array, Array]):
-    """``U, s, Vh``. ``discarded`` is the share of ``Σ s²`` that truncation left out."""
+    """``U, s, Vh``. ``discarded`` is the share of ``Σ s²`` that truncation left out.
 
-    discarded: float
+    For a batch it is a NumPy array, with a share for each matrix.
+    """
 
-    def __new__(cls, factors: tuple[Array, Array, Array], discarded: float = 0.0) -> Self:
+    discarded: Any
+
+    def __new__(cls, factors: tuple[Array, Array, Array], discarded: Any = 0.0) -> Self:
         result = super().__new__(cls, factors)
         result.discarded = discarded
         return result
@@ -53,7 +56,11 @@ def svd(
     columns: Axes = None,
     max_rank: int | None = None,
     max_discarded: float | None = None,
+    degeneracy: float | None = None,
     sort: bool | None = None,
+    method: str = "exact",
+    iterations: int = 2,
+    seed: int = 0,
 ) -> Any:
     """``U, s, Vh`` with ``a[rows, columns] = Σ U[rows, k]·s[k]·Vh[k, columns]``; or ``s`` alone.
 
@@ -67,69 +74,86 @@ def svd(
     max_rank, max_discarded
         Keep the largest values over all sectors: at most ``max_rank``, and no more than are needed
         to lose at most the share ``max_discarded`` of ``Σ s²``, but at least one.
+    degeneracy
+        Neighbouring values that differ by at most this share of their size are one multiplet, and
+        a truncation drops a multiplet that it would split.
     sort
         Whether ``s`` falls throughout, or only within each sector, which then is one tile. By
         default it falls throughout unless ``a`` has a rule.
+    method
+        ``"randomized"`` approximates the ``max_rank`` largest values from a random sketch, which
+        is far quicker if they are few. ``discarded`` still gives the error exactly.
+    iterations, seed
+        Of that method: the power iterations that sharpen the sketch, and its random numbers.
+
+    Examples
+    --------
+    >>> found = tw.linalg.svd(tw.asarray([[3.0, 0.0], [0.0, 4.0]]), max_rank=1)
+    >>> found.s.to_numpy(), round(found.discarded, 2)
+    (array([4.]), 0.36)
     """
     matrix = Matrix.of(a, "a", rows, columns)
-    truncates = _check_truncation(max_rank, max_discarded)
-    if truncates and full_matrices:
+    truncation = Truncation.of(max_rank, max_discarded, degeneracy)
+    if truncation.truncates and full_matrices:
         raise InvalidError("a truncated svd cannot have full_matrices")
-    plain = rows is None and columns is None and matrix.rule is None and not truncates
+    sketch = _sketch(method, truncation.max_rank, iterations, seed)
+    plain = rows is None and columns is None and matrix.rule is None and not truncation.truncates
     full = compute_uv and (plain if full_matrices is None else full_matrices)
-    grid = rectangular(matrix, complete=plain or full)
-    work = Work("svd", [matrix], grid, full, compute_uv, max_rank, max_discarded, sort)
-    library, real = work.library, real_type(work.dtype)
-    for size in (grid.rows.size, grid.columns.size) if full else ():
-        work.check_size(size, size, "; full_matrices=False needs less")
-    sectors = work.gather(matrix, grid).matrices
-
-    def decompose(sector: int) -> Any:
-        block = sectors[sector]
-        if not block.size:
-            return block[:, :0], library.xp.zeros(0, real), block[:0]
-        return library.svd(block, True) if compute_uv else (None, library.svd(block, False), None)
-
-    parts = work.each(decompose)
-    values, vectors = flattened(work.shared(lambda sector: parts[sector][1]), real)
-    kept = np.argsort(-values, kind="stable")
-    rank, discarded = _truncation(values[kept], max_rank, max_discarded)
-    kept = kept[:rank] if (matrix.rule is None if sort is None else sort) else np.sort(kept[:rank])
-    values, vectors = values[kept], vectors[kept]
-
-    # SciPy's shapes count the zero singular values that the pattern alone implies.
+    settings = full, compute_uv, truncation, sort, sketch
+    work = work_on(Needs("svd", settings, complete=plain or full, panelled=True), matrix)
+    if full:
+        work.check_size((ROWS, COLUMNS), "; full_matrices=False needs less")
+    real, unseen = real_type(work.dtype), []
+    if sketch is None:
+        parts = work.factorise("svd", work.gather(), compute_uv)
+    else:
+        parts = work.each(partial(_randomized, work.library, *sketch), work.gather())
+        unseen = [work.values([part[3] for part in parts], real)]
+    values = work.values([part[1] for part in parts], real)
+    left = right = work.bond(values, truncation.largest, *unseen, sort=sort)
     if plain or full:
-        values = np.pad(values, (0, min(matrix.shape) - rank))
-    height, width = matrix.shape if full else (len(values), len(values))
-    left = left_factor(matrix, grid.rows, padded(vectors, grid.rows, height))
-    right = right_factor(matrix, grid.columns, padded(vectors, grid.columns, width))
-    s = work.vector(values, left.grid.tiling[-1] if height <= width else right.grid.tiling[0])
+        # SciPy's shapes count the zero singular values that the pattern alone implies.
+        left, right = work.extended(left, ROWS, full), work.extended(right, COLUMNS, full)
+    s = work.vector(left if len(left.sectors) <= len(right.sectors) else right)
     if not compute_uv:
         return s
-    u = work.scatter(left, lambda n: library.completed(parts[n][0], left.grid.columns.size[n]))
-    vh = work.scatter(right, lambda n: library.completed(parts[n][2].T, right.grid.rows.size[n]).T)
-    return SVDResult((u, s, vh), discarded)
+    u = work.factor(left, ROWS, [part[0] for part in parts])
+    vh = work.factor(right, COLUMNS, [part[2] for part in parts])
+    return SVDResult((u, s, vh), left.discarded)
 
 
-def _check_truncation(max_rank: Any, max_discarded: Any) -> bool:
-    if max_rank is not None and as_integer(max_rank, "max_rank") < 1:
-        raise InvalidError(f"max_rank must be at least 1, not {max_rank}")
-    if max_discarded is not None and not (
-        isinstance(max_discarded, Real) and 0 <= float(max_discarded) < 1
-    ):
-        raise InvalidError(f"max_discarded is a share, from 0 to under 1, not {max_discarded!r}")
-    return max_rank is not None or max_discarded is not None
+def _sketch(method: Any, rank: int | None, iterations: Any, seed: Any) -> tuple[int, ...] | None:
+    """The width of the sketch, its iterations and its seed; None for the exact method."""
+    if not isinstance(method, str) or method not in ("exact", "randomized"):
+        raise InvalidError(f'the method of svd is "exact" or "randomized", not {method!r}')
+    if method == "exact":
+        return None
+    if rank is None:
+        raise InvalidError("a randomized svd needs max_rank")
+    numbers = as_integer(iterations, "iterations"), as_integer(seed, "a seed")
+    if min(numbers) < 0:
+        raise InvalidError(f"iterations and seed cannot be negative, but are {numbers}")
+    return rank + max(10, rank // 3), *numbers
 
 
-def _truncation(
-    falling: NDArray[Any], max_rank: int | None, max_discarded: float | None
-) -> tuple[int, float]:
-    """How many values to keep, and the share of their squares that is then lost."""
-    lost = np.zeros(len(falling) + 1)  # if the values from here on are left out
-    if len(falling) and 0 < falling[0] < np.inf:
-        lost[:-1] = np.cumsum((falling[::-1].astype(np.float64) / falling[0]) ** 2)[::-1]
-        lost /= lost[0]
-    rank = len(falling) if max_rank is None else min(len(falling), int(max_rank))
-    if max_discarded is not None:
-        rank = min(rank, max(1, int(np.count_nonzero(lost > max_discarded))))
-    return rank, float(lost[rank])
+def _randomized(library: Library, width: int, iterations: int, seed: int, a: Dense) -> Any:
+    """``u, s, vh`` within the range of a sketch, and the norm of what lies outside that range.
+
+    This is the subspace iteration of Halko, Martinsson and Tropp.
+    """
+    xp, real = library.xp, real_type(a.dtype)
+    if min(a.shape[-2:]) <= 2 * width or not a.size:
+        return *library.svd(a), xp.zeros((*a.shape[:-2], 1), real)
+    noise = np.random.default_rng(seed).standard_normal((a.shape[-1], width), real)
+    basis = library.qr(a @ xp.asarray(noise / a.shape[-1], a.dtype))[0]
+    for _ in range(iterations):
+        basis = library.qr(a @ library.qr(adjoint(adjoint(basis) @ a))[0])[0]
+    shadow = adjoint(basis) @ a
+    u, s, vh = library.svd(shadow)
+    # The difference of the squared norms would lose all that is under √ε.
+    rest = basis @ shadow
+    rest -= a
+    top = xp.where(s[..., :1] > 0, s[..., :1], 1)
+    rest /= top[..., None]
+    lengths = xp.linalg.norm(rest.reshape(*a.shape[:-2], -1).view(real), axis=-1, keepdims=True)
+    return basis @ u, s, vh, top * lengths

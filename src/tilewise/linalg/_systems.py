@@ -1,20 +1,19 @@
-"""Linear systems, inverses and Cholesky's factor."""
+"""Linear systems, inverses, determinants and Cholesky's factor."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
+from tilewise.dtypes import FLOAT64, real_type
 from tilewise.errors import InvalidError
-from tilewise.linalg._bond import Factor
-from tilewise.linalg._dense import Dense, Library, LinAlgError
-from tilewise.linalg._matrix import Axes, Matrix, tensor_of
-from tilewise.linalg._sectors import Grid, Side, rectangular, right_side, square
-from tilewise.linalg._work import Work
-from tilewise.structure.axis import same_charges
-from tilewise.structure.rows import sorted_union
-from tilewise.structure.rule import Rule, checked_rule, obeying, rule_moduli, total_of
+from tilewise.linalg._dense import Dense, LinAlgError, adjoint, diagonal
+from tilewise.linalg._kinds import right_side_of, work_on
+from tilewise.linalg._matrix import Axes, Matrix
+from tilewise.linalg._rules import inverse_rule, solution_rule
+from tilewise.linalg._work import COLUMNS, RIGHT, ROWS, Needs, Work
 
 _KINDS: dict[str | None, str] = {
     **dict.fromkeys((None, "gen", "general"), "gen"),
@@ -44,39 +43,26 @@ def cholesky(
         If false, only the triangle that ``lower`` names counts, as in SciPy.
     """
     matrix = Matrix.of(a, "a", rows, columns)
-    matrix.check_square(axis_by_axis=True)
-    (grid,) = square([matrix])
-    work = Work("cholesky", [matrix], grid, lower, check_hermitian)
-    library, (sectors, largest) = work.library, work.gather(matrix, grid)
+    needs = Needs("cholesky", (lower, check_hermitian), paired=True, ordered=(ROWS, COLUMNS))
+    work = work_on(needs, matrix)
 
-    def decompose(sector: int) -> Dense:
-        if check_hermitian:
-            library.check_symmetry(sectors[sector], largest, "a")
-        order = grid.rows.natural_order(sector)
-        block = library.hermitian(library.ordered(sectors[sector], order, order), lower)
-        factor = library.cholesky(block, "a")
-        return library.restored(factor if lower else factor.conj().T, order, order)
+    def decompose(block: Dense) -> Dense:
+        factor = work.library.cholesky(block, "a")
+        return factor if lower else adjoint(factor)
 
-    result = work.scatter(_factor(grid.rows, grid.columns, matrix.sparse, matrix.rule), decompose)
-    return result.truncate() if matrix.sparse else result
+    parts = work.each(decompose, work.hermitian(0, check_hermitian, lower, True))
+    result = work.matrix(parts, (ROWS, COLUMNS), matrix.rule)
+    return result.truncate() if matrix.sparse and not matrix.outer else result
 
 
 @guarded
 def inv(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
     """The inverse, whose axes are those of the columns of ``a`` and then those of its rows."""
     matrix = Matrix.of(a, "a", rows, columns)
-    matrix.check_square(axis_by_axis=False)
-    grid = _regular(rectangular(matrix, complete=True))
-    work = Work("inv", [matrix], grid)
-    library, sectors = work.library, work.gather(matrix, grid).matrices
-    rule = matrix.transposed().rule
-    rule = rule and Rule([-sign for sign in rule.signs], np.negative(rule.total).tolist())
-
-    def invert(sector: int) -> Dense:
-        block = sectors[sector]
-        return library.solve(block, library.xp.eye(len(block), dtype=work.dtype), "a")
-
-    return work.scatter(_factor(grid.columns, grid.rows, matrix.sparse, rule), invert)
+    work = work_on(Needs("inv", square=True, regular=True), matrix)
+    library = work.library
+    parts = work.each(lambda x: library.solve(x, library.identity(x, *x.shape[-2:])), work.gather())
+    return work.matrix(parts, (COLUMNS, ROWS), inverse_rule(matrix))
 
 
 @guarded
@@ -96,7 +82,7 @@ def solve(
     ----------
     assume_a
         ``"gen"``, ``"sym"``, ``"her"`` or ``"pos"``, which solves through Cholesky's factor. What
-        is assumed is checked, so ``lower`` only says which triangle ``"pos"`` works on.
+        is assumed is checked, and both triangles count, so ``lower`` changes nothing.
     transposed
         Whether to solve with the transpose of ``a``.
     rows, columns
@@ -105,19 +91,24 @@ def solve(
     if not isinstance(assume_a, str | None) or assume_a not in _KINDS:
         raise InvalidError(f'assume_a is "gen", "sym", "her" or "pos", not {assume_a!r}')
     kind, matrix = _KINDS[assume_a], Matrix.of(a, "a", rows, columns)
-
-    def solve_one(library: Library, block: Dense, right: Dense, largest: float) -> Dense:
-        if kind != "gen":
-            library.check_symmetry(block, largest, "a", conjugate=kind != "sym")
-        if kind != "pos":
-            return library.solve(block, right, "a")
-        factor = library.cholesky(library.hermitian(block, lower), "a")
-        if not right.size:
-            return right
-        return library.triangular(factor, library.triangular(factor, right, True), True, trans=2)
-
     matrix = matrix.transposed() if transposed else matrix
-    return _solved("solve", matrix, b, solve_one, kind != "gen", (kind, lower))
+    right = right_side_of(matrix, b, rows is None and columns is None)
+    needs = Needs("solve", (kind,), square=True, paired=kind != "gen", regular=True)
+    work = work_on(needs, matrix, right)
+    library, matrices = work.library, work.gather()
+
+    def solve_one(block: Dense, given: Dense) -> Dense:
+        if kind == "gen":
+            return library.solve(block, given)
+        nearest = library.hermitian(block, work.scale(), "a", kind == "pos", kind != "sym")
+        # The system is the one that was given, however slightly it differs from a Hermitian one.
+        if kind == "pos" and nearest is not block:
+            library.cholesky(nearest, "a")
+        return library.solve(block, given, definite=kind == "pos" and nearest is block)
+
+    # A sector in which b is zero is factorised too, so that a singular one is always refused.
+    parts = work.each(solve_one, matrices, work.gather(1))
+    return work.matrix(parts, (COLUMNS, RIGHT), solution_rule(matrix, right))
 
 
 @guarded
@@ -144,82 +135,88 @@ def solve_triangular(
     if not isinstance(trans, int | str | np.integer) or trans not in _TRANSPOSITIONS:
         raise InvalidError(f'trans is 0, 1, 2, "N", "T" or "C", not {trans!r}')
     turn, matrix = _TRANSPOSITIONS[trans], Matrix.of(a, "a", rows, columns)
-
-    def solve_one(library: Library, block: Dense, right: Dense, _: float) -> Dense:
-        if not unit_diagonal and not block.diagonal().all():
-            raise LinAlgError("a is singular: it has a zero on its diagonal")
-        if not right.size:
-            return right
-        block = block.conj() if turn == 2 else block
-        return library.triangular(block, right, bool(lower) != bool(turn), unit=unit_diagonal)
-
     matrix = matrix.transposed() if turn else matrix
-    return _solved("solve_triangular", matrix, b, solve_one, True, (turn, lower, unit_diagonal))
+    right = right_side_of(matrix, b, rows is None and columns is None)
+    settings = turn, lower, unit_diagonal
+    needs = Needs("solve_triangular", settings, paired=True, ordered=(ROWS, COLUMNS))
+    work = work_on(needs, matrix, right)
+
+    def solve_one(block: Dense, given: Dense) -> Dense:
+        if not unit_diagonal and not diagonal(block).all():
+            raise LinAlgError("a is singular: it has a zero on its diagonal")
+        block = block.conj() if turn == 2 else block
+        return work.library.triangular(block, given, lower != bool(turn), unit=unit_diagonal)
+
+    parts = work.each(solve_one, work.gather(), work.gather(1))
+    return work.matrix(parts, (COLUMNS, RIGHT), solution_rule(matrix, right))
 
 
-def _solved(
-    function: str,
-    a: Matrix,
-    array: Array,
-    solve_one: Callable[[Library, Dense, Dense, float], Dense],
-    paired: bool,
-    settings: tuple[object, ...],
-) -> Array:
-    """With ``paired``, each row stays with the column of its number, and both in NumPy's order."""
-    tensor = tensor_of(array, "b")
-    b = Matrix(tensor, "b", tuple(range(array.ndim)), a.split)
-    a.check_square(axis_by_axis=paired)
-    if b.extents[0] != a.extents[0]:
-        raise InvalidError(f"b has shape {array.shape}, which must start with {a.extents[0]}")
-    if paired:
-        (grid,) = square([a], b.cuts[: a.split])
-    else:
-        cuts = [*map(sorted_union, a.cuts[: a.split], b.cuts), *a.cuts[a.split :]]
-        grid = _regular(rectangular(a, True, cuts))
-    work, given = Work(function, [a, b], grid, *settings), right_side(b, grid.rows)
-    library, (sectors, largest) = work.library, work.gather(a, grid)
-    rights = work.gather(b, given).matrices
+@guarded
+def slogdet(a: Array, *, rows: Axes = None, columns: Axes = None) -> tuple[Array, Array]:
+    """The determinant's sign or phase, and the logarithm of its size: 0 and -inf if it is zero.
 
-    def solve_sector(sector: int) -> Dense:
-        order = grid.rows.natural_order(sector) if paired else None
-        block = library.ordered(sectors[sector], order, order)
-        x = solve_one(library, block, library.ordered(rights[sector], order, None), largest)
-        return library.restored(x, order, None)
+    Parameters
+    ----------
+    rows, columns
+        The numbers of the axes on each side. One of them is enough.
 
-    # A sector in which b is zero is factorised too, so that a singular one is always refused.
-    solutions = work.each(solve_sector)
-    factor = _factor(grid.columns, given.columns, b.sparse, _solution_rule(a, b))
-    return work.scatter(factor, solutions.__getitem__)
+    Examples
+    --------
+    >>> sign, size = tw.linalg.slogdet(tw.asarray([[0.0, 1.0], [1.0, 0.0]]))
+    >>> float(sign), float(size)
+    (-1.0, 0.0)
+    """
+    work, found = _determinants("slogdet", a, rows, columns)
+    signs, sizes = [sign for sign, _ in found], [size for _, size in found]
+    return work.numbers(signs, work.dtype), work.numbers(sizes, real_type(work.dtype))
 
 
-def _regular(grid: Grid) -> Grid:
-    for height, width in zip(grid.rows.size.tolist(), grid.columns.size.tolist(), strict=True):
-        if height != width:
-            raise LinAlgError(
-                f"a is singular: its stored tiles make a sector of {height} by {width}"
-            )
-    return grid
+@guarded
+def det(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
+    """The determinant. One that its type cannot hold is an error; :func:`slogdet` gives it.
+
+    Parameters
+    ----------
+    rows, columns
+        The numbers of the axes on each side. One of them is enough.
+
+    Examples
+    --------
+    >>> round(float(tw.linalg.det(tw.asarray([[1, 2], [3, 4]]))), 12)
+    -2.0
+    """
+    work, found = _determinants("det", a, rows, columns)
+
+    def value(pair: tuple[Any, Any]) -> NDArray[Any]:
+        product = np.asarray(pair[0] * np.exp(pair[1])).astype(work.dtype)
+        if not np.isfinite(product).all():
+            raise LinAlgError(f"the determinant overflows {work.dtype}; use slogdet")
+        return product
+
+    return work.numbers(work.decide(value, found), work.dtype)
 
 
-def _factor(rows: Side, columns: Side, sparse: bool, rule: Rule | None) -> Factor:
-    """A result that fills its sectors, with the rule if they obey it."""
-    grid = Grid.filled(rows, columns)
-    if rule is None or not any(rule.signs):
-        return Factor(grid, sparse, None)
-    pattern = grid.blocks(np.zeros_like(rows.size)).pattern
-    holds = obeying(rule, grid.tiling, pattern)[1].all()
-    return Factor(grid, sparse, checked_rule(rule, grid.tiling) if holds else None)
+def _determinants(function: str, a: Array, rows: Axes, columns: Axes) -> tuple[Work, list[Any]]:
+    """The sign and the logarithm of each problem's, in double precision."""
+    work = work_on(Needs(function, square=True), Matrix.of(a, "a", rows, columns))
+    library, xp, wide = work.library, work.library.xp, np.result_type(work.dtype, FLOAT64)
 
+    def of_sector(block: Dense) -> tuple[Dense, Dense]:
+        shape, is_square = (*block.shape[:-2], 1), block.shape[-2] == block.shape[-1]
+        if not (is_square and block.size):
+            return xp.full(shape, is_square, wide), xp.full(shape, 0.0 if is_square else -np.inf)
+        # Rows of like size keep the pivots within range.
+        block = block.astype(wide)
+        scales = library.scales(abs(block).max(axis=-1))
+        sign, size = xp.linalg.slogdet(block * scales[..., None])
+        return sign.reshape(shape), (size - xp.log(scales).sum(axis=-1)).reshape(shape)
 
-def _solution_rule(a: Matrix, b: Matrix) -> Rule | None:
-    """The rule of ``b`` less that of ``a``, if their terms in the rows cancel."""
-    if a.rule is None or b.rule is None:
-        return None
-    split, moduli = a.split, rule_moduli(a.rule, a.tiling)
-    if moduli != rule_moduli(b.rule, b.tiling):
-        return None
-    if not all(map(same_charges, a.tiling[:split], b.tiling[:split])):
-        return None
-    sign = 1 if a.rule.signs[:split] == b.rule.signs[:split] else -1
-    signs = [-sign * own for own in a.rule.signs[split:]] + list(b.rule.signs[split:])
-    return Rule(signs, (total_of(b.rule, moduli) - sign * total_of(a.rule, moduli)).tolist())
+    def of_problem(signs: NDArray[Any], sizes: NDArray[Any]) -> tuple[Any, Any]:
+        if np.isnan(sizes).any() or np.isposinf(sizes).any():
+            raise LinAlgError(f"a pivot of {function} overflows {wide}")
+        return work.parity() * signs.prod(axis=-1) + 0, sizes.sum(axis=-1)
+
+    parts = work.each(of_sector, work.gather())
+    signs = work.values([sign for sign, _ in parts], wide)
+    sizes = work.values([size for _, size in parts], FLOAT64, finite=False)
+    return work, work.decide(of_problem, signs, sizes)

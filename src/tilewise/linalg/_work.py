@@ -1,187 +1,366 @@
-"""Brings each sector to one rank as a dense matrix, and makes arrays of the results."""
+"""The one mechanism behind every factorisation.
 
-import heapq
+It cuts arrays into *sectors*, dense matrices that are factorised by themselves, brings each to one
+rank, and makes arrays of the results. A *problem* is the sectors whose values are weighed against
+each other: all those of a sparse matrix, but only one element of a batch.
+"""
+
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.api.asarray import asarray
 from tilewise.arrays.array import Array, holding
-from tilewise.errors import InvalidError, TooLargeError
-from tilewise.linalg._bond import Factor
-from tilewise.linalg._dense import Dense, LinAlgError
-from tilewise.linalg._matrix import Matrix, working_type
-from tilewise.linalg._sectors import Grid
-from tilewise.linalg._vendor import calling, lapack_threads, library_for, working_backend
+from tilewise.compute.backend import Backend
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
+from tilewise.errors import BackendUnavailableError, InvalidError, TooLargeError
+from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError
+from tilewise.linalg._matrix import Matrix
 from tilewise.notation.form import Form
-from tilewise.plan.merge import Direction
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Spread, Tensor
-from tilewise.structure.axis import Axis
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import Axis, Tiling, default_tiling
 from tilewise.structure.layout import dense_layout
-from tilewise.structure.owners import on_ranks
-from tilewise.structure.rows import Ints, offsets_of
+from tilewise.structure.rows import Ints
+from tilewise.structure.rule import Rule
 from tilewise.tensors import convert
 from tilewise.tensors.local import from_everyone, together
 from tilewise.tensors.scatter import placed
 
 T = TypeVar("T")
+Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]  # of the row and of the column axes
+
+# The sides of a result: the rows and the columns of ``a``, and the columns of a right side.
+ROWS, COLUMNS, RIGHT = range(3)
 
 # LAPACK counts its workspace, up to four times the matrix, in 32 bits.
 MAX_SECTOR = 2**29 - 2**20
-_COPIES = 8  # of a sector, at most, while it is factorised
-# Below this many elements, waking LAPACK's threads costs more than they gain.
-_THREADED = 2**17
+_COPIES, _COPIES_BY_PANELS = 8, 3  # of a sector, at most, while it is factorised
+_ELONGATED = 32  # a matrix that is this many times as long as broad is surely cut into panels
 
 
-class Sectors(NamedTuple):
-    """The matrices that this rank works on, by the number of their sector."""
+class Needs(NamedTuple):
+    """What a factorisation asks of its sectors."""
 
-    matrices: dict[int, Dense]
-    largest: float  # magnitude, over all ranks
+    function: str
+    settings: tuple[object, ...] = ()  # the call's other arguments, on which ranks must agree
+    square: bool = False  # whether there must be as many rows as columns
+    paired: bool = False  # each row goes with the column of its number, axis by axis
+    complete: bool = True  # rows and columns that store nothing are sectors too
+    regular: bool = False  # a sector that is not square is refused, as singular
+    balanced: bool = False  # see ``rectangular``
+    ordered: tuple[int, ...] = ()  # the sides on which a sector keeps NumPy's order
+    panelled: bool = False  # it comes down to ``svd`` or ``qr``
 
 
-class Work:
-    """One call's sectors: which rank takes each, and the library that it uses."""
+class Choice(NamedTuple):
+    """The places of the values of a problem that are kept, in the order in which they are shown."""
 
-    def __init__(
-        self, function: str, matrices: Sequence[Matrix], grid: Grid, *settings: object
-    ) -> None:
-        """``settings`` are the call's other arguments, on which the ranks must agree."""
-        self._function, self._device = function, matrices[0].tensor.backend
-        for matrix in matrices:
+    places: Ints
+    discarded: Any = 0.0
+
+
+@dataclass(eq=False)
+class Bond:
+    """The new axis of a factorisation, along which the vectors of all sectors are laid."""
+
+    columns: list[Columns]  # the vectors that each of this rank's sectors keeps
+    widths: list[int]  # and how many places each has, which may be more
+    values: list[NDArray[Any]]  # of each problem, on the host
+    sectors: Ints  # of each place; a nested array has no such axis
+    discarded: Any = 0.0
+    is_plain: bool = True  # whether its vectors are slices of those that were found
+    side: Any = None  # what the kind of work has made of ``sectors``
+
+
+class Work(ABC):
+    """One call's sectors. Every list of sectors holds this rank's alone, in one order."""
+
+    shapes: list[tuple[int, int]]  # of this rank's sectors
+
+    def __init__(self, needs: Needs, operands: Sequence[Matrix]) -> None:
+        self.needs, self.operands, self.a = needs, operands, operands[0]
+        self._device = self.a.tensor.backend
+        self._spread = None
+        for matrix in operands:
+            self._spread = self._spread or matrix.tensor.spread
             if matrix.tensor.backend is not self._device:
                 raise InvalidError(
-                    f"{matrix.name} is on {matrix.tensor.backend.device}, but {matrices[0].name} "
-                    f"is on {self._device.device}; move one of them with to_device"
+                    f"{matrix.name} is on {matrix.tensor.backend.device}, but {self.a.name} is on "
+                    f"{self._device.device}; move one of them with to_device"
                 )
-        self.dtype, self._backend = working_type(matrices), working_backend(self._device)
-        self._spread = next((m.tensor.spread for m in matrices if m.tensor.spread), None)
+        self.dtype = _working_type(*[matrix.tensor.dtype for matrix in operands])
         self._home = self._spread.home_for(()) if self._spread else None
-        with together(self._home, function, repr(settings).encode()):
-            self.library = library_for(self._backend.on_host)
-        heights, widths = grid.rows.size, grid.columns.size
-        self.check_size(heights, widths)
-        rank, ranks = (self._home.comm.rank, self._home.comm.size) if self._home else (0, 1)
-        self._owners = _shared_out(heights * widths * np.minimum(heights, widths), ranks)
-        self._mine = np.flatnonzero(self._owners == rank)
-        self._threads = current().threads if (heights * widths).max(initial=0) >= _THREADED else 1
+        # The host stands in for a back end whose memory neither NumPy nor CuPy can address.
+        self._backend = self._device
+        if not self._device.on_host and (
+            not hasattr(self._device, "library_calls") or current().execution_space == "host"
+        ):
+            self._backend = get_backend("cpu")
+        if self._home is None:
+            self.library = _library(self._backend)
+            return
+        arguments = needs, [(matrix.order, matrix.split) for matrix in operands]
+        with together(self._home, needs.function, repr(arguments).encode()):
+            self.library = _library(self._backend)
 
-    def check_size(self, heights: Ints, widths: Ints, advice: str = "") -> None:
+    @abstractmethod
+    def gather(self, operand: int = 0) -> list[Dense]:
+        """The finite matrices of an operand. They may be its own memory, so they are only read."""
+
+    @abstractmethod
+    def extended(self, bond: Bond, side: int, full: bool) -> Bond:
+        """With SciPy's length: that of the side if ``full``, and else that of the shorter one."""
+
+    @abstractmethod
+    def matrix(
+        self, parts: Sequence[Dense], sides: tuple[int, int], rule: Rule | None = None
+    ) -> Array:
+        """The array with these matrices in its sectors, and with the rule if they obey it."""
+
+    @abstractmethod
+    def vector(self, bond: Bond) -> Array:
+        """The values of a bond. Every rank gets all of them, unless they are nested."""
+
+    @abstractmethod
+    def column_sums(self, parts: Sequence[Dense]) -> Array:
+        """Of real matrices that have the shapes of the right side's."""
+
+    @abstractmethod
+    def parted(self, of_problems: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+        """Numbers for the singular values of each problem, by this rank's sectors."""
+
+    @abstractmethod
+    def _joined(self, values: list[NDArray[Any]], dtype: DType) -> list[NDArray[Any]]:
+        """For each problem the values of all its sectors; a stack has a row for each element."""
+
+    @abstractmethod
+    def _bond(self, values: list[NDArray[Any]], choices: list[Choice], sort: bool) -> Bond: ...
+
+    @abstractmethod
+    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense]) -> Array: ...
+
+    @abstractmethod
+    def _all_shapes(self) -> Iterable[tuple[int, int]]:
+        """Of the sectors of all ranks."""
+
+    def scale(self, operand: int = 0) -> float:
+        """The largest magnitude in a gathered operand; 0 if each sector is a matrix of its own."""
+        return 0.0
+
+    def parity(self) -> int:
+        """The sign of the permutation of rows and columns that makes the sectors a diagonal."""
+        return 1
+
+    def whole_shapes(self) -> list[tuple[int, int]]:
+        """Of each problem's matrix."""
+        return [self.a.shape]
+
+    def facts(self, of_problems: Sequence[Any], dtype: Any) -> Any:
+        """A number for each matrix: Python's if there is one matrix, and else a NumPy array."""
+        found = np.asarray(of_problems[0], dtype)
+        return found.reshape(self.a.batch) if self.a.outer else found.item()
+
+    def numbers(self, of_problems: Sequence[Any], dtype: DType) -> Array:
+        """As ``facts``, in an array."""
+        tiling = tuple(self.a.tensor.layout.tiling[axis] for axis in self.a.outer)
+        return self._replicated(np.asarray(self.facts(of_problems, dtype), dtype), tiling)
+
+    def each(self, function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+        """Call a function for each sector, side by side. The first list holds matrices."""
+        jobs = [partial(function, *given) for given in zip(*arguments, strict=True)]
+        with self.running():
+            return self.library.run(jobs, arguments[0])
+
+    def factorise(self, routine: str, matrices: Sequence[Dense], *settings: Any) -> list[Any]:
+        with self.running():
+            return self.library.factorise(routine, matrices, *settings)
+
+    def hermitian(self, operand: int, check: bool, lower: bool, definite: bool) -> list[Dense]:
+        """The sectors, made exactly Hermitian. Without a ``check``, one triangle counts."""
+        matrices, name = self.gather(operand), self.operands[operand].name
+        if not check:
+            return self.each(lambda a: self.library.from_triangle(a, lower), matrices)
+        scale = self.scale(operand)
+        return self.each(lambda a: self.library.hermitian(a, scale, name, definite), matrices)
+
+    def values(
+        self, of_sectors: Sequence[Dense], dtype: DType, finite: bool = True
+    ) -> list[NDArray[Any]]:
+        """For each problem, the vectors of all its sectors end to end, on the host."""
+        with self.running():
+            own = self.library.downloaded(of_sectors)
+            if finite and own and not np.isfinite(np.concatenate(own, axis=None)).all():
+                raise self._overflow()
+        return self._joined(own, dtype)
+
+    def decide(self, function: Callable[..., T], *of_problems: Sequence[Any]) -> list[T]:
+        """Call a function for each problem. One rank does, since processors round differently."""
+        with self.running():
+            decides = self._home is None or self._home.comm.rank == 0
+            found = list(map(function, *of_problems)) if decides else []
+        return from_everyone(self._home, found)[0]
+
+    def bond(
+        self,
+        values: list[NDArray[Any]],
+        choose: Callable[..., Choice],
+        *others: Sequence[Any],
+        sort: bool | None = None,
+    ) -> Bond:
+        """Of the values that ``choose`` keeps. Unless they are sorted, they stay by sector."""
+        choices = self.decide(choose, values, *others)
+        return self._bond(values, choices, self.a.rule is None if sort is None else sort)
+
+    def echelon(self, side: int) -> Bond:
+        """A place for each of a sector's first lines on a side, as a triangular factor has."""
+        widths = [min(shape) for shape in self.shapes]
+        sectors = np.zeros(min(self.a.shape), np.int64)
+        return Bond([slice(None)] * len(widths), widths, [], sectors)
+
+    def factor(
+        self, bond: Bond, side: int, parts: Sequence[Dense], orthonormal: bool = True
+    ) -> Array:
+        """The array over a side and the bond, from vectors that are columns or, for ``COLUMNS``,
+        rows. Further places get more orthonormal vectors, or zeros."""
+        library = self.library
+        grow = library.completed if orthonormal else library.widened
+
+        def fitted(part: Dense, columns: Columns, width: int) -> Dense:
+            if side == ROWS:
+                return grow(library.picked(part, columns), width)
+            return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
+
+        if bond.is_plain:
+            parts = [*map(fitted, parts, bond.columns, bond.widths)]
+        else:
+            parts = self.each(fitted, parts, bond.columns, bond.widths)
+        return self._factor(bond, side, parts)
+
+    def widen(self, parts: Iterable[Dense]) -> None:
+        """Make the results complex, if any of these is on any rank."""
+        if any(from_everyone(self._home, any(part.dtype.kind == "c" for part in parts))):
+            self.dtype = np.result_type(self.dtype, np.complex64)
+
+    def check_size(self, sides: Sequence[int] = (), advice: str = "") -> None:
+        """Refuse sectors that cannot be factorised; or square matrices over some of their sides."""
         chosen = current().memory_limit
         limit = min(from_everyone(self._home, self._backend.capacity if chosen is None else chosen))
-        most = min(MAX_SECTOR, limit // (_COPIES * self.dtype.itemsize))
-        elements = heights.astype(float) * widths
-        if elements.max(initial=0) > most:
-            room = "the device's memory" if chosen is None else "memory_limit"
-            bound = "LAPACK" if most == MAX_SECTOR else room
-            raise TooLargeError(
-                f"{self._function} must hold a dense block of {heights[elements.argmax()]:,} by "
-                f"{widths[elements.argmax()]:,} on one device, and {bound} allows {most:,} elements"
-                + advice
-            )
+        shapes = self._all_shapes()
+        if sides:
+            shapes = [(shape[side],) * 2 for shape in shapes for side in sides]
+        room = limit // self.dtype.itemsize
+        for height, width in shapes:
+            if _COPIES * height * width <= room and height * width <= MAX_SECTOR:
+                continue
+            most, core = room // _COPIES, height * width
+            if self.needs.panelled and _ELONGATED * min(height, width) ** 2 <= core:
+                most, core = room // _COPIES_BY_PANELS, _ELONGATED * min(height, width) ** 2
+            if height * width > most or core > MAX_SECTOR:
+                bound = "the device's memory" if chosen is None else "memory_limit"
+                bound, most = (bound, most) if height * width > most else ("LAPACK", MAX_SECTOR)
+                raise TooLargeError(
+                    f"{self.needs.function} must hold a dense block of {height:,} by {width:,} on "
+                    f"one device, and {bound} allows {most:,} elements{advice}"
+                )
 
-    def gather(self, matrix: Matrix, grid: Grid) -> Sectors:
-        with self._running():
-            target, flat, matrices = self._allocate(Factor(grid, True, None))
-            if target.layout.elements < grid.rows.size @ grid.columns.size:
-                flat.fill(0)
-        operand = convert.identity(len(matrix.order))
-        left = tuple(operand.names[axis] for axis in matrix.order)
+    def running(self) -> AbstractContextManager[object]:
+        """A block of this rank's own work. What one rank finds wrong with a sector, all raise."""
+        calling = self.library.calling(self.needs.function)
+        return calling if self._home is None else self._together(calling)
+
+    @contextmanager
+    def _together(self, calling: AbstractContextManager[object]) -> Iterator[None]:
+        with together(self._home, self.needs.function), calling:
+            yield
+
+    def _check_extents(self, extents: Sequence[Extents]) -> None:
+        """Those of one matrix of each operand."""
+        (rows, columns), needs = extents[0], self.needs
+        if (
+            rows != columns
+            if needs.paired
+            else needs.square and math.prod(rows) != math.prod(columns)
+        ):
+            raise InvalidError(f"a must be square, but has rows {rows} and columns {columns}")
+        for matrix, (first, rest) in zip(self.operands[1:], extents[1:], strict=True):
+            if matrix.is_right_side and first != rows:
+                raise InvalidError(f"b has shape {first + rest}, which must start with {rows}")
+            if not matrix.is_right_side and (first, rest) != (rows, columns):
+                raise InvalidError(f"a has shape {rows + columns}, but b has {first + rest}")
+
+    def _largest(self, values: Dense, name: str | None) -> float:
+        """Of an operand, or with no name of a result. Either must be finite."""
+        if math.isfinite(largest := self.library.largest(values)):
+            return largest
+        raise self._overflow() if name is None else LinAlgError(f"{name} holds NaN or infinity")
+
+    def _overflow(self) -> LinAlgError:
+        return LinAlgError(f"the result of {self.needs.function} overflows {self.dtype}")
+
+    def _source(self, matrix: Matrix) -> Tensor:
+        """Where the library can read it, and in its type."""
+        tensor = matrix.tensor
+        if tensor.dtype != self.dtype:
+            tensor = convert.converted(tensor, self.dtype)
+        return placed(tensor, self._backend)
+
+    def _send(self, matrix: Matrix, target: Tensor) -> None:
+        """Over ranks: copy an operand to a tensor that has its axes in the matrix's order."""
+        operand = convert.identity(len(target.layout.shape))
+        left = tuple(operand.names[axis] for axis in matrix.outer + matrix.order)
         source = placed(matrix.tensor, self._backend)
         written = evaluate(Form("astype", (operand,)), left, [source], (), target)[0]
         assert written is target
-        with self._running():
-            own = self.library.largest(flat)
-        if not all(map(math.isfinite, of_ranks := from_everyone(self._home, own))):
-            raise LinAlgError(f"{matrix.name} holds NaN or infinity")
-        return Sectors(matrices, max(of_ranks))
 
-    def each(self, function: Callable[[int], T]) -> dict[int, T]:
-        """Call a function with the number of each of this rank's sectors."""
-        with self._running():
-            return self._for_each(function)
-
-    def shared(self, values: Callable[[int], Dense]) -> list[NDArray[Any]]:
-        """A vector from each sector, on the host of every rank."""
-        with self._running():
-            own = {sector: self.library.on_host(values(sector)) for sector in self._mine.tolist()}
-        of_ranks = from_everyone(self._home, own)
-        return [of_ranks[owner][sector] for sector, owner in enumerate(self._owners.tolist())]
-
-    def scatter(self, factor: Factor, values: Callable[[int], Dense]) -> Array:
-        """The array with these matrices in its sectors; none is asked of an empty one."""
-
-        def fill(sector: int) -> None:
-            if matrices[sector].size:
-                matrices[sector][...] = values(sector)
-
-        with self._running():
-            tensor, flat, matrices = self._allocate(factor)
-            self._for_each(fill)
-            self._check_range(self.library.largest(flat))
-        if self._spread or factor.sparse or tensor.layout is not dense_layout(tensor.layout.tiling):
+    def _finished(self, tensor: Tensor) -> Array:
+        if tensor.spread is not None:
             tensor = convert.converted(tensor)
-        tensor.shared = False
+            tensor.shared = False
         return holding(placed(tensor, self._device))
 
-    def vector(self, values: NDArray[Any], axis: Axis) -> Array:
-        """Every rank gets all of it."""
-        self._check_range(abs(values).max(initial=0))
-        array = asarray(values, tiles=[axis], device="cpu", distribution="replicated")
-        return holding(placed(array._contents(), self._device))
+    def _replicated(self, values: NDArray[Any], tiling: Tiling) -> Array:
+        buffer = self._device.upload(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
+        return holding(Tensor(self._device, buffer, dense_layout(tiling), values.dtype))
 
-    def _for_each(self, function: Callable[[int], T]) -> dict[int, T]:
-        cancel, results = current().cancel, {}
-        with lapack_threads(self._backend, self._threads):
-            for sector in self._mine.tolist():
-                if cancel is not None:
-                    cancel.check()
-                results[sector] = function(sector)
-        return results
-
-    def _allocate(self, factor: Factor) -> tuple[Tensor, Dense, dict[int, Dense]]:
-        """A tensor whose sectors are matrices; this rank's memory; and the matrices in that."""
-        grid, dtype, mine = factor.grid, self.dtype, self._mine
-        heights, widths = grid.rows.size, grid.columns.size
-        if self._home:
-            offsets = Direction.of(self._owners, heights * widths).start
-            starts = on_ranks(offsets, self._owners)
-        else:
-            starts = offsets = offsets_of(heights * widths)[:-1]
-        layout = grid.layout(starts, factor.sparse, factor.rule)
-        buffer = self._backend.allocate(int(heights[mine] @ widths[mine]) * dtype.itemsize)
-        flat = buffer.memory.view(dtype)
-        places = (part[mine].tolist() for part in (offsets, heights, widths))
-        matrices = {
-            sector: flat[start : start + height * width].reshape(height, width)
-            for sector, start, height, width in zip(mine.tolist(), *places, strict=True)
-        }
-        spread = self._spread and Spread(self._spread.home_for(grid.tiling), grid.tiling)
-        return Tensor(self._backend, buffer, layout, dtype, True, False, spread), flat, matrices
-
-    def _check_range(self, largest: float) -> None:
-        if not math.isfinite(largest):
-            raise LinAlgError(f"the result of {self._function} overflows {self.dtype}")
-
-    @contextmanager
-    def _running(self) -> Iterator[None]:
-        """A block of this rank's own work. What one rank finds wrong with a sector, all raise."""
-        with together(self._home, self._function), calling(self._backend, self._function):
-            yield
+    def _plain_axis(self, length: int) -> Axis:
+        """A new axis with the tiles of one of the matrix's that is as long, if there is one."""
+        for axis in reversed(self.a.tiling):
+            if axis.extent == length:
+                return Axis(axis.sizes) if axis.group or axis.spaces else axis
+        return default_tiling((length, length))[0]
 
 
-def _shared_out(costs: Ints, ranks: int) -> Ints:
-    """The rank of each sector: from the costliest down, the one that has least work so far."""
-    owners = np.zeros_like(costs)
-    if ranks > 1:
-        loads = [(0, rank) for rank in range(ranks)]
-        for sector in np.argsort(-costs, kind="stable").tolist():
-            load, owners[sector] = loads[0]
-            heapq.heapreplace(loads, (load + int(costs[sector]) + 1, loads[0][1]))
-    return owners
+def as_columns(places: Ints) -> Columns:
+    """Places that rise along the last axis; as a slice if all rows have the same run."""
+    if not places.size:
+        return slice(places.shape[-1])
+    first, last = int(places[..., 0].min()), int(places[..., -1].max())
+    return slice(first, last + 1) if last - first + 1 == places.shape[-1] else places
+
+
+@cache
+def _working_type(*types: DType) -> DType:
+    """Integers are factorised in float64, and 16-bit floats in float32."""
+    return promote([FLOAT32, *(FLOAT64 if kind_of(t) in "biu" else t for t in types)])
+
+
+@cache
+def _library(backend: Backend) -> Library:
+    if backend.on_host:
+        from tilewise.linalg._host import Host
+
+        return Host(backend)
+    try:
+        from tilewise.linalg._card import Card
+    except ImportError as error:
+        raise BackendUnavailableError(f"linalg on a card needs cuSOLVER: {error}") from error
+    return Card(backend)

@@ -1,0 +1,220 @@
+"""Eigenvalues and eigenvectors of matrices, and of pairs of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.arrays.array import Array
+from tilewise.arrays.calls import guarded
+from tilewise.dtypes import real_type
+from tilewise.errors import InvalidError
+from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectrum, adjoint
+from tilewise.linalg._kinds import work_on
+from tilewise.linalg._matrix import Axes, Matrix
+from tilewise.linalg._truncation import Truncation, everything, where
+from tilewise.linalg._work import COLUMNS, ROWS, Choice, Needs
+from tilewise.structure.axis import as_integer
+
+
+class EighResult(tuple[Array, Array]):
+    """``w, v``. ``discarded`` is the share of ``Σ w²`` that truncation left out.
+
+    For a batch it is a NumPy array, with a share for each matrix.
+    """
+
+    discarded: Any
+
+    def __new__(cls, factors: tuple[Array, Array], discarded: Any = 0.0) -> Self:
+        result = super().__new__(cls, factors)
+        result.discarded = discarded
+        return result
+
+
+@guarded
+def eigh(
+    a: Array,
+    b: Array | None = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    type: int = 1,
+    subset_by_index: Sequence[int] | None = None,
+    subset_by_value: Sequence[float] | None = None,
+    max_rank: int | None = None,
+    max_discarded: float | None = None,
+    degeneracy: float | None = None,
+    rows: Axes = None,
+    columns: Axes = None,
+    sort: bool | None = None,
+    check_hermitian: bool = True,
+) -> Any:
+    """``w, v`` with ``a·v[:, k] = w[k]·b·v[:, k]``, for Hermitian ``a`` and ``b``, ``b`` positive.
+
+    Parameters
+    ----------
+    eigvals_only
+        Whether to return ``w`` alone.
+    type
+        As in SciPy, 2 solves ``a·b·v = w·v``, and 3 solves ``b·a·v = w·v``.
+    subset_by_index, subset_by_value
+        Keep the values from a first to a last, counted from the least over all sectors; or those
+        above one bound and up to another.
+    max_rank, max_discarded, degeneracy
+        Keep the values of largest magnitude, as :func:`svd` does. They still come in rising order.
+    rows, columns
+        The numbers of the axes on each side. One of them is enough.
+    sort
+        Whether ``w`` rises throughout, or only within each sector, which then is one tile. By
+        default it rises throughout unless ``a`` has a rule.
+    check_hermitian, lower
+        Without the check, only the ``lower`` triangle or only the upper one counts, as in SciPy.
+
+    Examples
+    --------
+    >>> w, v = tw.linalg.eigh(tw.asarray(np.diag([1.0, -3.0, 2.0])), max_rank=2)
+    >>> w.to_numpy()
+    array([-3.,  2.])
+    """
+    operands = _operands(a, b, rows, columns)
+    if as_integer(type, "the type of eigh") not in (1, 2, 3):
+        raise InvalidError(f"the type of eigh is 1, 2 or 3, not {type!r}")
+    truncation = Truncation.of(max_rank, max_discarded, degeneracy)
+    by_index, by_value = _subset(subset_by_index, subset_by_value, truncation)
+    settings = lower, eigvals_only, type, by_index, by_value, truncation, sort, check_hermitian
+    ordered = () if check_hermitian else (ROWS, COLUMNS)
+    work = work_on(Needs("eigh", settings, paired=True, ordered=ordered), *operands)
+    if by_index is not None:
+        work.decide(lambda shape: _check_indices(by_index, shape[0]), work.whole_shapes())
+    library, matrices = work.library, work.hermitian(0, check_hermitian, lower, False)
+    metrics: list[Dense] = [None] * len(matrices)
+    if b is not None:
+        blocks = work.hermitian(1, check_hermitian, lower, True)
+        metrics = work.each(lambda block: library.cholesky(block, "b"), blocks)
+        matrices = work.each(
+            lambda x, factor: _reduced(library, x, factor, type), matrices, metrics
+        )
+
+    def choose(w: NDArray[Any]) -> Choice:
+        order = w.argsort(kind="stable")
+        if by_index is not None:
+            return Choice(order[..., by_index[0] : by_index[1] + 1])
+        if by_value is None and not truncation.truncates:
+            return Choice(order)
+        rising = np.take_along_axis(w, order, -1)
+        if by_value is None:
+            places, discarded = truncation.largest(abs(rising))
+            return Choice(np.take_along_axis(order, np.sort(places), -1), discarded)
+        exact = rising.astype(np.float64)
+        places = where((by_value[0] < exact) & (exact <= by_value[1]), "values in the subset")
+        return Choice(np.take_along_axis(order, places, -1))
+
+    def vectors(_: Dense, spectrum: Spectrum, chosen: Columns, factor: Dense) -> Dense:
+        v = spectrum.vectors(chosen)
+        if factor is None:
+            return v
+        return factor @ v if type == 3 else library.triangular(factor, v, True, trans=2)
+
+    if eigvals_only:
+        spectra = work.factorise("eigh", matrices, False)
+    else:
+        with work.running():
+            spectra = library.spectra(matrices, bool(by_index or by_value or truncation.truncates))
+    values = work.values([w for w, _ in spectra], real_type(work.dtype))
+    bond = work.bond(values, choose, sort=sort)
+    if eigvals_only:
+        return work.vector(bond)
+    parts = work.each(vectors, matrices, spectra, bond.columns, metrics)
+    w = work.vector(bond)
+    whole = replace(bond, columns=[slice(None)] * len(parts), is_plain=True)
+    return EighResult((w, work.factor(whole, ROWS, parts)), bond.discarded)
+
+
+@guarded
+def eig(
+    a: Array,
+    b: Array | None = None,
+    left: bool = False,
+    right: bool = True,
+    *,
+    rows: Axes = None,
+    columns: Axes = None,
+) -> Any:
+    """``w, v`` with ``a·v[:, k] = w[k]·b·v[:, k]``, for any square ``a`` and ``b``.
+
+    The values are complex, in no order but that of their sectors. The vectors have norm 1, and are
+    real if ``a``, ``b`` and all values are.
+
+    Parameters
+    ----------
+    left, right
+        Which vectors follow ``w`` in the result. With neither, the result is ``w`` alone. The left
+        ones obey ``vᴴ·a = w·vᴴ·b``.
+    rows, columns
+        The numbers of the axes on each side. One of them is enough.
+
+    Examples
+    --------
+    >>> w, v = tw.linalg.eig(tw.asarray([[0.0, -1.0], [1.0, 0.0]]))
+    >>> w.to_numpy()
+    array([0.+1.j, 0.-1.j])
+    """
+    work = work_on(Needs("eig", (left, right), paired=True), *_operands(a, b, rows, columns))
+    matrices = work.gather()
+    metrics = [None] * len(matrices) if b is None else work.gather(1)
+    parts = work.each(lambda x, y: work.library.eig(x, y, left, right), matrices, metrics)
+    kind = np.result_type(work.dtype, np.complex64)
+    # A singular b has infinite values.
+    values = work.values([part[0] for part in parts], kind, finite=b is None)
+
+    def choose(w: NDArray[Any]) -> Choice:
+        if b is not None and np.isnan(w).any():
+            raise LinAlgError("a and b are singular together, so their eigenvalues are not defined")
+        return everything(w)
+
+    bond = work.bond(values, choose, sort=False)
+    wanted = [n for n, asked in ((1, left), (2, right)) if asked]
+    work.widen(part[n] for part in parts for n in wanted)
+    vectors = [work.factor(bond, ROWS, [part[n] for part in parts]) for n in wanted]
+    return (work.vector(bond), *vectors) if vectors else work.vector(bond)
+
+
+def _operands(a: Array, b: Array | None, rows: Axes, columns: Axes) -> list[Matrix]:
+    first = Matrix.of(a, "a", rows, columns)
+    return [first] if b is None else [first, Matrix.of(b, "b", rows, columns)]
+
+
+def _reduced(library: Library, a: Dense, factor: Dense, kind: int) -> Dense:
+    """A pair of matrices is reduced to one through ``b = L·Lᴴ``."""
+    if kind == 1:
+        a = library.triangular(factor, adjoint(library.triangular(factor, a, True)), True)
+    else:
+        a = adjoint(factor) @ a @ factor
+    if not np.isfinite(library.largest(a)):
+        raise LinAlgError(f"the result of eigh overflows {a.dtype}")
+    return a / 2 + adjoint(a) / 2
+
+
+def _subset(by_index: Any, by_value: Any, truncation: Truncation) -> tuple[Any, Any]:
+    """Each as a pair of Python's numbers, or None."""
+    if (by_index is not None) + (by_value is not None) + truncation.truncates > 1:
+        raise InvalidError("give only one of subset_by_index, subset_by_value and a truncation")
+    if (given := by_value if by_index is None else by_index) is None:
+        return None, None
+    ends = given.tolist() if isinstance(given, np.ndarray) else given
+    is_pair = isinstance(ends, Sequence) and len(ends) == 2
+    if not (is_pair and all(isinstance(end, Real) for end in ends)):
+        raise InvalidError(f"a subset is given by two numbers, not by {given!r}")
+    if by_index is not None:
+        return tuple(as_integer(end, "an end of subset_by_index") for end in ends), None
+    if not ends[0] < ends[1]:
+        raise InvalidError(f"subset_by_value must rise: {given}")
+    return None, tuple(map(float, ends))
+
+
+def _check_indices(ends: tuple[int, int], size: int) -> None:
+    if not 0 <= ends[0] <= ends[1] < size:
+        raise InvalidError(f"subset_by_index must lie in order from 0 to {size - 1}: {ends}")

@@ -1,0 +1,83 @@
+"""Functions of square matrices."""
+
+import warnings
+
+import numpy as np
+
+from tilewise.arrays.array import Array
+from tilewise.arrays.calls import guarded
+from tilewise.linalg._dense import Dense, Library, LinAlgError, adjoint
+from tilewise.linalg._kinds import work_on
+from tilewise.linalg._matrix import Axes, Matrix
+from tilewise.linalg._work import COLUMNS, ROWS, Needs
+
+
+@guarded
+def expm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
+    """The matrix exponential. It keeps the rule of ``a`` if that conserves the charge.
+
+    Parameters
+    ----------
+    rows, columns
+        The numbers of the axes on each side. One of them is enough. The result has the rows first.
+
+    Examples
+    --------
+    >>> tw.linalg.expm(tw.asarray([[0.0, 2.0], [0.0, 0.0]])).to_numpy()
+    array([[1., 2.],
+           [0., 1.]])
+    """
+    matrix = Matrix.of(a, "a", rows, columns)
+    work = work_on(Needs("expm", paired=True), matrix)
+    return work.matrix(work.each(work.library.expm, work.gather()), (ROWS, COLUMNS), matrix.rule)
+
+
+@guarded
+def sqrtm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
+    """The principal square root. That of a real matrix is complex if an eigenvalue is negative.
+
+    A Hermitian matrix that is semi-definite but for rounding has a Hermitian root.
+
+    Parameters
+    ----------
+    rows, columns
+        The numbers of the axes on each side. One of them is enough. The result has the rows first.
+
+    Examples
+    --------
+    >>> tw.linalg.sqrtm(tw.asarray([[4.0, 5.0], [0.0, 9.0]])).to_numpy()
+    array([[2., 1.],
+           [0., 3.]])
+    """
+    matrix = Matrix.of(a, "a", rows, columns)
+    work = work_on(Needs("sqrtm", paired=True), matrix)
+    matrices = work.gather()
+    # SciPy warns of every singular matrix, though many have a root; the root is checked instead.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        parts = work.each(lambda block: _root(work.library, block, work.scale()), matrices)
+    work.widen(parts)
+    return work.matrix(parts, (ROWS, COLUMNS), matrix.rule)
+
+
+def _root(library: Library, a: Dense, scale: float) -> Dense:
+    """``scale`` is the largest magnitude in the whole matrix, or 0 if this is a whole one."""
+    if not a.size:
+        return a.copy()
+    xp, eps = library.xp, float(np.finfo(a.dtype).eps)
+    largest = abs(a).max(axis=(-2, -1), keepdims=True)
+    if (abs(a - adjoint(a)) <= 8 * eps * largest).all():
+        w, v = library.eigh(a / 2 + adjoint(a) / 2)
+        noise = 4 * a.shape[-1] ** 0.5 * eps * xp.maximum(abs(w).max(axis=-1, keepdims=True), scale)
+        roots = xp.sqrt(xp.maximum(w, 0))
+        if (w < -noise).any():
+            roots = roots + 1j * xp.sqrt(xp.where(w < -noise, -w, 0))
+        return v * roots[..., None, :] @ adjoint(v)
+    if a.ndim > 2:
+        return library.looped(lambda each: _root(library, each, scale), a)
+    import scipy.linalg
+
+    # No card has the Schur form.
+    root = xp.asarray(scipy.linalg.sqrtm(library.downloaded([a])[0]))
+    if not library.largest(root @ root - a) <= eps**0.5 * max(scale, library.largest(largest)):
+        raise LinAlgError(f"a has no square root that {a.dtype} can resolve: it is singular")
+    return root
