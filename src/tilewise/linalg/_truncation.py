@@ -36,7 +36,7 @@ class Truncation(NamedTuple):
 
         The elements of a stack all keep as many as the one that needs most.
         """
-        order, count = (-sizes).argsort(kind="stable"), int(sizes.shape[-1])
+        order, count = (-sizes).argsort(kind="stable"), sizes.shape[-1]
         if not self.truncates or not sizes.size:
             return Choice(order[..., : self.max_rank])
         falling = sizes[order] if sizes.ndim == 1 else np.take_along_axis(sizes, order, -1)
@@ -54,7 +54,7 @@ class Truncation(NamedTuple):
             rank = min(rank, max(1, int((lost > self.max_discarded).sum(axis=-1).max())))
         if self.degeneracy is not None and rank < count:
             rank = self._between_multiplets(falling.reshape(-1, count), rank, limit)
-        discarded = lost.take(rank, -1)
+        discarded = lost[..., rank]
         return Choice(order[..., :rank], discarded if discarded.ndim else float(discarded))
 
     def _between_multiplets(self, falling: NDArray[Any], rank: int, limit: int) -> int:
@@ -68,7 +68,7 @@ class Truncation(NamedTuple):
                 f"max_rank={limit} would split the first multiplet, which has {ranks[0]} values; "
                 "allow that many, or leave out degeneracy"
             )
-        return int(ranks[max(ranks.searchsorted(rank, "right") - 1, 0)])
+        return int(ranks[ranks <= rank].max(initial=ranks[0]))
 
 
 def everything(values: NDArray[Any]) -> Choice:
