@@ -1,16 +1,15 @@
 """A command under ``mpiexec``: all ranks compute, and the first one reads and speaks."""
 
 import io
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import fields
-from typing import Any
 
 import tilewise as tw
 from tilewise import chem
 from tilewise.cli import streams
+from tilewise.cli.launchers import launched_world
 from tilewise.cli.sharing import shared_on_nodes
 from tilewise.comm import communicator_of
 
@@ -18,7 +17,7 @@ from tilewise.comm import communicator_of
 @contextmanager
 def spread_if_launched() -> Iterator[None]:
     """Spread new arrays over the ranks of an MPI launcher, if one started this process."""
-    world = _launched_world()
+    world = launched_world()
     comm = communicator_of(world)
     if comm is None:
         yield
@@ -49,27 +48,3 @@ def read_on_first_rank(path: str) -> chem.Hamiltonian:
     parts = {} if read is None else {part.name: getattr(read, part.name) for part in fields(read)}
     two_electron = shared_on_nodes(world, comm, parts.pop("two_electron", None))
     return chem.Hamiltonian(two_electron=two_electron, **world.bcast(parts))
-
-
-def _launched_world() -> Any:
-    size = os.environ.get("OMPI_COMM_WORLD_SIZE") or os.environ.get("PMI_SIZE")
-    if size is None and "PMIX_RANK" in os.environ:
-        size = os.environ.get("SLURM_STEP_NUM_TASKS")
-    ranks = 1
-    with suppress(ValueError):
-        ranks = int(size or 1)
-    if ranks < 2:
-        return None
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise tw.BackendUnavailableError(
-            f"running on {ranks} ranks needs mpi4py and an MPI library, as from "
-            f"`pip install 'tilewise[mpi]'`: {error}"
-        ) from None
-    if MPI.COMM_WORLD.size != ranks:
-        raise tw.BackendUnavailableError(
-            f"{ranks} ranks were started, but MPI sees {MPI.COMM_WORLD.size}: the launcher "
-            "belongs to another MPI library than mpi4py uses"
-        )
-    return MPI.COMM_WORLD

@@ -1,13 +1,12 @@
 """Host memory, for the back ends that compute in it."""
 
-import os
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.compute import control_groups
 from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.errors import TooLargeError
 
@@ -20,15 +19,17 @@ def address_of(array: NDArray[Any]) -> int:
 
 @cache
 def total_memory() -> int:
-    """The machine's memory in bytes, or the container's if that is less."""
-    try:
-        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, OSError, ValueError):
-        total = 8 << 30
-    try:
-        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    except (OSError, ValueError):
-        return total
+    """The machine's memory in bytes, or the limit of the container or batch job if that is less."""
+    import psutil
+
+    return int(min(psutil.virtual_memory().total, control_groups.memory_limit()))
+
+
+def available_memory() -> int:
+    """The part of that which could still be taken."""
+    import psutil
+
+    return int(min(psutil.virtual_memory().available, control_groups.memory_left()))
 
 
 class HostMemory:

@@ -7,32 +7,30 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cancel import CancelToken
+from tilewise.compute.control_groups import core_limit
 from tilewise.structure.lazy import cached_property
 
 MAX_THREADS = 1024
 
 
 def usable_cores(rivals: int = 1, neighbours: int = 1) -> int:
-    """``OMP_NUM_THREADS`` if it is set, else the cores that affinity and a container allow.
+    """``OMP_NUM_THREADS`` if it is set, else the cores that affinity and a quota allow.
 
-    ``rivals`` processes share those of the affinity, and ``neighbours`` those of the container.
+    ``rivals`` processes share those of the affinity, and ``neighbours`` those of the quota.
     """
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return min(int(asked), MAX_THREADS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cores = (cores or 1) // rivals
-    try:
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):
-        return cores or 1
-    return max(1, min(cores or 1, math.ceil(quota / period) // neighbours))
+    if (quota := core_limit()) < math.inf:
+        cores = min(cores, math.ceil(quota) // neighbours)
+    return max(1, cores)
 
 
 @lru_cache(maxsize=4096)

@@ -52,7 +52,7 @@ def test_the_pool_is_bounded():
 def test_idle_blocks_go_back_when_memory_is_short(monkeypatch):
     pool = PooledMemory()
     pool.allocate(MIB)
-    monkeypatch.setattr(memory, "_available_memory", lambda: 10 * MIB)
+    monkeypatch.setattr(memory, "available_memory", lambda: 10 * MIB)
     buffer = pool.allocate(8 * MIB)
     assert (pool.idle_bytes, buffer.nbytes) == (0, 8 * MIB)
 

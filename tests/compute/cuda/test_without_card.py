@@ -142,12 +142,26 @@ def test_compiled_code_is_cached_by_macros_and_card(tmp_path, monkeypatch):
     assert [options[-1][-6:] for *_, options in calls] == ["sm_90a", "sm_90a", "=sm_80"]
 
 
-@pytest.mark.parametrize(("version", "extra"), [(12040, "cuda12"), (13000, "cuda13")])
-def test_missing_cupy_names_the_extra_for_the_driver(monkeypatch, version, extra):
+@pytest.mark.parametrize(
+    ("version", "capability", "extra"),
+    [(12040, (9, 0), "cuda12"), (13000, (7, 5), "cuda13"), (13000, (7, 0), "cuda12")],
+)
+def test_missing_cupy_names_the_extra_for_the_card(monkeypatch, version, capability, extra):
     monkeypatch.setattr(driver, "library", lambda: None)
     monkeypatch.setattr(driver, "version", lambda: version)
+    monkeypatch.setattr(driver, "capability", lambda _: capability)
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(BackendUnavailableError, match=rf"CuPy.*tilewise\[{extra}\]"):
+        open_backend(0)
+
+
+def test_a_v100_is_refused_cuda_13(monkeypatch):
+    monkeypatch.setattr(driver, "library", lambda: None)
+    monkeypatch.setattr(driver, "version", lambda: 13000)
+    monkeypatch.setattr(driver, "capability", lambda _: (7, 0))
+    monkeypatch.setattr(nvrtc, "version", lambda: "13.0")
+    monkeypatch.setitem(sys.modules, "cupy", sys)
+    with pytest.raises(BackendUnavailableError, match=r"too new.*tilewise\[cuda12\]"):
         open_backend(0)
 
 

@@ -3,13 +3,12 @@
 import contextlib
 import ctypes
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tilewise.compute.backend import Buffer, HostBytes
-from tilewise.compute.host import HostMemory, total_memory
+from tilewise.compute.host import HostMemory, available_memory, total_memory
 from tilewise.errors import TooLargeError
 
 _ALIGNMENT = 64
@@ -87,7 +86,7 @@ class PooledMemory(HostMemory):
         self._unchecked += nbytes
         if self._idle and self._unchecked >= _BETWEEN_LOOKS:
             self._unchecked = 0
-            if _available_memory() < 2 * nbytes + self.limit:
+            if available_memory() < 2 * nbytes + self.limit:
                 self.release()
         # NumPy asks for huge pages for large arrays, which only whole aligned ones can get.
         alignment = _HUGE_PAGE if nbytes >= 4 * _HUGE_PAGE else _ALIGNMENT
@@ -99,18 +98,3 @@ class PooledMemory(HostMemory):
             self.release()
             return self._fresh(nbytes)
         return block.part(-block.address % alignment, nbytes)
-
-
-def _read_number(path: str, label: str) -> int | None:
-    """The number that follows ``label`` in one of the system's files."""
-    try:
-        return int(Path(path).read_text().partition(label)[2].split()[0])
-    except (OSError, ValueError, IndexError):
-        return None
-
-
-def _available_memory() -> int:
-    """What the system, and the container if there is one, could still give."""
-    kilobytes = _read_number("/proc/meminfo", "MemAvailable:")
-    room = total_memory() - (_read_number("/sys/fs/cgroup/memory.stat", "anon ") or 0)
-    return room if kilobytes is None else min(room, kilobytes << 10)

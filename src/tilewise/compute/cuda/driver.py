@@ -93,21 +93,30 @@ def open_card(ordinal: int) -> tuple[Card, c_void_p]:
     """A card and its primary context, which CuPy and PyTorch use too."""
     if version() < _OLDEST_DRIVER:
         raise BackendUnavailableError("the NVIDIA driver is too old: CUDA 12 or later is needed")
-    call("cuInit", 0)
-    if ordinal >= (count := _integer("cuDeviceGetCount")):
-        raise BackendUnavailableError(f"cuda:{ordinal} names no card; the driver sees {count}")
-    device, name, context = (
-        _integer("cuDeviceGet", ordinal),
-        ctypes.create_string_buffer(256),
-        c_void_p(),
-    )
+    device, name, context = _device(ordinal), ctypes.create_string_buffer(256), c_void_p()
     call("cuDeviceGetName", name, len(name), device)
     call("cuDevicePrimaryCtxRetain", byref(context), device)
     sizes = (_MULTIPROCESSORS, _SHARED_PER_BLOCK, _SHARED_PER_MULTIPROCESSOR, _L2_BYTES)
-    major, minor, *rest = (
-        _integer("cuDeviceGetAttribute", which, device) for which in (_MAJOR, _MINOR, *sizes)
-    )
-    return Card(name.value.decode(), (major, minor), *rest), context
+    rest = (_integer("cuDeviceGetAttribute", which, device) for which in sizes)
+    return Card(name.value.decode(), capability(ordinal), *rest), context
+
+
+def needs_cuda_12(ordinal: int) -> bool:
+    """Whether CUDA 13 is too new for the driver or the card; it dropped all before Turing."""
+    return version() < 13000 or capability(ordinal) < (7, 5)
+
+
+def capability(ordinal: int) -> tuple[int, int]:
+    device = _device(ordinal)
+    major, minor = (_integer("cuDeviceGetAttribute", which, device) for which in (_MAJOR, _MINOR))
+    return major, minor
+
+
+def _device(ordinal: int) -> int:
+    call("cuInit", 0)
+    if ordinal >= (count := _integer("cuDeviceGetCount")):
+        raise BackendUnavailableError(f"cuda:{ordinal} names no card; the driver sees {count}")
+    return _integer("cuDeviceGet", ordinal)
 
 
 def migrates_pages(ordinal: int) -> bool:

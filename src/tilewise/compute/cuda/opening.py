@@ -22,8 +22,13 @@ def open_backend(ordinal: int) -> Backend:
     """The back end of one card; raises ``BackendUnavailableError``, saying what is missing."""
     try:
         driver.library()
-        _require_cupy()
-        nvrtc.version()
+        _require_cupy(ordinal)
+        if float(nvrtc.version()) >= 13 and driver.needs_cuda_12(ordinal):
+            raise BackendUnavailableError(
+                "CUDA 13 is installed, which is too new for this card or its driver; run "
+                "`pip uninstall cupy-cuda13x nvidia-cuda-nvrtc` and "
+                "`pip install 'tilewise[cuda12]'`"
+            )
         from tilewise.compute.cuda.device import CudaBackend
 
         return CudaBackend(ordinal)
@@ -71,12 +76,12 @@ def plain_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     return element
 
 
-def _require_cupy() -> None:
+def _require_cupy(ordinal: int) -> None:
     house_cupy_cache()
     try:
         import_module("cupy")
     except (ImportError, OSError) as error:
-        extra = "cuda13" if driver.version() >= 13000 else "cuda12"
+        extra = "cuda12" if driver.needs_cuda_12(ordinal) else "cuda13"
         raise MissingExtraError(
             f"CuPy is missing or broken ({error}); run `pip install 'tilewise[{extra}]'`"
         ) from error

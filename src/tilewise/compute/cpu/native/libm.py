@@ -46,7 +46,8 @@ def call_math(name: str, *args: Value) -> Value:
 def _routine(name: str, scalar: str, arity: int) -> tuple[str, int]:
     """A symbol that kernels can call, and its lanes; 0 if it takes plain numbers."""
     plain = name + "f" * (scalar == "float")
-    candidates = [(_scalar_library(), plain, 0)]
+    # Windows defines hypotf in a header, and exports only _hypotf.
+    candidates = [(_scalar_library(), symbol, 0) for symbol in (plain, f"_{plain}")]
     abi = next((abi for abi in _VECTOR_ABIS if has_feature(abi[0])), None)
     if abi and name not in _SCALAR_ONLY and (library := _vector_library()):
         width = abi[2] // Type(scalar).bits
