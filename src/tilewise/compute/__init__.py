@@ -1,5 +1,6 @@
 """Back ends, which supply memory and kernels; tasks; and in ``cuda``, users' own kernels."""
 
+import importlib as _importlib
 import typing as _typing
 
 from tilewise.compute.backend import Backend, Buffer, Kernel, Launch, Settings
@@ -71,7 +72,5 @@ if not _typing.TYPE_CHECKING:
 
     def __getattr__(name):
         if name == "cuda":
-            import importlib
-
-            return importlib.import_module("tilewise.compute.cuda")
+            return _importlib.import_module("tilewise.compute.cuda")
         raise AttributeError(f"module 'tilewise.compute' has no attribute {name!r}")

@@ -4,19 +4,21 @@ import os
 import re
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
+from tilewise.compute import hip
 from tilewise.compute.backend import Backend
 from tilewise.compute.cards import FORKED, own_card
+from tilewise.compute.cpu import CpuBackend
 from tilewise.compute.guard import Guarded
 from tilewise.compute.once import Once
+from tilewise.compute.reference import ReferenceBackend
 from tilewise.compute.scope import current, overridden
 from tilewise.compute.trial import prove
+from tilewise.compute.warming import warm
 from tilewise.errors import BackendUnavailableError, InvalidError, MissingExtraError
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
 
 # Given a device's number, returns its back end or raises ``BackendUnavailableError``.
 Opener: TypeAlias = Callable[[int], Backend]
@@ -26,35 +28,17 @@ _KIND = re.compile(r"[a-z][a-z0-9_]*")
 _NAME = re.compile(rf"({_KIND.pattern})(?::([0-9]{{1,4}}))?")
 
 
-def _open_cpu(_: int) -> Backend:
-    from tilewise.compute.cpu import CpuBackend
-
-    return CpuBackend()
-
-
-def _open_reference(_: int) -> Backend:
-    from tilewise.compute.reference import ReferenceBackend
-
-    return ReferenceBackend()
-
-
 def _open_cuda(ordinal: int) -> Backend:
     from tilewise.compute.cuda.opening import open_backend
 
     return open_backend(ordinal)
 
 
-def _open_hip(ordinal: int) -> Backend:
-    from tilewise.compute.hip import open_backend
-
-    return open_backend(ordinal)
-
-
 _openers: dict[str, Opener] = {
-    "cpu": _open_cpu,
-    "reference": _open_reference,
+    "cpu": lambda _: CpuBackend(),
+    "reference": lambda _: ReferenceBackend(),
     "cuda": _open_cuda,
-    "hip": _open_hip,
+    "hip": hip.open_backend,
 }
 # These are the standard that the others are held to, and there is one of each.
 _HOSTS = ("cpu", "reference")
@@ -125,18 +109,14 @@ def get_backend(device: str) -> Backend:
     raise BackendUnavailableError(f'device "{name}" is not usable: {failure}') from failure
 
 
-def prepare(device: str = "gpu") -> "Future[Backend]":
+def prepare(device: str = "gpu") -> Future[Backend]:
     """In the background, open and test a device and then compile its commonest kernels.
 
     That happens once. The device's first use waits for the test, and for the kernels that it needs.
     """
-    from concurrent.futures import Future
-
     name, settings, future = canonical_device(device), current().settings, Future[Backend]()
 
     def work() -> None:
-        from tilewise.compute.warming import warm
-
         try:
             backend = get_backend(name)
             _warmed.get(backend.device, partial(warm, backend, settings))

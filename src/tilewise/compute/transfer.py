@@ -7,9 +7,10 @@ chunks in turn, and each fills one buffer while the device copies its other one.
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +18,6 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Backend, Buffer, HostBytes
 from tilewise.compute.queues import Event, Queue, QueuedBackend, has_queues
 from tilewise.compute.scope import current
-
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
 
 # Threads contend for the interpreter and the driver at each chunk, so chunks are large.
 CHUNK_BYTES = 8 << 20
@@ -33,9 +31,7 @@ _Worker: TypeAlias = Callable[[Queue, _Chunks, list[HostBytes]], None]
 
 
 @cache
-def _pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
-
+def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(2 * MOST_WORKERS, "tilewise-copy")  # copies run both ways at once
 
 

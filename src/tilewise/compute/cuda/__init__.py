@@ -3,7 +3,7 @@
 from tilewise.compute.cuda.arrays import DeviceArray
 from tilewise.compute.cuda.compiler import compile_source
 from tilewise.compute.cuda.functions import Function, function
-from tilewise.compute.cuda.opening import describe, mem_info, pinned
+from tilewise.compute.cuda.named import describe, mem_info, pinned
 from tilewise.compute.cuda.streams import Stream, new_stream
 
 __all__ = [

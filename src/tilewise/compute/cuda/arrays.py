@@ -2,17 +2,15 @@
 
 from ctypes import c_size_t, c_uint, c_void_p
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tilewise.compute import transfer
 from tilewise.compute.backend import Buffer, host_bytes
+from tilewise.compute.cuda.work import QueuedWork
 from tilewise.errors import CopyError, InvalidError
-
-if TYPE_CHECKING:
-    from tilewise.compute.cuda.streams import Stream
 
 
 class DeviceArray:
@@ -22,7 +20,7 @@ class DeviceArray:
     """
 
     def __init__(
-        self, stream: "Stream", buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]
+        self, stream: QueuedWork, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
         self.stream, self.shape, self.dtype = stream, shape, dtype
         self.address, self.nbytes, self.size = buffer.address, buffer.nbytes, prod(shape)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import compile_source
-from tilewise.compute.cuda.opening import card_named
+from tilewise.compute.cuda.named import card_named
 from tilewise.compute.once import Once
 from tilewise.errors import CompileError, DeviceError, InvalidError
 from tilewise.structure.axis import as_integer

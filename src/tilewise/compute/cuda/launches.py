@@ -3,7 +3,7 @@
 import struct
 import threading
 from ctypes import byref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.arrays import DeviceArray
 from tilewise.compute.cuda.driver import Extent
 from tilewise.compute.cuda.functions import Function
-from tilewise.compute.cuda.opening import plain_dtype
+from tilewise.compute.cuda.named import plain_dtype
+from tilewise.compute.cuda.work import QueuedWork
 from tilewise.errors import InvalidError, LaunchError
 from tilewise.structure.axis import as_integer
-
-if TYPE_CHECKING:
-    from tilewise.compute.cuda.streams import Stream
 
 _MOST_BLOCKS = 2**31 - 1
 
@@ -29,7 +27,7 @@ class _Used(list[Any]):
 
 class BoundLaunch:
     def __init__(
-        self, stream: "Stream", function: Function, config: Any, arguments: tuple[Any, ...]
+        self, stream: QueuedWork, function: Function, config: Any, arguments: tuple[Any, ...]
     ) -> None:
         self._stream, self._function, self._config = stream, function, config
         self._used, self._foreign, self._lock = _Used(), False, threading.Lock()

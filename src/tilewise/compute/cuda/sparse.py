@@ -1,5 +1,6 @@
 """The kernels of ``tilewise.sparse`` on a card. Ours are portable, and take every type."""
 
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -14,7 +15,7 @@ from tilewise.errors import BackendUnavailableError, DeviceError
 from tilewise.tables.elementwise import ReduceOp
 
 if TYPE_CHECKING:
-    from tilewise.compute.cuda.device import CudaBackend
+    from tilewise.compute.cuda.context import CardContext
 
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16  # further work is done in rounds
@@ -25,6 +26,14 @@ _SIGNATURES = {"gather": "PPPqq", "clear": "Pq", "scatter": "PPPq", "sparse_rows
 
 class _Card(AnyGpu, Protocol):
     def allocate(self, nbytes: int) -> Buffer: ...
+
+
+class _CudaCard(_Card, Protocol):
+    context: "CardContext"
+
+    def duplicate(self, buffer: Buffer) -> Buffer: ...
+
+    def library_calls(self) -> AbstractContextManager[None]: ...
 
 
 class GpuKernels:
@@ -85,7 +94,7 @@ class CudaKernels(GpuKernels):
     Its products with dense operands are not by default, so those stay ours.
     """
 
-    def __init__(self, backend: "CudaBackend") -> None:
+    def __init__(self, backend: _CudaCard) -> None:
         super().__init__(backend)
         self._backend = backend
 

@@ -2,10 +2,9 @@
 
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from ctypes import byref, c_uint64, c_void_p
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -15,15 +14,13 @@ from tilewise.compute.cuda.arrays import DeviceArray
 from tilewise.compute.cuda.driver import Extent
 from tilewise.compute.cuda.functions import Function, as_shared
 from tilewise.compute.cuda.launches import BoundLaunch, as_extent
-from tilewise.compute.cuda.opening import card_named, plain_dtype
-from tilewise.errors import Error, InvalidError, LaunchError
+from tilewise.compute.cuda.named import card_named, plain_dtype
+from tilewise.compute.cuda.work import QueuedWork
+from tilewise.errors import InvalidError, LaunchError
 from tilewise.structure.axis import as_shape
 
-if TYPE_CHECKING:
-    from tilewise.compute.cuda.device import CudaBackend
-
-# A stream waits for its work, and lets go of what that used, when it holds or has allocated this.
-_MOST_HELD, _MOST_ALLOCATED = 4096, 1 << 30
+# A stream waits for its work, and lets go of what that used, once it has allocated this much.
+_MOST_ALLOCATED = 1 << 30
 _RELAXED_CAPTURE = 2  # a member of CUstreamCaptureMode
 
 
@@ -32,22 +29,11 @@ def new_stream(device: str = "cuda") -> "Stream":
     return Stream(card_named(device))
 
 
-class Stream:
+class Stream(QueuedWork):
     """Work that runs in order, queued by one thread at a time.
 
     It keeps the arrays of its queued work alive, so they may be dropped at any time.
     """
-
-    def __init__(self, backend: "CudaBackend") -> None:
-        from tilewise.compute.cuda.context import CudaQueue
-
-        self._backend, self._queue = backend, CudaQueue.new(backend.context, independent=True)
-        self.device, self.address = backend.device, int(self._queue.stream.ptr)
-        self._held: set[object] = set()
-        self._allocated = 0
-        self._captured: set[object] | None = None
-        weakref.finalize(self, _finish, self._queue, self._held).atexit = False
-        backend.streams[self.address] = self
 
     def empty(self, shape: Any, dtype: DTypeLike) -> DeviceArray:
         """An uninitialised array, from the pool."""
@@ -151,34 +137,5 @@ class Stream:
         other._refuse_capture("be waited for")
         self._queue.wait_for(other._queue.record())
 
-    def synchronize(self) -> None:
-        """Wait for the queued work, and raise its errors."""
-        self._refuse_capture("wait")
-        self._queue.synchronize()
-        self._held.clear()
-        self._allocated = 0
-
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.address
-
-    def _keep(self, used: object) -> None:
-        if self._captured is not None:
-            self._captured.add(used)
-            return
-        if len(self._held) >= _MOST_HELD:
-            self.synchronize()
-        self._held.add(used)
-
-    def _follow_statements(self) -> None:
-        self._queue.wait_for(self._backend.queue.record())
-
-    def _refuse_capture(self, action: str) -> None:
-        if self._captured is not None:
-            raise InvalidError(f"a stream cannot {action} while it captures")
-
-
-def _finish(queue: Any, held: set[object]) -> None:
-    if held:
-        with suppress(Error):  # a kernel's fault is raised by every later call too
-            queue.synchronize()
-        held.clear()

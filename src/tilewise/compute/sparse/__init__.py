@@ -4,36 +4,14 @@ Patterns are worked out on the host, so these kernels only move and multiply val
 """
 
 from functools import cache
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from tilewise.compute.backend import Backend, Buffer
-from tilewise.dtypes import DType
+from tilewise.compute.sparse.vectors import Csr, Vector
 from tilewise.errors import UnsupportedError
 from tilewise.tables.elementwise import ReduceOp
 
-
-class Vector(NamedTuple):
-    """Contiguous elements that fill a buffer. Indices are int32 or int64."""
-
-    buffer: Buffer
-    dtype: DType
-
-    @property
-    def size(self) -> int:
-        return self.buffer.nbytes // self.dtype.itemsize
-
-    def part(self, start: int, size: int) -> "Vector":
-        item = self.dtype.itemsize
-        return Vector(self.buffer.part(start * item, size * item), self.dtype)
-
-
-class Csr(NamedTuple):
-    """Row ``r`` has the entries ``starts[r]`` to ``starts[r + 1]``; both indices have one type."""
-
-    starts: Vector
-    columns: Vector
-    values: Vector
-    width: int  # the number of columns
+__all__ = ["Csr", "SparseKernels", "Vector", "sparse_kernels"]
 
 
 class SparseKernels(Protocol):

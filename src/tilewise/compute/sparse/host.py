@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from tilewise.compute.backend import Buffer
 from tilewise.compute.host import address_of
-from tilewise.compute.sparse import Csr, Vector
+from tilewise.compute.sparse.vectors import Csr, Vector
 from tilewise.tables.elementwise import ReduceOp
 
 REDUCERS: dict[str, np.ufunc] = {

@@ -9,14 +9,14 @@ import llvmlite.binding as llvm
 import numba
 from numba import extending, types
 
-from tilewise.compute.cpu.native.jit import compiler
-from tilewise.compute.host_kernel import (
+from tilewise.compute.cpu.jitted.inspection import (
     annotations_of,
     describe,
     element_type,
     globals_used,
     signature_of,
 )
+from tilewise.compute.cpu.native.jit import compiler
 from tilewise.errors import CompileError
 
 _OPTIONS = {
