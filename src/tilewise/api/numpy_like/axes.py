@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api import shaping
-from tilewise.api.numpy_like.indexing import host_indices
+from tilewise.api.numpy_like.lists import Listed, as_indices
 from tilewise.api.numpy_like.operands import (
     Axes,
     as_array,
@@ -16,6 +16,7 @@ from tilewise.api.numpy_like.operands import (
     with_unit_axes,
 )
 from tilewise.api.shaping.arguments import axis_number, axis_numbers
+from tilewise.api.shaping.joining import are_plain
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import InvalidTypeError
 from tilewise.errors import InvalidError
@@ -90,7 +91,14 @@ def flatten(a: Array, order: str = "C") -> Array:
 
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """A copy of the elements at ``indices`` along an axis, or of the flattened array."""
-    return delivered(shaping.take(as_array(a), host_indices(indices), axis), out)
+    array = ravel(a) if axis is None else as_array(a)
+    number, chosen = (
+        axis_number(0 if axis is None else axis, array.ndim),
+        as_indices(indices, array),
+    )
+    if chosen.dtype.kind == "b":
+        raise InvalidError("indices must be integers, not bool; for a mask use compress")
+    return delivered(Listed(array, number, [chosen]).read(), out)
 
 
 def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
@@ -141,7 +149,7 @@ def flip(m: Any, axis: Axes = None) -> Array:
 def _listed(arrays: Any) -> list[Array]:
     if not np.iterable(arrays) or not (given := list(arrays)):
         raise InvalidError("joining takes a list of one or more arrays")
-    return as_arrays(given)
+    return given if are_plain(given) else as_arrays(given)
 
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:

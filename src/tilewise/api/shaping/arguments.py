@@ -10,6 +10,10 @@ from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 
 
+class BadIndexError(InvalidError, IndexError):
+    """An ``IndexError`` too, as NumPy raises."""
+
+
 def require_array(value: Any, function: str) -> Array:
     if not isinstance(value, Array):
         raise InvalidError(
@@ -19,7 +23,7 @@ def require_array(value: Any, function: str) -> Array:
 
 
 def check_devices(arrays: Sequence[Array]) -> None:
-    for position, array in enumerate(arrays):
+    for position, array in enumerate(arrays[1:], 1):
         if array.device != arrays[0].device:
             raise InvalidError(
                 f"array {position} is on {array.device}, but array 0 is on {arrays[0].device}; "

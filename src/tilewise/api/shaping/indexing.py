@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.asarray import asarray, on_host
-from tilewise.api.shaping.arguments import axis_number, require_array
+from tilewise.api.shaping.arguments import BadIndexError, axis_number, require_array
 from tilewise.api.shaping.axes import broadcast_to, reshape
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import as_expression
@@ -56,13 +56,17 @@ def assign(a: Array, key: Any, value: Any) -> None:
     target[names] = fitted(value, a, target.shape)[names]
 
 
-def fitted(value: Any, target: Array, shape: tuple[int, ...]) -> Array:
-    """What is assigned to a part of ``target``, broadcast to that part's shape."""
+def assignable(value: Any, target: Array) -> Array:
+    """What is assigned to a part of ``target``, as an array."""
     if isinstance(value, list | tuple | range) and target.dtype.kind in "iu":
         # Python's integers take the target's type if they fit, as single ones do.
         value = foreign.host_array(value, target.dtype)
-    if not isinstance(value, Array):
-        value = asarray(value, device=target.device, copy=None)
+    return value if isinstance(value, Array) else asarray(value, device=target.device, copy=None)
+
+
+def fitted(value: Any, target: Array, shape: tuple[int, ...]) -> Array:
+    """What is assigned to a part of ``target``, broadcast to that part's shape."""
+    value = assignable(value, target)
     surplus = max(value.ndim - len(shape), 0)
     if surplus and set(value.shape[:surplus]) == {1}:
         value = sliced(value, (0,) * surplus)
@@ -91,16 +95,26 @@ def take(a: Array, indices: Any, axis: int | None = None) -> Array:
     return reshape(result, (*a.shape[:number], *chosen.shape, *a.shape[number + 1 :]))
 
 
+def check_positions(numbers: Any, extent: int) -> None:
+    """Of an array of NumPy's or CuPy's."""
+    if numbers.size:
+        _position(int(numbers.min()), extent)
+        _position(int(numbers.max()), extent)
+
+
+def _position(number: int, extent: int) -> int:
+    if not -extent <= number < extent:
+        raise BadIndexError(f"index {number} is out of range for an axis of extent {extent}")
+    return number % extent
+
+
 def _pick(part: Any, extent: int) -> Pick:
     if isinstance(part, slice):
         try:
             return range(extent)[part]
         except (TypeError, ValueError) as error:
             raise InvalidError(f"{part!r} is not a slice of element numbers: {error}") from error
-    number = as_integer(part, "an index that is not a slice, None or ...")
-    if not -extent <= number < extent:
-        raise InvalidError(f"index {number} is out of range for an axis of extent {extent}")
-    return number % extent
+    return _position(as_integer(part, "an index that is not a slice, None or ..."), extent)
 
 
 def _element_numbers(indices: Any, extent: int) -> Ints:
@@ -109,6 +123,5 @@ def _element_numbers(indices: Any, extent: int) -> Ints:
         return given.astype(np.int64)
     if given.dtype.kind not in "iu":
         raise InvalidError(f"indices must be integers, not {given.dtype}")
-    for number in (given.min(), given.max()):
-        _pick(number, extent)
+    check_positions(given, extent)
     return np.asarray(given.astype(np.int64) % extent)

@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from math import prod
 
 import numpy as np
 
 from tilewise.api.shaping.arguments import axis_number, check_devices, require_array
 from tilewise.api.shaping.axes import reshape
 from tilewise.api.shaping.indexing import sliced
+from tilewise.api.shaping.native import adopted, by_library, direct
 from tilewise.arrays.array import Array, holding
+from tilewise.dtypes import promote
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Axis, bounds_of, charges_of
+from tilewise.structure.axis import Axis, Tiling, as_shape, charges_of, make_tiling
+from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors.assembly import Piece, assembled
 
 
@@ -25,54 +29,114 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     given = _listed(arrays, "concatenate")
     if axis is None:
         given, axis = [reshape(a, -1, copy=None) for a in given], 0
+    number = axis_number(axis, given[0].ndim)
+    if (joined := _joined_directly(given, number, stacked=False)) is not None:
+        return joined
     check_devices(given)
     parts = [a._contents() for a in given]
-    lead = next((part for part in parts if part.layout.sparse), parts[0])
-    number = axis_number(axis, len(parts[0].layout.shape))
-    _check_fit(parts, number)
-    joined = _joined_axis([part.layout.tiling[number] for part in parts])
-    tiling = (*lead.layout.tiling[:number], joined, *lead.layout.tiling[number + 1 :])
-    ends = pairwise(accumulate((part.layout.shape[number] for part in parts), initial=0))
-    whole = tuple(map(range, lead.layout.shape))
+    layouts = tuple(part.layout for part in parts)
+    tiling = _joined_tiling(layouts, number, stacked=False)
+    ends = pairwise(accumulate((layout.shape[number] for layout in layouts), initial=0))
+    whole = tuple(range(axis.extent) for axis in tiling)
     boxes = ((*whole[:number], range(*span), *whole[number + 1 :]) for span in ends)
-    return holding(assembled(tiling, list(map(Piece, boxes, parts)), lead.layout.rule))
+    return holding(assembled(tiling, list(map(Piece, boxes, parts)), _leading(layouts).rule))
 
 
+@within_limits("stack")
 def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     """Arrays of one shape along a new axis, on which each is a tile."""
     given = _listed(arrays, "stack")
-    for position, a in enumerate(given):
-        if a.shape != given[0].shape:
-            raise InvalidError(
-                f"array {position} has shape {a.shape}, but array 0 has {given[0].shape}"
-            )
     number = axis_number(axis, given[0].ndim + 1)
+    if (joined := _joined_directly(given, number, stacked=True)) is not None:
+        return joined
+    _check_fit([a.shape for a in given], None)
     return concatenate([sliced(a, (slice(None),) * number + (None,)) for a in given], number)
 
 
 def _listed(arrays: Iterable[Array], function: str) -> list[Array]:
-    if not np.iterable(arrays) or not (given := [require_array(a, function) for a in arrays]):
+    if not np.iterable(arrays) or not (given := list(arrays)):
         raise InvalidError(f"{function} takes a list of one or more arrays")
-    return given
+    return given if are_plain(given) else [require_array(a, function) for a in given]
 
 
-def _check_fit(parts: Sequence[Tensor], axis: int) -> None:
-    first = parts[0].layout.shape
-    for position, part in enumerate(parts):
-        shape = part.layout.shape
-        others = [(*s[:axis], *s[axis + 1 :]) for s in (shape, first)]
-        if len(shape) != len(first) or others[0] != others[1]:
+def are_plain(values: Sequence[object]) -> bool:
+    """Whether all are arrays and none a view; quick enough for thousands of them."""
+    return set(map(type, values)) == {Array}
+
+
+def _joined_directly(arrays: list[Array], axis: int, stacked: bool) -> Array | None:
+    """In one call of the device's library, if that can reach all of them."""
+    if (first := direct(arrays[0])) is None:
+        return None
+    backend, dtype = first.backend, first.dtype
+    if backend.on_host and prod(first.layout.shape[:axis]) == 1 and are_plain(arrays):
+        # Making a view of a small array takes longer than copying it, so their bytes are joined.
+        alike = [
+            t
+            for a in arrays
+            if (t := a._tensor) and t.dtype is dtype and t.backend is backend and not t.spread
+        ]
+        layouts = tuple([t.layout for t in alike])
+        if len(alike) == len(arrays) and (tiling := _end_to_end(layouts, axis, stacked)):
+            joined = np.concatenate([t.buffer.memory for t in alike])
+            if len(joined) == dense_layout(tiling).elements * dtype.itemsize:
+                return holding(adopted(joined, backend, tiling, dtype))
+    tensors = [tensor for a in arrays if (tensor := direct(a))]
+    if len(tensors) < len(arrays):
+        return None
+    tiles = _joined_tiling(tuple(t.layout for t in tensors), axis, stacked)
+    name, dtype = "stack" if stacked else "concatenate", promote({t.dtype for t in tensors})
+    result: Array = by_library(
+        name,
+        lambda library, *parts: getattr(library, name)(parts, axis, dtype=dtype),
+        *arrays,
+        tiling=lambda _: tiles,
+    )
+    return result
+
+
+@lru_cache(maxsize=64)
+def _end_to_end(layouts: tuple[Layout, ...], axis: int, stacked: bool) -> Tiling | None:
+    """The result's tiles, if all these are dense and in row-major order."""
+    if all(layout is dense_layout(layout.tiling) for layout in set(layouts)):
+        return _joined_tiling(layouts, axis, stacked)
+    return None
+
+
+def _joined_tiling(layouts: Sequence[Layout], axis: int, stacked: bool) -> Tiling:
+    _check_fit([layout.shape for layout in layouts], None if stacked else axis)
+    tiling = _leading(layouts).tiling
+    if stacked:
+        as_shape([*layouts[0].shape, len(layouts)])
+        return (*tiling[:axis], *make_tiling(1, [len(layouts)]), *tiling[axis:])
+    joined = _joined_axis([layout.tiling[axis] for layout in layouts])
+    return (*tiling[:axis], joined, *tiling[axis + 1 :])
+
+
+def _leading(layouts: Sequence[Layout]) -> Layout:
+    return next((layout for layout in layouts if layout.sparse), layouts[0])
+
+
+def _check_fit(shapes: Sequence[tuple[int, ...]], axis: int | None) -> None:
+    first = shapes[0]
+    for shape in dict.fromkeys(shapes):
+        pairs = enumerate(zip(shape, first, strict=False))
+        if len(shape) != len(first) or any(m != n and place != axis for place, (m, n) in pairs):
+            rule = "be equal" if axis is None else f"differ only along axis {axis}"
             raise InvalidError(
-                f"array {position} has shape {shape} and array 0 has {first}, "
-                f"but they may differ only along axis {axis}"
+                f"array {shapes.index(shape)} has shape {shape} and array 0 has {first}, "
+                f"but they must {rule}"
             )
 
 
 def _joined_axis(axes: Sequence[Axis]) -> Axis:
     """Charges stay if all are of one group, and so does a space that only one of the axes names."""
-    sizes = np.concatenate([np.diff(bounds_of(axis)) for axis in axes])
-    group = axes[0].group if len({axis.group for axis in axes}) == 1 else None
+    sizes = [size for axis in axes for size in axis.sizes]
+    distinct = list({id(axis): axis for axis in axes}.values())
+    group = axes[0].group if len({axis.group for axis in distinct}) == 1 else None
     charges = np.concatenate([charges_of(axis) for axis in axes]) if group else None
+    if not any(axis.spaces for axis in distinct):
+        return Axis(sizes, charges=charges, group=group)
     uses = Counter(name for axis in axes for name in axis.spaces)
     spaces = {
         name: range(before + run.start, before + run.stop)

@@ -1,0 +1,195 @@
+"""Reading and writing by lists of positions and by masks.
+
+The device's library does it for a dense array in one piece. Any other gets a view with a block for
+each run of positions, so it stays sparse or spread.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.api import shaping
+from tilewise.api.creation import zeros
+from tilewise.api.numpy_like.operands import as_array
+from tilewise.api.numpy_like.sharing import refuse_gathering
+from tilewise.api.shaping.arguments import BadIndexError
+from tilewise.api.shaping.indexing import assignable, check_positions
+from tilewise.api.shaping.native import by_library, direct, write_by_library
+from tilewise.arrays.array import Array
+from tilewise.arrays.expression import is_number
+from tilewise.errors import InvalidError
+from tilewise.runtime.options import options
+from tilewise.structure.axis import Tiling, default_tiling, make_tiling
+from tilewise.tensors import foreign
+
+
+def store(view: Array, value: Any) -> None:
+    """``view[...] = value``, which the threshold does not screen."""
+    with options(threshold=0):
+        shaping.assign(view, ..., value)
+
+
+def host_indices(part: Any) -> NDArray[Any]:
+    """Positions or a mask on the host, where layouts are worked out."""
+    if isinstance(part, Array) or foreign.is_on_gpu(part):
+        array = as_array(part)
+        refuse_gathering(array)
+        part = array.to_numpy()
+    found = foreign.host_array(part)
+    if found.dtype.kind not in "biu" and found.size:
+        raise BadIndexError(f"an index array holds integers or booleans, not {found.dtype}")
+    return found if found.dtype.kind in "biu" else found.astype(np.int64)
+
+
+def as_indices(part: Any, a: Array) -> Any:
+    """Positions or a mask: where they are, if the library of ``a`` can use them there."""
+    is_usable = isinstance(part, Array) and part.dtype.kind in "biu" and direct(part)
+    return part if is_usable and part.device == a.device else host_indices(part)
+
+
+def width_of(part: Any) -> int:
+    """How many of the array's axes a part of a key takes."""
+    if part is None or part is Ellipsis:
+        return 0
+    return part.ndim if isinstance(part, np.ndarray | Array) and part.dtype.kind == "b" else 1
+
+
+class Listed:
+    """Arrays of positions, and masks, for the neighbouring axes of a view from ``axis`` on."""
+
+    def __init__(self, view: Array, axis: int, lists: Sequence[Any]) -> None:
+        self.view, self.axis, self.lists, self.shape = view, axis, lists, view.shape
+        self.end = axis
+        for part in lists:
+            start, self.end = self.end, self.end + width_of(part)
+            if part.dtype.kind == "b" and part.shape != (along := self.shape[start : self.end]):
+                raise BadIndexError(f"a mask of shape {part.shape} does not fit extents {along}")
+        self.extents = self.shape[axis : self.end]
+        self.resident = [part for part in lists if isinstance(part, Array)]
+
+    def read(self) -> Array:
+        view, axis = self.view, self.axis
+        # A charged axis gets a tile for each run, so that its charges stay.
+        if direct(view) and not (self.end == axis + 1 and view.axes[axis].group):
+            tiling = partial(_tiling_after, view.axes, axis, self.end)
+            found: Array = by_library("indexing", self._read, view, *self.resident, tiling=tiling)
+            return found
+        lists = self._on_host()
+        if len(lists) > 1 and all(_runs_along(x, n, len(lists)) for n, x in enumerate(lists)):
+            # As np.ix_ makes them; listing every combination would take far more than the result.
+            for n in sorted(
+                range(len(lists)), key=lambda n: lists[n].size / (self.extents[n] or 1)
+            ):
+                view = shaping.take(view, lists[n].ravel(), axis + n)
+            return view
+        return shaping.take(self._merged(), self._flat(lists), axis)
+
+    def write(self, value: Any) -> None:
+        """Of several values for one element, the last stays."""
+        tensor = direct(self.view)
+        if tensor is not None and tensor.read_only:
+            tensor = None
+        # CuPy would keep any one of them.
+        if tensor and (tensor.backend.on_host or is_number(value)):
+            self._write_directly(value)
+            return
+        positions = self._flat(self._on_host())
+        distinct, from_end = np.unique(positions.ravel()[::-1], return_index=True)
+        if not is_number(value):
+            value = shaping.fitted(value, self.view, self._shape_with(*positions.shape))
+            value = shaping.reshape(value, self._shape_with(positions.size), copy=None)
+            value = Listed(value, self.axis, [positions.size - 1 - from_end]).read()
+        if tensor and len(distinct):
+            once = np.unravel_index(distinct, self.extents)
+            Listed(self.view, self.axis, once)._write_directly(value)
+            return
+        try:
+            merged, copied = self._merged(copy=False), False
+        except InvalidError:
+            merged, copied = self._merged(copy=True), True
+        store(shaping.picked(merged, distinct, self.axis), value)
+        if copied:
+            store(self.view, shaping.reshape(merged, self.shape, copy=None))
+
+    def _read(self, library: Any, values: Any, *resident: Any) -> Any:
+        key = self._key(library, resident)
+        # take is the quicker, but it would first copy all of an array that is not contiguous.
+        if len(key) == 1 and key[0].dtype.kind != "b" and values.flags.c_contiguous:
+            return values.take(key[0], self.axis)
+        return values[(slice(None),) * self.axis + key]
+
+    def _write_directly(self, value: Any) -> None:
+        def write(library: Any, target: Any, given: Any, *resident: Any) -> None:
+            target[(slice(None),) * self.axis + self._key(library, resident)] = given
+
+        write_by_library("indexing", write, self.view, self._typed(value), *self.resident)
+
+    def _typed(self, value: Any) -> Array:
+        """Dense, and of the view's type under the rules of any other write."""
+        view = self.view
+        given = value if is_number(value) else assignable(value, view)
+        if isinstance(given, Array) and given.dtype == view.dtype and direct(given):
+            return given
+        shape = given.shape if isinstance(given, Array) else ()
+        typed = zeros(shape, view.dtype, device=view.device, distribution="replicated")
+        store(typed, given)
+        return typed
+
+    def _key(self, library: Any, resident: Sequence[Any]) -> tuple[Any, ...]:
+        """Checked arrays of the library's; CuPy would wrap round a position that is outside."""
+        views = iter(resident)
+        lists = [next(views) if isinstance(x, Array) else library.asarray(x) for x in self.lists]
+        if len(lists) == 1 and lists[0].dtype.kind == "b":
+            return (lists[0],)
+        return tuple(x.astype(np.int64, copy=False) for x in self._positions(lists))
+
+    def _on_host(self) -> list[NDArray[Any]]:
+        return self._positions(list(map(host_indices, self.lists)))
+
+    def _positions(self, given: list[Any]) -> list[Any]:
+        """One array for each axis."""
+        lists = [x for part in given for x in (part.nonzero() if part.dtype == bool else [part])]
+        for numbers, extent in zip(lists, self.extents, strict=True):
+            check_positions(numbers, extent)
+        if len(lists) > 1:
+            try:
+                np.broadcast_shapes(*(x.shape for x in lists))
+            except ValueError:
+                shapes = " and ".join(str(x.shape) for x in lists)
+                raise BadIndexError(
+                    f"index arrays of shapes {shapes} cannot be broadcast"
+                ) from None
+        return lists
+
+    def _flat(self, lists: list[NDArray[Any]]) -> NDArray[np.int64]:
+        """Positions along the axes taken as one."""
+        flat = np.zeros((), np.int64)
+        for numbers, extent in zip(lists, self.extents, strict=True):
+            flat = flat * extent + numbers.astype(np.int64) % max(extent, 1)
+        return np.asarray(flat)
+
+    def _shape_with(self, *middle: int) -> tuple[int, ...]:
+        return (*self.shape[: self.axis], *middle, *self.shape[self.end :])
+
+    def _merged(self, copy: bool | None = None) -> Array:
+        if len(self.extents) == 1:
+            return self.view
+        return shaping.reshape(self.view, self._shape_with(prod(self.extents)), copy=copy)
+
+
+def _runs_along(numbers: NDArray[Any], axis: int, ndim: int) -> bool:
+    return numbers.ndim == ndim and numbers.size == numbers.shape[axis]
+
+
+@lru_cache(maxsize=256)
+def _tiling_after(tiling: Tiling, axis: int, end: int, shape: tuple[int, ...]) -> Tiling:
+    """The other axes keep their tiles, and one list along one axis keeps their edge."""
+    middle = shape[axis : len(shape) - len(tiling) + end]
+    new = default_tiling(shape)[axis : axis + len(middle)]
+    if len(middle) == 1 == end - axis:
+        new = make_tiling(max((1, *tiling[axis].sizes)), middle)
+    return (*tiling[:axis], *new, *tiling[end:])

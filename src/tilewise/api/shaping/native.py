@@ -1,0 +1,156 @@
+"""NumPy or CuPy on an array's own memory, for what maps, reductions and products cannot express."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewise.api.numpy_like.sharing import root_of
+from tilewise.api.shaping.arguments import BadIndexError, check_devices
+from tilewise.arrays.array import Array, holding
+from tilewise.arrays.storage import is_nested
+from tilewise.compute.backend import Backend, Buffer
+from tilewise.compute.host import address_of
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import FLOAT32, DType, as_dtype, is_bfloat16
+from tilewise.errors import Error, InvalidError, TooLargeError
+from tilewise.runtime.fit import allowance
+from tilewise.runtime.options import current
+from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.structure.axis import Tiling, default_tiling
+from tilewise.structure.layout import Layout, dense_layout
+from tilewise.tensors import convert
+from tilewise.tensors.local import from_everyone
+from tilewise.tensors.scatter import placed
+
+# Takes the library, and its views of the operands.
+Work: TypeAlias = Callable[..., Any]
+TilingOf: TypeAlias = Callable[[tuple[int, ...]], Tiling]
+
+
+def direct(a: Array) -> Tensor | None:
+    """The array's tensor, if its device's library can work on that where it lies."""
+    tensor = a._tensor if type(a) is Array or root_of(a)._storage is None else None
+    if tensor is None or tensor.layout.sparse or tensor.spread is not None:
+        return None
+    is_one_block = len(tensor.layout.blocks.offsets) <= 1
+    return tensor if is_one_block and not is_bfloat16(tensor.dtype) and _reaches(tensor) else None
+
+
+def by_library(name: str, work: Work, *arrays: Array, tiling: TilingOf = default_tiling) -> Any:
+    """``work(library, *views)``, which gives an array or several, as new dense arrays.
+
+    An operand that is sparse, of a special kind or spread is first made whole on every rank, if
+    ``memory_limit`` allows that, and so are the results. bfloat16 is worked on as float32.
+    """
+    check_devices(arrays)
+    tensors = [direct(a) or _whole(a, name) for a in arrays]
+    device = worker = tensors[0].backend
+    if not device.on_host and not all(map(_reaches, tensors)):
+        worker = get_backend("cpu")
+        tensors = [placed(tensor, worker) for tensor in tensors]
+
+    def run(library: Any, *views: Any) -> Any:
+        found = work(library, *views)
+        if isinstance(found, tuple | list):
+            return [_kept(library, x, views, worker, tiling) for x in found]
+        return _kept(library, found, views, worker, tiling)
+
+    found = _called(name, run, tensors)
+    if isinstance(found, list):
+        return tuple(holding(placed(tensor, device)) for tensor in found)
+    return holding(placed(found, device))
+
+
+def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> None:
+    """``work(library, *views)``, which writes to the first; all must be :func:`direct`."""
+    check_devices([target, *arrays])
+    _called(name, work, [a._contents() for a in (target, *arrays)])
+    target._written(0.0)
+
+
+def adopted(values: Any, backend: Backend, tiling: Tiling, dtype: DType) -> Tensor:
+    """A contiguous NumPy array that nothing else refers to, or its bytes, as a tensor."""
+    memory = values.reshape(-1).view(np.uint8)
+    buffer = Buffer(memory, address_of(memory), memory.nbytes)
+    return Tensor(backend, buffer, dense_layout(tiling), dtype)
+
+
+def check_gathering(a: Array, nbytes: int, name: str) -> None:
+    """Refuse, on every rank alike, a whole copy that ``memory_limit`` has no room for."""
+    root = root_of(a)
+    held = root._storage or root._contents()
+    home = held.spread.home_for(()) if held.spread else None
+    limit = min(from_everyone(home, allowance(held.backend, current().memory_limit)))
+    if nbytes > limit:
+        how = "gather this array on every rank" if home else "hold this array in one dense piece"
+        raise TooLargeError(
+            f"{name} must {how}, which takes {nbytes:,} bytes, and memory_limit allows {limit:,}"
+        )
+
+
+def _reaches(tensor: Tensor) -> bool:
+    """The host stands in for a device that CuPy cannot address, and for arrays without elements."""
+    backend = tensor.backend
+    if backend.on_host:
+        return True
+    on_card = hasattr(backend, "library_calls") and current().execution_space != "host"
+    return on_card and tensor.layout.elements > 0
+
+
+def _whole(a: Array, name: str) -> Tensor:
+    if is_nested(a):
+        raise InvalidError(f"{name} does not take a nested array")
+    dtype = FLOAT32 if is_bfloat16(a.dtype) else a.dtype
+    check_gathering(a, a.size * dtype.itemsize, name)
+    source = a._contents()
+    return convert.write(allocate(source.backend, dense_layout(a.axes), dtype), source)
+
+
+def _called(name: str, work: Work, tensors: Sequence[Tensor]) -> Any:
+    backend: Any = tensors[0].backend
+    try:
+        with np.errstate(all="ignore") if backend.on_host else backend.library_calls():
+            library = np if backend.on_host else import_module("cupy")
+            return work(library, *[_view(library, tensor) for tensor in tensors])
+    except Error:
+        raise
+    except MemoryError as error:
+        raise TooLargeError(f"{name} ran out of memory. {error}".strip()) from error
+    except (TypeError, ValueError, IndexError, OverflowError, NotImplementedError) as error:
+        kind = BadIndexError if isinstance(error, IndexError) else InvalidError
+        raise kind(f"{name}: {error}") from None
+
+
+def _view(library: Any, tensor: Tensor) -> Any:
+    layout, dtype, memory = tensor.layout, tensor.dtype, tensor.buffer.memory
+    offset, strides = _place(layout, dtype.itemsize)
+    if library is np:
+        return np.ndarray(layout.shape, dtype, memory, offset, strides)
+    return library.ndarray(layout.shape, dtype, memory.data + offset, strides)
+
+
+@lru_cache(maxsize=1024)
+def _place(layout: Layout, itemsize: int) -> tuple[int, tuple[int, ...] | None]:
+    """The offset and the strides of the one block, in bytes."""
+    blocks = layout.blocks
+    if not len(blocks.offsets):
+        return 0, None
+    return int(blocks.offsets[0]) * itemsize, tuple((blocks.strides[0] * itemsize).tolist())
+
+
+def _kept(
+    library: Any, found: Any, views: Sequence[Any], backend: Backend, tiling: TilingOf
+) -> Tensor:
+    values = library.asarray(found, order="C")
+    dtype, axes = as_dtype(values.dtype), tiling(values.shape)
+    if library is np:
+        is_borrowed = values.base is not None and any(np.may_share_memory(values, x) for x in views)
+        return adopted(values.copy() if is_borrowed else values, backend, axes, dtype)
+    # The device's own allocator knows of its streams and of unified memory.
+    tensor = allocate(backend, dense_layout(axes), dtype)
+    if values.size:
+        _view(library, tensor)[...] = values
+    return tensor
