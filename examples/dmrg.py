@@ -11,12 +11,14 @@ import argparse
 import time
 
 import numpy as np
+from scipy.sparse import identity, kron
+from scipy.sparse.linalg import eigsh
 
 import tilewise as tw
 
 SPIN = tw.Axis([1, 1], charges=[+1, -1])
 CHANNEL = tw.Axis([1] * 5, charges=[0, 0, 0, +2, -2])
-START, SZ, DONE, RAISED, LOWERED = range(5)
+START, DONE, SZ, RAISED, LOWERED = range(5)
 
 
 def hamiltonian():
@@ -40,10 +42,12 @@ def neel_state(sites):
     ]
 
 
-def boundary(bond, channel, signs):
-    """The environment beyond one end of the chain, E[bra, channel, ket]."""
-    values = np.eye(5)[channel].reshape(1, 5, 1)
-    return tw.asarray(values, tiles=(bond, CHANNEL, bond), rule=tw.Rule(signs))
+def boundaries(W, M):
+    """The environments beyond the two ends of the chain, E[bra, channel, ket]."""
+    ends = (M[0].axes[0], START, (1, -1, -1)), (M[-1].axes[2], DONE, (-1, 1, 1))
+    for bond, channel, signs in ends:
+        values = np.eye(W.shape[0])[channel].reshape(1, -1, 1)
+        yield tw.asarray(values, tiles=(bond, W.axes[0], bond), rule=tw.Rule(signs))
 
 
 def left_block(E, W):
@@ -109,13 +113,12 @@ def split(theta, rightwards, bond, cutoff):
     return A, B, found.discarded
 
 
-def dmrg(sites, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
+def dmrg(W, M, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
     """After each sweep to the right and back, yields the energy, the largest discarded weight and
     the state."""
-    W, M = hamiltonian(), neel_state(sites)
+    sites, (first, last) = len(M), boundaries(W, M)
     # L[n] holds the sites up to n, and R[n] those from n on.
-    L = {0: left_block(boundary(M[0].axes[0], START, (1, -1, -1)), W)}
-    R = {sites - 1: right_block(boundary(M[-1].axes[2], DONE, (-1, 1, 1)), W)}
+    L, R = {0: left_block(first, W)}, {sites - 1: right_block(last, W)}
     for n in range(sites - 1, 1, -1):
         R[n - 1] = grow_right(R[n], M[n], W)
 
@@ -133,17 +136,17 @@ def dmrg(sites, bond, cutoff=1e-20, tolerance=1e-8, steps=10):
         yield energy, worst, M
 
 
-def exact_energy(sites):
-    """By diagonalising H in all 2^sites states, with SciPy alone."""
-    from scipy.sparse import identity, kron
-    from scipy.sparse.linalg import eigsh
-
+def exact_hamiltonian(sites):
+    """H in all 2^sites states, with SciPy alone."""
     pair = np.array([[1, 0, 0, 0], [0, -1, 2, 0], [0, 2, -1, 0], [0, 0, 0, 1]]) / 4
-    terms = (
+    return sum(
         kron(kron(identity(2**n), pair), identity(2 ** (sites - n - 2)), "csr")
         for n in range(sites - 1)
     )
-    return eigsh(sum(terms), 1, which="SA")[0][0]
+
+
+def exact_energy(sites):
+    return eigsh(exact_hamiltonian(sites), 1, which="SA")[0][0]
 
 
 def main():
@@ -158,7 +161,7 @@ def main():
         parser.error("it takes 2 or more sites (at most 22 with --exact), a state and a sweep")
     tw.configure(device=args.device)
 
-    sweeps, previous = dmrg(args.sites, args.bond), np.inf
+    sweeps, previous = dmrg(hamiltonian(), neel_state(args.sites), args.bond), np.inf
     for sweep in range(1, args.sweeps + 1):
         start = time.perf_counter()
         energy, discarded, state = next(sweeps)

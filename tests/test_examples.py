@@ -23,6 +23,7 @@ def output(monkeypatch, capsys):
 
     def run(program, *arguments):
         monkeypatch.setattr(sys, "argv", [str(each) for each in (program, *arguments)])
+        monkeypatch.syspath_prepend(EXAMPLES)
         device = tw.get_options()["device"]
         try:
             runpy.run_path(str(program), run_name="__main__")
@@ -44,9 +45,19 @@ def test_dmrg_matches_exact_diagonalisation_at_twelve_sites(output):
 def test_dmrg_on_short_chains(tuned_device, sites):
     example = runpy.run_path(str(DMRG))
     with tw.options(device=tuned_device):
-        *_, (energy, _, state) = islice(example["dmrg"](sites, bond=4), 3)
+        model = example["hamiltonian"](), example["neel_state"](sites)
+        *_, (energy, _, state) = islice(example["dmrg"](*model, bond=4), 3)
     assert energy == pytest.approx(example["exact_energy"](sites), abs=1e-9)
     assert all(tensor.rule is not None for tensor in state)
+
+
+@pytest.mark.parametrize(
+    ("program", "sites", "step", "error"),
+    [("tdvp", 2, 0.5, 1e-11), ("tdvp", 7, 0.025, 1e-6), ("tebd", 7, 0.01, 1e-5)],
+)
+def test_a_quench_follows_exact_evolution(tuned_device, output, program, sites, step, error):
+    settings = f"--sites={sites}", f"--step={step}", "--time=0.25", "--device", tuned_device
+    assert float(output(EXAMPLES / f"{program}.py", *settings, "--exact").split()[-1]) < error
 
 
 def test_purification_gives_the_projector_of_dense_diagonalisation(tuned_device):

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from tilewise.solvers import DIIS, cg, cp_als, davidson
+from tilewise.solvers import DIIS, cg, cp_als, davidson, eigs, expm_multiply, gmres
 
 AXIS = tw.Axis([2, 3, 2], charges=[-1, 0, 1])
 
@@ -45,6 +45,25 @@ def test_cg_and_diis_keep_antisymmetry(tuned_device):
     diis = DIIS()
     diis.update(b, b)
     assert x.antisymmetric == diis.update(x, x).antisymmetric == b.antisymmetric
+
+
+@pytest.mark.parametrize("kind", [{"rule": tw.Rule((1, 1), 1)}, {"antisymmetric": [(0, 1)]}])
+def test_krylov_solvers_keep_rule_and_symmetry(tuned_device, kind):
+    h, apply = one_body(tuned_device)
+    v = tw.random((7, 7), tiles=(AXIS, AXIS), dtype=complex, device=tuned_device, **kind)
+    u, levels = scipy.linalg.expm(-0.5j * h), np.linalg.eigvalsh(h)
+    evolved, x, top = expm_multiply(apply, v, -0.5j), gmres(apply, v).x, eigs(apply, v)
+    np.testing.assert_allclose(evolved.to_numpy(), u @ v.to_numpy() @ u.T, atol=1e-11)
+    np.testing.assert_allclose(apply(x).to_numpy(), v.to_numpy(), atol=1e-7)
+    if "rule" in kind:
+        levels = [np.linalg.eigvalsh(h[part, part])[-1] for part in (slice(2, 5), slice(5, 7))]
+    assert top.values == pytest.approx([sum(levels[-2:])])
+    for found in (evolved, x, top.vectors[0]):
+        assert (found.rule, found.antisymmetric, found.nbytes) == (
+            v.rule,
+            v.antisymmetric,
+            v.nbytes,
+        )
 
 
 def test_cp_takes_symmetric_storage(tuned_device):

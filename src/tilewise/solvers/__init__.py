@@ -4,10 +4,11 @@ They are written in index expressions alone, so they hold for every kind of arra
 and over ranks.
 """
 
-from tilewise.solvers._cg import CGResult, cg
 from tilewise.solvers._cp import CPResult, cp_als
 from tilewise.solvers._diis import DIIS
 from tilewise.solvers._eigen import DavidsonResult, davidson, eigs
+from tilewise.solvers._exponential import Evolution, expm_multiply
+from tilewise.solvers._linear import CGResult, GMRESResult, cg, gmres
 from tilewise.solvers._outcome import ConvergenceError
 from tilewise.solvers._ranks import decided
 
@@ -17,9 +18,13 @@ __all__ = [
     "CPResult",
     "ConvergenceError",
     "DavidsonResult",
+    "Evolution",
+    "GMRESResult",
     "cg",
     "cp_als",
     "davidson",
     "decided",
     "eigs",
+    "expm_multiply",
+    "gmres",
 ]

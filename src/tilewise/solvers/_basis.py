@@ -15,24 +15,27 @@ class Split(NamedTuple):
     direction: Vector | None
 
 
-def split(vector: Vector, basis: Sequence[Vector], what: str, least: float) -> Split:
-    """A remainder under ``least`` times the vector's norm counts as nothing."""
+def split(
+    vector: Vector, basis: Sequence[Vector], what: str, least: float, slack: float = 0.0
+) -> Split:
+    """As shares of the vector's norm, a remainder under ``least`` counts as nothing, and overlaps
+    under ``slack`` are left in the direction."""
     norm, total = finite(vector.norm, what), [0.0] * len(basis)
     floor = least * norm
     while norm > floor:
         overlaps = [known.inner(vector) for known in basis]
-        total = [before + overlap for before, overlap in zip(total, overlaps, strict=True)]
-        weights, left = (
-            [1.0, *(-x for x in overlaps)],
-            1 - sum(abs(x / norm) ** 2 for x in overlaps),
-        )
+        weights, terms = [1.0], [vector]
+        for n, overlap in enumerate(overlaps):
+            if abs(overlap) >= slack * norm:
+                total[n] += overlap
+                weights.append(-overlap)
+                terms.append(basis[n])
+        left = 1 - sum(abs(x / norm) ** 2 for x in weights[1:])
         # With little cancellation one pass is enough, and the norm is known.
         if left > 0.5:
             length = norm * math.sqrt(left)
-            return Split(
-                total, length, combination([w / length for w in weights], [vector, *basis])
-            )
-        vector = combination(weights, [vector, *basis])
+            return Split(total, length, combination([w / length for w in weights], terms))
+        vector = combination(weights, terms)
         norm = vector.norm
     return Split(total, norm, None)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tilewise.solvers._basis import deflated
-from tilewise.solvers._cg import conjugate_steps
+from tilewise.solvers._linear import conjugate_steps
 from tilewise.solvers._noise import noise, typical_element
 from tilewise.solvers._preconditioners import Preconditioner, made_positive
 from tilewise.solvers._search import iterations

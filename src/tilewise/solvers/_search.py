@@ -10,6 +10,7 @@ from tilewise.solvers._subspace import Problem, Ritz, Subspace
 # No gap of a diagonal counts as smaller than this share of the residual, for the value that it is
 # measured from is not known any better.
 _LEAST_GAP = 0.1
+_OBLIQUE = 16
 
 
 class Progress(NamedTuple):
@@ -48,4 +49,8 @@ def iterations(
             ):
                 space.extend(residuals[n], "the result of the operator")
         if len(space) == size:
+            # What is left lies within the space: rounding, which oblique vectors magnify.
+            floor = _OBLIQUE * accuracy.rounding
+            if pending and accuracy.tolerance and all(norms[n] <= floor for n in pending):
+                yield Progress(ritz, values, norms, True)
             return

@@ -121,7 +121,8 @@ def _ritz(matrix: NDArray[Any], problem: Problem) -> Ritz:
     order = np.argsort(problem.order(values), kind="stable")
     values, columns, partners = values[order], vectors[:, order], np.arange(len(order))
     # Rounding splits a degenerate value, often into a complex pair.
-    resolution = np.array([problem.accuracy.goal(value) / 4 for value in values.tolist()])
+    goals = np.array([*map(problem.accuracy.goal, values.tolist())])
+    resolution = np.maximum(goals / 4, 2 * problem.accuracy.rounding)
     signs = np.sign(values.imag).astype(np.int64)
     values = np.where(abs(values.imag) <= resolution, values.real, values)
     action = np.diag(values)
