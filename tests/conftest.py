@@ -1,5 +1,6 @@
 """Fixtures that run a test on every back end; those that cannot be used here skip visibly."""
 
+import itertools
 import os
 from collections import Counter
 
@@ -7,6 +8,7 @@ import pytest
 
 import tilewise as tw
 from lazy_device import lazy_device
+from tilewise.api import uniform
 from tilewise.compute.selection import get_backend
 from tilewise.errors import BackendUnavailableError
 
@@ -39,6 +41,12 @@ def pytest_collection_modifyitems(config, items):
 def _uses_a_gpu(item):
     name = item.nodeid.lower().partition("::")[2]
     return "cuda" in name or "gpu" in name or "cuda" in item.fixturenames
+
+
+@pytest.fixture(autouse=True)
+def _same_draws(monkeypatch):
+    """A test's unseeded numbers do not depend on the tests before it."""
+    monkeypatch.setattr(uniform, "_draws", itertools.count())
 
 
 @pytest.fixture

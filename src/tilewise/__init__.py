@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from tilewise import lineage as _lineage  # noqa: F401
 from tilewise.errors import (
     BackendUnavailableError,
     CancelledError,

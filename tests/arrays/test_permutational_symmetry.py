@@ -133,9 +133,9 @@ def test_symmetrisers(device):
 def test_constructors_and_copies_keep_the_groups():
     spin = tw.Axis((2, 1, 2, 1), charges=(1, 1, -1, -1))
     options = {"tiles": spin, "rule": tw.Rule((1, 1, -1, -1)), "antisymmetric": [(0, 1), (2, 3)]}
-    A = tw.random((6,) * 4, **options)
+    A = tw.random((6,) * 4, 0, **options)
     a = A.to_numpy()
-    whole = tw.random((6,) * 4, tiles=spin, rule=options["rule"]).to_numpy()
+    whole = tw.random((6,) * 4, 0, tiles=spin, rule=options["rule"]).to_numpy()
     np.testing.assert_allclose(
         a, permuted_sum(permuted_sum(whole, (0, 1), -1), (2, 3), -1) / 4, atol=1e-15
     )

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import on_host
 from tilewise.api.declare import AxisGroups, Declared, Symmetry
-from tilewise.api.uniform import Uniform
+from tilewise.api.uniform import Uniform, fresh_seed
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
@@ -158,7 +158,7 @@ def eye(
 
 def random(
     shape: Shape,
-    seed: int = 0,
+    seed: int | None = None,
     dtype: DTypeLike | None = None,
     *,
     tiles: TileSpec = None,
@@ -173,14 +173,17 @@ def random(
 
     In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``. Tiles that a
     rule forbids are zero, and groups of axes are averaged over their signed permutations.
+    With no seed, each call and each worker process gets other numbers, the same on every run.
     """
     wanted, backend = as_dtype(dtype), backend_for(device)
     if kind_of(wanted) not in "fc":
         raise InvalidError(f"random makes floats or complex numbers, not {wanted}")
-    if as_integer(seed, "a seed") < 0:
+    if seed is not None and as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
     extents, home = as_shape(shape), home_for(distribution)
-    check_same(home if extents else None, "tw.random", int(seed))
+    ranks = home if extents else None
+    check_same(ranks, "tw.random", None if seed is None else int(seed))
+    seed = fresh_seed(ranks) if seed is None else seed
     symmetry = Symmetry(rule, symmetric, antisymmetric)
     check_room(prod(extents) if rule is None else 0, wanted, backend, home)
     declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)

@@ -1,5 +1,7 @@
 """Random numbers by position: any box of one long stream, which the generator can skip along."""
 
+from hashlib import sha256
+from itertools import count
 from math import prod
 from typing import Any
 
@@ -7,10 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.dtypes import FLOAT64, is_bfloat16, real_type
-from tilewise.tensors.local import Index
+from tilewise.lineage import process_name
+from tilewise.runtime.tensor import Home
+from tilewise.tensors.local import Index, from_everyone
 
 # Numbers that are drawn at a time, and how many take as long to draw as one skip does.
 _CHUNK, _SKIP = 2**20, 1000
+_draws = count()
+
+
+def fresh_seed(home: Home | None) -> int:
+    """The next of this process's seeds; the ranks of ``home`` get one that none of them has had."""
+    own = next(_draws)
+    names, numbers = zip(*from_everyone(home, (process_name(), own)), strict=True)
+    # Ranks that have drawn less than others catch up, so that their later arrays agree too.
+    for _ in range(own, max(numbers)):
+        next(_draws)
+    return int.from_bytes(sha256(f"{names[0]} {max(numbers)}".encode()).digest())
 
 
 class Uniform:
