@@ -1,5 +1,10 @@
 """The pool of large blocks: reuse, bounds, and the lifetime of views."""
 
+import mmap
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -60,3 +65,40 @@ def test_idle_blocks_go_back_when_memory_is_short(monkeypatch):
 def test_an_impossible_size_is_refused():
     with pytest.raises(TooLargeError, match="cannot allocate 4,611,686,018,427,387,904 bytes"):
         PooledMemory().allocate(1 << 62)
+
+
+UNDER_A_LIMIT = """
+import resource, numpy as np, psutil
+from tilewise.compute.cpu.memory import PooledMemory
+
+pool, facts = PooledMemory(limit=1 << 30), psutil.Process().memory_info()
+used = facts.vms if {kind!r} == "AS" else facts.data
+resource.setrlimit(resource.RLIMIT_{kind}, (used + (500 << 20),) * 2)
+buffers = [pool.allocate(size << 20) for size in [50] * 7 + [1] * 80]
+del buffers
+np.empty(450 << 20, np.uint8)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these limits")
+@pytest.mark.parametrize("kind", ["AS", "DATA"])
+def test_under_a_limit_numpy_gets_what_dropped_buffers_held(kind):
+    subprocess.run([sys.executable, "-c", UNDER_A_LIMIT.format(kind=kind)], check=True)
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_FREE"), reason="the system takes no offers")
+def test_the_system_may_take_idle_pages_and_no_others():
+    def offered():
+        text = Path("/proc/self/smaps_rollup").read_text()
+        return int(text.partition("LazyFree:")[2].split()[0]) << 10
+
+    if not Path("/proc/self/smaps_rollup").exists():
+        pytest.skip("the system does not count offered pages")
+    pool = PooledMemory(limit=100 * MIB)
+    buffer, before = pool.allocate(41 * MIB), offered()
+    buffer.memory[:], address = 1, buffer.address
+    del buffer
+    assert 38 * MIB <= offered() - before <= 40 * MIB
+    again = pool.allocate(41 * MIB)
+    again.memory[:] = 2
+    assert again.address == address and (again.memory == 2).all()

@@ -1,8 +1,15 @@
-"""Host memory that reuses large blocks, since the first touch of a fresh page costs a fault."""
+"""Host memory that reuses large blocks, since the first touch of a fresh page costs a fault.
+
+NumPy and others cannot ask for idle blocks back, so those are offered to the system, which takes
+their pages if it runs short. Under a limit on address space even that is no help, so few are kept.
+"""
 
 import contextlib
 import ctypes
+import mmap
+import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +18,14 @@ from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.host import HostMemory, available_memory, total_memory
 from tilewise.errors import TooLargeError
 
+if sys.platform != "win32":
+    import resource
+
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_LEAST_HUGE = 4 * _HUGE_PAGE
+_FIRM_SHARE = 64  # idle blocks that nobody else can have take at most this part of the memory
+_LITTLE = 16 << 20  # of idle memory, which is not worth a call of the system
 _LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
 _MOST_BLOCKS = 128
 _BETWEEN_LOOKS = 8 << 20  # fresh bytes, after which the system is asked again what it has left
@@ -47,6 +60,7 @@ class PooledMemory(HostMemory):
         self.limit = min(total_memory() // 8, 8 << 30) if limit is None else limit
         self._idle: list[Buffer] = []  # oldest first
         self._unchecked = 0
+        self._firm = total_memory() // _FIRM_SHARE
 
     def allocate(self, nbytes: int) -> Buffer:
         if 0 <= nbytes < _LEAST_POOLED:
@@ -67,11 +81,18 @@ class PooledMemory(HostMemory):
         self._idle.clear()
 
     def take_back(self, block: Buffer) -> None:
-        if block.nbytes > self.limit:
-            return
-        self._idle.append(block)
-        while len(self._idle) > _MOST_BLOCKS or self.idle_bytes > self.limit:
+        is_little = self.idle_bytes + block.nbytes <= _LITTLE
+        most = self.limit if is_little else min(self.limit, _address_space() // _FIRM_SHARE)
+        if block.nbytes <= most:
+            # Small pages are slower to write after an offer, so they are offered only when many.
+            if not is_little and (block.nbytes >= _LEAST_HUGE or self._small_bytes() > self._firm):
+                _offer(block)
+            self._idle.append(block)
+        while len(self._idle) > _MOST_BLOCKS or self.idle_bytes > most:
             del self._idle[:1]
+
+    def _small_bytes(self) -> int:
+        return sum([block.nbytes for block in self._idle.copy() if block.nbytes < _LEAST_HUGE])
 
     def _reuse(self, nbytes: int) -> Buffer | None:
         # The newest block is the most likely to be in cache.
@@ -89,7 +110,7 @@ class PooledMemory(HostMemory):
             if available_memory() < 2 * nbytes + self.limit:
                 self.release()
         # NumPy asks for huge pages for large arrays, which only whole aligned ones can get.
-        alignment = _HUGE_PAGE if nbytes >= 4 * _HUGE_PAGE else _ALIGNMENT
+        alignment = _HUGE_PAGE if nbytes >= _LEAST_HUGE else _ALIGNMENT
         try:
             block = super().allocate(nbytes + alignment)
         except TooLargeError:
@@ -98,3 +119,25 @@ class PooledMemory(HostMemory):
             self.release()
             return self._fresh(nbytes)
         return block.part(-block.address % alignment, nbytes)
+
+
+def _address_space() -> int:
+    """The process's limit on it, as from ``ulimit -v`` or ``-d``."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min([sys.maxsize if n == resource.RLIM_INFINITY else n for n in limits])
+
+
+def _offer(block: Buffer) -> None:
+    """Let the system take a block's whole pages, until they are next written. It may decline."""
+    if hasattr(mmap, "MADV_FREE"):
+        page = _HUGE_PAGE if block.nbytes >= _LEAST_HUGE else mmap.PAGESIZE
+        skipped = -block.address % page
+        length = ctypes.c_size_t((block.nbytes - skipped) // page * page)
+        _libc().madvise(ctypes.c_void_p(block.address + skipped), length, mmap.MADV_FREE)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)

@@ -36,6 +36,7 @@ class PinnedMemory:
     def __init__(self, context: CardContext) -> None:
         self._context = context
         self._idle: list[tuple[int, int]] = []  # size and address, oldest first
+        self._most_idle = min(_MOST_IDLE, total_memory() // 32)  # the system cannot take it back
 
     def allocate(self, nbytes: int) -> HostBytes:
         # Sizes are rounded up to one of eight in each doubling.
@@ -76,8 +77,8 @@ class PinnedMemory:
         return address.value or 0
 
     def _take_back(self, size: int, address: int) -> None:
-        self._idle.insert(0 if size > _MOST_IDLE else len(self._idle), (size, address))
-        self._trim(_MOST_IDLE)
+        self._idle.insert(0 if size > self._most_idle else len(self._idle), (size, address))
+        self._trim(self._most_idle)
 
     def _trim(self, most: int) -> None:
         with suppress(IndexError):
