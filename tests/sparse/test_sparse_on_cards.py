@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
 from cuda_offline import require_nvrtc
+from tilewise.compute.cuda import sparse as kernels
 from tilewise.sparse import kernel_views
 from tilewise.storage.compressed.indices import Runs
 
@@ -64,3 +66,56 @@ def test_pieces_cover_long_runs_and_keep_empty_ones():
     short, groups = Runs(np.append(0, lengths.cumsum()), 2**20).pieces
     assert np.diff(short.host).max() <= 16_384 and np.diff(groups.host).min() == 1
     assert_array_equal(np.diff(short.host[groups.host]), lengths)
+
+
+@pytest.fixture
+def tight_limits(monkeypatch):
+    for name, limit in {"_MOST_PAIRS": 40, "_MOST_PAIRS_OF_A_ROW": 400, "_MOST_ROWS": 7}.items():
+        monkeypatch.setattr(kernels, name, limit)
+
+
+def uneven_factors(seed):
+    """With runs of empty rows, and rows that alone pass the limit of a slice."""
+    rng = np.random.default_rng(seed)
+    return [
+        rng.integers(1, 9, shape)
+        * (rng.random(shape) < rng.choice([0, 0, 0.1, 0.9], (shape[0], 1)))
+        for shape in ((60, 20), (20, 15))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_slices_keep_to_the_limits_and_leave_out_no_pair(tight_limits, seed):
+    a, b = map(scipy.sparse.csr_array, uneven_factors(seed))
+    lengths = np.diff(b.indptr)
+    pairs = (a.toarray() != 0) @ lengths
+    slices = kernels.row_slices(a.indptr, lambda: a.indices, lengths)
+    rows = [row for each in slices for row in each]
+    assert rows == sorted(set(rows)) and pairs[rows].sum() == pairs.sum()
+    for each in slices:
+        assert len(each) <= 7 and 0 < pairs[each].sum() <= (40 if len(each) > 1 else 400)
+    assert kernels.row_slices(a.indptr, lambda: a.indices, lengths + 400) is None
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_sliced_product_is_whole(cuda, tight_limits, dtype):
+    apart = np.eye(20, k=10), np.diag([1] * 10 + [0] * 10)  # no entries meet
+    for a, b in [*map(uneven_factors, range(4)), apart, (np.ones((2, 30)), np.ones((30, 30)))]:
+        A, B = (tw.sparse.asarray(x, device=cuda, dtype=dtype) for x in (a, b))
+        assert_array_equal((A @ B).to_numpy(), a @ b)
+
+
+@pytest.mark.slow
+def test_a_product_of_more_pairs_than_32_bits_count(cuda):
+    x = (np.random.default_rng(0).random((5000, 1000)) < 0.95).astype(np.float32)
+    X = tw.sparse.asarray(x, device=cuda)
+    assert (x.sum(1, dtype=float) ** 2).sum() > 2**32
+    assert_array_equal((X.T @ X).to_numpy(), x.T @ x)
+
+
+@pytest.mark.slow
+def test_a_product_of_millions_of_rows(cuda):
+    n = 5_000_000
+    band = scipy.sparse.diags_array([1.0, 2.0], offsets=[0, 1], shape=(n, n), format="csr")
+    B = tw.sparse.asarray(band, device=cuda)
+    assert ((B @ B).to_scipy() != band @ band).nnz == 0

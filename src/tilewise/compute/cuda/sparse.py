@@ -1,13 +1,18 @@
 """The kernels of ``tilewise.sparse`` on a card. Ours are portable, and take every type."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import lru_cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Protocol
 
-from tilewise.compute.backend import Buffer
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.cuda.boxes import power_above, power_below
 from tilewise.compute.cuda.compiler import Code, c_type
-from tilewise.compute.cuda.gpu import Grid, Launcher
+from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
 from tilewise.compute.cuda.portable import AnyGpu, Plain
 from tilewise.compute.sparse import Csr, Vector
 from tilewise.dtypes import TUNED, DType
@@ -16,11 +21,15 @@ from tilewise.tables.elementwise import ReduceOp
 
 if TYPE_CHECKING:
     from tilewise.compute.cuda.context import CardContext
+    from tilewise.compute.cuda.loans import Loans
 
 _THREADS = 256
 _MOST_BLOCKS = 1 << 16  # further work is done in rounds
 _LINE = 32  # threads along a row of a dense matrix, at most
 _TERMS_PER_THREAD = 4
+# cuSPARSE takes workspace for every pair of entries that meet, and counts them in 32 bits: from
+# about 2³⁰ pairs it fails, and later returns zeros. Its workspace also overflows past 2²² rows.
+_MOST_PAIRS, _MOST_PAIRS_OF_A_ROW, _MOST_ROWS = 1 << 26, 1 << 28, 1 << 21
 _SIGNATURES = {"gather": "PPPqq", "clear": "Pq", "scatter": "PPPq", "sparse_rows": "PPPPPqqii"}
 
 
@@ -28,10 +37,11 @@ class _Card(AnyGpu, Protocol):
     def allocate(self, nbytes: int) -> Buffer: ...
 
 
-class _CudaCard(_Card, Protocol):
+class _CudaCard(_Card, Gpu, Protocol):
     context: "CardContext"
+    loans: "Loans"
 
-    def duplicate(self, buffer: Buffer) -> Buffer: ...
+    def download(self, buffer: Buffer) -> HostBytes: ...
 
     def library_calls(self) -> AbstractContextManager[None]: ...
 
@@ -101,23 +111,81 @@ class CudaKernels(GpuKernels):
     def multiply_sparse(self, a: Csr, b: Csr) -> Csr | None:
         if a.values.dtype not in TUNED or max(a.starts.dtype.itemsize, b.starts.dtype.itemsize) > 4:
             return None
+        starts = self._on_host(a.starts)
+        lengths = np.diff(self._on_host(b.starts))
+        slices = row_slices(starts, lambda: self._on_host(a.columns), lengths)
+        if slices is None:
+            return None
         with self._backend.library_calls():
             try:
                 from cupyx import cusparse
 
-                product = cusparse.spgemm(_cupy(a), _cupy(b))
+                right = _cupy(b)
+                parts = [cusparse.spgemm(_cupy(self._cut(a, starts, s)), right) for s in slices]
             except ImportError as error:
                 raise BackendUnavailableError(f"cuSPARSE cannot be loaded: {error}") from error
             except RuntimeError as error:
                 raise DeviceError(f"cuSPARSE failed in a product: {error}") from error
-            starts, columns, values = (
-                Vector(self._backend.duplicate(Buffer(x, x.data.ptr, x.nbytes)), x.dtype)
-                for x in (product.indptr, product.indices, product.data)
-            )
-        return Csr(starts, columns, values, b.width)
+            counts = np.zeros(len(starts), np.int64)
+            for rows, part in zip(slices, parts, strict=True):
+                counts[rows.start + 1 : rows.stop + 1] = np.diff(part.indptr.get())
+            index = np.dtype(np.int32 if counts.sum() < 2**31 else np.int64)
+            columns = self._joined([part.indices for part in parts], index)
+            values = self._joined([part.data for part in parts], a.values.dtype)
+        return Csr(self._on_card(counts.cumsum(dtype=index)), columns, values, b.width)
+
+    def _cut(self, matrix: Csr, starts: NDArray[Any], rows: range) -> Csr:
+        if len(rows) == len(starts) - 1:
+            return matrix
+        first, count = int(starts[rows.start]), int(starts[rows.stop] - starts[rows.start])
+        columns, values = (  # copies, which are aligned
+            Vector(self._backend.duplicate(vector.part(first, count).buffer), vector.dtype)
+            for vector in (matrix.columns, matrix.values)
+        )
+        own_starts = self._on_card(starts[rows.start : rows.stop + 1] - starts[rows.start])
+        return Csr(own_starts, columns, values, matrix.width)
+
+    def _joined(self, parts: list[Any], dtype: DType) -> Vector:
+        ends = list(accumulate((part.size for part in parts), initial=0))
+        whole = Vector(self._backend.allocate(ends[-1] * dtype.itemsize), dtype)
+        for part, start in zip(parts, ends, strict=False):
+            if part.size:
+                whole.part(start, part.size).buffer.memory.view(dtype)[...] = part
+        return whole
+
+    def _on_host(self, vector: Vector) -> NDArray[Any]:
+        return self._backend.download(vector.buffer).view(vector.dtype)
+
+    def _on_card(self, values: NDArray[Any]) -> Vector:
+        return Vector(upload_array(self._backend, values), values.dtype)
 
     def _launch(self, code: Code, threads: int, *arguments: Buffer | int) -> None:
-        self._backend.context.run(super()._launch, code, threads, *arguments)
+        with self._backend.loans.ordered([x for x in arguments if isinstance(x, Buffer)]):
+            self._backend.context.run(super()._launch, code, threads, *arguments)
+
+
+def row_slices(
+    starts: NDArray[Any], columns: Callable[[], NDArray[Any]], lengths: NDArray[Any]
+) -> list[range] | None:
+    """Runs of a matrix's rows that cuSPARSE can multiply by one whose rows have ``lengths``.
+
+    Rows that meet no entry may be left out. None if one row alone is too much.
+    """
+    rows = len(starts) - 1
+    # Most products are far inside the limits, which this shows without reading the columns.
+    if rows <= _MOST_ROWS and int(starts[-1]) * int(lengths.max()) <= _MOST_PAIRS:
+        return [range(rows)]
+    pairs_before = np.append(0, lengths[columns()].cumsum(dtype=np.int64))[starts]
+    if np.diff(pairs_before).max() > _MOST_PAIRS_OF_A_ROW:
+        return None
+    slices, first = [], 0
+    while first < rows:
+        fitting = int(pairs_before.searchsorted(pairs_before[first] + _MOST_PAIRS, "right")) - 1
+        end = min(max(fitting, first + 1), first + _MOST_ROWS)
+        if pairs_before[end] > pairs_before[first]:
+            slices.append(range(first, end))
+        first = end
+    return slices
 
 
 @lru_cache(256)
