@@ -211,6 +211,9 @@ class LazyDevice:
     def is_lent(self, buffer):
         return buffer.whole in self.lent
 
+    def follow_sharers(self, buffers):
+        """No other library queues work here."""
+
     def host_view(self, buffer):
         return buffer.memory if buffer.whole.unified else None
 

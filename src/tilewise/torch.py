@@ -97,9 +97,7 @@ class _Product(torch.autograd.Function):  # type: ignore[misc]
         with options(device="cpu", threshold=0, comm=None):
             arrays = [_shared(x) for x in operands]
             pairs = (item for pair in zip(arrays, terms, strict=True) for item in pair)
-            target = _einsum(*pairs, output, out=_shared(result))
-            if result.is_cuda:
-                torch.from_dlpack(target)  # makes the current stream wait for the product
+            _einsum(*pairs, output, out=_shared(result))
         return result
 
     @staticmethod

@@ -70,7 +70,7 @@ def asarray(
         plain = again(copy=copy and (True if home else None), distribution=distribution)
         if declared := Declared.of(plain.axes, plain.sparse, symmetry):
             _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
-            return declared.from_whole(plain)
+            return _copied(declared.from_whole(plain), x, copy)
     if isinstance(x, Array) and distribution is not None:
         _refuse_sharing(copy, "it is to get other owners")
         return again(copy=None).redistribute(distribution)
@@ -79,14 +79,15 @@ def asarray(
     if isinstance(x, Array) and x._storage is not None and tiles is None and sparse is None:
         return _from_storage(x, wanted, device, copy)
     if isinstance(x, Array) or foreign.is_on_gpu(x):
-        source = x._contents() if isinstance(x, Array) else foreign.gpu_tensor(x)
+        source = x._contents() if isinstance(x, Array) else foreign.gpu_tensor(x, copy is False)
         backend = source.backend if device is None else backend_for(device)
         warn_if_imaginary_is_lost(source.dtype, source.dtype if wanted is None else wanted)
         if home is not None:
             tiling = tiling_for(tiles, source.layout.shape, bool(sparse), home)
             typed = source if wanted in (None, source.dtype) else convert.converted(source, wanted)
-            return holding(placed(_own_share(typed, tiling, bool(sparse), home), backend))
-        return _from_tensor(x, source, wanted, tiles, sparse, backend, copy)
+            share = placed(_own_share(typed, tiling, bool(sparse), home), backend)
+            return _copied(holding(share), x, copy)
+        return _copied(_from_tensor(x, source, wanted, tiles, sparse, backend, copy), x, copy)
 
     backend = backend_for(device)
     if foreign.is_scipy_sparse(x):
@@ -130,6 +131,12 @@ def on_host(values: Any, dtype: DType | None = None) -> NDArray[Any]:
     if isinstance(values, Array) or foreign.is_on_gpu(values):
         return asarray(values, copy=None).to_numpy()
     return foreign.host_array(values, dtype)
+
+
+def _copied(result: Array, x: Any, copy: bool | None) -> Array:
+    if copy and not isinstance(x, Array):
+        foreign.finish_reading(x)
+    return result
 
 
 def _own_share(whole: Tensor, tiling: Tiling, sparse: bool, home: Home | None) -> Tensor:

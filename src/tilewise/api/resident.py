@@ -73,8 +73,11 @@ def as_resident(value: Any, library: Any) -> Any:
     """What a user's function gave, as an array of ``library``; perhaps in the same memory."""
     if library is np or isinstance(value, Array) or not foreign.is_on_gpu(value):
         value = on_host(value)
-    elif not isinstance(value, library.ndarray) and hasattr(value, "__dlpack__"):
-        value = library.from_dlpack(value)
+    elif not isinstance(value, library.ndarray):
+        view = (library.from_dlpack if hasattr(value, "__dlpack__") else library.asarray)(value)
+        copy = view.copy()  # which must end before the value's library can reuse the memory
+        library.cuda.get_current_stream().synchronize()
+        value = copy
     value = library.asarray(value)
     as_dtype(value.dtype)
     return value

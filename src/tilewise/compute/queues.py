@@ -1,6 +1,6 @@
 """What a back end adds to have several streams, overlapped copies and timing by events."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeGuard, TypeVar
 
 from tilewise.compute.backend import Backend, Buffer, HostBytes
@@ -71,6 +71,9 @@ class QueuedBackend(Backend, Protocol):
 
     def is_lent(self, buffer: Buffer) -> bool:
         """Whether another library sees this memory, and so expects work on the default queue."""
+
+    def follow_sharers(self, buffers: Sequence[Buffer]) -> None:
+        """Hold the default queue back behind the work of the libraries that see this memory."""
 
     def host_view(self, buffer: Buffer) -> HostBytes | None:
         """The same bytes at the same address, if they are in unified memory."""

@@ -53,6 +53,7 @@ def to_device(backend: QueuedBackend, queue: Queue, target: Buffer, source: NDAr
 
 def all_to_device(backend: QueuedBackend, queue: Queue, copies: list[_Copy]) -> None:
     """Several copies, with no pause on the bus between them."""
+    backend.follow_sharers([buffer for buffer, _ in copies])
     direct = [(buffer, np.ascontiguousarray(x)) for buffer, x in copies if not _stages(backend, x)]
     try:
         for target, source in direct:
@@ -66,6 +67,7 @@ def all_to_device(backend: QueuedBackend, queue: Queue, copies: list[_Copy]) -> 
 
 def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: Buffer) -> None:
     """As :func:`to_device`, the other way."""
+    backend.follow_sharers([source])
     if _stages(backend, target):
         _share(_receive, backend, queue, [(source, target)])
         return

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.compute import dlpack
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.selection import get_backend
@@ -15,9 +16,6 @@ from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, as_shape, make_tiling
 from tilewise.structure.layout import dense_layout
-
-# DLPack's device types: CUDA memory, plain and managed.
-_DLPACK_CUDA = (2, 13)
 
 
 def loaded(module: str, name: str) -> Any:
@@ -35,22 +33,30 @@ def is_on_gpu(value: Any) -> bool:
         return False
     if hasattr(value, "__dlpack_device__"):
         try:
-            return value.__dlpack_device__()[0] in _DLPACK_CUDA
+            return value.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED)
         except (TypeError, ValueError, BufferError) as error:
             raise InvalidError(f"cannot read this {type(value).__name__}: {error}") from error
     return hasattr(value, "__cuda_array_interface__")
 
 
-def gpu_tensor(value: Any) -> Tensor:
+def gpu_tensor(value: Any, must_share: bool = False) -> Tensor:
+    backend = _card_of(value)
+    buffer, dtype, shape, offset, strides, read_only = backend.adopt(value, must_share)
+    layout = dense_layout(make_tiling(None, as_shape(shape)), offset, tuple(strides))
+    read_only = read_only or _overlaps_itself(shape, strides)
+    return Tensor(backend, buffer, layout, as_dtype(dtype), True, read_only)
+
+
+def finish_reading(value: Any) -> None:
+    """Wait for our copy of a GPU's array, which its library may then change on any stream."""
+    if is_on_gpu(value):
+        _card_of(value).queue.synchronize()
+
+
+def _card_of(value: Any) -> Any:
     from tilewise.compute.cuda.foreign import ordinal_of
 
-    backend: Any = get_backend(f"cuda:{ordinal_of(value)}")
-    buffer, dtype, shape, offset, strides = backend.adopt(value)
-    layout = dense_layout(make_tiling(None, as_shape(shape)), offset, tuple(strides))
-    read_only = _overlaps_itself(shape, strides)
-    if not hasattr(value, "__dlpack__"):
-        read_only = read_only or bool(value.__cuda_array_interface__["data"][1])
-    return Tensor(backend, buffer, layout, as_dtype(dtype), True, read_only)
+    return get_backend(f"cuda:{ordinal_of(value)}")
 
 
 def host_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:

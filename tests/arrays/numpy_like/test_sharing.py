@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
+from tilewise.compute import dlpack
 
 x = np.arange(24.0).reshape(4, 6)
 
@@ -47,6 +48,24 @@ def test_what_cannot_be_shared_is_copied_or_refused():
     assert np.asarray(A, "f4").dtype == "f4"
     assert not np.asarray(tw.broadcast_to(A, (2, 4, 6))).flags.writeable
     assert np.asarray(tw.zeros((0, 3))).shape == (0, 3) and np.asarray(A.sum()) == 276
+
+
+def test_a_capsule_says_whether_it_is_a_copy_or_read_only(tuned_device):
+    def flags(array, **asked):
+        return dlpack.flags_of(array.__dlpack__(max_version=(1, 0), **asked))
+
+    A = tw.asarray(x, device=tuned_device)
+    S, frozen = tw.asarray(A, tiles=2, sparse=True), tw.broadcast_to(A, (2, 4, 6))
+    copied = dlpack.flags_of(x.__dlpack__(max_version=(1, 0), copy=True))
+    read_only = dlpack.flags_of(np.broadcast_to(x, (2, 4, 6)).__dlpack__(max_version=(1, 0)))
+    assert flags(A) == flags(A, copy=False) == 0 and copied and read_only
+    assert flags(A, copy=True) == flags(S) == flags(frozen, copy=True) == copied
+    assert flags(frozen, copy=False) == read_only
+    assert flags(frozen) == (read_only if tuned_device == "cpu" else copied)
+    assert flags(A, dl_device=(1, 0)) == (0 if tuned_device == "cpu" else copied)
+    assert dlpack.flags_of(frozen.__dlpack__()) is None
+    with pytest.raises(BufferError, match="read-only"):
+        frozen.__dlpack__(copy=False)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64", "bool", "bfloat16"])

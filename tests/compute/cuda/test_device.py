@@ -47,7 +47,7 @@ def run(backend, table, out, *inputs):
 
 
 def read(backend, view):
-    buffer, dtype, shape, offset, strides = view
+    buffer, dtype, shape, offset, strides, _ = view
     steps = [stride * dtype.itemsize for stride in strides]
     return np.ndarray(shape, dtype, backend.download(buffer), offset * dtype.itemsize, steps)
 

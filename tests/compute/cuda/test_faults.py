@@ -29,11 +29,13 @@ TOTAL = 1 << 24
 
 class Driver:
     def __init__(self):
+        self.log = []
         self.calls, self.failures, self.free, self.blocks = Counter(), {}, TOTAL, []
 
     def __getattr__(self, name):
         def call(*arguments):
             self.calls[name] += 1
+            self.log.append((name, arguments))
             if name in self.failures:
                 return self.failures.pop(name)
             return self.act(name, [getattr(a, "_obj", a) for a in arguments]) or 0
@@ -94,9 +96,12 @@ def fake(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", stand_in_for_cupy(fake))
     monkeypatch.setattr(driver, "library", lambda: fake)
     monkeypatch.setattr(driver, "open_card", lambda _: (H100, ctypes.c_void_p(1)))
+    monkeypatch.setattr(driver, "needs_cuda_12", lambda _: False)
     for name in ("_modules", "_functions"):
         monkeypatch.setattr(functions, name, Once())
-    bound_to_cupy = [f"{layer.__name__}.{n}" for n in ("context", "memory", "pinning", "device")]
+    bound_to_cupy = [
+        f"{layer.__name__}.{n}" for n in ["context", "loans", "memory", "pinning", "device"]
+    ]
     real = {name: sys.modules.pop(name) for name in bound_to_cupy if name in sys.modules}
     monkeypatch.setitem(selection._backends, "cuda", open_backend(0))
     monkeypatch.setattr(sys.modules[bound_to_cupy[-1]], "compile_code", lambda *_: b"")
@@ -245,3 +250,66 @@ def test_misuse_of_the_layer_launches_nothing(fake):
     assert not fake.calls["cuLaunchKernelEx"]
     stream.capture(lambda: bound(1, 3))()
     assert (fake.calls["cuLaunchKernelEx"], fake.calls["cuGraphLaunch"]) == (1, 1)
+
+
+def test_a_failure_is_not_taken_for_the_end_of_the_parameters(fake):
+    fake.failures["cuFuncGetParamInfo"] = 700
+    with pytest.raises(tw.compute.LaunchError):
+        layer.function(SOURCE, "twice")
+
+
+@pytest.mark.parametrize("blocks", [2**32 + 1, (1, 2**16, 1)])
+def test_a_grid_is_not_cut_to_32_bits(blocks):
+    with pytest.raises(tw.TooLargeError, match="one launch"):
+        driver.launch_config(blocks, 32, 0, False, False, 0)
+
+
+def ordering_in(fake, work):
+    """The launches, the copies and the waits; a wait is the stream and the one that it awaits."""
+    fake.log.clear()
+    work()
+    steps, recorded = [], None
+    for name, arguments in fake.log:
+        if name == "cuEventRecord":
+            recorded = arguments[1].value or 0
+        elif name == "cuStreamWaitEvent":
+            steps.append((arguments[0].value or 0, recorded))
+        elif name.startswith(("cuLaunch", "cuMemcpy")):
+            steps.append("work")
+        elif name in ("cuCtxSynchronize", "cuStreamSynchronize"):
+            steps.append("card" if "Ctx" in name else "host")
+    return steps
+
+
+@pytest.mark.parametrize("streams", [1, 3])
+def test_work_on_shared_memory_takes_its_turn_in_the_current_stream(fake, streams):
+    shared, own = (tw.asarray(np.ones(4, np.float32), device="cuda") for _ in range(2))
+    assert shared.__cuda_array_interface__
+    with tw.options(streams=streams):
+        for _ in range(3):  # a statement that repeats may take a shorter route
+            shared * 2
+        assert ordering_in(fake, lambda: shared * 2) == ["work"]
+        with sys.modules["cupy"].cuda.Stream(55):
+            assert ordering_in(fake, lambda: shared * 2) == [(0, 55), "work", (55, 0)]
+            assert ordering_in(fake, lambda: own * 2) == ["work"]
+            assert ordering_in(fake, shared.to_numpy)[:2] == [(0, 55), "work"]
+            assert ordering_in(fake, lambda: shared.to_device("cpu"))[:2] == [(0, 55), "work"]
+
+
+def test_the_host_waits_round_work_on_memory_of_an_unknown_library(fake):
+    A = tw.asarray(np.ones(4, np.float32), device="cuda")
+    A * 2
+    tw.compute.get_backend("cuda").loans.add(A._tensor.buffer, of_stranger=True)
+    assert ordering_in(fake, lambda: A * 2) == ["card", "work", "host"]
+
+
+def test_lent_memory_is_reused_only_after_the_whole_card_is_idle(fake):
+    backend = tw.compute.get_backend("cuda")
+    for stream, waits in ((None, []), (1, []), (55, ["card"]), (-1, ["card"])):
+        buffer = backend.allocate(1000)
+        for _ in range(2):
+            backend.lend(buffer.part(8, 8), stream)
+        assert not ordering_in(fake, lambda: backend.allocate(1000))
+        del buffer
+        assert ordering_in(fake, lambda: [backend.allocate(1000) for _ in range(2)]) == waits
+        assert not backend.loans._pointers

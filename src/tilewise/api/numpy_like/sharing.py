@@ -1,22 +1,17 @@
 """Lends a dense array's memory to other libraries: ``__array__``, DLPack and CUDA's interface."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewise.arrays.array import Array
+from tilewise.compute import dlpack
 from tilewise.dtypes import is_bfloat16
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.tensors import convert
 
-# DLPack's numbers for kinds of device, and for the kind of number that bfloat16 is.
-_CPU, _CUDA, _OTHER, _BFLOAT = 1, 2, 12, 4
-# Where the DLTensor lies in what a capsule of each name holds, and its fields in that.
-_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
-_DEVICE_OFFSET, _KIND_OFFSET = 8, 20
 _NOT_ONE_BLOCK = "only a dense array in one piece can share its memory"
 
 
@@ -43,7 +38,7 @@ def refuse_gathering(a: Array) -> None:
 
 def as_numpy(a: Array, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     """The array's own memory if it is dense and in one piece, else a copy."""
-    if dlpack_device(a)[0] != _CPU:
+    if dlpack_device(a)[0] != dlpack.CPU:
         raise ExportError(f"this array is on {a.device}; copy it with to_numpy()")
     refuse_gathering(a)
     converts = dtype is not None and np.dtype(dtype) != a.dtype
@@ -62,8 +57,8 @@ def dlpack_device(a: Array) -> tuple[int, int]:
     backend = (a._storage or a._contents()).backend
     kind, _, ordinal = backend.device.partition(":")
     if kind == "cuda":
-        return _CUDA, int(ordinal or 0)
-    return _CPU if backend.on_host else _OTHER, 0
+        return dlpack.CUDA, int(ordinal or 0)
+    return dlpack.CPU if backend.on_host else dlpack.OTHER, 0
 
 
 def as_capsule(
@@ -78,41 +73,47 @@ def as_capsule(
     own = dlpack_device(a)
     wanted = own if dl_device is None else tuple(dl_device)
     refuse_gathering(a)
-    if wanted != own and (wanted != (_CPU, 0) or copy is False):
+    if wanted != own and (wanted != (dlpack.CPU, 0) or copy is False):
         raise ExportError(f"this array is on {a.device}; move it with to_device")
-    if wanted[0] == _OTHER:
+    if wanted[0] == dlpack.OTHER:
         raise ExportError(f"{a.device} cannot lend its memory; copy the array with to_numpy()")
+    # Before version 1 a capsule cannot say that memory is read-only, and CuPy and PyTorch do not
+    # heed that it does. So there such memory is lent only to one who asks for no copy.
     versions: dict[str, Any] = {} if max_version is None else {"max_version": max_version}
-    if wanted[0] == _CPU:
-        view = as_numpy(a, None, copy) if wanted == own else a.to_numpy()
-        if not view.flags.writeable and not versions and copy is None:
-            view = view.copy()  # the first DLPack cannot say that memory is read-only
-        view = view.view(np.uint16) if is_bfloat16(a.dtype) else view
-        capsule = view.__dlpack__(**versions)
+    has_flags = max_version is not None and max_version[0] >= 1
+    tensor = None if copy or wanted != own else _lent(a)
+    if tensor is not None and tensor.read_only:
+        if copy is False and not has_flags:
+            raise ExportError("read-only memory is lent only with DLPack's max_version=(1, 0)")
+        tensor = tensor if has_flags and (copy is False or own[0] == dlpack.CPU) else None
+    if tensor is None and copy is False:
+        raise ExportError(_NOT_ONE_BLOCK)
+    flags = dlpack.IS_COPIED if tensor is None else dlpack.READ_ONLY * tensor.read_only
+    if wanted[0] == dlpack.CPU:
+        view = a.to_numpy() if tensor is None else as_numpy(a)
+        capsule = (view.view(np.uint16) if is_bfloat16(a.dtype) else view).__dlpack__(**versions)
     else:
-        # CuPy, which makes the capsule, has no read-only arrays.
-        tensor = None if copy or a._contents().read_only else _lent(a)
-        if tensor is None and copy is False:
-            raise ExportError(f"{_NOT_ONE_BLOCK}, and on a GPU only a writable one")
         tensor = tensor or convert.converted(a._contents(), sparse=False)
         backend: Any = tensor.backend
-        with backend.library_calls():
-            capsule = _as_cupy(tensor, stream).__dlpack__(stream=-1, **versions)
+        backend.lend(tensor.buffer, stream)
+        with backend.context.entered():
+            capsule = _as_cupy(tensor, own[1]).__dlpack__(stream=dlpack.NO_ORDER, **versions)
         # CuPy gives unified memory a kind of device of its own, which PyTorch refuses.
-        (ctypes.c_int32 * 2).from_address(_tensor_in(capsule) + _DEVICE_OFFSET)[:] = [*own]
-    if is_bfloat16(a.dtype):  # NumPy exports none, so its bits go as integers and are relabelled
-        ctypes.c_uint8.from_address(_tensor_in(capsule) + _KIND_OFFSET).value = _BFLOAT
+        dlpack.set_device(capsule, own)
+    if is_bfloat16(a.dtype):  # NumPy exports none, so its bits go as integers
+        dlpack.relabel_as_bfloat16(capsule)
+    dlpack.add_flags(capsule, flags)
     return capsule
 
 
 def cuda_interface(a: Array) -> dict[str, Any]:
-    on_card = not a._is_empty and dlpack_device(a)[0] == _CUDA and not is_bfloat16(a.dtype)
+    on_card = not a._is_empty and dlpack_device(a)[0] == dlpack.CUDA and not is_bfloat16(a.dtype)
     if on_card:
         refuse_gathering(a)
     if not on_card or (tensor := _lent(a)) is None:
         raise AttributeError("only a dense array on a CUDA card has __cuda_array_interface__")
     backend: Any = tensor.backend
-    backend.export(tensor.buffer)
+    backend.lend(tensor.buffer, None, anywhere=True)
     offset, strides = _place(tensor)
     return {
         "version": 3,
@@ -120,7 +121,7 @@ def cuda_interface(a: Array) -> dict[str, Any]:
         "typestr": a.dtype.str,
         "data": (tensor.buffer.address + offset if a.size else 0, tensor.read_only),
         "strides": strides,
-        "stream": 1,  # the legacy default stream, which follows all our work
+        "stream": dlpack.LEGACY_STREAM,  # which follows all our work
     }
 
 
@@ -146,20 +147,15 @@ def _place(tensor: Tensor) -> tuple[int, tuple[int, ...] | None]:
     return int(blocks.offsets[0]) * size, tuple((blocks.strides[0] * size).tolist())
 
 
-def _as_cupy(tensor: Tensor, stream: int | None) -> Any:
+def _as_cupy(tensor: Tensor, ordinal: int) -> Any:
     import cupy
 
-    backend: Any = tensor.backend
-    memory, (offset, strides) = backend.export(tensor.buffer, stream), _place(tensor)
+    buffer, (offset, strides) = tensor.buffer, _place(tensor)
     dtype = np.dtype(np.uint16) if is_bfloat16(tensor.dtype) else tensor.dtype
     if strides is None:
         return cupy.empty(tensor.layout.shape, dtype)
-    first = memory[offset : offset + dtype.itemsize].view(dtype)
-    return cupy.lib.stride_tricks.as_strided(first, tensor.layout.shape, strides)
-
-
-def _tensor_in(capsule: Any) -> int:
-    api, pointer, text = ctypes.pythonapi, ctypes.c_void_p, ctypes.c_char_p
-    name = ctypes.PYFUNCTYPE(text, ctypes.py_object)(("PyCapsule_GetName", api))(capsule)
-    address_of = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, text)(("PyCapsule_GetPointer", api))
-    return int(address_of(capsule, name)) + _TENSOR_OFFSETS[name]
+    # The consumer keeps the buffer itself alive, so that the loan lasts as long as it should.
+    memory = cupy.cuda.UnownedMemory(buffer.address, buffer.nbytes, buffer, ordinal)
+    return cupy.ndarray(
+        tensor.layout.shape, dtype, cupy.cuda.MemoryPointer(memory, offset), strides
+    )

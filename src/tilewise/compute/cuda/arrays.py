@@ -83,6 +83,8 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.size:
+            self.stream._backend.loans.outlive_streams(self._buffer)
         return {
             "shape": self.shape,
             "typestr": self.dtype.str,

@@ -6,27 +6,24 @@ from ctypes import c_void_p
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 import cupy
 
-from tilewise.compute import transfer
+from tilewise.compute import dlpack, transfer
 from tilewise.compute.backend import Buffer, HostBytes, Kernel, Launch, Settings, host_bytes
 from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.catalogue import kernels
 from tilewise.compute.cuda.compiler import Code, compile_code
 from tilewise.compute.cuda.context import CardContext, CudaEvent, CudaQueue, copy
-from tilewise.compute.cuda.foreign import View, view_of
+from tilewise.compute.cuda.foreign import View, follows_current_streams, view_of
 from tilewise.compute.cuda.gpu import Grid, Launcher
 from tilewise.compute.cuda.memory import CardMemory
 from tilewise.compute.cuda.sparse import CudaKernels
 from tilewise.compute.once import Once
-from tilewise.compute.queues import Event, Queue, whole_of
+from tilewise.compute.queues import Event, Queue
 from tilewise.errors import InvalidError
-
-# Streams as DLPack numbers them.
-_NO_ORDER, _LEGACY = -1, 1
 
 
 class CudaBackend(CardMemory):
@@ -37,7 +34,6 @@ class CudaBackend(CardMemory):
         self._side_queues: Once[int, CudaQueue] = Once()
         self._functions: Once[Code, c_void_p] = Once()
         self.streams: WeakValueDictionary[int, Any] = WeakValueDictionary()  # users' own
-        self._lent: WeakSet[Buffer] = WeakSet()
         self.sparse = CudaKernels(self)
         self.kernels: Sequence[Kernel] = tuple(
             replace(kernel, prepare=partial(self._prepare, kernel)) for kernel in kernels(self)
@@ -65,24 +61,30 @@ class CudaBackend(CardMemory):
 
     def duplicate(self, buffer: Buffer) -> Buffer:
         twin = self.allocate(buffer.nbytes)
-        copy(self.context, c_void_p(self.stream), twin.address, buffer.address, twin.nbytes, "DtoD")
+        with self.loans.ordered([buffer]):
+            places = (twin.address, buffer.address, twin.nbytes)
+            copy(self.context, c_void_p(self.stream), *places, "DtoD")
         return twin
 
-    def adopt(self, obj: Any) -> View:
+    def adopt(self, obj: Any, must_share: bool = False) -> View:
         """A view of another library's array on this card, ordered after the work that fills it."""
-        view = self.context.run(view_of, obj, self.ordinal)
-        self._lent.add(view.buffer)
+        view = self.context.run(view_of, obj, self.ordinal, must_share)
+        self.loans.add(view.buffer, of_stranger=not follows_current_streams(obj))
         return view
 
-    def export(self, buffer: DeviceBuffer, stream: int | None = None) -> Any:
-        """A buffer as CuPy's bytes, for a consumer on ``stream``, numbered as DLPack does."""
-        if stream is not None and (type(stream) is not int or stream == 0 or stream < _NO_ORDER):
+    def lend(self, buffer: DeviceBuffer, stream: int | None, anywhere: bool = False) -> None:
+        """Ready a buffer for a consumer on ``stream``, numbered as DLPack does, or ``anywhere``."""
+        is_number = type(stream) is int and (stream > 0 or stream == dlpack.NO_ORDER)
+        if stream is not None and not is_number:
             raise InvalidError(f"{stream!r} names no CUDA stream; the default one is 1")
-        self._lent.add(whole_of(buffer))
-        if stream not in (None, _NO_ORDER, _LEGACY):
-            ready: Any = self.queue.record()
-            self.context.call("cuStreamWaitEvent", c_void_p(stream), ready.handle, 0)
-        return self.context.run(lambda: buffer.memory)
+        self.loans.add(buffer)
+        # PyTorch does not heed the stream that the CUDA array interface names.
+        streams = self.loans.current_streams() if anywhere else []
+        if stream is not None and stream > dlpack.LEGACY_STREAM:
+            streams.append(stream)
+        self.loans.lead(streams)
+        if buffer.nbytes and (anywhere or stream not in (None, dlpack.LEGACY_STREAM)):
+            self.loans.outlive_streams(buffer)
 
     def write(self, buffer: Buffer, data: HostBytes) -> None:
         """Replace a buffer's bytes; ``data`` is free to change on return."""
@@ -93,18 +95,22 @@ class CudaBackend(CardMemory):
         transfer.to_host(self, self.queue, data, buffer)
 
     def is_lent(self, buffer: Buffer) -> bool:
-        return whole_of(buffer) in self._lent
+        return buffer in self.loans
+
+    def follow_sharers(self, buffers: Sequence[Buffer]) -> None:
+        self.loans.follow(buffers)
 
     @contextmanager
     def library_calls(self) -> Iterator[None]:
         """A block in which CuPy works on this card, after our earlier work and before our later."""
         try:
-            with self.context.entered(), cupy.cuda.Stream.null:
+            with self.context.entered(), self.loans.ordered(), cupy.cuda.Stream.null:
                 yield
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise self.exhausted(str(error)) from error
 
     def synchronize(self) -> None:
+        self.loans.follow()
         self.queue.record().wait()  # the default stream waits for the side streams
         for reference in self.streams.valuerefs():
             if (stream := reference()) is not None and stream._captured is None:
@@ -137,4 +143,4 @@ class CudaBackend(CardMemory):
         launch = self.context.run(kernel.prepare, table, settings)
         if isinstance(launch, str):
             return launch
-        return replace(launch, run=self.context.bound(launch.run))
+        return replace(launch, run=self.context.bound(self.loans.bound(launch.run)))

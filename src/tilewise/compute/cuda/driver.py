@@ -7,12 +7,13 @@ import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from functools import cache, partial
+from operator import gt
 from typing import Any, NamedTuple, TypeAlias
 
 from tilewise.compute.cards import FORKED
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.gpu import Grid, Launcher
-from tilewise.errors import BackendUnavailableError, DeviceError, Error, LaunchError
+from tilewise.errors import BackendUnavailableError, DeviceError, Error, LaunchError, TooLargeError
 
 # Members of CUdevice_attribute, CUfunction_attribute, CUlaunchAttributeID, CUpointer_attribute.
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76
@@ -24,9 +25,10 @@ _POINTER_DEVICE_ORDINAL = 9
 _UINT16, _NO_INTERLEAVE, _SWIZZLE_128, _L2_PROMOTION_256, _FILL_WITH_ZEROS = 1, 0, 3, 3, 0
 
 # Members of CUresult. The faults of a running kernel are reported by whichever call comes next.
-OUT_OF_MEMORY, _NOT_INITIALIZED, NOT_READY = 2, 3, 600
+_INVALID_VALUE, OUT_OF_MEMORY, _NOT_INITIALIZED, NOT_READY = 1, 2, 3, 600
 _KERNEL_FAULTS = frozenset((700, 702, 710, 714, 715, 716, 717, 718, 719))
 
+_MOST_BLOCKS = (2**31 - 1, 2**16 - 1, 2**16 - 1)
 _TENSOR_MAP_BYTES = 128
 _OLDEST_DRIVER = 12000
 _PARAMETER_ALIGNMENT = 16
@@ -156,10 +158,11 @@ def parameter_sizes(function: c_void_p) -> tuple[int, ...] | None:
         return None
     sizes: list[int] = []
     offset, size = c_size_t(), c_size_t()
-    while not library().cuFuncGetParamInfo(
-        function, c_size_t(len(sizes)), byref(offset), byref(size)
-    ):
+    ask = library().cuFuncGetParamInfo
+    while not (status := ask(function, c_size_t(len(sizes)), byref(offset), byref(size))):
         sizes.append(size.value)
+    if status != _INVALID_VALUE:  # which is the answer past the last parameter
+        raise failure("cuFuncGetParamInfo", status)
     return tuple(sizes)
 
 
@@ -213,6 +216,9 @@ def triple(extent: Extent) -> tuple[int, ...]:
 def launch_config(
     blocks: Extent, threads: Extent, shared: int, early: bool, together: bool, stream: int
 ) -> Any:
+    # The driver would see only the lowest 32 bits of each count.
+    if any(map(gt, triple(blocks), _MOST_BLOCKS)):
+        raise TooLargeError(f"one launch has at most {_MOST_BLOCKS} blocks, not {blocks}")
     wanted = {_PROGRAMMATIC_STREAM_SERIALIZATION: early, _COOPERATIVE: together}
     flags = [_LaunchAttribute(flag, 0, (1,)) for flag, is_set in wanted.items() if is_set]
     attributes = (_LaunchAttribute * len(wanted))(*flags)

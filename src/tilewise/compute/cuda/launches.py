@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewise.compute.backend import Buffer
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.arrays import DeviceArray
 from tilewise.compute.cuda.driver import Extent
@@ -30,7 +31,8 @@ class BoundLaunch:
         self, stream: QueuedWork, function: Function, config: Any, arguments: tuple[Any, ...]
     ) -> None:
         self._stream, self._function, self._config = stream, function, config
-        self._used, self._foreign, self._lock = _Used(), False, threading.Lock()
+        self._used, self._lock = _Used(), threading.Lock()
+        self._foreign: list[Buffer] = []
         self._open = [n for n, given in enumerate(arguments) if isinstance(given, type | np.dtype)]
         parameters = [self._parameter(n, given) for n, given in enumerate(arguments, 1)]
         signature = [form for form, _ in parameters]
@@ -62,11 +64,13 @@ class BoundLaunch:
             stream._keep(self._used)
             if self._foreign:
                 stream._refuse_capture("use other libraries' arrays")
+                sharers = stream._backend.loans.follow(self._foreign)
                 stream._follow_statements()
             if status := stream._backend.context.run(*self._call):
                 raise driver.failure(f"launching {name}", status, LaunchError)
             if self._foreign:
                 stream._backend.queue.wait_for(stream._queue.record())
+                stream._backend.loans.lead(sharers)
 
     def _parameter(self, number: int, given: Any) -> tuple[str, Any]:
         """Its ``struct`` format, and its value."""
@@ -86,9 +90,9 @@ class BoundLaunch:
             return code, 0
         if isinstance(given, int | float | complex | type):
             raise InvalidError(f"{what} needs a NumPy type, as in np.int32(7), not {given!r}")
-        buffer, dtype, _, offset, _ = self._stream._backend.adopt(given)
+        buffer, dtype, _, offset, *_ = self._stream._backend.adopt(given, must_share=True)
         self._used.append(buffer)
-        self._foreign = True
+        self._foreign.append(buffer)
         return "Q", buffer.address + offset * dtype.itemsize
 
 

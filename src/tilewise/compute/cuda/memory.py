@@ -1,6 +1,7 @@
 """A card's memory: CuPy's pool, a pool of unified memory, and a pool of pinned host memory."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from ctypes import c_size_t, c_void_p
 from itertools import repeat
@@ -13,6 +14,7 @@ from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.buffer import DeviceBuffer, ManagedBuffer
 from tilewise.compute.cuda.context import CardContext
+from tilewise.compute.cuda.loans import Loans
 from tilewise.compute.cuda.pinning import PinnedMemory
 from tilewise.compute.queues import whole_of
 from tilewise.compute.scope import current
@@ -31,7 +33,8 @@ class CardMemory:
     def __init__(self, context: CardContext) -> None:
         self.context, self.device = context, context.device
         self.capacity = context.run(driver.memory_info)[1]
-        self.reclaimers: list[Callable[[], None]] = []
+        self.loans = Loans(context)
+        self.reclaimers: list[Callable[[], None]] = [self.loans.settle]
         self._unified = cupy.cuda.MemoryPool(self._fresh_unified)
         self._migrates = driver.migrates_pages(context.ordinal)
         self._here = context.here
@@ -40,6 +43,8 @@ class CardMemory:
         self.pinned, self.is_pinned = pinning.allocate, pinning.holds
 
     def allocate(self, nbytes: int) -> Buffer:
+        if self.loans.returned:
+            self.loans.settle()
         if current().memory == "unified":
             return self._allocate_unified(nbytes)
         # On a side stream, only that stream's own blocks can be dropped while they are in use.
@@ -57,6 +62,7 @@ class CardMemory:
 
     def memory_info(self) -> tuple[int, int]:
         """Free bytes, counting those that the pools hold idle, and total bytes."""
+        self.loans.settle()
         with self.context.entered():
             idle = cupy.get_default_memory_pool().free_bytes() + self._unified.free_bytes()
             return min(driver.memory_info()[0] + idle, self.capacity), self.capacity
@@ -113,11 +119,13 @@ class CardMemory:
         return AllocationError(f"{what} on {self.device}: {free:,} of {total:,} are free")
 
     def _reclaim(self) -> None:
+        gc.collect()
         for reclaim in self.reclaimers:
             reclaim()
-        gc.collect()
         self._unified.free_all_blocks()
         cupy.get_default_memory_pool().free_all_blocks()
+        if (pytorch := sys.modules.get("torch.cuda")) is not None:
+            pytorch.empty_cache()
 
 
 class _OnHost:
