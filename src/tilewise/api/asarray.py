@@ -100,7 +100,7 @@ def asarray(
         tensor = from_entries(positions, values, tiling, sparse is not False, backend, home)
         return holding(tensor)
 
-    array = foreign.host_array(x, wanted)
+    array = foreign.host_array(x, wanted, copy is False)
     tiling = tiling_for(tiles, as_shape(array.shape), bool(sparse), home)
     wanted = as_dtype(array.dtype) if wanted is None else wanted
     usable = array.dtype == wanted and foreign.can_share(array)

@@ -59,11 +59,11 @@ def _card_of(value: Any) -> Any:
     return get_backend(f"cuda:{ordinal_of(value)}")
 
 
-def host_array(value: Any, dtype: DType | None = None) -> NDArray[Any]:
+def host_array(value: Any, dtype: DType | None = None, must_share: bool = False) -> NDArray[Any]:
     """``value`` as a NumPy array of a supported type; ``dtype`` only guides Python numbers."""
     if type(value) is not np.ndarray:
         try:
-            value = _read(value, dtype)
+            value = _read(value, dtype, must_share)
         except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
             raise InvalidError(f"cannot read this {type(value).__name__}: {error}") from error
     as_dtype(value.dtype)
@@ -95,7 +95,7 @@ def host_tensor(array: NDArray[Any], backend: Backend, tiling: Tiling) -> Tensor
     return Tensor(backend, buffer, layout, dtype, True, read_only)
 
 
-def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
+def _read(value: Any, dtype: DType | None, must_share: bool) -> NDArray[Any]:
     if isinstance(value, np.ndarray):
         if np.ma.is_masked(value):
             raise ValueError("its mask would be lost; call .filled() first")
@@ -111,6 +111,8 @@ def _read(value: Any, dtype: DType | None) -> NDArray[Any]:
     if isinstance(value, loaded("torch", "Tensor") or ()):
         torch = sys.modules["torch"]
         # PyTorch's conjugate and negative views are flags that DLPack does not carry.
+        if must_share and (value.is_conj() or value.is_neg()):
+            raise ValueError("copy=False cannot share a view that is lazily conjugated or negated")
         value = value.resolve_conj().resolve_neg()
         if value.dtype == torch.bfloat16:
             return np.from_dlpack(value.view(torch.int16)).view(bfloat16())

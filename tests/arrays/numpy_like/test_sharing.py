@@ -82,6 +82,14 @@ def test_pytorch_shares_both_ways(tuned_device, dtype):
     assert not t[1, 1] and not A[2, 2] and A[2, 4]
 
 
+def test_a_lazy_view_of_pytorchs_is_copied_but_never_shared():
+    t = pytest.importorskip("torch").tensor([1 + 2j, 3j])
+    for view in (t.conj(), t.conj().imag):
+        assert tw.asarray(view, copy=None).tolist() == view.tolist()
+        with pytest.raises(tw.InvalidError, match="lazily"):
+            tw.asarray(view, copy=False)
+
+
 def test_cupy_shares_both_ways(cuda):
     import cupy
 
