@@ -99,6 +99,19 @@ class Space:
         whole = self.dressed(self.e, self.t)[..., 0] @ self._left_state()
         return (whole + whole.swapaxes(1, 2)) / 2
 
+    def spectrum(self, dipole):
+        """EOM's roots, rising, and their oscillator strengths."""
+        kept = np.ix_([0, *self.low], [0, *self.low])
+        values, right = np.linalg.eig(self.dressed(self.h, self.t)[kept])
+        order = np.argsort(values.real)
+        values, right = values[order], right[:, order]
+        moments = [
+            np.linalg.solve(right, self.dressed(self.one_body(x), self.t)[kept] @ right)
+            for x in dipole
+        ]
+        omegas = values[1:] - values[0]
+        return omegas.real, (2 / 3 * omegas * sum(m[0, 1:] * m[1:, 0] for m in moments)).real
+
     def polarizability(self, dipole, omega):
         h, bra = self.dressed(self.h, self.t), self._left_state()
         jacobian = self._slope(h)[self.low]

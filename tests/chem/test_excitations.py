@@ -1,11 +1,12 @@
 """Excitation energies against PySCF's, where possible from its whole matrix."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import tilewise as tw
-from chem.molecules import ENERGIES, SINGLETS, load
+from chem.molecules import ENERGIES, SINGLETS, load, model
 from tilewise import chem
 
 
@@ -34,10 +35,31 @@ def test_no_partner_or_double_excitation_hides_in_a_file_without_labels(name, ro
 
 
 def test_roots_that_do_not_converge_are_reported(monkeypatch):
-    monkeypatch.setattr(chem.excitations, "_ROUGH_RESIDUAL", 1e-30)
-    assert chem.ccsd(load("h2o_sto3g"), roots=1, max_iterations=15, strict=False).unconverged == (
-        "EOM",
-    )
+    monkeypatch.setattr(chem.excitations, "davidson", partial(davidson_within, 2))
+    assert chem.ccsd(load("h2o_sto3g"), roots=1, strict=False).unconverged == ("EOM",)
+
+
+def davidson_within(limit, *arguments, **options):
+    return tw.solvers.davidson(*arguments, **options | {"max_iterations": limit})
+
+
+@pytest.mark.filterwarnings("ignore:.*not a Hartree-Fock")
+@pytest.mark.parametrize(
+    ("counts", "states"), [((2, 2), "singlet"), ((2, 2), "ee"), ((2, 1), "ee")]
+)
+def test_roots_and_oscillator_strengths_against_the_space_of_determinants(counts, states):
+    hamiltonian, oracle = model(counts, 4, seed=2, unrestricted=counts[0] > counts[1])
+    omegas, strengths = oracle.spectrum(hamiltonian.dipole)
+    kept = abs(strengths) > 1e-12 if states == "singlet" else slice(None)
+    found = chem.ccsd(hamiltonian, roots=4, states=states, density=True).states
+    assert [x.energy for x in found] == pytest.approx(omegas[kept][:4], abs=1e-6)
+    assert [x.oscillator_strength for x in found] == pytest.approx(strengths[kept][:4], abs=2e-5)
+
+
+def test_a_state_names_its_leading_amplitudes():
+    (state,) = chem.ccsd(load("h2o_sto3g"), roots=1, states="ip").states
+    assert (state.r1.shape, state.r2.shape) == ((5,), (5, 5, 2))
+    assert state.leading[0][:2] == ((5,), ()) and state.leading[0][2] > 0.9
 
 
 def test_an_open_shell_has_no_singlets():

@@ -5,10 +5,11 @@ from tilewise.chem.events import Event, Iteration, Resumed, Started, TriplesSlic
 from tilewise.chem.fcidump import read_fcidump
 from tilewise.chem.hamiltonian import Hamiltonian
 from tilewise.chem.pyscf import from_pyscf
-from tilewise.chem.results import Result
+from tilewise.chem.results import ExcitedState, Result
 
 __all__ = [
     "Event",
+    "ExcitedState",
     "Hamiltonian",
     "Iteration",
     "Result",

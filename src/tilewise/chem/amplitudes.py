@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import tilewise as tw
+from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.integrals import Integrals
+from tilewise.chem.orbitals import Space
+from tilewise.chem.sectors import sampled
 
 # Makes an empty array; or, when the equations are being differentiated, a symbol for one.
 New: TypeAlias = Callable[[], tw.Array]
@@ -19,6 +22,10 @@ class Amplitudes(NamedTuple):
 
     def norm(self) -> float:
         return math.hypot(self.t1["i,a"].norm(), self.t2["i,j,a,b"].norm())
+
+    def dot(self, other: "Amplitudes") -> float:
+        doubles = self.t2["i,j,a,b"].dot(other.t2["i,j,a,b"])
+        return float(self.t1["i,a"].dot(other.t1["i,a"]) + doubles)
 
     def plus(self, other: "Amplitudes", weight: float = 1.0) -> "Amplitudes":
         t1, t2 = tw.Array(), tw.Array()
@@ -38,6 +45,20 @@ class Method(NamedTuple):
     projected: Callable[[Amplitudes], Amplitudes]
     # Λ as the literature normalises it, from the multipliers z of E + Σ z·residuals.
     lambdas: Callable[[Amplitudes], Amplitudes]
+
+
+def amplitudes_of(
+    singles: Callable[..., Floats],
+    doubles: Callable[..., Floats],
+    o: Space,
+    v: Space,
+    label: int = 0,
+) -> Amplitudes:
+    """From functions of arrays of positions, where the charges add up to the label."""
+    return Amplitudes(
+        sampled(singles, (o.axis, v.axis), (1, -1), label),
+        sampled(doubles, (o.axis, o.axis, v.axis, v.axis), (1, 1, -1, -1), label),
+    )
 
 
 def divide_by_gaps(g: Integrals, r: Amplitudes, shift: float = 0.0) -> Amplitudes:

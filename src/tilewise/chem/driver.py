@@ -12,21 +12,22 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import closed_shell, memory, natural, open_shell, properties, rehearsal
+from tilewise.chem import memory, natural, properties, rehearsal
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
 from tilewise.chem.determinant import numbered
 from tilewise.chem.events import Event, Log, Resumed, Started
-from tilewise.chem.excitations import check_roots
 from tilewise.chem.hamiltonian import Hamiltonian, Occupied
-from tilewise.chem.integrals import make_integrals
+from tilewise.chem.integrals import make_integrals, no_ladder
 from tilewise.chem.linearised import Linearised
+from tilewise.chem.manifolds import Manifold, manifold_of, method_of
 from tilewise.chem.problem import Problem, settled
 from tilewise.chem.ranks import require_same
 from tilewise.chem.request import (
     Request,
     as_lists,
     flag,
+    kind_of_states,
     positive,
     real_numbers,
     scheme_of,
@@ -34,6 +35,7 @@ from tilewise.chem.request import (
 )
 from tilewise.chem.results import Result
 from tilewise.chem.stages import Stages, t1_diagnostic
+from tilewise.chem.states import excited_states
 from tilewise.chem.transfer import carried_over
 from tilewise.chem.triples import Triples
 from tilewise.disk import as_path
@@ -52,6 +54,7 @@ def ccsd(
     *,
     triples: bool = False,
     roots: int = 0,
+    states: str = "singlet",
     density: bool = False,
     frequencies: Iterable[float] = (),
     frozen: int | Occupied = 0,
@@ -77,7 +80,11 @@ def ccsd(
     triples
         Whether to add (T).
     roots
-        How many EOM-EE-CCSD singlets to find, for a closed shell.
+        How many of the lowest EOM-CCSD states to find.
+    states
+        Their kind. A closed shell has ``"singlet"`` and ``"triplet"``. Any reference has ``"ee"``,
+        which keeps the spin's projection; ``"sf"``, which flips one spin; ``"ip"``, ionised; and
+        ``"ea"``, with an electron attached.
     density
         Whether to solve the Λ equations and form the one-particle density.
     frequencies
@@ -132,6 +139,7 @@ def ccsd(
     request = Request(
         flag("triples", triples),
         whole_number("roots", roots, 0),
+        kind_of_states(states),
         flag("density", density) or bool(omegas),
         omegas,
     )
@@ -185,8 +193,8 @@ def _run(
 ) -> Result:
     device = tw.zeros(()).device  # over ranks, each has its own card
     hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
-    check_roots(request.roots, reference, o, v)
-    needed, ranks = memory.require(problem, request, device), tw.world().size
+    manifold = manifold_of(problem, request.kind, request.roots) if request.roots else None
+    needed, ranks = memory.require(problem, request, manifold, device), tw.world().size
     state = None
     if path is not None:
         file = Checkpoint(path, problem)
@@ -209,7 +217,7 @@ def _run(
         stages.report(Resumed(iterations=state.iterations, slices=state.slices))
     if o and v:
         rehearses = request.triples and rehearsal.pays(device, needed)
-        state, found = _correlate(problem, request, stages, state, guess, rehearses)
+        state, found = _correlate(problem, request, manifold, stages, state, guess, rehearses)
     else:
         state, found = _uncorrelated(problem, request)
 
@@ -236,12 +244,13 @@ def _run(
 def _correlate(
     problem: Problem,
     request: Request,
+    manifold: Manifold | None,
     stages: Stages,
     saved: State | None,
     guess: Result | None,
     rehearses: bool,
 ) -> tuple[State, _Fields]:
-    method = closed_shell.METHOD if problem.closed else open_shell.METHOD
+    method = method_of(problem)
     start = None if guess is None else carried_over(guess, problem)
     g = make_integrals(problem)
     state = saved or stages.mp2(method, g)
@@ -251,25 +260,35 @@ def _correlate(
     if stages.unconverged:
         return state, {}
     found: _Fields = {}
-    if request.roots:
-        found |= stages.excited(problem, Linearised(method, g, state.t), request.roots)
+    z = None
     if request.density:
-        found |= _properties(problem, request, Linearised(method, g, state.t), stages, state.t)
+        z, found = _properties(problem, request, Linearised(method, g, state.t), stages, state.t)
+    # Roots over other orbitals make integrals of their own, once these are freed.
+    shares = manifold is not None and manifold.problem is problem
+    if manifold is not None and shares:
+        found["states"] = excited_states(manifold, request.roots, stages, state.t, g, z)
     if request.triples:
-        g = replace(g, half_ladder=lambda tau: tau)  # which frees the four-virtual integrals
+        g = replace(g, half_ladder=no_ladder)  # which frees the four-virtual integrals
         found["e_triples"] = stages.triples(Triples(problem, g, state.t), state)
+    del g
+    if manifold is not None and not shares:
+        found["states"] = excited_states(manifold, request.roots, stages, state.t, None, z)
+    roots = found.get("states", ())
+    found["excitations"] = tuple(root.energy for root in roots)
+    found["excitation_irreps"] = tuple(root.irrep for root in roots if root.irrep is not None)
     return state, found
 
 
 def _properties(
     problem: Problem, request: Request, cc: Linearised, stages: Stages, t: Amplitudes
-) -> _Fields:
+) -> tuple[Amplitudes, _Fields]:
+    """The multipliers, and what follows from them."""
     solve = partial(stages.linear, cc.g)
     z = properties.solve_multipliers(cc, t, solve)
     l1, l2 = cc.method.lambdas(z)
     alpha = properties.polarizabilities(problem, cc, z, solve, request.frequencies)
     density = problem.own_matrix(properties.density(problem, cc, z))
-    return {"l1": l1, "l2": l2, "density": density, "polarizabilities": alpha}
+    return z, {"l1": l1, "l2": l2, "density": density, "polarizabilities": alpha}
 
 
 def _uncorrelated(problem: Problem, request: Request) -> tuple[State, _Fields]:

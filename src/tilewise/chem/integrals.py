@@ -17,7 +17,7 @@ from tilewise.chem.ladder import PackedLadder
 from tilewise.chem.orbitals import Space, both_spins, rotated
 from tilewise.chem.problem import Problem
 from tilewise.chem.ranks import from_first_rank
-from tilewise.chem.sectors import from_matrix, sampled
+from tilewise.chem.sectors import WITH_SPIN, from_matrix, sampled
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +67,14 @@ class Blocks:
         return PackedLadder(problem.hamiltonian, *problem.spaces, antisymmetric=not problem.closed)
 
 
-def make_integrals(problem: Problem) -> Integrals:
-    """Unpack the blocks onto the current device."""
+def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
+    """Unpack the blocks onto the current device; without a ladder, <ab|cd> counts as zero."""
     hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
     block = Blocks(problem)
-    half_ladder = block.half_ladder()
+    half_ladder = block.half_ladder() if ladder else no_ladder
     oovv, loovv, ovvo = block(o, o, v, v), tw.Array(), tw.Array()
-    eightfold = hamiltonian.crossed is None
+    # A ghost's charge, unlike an irrep, tells an orbital that is entered from one that is left.
+    eightfold = hamiltonian.crossed is None and v.group != WITH_SPIN
     if problem.closed:
         ovvo = oovv.transpose(0, 3, 2, 1) if eightfold else block(o, v, v, o)
         loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
@@ -92,6 +93,10 @@ def make_integrals(problem: Problem) -> Integrals:
         half_ladder=half_ladder,
         eightfold=eightfold,
     )
+
+
+def no_ladder(tau: tw.Array) -> tw.Array:
+    return 0 * tau
 
 
 def one_body_blocks(

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, Method, New
-from tilewise.chem.derivatives import Node, Program, Symbol, mapped, tangent
+from tilewise.chem.derivatives import Node, Program, Symbol, gradient, mapped, tangent
 from tilewise.chem.integrals import Integrals
 
 
@@ -29,6 +29,7 @@ class Linearised:
         self.multipliers = [z1.node, z2.node]
         self.fock: list[Node] = [symbols[name].node for name in ("foo", "fov", "fvv")]
         self.residuals = [r1.node, r2.node]
+        self.constraint = lagrangian.node
         self.lagrangian = Node("", energy.node.terms + lagrangian.node.terms)
 
     def program(self, outputs: Sequence[Node], arguments: Sequence[Node]) -> Program:
@@ -38,6 +39,9 @@ class Linearised:
         """The change of the residuals, as a function of the changes of some inputs."""
         changes = {node: Node() for node in inputs}
         return self.program(tangent(self.residuals, changes), list(changes.values()))
+
+    def transposed_jacobian(self) -> Program:
+        return self.program(gradient(self.constraint, self.amplitudes), self.multipliers)
 
     def _input(self, value: tw.Array) -> Symbol:
         symbol = Symbol()

@@ -1,6 +1,8 @@
 """The memory that a calculation will need, worked out before it starts."""
 
+import math
 import mmap
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +10,7 @@ import tilewise as tw
 from tilewise.chem import excitations, fitting
 from tilewise.chem.hamiltonian import Indices
 from tilewise.chem.host import in_bytes, memory_of, require_host_memory
+from tilewise.chem.manifolds import Manifold
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
 from tilewise.chem.ranks import from_each_rank, ranks_on_a_node
@@ -24,9 +27,11 @@ _TRIPLES = 10
 _SLICES = 12
 
 
-def require(problem: Problem, request: Request, device: str) -> int:
+def require(problem: Problem, request: Request, manifold: Manifold | None, device: str) -> int:
     """The bytes that each rank will need on its device, unless they cannot fit."""
-    needed, neighbours = _peak(problem, request, device), ranks_on_a_node()
+    needed, neighbours = _peak(problem, replace(request, roots=0), device), ranks_on_a_node()
+    if manifold is not None:
+        needed = max(needed, _peak(manifold.problem, replace(request, triples=False), device))
     integrals, what = problem.hamiltonian.two_electron, "the integrals and the amplitudes"
     hint = "; try the point group, a frozen core, density fitting or more nodes"
 
@@ -61,8 +66,10 @@ def _peak(problem: Problem, request: Request, device: str) -> int:
         ladder = int(vv @ vv) / (2 if problem.closed else 4)
     arrays = _RESPONSE if request.frequencies else _DERIVATIVE if request.density else _ITERATION
     if request.roots:
-        states = excitations.followed_states(request.roots)
-        arrays = max(arrays, _DERIVATIVE + 2 * excitations.subspace_size(states) + 3 * states)
+        # Beside the basis and its products: the roots of all sectors, and the search for more.
+        vectors = 2 * excitations.subspace_size(request.roots) + 3 * request.roots + 2 * order
+        share = {"ip": 2 / len(v), "ea": 2 / len(o)}.get(request.kind, 1)
+        arrays = max(arrays, _DERIVATIVE + math.ceil(share * vectors))
         small += 4 * (len(o) * len(v)) ** 2 * ranks  # the estimates that start the search
     # A product may gather a copy of <ia|bc>, and set-up holds one while it rotates them.
     peak = (ladder + small + 2 * ovvv + arrays * doubles) / ranks
@@ -80,4 +87,5 @@ def _peak(problem: Problem, request: Request, device: str) -> int:
 
 def _pairs(p: Space, q: Space) -> Indices:
     """How many pairs have each label."""
-    return np.bincount(pair_labels(p.labels[:, None], q.labels).ravel(), minlength=3 * BETA)
+    labels = pair_labels(p.labels[:, None], q.labels).ravel()
+    return np.bincount(labels, minlength=3 * BETA)[: 3 * BETA]  # which leaves out a ghost's

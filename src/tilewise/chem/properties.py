@@ -14,6 +14,7 @@ import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, divide_by_gaps
 from tilewise.chem.derivatives import Node, gradient, tangent
 from tilewise.chem.determinant import Determinant
+from tilewise.chem.excitations import Root
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.integrals import one_body_blocks
 from tilewise.chem.linearised import Linearised
@@ -77,8 +78,7 @@ def polarizabilities(
     alpha = np.zeros((len(frequencies), 3, 3))
     # Irreps do not couple. An axis has parts in several if the molecule lies askew.
     for irrep in range(8 if spaces[0].group else 1):
-        parts = {x: one_body_blocks(dipole[x], *spaces, irrep) for x in range(3)}
-        parts = {x: p for x, p in parts.items() if max(b["p,q"].norm() for b in p) > FORBIDDEN}
+        parts = _dipole_parts(problem, dipole, irrep)
         for tensor, omega in zip(alpha, frequencies, strict=True):
             solved = {
                 (x, w): response("xyz"[x], parts[x], w) for x in parts for w in {omega, -omega}
@@ -86,3 +86,34 @@ def polarizabilities(
             for x, y in product(parts, repeat=2):
                 tensor[x, y] -= float(*curvature(*z, *solved[x, -omega], *solved[y, omega]))
     return (alpha + alpha.swapaxes(1, 2)) / 2
+
+
+def oscillator_strengths(
+    problem: Problem, cc: Linearised, z: Amplitudes, roots: Sequence[Root]
+) -> list[float | None]:
+    """⅔ ω Σ <0|μ|k> <k|μ|0>, between EOM's left and right states (Stanton and Bartlett, 1993)."""
+    drive, strengths = cc.residuals_by(cc.fock), list[float | None]()
+    by_t, by_f = ({node: Node() for node in nodes} for nodes in (cc.amplitudes, cc.fock))
+    commutator = cc.program(
+        tangent(tangent([cc.lagrangian], by_t), by_f),
+        [*cc.multipliers, *by_t.values(), *by_f.values()],
+    )
+    for omega, label, right, left in roots:
+        if left is None or (dipole := problem.hamiltonian.dipole) is None:
+            strengths.append(None)
+            continue
+        total = 0.0
+        for operator in _dipole_parts(problem, dipole, label).values():
+            xi, outer = Amplitudes(*drive(*operator)), tw.Array()
+            # <Λ|μ̄ R|0> is the commutator, and R acting after μ̄; the reference's part of R is -z·R.
+            outer["i,j,a,b"] = (2 if problem.closed else 4) * right.t1["i,a"] * xi.t1["j,b"]
+            later = z.t2["i,j,a,b"].dot(outer["i,j,a,b"]) - z.dot(right) * z.dot(xi)
+            total += (float(*commutator(*z, *right, *operator)) + later) * left.dot(xi)
+        strengths.append(float(2 / 3 * omega * total))
+    return strengths
+
+
+def _dipole_parts(problem: Problem, dipole: Floats, irrep: int) -> dict[int, Sequence[tw.Array]]:
+    """The blocks of each axis that has a part in this irrep."""
+    parts = {x: one_body_blocks(dipole[x], *problem.spaces, irrep) for x in range(3)}
+    return {x: p for x, p in parts.items() if max(b["p,q"].norm() for b in p) > FORBIDDEN}

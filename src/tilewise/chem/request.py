@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.chem.iteration import Scheme
+from tilewise.chem.manifolds import KINDS
 from tilewise.errors import InvalidError
 
 
@@ -17,6 +18,7 @@ class Request:
 
     triples: bool = False
     roots: int = 0
+    kind: str = "singlet"  # of the roots
     density: bool = False
     frequencies: tuple[float, ...] = ()
 
@@ -37,6 +39,12 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise InvalidError(f"{name} is True or False, not {value!r}")
     return bool(value)
+
+
+def kind_of_states(given: object) -> str:
+    if not isinstance(given, str) or given not in KINDS:
+        raise InvalidError(f"states is one of {', '.join(map(repr, KINDS))}, not {given!r}")
+    return given
 
 
 def real_numbers(name: str, given: Any) -> tuple[float, ...]:

@@ -9,6 +9,35 @@ from tilewise.chem.hamiltonian import Floats
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class ExcitedState:
+    """A root of EOM-CCSD, over ``Result.orbitals``.
+
+    Attributes
+    ----------
+    energy
+        Its energy less the ground state's, in hartree.
+    irrep
+        That of the excitation, in the numbering of the labels, if the point group was used.
+    r1, r2
+        The right vector, with a sum of squares of 1: [i, a] and [i, j, a, b]. An ionised state has
+        [i] and [i, j, b], and an attached one [a] and [j, a, b]. Over spin orbitals, a closed
+        shell has its orbitals twice: for α, and then for β.
+    leading
+        The largest elements, as (the orbitals left, the orbitals entered, amplitude). Each orbital
+        has the number, from 1, of the Hamiltonian's that it most resembles; β's are negative.
+    oscillator_strength
+        In the length gauge, if the density was asked for and the Hamiltonian has its dipole.
+    """
+
+    energy: float
+    irrep: int | None
+    r1: tw.Array = field(repr=False)
+    r2: tw.Array = field(repr=False)
+    leading: tuple[tuple[tuple[int, ...], tuple[int, ...], float], ...]
+    oscillator_strength: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
     """The outcome of ``ccsd``, in atomic units. What was not computed is None, or empty.
 
@@ -35,7 +64,9 @@ class Result:
     coefficients
         The same over orthogonalised atomic orbitals, if the Hamiltonian has its ``coefficients``.
     excitations, excitation_irreps
-        The lowest singlet excitation energies; and their irreps, if the point group was used.
+        The energies of the roots; and their irreps, if the point group was used.
+    states
+        An ``ExcitedState`` for each root.
     density
         The one-particle density over the Hamiltonian's orbitals; one for each spin if open.
     polarizabilities
@@ -60,6 +91,7 @@ class Result:
     e_fno: float | None = None
     excitations: tuple[float, ...] = ()
     excitation_irreps: tuple[int, ...] = ()
+    states: tuple[ExcitedState, ...] = field(default=(), repr=False)
     l1: tw.Array | None = field(default=None, repr=False)
     l2: tw.Array | None = field(default=None, repr=False)
     density: Floats | None = field(default=None, repr=False)

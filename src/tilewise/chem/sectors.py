@@ -4,6 +4,7 @@ A *label* is a number: 8 for each β electron, plus the three bits of the irrep.
 """
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from tilewise.chem.host import in_threads
 
 BETA = 8
 SPATIAL, WITH_SPIN = "Z2xZ2xZ2", "U1xZ2xZ2xZ2"
+_Labels = TypeVar("_Labels", int, Indices)
 
 
-def pair_labels(p: Indices, q: Indices) -> Indices:
+def pair_labels(p: _Labels, q: _Labels) -> _Labels:
     return (p // BETA + q // BETA) * BETA + (p ^ q) % BETA
 
 

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -13,12 +12,13 @@ import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, Method
 from tilewise.chem.checkpoint import State
 from tilewise.chem.events import Event, Iteration, TriplesSlices
-from tilewise.chem.excitations import lowest_singlets
+from tilewise.chem.excitations import Root, lowest_roots
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.iteration import Scheme, first_order, has_stalled, iterates, schemes
 from tilewise.chem.linearised import Linearised
-from tilewise.chem.problem import Problem
+from tilewise.chem.manifolds import Manifold
 from tilewise.chem.ranks import from_all_ranks
+from tilewise.chem.sectors import BETA
 from tilewise.chem.triples import Triples
 
 # From a step this short, a slow iteration is at least on its way to the root at which it will end.
@@ -119,12 +119,11 @@ class Stages:
         self.unconverged.append(stage)
         return x
 
-    def excited(self, problem: Problem, cc: Linearised, count: int) -> dict[str, Any]:
-        """The result's fields for the lowest singlets."""
-        clock, group = _Clock(), problem.group
+    def roots(self, cc: Linearised, manifold: Manifold, count: int, left: bool) -> list[Root]:
+        clock, first = _Clock(), manifold.problem.group.first
 
-        def report(irrep: int, number: int, lowest: float, residual: float) -> None:
-            stage = f"EOM irrep {irrep + group.first}"
+        def report(label: int, number: int, lowest: float, residual: float) -> None:
+            stage = f"EOM irrep {label % BETA + first}"
             self.report(
                 Iteration(
                     stage=stage, number=number, energy=lowest, step=residual, seconds=clock.lap()
@@ -132,13 +131,10 @@ class Stages:
             )
 
         limits = 100 * self.tolerance, self.max_iterations
-        roots, converged = lowest_singlets(cc, problem.spaces, count, *limits, report)
+        roots, converged = lowest_roots(cc, manifold, count, left, *limits, report)
         if not converged:
             self.unconverged.append("EOM")
-        return {
-            "excitations": tuple(root.energy for root in roots),
-            "excitation_irreps": tuple(r.irrep + group.first for r in roots if group.order > 1),
-        }
+        return roots
 
     def triples(self, triples: Triples, state: State) -> float:
         if state.edge != triples.slicing.edge or state.slices > len(triples.slices):

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from tilewise.chem.amplitudes import Amplitudes
+from tilewise.chem.amplitudes import Amplitudes, amplitudes_of
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
 from tilewise.chem.ranks import from_first_rank
 from tilewise.chem.results import Result
-from tilewise.chem.sectors import from_matrix, sampled
 from tilewise.errors import InvalidError
 
 
@@ -21,10 +20,7 @@ def rotated_axes(x: Floats, *overlaps: Floats) -> Floats:
 
 def on_device(t1: Floats, t2: Floats, o: Space, v: Space) -> Amplitudes:
     """The parts that have the symmetry of the ground state."""
-    axes = o.axis, o.axis, v.axis, v.axis
-    return Amplitudes(
-        from_matrix(t1, o.axis, v.axis), sampled(lambda *at: t2[at], axes, (1, 1, -1, -1))
-    )
+    return amplitudes_of(lambda *at: t1[at], lambda *at: t2[at], o, v)
 
 
 def carried_over(guess: Result, problem: Problem) -> Amplitudes:

@@ -8,6 +8,7 @@ import tilewise as tw
 from tilewise import chem
 from tilewise.chem.determinant import listed
 from tilewise.chem.driver import failure
+from tilewise.chem.manifolds import KINDS
 from tilewise.chem.ranks import require_same
 from tilewise.cli.flags import add_device_flags, count, number, positive
 from tilewise.cli.progress import follow
@@ -22,14 +23,21 @@ _EV = 27.211386246
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
     command.description = (
-        "MP2, CCSD, (T) and EOM-EE-CCSD. Progress goes to stderr, results to stdout. "
+        "MP2, CCSD, (T) and EOM-CCSD. Progress goes to stderr, results to stdout. "
         "Under mpiexec, the calculation spreads over the ranks."
     )
     command.epilog = "Exit status: 0 on success, 1 if not converged, 2 for bad input or device."
     add = command.add_argument
     add("file", metavar="FILE", help="an FCIDUMP file, plain or gzipped")
     add("--triples", action="store_true", help="add the (T) correction")
-    add("--roots", metavar="N", type=count, default=0, help="find the N lowest excited singlets")
+    add("--roots", metavar="N", type=count, default=0, help="find the N lowest states by EOM-CCSD")
+    add(
+        "--states",
+        choices=KINDS,
+        default="singlet",
+        help="their kind: singlet (the default) or triplet for a closed shell; for any reference, "
+        "ee (excited), sf (spin-flipped), ip (ionised) or ea (with an electron attached)",
+    )
     frozen = command.add_mutually_exclusive_group().add_argument
     frozen("--frozen", metavar="N", type=count, default=0, help="freeze the N lowest orbitals")
     frozen(
@@ -104,6 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
             read_on_first_rank(arguments.file),
             triples=arguments.triples,
             roots=arguments.roots,
+            states=arguments.states,
             checkpoint=arguments.checkpoint,
             frozen=arguments.frozen_orbitals or arguments.frozen,
             natural_cutoff=arguments.natural_cutoff,
