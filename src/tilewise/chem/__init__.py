@@ -1,6 +1,7 @@
 """Coupled cluster for molecules, written on tilewise's public interface."""
 
-from tilewise.chem.driver import ccsd
+from tilewise.chem import wick
+from tilewise.chem.driver import cc, ccsd
 from tilewise.chem.events import Event, Iteration, Resumed, Started, TriplesSlices
 from tilewise.chem.fcidump import read_fcidump
 from tilewise.chem.hamiltonian import Hamiltonian
@@ -16,7 +17,9 @@ __all__ = [
     "Resumed",
     "Started",
     "TriplesSlices",
+    "cc",
     "ccsd",
     "from_pyscf",
     "read_fcidump",
+    "wick",
 ]

@@ -1,7 +1,9 @@
-"""Singles and doubles, and the form that equations for them take."""
+"""Amplitudes, and the form that the equations of CCSD take."""
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import tilewise as tw
@@ -14,24 +16,47 @@ from tilewise.chem.sectors import sampled
 New: TypeAlias = Callable[[], tw.Array]
 
 
-class Amplitudes(NamedTuple):
-    """Singles [i, a] and doubles [i, j, a, b], where i goes to a and j to b."""
+class Amplitudes(tuple[tw.Array, ...]):
+    """Singles [i, a], doubles [i, j, a, b], where i goes to a and j to b, and any higher ranks.
 
-    t1: tw.Array
-    t2: tw.Array
+    It is a named tuple but for its length, which varies.
+    """
+
+    def __new__(cls, *ranks: tw.Array) -> "Amplitudes":
+        return super().__new__(cls, ranks)
+
+    @classmethod
+    def _make(cls, ranks: Iterable[tw.Array]) -> "Amplitudes":
+        return cls(*ranks)
+
+    @property
+    def _fields(self) -> tuple[str, ...]:
+        return tuple(f"t{rank + 1}" for rank in range(len(self)))
+
+    @property
+    def t1(self) -> tw.Array:
+        return self[0]
+
+    @property
+    def t2(self) -> tw.Array:
+        return self[1]
 
     def norm(self) -> float:
-        return math.hypot(self.t1["i,a"].norm(), self.t2["i,j,a,b"].norm())
+        return math.hypot(*(x[indices_of(x)].norm() for x in self))
 
     def dot(self, other: "Amplitudes") -> float:
-        doubles = self.t2["i,j,a,b"].dot(other.t2["i,j,a,b"])
-        return float(self.t1["i,a"].dot(other.t1["i,a"]) + doubles)
+        pairs = zip(self, other, strict=True)
+        return float(sum(x[indices_of(x)].dot(y[indices_of(x)]) for x, y in pairs))
 
     def plus(self, other: "Amplitudes", weight: float = 1.0) -> "Amplitudes":
-        t1, t2 = tw.Array(), tw.Array()
-        t1["i,a"] = self.t1["i,a"] + weight * other.t1["i,a"]
-        t2["i,j,a,b"] = self.t2["i,j,a,b"] + weight * other.t2["i,j,a,b"]
-        return Amplitudes(t1, t2)
+        sums = Amplitudes(*(tw.Array() for _ in self))
+        for total, x, y in zip(sums, self, other, strict=True):
+            total[indices_of(x)] = x[indices_of(x)] + weight * y[indices_of(x)]
+        return sums
+
+
+def indices_of(x: tw.Array) -> str:
+    return ",".join("ijklmn"[: x.ndim // 2] + "abcdef"[: x.ndim // 2])
 
 
 class Method(NamedTuple):
@@ -45,6 +70,16 @@ class Method(NamedTuple):
     projected: Callable[[Amplitudes], Amplitudes]
     # Λ as the literature normalises it, from the multipliers z of E + Σ z·residuals.
     lambdas: Callable[[Amplitudes], Amplitudes]
+
+
+class Equations(NamedTuple):
+    """Any method's, for one problem."""
+
+    name: str
+    energy: Callable[[Amplitudes], tw.Array]
+    residuals: Callable[[Amplitudes], Amplitudes]
+    # Another method's amplitudes, with the ranks that this one has.
+    completed: Callable[[Amplitudes], Amplitudes] = lambda t: t
 
 
 def amplitudes_of(
@@ -63,8 +98,13 @@ def amplitudes_of(
 
 def divide_by_gaps(g: Integrals, r: Amplitudes, shift: float = 0.0) -> Amplitudes:
     """The step that would cancel the residuals if only orbital energies acted on amplitudes."""
-    t1, t2 = tw.Array(), tw.Array()
-    eo, ev = g.e_occupied, g.e_virtual
-    t1["i,a"] = r.t1["i,a"] / (eo["i"] - ev["a"] + shift)
-    t2["i,j,a,b"] = r.t2["i,j,a,b"] / ((eo["i"] + eo["j"]) - (ev["a"] + ev["b"]) + shift)
-    return Amplitudes(t1, t2)
+    return Amplitudes(*(over_gaps(g, x, shift) for x in r))
+
+
+def over_gaps(g: Integrals, x: tw.Array, shift: float = 0.0) -> tw.Array:
+    at, quotient = indices_of(x), tw.Array()
+    names = at.split(",")
+    holes = reduce(operator.add, (g.e_occupied[i] for i in names[: x.ndim // 2]))
+    particles = reduce(operator.add, (g.e_virtual[a] for a in names[x.ndim // 2 :]))
+    quotient[at] = x[at] / (holes - particles + shift)
+    return quotient

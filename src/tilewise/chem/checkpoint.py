@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tilewise as tw
+from tilewise.chem import wick
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.hamiltonian import digest
 from tilewise.chem.problem import Problem
@@ -24,7 +25,7 @@ _ADVICE = "remove it, or name another file"
 class State(NamedTuple):
     t: Amplitudes
     e_mp2: float = 0.0
-    e_ccsd: float = 0.0
+    e_ccsd: float = 0.0  # or whichever method's correlation energy the amplitudes give
     iterations: int = 0
     seconds_per_iteration: float = 0.0
     accuracy: float = math.inf  # the least tolerance at which the iterations could have ended
@@ -39,16 +40,24 @@ _FIGURES = {name: kind for name, kind in State.__annotations__.items() if name !
 
 
 class Checkpoint:
-    """A file that belongs to one Hamiltonian, reference and frozen core."""
+    """A file that belongs to one Hamiltonian, reference and frozen core, and to one method."""
 
-    def __init__(self, path: Path, problem: Problem) -> None:
+    def __init__(self, path: Path, problem: Problem, method: wick.Method | None) -> None:
         self._path, self._orbitals, self._spaces = path, problem.orbitals, problem.spaces
         hamiltonian, reference, spaces = problem.hamiltonian, problem.reference, problem.spaces
         integrals = hamiltonian.one_electron, hamiltonian.two_electron
         rare = [x for x in (hamiltonian.crossed, hamiltonian.spin_potential) if x is not None]
         labels = [space.labels for space in spaces]
         # A number of frozen orbitals shows in the labels' length, but a list does not.
-        chosen = [] if isinstance(problem.frozen, int) else [problem.frozen]
+        chosen: list[object] = [] if isinstance(problem.frozen, int) else [problem.frozen]
+        self._ranks = 2
+        if method is not None:  # a correction is no part of it, as (T) is none of CCSD's
+            self._ranks, solved = max(2, *method.residuals), sorted(method.residuals.items())
+            inner = [] if method.correction else sorted(method.perturbative.items())
+            chosen = [
+                *chosen,
+                np.frombuffer(repr((method.energy, solved, inner)).encode(), np.uint8),
+            ]
         self._digests = {
             "integrals": digest(*integrals, float(hamiltonian.core_energy), *rare),
             "reference": digest(reference.filled, *labels, *chosen),
@@ -59,7 +68,7 @@ class Checkpoint:
         small = {"ccsd_checkpoint": VERSION, "orbitals": self._orbitals, **self._digests, **figures}
         with tw.options(device="cpu", distribution="replicated"):
             arrays = {name: tw.asarray(value) for name, value in small.items()}
-        tw.save(self._path, state.t._asdict() | arrays)
+        tw.save(self._path, dict(zip(state.t._fields, state.t, strict=True)) | arrays)
 
     def load(self) -> State | None:
         """The saved state; None if there is no file yet, or an empty one as ``mktemp`` makes."""
@@ -75,14 +84,15 @@ class Checkpoint:
             )
         causes = {
             "integrals": "from other integrals",
-            "reference": "with other occupied orbitals, frozen core or symmetry labels",
+            "reference": "with other occupied orbitals, frozen core, symmetry labels or method",
         }
         for key, cause in causes.items():
             own = self._digests[key]
             if (self._entry(saved, key, own.shape, np.uint8).to_numpy() != own).any():
                 raise InvalidError(f"the checkpoint {self._path} was made {cause}; {_ADVICE}")
         o, v = map(len, self._spaces)
-        t = Amplitudes(self._entry(saved, "t1", (o, v)), self._entry(saved, "t2", (o, o, v, v)))
+        ranks = range(1, self._ranks + 1)
+        t = Amplitudes(*(self._entry(saved, f"t{n}", (o,) * n + (v,) * n) for n in ranks))
         figures = {
             name: kind(self._entry(saved, name, (), kind)) for name, kind in _FIGURES.items()
         }

@@ -1,5 +1,6 @@
 """A whole calculation: the reference, MP2 and CCSD, and then whatever else was asked for."""
 
+import inspect
 import math
 import os
 from collections.abc import Callable, Iterable
@@ -7,16 +8,17 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import memory, natural, properties, rehearsal
+from tilewise.chem import memory, natural, properties, rehearsal, wick
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
 from tilewise.chem.determinant import numbered
 from tilewise.chem.events import Event, Log, Resumed, Started
+from tilewise.chem.generated import Generated
 from tilewise.chem.hamiltonian import Hamiltonian, Occupied
 from tilewise.chem.integrals import make_integrals, no_ladder
 from tilewise.chem.linearised import Linearised
@@ -27,9 +29,8 @@ from tilewise.chem.request import (
     Request,
     as_lists,
     flag,
-    kind_of_states,
     positive,
-    real_numbers,
+    request_of,
     scheme_of,
     whole_number,
 )
@@ -46,11 +47,13 @@ from tilewise.solvers import ConvergenceError
 _LONG = 1 << 28
 
 _Fields: TypeAlias = dict[str, Any]  # of the result
+_P = ParamSpec("_P")
 
 
-@within_limits("ccsd")
-def ccsd(
+@within_limits("coupled cluster")
+def cc(
     hamiltonian: Hamiltonian,
+    method: str | wick.Method,
     *,
     triples: bool = False,
     roots: int = 0,
@@ -71,14 +74,17 @@ def ccsd(
     strict: bool = True,
     progress: Callable[[Event], object] | bool | None = None,
 ) -> Result:
-    """MP2 and CCSD; optionally (T), excited states, the density and polarisabilities.
+    """Coupled cluster of any order; for CCSD also excited states, densities and polarisabilities.
 
     Parameters
     ----------
     hamiltonian
         As ``read_fcidump`` or ``from_pyscf`` returns it. Its orbitals need not be canonical.
+    method
+        ``"ccd"``, ``"ccsd"``, ``"ccsd(t)"``, ``"cc3"``, ``"ccsdt"``, ``"ccsdt(q)"``, ``"ccsdtq"``
+        or another name that ``wick.method`` knows; or a ``wick.Method`` of your own.
     triples
-        Whether to add (T).
+        Whether to add (T) to CCSD.
     roots
         How many of the lowest EOM-CCSD states to find.
     states
@@ -100,7 +106,7 @@ def ccsd(
     device
         Where to compute; by default, where ``tw.options`` puts new arrays.
     checkpoint
-        A file that is written as CCSD and (T) go along, and from which they resume if it exists.
+        A file that is written as the iterations and (T) go along, and from which they resume.
     tolerance
         The accuracy wanted of the ground state, in hartree. Roots get a hundred times it.
     max_iterations
@@ -121,7 +127,7 @@ def ccsd(
     --------
     >>> from tilewise import chem
     >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
-    >>> round(chem.ccsd(water, triples=True).e_total, 4)
+    >>> round(chem.cc(water, "ccsd(t)").e_total, 4)
     -75.0125
     """
     if not isinstance(hamiltonian, Hamiltonian):
@@ -132,17 +138,10 @@ def ccsd(
     if not (callable(progress) or isinstance(progress, bool | None)):
         raise InvalidError(f"progress must be a function, True or False, not {progress!r}")
     if not isinstance(guess, Result | None):
-        raise InvalidError(f"guess must be a result of ccsd, not {type(guess).__name__}")
-    omegas = real_numbers("frequencies", frequencies)
-    if omegas and hamiltonian.dipole is None:
+        raise InvalidError(f"guess must be a result of cc or ccsd, not {type(guess).__name__}")
+    request = request_of(method, triples, roots, states, density, frequencies)
+    if request.frequencies and hamiltonian.dipole is None:
         raise InvalidError("polarisabilities need the Hamiltonian's dipole; from_pyscf supplies it")
-    request = Request(
-        flag("triples", triples),
-        whole_number("roots", roots, 0),
-        kind_of_states(states),
-        flag("density", density) or bool(omegas),
-        omegas,
-    )
     stages = Stages(
         positive("tolerance", tolerance),
         whole_number("max_iterations", max_iterations, 1),
@@ -154,6 +153,7 @@ def ccsd(
     path = None if checkpoint is None else as_path(checkpoint, "checkpoint")
     require_same(
         vars(request)
+        | {"method": request.method and vars(request.method)}
         | vars(stages.scheme)
         | {"tolerance": tolerance, "max_iterations": max_iterations, "strict": strict}
         | {"frozen": frozen, "occupied": occupied, "natural_cutoff": cutoff}
@@ -175,10 +175,36 @@ def ccsd(
     return result
 
 
+class _Ccsd(Protocol[_P]):
+    def __call__(self, hamiltonian: Hamiltonian, *_: _P.args, **options: _P.kwargs) -> Result: ...
+
+
+def _for_ccsd(general: Callable[Concatenate[Hamiltonian, str, _P], Result]) -> _Ccsd[_P]:
+    def ccsd(hamiltonian: Hamiltonian, *arguments: _P.args, **options: _P.kwargs) -> Result:
+        """``cc(hamiltonian, "ccsd")``: MP2 and CCSD, and whatever else its keywords ask for.
+
+        Examples
+        --------
+        >>> from tilewise import chem
+        >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
+        >>> round(chem.ccsd(water, roots=1, states="ip").excitations[0], 2)
+        0.31
+        """
+        return general(hamiltonian, "ccsd", *arguments, **options)
+
+    first, _, *keywords = (signature := inspect.signature(general)).parameters.values()
+    vars(ccsd)["__signature__"] = signature.replace(parameters=[first, *keywords])
+    ccsd.__qualname__ = "ccsd"
+    return ccsd
+
+
+ccsd = _for_ccsd(cc)
+
+
 def failure(result: Result, limit: str) -> str:
     """Why a result has not converged, given the limit of iterations as its user writes it."""
     cause = f"{' and '.join(result.unconverged)} did not converge within {limit}"
-    if "CCSD" in result.unconverged and result.e_ccsd > 0:
+    if result.e_cc > 0:
         return f"{cause} to a state below the reference, which is a poor start"
     return cause
 
@@ -194,10 +220,13 @@ def _run(
     device = tw.zeros(()).device  # over ranks, each has its own card
     hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
     manifold = manifold_of(problem, request.kind, request.roots) if request.roots else None
-    needed, ranks = memory.require(problem, request, manifold, device), tw.world().size
+    needed, ranks = (
+        memory.require(problem, request, manifold, device, stages.scheme.diis_size),
+        tw.world().size,
+    )
     state = None
     if path is not None:
-        file = Checkpoint(path, problem)
+        file = Checkpoint(path, problem, request.method)
         state, stages.save = file.load(), file.save
 
     stages.report = _reporter(progress, needed * ranks)
@@ -215,7 +244,9 @@ def _run(
     )
     if state is not None:
         stages.report(Resumed(iterations=state.iterations, slices=state.slices))
-    if o and v:
+    if o and v and request.method:
+        state, found = _generated(problem, request.method, stages, state, guess)
+    elif o and v:
         rehearses = request.triples and rehearsal.pays(device, needed)
         state, found = _correlate(problem, request, manifold, stages, state, guess, rehearses)
     else:
@@ -225,15 +256,16 @@ def _run(
     return Result(
         e_hf=reference.energy,
         e_mp2=state.e_mp2,
-        e_ccsd=state.e_ccsd,
+        e_ccsd=found.pop("e_ccsd", state.e_ccsd),
+        e_cc=state.e_ccsd,
+        method=request.method.name if request.method else "CCSD" + "(T)" * request.triples,
         iterations=state.iterations,
         seconds_per_iteration=state.seconds_per_iteration,
         t1_diagnostic=t1_diagnostic(state.t),
         occupied=reference.numbers,
         frozen=frozen if isinstance(frozen, int) else numbered(frozen, not problem.closed),
         device=device,
-        t1=state.t.t1,
-        t2=state.t.t2,
+        amplitudes=tuple(state.t),
         orbitals=problem.own_orbitals,
         coefficients=None if basis is None else problem.over(basis),
         unconverged=tuple(stages.unconverged),
@@ -279,6 +311,26 @@ def _correlate(
     return state, found
 
 
+def _generated(
+    problem: Problem, method: wick.Method, stages: Stages, saved: State | None, guess: Result | None
+) -> tuple[State, _Fields]:
+    """A method beyond doubles starts from CCSD, which costs little beside it."""
+    lower, beyond = method_of(problem), max({*method.residuals, *method.perturbative}) > 2
+    g = make_integrals(problem, ladder=beyond)
+    generated = Generated(problem, method, g)
+    start = None if guess is None else carried_over(guess, problem)
+    first = replace(stages, save=lambda state: None, unconverged=[])
+    state, e_ccsd = first.mp2(lower, g), None
+    if beyond:
+        solved = first.ccsd(lower, g, state, start)
+        if not first.unconverged:
+            start, e_ccsd, stages.scheme = solved.t, solved.e_ccsd, first.scheme
+    state = saved or state._replace(t=generated.completed(state.t))
+    state = stages.amplitudes(generated.equations, g, state, start)
+    correction = None if stages.unconverged else generated.correction(state.t)
+    return state, {"e_ccsd": e_ccsd, "e_correction": correction}
+
+
 def _properties(
     problem: Problem, request: Request, cc: Linearised, stages: Stages, t: Amplitudes
 ) -> tuple[Amplitudes, _Fields]:
@@ -296,6 +348,8 @@ def _uncorrelated(problem: Problem, request: Request) -> tuple[State, _Fields]:
     o, v = map(len, problem.spaces)
     t = Amplitudes(tw.zeros((o, v)), tw.zeros((o, o, v, v)))
     found: _Fields = {"e_triples": 0.0} if request.triples else {}
+    if request.method and request.method.correction:
+        found["e_correction"] = 0.0
     if request.density:
         density = problem.own_matrix(properties.reference_density(problem.reference))
         found |= {"l1": t.t1.copy(), "l2": t.t2.copy(), "density": density}

@@ -142,14 +142,14 @@ def lowest_roots(
             converged &= s.values[0].real > last_wanted() or solve_left(s, transposed)
 
     found = [
-        (e, s.label, *x) for s in sectors for e, *x in zip_longest(s.values, s.vectors, s.lefts)
+        (e, s.label, x, y) for s in sectors for e, x, y in zip_longest(s.values, s.vectors, s.lefts)
     ]
     found = sorted(found, key=lambda root: root[0].real)[:roots]
-    if any(abs(energy.imag) > tolerance for energy, *_ in found):
+    if any(abs(root[0].imag) > tolerance for root in found):
         warnings.warn(
             "some roots are complex, as near a crossing; their real parts are given", stacklevel=3
         )
-    return [Root(float(energy.real), *rest) for energy, *rest in found], converged
+    return [Root(float(e.real), label, x, y) for e, label, x, y in found], converged
 
 
 def _lifted(

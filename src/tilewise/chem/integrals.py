@@ -96,7 +96,8 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
 
 
 def no_ladder(tau: tw.Array) -> tw.Array:
-    return 0 * tau
+    zeros: tw.Array = 0 * tau
+    return zeros
 
 
 def one_body_blocks(

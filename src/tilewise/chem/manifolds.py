@@ -9,7 +9,7 @@ are computed, and no kind needs equations of its own.
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 
 import numpy as np
@@ -105,7 +105,7 @@ class Manifold:
             return x.t1[:, -1].copy(), x.t2[:, :, -1, :-1].copy()
         if self.kind == "ea":
             return x.t1[-1].copy(), x.t2[-1, :-1].copy()
-        return x
+        return x.t1, x.t2
 
     @cached_property
     def _mirrors(self) -> list[tw.Array]:
@@ -146,6 +146,11 @@ def manifold_of(ground: Problem, kind: str, roots: int) -> Manifold:
     return manifold
 
 
+def amplitude_count(problem: Problem, rank: int) -> int:
+    """The elements that an array of the ground state's amplitudes stores."""
+    return reduce(_combined, [_counted(single_labels(*problem.spaces))] * rank).get(0, 0)
+
+
 def single_labels(o: Space, v: Space) -> Indices:
     """[i, a]."""
     return pair_labels(o.labels[:, None], _negated(v.labels))
@@ -159,7 +164,7 @@ def _counted(labels: Indices) -> dict[int, int]:
     return dict(zip(*(x.tolist() for x in np.unique(labels, return_counts=True)), strict=True))
 
 
-def _combined(first: dict[int, int], second: dict[int, int]) -> Counter[int]:
+def _combined(first: dict[int, int], second: dict[int, int]) -> dict[int, int]:
     counts: Counter[int] = Counter()
     for x, y in product(first, second):
         counts[pair_labels(x, y)] += first[x] * second[y]

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import excitations, fitting
+from tilewise.chem import excitations, fitting, wick
 from tilewise.chem.hamiltonian import Indices
 from tilewise.chem.host import in_bytes, memory_of, require_host_memory
-from tilewise.chem.manifolds import Manifold
+from tilewise.chem.manifolds import Manifold, amplitude_count
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
 from tilewise.chem.ranks import from_each_rank, ranks_on_a_node
@@ -27,11 +27,15 @@ _TRIPLES = 10
 _SLICES = 12
 
 
-def require(problem: Problem, request: Request, manifold: Manifold | None, device: str) -> int:
+def require(
+    problem: Problem, request: Request, manifold: Manifold | None, device: str, diis_size: int
+) -> int:
     """The bytes that each rank will need on its device, unless they cannot fit."""
     needed, neighbours = _peak(problem, replace(request, roots=0), device), ranks_on_a_node()
     if manifold is not None:
         needed = max(needed, _peak(manifold.problem, replace(request, triples=False), device))
+    if request.method is not None:
+        needed += _generated(problem, request.method, diis_size)
     integrals, what = problem.hamiltonian.two_electron, "the integrals and the amplitudes"
     hint = "; try the point group, a frozen core, density fitting or more nodes"
 
@@ -83,6 +87,15 @@ def _peak(problem: Problem, request: Request, device: str) -> int:
         spread = small + 2 * ovvv + _TRIPLES * doubles
         peak = max(peak, spread / ranks + own + _SLICES * triples.elements)
     return int(8 * peak)
+
+
+def _generated(problem: Problem, method: wick.Method, diis_size: int) -> int:
+    """Beside CCSD's: each block of the integrals, bare and dressed, and the highest amplitudes."""
+    (o, v), order = problem.spaces, problem.group.order
+    solved = (2 * diis_size + 8) * amplitude_count(problem, max(method.residuals))
+    passing = 5 * amplitude_count(problem, max(method.perturbative, default=1))
+    integrals = 3 * (len(o) + len(v)) ** 4 // (order if problem.closed else 2 * order)
+    return 8 * (integrals + solved + passing) // tw.world().size
 
 
 def _pairs(p: Space, q: Space) -> Indices:

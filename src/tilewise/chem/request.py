@@ -2,11 +2,12 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tilewise.chem import wick
 from tilewise.chem.iteration import Scheme
 from tilewise.chem.manifolds import KINDS
 from tilewise.errors import InvalidError
@@ -21,6 +22,28 @@ class Request:
     kind: str = "singlet"  # of the roots
     density: bool = False
     frequencies: tuple[float, ...] = ()
+    method: wick.Method | None = None  # unless it is CCSD, whose equations are written out
+
+
+def request_of(
+    method: object, triples: object, roots: object, states: object, density: object, omegas: object
+) -> Request:
+    frequencies = real_numbers("frequencies", omegas)
+    request = Request(
+        flag("triples", triples),
+        whole_number("roots", roots, 0),
+        kind_of_states(states),
+        flag("density", density) or bool(frequencies),
+        frequencies,
+    )
+    if isinstance(method, str) and method.lower() in ("ccsd", "ccsd(t)"):
+        return replace(request, triples=request.triples or method.lower() != "ccsd")
+    if not isinstance(method, str | wick.Method):
+        raise InvalidError(f"method is a name such as 'ccsdt' or a wick.Method, not {method!r}")
+    method = wick.method(method) if isinstance(method, str) else method
+    if request.triples or request.roots or request.density:
+        raise InvalidError(f"(T), roots and densities are for CCSD, and {method.name} has none")
+    return Request(method=method)
 
 
 def whole_number(name: str, value: object, least: int) -> int:

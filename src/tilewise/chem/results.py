@@ -39,25 +39,32 @@ class ExcitedState:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """The outcome of ``ccsd``, in atomic units. What was not computed is None, or empty.
+    """The outcome of ``cc`` or ``ccsd``, in atomic units. What was not computed is None, or empty.
 
     Attributes
     ----------
     e_hf
         The energy of the reference determinant, with the core energy.
-    e_mp2, e_ccsd, e_triples
-        Correlation parts.
+    method
+        Its name, as ``"CCSD(T)"``.
+    e_mp2, e_ccsd, e_cc
+        Correlation energies: of MP2, of CCSD if it was solved on the way, and of the method whose
+        amplitudes were solved for last.
+    e_triples, e_correction
+        (T); and the correction of any other method, such as (Q).
     e_fno
         MP2's estimate of what the dropped natural orbitals would add. ``e_total`` includes it.
     unconverged
-        The stages that did not converge, whose figures are those of their last iteration. If CCSD
-        is among them, nothing else was computed.
+        The stages that did not converge, whose figures are those of their last iteration. If the
+        amplitudes' is among them, nothing else was computed.
     occupied
         The occupied orbitals, frozen ones included, numbered from 1; by spin in an open shell.
     frozen
         The number of frozen orbitals of each spin; or the orbitals, if they were listed.
     t1, t2, l1, l2
         The amplitudes of T and of Λ, [i, a] and [i, j, a, b], on ``device``.
+    amplitudes
+        Those of every rank that was solved for: ``(t1, t2, t3)`` for CCSDT.
     orbitals
         The amplitudes' orbitals, occupied and then virtual, as columns over the Hamiltonian's. In
         an open shell they are spin orbitals, over those of α and then of β.
@@ -75,19 +82,21 @@ class Result:
 
     e_hf: float
     e_mp2: float
-    e_ccsd: float
+    e_ccsd: float | None
+    e_cc: float
+    method: str
     iterations: int
     seconds_per_iteration: float
     t1_diagnostic: float
     occupied: Numbers
     frozen: int | Numbers
     device: str
-    t1: tw.Array = field(repr=False)
-    t2: tw.Array = field(repr=False)
+    amplitudes: tuple[tw.Array, ...] = field(repr=False)
     orbitals: Floats = field(repr=False)
     unconverged: tuple[str, ...] = ()
     coefficients: Floats | None = field(default=None, repr=False)
     e_triples: float | None = None
+    e_correction: float | None = None
     e_fno: float | None = None
     excitations: tuple[float, ...] = ()
     excitation_irreps: tuple[int, ...] = ()
@@ -98,6 +107,14 @@ class Result:
     polarizabilities: Floats | None = field(default=None, repr=False)
 
     @property
+    def t1(self) -> tw.Array:
+        return self.amplitudes[0]
+
+    @property
+    def t2(self) -> tw.Array:
+        return self.amplitudes[1]
+
+    @property
     def converged(self) -> bool:
         """Whether every stage converged."""
         return not self.unconverged
@@ -105,7 +122,8 @@ class Result:
     @property
     def e_total(self) -> float:
         """The total energy at the highest level that was computed."""
-        return self.e_hf + self.e_ccsd + (self.e_triples or 0.0) + (self.e_fno or 0.0)
+        corrections = self.e_triples, self.e_correction, self.e_fno
+        return sum(filter(None, corrections), self.e_hf + self.e_cc)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields of the command's JSON."""
@@ -115,7 +133,7 @@ class Result:
 _JSON_FIELDS = (
     *("e_hf", "e_mp2", "e_ccsd", "e_triples", "e_total", "excitations", "excitation_irreps"),
     *("iterations", "converged", "seconds_per_iteration", "t1_diagnostic"),
-    *("occupied", "frozen", "device", "e_fno"),
+    *("occupied", "frozen", "device", "e_fno", "method", "e_cc", "e_correction"),
 )
 
 

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.amplitudes import Amplitudes, Method
+from tilewise.chem.amplitudes import Amplitudes, Equations, Method
 from tilewise.chem.checkpoint import State
 from tilewise.chem.events import Event, Iteration, TriplesSlices
 from tilewise.chem.excitations import Root, lowest_roots
@@ -50,21 +50,28 @@ class Stages:
     def ccsd(
         self, method: Method, g: Integrals, state: State, guess: Amplitudes | None = None
     ) -> State:
+        equations = Equations(
+            "CCSD",
+            lambda t: method.energy(g, t, tw.Array),
+            lambda t: method.residuals(g, t, tw.Array),
+        )
+        return self.amplitudes(equations, g, state, guess)
+
+    def amplitudes(
+        self, equations: Equations, g: Integrals, state: State, guess: Amplitudes | None
+    ) -> State:
         """Iterate, and start again with more care after a stall or at an excited state's root."""
         if state.accuracy < self.tolerance and state.e_ccsd <= self.tolerance:  # from a checkpoint
             return state
         clock, left = _Clock(), self.max_iterations
         start = state.t if state.iterations else guess
         for self.scheme in schemes(g, self.scheme):  # noqa: B020
-            if start is None:
-                start = first_order(g, self.scheme.level_shift)
+            start = equations.completed(start or first_order(g, self.scheme.level_shift))
             lengths: list[float] = []
-            steps = iterates(g, lambda t: method.residuals(g, t, tw.Array), start, self.scheme)
-            start = None
+            steps, start = iterates(g, equations.residuals, start, self.scheme), None
             for t, step in islice(steps, left):
-                state = self._after_step(
-                    state, t, float(method.energy(g, t, tw.Array)), step, clock
-                )
+                energy = float(equations.energy(t))
+                state = self._after_step(equations.name, state, t, energy, step, clock)
                 lengths.append(step)
                 if state.accuracy < self.tolerance or has_stalled(lengths, self.scheme):
                     break
@@ -74,11 +81,11 @@ class Stages:
             if (left := left - max(len(lengths), 1)) <= 0:
                 break
             start = state.t if below and lengths and lengths[-1] < _NEAR else None
-        self.unconverged.append("CCSD")
+        self.unconverged.append(equations.name)
         return state
 
     def _after_step(
-        self, state: State, t: Amplitudes, energy: float, step: float, clock: "_Clock"
+        self, stage: str, state: State, t: Amplitudes, energy: float, step: float, clock: "_Clock"
     ) -> State:
         accuracy = max(10 * abs(energy - state.e_ccsd), step * self.tolerance / self._short_step)
         seconds, left = clock.lap(), clock.left(accuracy / self.tolerance)
@@ -86,7 +93,7 @@ class Stages:
         self.save(state := State(t, state.e_mp2, energy, state.iterations + 1, typical, accuracy))
         self.report(
             Iteration(
-                stage="CCSD",
+                stage=stage,
                 number=state.iterations,
                 energy=energy,
                 step=step,

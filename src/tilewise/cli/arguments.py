@@ -9,6 +9,7 @@ import tilewise as tw
 
 _COMMANDS = {
     "ccsd": "coupled-cluster energies and excitations from an FCIDUMP file",
+    "cc": "the same for a method of any order, such as CCSDT",
     "map": "map an AIGER circuit to the cells of a genlib library",
     "info": "show devices, BLAS, threads and vector width",
 }

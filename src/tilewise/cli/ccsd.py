@@ -10,6 +10,7 @@ from tilewise.chem.determinant import listed
 from tilewise.chem.driver import failure
 from tilewise.chem.manifolds import KINDS
 from tilewise.chem.ranks import require_same
+from tilewise.chem.request import request_of
 from tilewise.cli.flags import add_device_flags, count, number, positive
 from tilewise.cli.progress import follow
 from tilewise.cli.ranks import read_on_first_rank
@@ -27,6 +28,7 @@ def add_arguments(command: argparse.ArgumentParser) -> None:
         "Under mpiexec, the calculation spreads over the ranks."
     )
     command.epilog = "Exit status: 0 on success, 1 if not converged, 2 for bad input or device."
+    command.set_defaults(method="ccsd")
     add = command.add_argument
     add("file", metavar="FILE", help="an FCIDUMP file, plain or gzipped")
     add("--triples", action="store_true", help="add the (T) correction")
@@ -104,12 +106,14 @@ def run(arguments: argparse.Namespace) -> int:
     require_same_file(arguments.file)
     # What is unusable is refused before a long file is read.
     tw.zeros((), device=arguments.device)
+    request_of(arguments.method, arguments.triples, arguments.roots, arguments.states, False, ())
     if arguments.checkpoint is not None:
         require_writable(as_path(arguments.checkpoint))
     threads = nullcontext() if arguments.threads is None else tw.options(threads=arguments.threads)
     with threads, follow(f"Reading {printable(arguments.file)}") as progress:
-        result = chem.ccsd(
+        result = chem.cc(
             read_on_first_rank(arguments.file),
+            arguments.method,
             triples=arguments.triples,
             roots=arguments.roots,
             states=arguments.states,
@@ -132,22 +136,24 @@ def run(arguments: argparse.Namespace) -> int:
     if result.converged:
         return 0
     cause = failure(result, f"--max-iterations {arguments.max_iterations}")
-    rest = "CCSD" in result.unconverged and (arguments.triples or arguments.roots)
+    rest = "EOM" not in result.unconverged and ("(" in result.method or arguments.roots)
     tell(f"tilewise: {cause}{'; nothing further was computed' if rest else ''}")
     return 1
 
 
 def _summary(result: chem.Result) -> str:
-    mark, root_mark = (
-        "  NOT CONVERGED" * (stage in result.unconverged) for stage in ("CCSD", "EOM")
-    )
+    mark = "  NOT CONVERGED" * (result.unconverged not in ((), ("EOM",)))
+    root_mark = "  NOT CONVERGED" * ("EOM" in result.unconverged)
+    solved, bracket, correction = result.method.partition("(")
     energies = [
         ("Hartree-Fock energy", result.e_hf, ""),
         ("MP2 correlation", result.e_mp2, ""),
-        ("CCSD correlation", result.e_ccsd, mark),
+        ("CCSD correlation", None if solved == "CCSD" else result.e_ccsd, ""),
+        (f"{solved} correlation", result.e_cc, mark),
         ("(T) correction", result.e_triples, ""),
+        (f"{bracket}{correction} correction", result.e_correction, ""),
         ("Dropped orbitals, MP2", result.e_fno, ""),
-        (f"{'CCSD' if result.e_triples is None else 'CCSD(T)'} total energy", result.e_total, mark),
+        (f"{solved if mark else result.method} total energy", result.e_total, mark),
     ]
     for n, energy in enumerate(result.excitations):
         irrep = f"  irrep {result.excitation_irreps[n]}" if result.excitation_irreps else ""

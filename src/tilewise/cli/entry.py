@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
-    if list(argv[:1]) != ["ccsd"]:
+    if list(argv[:1]) not in (["ccsd"], ["cc"]):
         return _parse_and_run(argv)
     from tilewise.cli.ranks import spread_if_launched
 
