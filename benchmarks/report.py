@@ -57,7 +57,7 @@ def markdown(results: Results, *, summary_only: bool = False) -> str:
     if lines:
         parts += [
             "### Targets",
-            _table(["Work", "Against", "Ratio", "Target", "Goal", "Met"], lines),
+            table(["Work", "Against", "Ratio", "Target", "Goal", "Met"], lines),
         ]
     failures = [
         f"- {title}: {row.name}: {name}: {why}"
@@ -72,7 +72,7 @@ def _ratio(value: float | None) -> str:
     return "–" if value is None else f"{value:.2f}" if value < 10 else f"{value:.0f}"
 
 
-def _table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
 
@@ -115,7 +115,7 @@ def _section(rows: Sequence[Row]) -> str:
         if set(cells) != {"–"}
     ]
     header, *lines = zip(*shown, strict=True)
-    return _table(header, lines)
+    return table(header, lines)
 
 
 def _verdicts(title: str, rows: Sequence[Row]) -> Iterator[list[str]]:

@@ -57,3 +57,12 @@ def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
     assert python("-m", "benchmarks.report", saved).stdout == run.stdout
     assert python("-m", "benchmarks.chart", saved, "-o", chart).returncode == 0
     assert "TCCG contractions" in chart.read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("tenpy"), reason="needs the bench extra")
+def test_tensor_networks_agree_with_their_peers():
+    programs = ("hubbard", "ctmrg", "circuit")
+    for command in ("networks", *programs, "--dry", "--repeats=1"), ("doors", "--count=1"):
+        run = python("-m", f"benchmarks.{command[0]}", *command[1:])
+        assert run.returncode == 0, run.stdout + run.stderr
