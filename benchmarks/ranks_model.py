@@ -1,6 +1,7 @@
 """Traffic and balance of the plans for many ranks, built in one process; nothing is run.
 
 python -m benchmarks.ranks_model 64 1024
+python -m benchmarks.ranks_model 1024 --scale 2 --memory-limit 32
 """
 
 import argparse
@@ -48,7 +49,9 @@ def total_flops(case: Case) -> float:
     return 2.0 * case.edge**3 * (np.bincount(columns, minlength=k) @ np.bincount(rows, minlength=k))
 
 
-def model(case: Case, size: int, ranks, distributions=(None, None)) -> dict[str, float | str]:
+def model(
+    case: Case, size: int, ranks, distributions=(None, None), limit=2**62
+) -> dict[str, float | str]:
     """Figures of the worst of the given ranks."""
     factors = layouts(case, size, distributions)
     subscripts, _ = split_arguments([case.subscripts, *factors])
@@ -56,7 +59,7 @@ def model(case: Case, size: int, ranks, distributions=(None, None)) -> dict[str,
     statement = analyse(Request(form, left, tuple((f, FLOAT64, APART) for f in factors), ()))
     rows, start = [], time.process_time()
     for rank in ranks:
-        plan = lower_share(statement, {}, Ranks(rank, size))
+        plan = lower_share(statement, {}, Ranks(rank, size, scratch_limit=limit))
         tables = [step.table for step in plan.steps]
         flops = sum(t.flops for t in tables if isinstance(t, Contraction | GroupedContraction))
         transfers = [table for table in tables if isinstance(table, Transfer)]
@@ -82,15 +85,17 @@ def main() -> None:
     parser.add_argument("sizes", type=int, nargs="+")
     parser.add_argument("--sample", type=int, help="plan for only this many ranks of each size")
     parser.add_argument("--case", choices=cases(1), action="append")
+    parser.add_argument("--scale", type=float, help="of a matrix's side, the same for all sizes")
+    parser.add_argument("--memory-limit", type=int, default=2**40, help="of a rank, in MiB")
     arguments = parser.parse_args()
     print("| Case | Ranks | Method | Traffic / bound | Flops / mean | Scratch / share | Planning |")
     print("|---|---|---|---|---|---|---|")
     for size in arguments.sizes:
         ranks = np.random.default_rng(0).permutation(size)[: arguments.sample].tolist()
-        # The arrays grow with the ranks, so that each holds what one of 16 does.
-        for name, case in cases(math.sqrt(size / 16)).items():
+        # By default the arrays grow with the ranks, so that each holds what one of 16 does.
+        for name, case in cases(arguments.scale or math.sqrt(size / 16)).items():
             if name in (arguments.case or [name]):
-                m = model(case, size, ranks)
+                m = model(case, size, ranks, limit=arguments.memory_limit << 20)
                 print(
                     f"| {name} | {size} | {m['method']} | {m['traffic']:.2f} | "
                     f"{m['least flops']:.2f} to {m['most flops']:.2f} | {m['scratch']:.2f} | "

@@ -9,7 +9,7 @@ import tilewise as tw
 from expression_cases import Generator, tile_slices
 from ranks.simulation import plans_of, run, statement_of, tables
 from scale import SCALE
-from tilewise.plan.distribute import assign, exchange, lowering, panels
+from tilewise.plan.distribute import assign, exchange, lowering, panels, product
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.tables import Contraction, GroupedContraction
 
@@ -36,6 +36,15 @@ def any_distribution(rng, size):
     salt = int(rng.integers(1000))
     choices = ["blocked", "cyclic", "balanced", "replicated", lambda i: hash((salt, *i)) % size]
     return choices[rng.integers(len(choices))]
+
+
+def any_layered_grid(meeting, ranks):
+    """In the place of ``assign``, which takes layers only on many ranks."""
+    grids = [grid for grid in assign._grids(meeting, ranks.size) if grid.layers > 1]
+    if not grids:
+        return assign.assign(meeting, ranks)
+    flops = [meeting.flops(role) for role in range(3)]
+    return assign._afresh(meeting, grids[int(flops[0].sum()) // 2 % len(grids)], flops, ranks)
 
 
 def simulate(rng, expression, left, threshold=0):
@@ -72,9 +81,12 @@ def tiled(rng, shape, sparse):
     return tw.asarray(values, tiles=tuple(tiles), sparse=sparse), values
 
 
+@pytest.mark.parametrize("layered", [False, True])
 @pytest.mark.parametrize("batch", range(SCALE))
-def test_random_products_by_every_method(small_is_large, batch):
+def test_random_products_by_every_method(small_is_large, batch, layered, monkeypatch):
     methods = []
+    if layered:
+        monkeypatch.setattr(product, "assign", any_layered_grid)
     for n in range(30):
         rng = np.random.default_rng([batch, n])
         subscripts = ["ik,kj->ij", "bik,bjk->jbi", "ijc,ac->aij", "ikl,lk->i", "icd,acd->ia"][n % 5]
@@ -98,7 +110,8 @@ def test_random_products_by_every_method(small_is_large, batch):
         np.testing.assert_allclose(result, expected, atol=1e-10)
         methods += used
     # Any one batch may miss a method by chance; the first is known to reach all.
-    for words in ("SUMMA", "stays in place", "panels") if batch == 0 else ():
+    wanted = ("2 layers", "3 layers, in") if layered else ("SUMMA", "stays in place", "panels")
+    for words in wanted if batch == 0 else ():
         assert any(words in method for method in methods)
 
 
@@ -137,6 +150,24 @@ def test_traffic_and_balance_on_many_ranks(name, size, step):
     assert figures["traffic"] < 2
     assert 0.8 < figures["least flops"] <= figures["most flops"] < 1.2
     assert figures["scratch"] < 2
+
+
+def test_layers_halve_the_traffic_if_they_fit():
+    case, share = cases(2)["gemm"], 3 * 8 * 20480**2 // 1024
+    flat, four, many = (
+        ranks_model.model(case, 1024, [0, 700], limit=n * share) for n in (3, 9, 100)
+    )
+    assert "layers" not in flat["method"] and flat["scratch"] <= 3
+    assert "4 layers" in four["method"] and four["scratch"] <= 9
+    assert many["traffic"] < 0.52 * flat["traffic"] and many["most flops"] < 1.01
+
+
+def test_the_link_works_while_a_rank_multiplies_its_own_panels(small_is_large):
+    a, b = (tw.random((64, 64), seed, tiles=32) for seed in range(2))
+    statement = statement_of(a["i,k"] * b["k,j"], "ij", [None, None], 2)
+    for plan in plans_of(statement, 2):
+        assert isinstance(tables(plan, (*PRODUCTS, Transfer))[0], Transfer)
+        assert isinstance(tables(plan, (*PRODUCTS, Wait))[0], PRODUCTS)
 
 
 def test_only_tiles_that_are_needed_travel():

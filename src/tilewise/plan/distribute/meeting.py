@@ -1,7 +1,8 @@
 """A product's three tensors as sparse matrices of boxes, with the rank that holds each box."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tilewise.plan.pair import Entries, list_pairs
 from tilewise.plan.product import Multiplication
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.owners import holders
-from tilewise.structure.partition import Weights
+from tilewise.structure.partition import Weights, grid_cells
 from tilewise.structure.pattern import Pattern, common_cuts
 from tilewise.structure.products import Groups, number_segments
 from tilewise.structure.rows import Ints, find_keys, sorted_union, volumes
@@ -21,6 +22,21 @@ ROWS, COLUMNS, INNER = range(3)
 # The two directions along which each tensor lies, and the third, which it lacks.
 DIRECTIONS = ((ROWS, INNER), (INNER, COLUMNS), (ROWS, COLUMNS))
 LACKED = (COLUMNS, ROWS, INNER)
+
+
+@dataclass(frozen=True, eq=False)
+class Layers:
+    """The third dimension of a process grid: slabs along one index that the pivot lacks."""
+
+    cuts: dict[int, Ints] = field(default_factory=dict)  # empty for a flat grid
+
+    @property
+    def count(self) -> int:
+        return prod(len(cuts) - 1 for cuts in self.cuts.values())
+
+    def of(self, pattern: Pattern) -> Ints:
+        """The layer of each box of a streamed tensor."""
+        return grid_cells(pattern, self.cuts)[1] if self.cuts else np.zeros(len(pattern), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +85,19 @@ class Meeting:
         """Of the pairs in which each box of one tensor takes part."""
         per_term = 8.0 if self.job.out.dtype.kind == "c" else 2.0
         return per_term * volumes(self.patterns[role].extents) * self._depths(role)
+
+    def flops_by_layer(self, pivot: int, layers: Layers) -> Weights:
+        """The same, with a row for each layer."""
+        along = LACKED[pivot]
+        layer = np.zeros_like(self.lengths[along])
+        for role in (role for role in ROLES if role != pivot):
+            layer[self.segments[role][along]] = layers.of(self.patterns[role])
+        rows = []
+        for number in range(layers.count):
+            lengths = list(self.lengths)
+            lengths[along] = lengths[along] * (layer == number)
+            rows.append(replace(self, lengths=lengths).flops(pivot))
+        return np.array(rows)
 
     def pairs(self, role: int, chosen: NDArray[np.bool_]) -> list[Ints]:
         """The boxes of A, B and C in each pair that has one of the chosen boxes of a tensor."""

@@ -1,12 +1,15 @@
 """Cuts the streamed tensors of a product into panels, and staggers the ranks' turns with them."""
 
-from math import ceil
+from itertools import pairwise
+from math import ceil, prod
+from typing import NamedTuple
 
 import numpy as np
 
 from tilewise.plan.distribute.assign import Assignment, Ranks
 from tilewise.plan.distribute.meeting import LACKED, ROLES, Meeting
 from tilewise.structure.partition import grid_cells, nearest
+from tilewise.structure.pattern import common_cuts
 from tilewise.structure.rows import Ints, sorted_union, spread
 
 _MOST_PANELS = 256
@@ -14,16 +17,28 @@ _MOST_PANELS = 256
 _BUFFERS = 5
 # Smaller panels are not worth their messages, nor shallower ones their passes over the pivot.
 _LEAST_BYTES, _LEAST_DEPTH = 4 << 20, 1024
-_FOR_OVERLAP = 4
+# The pairs of a sparse product make a pass each in any case, if they are at least this deep.
+_DEEP_PAIR = 64
+_FOR_OVERLAP = 8
+_GOLDEN_RATIO = 0.6180339887
+
+
+class Timetable(NamedTuple):
+    turns: int
+    panels: dict[int, Ints]  # of each box of the streamed tensors, counted within its layer
+    lags: Ints  # the panel with which each rank begins
 
 
 def panel_cuts(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> dict[int, Ints]:
-    """A grid, each cell of which is a panel, on the indices that the pivot lacks."""
-    wanted = max(_to_fit(meeting, assignment, ranks), _to_overlap(assignment))
-    wanted = min(ranks.turns(wanted), _MOST_PANELS)
+    """A grid, each cell of which is a panel of one layer, on the indices that the pivot lacks."""
+    wanted = max(_to_fit(meeting, assignment, ranks), _to_overlap(meeting, assignment))
+    wanted, layers = min(ranks.turns(wanted), _MOST_PANELS), assignment.layers
     cuts = {}
+    for index, bounds in layers.cuts.items():
+        cuts[index] = _cuts_within(meeting, index, bounds, wanted)
+        wanted = ceil(wanted * layers.count / (len(cuts[index]) - 1))
     for index in meeting.groups[1 + LACKED[assignment.pivot]]:
-        if wanted > 1:
+        if wanted > 1 and index not in cuts:
             cuts[index] = _cuts_along(meeting, index, wanted)
             wanted = ceil(wanted / (len(cuts[index]) - 1))
     return cuts
@@ -32,7 +47,8 @@ def panel_cuts(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> dict[i
 def _to_fit(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> int:
     """Scratch stays under the limit, and under twice a rank's share of the three tensors."""
     share = sum(nbytes.sum() for nbytes in meeting.nbytes) / ranks.size
-    room = min(ranks.scratch_limit, max(2 * share, _BUFFERS * _LEAST_BYTES))
+    limit = ranks.scratch_limit / min(assignment.layers.count, 2)  # layers take the other half
+    room = min(limit, max(2 * share, _BUFFERS * _LEAST_BYTES))
     # What arrives of a dense tensor is copied once more, to make one block of it; of a sparse
     # one, kernels pack a part into their workspace.
     copies = 3 if any(pattern.is_full for pattern in meeting.patterns[:2]) else 1.8
@@ -41,9 +57,25 @@ def _to_fit(meeting: Meeting, assignment: Assignment, ranks: Ranks) -> int:
     return ceil(_BUFFERS * assignment.streamed / room)
 
 
-def _to_overlap(assignment: Assignment) -> int:
+def _to_overlap(meeting: Meeting, assignment: Assignment) -> int:
     by_size, by_depth = assignment.streamed // _LEAST_BYTES, assignment.depth // _LEAST_DEPTH
+    lengths = meeting.lengths[LACKED[assignment.pivot]]
+    if (
+        not any(pattern.is_full for pattern in meeting.patterns[:2])
+        and lengths.mean() >= _DEEP_PAIR
+    ):
+        by_depth = max(by_depth, len(lengths) // (2 * assignment.layers.count))
     return int(min(by_size, by_depth, _FOR_OVERLAP))
+
+
+def _cuts_within(meeting: Meeting, index: int, layers: Ints, wanted: int) -> Ints:
+    """Even panels of each layer, which end at the edges of tiles if there are many."""
+    marks = np.concatenate(
+        [np.linspace(*ends, wanted, endpoint=False) for ends in pairwise(layers)]
+    )
+    edges = common_cuts(meeting.patterns)[index]
+    marks = nearest(edges, marks) if len(edges) > 2 * len(marks) else marks.astype(np.int64)
+    return sorted_union(layers, marks)
 
 
 def _cuts_along(meeting: Meeting, index: int, wanted: int) -> Ints:
@@ -65,19 +97,31 @@ def _cuts_along(meeting: Meeting, index: int, wanted: int) -> Ints:
     )
 
 
-def panels_and_lags(
-    meeting: Meeting, pivot: int, cuts: dict[int, Ints], size: int
-) -> tuple[dict[int, Ints], Ints]:
-    """The panel of each box of the streamed tensors, and the panel with which each rank begins.
+def timetable(
+    meeting: Meeting, assignment: Assignment, cuts: dict[int, Ints], size: int
+) -> Timetable:
+    """As in Cannon's algorithm, ranks that need the same boxes take them at different turns.
 
-    As in Cannon's algorithm, ranks that need the same boxes take them at different turns, so that
-    in each turn every owner sends about as much.
+    So in each turn every owner sends about as much.
     """
-    panels, lags = {}, np.zeros(size, np.int64)
-    for role in (role for role in ROLES if role != pivot):
-        panels[role] = grid_cells(meeting.patterns[role], cuts)[1]
+    layers, cells = assignment.layers, prod(len(bounds) - 1 for bounds in cuts.values())
+    panels = {
+        role: grid_cells(meeting.patterns[role], cuts)[1]
+        for role in ROLES
+        if role != assignment.pivot
+    }
+    for index, bounds in layers.cuts.items():
+        # The layers' index is the outermost, so each layer has a run of cells.
+        starts = np.searchsorted(cuts[index], bounds) * (cells // (len(cuts[index]) - 1))
+        panels = {role: p - starts[layers.of(meeting.patterns[role])] for role, p in panels.items()}
+        # What a rank holds lies in any layer. These lags are even along any line of the grid.
+        turns = int(np.diff(starts).max())
+        lags = np.arange(size) // layers.count * _GOLDEN_RATIO % 1 * turns
+        return Timetable(turns, panels, lags.astype(np.int64))
+    held = np.zeros(size, np.int64)
+    for role, panel in panels.items():
         # The spare entry takes the boxes of a replicated tensor.
-        first = np.full(size + 1, panels[role].max() + 1)
-        np.minimum.at(first, meeting.holders[role], panels[role])
-        lags += first[:size]
-    return panels, lags
+        first = np.full(size + 1, panel.max() + 1)
+        np.minimum.at(first, meeting.holders[role], panel)
+        held += first[:size]
+    return Timetable(cells, panels, held)

@@ -1,15 +1,15 @@
 """One rank's steps of a product: while it multiplies one panel, the next is on its way."""
 
+from collections import deque
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
 from tilewise.ir.nodes import Operand, Product
 from tilewise.plan.distribute.assign import Ranks, assign
 from tilewise.plan.distribute.exchange import Delivery, Parcels, Post
-from tilewise.plan.distribute.meeting import ROLES, A, B, C, Meeting
-from tilewise.plan.distribute.panels import panel_cuts, panels_and_lags
+from tilewise.plan.distribute.meeting import ROLES, A, B, C, Layers, Meeting
+from tilewise.plan.distribute.panels import panel_cuts, timetable
 from tilewise.plan.product import Multiplication, schedule_product
 from tilewise.structure.owners import EVERYONE
 from tilewise.structure.pattern import Pattern, common_cuts
@@ -25,9 +25,8 @@ def spread_product(job: Multiplication, post: Post, ranks: Ranks) -> str:
     if panels or boxes.cuts is not meeting.patterns[pivot].cuts:
         meeting = Meeting.of(job, panels | dict(zip(boxes.indices, boxes.cuts, strict=True)))
     workers = np.append(assignment.workers, EVERYONE)[boxes.find(meeting.patterns[pivot])]
-    turns = prod(len(cuts) - 1 for cuts in panels.values())
-    timing = panels_and_lags(meeting, pivot, panels, ranks.size)
-    _Pipeline(meeting, post, pivot, workers, turns, *timing).schedule()
+    turns, numbers, lags = timetable(meeting, assignment, panels, ranks.size)
+    _Pipeline(meeting, post, pivot, workers, assignment.layers, turns, numbers, lags).schedule()
     return assignment.name + (f", in {turns} panels" if turns > 1 else "")
 
 
@@ -36,16 +35,19 @@ class _Pipeline:
     meeting: Meeting
     post: Post
     pivot: int
-    workers: Ints  # of each box of the pivot
+    workers: Ints  # of each box of the pivot, in the first layer
+    layers: Layers
     turns: int
     panels: dict[int, Ints]
     lags: Ints
 
     def schedule(self) -> None:
         job, post, pivot = self.meeting.job, self.post, self.pivot
-        pairs = self.meeting.pairs(pivot, self.workers == post.rank)
+        pairs = self.meeting.pairs(pivot, self.workers == post.rank - post.rank % self.layers.count)
+        workers = self._workers(pairs)
+        pairs = [boxes[workers == post.rank] for boxes in pairs]
         streamed = next(iter(self.panels))
-        turn_of = self._turn(streamed, pairs[streamed], self.workers[pairs[pivot]])
+        turn_of = self._turn(streamed, pairs[streamed], np.full_like(pairs[pivot], post.rank))
         order = np.argsort(turn_of.astype(np.uint16), kind="stable")
         by_turn = np.split(order, np.cumsum(np.bincount(turn_of, minlength=self.turns))[:-1])
         used = [self._used(role, pairs[role]) for role in ROLES]
@@ -53,18 +55,31 @@ class _Pipeline:
         sources = [post.own(job.a), post.own(job.b)]
         result = _Result(self, used[C], lent[C])
 
-        def fetch(role: int, turn: int) -> Delivery:
-            return post.start(sources[role], lent[role][turn], used[role][turn])
+        def fetch(turn: int) -> dict[int, Delivery]:
+            roles = (role for role in (A, B) if role != pivot or turn == 0)
+            return {r: post.start(sources[r], lent[r][turn], used[r][turn]) for r in roles}
 
-        coming = {role: fetch(role, 0) for role in (A, B)}
+        def has_room() -> bool:
+            # Turns without messages are skipped over, so that the link is not idle during them.
+            # But all ranks must start a result that streams at the same point among the factors.
+            moving = (any(d.wait for d in deliveries.values()) for deliveries in coming)
+            return (sum(moving) if pivot == C else len(coming)) < 2
+
+        coming: deque[dict[int, Delivery]] = deque()
         factors: dict[int, Operand] = {}
         for turn, rows in enumerate(by_turn):
-            arriving, following = coming, turn + 1 < self.turns
-            coming = {role: fetch(role, turn + 1) for role in (A, B) if role != pivot and following}
-            factors |= {role: self._factor(delivery) for role, delivery in arriving.items()}
+            while turn + len(coming) < self.turns and has_room():
+                coming.append(fetch(turn + len(coming)))
+            factors |= {role: self._factor(delivery) for role, delivery in coming.popleft().items()}
             product = self._product(factors[A], factors[B], [boxes[rows] for boxes in pairs])
             result.add(turn, product, factors[A], factors[B])
         result.finish()
+
+    def _workers(self, pairs: list[Ints]) -> Ints:
+        """The rank that multiplies each pair."""
+        streamed = next(iter(self.panels))
+        layer = self.layers.of(self.meeting.patterns[streamed])[pairs[streamed]]
+        return self.workers[pairs[self.pivot]] + layer
 
     def _turn(self, role: int, boxes: Ints, workers: Ints) -> Ints:
         if role == self.pivot:
@@ -81,12 +96,12 @@ class _Pipeline:
     def _lent(self, role: int) -> list[Parcels]:
         """For each turn, the boxes that this rank holds, and who works with them."""
         mine = self.meeting.holders[role] == self.post.rank
-        if role == self.pivot:
+        if role == self.pivot and self.layers.count == 1:
             boxes = np.flatnonzero(mine & (self.workers != EVERYONE))
             workers = self.workers[boxes]
         else:
             pairs = self.meeting.pairs(role, mine)
-            workers = self.workers[pairs[self.pivot]]
+            workers = self._workers(pairs)
             first = distinct(pairs[role] * len(self.lags) + workers)[0]
             boxes, workers = pairs[role][first], workers[first]
         return self._by_turn(role, boxes, workers, self._turn(role, boxes, workers))
