@@ -64,16 +64,18 @@ class Networked:
         comm = self.comm
         self._drain()
         requests, arrivals = [], []
-        for peer, start, nbytes, _ in transfer.receives:
-            place = inbox.part(start, nbytes)
-            arrivals.append((place, self._landing_place(place)))
-            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in pieces_of(arrivals[-1][1])]
+        # Sends go first. A receive lets the peer begin its data at once, and over TCP its answer to
+        # our request to send would queue behind them, so that the two directions took turns.
         departures: dict[tuple[int, int, bool], Any] = {}
         for message in transfer.sends:
             peer, start, nbytes, packed = message
             if message[1:] not in departures:
                 departures[message[1:]] = self._sendable(sources[packed].part(start, nbytes))
             requests += [comm.mpi.Isend(p, peer, 0) for p in pieces_of(departures[message[1:]])]
+        for peer, start, nbytes, _ in transfer.receives:
+            place = inbox.part(start, nbytes)
+            arrivals.append((place, self._landing_place(place)))
+            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in pieces_of(arrivals[-1][1])]
         large = transfer.traffic >= _WORTH_OVERLAP
         threaded = large and not has_queues(self.local)
         if threaded:
