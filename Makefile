@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow test-hosts lint
 
 demo: .venv/.base
 	$(BIN)/tilewise ccsd examples/molecules/h2o_ccpvdz.fcidump.gz --triples
@@ -13,6 +13,10 @@ test: .venv/.test
 
 test-slow: .venv/.test
 	$(PYTEST) -m slow
+
+# Every test that starts ranks, with those ranks on two hosts that only TCP joins.
+test-hosts: .venv/.test
+	$(BIN)/python tests/hosts.py $(BIN)/pytest -q tests/ranks/across_hosts.py $$(grep -rl --include='test_*.py' '^from on_ranks' tests)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
