@@ -198,7 +198,7 @@ def _costed(
     traffic = max(at_workers.max(), at_owners.max()) + _LATENCY * moves.any()
     loads = np.bincount(workers, flops[layer, busy])
     cost = float(loads.max() + ranks.flops_per_byte * traffic)
-    worked = flops.any(axis=0)
+    worked = np.asarray(flops.any(axis=0))
     boxes = meeting.patterns[pivot].take(worked)
     name = _name(pivot, fan_out, int(np.count_nonzero(loads)) // layers.count, bool(moves.any()))
     name += f" of {layers.count} layers" * (layers.count > 1)
