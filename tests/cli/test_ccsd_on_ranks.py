@@ -68,20 +68,29 @@ def test_ranks_must_have_the_same_arguments_and_input(tmp_path):
 
 
 SHARING = """
-import sys, numpy, tilewise as tw
-from tilewise.chem import memory, read_fcidump
-from tilewise.cli import ranks, sharing
+import sys, tilewise as tw
+from tilewise.chem import hamiltonian, memory, ranks as talk, read_fcidump
+from tilewise.cli import main, ranks, sharing
+path, whole = sys.argv[1], read_fcidump(sys.argv[1]).two_electron
 with ranks.spread_if_launched():
-    for sharing._SHARED_MEMORY in sys.argv[2:]:
-        sharing._PIECE, held = 100, ranks.read_on_first_rank(sys.argv[1]).two_electron
-        assert numpy.array_equal(held, read_fcidump(sys.argv[1]).two_electron)
-        print(memory._is_mapped(held))
+    one_host = talk.ranks_on_a_node() == 2
+    for sharing._SHARED_MEMORY, has_room in zip(sys.argv[2:4], [one_host, False]):
+        read = ranks.read_on_first_rank(path)
+        held = read.two_electron
+        digests = talk.from_each_rank(lambda: bytes(hamiltonian.digest(held)))
+        assert set(digests) == {bytes(hamiltonian.digest(whole))}
+        assert memory._is_mapped(held) if has_room else held.nbytes <= whole.nbytes / 2 + 8
+        assert read.one_electron.base is None or len(read.one_electron.base) < len(whole)
+sys.exit(main(["ccsd", path, *sys.argv[4:]]))
 """
 
 
-def test_ranks_share_the_integrals_if_there_is_room(tmp_path):
-    done = launch(2, "-c", SHARING, WATER, tmp_path, tmp_path / "absent")
-    assert (done.returncode, done.stdout.split()) == (0, ["True", "False"]), done.stderr
+@pytest.mark.slow
+def test_the_integrals_are_in_shared_memory_or_else_spread(tmp_path):
+    flags = ["--frozen", 1, "--triples", "--json"]
+    done = launch(2, "-c", SHARING, path_of("water_stretched"), tmp_path, tmp_path / "no", *flags)
+    assert done.returncode == 0, done.stderr
+    assert_json(done.stdout, ENERGIES["water_stretched"])
     assert not list(tmp_path.iterdir())
 
 

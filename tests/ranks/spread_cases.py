@@ -1,6 +1,7 @@
 """Tests that only make sense on several ranks. ``test_real_ranks.py`` starts them."""
 
 import os
+import platform
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,7 @@ from mpi4py import MPI
 import tilewise as tw
 from expression_cases import tile_slices
 from lazy_device import lazy_device
-from tilewise.comm import communicator, messages
+from tilewise.comm import communicator, communicator_of, lookups, messages
 from tilewise.compute.backend import Buffer
 from tilewise.compute.reference import ReferenceBackend
 from tilewise.plan.distribute import lowering, panels
@@ -482,12 +483,28 @@ def test_a_forked_child_is_not_a_rank():
     assert a["i"].sum() == 6
 
 
+@pytest.mark.parametrize("length", [1, 2, 50, 1001])
+def test_each_rank_looks_up_what_it_likes_in_a_spread_vector(length, monkeypatch):
+    monkeypatch.setattr(lookups, "_PIECE", 64)
+    comm, whole = communicator_of(COMM), np.random.default_rng(0).random(length)
+    vector = lookups.SpreadVector(comm, None if comm.rank else whole)
+    assert sum(comm.gather(vector.nbytes)) == whole.nbytes
+    rng = np.random.default_rng(comm.rank)
+    with comm.together("looking up"):
+        for shape in [(), (0,), (7, 40)] * comm.rank:
+            places = rng.integers(-2, length + 2, shape)
+            assert np.array_equal(vector.take(places, mode="clip"), whole.take(places, mode="clip"))
+            span = slice(*rng.integers(0, length + 2, 2))
+            assert np.array_equal(vector[span], whole[span])
+        assert np.array_equal(np.concatenate(list(vector.pieces())), whole)
+
+
 def test_ranks_share_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     from tilewise.compute.scope import usable_cores
 
-    cores = usable_cores()
+    cores, neighbours = usable_cores(), COMM.allgather(platform.node()).count(platform.node())
     with tw.options(comm=COMM.Dup()):
-        assert 1 <= tw.get_options()["threads"] <= max(1, max(COMM.allgather(cores)) // SIZE)
+        assert 1 <= tw.get_options()["threads"] <= max(1, max(COMM.allgather(cores)) // neighbours)
     with tw.options(threads=3), tw.options(comm=COMM):
         assert tw.get_options()["threads"] == 3

@@ -47,7 +47,7 @@ class Checkpoint:
         hamiltonian, reference, spaces = problem.hamiltonian, problem.reference, problem.spaces
         integrals = hamiltonian.one_electron, hamiltonian.two_electron
         rare = [x for x in (hamiltonian.crossed, hamiltonian.spin_potential) if x is not None]
-        labels = [space.labels for space in spaces]
+        labels, core = [space.labels for space in spaces], float(hamiltonian.core_energy)
         # A number of frozen orbitals shows in the labels' length, but a list does not.
         chosen: list[object] = [] if isinstance(problem.frozen, int) else [problem.frozen]
         self._ranks = 2
@@ -59,7 +59,7 @@ class Checkpoint:
                 np.frombuffer(repr((method.energy, solved, inner)).encode(), np.uint8),
             ]
         self._digests = {
-            "integrals": digest(*integrals, float(hamiltonian.core_energy), *rare),
+            "integrals": from_first_rank(lambda: digest(*integrals, core, *rare)),
             "reference": digest(reference.filled, *labels, *chosen),
         }
 

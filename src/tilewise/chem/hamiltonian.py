@@ -14,6 +14,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tilewise.comm.lookups import SpreadVector
 from tilewise.errors import InvalidError
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -88,7 +89,7 @@ class Hamiltonian:
 
     def __post_init__(self) -> None:
         for name in ("one_electron", "two_electron"):
-            if not isinstance(value := getattr(self, name), np.ndarray):
+            if not isinstance(value := getattr(self, name), np.ndarray | SpreadVector):
                 raise InvalidError(f"{name} must be a NumPy array, not {type(value).__name__}")
         if self.one_electron.ndim < 2:
             raise InvalidError("one_electron must be a matrix, or one matrix for each spin")
@@ -110,7 +111,8 @@ class Hamiltonian:
         if self.fitted and self.crossed is not None:
             raise InvalidError("density-fitted integrals have eightfold symmetry, and no crossed")
         for name, shape in shapes.items():
-            if (value := getattr(self, name)) is None:
+            # The command spreads integrals over its ranks, after the first has checked them.
+            if (value := getattr(self, name)) is None or isinstance(value, SpreadVector):
                 continue
             if not isinstance(value, np.ndarray) or value.shape != shape or value.dtype != float:
                 raise InvalidError(f"{name} must be a float64 NumPy array of shape {shape}")
@@ -151,7 +153,7 @@ class Hamiltonian:
     @property
     def fitted(self) -> bool:
         """Whether ``two_electron`` holds the factors of a density fitting."""
-        return np.ndim(self.two_electron) == 2
+        return self.two_electron.ndim == 2
 
     def repulsion(self, p: ArrayLike, q: ArrayLike, r: ArrayLike, s: ArrayLike) -> Floats:
         """(pq|rs), in chemists' order, for arrays of spin orbitals that broadcast together.
@@ -220,9 +222,11 @@ def factors(
 def digest(*arrays: object) -> NDArray[np.uint8]:
     """The SHA-256 of their shapes and bits."""
     state = hashlib.sha256()
-    for array in map(np.ascontiguousarray, arrays):
+    for given in arrays:
+        array = given if isinstance(given, SpreadVector) else np.ascontiguousarray(given)
         state.update(repr(array.shape).encode())
-        state.update(array.data)
+        for piece in array.pieces() if isinstance(array, SpreadVector) else [array]:
+            state.update(piece.data)
     return np.frombuffer(state.digest(), np.uint8)
 
 

@@ -10,8 +10,10 @@ import tilewise as tw
 from tilewise import chem
 from tilewise.cli import streams
 from tilewise.cli.launchers import launched_world
-from tilewise.cli.sharing import shared_on_nodes
+from tilewise.cli.sharing import held_once
 from tilewise.comm import communicator_of
+
+_LARGE = ("two_electron", "crossed")
 
 
 @contextmanager
@@ -40,11 +42,12 @@ def spread_if_launched() -> Iterator[None]:
 
 def read_on_first_rank(path: str) -> chem.Hamiltonian:
     """Only the first rank gets standard input, and the other nodes may not see the file."""
-    world = tw.get_options()["comm"]
-    if (comm := communicator_of(world)) is None:
+    if (comm := communicator_of(tw.get_options()["comm"])) is None:
         return chem.read_fcidump(path)
     with comm.together("reading the input"):
         read = None if comm.rank else chem.read_fcidump(path)
     parts = {} if read is None else {part.name: getattr(read, part.name) for part in fields(read)}
-    two_electron = shared_on_nodes(world, comm, parts.pop("two_electron", None))
-    return chem.Hamiltonian(two_electron=two_electron, **world.bcast(parts))
+    large = {name: parts.pop(name) for name in _LARGE if parts.get(name) is not None}
+    # The first rank takes copies too: its small arrays are views that would keep the large alive.
+    names, small = comm.gather((list(large), parts), "sharing the input")[0]
+    return chem.Hamiltonian(**small | {name: held_once(comm, large.get(name)) for name in names})

@@ -1,23 +1,24 @@
-"""The first rank's integrals on every rank, with one copy in each machine's memory."""
+"""The first rank's integrals for every rank, with one copy in the whole job."""
 
 import hashlib
 import mmap
 import os
 import tempfile
 from contextlib import ExitStack, suppress
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 import tilewise as tw
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.ranks import from_each_rank
+from tilewise.comm.lookups import SpreadVector
 
 if TYPE_CHECKING:  # it imports mpi4py, which one process does without
     from tilewise.comm.communicator import Communicator
 
 _SHARED_MEMORY = "/dev/shm"
-_PIECE = 1 << 27  # elements in a message, since MPI counts in 32 bits
+_SUBJECT = "sharing the integrals"
 
 
 def require_same_file(path: str) -> None:
@@ -44,34 +45,23 @@ def require_same_file(path: str) -> None:
                 raise tw.InvalidError(f"ranks 0 and {rank} see different files at {path}")
 
 
-def shared_on_nodes(world: Any, comm: "Communicator", values: Floats | None) -> Floats:
-    """Collective. On a machine without room in its shared memory, each rank gets its own copy."""
-    from mpi4py import MPI
-
-    count = world.bcast(None if values is None else len(values))
+def held_once(comm: "Communicator", values: Floats | None) -> Floats | SpreadVector:
+    """Collective. In shared memory if all ranks are on one machine with room there; else spread."""
     with ExitStack() as stack:
-        node = world.Split_type(MPI.COMM_TYPE_SHARED, key=world.rank)
-        stack.callback(node.Free)
-        file = _reserved(8 * count) if node.rank == 0 and node.size > 1 else None
+        file = None
+        if values is not None and comm.node.ranks == comm.size:
+            file = _reserved(values.nbytes)
         # The name goes once all have mapped the file, so that no later kill leaves it behind.
-        name = node.bcast(file and stack.enter_context(file).name)
-        if not all(node.allgather(name is not None and os.path.exists(name))):
-            name = None  # ranks in containers may each have a shared memory of their own
-        with comm.together("making room for the integrals"):
-            if name is not None:
+        name = comm.gather(stack.enter_context(file).name if file else None, _SUBJECT)[0]
+        # Ranks in containers may each have a shared memory of their own.
+        if name is not None and all(comm.gather(os.path.exists(name), _SUBJECT)):
+            with comm.together(_SUBJECT):
                 held = _mapped(name)
-            else:
-                held = np.empty(count) if values is None else values
-    if values is not None and held is not values:
-        held[:] = values
-    receives = name is None or file is not None
-    receivers = world.Split(int(receives), world.rank)
-    if receives:
-        for start in range(0, count, _PIECE):
-            receivers.Bcast(held[start : start + _PIECE])
-    receivers.Free()
-    world.Barrier()
-    return held
+            with comm.together(_SUBJECT):
+                if values is not None:
+                    held[:] = values
+            return held
+    return SpreadVector(comm, values)
 
 
 def _reserved(nbytes: int) -> IO[bytes] | None:

@@ -19,6 +19,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from tilewise.comm import ending
+from tilewise.comm.lookups import Desk
 from tilewise.comm.node import survey
 from tilewise.comm.waiting import Progress, wait
 from tilewise.compute.cards import take_place
@@ -66,6 +67,7 @@ class Communicator:
         self.rank, self.size = int(comm.rank), int(comm.size)
         self.node = survey(self.mpi)
         self.progress = Progress(self.mpi)
+        self.desk = Desk(self.mpi, self.wait)
         self.lock = threading.RLock()  # held for the whole of a collective piece of work
         self._clock = (0, 0)
         self._closed: str | None = None
@@ -102,7 +104,7 @@ class Communicator:
             if self._closed is not None:
                 raise InvalidError(f"the ranks can no longer work together: {self._closed}")
             request, votes = self._vote(subject, details, error is not None, wish, version)
-            self._wait([request])
+            self.wait([request])
             return self._count(votes, subject, error)
 
     @contextmanager
@@ -133,7 +135,7 @@ class Communicator:
                 arrival = np.empty(size, np.uint8)
             requests = [self.mpi.Irecv(piece, source, _SHIFT_TAG) for piece in pieces_of(arrival)]
             requests += [self.mpi.Isend(piece, target, _SHIFT_TAG) for piece in pieces_of(data)]
-            self._wait(requests, moves_data=True)
+            self.wait(requests, moves_data=True)
         received: _Value = pickle.loads(arrival.data)
         return received
 
@@ -142,7 +144,7 @@ class Communicator:
         with self.lock:
             for array in arrays:
                 pieces = pieces_of(array.reshape(-1).view(np.uint8))
-                self._wait([self.mpi.Ibcast(piece) for piece in pieces], moves_data=True)
+                self.wait([self.mpi.Ibcast(piece) for piece in pieces], moves_data=True)
 
     def strand(self) -> None:
         """Note that this rank broke off work in which the others are still waiting for it."""
@@ -194,16 +196,17 @@ class Communicator:
         data = np.frombuffer(pickle.dumps(value), np.uint8)
         sizes = np.empty(self.size, np.int64)
         own_size = np.array([len(data)], np.int64)
-        self._wait([self.mpi.Iallgather(own_size, sizes)])
+        self.wait([self.mpi.Iallgather(own_size, sizes)])
         if sizes.sum() >= 2**31:
             raise TooLargeError("the ranks' descriptions of this work take over 2 GiB")
         pool = np.empty(sizes.sum(), np.uint8)
-        self._wait([self.mpi.Iallgatherv(data, (pool, sizes.tolist()))], len(pool) > 2**16)
+        self.wait([self.mpi.Iallgatherv(data, (pool, sizes.tolist()))], len(pool) > 2**16)
         return [pickle.loads(part.data) for part in np.split(pool, sizes.cumsum()[:-1])]
 
-    def _wait(self, requests: list[Any], moves_data: bool = False) -> None:
+    def wait(self, requests: list[Any], moves_data: bool = False) -> None:
+        """Until the requests have ended, answer the other ranks' look-ups."""
         try:
-            wait(requests, self.node.crowded, moves_data)
+            wait(requests, self.node.crowded, moves_data, self.desk.answer)
         except BaseException:
             self.strand()
             raise
@@ -264,7 +267,7 @@ def _leave() -> None:
         comm._retire()
     while _opened:
         if (comm := _opened.pop())._farewell is not None:
-            comm._wait([comm._farewell[0]])
+            comm.wait([comm._farewell[0]])
 
 
 def _as_ours(rank: int, lineage: list[str], message: str) -> Error:

@@ -4,6 +4,7 @@ Usually its code, and the numbers and arrays that it refers to, show that. If th
 include objects that cannot be compared, each call is repeated on the next rank.
 """
 
+import builtins
 import dis
 import sys
 import zlib
@@ -138,7 +139,7 @@ def _contents(value: Any, names: tuple[str, ...], seen: dict[Any, Any]) -> Any:
             raise _OpaqueError
         parts = value.__module__, value.__name__
     elif isinstance(value, FunctionType):
-        names, scope = _names_in(value.__code__), value.__builtins__ | value.__globals__
+        names, scope = _names_in(value.__code__), vars(builtins) | value.__globals__
         try:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
         except ValueError:  # a variable that has no value yet

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 from mpi4py import MPI
@@ -15,11 +16,18 @@ _PROGRESS_INTERVAL = 0.002
 give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
-def wait(requests: list[Any], crowded: bool, moves_data: bool = False) -> None:
-    """MPI's own wait spins, and cannot be interrupted. Data may move only while it is polled."""
+def wait(
+    requests: list[Any], crowded: bool, moves_data: bool, chore: Callable[[], bool] = bool
+) -> None:
+    """MPI's own wait spins, and cannot be interrupted. Data may move only while it is polled.
+
+    ``chore`` is called between the looks, and tells whether it found something to do.
+    """
     start, patience = time.monotonic(), _CROWDED_PATIENCE if crowded else _PATIENCE
     while not MPI.Request.Testall(requests):
-        if moves_data or (waited := time.monotonic() - start) < patience:
+        if chore():
+            start = time.monotonic()
+        elif moves_data or (waited := time.monotonic() - start) < patience:
             give_way()
         else:
             time.sleep(min(max(_NAP_SHARE * waited, _SHORTEST_NAP), _LONGEST_NAP))
