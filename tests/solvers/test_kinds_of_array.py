@@ -108,3 +108,13 @@ def test_a_diagonal_of_any_size_preconditions(dtype, scale):
 def test_misuse_is_named(call, message):
     with pytest.raises(tw.Error, match=message):
         call(tw.eye(2), tw.ones(2))
+
+
+@pytest.mark.parametrize("size", [9_000, 140_000])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_long_vectors_and_views_of_them(size, stride):
+    levels = 1.0 + np.arange(size) % 3
+    start = np.random.default_rng(0).standard_normal(stride * size)
+    d, v = tw.asarray(levels), tw.asarray(start).copy()[::stride]
+    found = expm_multiply(lambda x: d * x, v, 0.7j).to_numpy()
+    np.testing.assert_allclose(found, np.exp(0.7j * levels) * start[::stride], 1e-11)

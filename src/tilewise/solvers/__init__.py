@@ -1,7 +1,6 @@
 """Iterative solvers, on an array or a tuple of arrays.
 
-They are written in index expressions alone, so they hold for every kind of array, on any device
-and over ranks.
+They hold for every kind of array, on any device and over ranks.
 """
 
 from tilewise.solvers._cp import CPResult, cp_als

@@ -14,6 +14,7 @@ import numpy as np
 import tilewise as tw
 from tilewise.arrays.nested.storage import nested_of
 from tilewise.runtime.options import current
+from tilewise.solvers import _flat
 from tilewise.solvers._ranks import decided, ranks_of
 from tilewise.structure.lazy import cached_property
 
@@ -86,7 +87,11 @@ class Vector:
         return getattr(self.container, "_make", self.container)(self.parts)
 
     def copy(self) -> "Vector":
-        return Vector(tuple(x.astype(inexact(x.dtype)) for x in self.parts), self.container)
+        parts = (
+            x.astype(inexact(x.dtype)) if flat is None else _flat.copied(flat)
+            for x, flat in zip(self.parts, self.flats, strict=True)
+        )
+        return Vector(tuple(parts), self.container)
 
     def as_precise_as(self, other: "Vector") -> "Vector":
         least = np.float32 if other.epsilon > np.finfo(np.float64).eps else np.float64
@@ -99,19 +104,35 @@ class Vector:
         return combination([1, 0], [self, other]) if self.nbytes < other.nbytes else self
 
     def inner(self, other: "Vector") -> Any:
-        pairs = zip(self.parts, other.parts, strict=True)
-        return self._agreed(sum(whole(x).inner(whole(y)) for x, y in pairs))
+        total = 0.0
+        for n, pair in enumerate(zip(self.flats, other.flats, strict=True)):
+            if _flat.alike(pair):
+                total += _flat.inner(*pair)
+            else:
+                total += whole(self.parts[n]).inner(whole(other.parts[n]))
+        return self._agreed(total)
+
+    @cached_property
+    def flats(self) -> tuple[_flat.Flat | None, ...]:
+        return tuple(map(_flat.flat, self.parts))
 
     @cached_property
     def norm(self) -> float:
         """Kept, since the solvers never write to a vector."""
-        return float(self._agreed(math.hypot(*(whole(part).norm() for part in self.parts))))
+        return float(self._agreed(math.hypot(*map(_norm, self.parts, self.flats))))
 
     def _agreed(self, number: complex) -> Any:
         """Each rank sums a replicated part for itself, even beside parts that are spread."""
         if len(self.parts) == 1 or all(map(ranks_of, self.parts)):
             return number
         return decided(self.parts, lambda: number)
+
+
+def _norm(array: tw.Array, flat: _flat.Flat | None) -> float:
+    # Squares that leave the range of floats need the statement's scaling.
+    if flat is not None and 1e-280 < (square := _flat.inner(flat, flat).real) < math.inf:
+        return math.sqrt(square)
+    return float(whole(array).norm())
 
 
 def unscreened() -> AbstractContextManager[Any]:
@@ -128,9 +149,14 @@ def finite(value: Any, what: str) -> Any:
 def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
     """``Σ weight·vector``, in new arrays."""
     numbers = (1.0 * np.asarray(weights)).tolist()  # Python's numbers keep float32 as it is
-    columns = zip(*(vector.parts for vector in vectors), strict=True)
-    with unscreened():
-        return Vector(tuple(_combined(numbers, c) for c in columns), vectors[0].container)
+    parts = []
+    for n in range(len(vectors[0].parts)):
+        if _flat.alike(flats := [vector.flats[n] for vector in vectors]):
+            parts.append(_flat.combined(numbers, flats))
+        else:
+            with unscreened():
+                parts.append(_combined(numbers, [vector.parts[n] for vector in vectors]))
+    return Vector(tuple(parts), vectors[0].container)
 
 
 def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Array:

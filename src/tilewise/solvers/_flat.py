@@ -1,0 +1,69 @@
+"""Sums and inner products of small arrays that share a layout, straight on their memory.
+
+A solver in a sweep meets each layout a few times, and a statement would take longer to plan and to
+launch than all of this arithmetic. The choice depends on the arrays alone, so the bits repeat.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import tilewise as tw
+from tilewise.arrays.array import holding
+from tilewise.runtime.options import current
+from tilewise.runtime.tensor import Tensor, allocate
+
+# Past this, one fused pass on threads is quicker than NumPy's several.
+_MOST_ELEMENTS = 1 << 17
+# BLAS sums so few on one thread, and so in one order.
+_PIECE = 1 << 13
+
+
+class Flat(NamedTuple):
+    tensor: Tensor
+    values: NDArray[Any]
+
+
+def flat(array: tw.Array) -> Flat | None:
+    """None unless the array is small, plain, in double precision, and fills memory of its own."""
+    tensor = array._tensor
+    if tensor is None or tensor.shared or tensor.spread or tensor.backend.device != "cpu":
+        return None
+    elements, dtype = tensor.layout.elements, tensor.dtype
+    is_whole = 0 < tensor.buffer.nbytes == elements * dtype.itemsize
+    # Over ranks, statements also see to it that the copies of an array stay equal.
+    if not is_whole or elements > _MOST_ELEMENTS or dtype.char not in "dD" or current().comm:
+        return None
+    return Flat(tensor, tensor.buffer.memory.view(dtype))
+
+
+def alike(arrays: Sequence[Any]) -> bool:
+    first = arrays[0]
+    return all(x is not None and x.tensor.layout is first.tensor.layout for x in arrays)
+
+
+def inner(x: Any, y: Any) -> Any:
+    x, y = x.values, y.values
+    if len(x) <= _PIECE:
+        return np.vdot(x, y).item()
+    starts = range(0, len(x), _PIECE)
+    return sum(np.vdot(x[n : n + _PIECE], y[n : n + _PIECE]).item() for n in starts)
+
+
+def combined(weights: Sequence[complex], arrays: Sequence[Any]) -> tw.Array:
+    (like, first), others = arrays[0], [x.values for x in arrays[1:]]
+    tensor = allocate(like.backend, like.layout, np.result_type(weights[0], first, *others))
+    total = tensor.buffer.memory.view(tensor.dtype)
+    with np.errstate(all="ignore"):
+        np.multiply(first, weights[0], total)
+        for weight, values in zip(weights[1:], others, strict=True):
+            total += weight * values
+    return holding(tensor)
+
+
+def copied(array: Flat) -> tw.Array:
+    tensor = allocate(array.tensor.backend, array.tensor.layout, array.tensor.dtype)
+    tensor.buffer.memory[:] = array.tensor.buffer.memory
+    return holding(tensor)
