@@ -12,11 +12,12 @@ import numpy as np
 
 from benchmarks.ranks import Case, cases, stored_tiles
 from tilewise.dtypes import FLOAT64
+from tilewise.ir.request import Request, Spec
 from tilewise.notation.einsum import einsum_form, split_arguments
+from tilewise.notation.types import typed_statement
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.lowering import lower_share
 from tilewise.plan.distribute.transfer import Transfer
-from tilewise.plan.request import APART, Request
 from tilewise.plan.statement import analyse
 from tilewise.structure.axis import cuts_of, make_tiling
 from tilewise.structure.distribution import spread_layout, spread_tiling
@@ -56,7 +57,8 @@ def model(
     factors = layouts(case, size, distributions)
     subscripts, _ = split_arguments([case.subscripts, *factors])
     form, left = einsum_form(subscripts, tuple(layout.shape for layout in factors))
-    statement = analyse(Request(form, left, tuple((f, FLOAT64, APART) for f in factors), ()))
+    typed = typed_statement(form, left, (FLOAT64,) * len(factors), (), None)
+    statement = analyse(Request(typed, tuple(Spec(layout, FLOAT64) for layout in factors)))
     rows, start = [], time.process_time()
     for rank in ranks:
         plan = lower_share(statement, {}, Ranks(rank, size, scratch_limit=limit))

@@ -124,6 +124,8 @@ def members(kind):
         own = [base for base in own if base not in tw.Array.__mro__]
     fields = {n: None for base in own for n in (*inspect.get_annotations(base), *set_on_self(base))}
     defined = {name: value for base in reversed(own) for name, value in vars(base).items()}
+    # What only sparse arrays have is listed with them.
+    defined = {name: x for name, x in defined.items() if getattr(x, "_usual", True)}
     return dict(sorted((fields | defined).items()))
 
 

@@ -15,7 +15,6 @@ import tilewise
 
 grimp = pytest.importorskip("grimp")
 
-CHECKED = "tilewise.compute"
 # What is optional or slow to load. A program with no card never needs the CUDA layer either.
 HEAVY = (
     *("cuda", "cupy", "cupy_backends", "cupyx", "torch", "tilewise.compute.cuda"),
@@ -30,32 +29,24 @@ FILES = {
 }
 
 
-def within(module, package):
-    return f"{module}.".startswith(f"{package}.")
-
-
 def test_no_module_is_in_a_cycle():
     graph = grimp.build_graph("tilewise", cache_dir=None)
     imported = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     # The root names its subpackages for type checkers alone, and loads each on first use.
     imported["tilewise"] = set()
-    reached = {module for module in imported if within(module, CHECKED)}
-    while more := set().union(*map(imported.get, reached)) - reached:
-        reached |= more
-    assert "tilewise.compute.selection" in reached
     # This raises a CycleError, which lists the modules.
-    TopologicalSorter({module: imported[module] for module in reached}).prepare()
+    TopologicalSorter(imported).prepare()
 
 
 def test_an_import_stands_in_a_function_only_to_keep_a_heavy_library_lazy():
     needless = [
         f"{module}:{line} imports {name}"
         for module in FILES
-        if within(module, CHECKED)
+        if module != "tilewise"  # which loads each of its names on first use
         for name, line, in_function in imports_of(module)
         if in_function and heavy_loaded_by(name) <= heavy_loaded_by(module)
     ]
-    assert not needless
+    assert not needless, "\n".join(needless)
 
 
 def test_the_check_sees_what_is_lazy_and_what_is_heavy():

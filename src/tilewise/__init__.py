@@ -67,14 +67,13 @@ __all__ = [
 # All else is loaded on first use, so that a command pays only for what it needs.
 _MODULES = ("chem", "compute", "linalg", "logic", "solvers", "sparse", "testing", "torch")
 _NAMES = {
-    "arrays.array": "Array",
+    "api": "Array Expression",
     "api.asarray": "asarray",
     "api.assemble": "from_function from_tiles",
     "api.builder": "Builder",
     "api.creation": "eye full ones zeros",
-    "arrays.diagonal": "diagonal_array",
+    "api.diagonal": "diagonal_array",
     "api.einsum": "einsum explain",
-    "arrays.expression": "Expression",
     "api.files.load": "load",
     "api.files.save": "save",
     "api.foreach": "foreach foreach_inplace map_indexed",
@@ -107,6 +106,7 @@ if _typing.TYPE_CHECKING:
     from tilewise.api.assemble import from_function, from_tiles
     from tilewise.api.builder import Builder
     from tilewise.api.creation import eye, full, ones, zeros
+    from tilewise.api.diagonal import diagonal_array
     from tilewise.api.einsum import einsum, explain
     from tilewise.api.files.load import load
     from tilewise.api.files.save import save
@@ -120,7 +120,6 @@ if _typing.TYPE_CHECKING:
     from tilewise.api.shaping import fuse_axes, split_axis
     from tilewise.api.spy import spy
     from tilewise.arrays.array import Array
-    from tilewise.arrays.diagonal import diagonal_array
     from tilewise.arrays.expression import Expression
     from tilewise.compute.selection import synchronize
     from tilewise.runtime.options import configure, get_options, options

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import platform
 import re
 import signal
 import stat
@@ -149,8 +150,6 @@ def name_beside(path: Path) -> Iterator[Path]:
 @cache
 def _machine() -> str:
     """Tells apart the places within which a process's number names that process."""
-    import platform
-
     container = ""
     with suppress(OSError):
         container = os.readlink("/proc/self/ns/pid")

@@ -51,7 +51,7 @@ def special_samples():
     """What the files named ``format1_special`` hold: the other kinds, and the other types."""
     x = np.random.default_rng(0).integers(-9, 9, (6, 6)).astype(float)
     few, screened = scipy.sparse.coo_array(x * (x > 3)), tw.eye(2, tiles=1, sparse=True)
-    screened._screening_error = 0.0625
+    screened._store(None, 0.0625)
     return {
         "symmetric": tw.asarray(x + x.T, tiles=2, symmetric=(0, 1)),
         "diagonal": tw.diagonal_array(tw.asarray(x[0], tiles=4), 3),

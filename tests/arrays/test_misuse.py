@@ -75,7 +75,8 @@ def adding(index, values):
 def public_calls():
     calls = {name: getattr(tw, name) for name in sorted({*dir(tw)} - LEFT_OUT - {"__version__"})}
     # The methods that are left out are those very functions.
-    methods = {n for n in dir(tw.Array) if not n.startswith("_")} - {*calls}
+    methods = {n for n in dir(tw.Array) if not n.startswith("_") and hasattr(tw.ones((1, 1)), n)}
+    methods -= {*calls}
     calls |= {
         f"Array.{n}": getattr(tw.Array, n) for n in sorted(methods | {"reshape", "transpose"})
     }

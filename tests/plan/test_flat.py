@@ -13,10 +13,10 @@ RULE = tw.Rule((1, 1))
 @pytest.fixture
 def flattened(monkeypatch):
     """For each statement that is planned, whether it was taken for one on vectors."""
-    from tilewise.runtime import evaluate
+    from tilewise.runtime import one_rank
 
     taken = []
-    monkeypatch.setattr(evaluate, "flat_plan", lambda r: taken.append(flat_plan(r)) or taken[-1])
+    monkeypatch.setattr(one_rank, "flat_plan", lambda r: taken.append(flat_plan(r)) or taken[-1])
     return taken
 
 

@@ -33,8 +33,8 @@ def test_short_rows_merge_while_the_large_operand_stays():
 
 
 def test_terms_go_straight_into_the_target():
-    M = tw.ones((50, 50))
-    plan = (2 * (M["i,k"] * M["k,j"] - M["k,i"] * M["j,k"] / 3) + M["j,i"]).explain("i,j")
+    M, N = tw.ones((50, 50)), tw.ones((50, 50))
+    plan = (2 * (M["i,k"] * M["k,j"] - M["k,i"] * N["j,k"] / 3) + M["j,i"]).explain("i,j")
     assert plan.kernels == ("numpy map", "numpy contract", "numpy contract")
     assert plan.scratch == 0
 
@@ -48,7 +48,7 @@ def test_elementwise_work_is_fused():
 
 def test_scratch_is_reused():
     M = tw.ones((64, 64))
-    total = sum(M["i,k"] * M["k,l"] * M["l,j"] for _ in range(5))
+    total = sum(M.copy()["i,k"] * M.copy()["k,l"] * M.copy()["l,j"] for _ in range(5))
     assert total.explain("i,j").scratch == M.nbytes
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import WeakType
+from tilewise.ir.request import Request, Spec
+from tilewise.notation.types import typed_statement
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.lowering import lower_share
 from tilewise.plan.distribute.transfer import Transfer, Wait
-from tilewise.plan.request import APART, Request
 from tilewise.plan.screen import screen
 from tilewise.plan.statement import analyse
 from tilewise.runtime.measure import tile_norms
@@ -23,14 +24,16 @@ BACKEND = get_backend("reference")
 
 def statement_of(expression, left, distributions, size, threshold=0):
     """With each array of the expression spread as told."""
-    tensors = expression._tensors()
+    tensors = expression._values()
     layouts = [packed_layout(tensor.layout) for tensor in tensors]
     specs = tuple(
-        (layout if how == "replicated" else spread_layout(layout, how, size), tensor.dtype, APART)
+        Spec(layout if how == "replicated" else spread_layout(layout, how, size), tensor.dtype)
         for layout, how, tensor in zip(layouts, distributions, tensors, strict=True)
     )
     scalars = tuple(WeakType(type(scalar)) for scalar in expression._scalars)
-    statement = analyse(Request(expression._form, tuple(left), specs, scalars))
+    types = tuple(spec.dtype for spec in specs)
+    typed = typed_statement(expression._form, tuple(left), types, scalars, None)
+    statement = analyse(Request(typed, specs))
     if threshold:
         norms = [tile_norms(tensor) for tensor in tensors]
         statement = screen(statement, threshold, expression._scalars, norms.__getitem__).statement
@@ -51,7 +54,7 @@ def run(statement, plans, expression):
     results, running = [], deque()
     for rank, plan in enumerate(plans):
         buffers = [_buffer(plan.layout, plan.dtype, rank)]
-        for (layout, dtype, _), whole in zip(statement.request.operands, wholes, strict=True):
+        for (layout, dtype, *_), whole in zip(statement.request.operands, wholes, strict=True):
             buffers.append(_buffer(layout, dtype, rank))
             for where, box in _boxes(layout, dtype, buffers[-1], rank):
                 box[...] = whole[where]

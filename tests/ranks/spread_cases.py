@@ -148,7 +148,7 @@ def test_caches_that_differ_do_not_matter(monkeypatch):
     a, c = tw.asarray(VALUES, tiles=3), tw.zeros((12, 12), tiles=4)
     for turn in range(3):
         if turn % SIZE == RANK:
-            monkeypatch.setattr("tilewise.runtime.ranks.plans", Cache(2**30, 2**30, 100))
+            monkeypatch.setattr("tilewise.runtime.ranks._shares", Cache(2**30, 2**30, 100))
         with tw.options(memory_limit=3000):
             c["i,j"] += a["i,k"] * a["j,k"]
     np.testing.assert_allclose(c.to_numpy(), 3 * VALUES @ VALUES.T)

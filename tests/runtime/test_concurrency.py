@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import tilewise as tw
 from scale import SCALE
-from tilewise.runtime.cache import plans
+from tilewise.runtime.evaluate import runners
 from tilewise.structure import layout
 from tilewise.structure.pattern import Pattern
 
@@ -36,7 +36,7 @@ def check_a_new_plan(seed):
 
 def test_threads_share_operands_and_a_cache_that_keeps_overflowing(tuned_device, monkeypatch):
     for name in ("least_bytes", "most_bytes", "budget"):
-        monkeypatch.setattr(plans, name, 100_000)
+        monkeypatch.setattr(runners, name, 100_000)
     shared = [banded(seed, tuned_device) for seed in range(3)]
 
     def work(number):
@@ -86,7 +86,7 @@ def test_a_fork_while_another_thread_is_in_the_midst_of_planning():
             return iter(())
 
     def hold_everything():
-        with plans._lock, layout._lock:
+        with runners._lock, layout._lock:
             return Pattern((), Cuts(), None).grid  # waits inside a cached property
 
     (thread := threading.Thread(target=hold_everything)).start()

@@ -8,7 +8,7 @@ import pytest
 
 import tilewise as tw
 from tilewise.runtime import roof
-from tilewise.runtime.cache import plans
+from tilewise.runtime.evaluate import runners
 from tilewise.runtime.recording import open_recorders
 
 pytestmark = pytest.mark.usefixtures("plain_options")
@@ -75,12 +75,12 @@ def test_the_trace_has_a_track_for_each_thread_and_stream(queued_device, tmp_pat
 def test_profiles_nest_end_with_their_block_and_see_one_thread():
     A = tw.asarray(np.eye(4), tiles=2, sparse=True, device="reference")
     A.copy()
-    planned = plans.insertions
+    planned = runners.insertions
     with pytest.raises(KeyError), tw.profile() as outer, ThreadPoolExecutor(1) as pool:
         with tw.profile() as inner:
             A.copy()
         pool.submit(A.copy).result()
-        assert plans.insertions == planned
+        assert runners.insertions == planned
         A.truncate(0.5)
         raise KeyError
     A.copy()

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from tilewise.runtime.cache import plans
+from tilewise.runtime.evaluate import runners
 from tilewise.runtime.options import current, usable_cores
 
 SOURCE = Path(tw.__file__).parents[1]
@@ -30,9 +30,9 @@ def test_a_second_pass_plans_nothing(device, threshold):
         return C["i,j"].norm()
 
     with tw.options(threshold=threshold):
-        first, planned = iteration(0), plans.insertions
+        first, planned = iteration(0), runners.insertions
         assert iteration(1) != first
-    assert plans.insertions == planned
+    assert runners.insertions == planned
 
 
 def test_the_same_bits_on_every_run(tuned_device):

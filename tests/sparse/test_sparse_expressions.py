@@ -180,7 +180,7 @@ def test_the_threshold_drops_no_entry():
 @pytest.mark.parametrize(
     ("right", "message"),
     [
-        (lambda S: S["i,k"] * S["k,j"], '"k" has extent 3 in operand 1, but 2 in operand 2'),
+        (lambda S: S["i,k"] * S["k,j"], '"k" has extent 3 in operand 1 .*, but 2 in operand 2'),
         (lambda S: S["j,i"], "in the target"),
         (lambda S: S["i,j,j"], "3"),
         (lambda S: S["i,k"], "neither summed"),

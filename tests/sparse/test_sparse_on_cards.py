@@ -7,8 +7,8 @@ from numpy.testing import assert_array_equal
 
 import tilewise as tw
 from cuda_offline import require_nvrtc
+from tilewise.api.sparse import kernel_views
 from tilewise.compute.cuda import sparse as kernels
-from tilewise.sparse import kernel_views
 from tilewise.storage.compressed.indices import Runs
 
 MATRIX = np.array([[0, 1, 0, 0, 0, 2], [0] * 6, [3, 0, 0, 0, 0, 0], [0, 0, 4, 0, 0, 5]], np.float32)

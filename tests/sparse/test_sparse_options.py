@@ -107,8 +107,8 @@ def test_execution_spaces_with_a_card(cuda, text, space):
 
 def test_a_repeated_product_is_not_planned_again(device, monkeypatch):
     rng, planned = np.random.default_rng(0), []
-    plan = storage.Statement
-    monkeypatch.setattr(storage, "Statement", lambda *given: planned.append(1) or plan(*given))
+    plan = storage.Lowering
+    monkeypatch.setattr(storage, "Lowering", lambda *given: planned.append(1) or plan(*given))
     # The same counts of entries in other places, and operands that are one array or several.
     for turn, c in enumerate([2.0, -0.5, 0.0, 3.0]):
         a, b, x, z = rng.permutation(M), rng.permutation(M), *rng.random((2, 60))

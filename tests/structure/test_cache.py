@@ -7,7 +7,8 @@ import weakref
 import numpy as np
 
 import tilewise as tw
-from tilewise.runtime.cache import plans
+from tilewise.runtime import one_rank, screening
+from tilewise.runtime.evaluate import runners
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import sparse_layout, view_of
 
@@ -78,7 +79,8 @@ def test_changing_statements_leave_memory_flat(monkeypatch):
         return tracemalloc.get_traced_memory()[0]
 
     for name, value in {"least_bytes": MB // 8, "budget": MB // 8, "spared": 0}.items():
-        monkeypatch.setattr(plans, name, value)
+        for cache in (runners, one_rank._variants, screening._bound):
+            monkeypatch.setattr(cache, name, value)
     with tw.options(device="reference"):
         statements(2)
         tracemalloc.start()

@@ -14,7 +14,7 @@ from tilewise.disk import uninterrupted
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Home, Tensor
+from tilewise.runtime.tensor import Home, Tensor, mask_of
 from tilewise.structure.axis import bounds_of, cuts_of
 from tilewise.structure.layout import sparse_layout, tile_numbers
 from tilewise.structure.pattern import Pattern
@@ -108,7 +108,7 @@ class Builder:
         kept = sparse_layout(self._axes, old.take(replaced.find(old) < 0))
         names = convert.identity(len(self._axes)).names
         rest = self._array._indexed(names).mask(
-            holding(convert.mask_of(like.backend, kept))._indexed(names)
+            holding(mask_of(like.backend, kept))._indexed(names)
         )
         with options(threshold=0), uninterrupted():
             self._array._evaluate(names, rest + holding(placed(new, like.backend))._indexed(names))

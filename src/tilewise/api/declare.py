@@ -6,23 +6,32 @@ from math import factorial, prod
 from typing import NamedTuple, TypeAlias
 
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.symmetry.check import among_unique, asymmetry, check_sign, tolerance, whole
-from tilewise.arrays.symmetry.storage import Symmetric, check_unique, unique_part
-from tilewise.arrays.symmetry.symmetrize import mean
 from tilewise.errors import InvalidError
-from tilewise.runtime.cache import plans
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure
-from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Tensor, allocate_like
+from tilewise.runtime.tensor import Tensor, allocate_like, mask_of
+from tilewise.storage.symmetric.check import (
+    among_unique,
+    asymmetry,
+    check_sign,
+    check_unique,
+    mean,
+    tolerance,
+    unique_part,
+)
+from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.structure.axis import Tiling
+from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.permutations import MAX_PERMUTATIONS, Groups, as_groups, unique_pattern
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
 from tilewise.tensors import convert
+from tilewise.tensors.reductions import norm_of
 
 AxisGroups: TypeAlias = Sequence[Sequence[int]] | Sequence[int]
+
+_allowed: Cache[Layout] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
 
 
 class Symmetry(NamedTuple):
@@ -71,10 +80,10 @@ class Declared:
         """Every tile that the rule allows."""
         if self.rule is None:
             return full_layout(self.tiling, self.sparse)
-        layout: Layout | None = plans.get(key := (allowed_pattern, self.rule, self.tiling))
+        layout = _allowed.get(key := (self.rule, self.tiling))
         if layout is None:
             layout = sparse_layout(self.tiling, allowed_pattern(self.rule, self.tiling), self.rule)
-            plans.put(key, layout, layout.nbytes)
+            _allowed.put(key, layout, layout.nbytes)
         return layout
 
     @cached_property
@@ -94,14 +103,14 @@ class Declared:
 
     def from_stored(self, tensor: Tensor) -> Array:
         """The array whose unique tiles these are."""
-        array = holding(tensor if tensor.layout.rule == self.rule else self._ruled(tensor))
+        tensor = tensor if tensor.layout.rule == self.rule else self._ruled(tensor)
         if not self.groups:
-            return array
-        check_sign(array.dtype, self.groups)
-        check_unique(array, self.groups)
-        if failure := asymmetry(array, self.groups, whole(array).norm(), unique=True):
+            return holding(tensor)
+        check_sign(tensor.dtype, self.groups)
+        check_unique(tensor.layout, self.groups)
+        if failure := asymmetry(tensor, self.groups, norm_of(tensor), unique=True):
             raise InvalidError(failure)
-        return holding(Symmetric(array, self.groups))
+        return holding(Symmetric(tensor, self.groups))
 
     def from_whole(self, values: Array) -> Array:
         """The array with all of these values, which nothing else refers to."""
@@ -109,21 +118,20 @@ class Declared:
             values = holding(self._ruled(values._contents()))
         if not self.groups:
             return values
-        check_sign(values.dtype, self.groups)
-        if failure := asymmetry(values, self.groups, whole(values).norm()):
+        tensor = values._contents()
+        check_sign(tensor.dtype, self.groups)
+        if failure := asymmetry(tensor, self.groups, norm_of(tensor)):
             raise InvalidError(failure)
-        return holding(Symmetric(unique_part(values, self.groups), self.groups))
+        return holding(Symmetric(unique_part(tensor, self.groups), self.groups))
 
     def averaged(self, tensor: Tensor) -> Array:
         """The signed mean, over each group's permutations, of a tensor of the allowed tiles."""
         if not self.groups:
             return holding(tensor)
         names = convert.identity(len(self.tiling)).names
-        unique = holding(allocate_like(tensor, empty_layout(self.tiling, self.rule), tensor.dtype))
-        result = holding(Symmetric(unique, self.groups))
-        with options(threshold=0):
-            result._evaluate(names, mean(holding(tensor), self.groups))
-        return result
+        unique = allocate_like(tensor, empty_layout(self.tiling, self.rule), tensor.dtype)
+        form, scalars = mean(len(names), self.groups)
+        return holding(evaluate(form, names, [tensor], scalars, Symmetric(unique, self.groups))[0])
 
     def _ruled(self, tensor: Tensor) -> Tensor:
         """Without the forbidden tiles, which may hold no more than rounding."""
@@ -131,8 +139,8 @@ class Declared:
         tiles, allowed = obeying(self.rule, self.tiling, tensor.layout.blocks.pattern)
         if not allowed.all():
             stray = convert.converted(tensor, sparse=True, keep=tiles.take(~allowed))
-            limit = tolerance(tensor.dtype) * whole(holding(tensor)).norm()
-            size = whole(holding(stray)).norm()
+            limit = tolerance(tensor.dtype) * norm_of(tensor)
+            size = norm_of(stray)
             if size and not size <= limit < float("inf"):
                 raise InvalidError(
                     f"the rule forbids tile {_largest_tile(stray)}, which is not zero; all that it "
@@ -140,7 +148,7 @@ class Declared:
                 )
         form = convert.identity(len(self.tiling))
         region = sparse_layout(self.tiling, tiles.take(allowed))
-        mask = convert.mask_of(tensor.backend, region)
+        mask = mask_of(tensor.backend, region)
         masked = form._replace(kind="mask", parts=(form, form), names=())
         like = empty_layout(self.tiling, self.rule)
         return evaluate(masked, form.names, [tensor, mask], (), like, tensor.dtype)[0]

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from html import escape
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tilewise.api.raster import shadow
+from tilewise.arrays.array import Array
 from tilewise.structure.axis import Axis
-
-if TYPE_CHECKING:
-    from tilewise.arrays.array import Array
 
 # A host array with no more elements than this shows them.
 _SHOWN_ELEMENTS = 64

@@ -15,8 +15,7 @@ from tilewise.api.resident import (
     visiting,
 )
 from tilewise.api.shaping.arguments import check_devices, require_array
-from tilewise.arrays.array import Array, holding
-from tilewise.arrays.nested.storage import nested_of
+from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.passes.conserve import result_rule
@@ -93,7 +92,7 @@ def foreach_inplace(
     _check(function, arrays, pattern)
     if any(map(nested_of, arrays)):
         changed = foreach_element(function, arrays, pattern == "union", index, None, in_place=True)
-        target._storage, target._screening_error = changed._storage, 0.0
+        target._store(changed._value, 0.0)
         return
     tensors = _tensors(arrays)
     visited, own = _layout(tensors, pattern), tensors[0].layout

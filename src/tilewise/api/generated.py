@@ -2,32 +2,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tilewise.api.asarray import asarray
+from tilewise.api.asarray import asarray, on_host
 from tilewise.api.creation import Shape
 from tilewise.api.declare import Declared, Symmetry
 from tilewise.api.resident import as_resident, boxes_of, check_cast, visiting
 from tilewise.api.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.generated.storage import Box, Generated
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
+from tilewise.plan.screen import Norms
+from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate, allocate_like
+from tilewise.storage.generated.lowering import Box, Slabbed
+from tilewise.storage.generated.storage import Generated
 from tilewise.structure.axis import Axis, TileSpec, as_integer, as_shape, cuts_of, make_tiling
-from tilewise.structure.layout import Layout, empty_layout, packed_layout, sparse_layout
-from tilewise.structure.pattern import intersection
+from tilewise.structure.layout import (
+    Layout,
+    empty_layout,
+    packed_layout,
+    sparse_layout,
+    tile_numbers,
+)
+from tilewise.structure.pattern import Pattern, intersection
 from tilewise.structure.rule import Rule
 from tilewise.structure.storage_views import Within
 from tilewise.structure.views import Selected, window_of
 from tilewise.tensors import convert
-from tilewise.tensors.local import home_for, together
+from tilewise.tensors.local import agreed, from_everyone, home_for, together
 from tilewise.tensors.scatter import backend_for
-from tilewise.tensors.stores import through
+from tilewise.tensors.stores import overwrite, through
 
 
 def generated(
@@ -38,6 +48,7 @@ def generated(
     tiles: TileSpec = None,
     pattern: Array | None = None,
     rule: Rule | None = None,
+    bounds: Any = None,
     whole: int | Sequence[int] = (),
     slab_bytes: int | None = None,
     per_tile: bool = False,
@@ -53,6 +64,9 @@ def generated(
         CuPy or tilewise array. It must give the same values whenever it is asked.
     pattern, rule
         Only the tiles that this array stores, and that this rule allows, can be other than zero.
+    bounds
+        An array with one element for each tile: an upper bound on its Frobenius norm. Under a
+        threshold, tiles that matter too little are then never asked for.
     whole
         Axes that the function always gets in full.
     slab_bytes
@@ -79,9 +93,27 @@ def generated(
         raise InvalidError("`whole` cannot go with per_tile or local, which cut every axis")
     if slab_bytes is not None and as_integer(slab_bytes, "slab_bytes") < 0:
         raise InvalidError(f"slab_bytes cannot be negative, as {slab_bytes} is")
-    nothing = allocate(backend_for(device), empty_layout(tiling), as_dtype(dtype), home_for())
+    backend, home = backend_for(device), home_for()
+    nothing = allocate(backend, empty_layout(tiling), as_dtype(dtype), home)
     source = _Source(function, layout, nothing, uncut, per_tile, local or per_tile)
-    return holding(Generated(layout, nothing, source.borrow, uncut, slab_bytes))
+    sharers = home.comm.node.ranks if home is not None and backend.on_host else 1
+    limit = min(from_everyone(home, allowance(backend, None) // sharers))
+    norms = None if bounds is None else _norms(bounds, layout, nothing)
+    packing = Slabbed(layout, uncut, slab_bytes, limit, norms is not None)
+    return holding(Generated(packing, nothing, source.borrow, norms))
+
+
+def _norms(bounds: Any, layout: Layout, nothing: Tensor) -> Norms:
+    tiles, grid = layout.tiles(), tuple(map(len, layout.tiling))
+    numbers = tuple(tile_numbers(tiles, layout.tiling).T)
+    with together(nothing.home, "reading the bounds"):
+        given = on_host(bounds)
+        if given.shape != grid:
+            raise InvalidError(f"the bounds need shape {grid}, one a tile, not {given.shape}")
+        if given.dtype.kind == "c" or not (given >= 0).all():
+            raise InvalidError("the bounds must be real numbers that are not negative")
+    values = np.array(given[numbers], np.float64, ndmin=1)
+    return Norms(tiles, agreed(nothing.home, values)[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,19 +125,47 @@ class _Source:
     per_tile: bool
     local: bool
 
-    def borrow(self, box: Box) -> Tensor:
+    def borrow(self, box: Box, wanted: Pattern | None) -> Tensor:
         spans = enumerate(zip(box, self.layout.tiling, strict=True))
         wide = tuple(range(a.extent) if n in self.whole else _snapped(r, a) for n, (r, a) in spans)
-        layout = packed_layout(window_of(self.layout, Selected(wide if all(box) else box)).layout)
+        own = self.layout if wanted is None else self._narrowed(wanted)
+        layout = packed_layout(window_of(own, Selected(wide if all(box) else box)).layout)
         if not layout.elements:
             return allocate_like(
-                self.nothing, packed_layout(Selected(box).of(self.layout)), self.nothing.dtype
+                self.nothing, packed_layout(Selected(box).of(own)), self.nothing.dtype
             )
-        slab = (self._in_pieces if self.local else self._at_once)(wide, layout)
+        if self.local:
+            slab = self._in_pieces(wide, layout)
+        elif wanted is not None and 2 * layout.elements <= prod(map(len, wide)):
+            slab = self._in_boxes(wide, layout)
+        else:
+            slab = self._at_once(wide, layout)
         inside = (
             range(r.start - w.start, r.stop - w.start) for r, w in zip(box, wide, strict=True)
         )
         return through(slab, Selected(tuple(inside)))
+
+    def _narrowed(self, wanted: Pattern) -> Layout:
+        shadow = wanted.project(n for n in wanted.indices if n not in self.whole)[0]
+        stored = intersection([self.layout.blocks.pattern, shadow])
+        return sparse_layout(self.layout.tiling, stored.arranged(wanted.shape), self.layout.rule)
+
+    def _in_boxes(self, box: Box, layout: Layout) -> Tensor:
+        """One call for each box of the tiles that are needed, where those are few."""
+        slab, needed = (
+            allocate_like(self.nothing, layout, self.nothing.dtype),
+            layout.blocks.pattern,
+        )
+        needed = needed.project(n for n in needed.indices if n not in self.whole)[0]
+        needed = needed.arranged(dict(enumerate(layout.shape))).coarsened()
+        for starts, extents in zip(needed.starts.tolist(), needed.extents.tolist(), strict=True):
+            within = tuple(
+                range(start, start + n) for start, n in zip(starts, extents, strict=True)
+            )
+            view = through(slab, Selected(within))
+            asked = tuple(span[r.start : r.stop] for span, r in zip(box, within, strict=True))
+            overwrite(view, self._at_once(asked, packed_layout(view.layout)))
+        return slab
 
     def _at_once(self, box: Box, layout: Layout) -> Tensor:
         backend, dtype = self.nothing.backend, self.nothing.dtype

@@ -1,6 +1,6 @@
 """Nested arrays from the user's elements."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,19 @@ from numpy.typing import DTypeLike
 from tilewise.api.asarray import on_host
 from tilewise.api.creation import Shape
 from tilewise.api.resident import boxes_of, owned_by, visiting
-from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
-from tilewise.arrays.nested.shapes import Shapes
-from tilewise.arrays.nested.storage import Nested, nested_of
+from tilewise.arrays.array import Array, holding, nested_of, warn_if_imaginary_is_lost
+from tilewise.arrays.expression import Expression, as_expression
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import FLOAT64, DType, as_dtype, promote
 from tilewise.errors import InvalidError, within_limits
+from tilewise.notation.form import INNER, Form, Names
 from tilewise.runtime.tensor import Home, allocate
+from tilewise.storage.nested.shapes import Shapes
+from tilewise.storage.nested.storage import Nested
 from tilewise.structure.axis import as_integer, as_shape
 from tilewise.structure.layout import Layout
 from tilewise.structure.rows import Ints
+from tilewise.tensors.convert import identity
 from tilewise.tensors.local import Index, agreed_tiles, from_everyone, home_for, together
 from tilewise.tensors.scatter import backend_for, host_for
 
@@ -140,3 +143,24 @@ def _position(key: Any) -> tuple[int, ...]:
     if min(position, default=0) < 0:
         raise InvalidError(f"element {position} has a negative position")
     return position
+
+
+def with_inner_names(terms: Sequence[Expression], left: Names) -> tuple[list[Expression], Names]:
+    """For NumPy's elementwise functions, whose operands come with their outer names alone."""
+    storages = [nested_of(term._arrays[0]) if term._arrays else None for term in terms]
+    ranks = sorted({own.shapes.inner for own in storages if own is not None})
+    if len(ranks) > 1:
+        raise InvalidError(f"elements of {ranks[0]} and of {ranks[1]} axes cannot be combined")
+    inner = (INNER, *(f"a{axis}" for axis in range(ranks[0])))
+    named = [
+        Expression(Form("operand", (), (*term._form.names, *inner)), term._arrays) if own else term
+        for term, own in zip(terms, storages, strict=True)
+    ]
+    return named, (*left, *inner)
+
+
+def filled(array: Array, value: Any) -> Array:
+    """The nested array, with this number throughout each of its elements."""
+    outer = identity(array.ndim).names
+    array._evaluate(with_inner_names([array._indexed(outer)], outer)[1], as_expression(value))
+    return array

@@ -7,11 +7,11 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.nested import from_elements, inner_shapes, owners_of
 from tilewise.api.resident import as_resident, boxes_of, check_cast, owned_by, visiting
-from tilewise.arrays.array import Array
-from tilewise.arrays.nested.storage import Nested, nested_of
+from tilewise.arrays.array import Array, nested_of
 from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Home, Tensor
+from tilewise.storage.nested.storage import Nested
 from tilewise.structure.layout import packed_layout
 from tilewise.structure.owners import holders
 from tilewise.tensors.local import Index

@@ -4,29 +4,34 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.api.numpy_like.methods import NumPyMethods
 from tilewise.arrays.calls import InvalidTypeError, warn_the_caller, with_guarded_methods
 from tilewise.arrays.expression import Expression, as_expression
-from tilewise.arrays.storage import Storage, leading
+from tilewise.arrays.methods import NumPyMethods
 from tilewise.dtypes import DType, as_dtype
-from tilewise.errors import CancelledError, DeviceError, InvalidError
+from tilewise.errors import InvalidError
+from tilewise.ir.request import Structure
 from tilewise.notation.form import INNER, SCALAR, Form, Names, operand_form, parse_names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, is_torn, tensor_of
+from tilewise.storage.base import Storage
+from tilewise.storage.nested.storage import NEW_NESTED, Nested
+from tilewise.storage.torn import Torn
 from tilewise.structure.axis import Axis, TileSpec, make_tiling
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.rule import Rule
 from tilewise.tensors import convert, local
 from tilewise.tensors.scatter import backend_for, tile_index
+from tilewise.tensors.stores import sealed
 
-if TYPE_CHECKING:
-    from tilewise.arrays.blocks import BlockIndexer
+Held: TypeAlias = Tensor | Storage
+
+_ZERO = Form("literal", (SCALAR,), ("0",))
 
 
 @with_guarded_methods
@@ -39,47 +44,45 @@ class Array(NumPyMethods):
 
     # Pickles name the class by its module, so that must be the one that will last.
     __module__ = "tilewise"
-    __slots__ = ("__weakref__", "_screening_error", "_storage", "_tensor")
+    __slots__ = ("__weakref__", "_is_scalar", "_screening_error", "_value")
 
     def __init__(self, *_misplaced: object) -> None:
         if _misplaced:
             raise InvalidTypeError("Array() takes no arguments; see tw.asarray and tw.zeros")
-        # At most one of these two is set.
-        self._tensor: Tensor | None = None
-        self._storage: Storage | None = None
+        self._value: Held | None = None  # only ``_store`` changes it
         self._screening_error = 0.0
+        # A computed result of rank 0 stands for a number, as NumPy's scalars do.
+        self._is_scalar = False
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The extent of each axis."""
-        if self._storage is not None:
-            return tuple(axis.extent for axis in self.axes)
-        return self._contents().layout.shape
+        return self._structure.shape
 
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self.shape)
+        return len(self._structure.shape)
 
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        return (self._storage or self._contents()).dtype
+        return self._held().dtype
 
     @property
     def device(self) -> str:
         """Where the elements lie, as "cpu" or "cuda:1"; card 0 is "cuda"."""
-        return (self._storage or self._contents()).backend.device
+        return self._held().backend.device
 
     @property
     def sparse(self) -> bool:
         """Whether tiles may be absent."""
-        return (self._storage or self._contents().layout).sparse
+        return self._structure.sparse
 
     @property
     def axes(self) -> tuple[Axis, ...]:
         """The tiles of each axis, with their spaces and charges."""
-        return (self._storage or self._contents().layout).tiling
+        return self._structure.tiling
 
     @property
     def tiles(self) -> tuple[tuple[int, ...], ...]:
@@ -89,7 +92,7 @@ class Array(NumPyMethods):
     @property
     def rule(self) -> Rule | None:
         """The conservation rule that the stored tiles are known to obey."""
-        return (self._storage or self._contents().layout).rule
+        return self._structure.rule
 
     @property
     def symmetric(self) -> tuple[tuple[int, ...], ...]:
@@ -104,26 +107,19 @@ class Array(NumPyMethods):
     @property
     def stored_tiles(self) -> int:
         """The number of tiles held, over all ranks."""
-        return (self._storage or self._contents().layout).stored_tiles
+        held = self._held()
+        return held.layout.stored_tiles if isinstance(held, Tensor) else held.stored_tiles
 
     @property
     def nbytes(self) -> int:
         """The size of the stored elements."""
-        if self._storage is not None:
-            return self._storage.nbytes
-        return self._contents().layout.elements * self.dtype.itemsize
+        tensor = tensor_of(self._held())
+        return tensor.layout.elements * tensor.dtype.itemsize
 
     @property
     def screening_error(self) -> float:
         """A bound on the norm of all that the last statement to write here left out."""
         return self._screening_error
-
-    @property
-    def blocks(self) -> BlockIndexer:
-        """Views of whole tiles, to read or to assign: ``A.blocks[0:2, 1]``, as in Dask."""
-        from tilewise.arrays.blocks import BlockIndexer
-
-        return BlockIndexer(self)
 
     @overload
     def __getitem__(self, key: str) -> Expression: ...  # type: ignore[overload-overlap]
@@ -141,15 +137,18 @@ class Array(NumPyMethods):
         left = parse_names(names)
         right = value if isinstance(value, Expression) else as_expression(value)
         if self._is_empty:
-            right = self._from_zero(left, right)
-        elif right._form is SCALAR and self._tensor and self.sparse and right._scalars[0] == 0:
+            self._evaluate(left, self._from_zero(left, right))
+            self._is_scalar = False
+        elif right._form is SCALAR and right._scalars[0] == 0 and self.sparse and INNER not in left:
             # Clearing a sparse array must not store every tile.
-            right = right * holding(convert.emptied(self._contents()))[names]
-        self._evaluate(left, right)
+            self._evaluate(left, Expression(_ZERO, (), right._scalars))
+        else:
+            self._evaluate(left, right)
 
     def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:
         """A copy of one tile's values; zeros if it is absent."""
-        return self.blocks[tile_index(index, self.axes)].to_numpy()
+        tile: Array = self.blocks[tile_index(index, self.axes)]
+        return tile.to_numpy()
 
     def owner(self, index: tuple[int, ...] | int) -> int | None:
         """The rank that holds a tile; None if every rank does, or none."""
@@ -165,9 +164,8 @@ class Array(NumPyMethods):
 
     def to_numpy(self) -> NDArray[Any]:
         """A dense copy on the host."""
-        if self._storage is not None:
-            return self._storage.to_numpy()
-        return convert.to_numpy(self._contents())
+        held = self._held()
+        return convert.to_numpy(held) if isinstance(held, Tensor) else held.to_numpy()
 
     def to_device(self, device: str) -> Array:
         """A copy on ``device``."""
@@ -234,29 +232,8 @@ class Array(NumPyMethods):
     def __deepcopy__(self, memo: Any) -> Array:
         return self.__copy__()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tilewise.api.files.pickling import state_of
-
-        return Array, (), state_of(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        from tilewise.api.files.pickling import from_state
-
-        array = from_state(state)
-        self._tensor = array._tensor
-        if array._storage is not None:
-            array._storage.enter(self)
-        self._screening_error = array._screening_error
-
-    def __repr__(self) -> str:
-        from tilewise.api.display import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        from tilewise.api.display import as_html
-
-        return as_html(self)
+    def __hash__(self) -> int:
+        return hash(self.item()) if self._is_scalar else object.__hash__(self)
 
     def _groups(self, sign: int) -> tuple[tuple[int, ...], ...]:
         groups = () if self._storage is None else self._storage.groups
@@ -269,79 +246,75 @@ class Array(NumPyMethods):
 
     @property
     def _is_empty(self) -> bool:
-        return self._storage is None and self._tensor is None
+        return self._value is None
+
+    @property
+    def _tensor(self) -> Tensor | None:
+        return value if type(value := self._value) is Tensor else None
+
+    @property
+    def _storage(self) -> Storage | None:
+        return None if type(value := self._value) is Tensor else value  # type: ignore[return-value]
+
+    @property
+    def _structure(self) -> Structure:
+        return (self._value or self._held()).structure
+
+    def _held(self) -> Held:
+        if (value := self._value) is None:
+            raise InvalidError("this array is empty: nothing has been assigned to it yet")
+        return value
 
     def _contents(self) -> Tensor:
         """The array's tensor; of special storage, a read-only expansion."""
-        tensor = self._tensor
-        if tensor is not None:
-            return tensor
-        if self._storage is None:
-            raise InvalidError("this array is empty: nothing has been assigned to it yet")
-        return sealed(self._storage.expanded())
+        held = self._value or self._held()
+        return held if isinstance(held, Tensor) else sealed(held.expanded())
 
     def _indexed(self, names: Names) -> Expression:
         return Expression(Form("operand", (), names), (self,))
 
     def _copied(self, copy: Callable[[Tensor], Tensor]) -> Array:
-        if self._storage is not None:
-            return holding(self._storage.copied(copy))
-        return holding(copy(self._contents()))
+        held = self._held()
+        return holding(copy(held) if isinstance(held, Tensor) else held.copied(copy))
 
     def _evaluate(self, left: Names, right: Expression, dtype: DType | None = None) -> None:
-        """``self[left] = right``, whatever the storage of the arrays."""
-        operands: list[Any] = [array._tensor for array in right._arrays]
-        if INNER in left:
-            from tilewise.arrays.nested.statements import assign_nested
-
-            assign_nested(self, left, right, dtype)
-        elif self._storage is None and None not in operands:
-            self._assign(right._form, left, operands, right._scalars, dtype)
-        elif storage := leading((self, *right._arrays)):
-            storage.assign(self, left, right, dtype)
-        else:
-            right._tensors(left)  # names the operand that is empty
-
-    def _assign(
-        self,
-        form: Form,
-        left: Names,
-        operands: list[Tensor],
-        scalars: tuple[Any, ...] = (),
-        dtype: DType | None = None,
-    ) -> None:
-        target = self._tensor
-        if self._storage is not None:
-            right = Expression(form, tuple(map(holding, operands)), scalars)
-            return self._evaluate(left, right, dtype)
-        if target is not None and target.read_only:
+        """``self[left] = right``; ``dtype`` is that of a target that is still empty."""
+        target, operands = self._value, right._values(left)
+        if target is None:
+            like = NEW_NESTED if INNER in left else None
+            self._store(*evaluate(right._form, left, operands, right._scalars, like, dtype, True))
+            self._is_scalar = not left
+            return
+        if type(target) is Tensor and target.read_only:
             raise InvalidError(
                 "the target is read-only, reaches some of its elements twice, or is a view of an "
                 "array that does not store each of its elements"
             )
         try:
-            result, error, _ = evaluate(form, left, operands, scalars, target, dtype, True)
-        except (DeviceError, CancelledError, KeyboardInterrupt):
-            if target is not None:
-                self._written(self._screening_error)  # perhaps in part
+            result, error = evaluate(
+                right._form, left, operands, right._scalars, target, None, True
+            )
+            self._store(None if result is target else result, error)
+        except BaseException as failure:
+            if is_torn(failure, tensor_of(target)):
+                self._tear()
             raise
-        if result is target:
-            self._written(error)
-        else:
-            self._replace(result, error)
 
-    def _written(self, screening_error: float) -> None:
-        """Note that the values changed in place."""
-        self._screening_error = screening_error
-        tensor = self._contents()
-        tensor.norms = (tensor.base or tensor).checksums = None
-
-    def _replace(self, result: Tensor, screening_error: float) -> None:
-        if self._tensor is not None and self._tensor.shared:
-            convert.write(self._tensor, result)
+    def _store(self, value: Held | None, screening_error: float) -> None:
+        """The one writer of arrays. With no value, the elements were changed where they lie."""
+        old = self._value
+        if value is None:
+            pass
+        elif type(old) is Tensor and old.shared and type(value) is Tensor:
+            convert.write(old, value)
         else:
-            self._tensor = result
+            self._value = value
         self._screening_error = screening_error
+
+    def _tear(self) -> None:
+        """Make the array refuse to be read, until all of it is assigned."""
+        if not isinstance(held := self._held(), Torn):
+            self._store(Torn(held), 0.0)
 
     def _from_zero(self, left: Names, right: Expression) -> Expression:
         """Drop the first term if it is this empty array, as in ``C["i"] += …``."""
@@ -354,20 +327,21 @@ class Array(NumPyMethods):
         return Expression(Form("sum", (first, *others)), right._arrays[1:], right._scalars)
 
 
-def holding(contents: Tensor | Storage) -> Array:
+def holding(value: Held, screening_error: float = 0.0) -> Array:
     array = Array()
-    if isinstance(contents, Tensor):
-        array._tensor = contents
-    else:
-        contents.enter(array)
+    array._store(value, screening_error)
     return array
 
 
-def sealed(tensor: Tensor) -> Tensor:
-    """A view that refuses writes, for values that are not their array's own memory."""
-    view = tensor.viewed(tensor.layout)
-    view.read_only = True
-    return view
+def scalar_if_rank_0(array: Array) -> Array:
+    """Mark a new result, which then behaves as NumPy's scalars do."""
+    array._is_scalar = not array.shape
+    return array
+
+
+def nested_of(value: object) -> Nested | None:
+    storage = value._storage if isinstance(value, Array) else None
+    return storage if isinstance(storage, Nested) else None
 
 
 def warn_if_imaginary_is_lost(source: DType, target: DType) -> None:

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.arrays.array import Array, sealed
+from tilewise.arrays.array import Array, Held
 from tilewise.arrays.derived import Derived
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
+from tilewise.storage.base import Storage, plain
 from tilewise.structure.axis import Axis, tile_number, tiles_of_space
 from tilewise.structure.layout import Layout, view_of
 from tilewise.tensors import convert
+from tilewise.tensors.stores import sealed
 
 
 class BlockIndexer:
@@ -68,21 +70,19 @@ class _View(Derived):
     def _of(self, parent: Array) -> Derived:
         return _View(parent, self._chosen)
 
-    @property
-    def _tensor(self) -> Tensor:  # type: ignore[override]
-        if self._parent._storage is not None:
-            return sealed(self._parent._storage.part(self._chosen))
-        parent = self._parent._contents()
-        view = parent.viewed(*view_of(parent.layout, self._chosen))
+    def _is_kept_by(self, storage: Storage) -> bool:
+        return storage.kind == "nested"  # whose tiles are its elements
+
+    def _part_of(self, whole: Held) -> Tensor:
+        if not isinstance(whole, Tensor):
+            return sealed(whole.part(self._chosen))
+        view = whole.viewed(*view_of(whole.layout, self._chosen))
         view.read_only |= self._repeats
         return view
 
-    def _replace(self, result: Tensor, screening_error: float) -> None:
-        target = self._tensor
-        if not target.layout.sparse or target.layout.same_pattern(result.layout):
-            convert.write(target, result)
-            self._written(screening_error)
-            return
-        parent = convert.spliced(self._parent._contents(), result, self._chosen)
-        self._parent._replace(parent, screening_error)
-        self._screening_error = screening_error
+    def _whole_with(self, whole: Held, part: Held) -> Held | None:
+        target, result = self._part_of(whole), plain(part)
+        if target.layout.sparse and not target.layout.same_pattern(result.layout):
+            return convert.spliced(plain(whole), result, self._chosen)
+        convert.write(target, result)
+        return None

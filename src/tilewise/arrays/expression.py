@@ -2,38 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import Any, ClassVar, NoReturn, Protocol, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.arrays.calls import InvalidTypeError, with_guarded_methods
 from tilewise.arrays.operators import Operators
-from tilewise.arrays.reductions import reduce
-from tilewise.arrays.storage import leading
-from tilewise.dtypes import BOOL, as_dtype
+from tilewise.dtypes import BOOL, DType, as_dtype
 from tilewise.errors import InvalidError, TooLargeError, brief, clipped
 from tilewise.ir.functions import PREDICATES
 from tilewise.notation.form import (
     MAX_DEPTH,
     MAX_OPERANDS,
+    NEXT_GROUP,
     SCALAR,
     Form,
     Kind,
     Names,
+    brackets_of,
     mentioned,
     parse_names,
 )
 from tilewise.notation.pointer import formula, pointing
-from tilewise.runtime.evaluate import plan_only
-from tilewise.runtime.explain import Explanation, describe
+from tilewise.runtime.explain import Explanation
 from tilewise.runtime.tensor import Tensor
+from tilewise.storage.base import Storage
+from tilewise.storage.explaining import explained
 from tilewise.structure.lazy import cached_property
+from tilewise.structure.permutations import check_order
+from tilewise.tensors.reductions import reduce
 
-if TYPE_CHECKING:
-    from tilewise.arrays.array import Array
+
+class Operand(Protocol):
+    """What an expression needs of an array."""
+
+    @property
+    def _value(self) -> Tensor | Storage | None: ...
+    @property
+    def _is_empty(self) -> bool: ...
+    @property
+    def dtype(self) -> DType: ...
+
 
 # Past this many parts, a sum or a product is kept in two pieces as it grows.
 _LONG = 128
@@ -48,8 +60,13 @@ class Expression(Operators):
 
     __slots__ = ("_arrays", "_depth", "_form", "_scalars")
 
+    # These are built on the class, so ``api.methods`` supplies them.
+    evaluate: ClassVar[Callable[..., Any]]
+    __array_function__: ClassVar[Callable[..., Any]]
+    _applied: ClassVar[Callable[..., Expression]]
+
     def __init__(
-        self, form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...] = (), depth: int = 0
+        self, form: Form, arrays: tuple[Operand, ...], scalars: tuple[Any, ...] = (), depth: int = 0
     ) -> None:
         self._form, self._arrays, self._scalars, self._depth = form, arrays, scalars, depth
 
@@ -116,11 +133,6 @@ class Expression(Operators):
             )
         return self._operate(ufunc.__name__, *inputs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        from tilewise.api.numpy_like.protocols import array_function
-
-        return array_function(self, function, types, args, options)
-
     @property
     def real(self) -> Expression:
         """The real parts."""
@@ -153,15 +165,11 @@ class Expression(Operators):
 
     def symmetrize(self, *groups: str) -> Expression:
         """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``."""
-        from tilewise.arrays.symmetry.symmetrize import symmetrized
-
-        return symmetrized(self, groups, 1)
+        return self._symmetrised("symmetrize", groups)
 
     def antisymmetrize(self, *groups: str) -> Expression:
         """The signed sum over permutations within each group: ``"i,j", "a,b"`` is P(ij)P(ab)."""
-        from tilewise.arrays.symmetry.symmetrize import symmetrized
-
-        return symmetrized(self, groups, -1)
+        return self._symmetrised("antisymmetrize", groups)
 
     def sum(self, names: str | None = None) -> Any:
         """With names, the expression summed over those; without, the sum of all, as a number."""
@@ -206,18 +214,14 @@ class Expression(Operators):
     def explain(self, names: str) -> Explanation:
         """How a new array with these indices would be computed from this expression."""
         left = index_names(names)
-        if storage := leading(self._arrays):
-            return storage.explain(self, left)
-        return describe(*plan_only(self._form, left, self._tensors(), self._scalars))
+        return explained(self._form, left, self._values(left), self._scalars)
 
     def _operate(self, name: str, *operands: Any) -> Expression:
-        from tilewise.arrays.functions import applied
-
         other = operands[-1]
         is_operand = isinstance(other, Expression) or is_number(other) or hasattr(other, "shape")
         if name in ("equal", "not_equal") and not is_operand:
             return NotImplemented  # type: ignore[no-any-return]  # so None is merely unequal
-        return applied(name, *operands)
+        return Expression._applied(name, *operands)
 
     def _along(self, kind: Kind, names: str) -> Expression:
         method = "sum" if kind == "total" else kind
@@ -226,43 +230,26 @@ class Expression(Operators):
             raise InvalidError(f"an index stands twice in .{method}({brief(names)})")
         return self._wrap(kind, bound)
 
-    def _tensors(self, left: Names | None = None) -> list[Tensor]:
-        for place, array in enumerate(self._arrays):
-            if array._is_empty:
-                message = f"operand {place + 1} is empty: nothing has been assigned to it yet"
-                raise pointing(message, self._form, left, lambda at, _: at == place)  # noqa: B023
-        return [array._contents() for array in self._arrays]
+    def _symmetrised(self, kind: Kind, given: Sequence[str]) -> Expression:
+        groups = [self._own(index_names(text), kind) for text in given]
+        names = [name for group in groups for name in group]
+        if not groups or min(map(len, groups)) < 2 or len(set(names)) < len(names):
+            raise InvalidError(
+                f'.{kind} takes groups of two or more distinct indices, as in .{kind}("i,j", "a,b")'
+            )
+        check_order(groups)
+        return self._wrap(kind, tuple(name for own in groups for name in (NEXT_GROUP, *own))[1:])
+
+    def _values(self, left: Names | None = None) -> list[Tensor | Storage]:
+        values: list[Any] = [array._value for array in self._arrays]
+        if None in values:
+            place = values.index(None)
+            message = f"operand {place + 1} is empty: nothing has been assigned to it yet"
+            raise pointing(message, self._form, left, lambda at, _: at == place)
+        return values
 
     def _reduce(self, name: str) -> Any:
-        if storage := leading(self._arrays):
-            return storage.reduce(name, self)
-        return reduce(name, self._form, self._tensors(), self._scalars)
-
-    def _substituted(self, replace: Callable[[Array, Names], Expression | None]) -> Expression:
-        """With ``replace(array, names)`` for each operand, left to right, unless that is None.
-
-        What replaces a mask must be an operand again.
-        """
-        old_arrays, old_scalars = iter(self._arrays), iter(self._scalars)
-        arrays: list[Array] = []
-        scalars: list[Any] = []
-
-        def visit(form: Form) -> Form:
-            if form.kind == "scalar":
-                scalars.append(next(old_scalars))
-            if form.kind != "operand":
-                return form._replace(parts=tuple(map(visit, form.parts))) if form.parts else form
-            array = next(old_arrays)
-            new = replace(array, form.names)
-            new = Expression(form, (array,)) if new is None else new
-            arrays.extend(new._arrays)
-            scalars.extend(new._scalars)
-            return new._form
-
-        form = visit(self._form)
-        # It refers to itself, and would hold the arrays until the next collection.
-        visit = None  # type: ignore[assignment]
-        return Expression(form, tuple(arrays), tuple(scalars), self._depth)
+        return reduce(name, self._form, self._values(), self._scalars)
 
     def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
         return checked(
@@ -293,10 +280,12 @@ class _Growing(Expression):
 
     @cached_property
     def _form(self) -> Form:  # type: ignore[override]
-        return self._head._form._replace(parts=self._head._form.parts + self._tail._form.parts)
+        head, parts = self._head._form, self._tail._form.parts
+        brackets = head.brackets and head.brackets + (1,) * len(parts)
+        return Form(head.kind, head.parts + parts, (), brackets)
 
     @cached_property
-    def _arrays(self) -> tuple[Array, ...]:  # type: ignore[override]
+    def _arrays(self) -> tuple[Operand, ...]:  # type: ignore[override]
         return self._head._arrays + self._tail._arrays
 
     @cached_property
@@ -306,7 +295,7 @@ class _Growing(Expression):
     def _extended(self, right: Any, wrapper: Kind | None) -> Expression:
         head = self._head
         tail = _join(head._form.kind, self._tail, right, wrapper)
-        if isinstance(tail, _Growing):
+        if isinstance(tail, _Growing) or tail._form.brackets:
             return _join(head._form.kind, _whole(self), right, wrapper)
         if sum(len(x._arrays) + len(x._scalars) for x in (head, tail)) > MAX_OPERANDS:
             raise _too_large()
@@ -346,7 +335,7 @@ def as_expression(value: Any) -> Expression:
     if type(value) in (float, int, complex):
         return Expression(SCALAR, (), (value,))
     if isinstance(value, Operators) and getattr(value, "shape", None) == ():
-        return Expression(Form("operand"), (cast("Array", value),))
+        return Expression(Form("operand"), (cast(Operand, value),))
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, np.generic):
@@ -378,18 +367,22 @@ def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Exp
         parts, depth = head.parts, first._depth
     else:
         parts, depth = (head,), first._depth + 1
+    brackets = head.brackets if head.kind == kind else ()
     if wrapper is None and kind == tail.kind == "product":
+        *within, last = brackets_of(tail)
+        brackets = (*brackets_of(Form(kind, parts, (), brackets)), *within, last + 1)
         parts, depth = parts + tail.parts, max(depth, second._depth)
     else:
+        brackets = brackets and (*brackets, 1)
         parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
         depth = max(depth, second._depth + 1)
     arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
-    joined = checked(_new_form((kind, parts, ())), arrays, scalars, depth)
+    joined = checked(_new_form((kind, parts, (), brackets)), arrays, scalars, depth)
     return joined if len(parts) < _LONG else _Growing(joined, Expression(Form(kind), ()))
 
 
 def checked(
-    form: Form, arrays: tuple[Array, ...], scalars: tuple[Any, ...], depth: int
+    form: Form, arrays: tuple[Operand, ...], scalars: tuple[Any, ...], depth: int
 ) -> Expression:
     if depth > MAX_DEPTH or len(arrays) + len(scalars) > MAX_OPERANDS:
         raise _too_large()

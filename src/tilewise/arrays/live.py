@@ -1,20 +1,26 @@
 """Arrays that hold no values: they read and write their parent's of the moment."""
 
-from tilewise.arrays.array import Array, sealed
+import weakref
+
+from tilewise.arrays.array import Array, Held, holding, nested_of
 from tilewise.arrays.derived import Derived
 from tilewise.passes.conserve import result_rule
 from tilewise.runtime.tensor import Tensor, allocate_like
+from tilewise.storage.base import Storage, plain
 from tilewise.structure.layout import Layout, interned, sparse_layout
 from tilewise.structure.views import Pick, Reshaped, Selected, Transposed, View, window_of
 from tilewise.tensors.stores import overwrite, through
 
 
 def view_on(array: Array, view: View) -> Array:
-    special = None if array._storage is None else array._storage.viewed(array, view)
-    if special is not None:
-        return special
+    if (storage := array._storage) is not None:
+        if storage.kind == "generated":  # which nothing can change
+            return holding(storage.viewed(view))
+        if storage.kind == "nested":
+            storage.viewed(view)  # refuses what is not an element
     # A loop such as ``rest = rest[1:]`` must not leave a chain that every use has to follow.
-    if isinstance(array, LiveView) and (both := composed(array._view, view)):
+    is_view = isinstance(array, LiveView) and not nested_of(array._parent)
+    if is_view and isinstance(array, LiveView) and (both := composed(array._view, view)):
         return LiveView(array._parent, both)
     return LiveView(array, view)
 
@@ -45,11 +51,13 @@ def composed(first: View, then: View) -> View | None:
 
 
 class LiveView(Derived):
-    __slots__ = ("_view",)
+    __slots__ = ("_known", "_view")
 
     def __init__(self, parent: Array, view: View) -> None:
         super().__init__(parent)
         self._view = view
+        # Of storage that is never changed, the part is picked once.
+        self._known: tuple[weakref.ref[Storage], Held] | None = None
 
     def _layout_in(self, parent: Layout) -> Layout:
         return window_of(parent, self._view).layout
@@ -57,30 +65,31 @@ class LiveView(Derived):
     def _of(self, parent: Array) -> Derived:
         return LiveView(parent, self._view)
 
-    @property
-    def _tensor(self) -> Tensor:  # type: ignore[override]
-        storage = self._parent._storage
-        if storage is not None and isinstance(self._view, Selected):
-            # The whole expansion may be far larger than the tiles that are asked for.
-            tiles, within = self._view.narrowed(storage.tiling)
-            part = through(sealed(storage.part(tiles)), within)
-            # Cut from fewer tiles, it may have kept empty ones that the view does not have.
-            own = part.layout
-            return part.viewed(interned(self.axes, own.sparse, own.blocks, own.rule))
-        return through(self._parent._contents(), self._view)
+    def _is_kept_by(self, storage: Storage) -> bool:
+        return storage.keeps(self._view)
 
-    def _replace(self, result: Tensor, screening_error: float) -> None:
-        parent = self._parent._contents()
-        if parent.layout.sparse:
-            pattern = self._view.stored_after(parent.layout, result.layout)
-            rule = result_rule(parent.layout, None, pattern)
-            layout = sparse_layout(parent.layout.tiling, pattern, rule)
-            if not layout.same_pattern(parent.layout):
-                changed = allocate_like(parent, layout, parent.dtype)
-                overwrite(changed, parent)
-                overwrite(through(changed, self._view), result)
-                self._parent._replace(changed, screening_error)
-                self._screening_error = screening_error
-                return
-        overwrite(self._tensor, result)
-        self._written(screening_error)
+    def _part_of(self, whole: Held) -> Held:
+        if isinstance(whole, Tensor):
+            return through(whole, self._view)
+        if self._known is not None and self._known[0]() is whole:
+            return self._known[1]
+        part = whole.viewed(self._view)
+        if whole.keeps(self._view):
+            self._known = (weakref.ref(whole), part) if whole.is_immutable else None
+            return part
+        # Cut from fewer tiles, it may have kept empty ones that the view does not have.
+        own = plain(part).layout
+        return plain(part).viewed(interned(self.axes, own.sparse, own.blocks, own.rule))
+
+    def _whole_with(self, whole: Held, part: Held) -> Held | None:
+        if not isinstance(whole, Tensor):
+            return whole.replaced(self._view, part)
+        result, into = plain(part), whole
+        if whole.layout.sparse:
+            pattern = self._view.stored_after(whole.layout, result.layout)
+            rule = result_rule(whole.layout, None, pattern)
+            layout = sparse_layout(whole.layout.tiling, pattern, rule)
+            if not layout.same_pattern(whole.layout):
+                overwrite(into := allocate_like(whole, layout, whole.dtype), whole)
+        overwrite(through(into, self._view), result)
+        return None if into is whole else into

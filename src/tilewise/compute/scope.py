@@ -54,19 +54,17 @@ class Options:
     comm: Any = None  # mpi4py's
     distribution: Any = None
     threads_are_chosen: bool = False  # by the user; if not, they follow the communicator
-    # Not for users to set: the open profile, and the unified buffers that a host scope has moved.
+    # Not for users to set: the open profile, the explanation that is being written, and the
+    # unified buffers that a host scope has moved.
     recorder: Any = None
+    rehearsal: Any = None
     visitors: "WeakKeyDictionary[Buffer, Any] | None" = None
-
-    @cached_property
-    def is_plain(self) -> bool:
-        """Whether a statement simply runs where its tensors are."""
-        return self.execution_space is None and self.recorder is None
 
     @cached_property
     def planning(self) -> object:
         """Stands in a key for the options that a plan depends on; its hash costs nothing."""
-        return _token(self.settings, self.memory_limit)
+        space = (self.execution_space, self.device)
+        return _token(self.settings, self.memory_limit, space, self.rehearsal is None)
 
     @cached_property
     def settings(self) -> Settings:

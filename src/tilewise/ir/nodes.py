@@ -1,16 +1,22 @@
-"""The planner's expression tree. Each node knows its indices, its type and its pattern."""
+"""The graph in which every statement is held, from its types to its tables.
 
-from collections.abc import Iterator, Sequence
+Nodes are immutable. Indices are numbers, and each sum has numbers of its own, so a part can be
+moved or renamed without capture. A graph starts out *typed*: its leaves are :class:`Input`, and it
+has no extents. ``passes.order`` then *binds* it to layouts: leaves become :class:`Operand`,
+products become pairs, and every node has a shape and a pattern.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import numpy as np
 
-from tilewise.dtypes import DType, real_type
+from tilewise.dtypes import DType, arithmetic_type, real_type
 from tilewise.ir.coefficient import Coefficient
-from tilewise.ir.functions import Zeros
-from tilewise.ir.unwinding import Recursion, unwound
-from tilewise.structure.blocks import Blocks
+from tilewise.ir.functions import FUNCTIONS, Zeros
+from tilewise.ir.interning import Interned
+from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern, intersection, union
 from tilewise.structure.products import product_pattern
@@ -23,17 +29,33 @@ SHORT_TREE = 40
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
-    dtype: DType
+class Node(metaclass=Interned):
+    dtype: DType  # in which it is computed; only inputs and casts can be 16-bit floats
     args: tuple["Node", ...]
-    height: int = field(init=False)
+    height: int = field(init=False, repr=False)
+    is_bound: bool = field(init=False, repr=False)
+
+    holds_layouts: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        vars(self)["height"] = 1 + max([arg.height for arg in self.args]) if self.args else 0
+        height, is_bound = 0, self.holds_layouts
+        for arg in self.args:
+            height, is_bound = max(height, 1 + arg.height), is_bound or arg.is_bound
+        vars(self).update(height=height, is_bound=is_bound)
+
+    @cached_property
+    def carried(self) -> tuple[int, ...]:
+        """The indices of its own axes, or of its arguments' values."""
+        return tuple(dict.fromkeys(index for arg in self.args for index in arg.free))
+
+    @property
+    def free(self) -> tuple[int, ...]:
+        """The indices of its value."""
+        return self.carried
 
     @cached_property
     def shape(self) -> Shape:
-        """The free indices."""
+        """The extent of each free index."""
         self._work_upwards("shape")
         return self._shape()
 
@@ -53,13 +75,27 @@ class Node:
         unchanged = len(args) == len(self.args) and all(map(lambda a, b: a is b, args, self.args))
         return self if unchanged else replace(self, args=tuple(args))
 
-    def operands(self) -> Iterator["Operand"]:
-        """Left to right."""
+    def walk(self) -> Iterator["Node"]:
+        """Each node before its arguments, and those from left to right."""
         waiting = [self]
         while waiting:
-            if isinstance(node := waiting.pop(), Operand):
-                yield node
+            yield (node := waiting.pop())
             waiting += reversed(node.args)
+
+    def inputs(self) -> Iterator["Input"]:
+        return (node for node in self.walk() if isinstance(node, Input))
+
+    def operands(self) -> Iterator["Operand"]:
+        return (node for node in self.walk() if isinstance(node, Operand))
+
+    def with_inputs(self, change: Callable[["Input"], "Node"]) -> "Node":
+        if isinstance(self, Input):
+            return change(self)
+        return self.with_args([arg.with_inputs(change) for arg in self.args])
+
+    def renamed(self, new: Mapping[int, int]) -> "Node":
+        """A typed graph with other indices; one that is renamed is no longer summed."""
+        return self.with_args([arg.renamed(new) for arg in self.args])
 
     def _work_upwards(self, name: str) -> None:
         """Settle a cached property in the tall trees below, so that it need not recurse far."""
@@ -81,6 +117,22 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
+class Input(Node):
+    """An array of the statement, with an index on each axis."""
+
+    slot: int
+    labels: tuple[int, ...]
+    is_exact: bool = False  # it stands for the target's own values, which are never screened
+
+    @cached_property
+    def carried(self) -> tuple[int, ...]:
+        return tuple(label for label in dict.fromkeys(self.labels) if label != UNUSED)
+
+    def renamed(self, new: Mapping[int, int]) -> Node:
+        return replace(self, labels=tuple(new.get(label, label) for label in self.labels))
+
+
+@dataclass(frozen=True, eq=False)
 class Operand(Node):
     """Stored values: an array of the statement, its target, or scratch."""
 
@@ -88,6 +140,14 @@ class Operand(Node):
     blocks: Blocks
     is_sparse: bool = False
     labels: tuple[int, ...] = ()  # of the array's own axes
+    is_exact: bool = False
+    memory: int | None = None  # equal for the statement's arrays that start at one address
+
+    holds_layouts = True
+
+    @cached_property
+    def carried(self) -> tuple[int, ...]:
+        return self.blocks.pattern.indices
 
     def _shape(self) -> Shape:
         return self.blocks.pattern.shape
@@ -153,10 +213,38 @@ class Call(Apply):
 
 
 @dataclass(frozen=True, eq=False)
+class Mask(Node):
+    """Its first argument in the tiles that its second, an input, stores; zero elsewhere."""
+
+    @property
+    def guide(self) -> Input:
+        assert isinstance(self.args[1], Input)
+        return self.args[1]
+
+
+@dataclass(frozen=True, eq=False)
+class Symmetrised(Node):
+    """The sum of its argument over all permutations within each group of indices."""
+
+    groups: tuple[tuple[int, ...], ...]
+    sign: int  # of an exchange
+
+    def renamed(self, new: Mapping[int, int]) -> Node:
+        groups = tuple(tuple(new.get(index, index) for index in group) for group in self.groups)
+        return replace(self, args=(self.args[0].renamed(new),), groups=groups)
+
+
+@dataclass(frozen=True, eq=False)
 class Masked(Node):
     """Its argument inside a region, and zero elsewhere."""
 
     region: Pattern
+
+    holds_layouts = True
+
+    @cached_property
+    def carried(self) -> tuple[int, ...]:
+        return tuple(self.shape)
 
     def _shape(self) -> Shape:
         return super()._shape() | self.region.shape
@@ -169,15 +257,41 @@ class Masked(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class _Summing(Node):
-    summed: tuple[int, ...]
+class Summing(Node):
+    summed: tuple[int, ...]  # the indices that end here
+
+    @cached_property
+    def free(self) -> tuple[int, ...]:
+        return tuple(index for index in self.carried if index not in self.summed)
+
+    def renamed(self, new: Mapping[int, int]) -> Node:
+        args = tuple(arg.renamed(new) for arg in self.args)
+        summed = tuple(index for index in self.summed if index not in new)
+        if isinstance(self, Contract):
+            return contract(args, summed)
+        return replace(self, args=args, summed=summed)
 
     def _shape(self) -> Shape:
         return {index: n for index, n in super()._shape().items() if index not in self.summed}
 
 
 @dataclass(frozen=True, eq=False)
-class Total(_Summing):
+class Contract(Summing):
+    """The sum of a product of any number of factors, whose order is still open."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Summing):
+    """A reduction other than a sum, to which absent tiles are zeros.
+
+    "largest" is the greatest of values that are not negative, and 0 if there are none.
+    """
+
+    op: Literal["prod", "min", "max", "largest"]
+
+
+@dataclass(frozen=True, eq=False)
+class Total(Summing):
     """A reduction of its argument's stored values."""
 
     op: ReduceOp = "sum"
@@ -187,7 +301,7 @@ class Total(_Summing):
 
 
 @dataclass(frozen=True, eq=False)
-class Product(_Summing):
+class Product(Summing):
     """A contraction of two arguments, each of which carries every summed index."""
 
     regions: tuple[Pattern, ...] = ()  # the result is needed only inside all of these
@@ -205,13 +319,32 @@ def cast(node: Node, dtype: DType) -> Node:
 
 
 def apply(op: Literal["recip", "neg", "conj", "abs", "abs2"], node: Node) -> Node:
-    if (op == "conj" and node.dtype.kind != "c") or (op == "abs" and node.dtype.kind in "bu"):
+    if op == "abs" and node.dtype.kind in "bu":
         return node
     return Apply(real_type(node.dtype) if op in ("abs", "abs2") else node.dtype, (node,), op)
 
 
 def combine(op: Literal["add", "mul"], args: Sequence[Node]) -> Node:
     return args[0] if len(args) == 1 else Apply(args[0].dtype, tuple(args), op)
+
+
+def call(name: str, dtype: DType, args: Sequence[Node], zeros: Zeros = ()) -> Node:
+    """``zeros`` adds to what the table knows of where the function vanishes."""
+    return Call(arithmetic_type(dtype), tuple(args), "call", name, FUNCTIONS[name].zeros + zeros)
+
+
+def contract(factors: Sequence[Node], summed: Sequence[int] = ()) -> Node:
+    if not summed:
+        return combine("mul", factors)
+    return Contract(factors[0].dtype, tuple(factors), tuple(summed))
+
+
+def signed_sum(terms: Iterable[tuple[int, Node]]) -> Node:
+    return combine("add", [term if sign > 0 else apply("neg", term) for sign, term in terms])
+
+
+def masked(node: Node, guide: Input) -> Node:
+    return Mask(node.dtype, (node, guide))
 
 
 def one(dtype: DType) -> Node:
@@ -226,31 +359,43 @@ def is_op(node: Node, op: str) -> bool:
     return isinstance(node, Apply) and node.op == op
 
 
-def restrict(node: Node) -> Node:
-    """Tell each contraction where it is needed: inside masks, and where sparse factors are."""
-    return unwound(_restricted(node, ()))
+def is_product(node: Node) -> bool:
+    return isinstance(node, Contract) or is_op(node, "mul")
 
 
-def _restricted(node: Node, regions: tuple[Pattern, ...]) -> Recursion[Node]:
-    if not node.args:
-        return node
-    if isinstance(node, Masked):
-        regions = (*regions, node.region)
-    if isinstance(node, Product) and regions:
-        regions = _shadows(regions, node)
-        node = replace(node, regions=regions)
-    multiplies = isinstance(node, Product) or is_op(node, "mul")
-    if multiplies and any(arg.args for arg in node.args):
-        stored = (arg.pattern for arg in node.args if isinstance(arg, Operand) and arg.sparse)
-        regions = (*regions, *stored)
-    return node.with_args((yield [_restricted(arg, regions) for arg in node.args]))
+def summed_at(node: Node) -> tuple[int, ...]:
+    return node.summed if isinstance(node, Summing) else ()
 
 
-def _shadows(regions: Sequence[Pattern], node: Node) -> tuple[Pattern, ...]:
-    shadows = (r.project(i for i in r.indices if i in node.shape)[0].coarsened() for r in regions)
-    partial = [shadow for shadow in shadows if not shadow.is_full]
-    # Those over the same indices become one, or a long chain would hand down one for each factor.
-    alike: dict[frozenset[int], list[Pattern]] = {}
-    for shadow in partial:
-        alike.setdefault(frozenset(shadow.indices), []).append(shadow)
-    return tuple(map(intersection, alike.values()))
+def is_multilinear(node: Node) -> bool:
+    """Whether a typed node is linear in each argument, and so is zero wherever one of them is."""
+    return is_product(node) or isinstance(node, Mask) or is_op(node, "neg") or is_op(node, "conj")
+
+
+def vanishes_with(node: Node) -> bool:
+    """Whether a typed node is zero wherever any one of its arguments is."""
+    if isinstance(node, Call):
+        return len(node.args) == 1 and (0,) in node.zeros
+    if isinstance(node, Fold):
+        return node.op == "largest"
+    return is_multilinear(node) or any(is_op(node, op) for op in ("cast", "abs", "abs2"))
+
+
+def uncast(node: Node) -> Node:
+    while is_op(node, "cast"):
+        node = node.args[0]
+    return node
+
+
+def copy_as(node: Node, dtype: DType) -> Node:
+    """The value in another type, as the root of a statement needs it."""
+    return node if node.dtype == dtype and node.args else cast(widened(node), dtype)
+
+
+def widened(node: Node) -> Node:
+    """In the type in which its own is computed."""
+    return cast(node, arithmetic_type(node.dtype))
+
+
+def is_zero(node: Node) -> bool:
+    return isinstance(core := uncast(node), Known) and core.value == 0

@@ -30,7 +30,7 @@ from tilewise.structure.rule import Rule, checked_rule, obeying, rule_moduli
 from tilewise.tensors.local import from_everyone
 
 # Sweeps factorise matrices of one structure again and again, and keep the same vectors.
-_known = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
+_known: Cache[Any] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
 
 
 class _Placement(NamedTuple):

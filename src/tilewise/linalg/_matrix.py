@@ -7,9 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, nested_of
 from tilewise.arrays.expression import Expression
-from tilewise.arrays.nested.storage import nested_of
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, as_integer, cuts_of

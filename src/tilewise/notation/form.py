@@ -5,6 +5,7 @@ Operands and scalars are numbered by their place, left to right, so a form can k
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewise.errors import InvalidError, TooLargeError, brief
@@ -30,6 +31,8 @@ Kind: TypeAlias = Literal[
     "keep",  # names are held free
     "mask",  # the first part where the second, an operand, stores tiles
     "astype",  # its part, cast to the target's type whatever is lost
+    "symmetrize",  # its part, over the groups of its names, which NEXT_GROUP parts
+    "antisymmetrize",
     "dot",  # of two parts with the same free names
     "reduce",  # over all free names; the one name is the reduction's
 ]
@@ -37,6 +40,8 @@ Kind: TypeAlias = Literal[
 # The kinds whose names stand for indices of their own, unseen from outside.
 BINDING = ("total", "einsum", "prod", "min", "max")
 
+SYMMETRISERS = ("symmetrize", "antisymmetrize")
+NEXT_GROUP = "|"
 # In einsum, the name of an axis of extent 1 that is broadcast against a longer one.
 BROADCAST = ""
 # Stands among the names of a nested array, between the outer ones and the inner.
@@ -52,6 +57,9 @@ class Form(NamedTuple):
     kind: Kind
     parts: tuple["Form", ...] = ()
     names: Names = ()
+    # Python's brackets within a product, on which its type depends: after each part, how many
+    # multiplications are done. Empty if they run from left to right.
+    brackets: tuple[int, ...] = ()
 
 
 SCALAR = Form("scalar")
@@ -86,6 +94,20 @@ def operand_form(text: str) -> Form:
     return Form("operand", (), parse_names(text))
 
 
+def without_inner(names: Names) -> Names:
+    return tuple(name for name in names if name != INNER) if INNER in names else names
+
+
+def groups_of(form: Form) -> list[Names]:
+    """Those of a symmetriser."""
+    runs = groupby(form.names, NEXT_GROUP.__eq__)
+    return [tuple(names) for is_gap, names in runs if not is_gap]
+
+
+def brackets_of(product: Form) -> tuple[int, ...]:
+    return product.brackets or (0, *(1,) * (len(product.parts) - 1))
+
+
 def operand_forms(form: Form) -> Iterator[Form]:
     """Left to right."""
     if form.kind == "operand":
@@ -97,7 +119,7 @@ def operand_forms(form: Form) -> Iterator[Form]:
 def mentioned(form: Form) -> Names:
     """The names that a form uses, in order, except those bound by a sum of its own."""
     if form.kind == "operand":
-        return tuple(dict.fromkeys(form.names))
+        return tuple(dict.fromkeys(without_inner(form.names)))
     names = dict.fromkeys(name for part in form.parts for name in mentioned(part))
     bound = set(form.names) if form.kind in BINDING else ()
     return tuple(name for name in names if name not in bound)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tilewise.errors import InvalidError
-from tilewise.notation.form import BROADCAST, INNER, Form, Names
+from tilewise.notation.form import BROADCAST, INNER, SYMMETRISERS, Form, Names, groups_of
 
 # The target's place beside those of the operands, which count from 0.
 TARGET = -1
@@ -66,7 +66,7 @@ class _Writer:
         self.write('"]')
 
     def form(self, form: Form, bracketed: tuple[str, ...] = ()) -> None:
-        kind, parts, names = form
+        kind, parts, names, _ = form
         self.write("(" * (kind in bracketed))
         if kind == "operand":
             self.operands += 1
@@ -89,6 +89,9 @@ class _Writer:
             self.form(parts[0], (*_BETWEEN, "neg"))
             if kind == "reduce":
                 self._call(f".{names[0]}", ())
+            elif kind in SYMMETRISERS:
+                groups = (f'"{",".join(group)}"' for group in groups_of(form))
+                self.write(f".{kind}({', '.join(groups)})")
             else:
                 self._call(f".{_METHODS.get(kind, kind)}", parts[1:], names)
         self.write(")" * (kind in bracketed))

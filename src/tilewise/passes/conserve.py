@@ -11,8 +11,8 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.ir.functions import FUNCTIONS
-from tilewise.notation.scope import Scoped, Term
-from tilewise.plan.request import Request
+from tilewise.ir.nodes import Call, Input, Known, Mask, Node, is_op, is_product, summed_at
+from tilewise.ir.request import Request
 from tilewise.structure.axis import Axis, Tiling, charges_of, same_charges
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.charges import Moduli, reduced
@@ -49,16 +49,16 @@ class _Equation(NamedTuple):
 _Known: TypeAlias = _Equation | Literal["zero"] | None
 
 
-def inferred_rule(request: Request, scoped: Scoped, tiling: Tiling) -> Rule | None:
-    if not any(layout.rule for layout, _, _ in request.operands):
+def inferred_rule(request: Request, tiling: Tiling) -> Rule | None:
+    if not any(spec.layout.rule for spec in request.operands):
         return None
-    inference = _Inference(request, dict(zip(scoped.free, tiling, strict=True)))
-    found = inference.visit(scoped.term)
+    free = request.statement.free
+    found = _Inference(request, dict(zip(free, tiling, strict=True))).visit(request.statement.value)
     if not isinstance(found, _Equation) or not found.signs:
         return None
     if not set(found.signs.values()) <= {-1, 1}:
         return None
-    return Rule([found.signs.get(index, 0) for index in scoped.free], found.total.tolist())
+    return Rule([found.signs.get(index, 0) for index in free], found.total.tolist())
 
 
 def result_rule(target: Layout | None, inferred: Rule | None, pattern: Pattern) -> Rule | None:
@@ -73,20 +73,22 @@ class _Inference:
     request: Request
     axes: dict[int, Axis] = field(default_factory=dict)  # whose charges each index means
 
-    def visit(self, term: Term) -> _Known:
-        if term.kind == "operand":
-            return _without([self._operand(term)], term.summed)
-        parts = [self.visit(part) for part in term.parts]
-        if term.kind in ("product", "einsum", "total", "mask"):
-            return _without(parts, term.summed)
-        keeps_zeros = term.kind == "function" and FUNCTIONS[term.names[0]].zeros == ((0,),)
-        if keeps_zeros or term.kind in ("neg", "minus", "astype", "cast"):
+    def visit(self, node: Node) -> _Known:
+        if isinstance(node, Input):
+            return self._operand(node)
+        if isinstance(node, Known) and node.value == 0:
+            return "zero"
+        parts = [self.visit(arg) for arg in node.args]
+        if is_product(node) or isinstance(node, Mask):
+            return _without(parts, summed_at(node))
+        keeps_zeros = isinstance(node, Call) and FUNCTIONS[node.name].zeros == ((0,),)
+        if keeps_zeros or is_op(node, "neg") or is_op(node, "cast"):
             return parts[0]
-        if term.kind == "conj":
+        if is_op(node, "conj"):
             # The same equation, negated as physicists do; outer products then get their signs.
             known = parts[0]
             return known.plus(-1, known).plus(-1, known) if isinstance(known, _Equation) else known
-        if term.kind != "sum":
+        if not is_op(node, "add"):
             return None
         present = [part for part in parts if part != "zero"]
         if not present:
@@ -97,13 +99,13 @@ class _Inference:
             return first if agree else None
         return first
 
-    def _operand(self, term: Term) -> _Known:
-        layout = self.request.operands[term.slot][0]
+    def _operand(self, leaf: Input) -> _Known:
+        layout = self.request.operands[leaf.slot].layout
         if layout.rule is None:
             return "zero" if layout.sparse and not layout.elements else None
         moduli = rule_moduli(layout.rule, layout.tiling)
-        total, signs = total_of(layout.rule, moduli), dict.fromkeys(term.labels, 0)
-        for index, sign, axis in zip(term.labels, layout.rule.signs, layout.tiling, strict=True):
+        total, signs = total_of(layout.rule, moduli), dict.fromkeys(leaf.labels, 0)
+        for index, sign, axis in zip(leaf.labels, layout.rule.signs, layout.tiling, strict=True):
             if sign and index == UNUSED:
                 total = total - sign * charges_of(axis)[np.argmax(axis.sizes)]
             elif sign and same_charges(self.axes.setdefault(index, axis), axis):

@@ -1,29 +1,21 @@
-"""Nodes for the functions of the table, and for reductions along indices other than sums."""
+"""Reductions other than sums, as reductions of stored values with absent tiles accounted for."""
 
 from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
-from tilewise.dtypes import BOOL, DType, arithmetic_type
+from tilewise.dtypes import BOOL
 from tilewise.errors import InvalidError
-from tilewise.ir.functions import FUNCTIONS, Zeros
-from tilewise.ir.nodes import Call, Masked, Node, Total, apply, cast, combine, zero
+from tilewise.ir.nodes import Masked, Node, Total, apply, call, cast, combine, zero
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import volumes
 from tilewise.tables.elementwise import ReduceOp
 
 
-def call(name: str, dtype: DType, args: Sequence[Node], zeros: Zeros = ()) -> Node:
-    """``zeros`` adds to what the table knows of where the function vanishes."""
-    return Call(arithmetic_type(dtype), tuple(args), "call", name, FUNCTIONS[name].zeros + zeros)
-
-
 def fold(op: ReduceOp, node: Node, summed: tuple[int, ...]) -> Node:
     """The product, least or greatest along some indices, with absent tiles taken as zeros."""
     dtype, length = node.dtype, prod(node.shape[index] for index in summed)
-    if op != "prod" and dtype.kind == "c":
-        raise InvalidError(f"complex numbers have no {op}; take their abs first")
     if not length:
         if op != "prod":
             raise InvalidError(f"an axis with no elements has no {op}")

@@ -1,9 +1,72 @@
-"""Turns a summed product of any number of factors into a tree of pairwise steps."""
+"""Binds a typed graph to its operands' layouts, and puts the factors of each product in order."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from tilewise.ir.nodes import Node, Product, Total, combine, is_op
+from tilewise.ir.nodes import (
+    Fold,
+    Input,
+    Mask,
+    Masked,
+    Node,
+    Operand,
+    Product,
+    Total,
+    apply,
+    combine,
+    is_op,
+    is_product,
+    summed_at,
+)
+from tilewise.ir.request import Spec
+from tilewise.passes.folds import fold
+from tilewise.passes.paths import cheapest_path
+
+
+def ordered(node: Node, operands: Sequence[Spec]) -> Node:
+    """The bound graph. Operands are numbered from 1 in it, since buffer 0 is the target."""
+    node = _essence(node, operands)
+    if isinstance(node, Input):
+        spec = operands[node.slot]
+        blocks, sparse = spec.layout.blocks.labelled(node.labels), spec.layout.sparse
+        slot = 1 + node.slot
+        return Operand(
+            node.dtype, (), slot, blocks, sparse, node.labels, node.is_exact, spec.memory
+        )
+    if is_product(node):
+        return _ordered_product(node, operands)
+    args = [ordered(arg, operands) for arg in node.args]
+    if isinstance(node, Mask):
+        return Masked(node.dtype, (args[0],), args[1].pattern)
+    if not isinstance(node, Fold):
+        return node.with_args(args)
+    if node.op == "largest":
+        return Total(node.dtype, (args[0],), node.summed, "max")
+    return fold(node.op, args[0], node.summed)
+
+
+def _essence(node: Node, operands: Sequence[Spec]) -> Node:
+    """Without a conjugation of real values, or a mask by a dense array."""
+    while (is_op(node, "conj") and node.dtype.kind != "c") or (
+        isinstance(node, Mask) and not operands[node.guide.slot].layout.sparse
+    ):
+        node = node.args[0]
+    return node
+
+
+def _ordered_product(node: Node, operands: Sequence[Spec]) -> Node:
+    """Brackets and signs within a product do not bind its order."""
+    factors, summed, negative, waiting = [], list[int](), False, [node]
+    while waiting:
+        node = _essence(waiting.pop(), operands)
+        if is_product(node) or is_op(node, "neg"):
+            summed += summed_at(node)
+            negative ^= is_op(node, "neg")
+            waiting += reversed(node.args)
+        else:
+            factors.append(ordered(node, operands))
+    product = sum_of_product(factors, summed)
+    return apply("neg", product) if negative else product
 
 
 def sum_of_product(factors: Sequence[Node], summed: Collection[int]) -> Node:
@@ -15,7 +78,7 @@ def sum_of_product(factors: Sequence[Node], summed: Collection[int]) -> Node:
     constants = [factor for factor in factors if not factor.shape]
     uses = Counter(index for tensor in tensors for index in tensor.shape)
     tensors = [_total(t, [i for i in t.shape if i in summed and uses[i] == 1]) for t in tensors]
-    for positions in _path(tensors, summed):
+    for positions in cheapest_path(tensors, summed):
         node, *others = reversed([tensors.pop(n) for n in sorted(positions, reverse=True)])
         for other in others:
             uses.subtract(node.shape.keys() & other.shape.keys())
@@ -36,18 +99,3 @@ def _pair(left: Node, right: Node, summed: Sequence[int]) -> Node:
     # With no row or column index there is no reuse, so a fused pass is as fast as anything.
     # A divisor goes last, where it truly divides and is never the part that is stored.
     return _total(combine("mul", [right, left] if is_op(left, "recip") else [left, right]), summed)
-
-
-def _path(tensors: Sequence[Node], summed: set[int]) -> Sequence[Sequence[int]]:
-    """Steps in opt_einsum's form: the positions to take out, their product going on the end."""
-    if len(tensors) <= 2:
-        return [range(len(tensors))]
-    from opt_einsum import paths
-
-    extents = {index: max(n, 1) for tensor in tensors for index, n in tensor.shape.items()}
-    # Indices stay integers: sets of strings iterate in another order in each process, and a tie
-    # that is broken another way changes the result's bits.
-    path: Sequence[Sequence[int]] = paths.auto(
-        [frozenset(tensor.shape) for tensor in tensors], frozenset(extents) - summed, extents
-    )
-    return path

@@ -9,9 +9,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilewise.notation.form import SCALAR, Form, Names
+from tilewise.ir.nodes import Contract, Input, Node, Scalar, is_op
+from tilewise.ir.request import Request
+from tilewise.ir.statement import Statement
 from tilewise.plan.lower import lower
-from tilewise.plan.request import Request
 from tilewise.plan.statement import analyse
 from tilewise.plan.steps import Plan
 from tilewise.structure.axis import Axis
@@ -19,41 +20,34 @@ from tilewise.structure.layout import dense_layout
 from tilewise.tables import Map, Reduction
 
 _LENGTH = 1024  # of the vectors on which a statement is planned
-_VECTOR, _NAME = dense_layout((Axis([_LENGTH]),)), ("n",)
-# To these, absent tiles make no difference.
-_REDUCTIONS = ("sum", "dot", "inner", "norm", "squared_norm")
-_NUMBERS = (SCALAR, Form("inverse", (SCALAR,)))
+_VECTOR = dense_layout((Axis([_LENGTH]),))
 
 
 def flat_plan(request: Request) -> Plan | None:
     """One pass over whole buffers, if the result is a number or has the layout of all operands."""
     if not request.operands:
         return None
-    layout, target = request.operands[0][0], request.target
-    if not layout.sparse or any(other is not layout for other, _, _ in request.operands):
+    layout, target = request.operands[0].layout, request.target_layout
+    if not layout.sparse or any(spec.structure is not layout for spec in request.operands):
         return None
     if target is not None and target is not layout:
         fits = target.sparse and target.tiling == layout.tiling and target.rule is None
         if request.target_exists or not fits:
             return None
-    form = _flat_statement(request.form, request.left, len(layout.shape))
+    statement = _flat_statement(request.statement)
     # A view's blocks may lie end to end too, but in an order that no new array may have.
-    if form is None or len(layout.blocks.offsets) < 2 or not layout.is_canonical:
+    if statement is None or len(layout.blocks.offsets) < 2 or not layout.is_canonical:
         return None
+    operands = tuple(spec._replace(structure=_VECTOR) for spec in request.operands)
     plan = _on_vectors(
-        request._replace(
-            form=form,
-            left=request.left and _NAME,
-            operands=tuple((_VECTOR, dtype, alias) for _, dtype, alias in request.operands),
-            target=target and _VECTOR,
-        )
+        request._replace(statement=statement, operands=operands, target=target and _VECTOR)
     )
     if plan.scratch or len(plan.steps) != 1:
         return None
     (step,) = plan.steps
     assert isinstance(step.table, Map | Reduction) and step.table.extents.tolist() == [[_LENGTH]]
     step = step._replace(table=replace(step.table, extents=np.array([[layout.elements]])))
-    return replace(plan, steps=(step,), layout=layout if request.left else plan.layout)
+    return replace(plan, steps=(step,), layout=layout if statement.free else plan.layout)
 
 
 @lru_cache(maxsize=256)
@@ -62,29 +56,37 @@ def _on_vectors(request: Request) -> Plan:
 
 
 @lru_cache(maxsize=1024)
-def _flat_statement(form: Form, left: Names, rank: int) -> Form | None:
-    names, reduces = left, form.kind == "reduce"
-    if reduces:
-        first = form
-        while first.parts:
-            first = next((part for part in first.parts if part not in _NUMBERS), SCALAR)
-        names = first.names
-    if not len(set(names)) == len(names) == rank or not all(map(str.isidentifier, names)):
+def _flat_statement(statement: Statement) -> Statement | None:
+    """The same on one index, if every operand has all the indices in one order."""
+    value, free = statement.value, statement.free
+    labels = {leaf.labels for leaf in value.inputs()}
+    if len(labels) != 1 or len(set(own := labels.pop())) < len(own) or min(own, default=-1) < 0:
         return None
-    if not reduces:
-        return _linear(form, names)
-    part = _linear(form.parts[0], names) if form.names[0] in _REDUCTIONS else None
-    return part and Form("reduce", (part,), form.names)
+    if free:
+        terms, fits = [value], own == free
+    else:
+        terms = [arg.args[0] if is_op(arg, "abs2") else arg for arg in value.args]
+        fits = isinstance(value, Contract) and set(value.summed) == set(own)
+    # In a result with indices, conjugation would turn the rule round.
+    if not fits or not all(_is_linear(term, may_conjugate=not free) for term in terms):
+        return None
+    value = value.with_inputs(lambda leaf: replace(leaf, labels=own[:1]))
+    if isinstance(value, Contract):
+        value = replace(value, summed=own[:1])
+    return replace(statement, value=value, free=free[:1])
 
 
-def _linear(form: Form, names: Names) -> Form | None:
-    """A sum of multiples of operands with these names, or a dot of two, on one index."""
-    if form.kind == "operand":
-        return Form("operand", (), _NAME) if form.names == names else None
-    scaled = form.kind == "product"
-    if scaled and sum(part not in _NUMBERS for part in form.parts) != 1:
-        return None
-    if not scaled and form.kind not in ("sum", "minus", "neg", "astype", "dot"):
-        return None
-    parts = [part if scaled and part in _NUMBERS else _linear(part, names) for part in form.parts]
-    return Form(form.kind, tuple(filter(None, parts)), form.names) if all(parts) else None
+def _is_linear(node: Node, may_conjugate: bool) -> bool:
+    """Whether it is a sum of multiples of operands, to which absent tiles make no difference."""
+    parts = node.args
+    if is_op(node, "mul"):
+        parts = tuple(arg for arg in parts if not _is_number(arg))
+        if len(parts) != 1:
+            return False
+    elif not any(is_op(node, op) for op in ("add", "neg", "cast", "conj")[: 3 + may_conjugate]):
+        return isinstance(node, Input)
+    return all(_is_linear(part, may_conjugate) for part in parts)
+
+
+def _is_number(node: Node) -> bool:
+    return isinstance(node.args[0] if is_op(node, "recip") else node, Scalar)

@@ -5,12 +5,23 @@ from typing import NamedTuple
 
 from tilewise.dtypes import FLOAT32, is_half
 from tilewise.errors import TooLargeError
-from tilewise.ir.nodes import SHORT_TREE, Node, Operand, Product, Shape, Total, combine, is_op
+from tilewise.ir.nodes import (
+    SHORT_TREE,
+    Node,
+    Operand,
+    Product,
+    Shape,
+    Total,
+    apply,
+    combine,
+    is_op,
+)
+from tilewise.ir.request import APART, SAME
 from tilewise.ir.unwinding import Recursion, unwound
+from tilewise.passes.common import Triangle, reads_twice, repeats, triangle
 from tilewise.passes.conserve import result_rule
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
 from tilewise.plan.product import Multiplication, schedule_product
-from tilewise.plan.request import APART, SAME, TARGET
 from tilewise.plan.slices import (
     MAX_SLICES,
     Slicing,
@@ -22,8 +33,8 @@ from tilewise.plan.slices import (
     summed_shape,
     windows,
 )
-from tilewise.plan.statement import Statement
-from tilewise.plan.steps import Plan, Schedule
+from tilewise.plan.statement import Bound
+from tilewise.plan.steps import TARGET, Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
 from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_layout
@@ -31,14 +42,14 @@ from tilewise.structure.pattern import Pattern, common_cuts
 from tilewise.structure.products import Groups
 
 
-def lower(statement: Statement, slicing: Slicing, lowering: "Lowering | None" = None) -> Plan:
+def lower(statement: Bound, slicing: Slicing, lowering: "Lowering | None" = None) -> Plan:
     if slicing and slice_count(statement, slicing) > MAX_SLICES:
         raise TooLargeError(
             f"to fit memory_limit, this statement would have to be cut into over {MAX_SLICES:,} "
             "slices; raise that limit, or assign part of the expression to an array"
         )
     value, lowering = statement.value, lowering or Lowering(statement)
-    result = _result(statement, lowering)
+    lowering.is_sliced, result = bool(slicing), _result(statement, lowering)
     if isinstance(value, Total) and value.op != "sum" and not statement.shape:
         parts = lowering.partial_results(value, slicing, len(statement.names))
         lowering.store(parts, result.out, [])
@@ -48,12 +59,10 @@ def lower(statement: Statement, slicing: Slicing, lowering: "Lowering | None" = 
     return _finished(lowering, result)
 
 
-def lower_sample(
-    statement: Statement, slicing: Slicing, lowering: "Lowering | None" = None
-) -> Plan:
+def lower_sample(statement: Bound, slicing: Slicing, lowering: "Lowering | None" = None) -> Plan:
     """The steps of one slice alone. They are never run, but show the least that all would need."""
     lowering, window = lowering or Lowering(statement), sample(statement, slicing)
-    result = _result(statement, lowering)
+    lowering.is_sliced, result = True, _result(statement, lowering)
     _store_part(lowering, crop(statement.value, window), result, window)
     return _finished(lowering, result)
 
@@ -64,8 +73,8 @@ class _Result(NamedTuple):
     out: Operand
 
 
-def _result(statement: Statement, lowering: "Lowering") -> _Result:
-    target, value = statement.request.target, statement.value
+def _result(statement: Bound, lowering: "Lowering") -> _Result:
+    target, value = statement.request.target_layout, statement.value
     if statement.sparse:
         pattern = value.pattern.arranged(statement.shape)
         rule = result_rule(target, statement.rule, pattern)
@@ -80,6 +89,7 @@ def _result(statement: Statement, lowering: "Lowering") -> _Result:
 
 def _store_part(lowering: "Lowering", part: Node, result: _Result, window: Window) -> None:
     held = [o for o in part.operands() if result.in_place and is_target(lowering.statement, o)]
+    part = lowering.with_common_parts_stored(part)
     lowering.store(part, crop(result.out, window), held)
 
 
@@ -93,29 +103,28 @@ def _finished(lowering: "Lowering", result: _Result) -> Plan:
         schedule.first_scratch,
         schedule.arena(),
         lowering.statement.names,
-        skips_zeros=isinstance(value, Total) and not value.args[0].pattern.is_full,
     )
 
 
-def is_target(statement: Statement, node: Node) -> bool:
+def is_target(statement: Bound, node: Node) -> bool:
     """Whether each element of this operand is the very one that the statement writes."""
     return (
         isinstance(node, Operand)
-        and statement.request.operands[node.slot - 1][2] == SAME
+        and statement.request.operands[node.slot - 1].alias == SAME
         and node.labels == tuple(statement.shape)
     )
 
 
-def _fits_in_place(statement: Statement, layout: Layout) -> bool:
+def _fits_in_place(statement: Bound, layout: Layout) -> bool:
     """Whether the target keeps its pattern, and no write can come before a read that it spoils."""
     request = statement.request
-    if request.target is None or not request.target_exists:
+    if (target := request.target_layout) is None or not request.target_exists:
         return False
-    if statement.sparse and not layout.same_pattern(request.target):
+    if statement.sparse and not layout.same_pattern(target):
         return False
 
     def overlaps(operand: Operand) -> bool:
-        return request.operands[operand.slot - 1][2] != APART
+        return request.operands[operand.slot - 1].alias != APART
 
     rest, products = split_products(statement.value, statement.shape, request.literal)
     if any(overlaps(operand) for _, product in products for operand in product.operands()):
@@ -129,11 +138,11 @@ def _fits_in_place(statement: Statement, layout: Layout) -> bool:
 class Lowering:
     """The five methods that place data and make tables are what a plan for many ranks replaces."""
 
-    statement: Statement
+    statement: Bound
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(first_scratch=1 + len(self.statement.request.operands))
-        self.literal = self.statement.request.literal
+        self.literal, self.is_sliced = self.statement.request.literal, False
 
     def placed(self, layout: Layout) -> Layout:
         """Of a new result."""
@@ -181,6 +190,32 @@ class Lowering:
         if len(pattern):
             self.store(node, out, [])
         return out
+
+    def with_common_parts_stored(self, root: Node) -> Node:
+        """The same value, reading from scratch each part that would else be computed twice."""
+        if self.is_sliced or not reads_twice(root):  # slices have no room to spare
+            return root
+        found, stored = repeats(root), dict[Node, Operand]()
+
+        def visit(node: Node, is_first: bool = False) -> Node:
+            if node in found and not is_first:
+                first, indices = found[node]
+                if first not in stored:
+                    stored[first] = self.stored(visit(first, is_first=True))
+                return _relabelled(stored[first], indices)
+            node = node.with_args([visit(arg) for arg in node.args])
+            half = triangle(node) if isinstance(node, Product) else None
+            return node if half is None else self._mirrored(half)
+
+        return visit(root)
+
+    def _mirrored(self, triangle: Triangle) -> Node:
+        half = self.stored(triangle.half)
+        above = half.pattern.join(triangle.mirrored)[0].arranged(half.shape)
+        image: Node = _relabelled(
+            replace(half, blocks=half.blocks.locate(above)), triangle.exchange
+        )
+        return combine("add", [half, apply("conj", image) if triangle.conjugates else image])
 
     def partial_results(self, total: Total, slicing: Slicing, new_index: int) -> Node:
         """A reduction to one number, as that of a vector with the result of each of its slices."""
@@ -261,6 +296,11 @@ class Lowering:
                 arg = self.stored(arg) if load_of(args[0]) + load_of(arg) > 1 else arg
             args.append(arg)
         return node.with_args(args)
+
+
+def _relabelled(operand: Operand, new: dict[int, int]) -> Operand:
+    labels = [new.get(index, index) for index in operand.shape]
+    return replace(operand, blocks=operand.blocks.labelled(labels))
 
 
 def _memory_order(node: Node) -> Shape:

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from tilewise.ir.nodes import Call, Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
 from tilewise.ir.unwinding import Recursion, unwound
 from tilewise.plan.lower import is_target
-from tilewise.plan.statement import Statement
+from tilewise.plan.statement import Bound
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, stacked
 from tilewise.structure.rows import digest_of
@@ -38,13 +38,13 @@ class Norms(NamedTuple):
 
 
 class Screened(NamedTuple):
-    statement: Statement
+    statement: Bound
     survivors: tuple[bytes | None, ...]  # tells this outcome from others of the same statement
     error: float
 
 
 def screen(
-    statement: Statement,
+    statement: Bound,
     threshold: float,
     scalars: Sequence[complex],
     tile_norms: Callable[[int], Norms],
@@ -59,7 +59,7 @@ def screen(
 
 @dataclass
 class _Screener:
-    statement: Statement
+    statement: Bound
     threshold: float
     scalars: Sequence[complex]
     tile_norms: Callable[[int], Norms]
@@ -69,7 +69,8 @@ class _Screener:
 
     def term(self, node: Node, gain: float) -> Node:
         """Screen an additive term of the statement, down to dropping its own small boxes."""
-        if not _is_linear(node) or is_target(self.statement, node):
+        is_exact = isinstance(node, Operand) and node.is_exact
+        if not _is_linear(node) or is_exact or is_target(self.statement, node):
             return node
         tensors = [arg for arg in node.args if self._constant(arg) is None]
         passes_on = len(tensors) == 1 and not isinstance(node, Total | Product)

@@ -13,7 +13,7 @@ from typing import TypeAlias, TypeVar
 from tilewise.ir.nodes import Masked, Node, Operand, Product, Shape, Total
 from tilewise.ir.unwinding import Recursion, unwound
 from tilewise.passes.folds import merged
-from tilewise.plan.statement import Statement
+from tilewise.plan.statement import Bound
 from tilewise.plan.steps import ALIGNMENT, Plan
 
 MAX_SLICES = 4096
@@ -75,7 +75,7 @@ def _split(node: Node, slicing: Slicing) -> Recursion[Node]:
     return merged(node.op if isinstance(node, Total) else "sum", parts)
 
 
-def sample(statement: Statement, slicing: Slicing) -> Window:
+def sample(statement: Bound, slicing: Slicing) -> Window:
     """The last slice of every index that is cut, which none exceeds."""
     extents = {i: n for operand in statement.value.operands() for i, n in operand.shape.items()}
     return {
@@ -86,7 +86,7 @@ def sample(statement: Statement, slicing: Slicing) -> Window:
 
 
 def finer(
-    statement: Statement, slicing: Slicing, plan: Plan, workspaces: Sequence[int], excess: int
+    statement: Bound, slicing: Slicing, plan: Plan, workspaces: Sequence[int], excess: int
 ) -> Slicing | None:
     """A slicing that makes the plan's largest buffer smaller, or None if there is no hope.
 
@@ -107,7 +107,7 @@ def finer(
     return {**slicing, index: slicing.get(index, 1) * min(excess, _LARGEST_CUT, shape[index])}
 
 
-def slice_count(statement: Statement, slicing: Slicing) -> int:
+def slice_count(statement: Bound, slicing: Slicing) -> int:
     """The most times that any part of a statement is computed."""
     return _count(statement.shape, slicing) * unwound(_nested_slices(statement.value, slicing))
 

@@ -12,6 +12,8 @@ from tilewise.structure.layout import Layout
 from tilewise.tables import Table
 
 ALIGNMENT = 256
+# Buffers are numbered: the target, then the operands, then scratch.
+TARGET = 0
 
 
 class Step(NamedTuple):
@@ -30,8 +32,6 @@ class Plan:
     first_scratch: int = 0  # the number of the first scratch buffer
     scratch: tuple[tuple[int, int], ...] = ()  # start and bytes of each, in one arena
     names: tuple[str, ...] = ()
-    # Whether a reduction left out absent tiles, whose zeros the caller must take into account.
-    skips_zeros: bool = False
     methods: tuple[str, ...] = ()  # by which each product is spread over ranks
 
     @property

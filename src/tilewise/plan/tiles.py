@@ -6,8 +6,7 @@ import numpy as np
 
 from tilewise.dtypes import BOOL, COMPLEX128, FLOAT64, DType
 from tilewise.ir.nodes import Operand
-from tilewise.plan.request import TARGET
-from tilewise.plan.steps import Plan, Step
+from tilewise.plan.steps import TARGET, Plan, Step
 from tilewise.structure.axis import make_tiling
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import dense_layout

@@ -1,41 +1,48 @@
-"""The one road from a form and its tensors to a result: plan once, then look up and run."""
+"""The one route from a statement and its values to a result: look up a runner, and run it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from math import prod
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 
 from tilewise.compute.backend import Backend
+from tilewise.compute.scope import Options, current
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
+from tilewise.ir.nodes import Input, Symmetrised
+from tilewise.ir.printer import statement_text
+from tilewise.ir.request import APART, OVERLAPS, SAME, Packing, Request, Spec, Structure
+from tilewise.ir.statement import Statement
+from tilewise.notation.einsum import einsum_form, split_arguments
+from tilewise.notation.extents import Arrays
 from tilewise.notation.form import Form, Names
-from tilewise.plan.flat import flat_plan
-from tilewise.plan.request import APART, OVERLAPS, SAME, Request
-from tilewise.plan.screen import Screened, screen
-from tilewise.plan.statement import Statement, analyse
-from tilewise.plan.steps import Plan
-from tilewise.runtime import spaces
-from tilewise.runtime.cache import plans
-from tilewise.runtime.executor import Executable
-from tilewise.runtime.fit import allowance, fit
-from tilewise.runtime.lanes import lanes_of
-from tilewise.runtime.measure import tile_norms
-from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Tensor, check_room
-from tilewise.runtime.wording import caller, formula
+from tilewise.notation.pointer import formula
+from tilewise.notation.types import typed_statement
+from tilewise.passes import symmetrisers
+from tilewise.runtime.one_rank import OnOneRank
+from tilewise.runtime.programs import ProgramRunner
+from tilewise.runtime.ranks import OnRanks
+from tilewise.runtime.rehearsal import Rehearsed
+from tilewise.runtime.runner import Outcome, Runner
+from tilewise.runtime.spaces import InSpace
+from tilewise.runtime.tensor import Packed, Tensor, Value
+from tilewise.runtime.wording import caller
+from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout
+
+# A form, the subscripts of an einsum, or a statement that has its types already.
+Source: TypeAlias = Form | str | Statement
 
 _WEAK = {weak.value: weak for weak in WeakType}
 
-# A request's fields as a plain tuple, which is quicker to make: most are only looked up.
-_Fields: TypeAlias = tuple[Any, ...]
+runners: Cache[Runner] = Cache(least_bytes=48 << 20, most_bytes=1 << 30, spared=128)
 
 
+@overload
 def evaluate(
-    form: Form,
+    source: Source,
     left: Names,
     operands: Sequence[Tensor],
     scalars: Sequence[Any] = (),
@@ -43,196 +50,167 @@ def evaluate(
     dtype: DType | None = None,
     screened: bool = False,
     placed: bool = False,
-) -> tuple[Tensor, float, bool]:
-    """``target[left] = form``. Only a ``screened`` statement heeds the threshold.
-
-    A layout as target asks for a new tensor of that tiling, sparse or dense as it is. Returns the
-    result, which is the target itself if that was written in place; the bound on what screening
-    left out; and whether a reduction passed over absent tiles. A statement is ``placed`` once its
-    execution space has been heeded.
-    """
-    options = current()
-    if not (options.is_plain or placed):
-        return _evaluate_in_space(form, left, operands, scalars, target, dtype, screened)
-    backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
-    existing = target if isinstance(target, Tensor) else None
-    is_spread = existing is not None and existing.spread is not None
-    for operand in operands:
-        is_spread = is_spread or operand.spread is not None
-    if is_spread:
-        return _evaluate_spread(Request(*fields), backend, operands, existing, numbers, screened)
-    statement, survivors, error = None, None, 0.0
-    while True:
-        if screened and options.threshold:
-            statement, survivors, error = _screened(
-                Request(*fields), options.threshold, operands, numbers
-            )
-        key = (fields, backend, options.planning, survivors)
-        executable = plans.get(key) or _prepare(key, Request(*fields), backend, statement)
-        if (values := executable.arguments(numbers)) is not None:
-            break
-        # A literal plan folds no scalars, so it takes any.
-        fields = Request(*fields)._replace(literal=True)
-    if options.streams > 1 and (lanes := lanes_of(backend)):
-        result = lanes.run(options.streams, executable, existing, operands, values, options.cancel)
-    else:
-        result = executable.run(existing, operands, values, options.cancel)
-    return result, error, executable.skips_zeros
-
-
-def evaluate_text(
-    text: str,
-    operands: Sequence[Tensor],
-    parse: Callable[[str, Sequence[Tensor]], tuple[Form, Names]],
-) -> Tensor | None:
-    """The commonest case of :func:`evaluate`, at half its cost: the plan is found by the text.
-
-    The result is new, and there are no scalars. None if the options or the operands ask for more.
-    """
-    options = current()
-    if not options.is_plain or options.threshold or options.streams > 1:
-        return None
-    facts: list[object] = [text, options.planning]
-    for operand in operands:
-        if operand.spread is not None:
-            return None
-        facts += (operand.layout, operand.dtype, operand.backend)
-    executable: Executable | None = plans.get(key := tuple(facts))
-    if executable is None:
-        backend, fields, _ = _request(*parse(text, operands), operands, (), None, None)
-        executable = _prepare(key, Request(*fields), backend, None)
-    return executable.run(None, operands, executable.arguments(()) or (), options.cancel)
-
-
-def _evaluate_in_space(
-    form: Form,
+) -> tuple[Tensor, float]: ...
+@overload
+def evaluate(
+    source: Source,
     left: Names,
-    operands: Sequence[Tensor],
-    scalars: Sequence[Any],
-    target: Tensor | Layout | None,
-    dtype: DType | None,
-    screened: bool,
-) -> tuple[Tensor, float, bool]:
-    def run(twins: Sequence[Tensor], into: Tensor | Layout | None) -> tuple[Tensor, float, bool]:
-        return evaluate(form, left, twins, scalars, into, dtype, screened, placed=True)
-
-    recorder = current().recorder
-    with recorder.statement(formula(form, left), caller()) if recorder else nullcontext():
-        home, fields, _ = _request(form, left, operands, scalars, target, dtype)
-        away, setting = spaces.choose(home, Request(*fields), operands, target)
-        if away is home:
-            return run(operands, target)
-        with setting:
-            return spaces.visit(home, away, operands, target, run)
-
-
-def plan_only(
-    form: Form,
-    left: Names,
-    operands: Sequence[Tensor],
+    operands: Sequence[Value],
     scalars: Sequence[Any] = (),
-    target: Tensor | None = None,
+    target: Value | Structure | None = None,
     dtype: DType | None = None,
-) -> tuple[Plan, Backend]:
-    """The plan that :func:`evaluate` would run for a screened statement."""
-    backend, fields, numbers = _request(form, left, operands, scalars, target, dtype)
-    request, options = Request(*fields), current()
-    backend = spaces.choose(backend, request, operands, target)[0]
-    if any(tensor is not None and tensor.spread is not None for tensor in (target, *operands)):
-        from tilewise.runtime.ranks import SpreadStatement
-
-        spread = SpreadStatement(request, backend, operands, target, numbers)
-        if options.threshold:
-            return spread.plan(_screened(spread.request, options.threshold, operands, numbers))
-        return spread.plan(None)
-    with within_limits("planning this statement"):
-        if options.threshold:
-            statement = _screened(request, options.threshold, operands, numbers).statement
-        else:
-            statement = analyse(request)
-        return fit(statement, backend, options.settings, options.memory_limit)[0], backend
+    screened: bool = False,
+    placed: bool = False,
+) -> Outcome: ...
 
 
-def _evaluate_spread(
-    request: Request,
-    backend: Backend,
-    operands: Sequence[Tensor],
-    target: Tensor | None,
-    numbers: Sequence[complex],
-    screened: bool,
-) -> tuple[Tensor, float, bool]:
-    from tilewise.runtime.ranks import SpreadStatement
+def evaluate(
+    source: Source,
+    left: Names,
+    operands: Sequence[Value],
+    scalars: Sequence[Any] = (),
+    target: Value | Structure | None = None,
+    dtype: DType | None = None,
+    screened: bool = False,
+    placed: bool = False,
+) -> Outcome:
+    """``target[left] = source``. Only a ``screened`` statement heeds the threshold.
 
-    spread, threshold = (
-        SpreadStatement(request, backend, operands, target, numbers),
-        current().threshold,
-    )
-    left = (
-        _screened(spread.request, threshold, operands, numbers) if screened and threshold else None
-    )
-    return spread.run(left) or _evaluate_spread(
-        request._replace(literal=True), backend, operands, target, numbers, screened
-    )
+    A layout as target asks for a new tensor of that tiling, sparse or dense as it is. A statement
+    is ``placed`` once its execution space has been heeded.
+    """
+    options = current()
+    if (recorder := options.recorder) is not None and not recorder.has_statement():
+        with recorder.statement(_text(source, left, operands), caller()):
+            return evaluate(source, left, operands, scalars, target, dtype, screened, placed)
+    screened = screened and options.threshold > 0
+    facts: list[Any] = [source, left, dtype, screened, placed, options.planning]
+    existing, memories = None, {}  # type: ignore[var-annotated]
+    if isinstance(target, Tensor | Packed):
+        existing = target
+        facts += (target.structure, target.dtype, target.backend, target.spread is None)
+    else:
+        facts.append(target)
+    for operand in operands:
+        buffer, spread = operand.buffer, operand.spread
+        memory = memories.setdefault(spread or (buffer.nbytes and buffer.address), len(memories))
+        facts += (operand.structure, operand.dtype, operand.backend, ~memory if spread else memory)
+        if existing is not None:
+            facts.append(_alias(operand, existing))
+    numbers = scalars
+    if scalars and type(source) is not Statement:
+        facts += map(type, scalars)
+        numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
+    if (runner := runners.get(key := tuple(facts))) is None:
+        backend = _backend(operands, existing, options)
+        specs = _specs(operands, existing, memories)
+        with within_limits("planning this statement"):
+            request = _request(source, left, specs, scalars, target, dtype)
+            if screened:
+                request = _with_exact_target(request._replace(screened=True))
+            is_spread = existing is not None and existing.spread is not None
+            runner = _runner(request, backend, options, placed, is_spread)
+        runners.put(key, runner, runner.nbytes + request.nbytes)
+    return runner.run(existing, operands, numbers, options)
+
+
+def _alias(operand: Value, target: Value) -> int:
+    if operand.spread is not target.spread:
+        return APART
+    own, other = operand.buffer, target.buffer
+    # Addresses would tell ranks that hold nothing another story.
+    is_alone = target.spread is None
+    if is_alone and not other.address - own.nbytes < own.address < other.address + other.nbytes:
+        return APART
+    same = operand.structure is target.structure and operand.dtype == target.dtype
+    return SAME if same and (not is_alone or own.address == other.address) else OVERLAPS
+
+
+def _backend(operands: Sequence[Value], target: Value | None, options: Options) -> Backend:
+    first = target or (operands[0] if operands else None)
+    backend = get_backend(options.device) if first is None else first.backend
+    for number, operand in enumerate(operands, 1):
+        if operand.backend is not backend:
+            raise InvalidError(
+                f"operand {number} is on {operand.backend.device}, but "
+                f"{'the target' if target else 'operand 1'} is on {backend.device}; "
+                "move one of them with to_device"
+            )
+    return backend
+
+
+def _specs(
+    operands: Sequence[Value], target: Value | None, memories: dict[object, int]
+) -> tuple[Spec, ...]:
+    specs = []
+    for x in operands:
+        memory = memories[x.spread or (x.buffer.nbytes and x.buffer.address)]
+        alias = APART if target is None else _alias(x, target)
+        specs.append(Spec(x.structure, x.dtype, alias, memory, x.spread is not None))
+    return tuple(specs)
 
 
 def _request(
-    form: Form,
+    source: Source,
     left: Names,
-    operands: Sequence[Tensor],
+    operands: tuple[Spec, ...],
     scalars: Sequence[Any],
-    target: Tensor | Layout | None,
+    target: Value | Structure | None,
     dtype: DType | None,
-) -> tuple[Backend, _Fields, Sequence[complex]]:
-    layout: Layout | None
-    if isinstance(target, Tensor):
-        backend, layout, dtype = target.backend, target.layout, target.dtype
-        start = target.buffer.address
-        end = start + target.buffer.nbytes
-    else:
-        backend = operands[0].backend if operands else get_backend(current().device)
-        layout, start, end = target, 0, 0
-    specs = []
-    for operand in operands:
-        if operand.backend is not backend:
-            other = "operand 1" if layout is target else "the target"
-            raise InvalidError(
-                f"operand {operands.index(operand) + 1} is on {operand.backend.device}, but "
-                f"{other} is on {backend.device}; move one of them with to_device"
-            )
-        buffer, alias = operand.buffer, APART
-        if buffer.address < end and start < buffer.address + buffer.nbytes:
-            same = buffer.address == start and operand.layout is layout and operand.dtype == dtype
-            alias = SAME if same else OVERLAPS
-        specs.append((operand.layout, operand.dtype, alias))
-    types: tuple[DType | WeakType, ...] = ()
-    if scalars:
+) -> Request:
+    if exists := isinstance(target, Tensor | Packed):
+        target, dtype = target.structure, target.dtype  # type: ignore[union-attr]
+    assert not isinstance(target, Tensor | Packed)
+    if not isinstance(source, Statement):
+        structures = [spec.structure for spec in operands]
+        form, left = _form(source, left, structures)
+        has_shape = exists or isinstance(target, Layout)
+        arrays = Arrays(form, left, structures, target if has_shape else None)
+        arrays.check_ranks()
         types = tuple([_WEAK.get(type(s)) or as_dtype(s.dtype) for s in scalars])
-        scalars = [s.item() if isinstance(s, np.generic) else s for s in scalars]
-    return backend, (form, left, tuple(specs), types, layout, dtype, layout is not target), scalars
+        source = typed_statement(form, left, tuple([x.dtype for x in operands]), types, dtype)
+        arrays.check_extents(source)
+    return Request(source, operands, target, exists, False, current().memory_limit)
 
 
-def _prepare(
-    key: object, request: Request, backend: Backend, screened: Statement | None
-) -> Executable:
-    settings, memory_limit = current().settings, current().memory_limit
-    with within_limits("planning this statement"):
-        flat = None if screened else flat_plan(request)
-        executable = Executable(flat, backend, settings) if flat else None
-        if executable is None or executable.scratch_bytes > allowance(backend, memory_limit):
-            statement = screened or analyse(request)
-            if not (statement.sparse or request.target_exists):
-                check_room(prod(statement.shape.values()), statement.value.dtype, backend)
-            _, executable = fit(statement, backend, settings, memory_limit)
-    plans.put(key, executable, executable.nbytes + request.nbytes)
-    return executable
+def _form(source: Form | str, left: Names, operands: Sequence[Structure]) -> tuple[Form, Names]:
+    if isinstance(source, str):
+        return einsum_form(split_arguments([source])[0], tuple([x.shape for x in operands]))
+    return source, left
 
 
-def _screened(
-    request: Request, threshold: float, operands: Sequence[Tensor], numbers: Sequence[complex]
-) -> Screened:
-    with within_limits("planning this statement"):
-        statement: Statement | None = plans.get(request)
-        if statement is None:
-            statement = analyse(request)
-            plans.put(request, statement, 2 * request.nbytes)
-        return screen(statement, threshold, numbers, lambda n: tile_norms(operands[n]))
+def _with_exact_target(request: Request) -> Request:
+    """The target's own values are never screened, whatever storage they are lowered to."""
+    statement = request.statement
+
+    def marked(leaf: Input) -> Input:
+        is_own = request.operands[leaf.slot].alias == SAME and leaf.labels == statement.free
+        return replace(leaf, is_exact=True) if is_own else leaf
+
+    return request._replace(statement=replace(statement, value=statement.value.with_inputs(marked)))
+
+
+def _runner(
+    request: Request, backend: Backend, options: Options, placed: bool, has_spread_target: bool
+) -> Runner:
+    structures = (request.target, *(spec.structure for spec in request.operands))
+    packings = [structure for structure in structures if isinstance(structure, Packing)]
+    first = max(packings, key=lambda packing: packing.precedence, default=None)
+    if (first is None or first.precedence < symmetrisers.PRECEDENCE) and any(
+        isinstance(node, Symmetrised) for node in request.statement.value.walk()
+    ):
+        return ProgramRunner(symmetrisers.lower_symmetrisers(request), backend, evaluate)
+    if first is not None:
+        return ProgramRunner(first.lower(request), backend, evaluate)
+    is_spread = has_spread_target or any(spec.is_spread for spec in request.operands)
+    if options.rehearsal is not None:
+        return Rehearsed(request, backend, is_spread, evaluate)
+    if options.execution_space is not None and not placed:
+        return InSpace(request, backend, evaluate)
+    return OnRanks(request, backend) if is_spread else OnOneRank(request, backend, options)
+
+
+def _text(source: Source, left: Names, operands: Sequence[Value]) -> str:
+    if isinstance(source, Statement):
+        return statement_text(source)
+    return formula(*_form(source, left, [operand.structure for operand in operands]))

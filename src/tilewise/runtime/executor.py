@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from ctypes import c_int64
 from functools import partial
+from itertools import zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -12,10 +14,10 @@ from tilewise.compute.queues import has_queues
 from tilewise.compute.scope import current
 from tilewise.errors import Error
 from tilewise.ir.coefficient import Coefficient
-from tilewise.plan.steps import Plan
-from tilewise.runtime.launches import choose_kernels
+from tilewise.plan.steps import TARGET, Plan
+from tilewise.runtime.launches import Placed, choose_kernels
 from tilewise.runtime.recording import Recorder, open_recorders
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, mark_torn
 from tilewise.runtime.wording import caller
 from tilewise.tables import Contraction, GroupedContraction, Table
 
@@ -35,11 +37,15 @@ class _Call(NamedTuple):
 
 
 class Executable:
-    """A plan whose kernels are all compiled, so that running it cannot be refused half-way."""
+    """A plan whose kernels are all compiled, so that running it cannot be refused half-way.
+
+    Each launch has its places in the target, the operands and one arena. Where the back end can
+    chain launches, one native call makes them all.
+    """
 
     def __init__(self, plan: Plan, backend: Backend, settings: Settings) -> None:
         self.backend, self.layout, self.dtype = backend, plan.layout, plan.dtype
-        self.in_place, self.skips_zeros = plan.in_place, plan.skips_zeros
+        self.in_place = plan.in_place
         self.nbytes = plan.layout.nbytes + _STEP_OVERHEAD
         self._result_bytes = plan.layout.elements * plan.dtype.itemsize
         self._calls: list[_Call] = []
@@ -48,14 +54,14 @@ class Executable:
         self._alphas: list[Coefficient] = []
         self.workspaces: list[int] = []
         choices = choose_kernels(backend, [step.table for step in plan.steps], settings)
-        for step, (kernel, launch, _) in zip(plan.steps, choices, strict=True):
-            table, out, inputs, scalars = step
+        for step, placed in zip(plan.steps, choices, strict=True):
+            (table, out, inputs, scalars), (kernel, launch, _) = step, placed.choice
             self._steps.append((launch.detail, table))
             first = len(self._coefficients)
             self._coefficients += scalars
             slots = _picker([operand.slot for operand in inputs])
             self._calls.append(
-                _Call(kernel, launch.run, out.slot, slots, slice(first, first + len(scalars)))
+                _Call(kernel, placed.run, out.slot, slots, slice(first, first + len(scalars)))
             )
             if isinstance(table, Contraction | GroupedContraction) and scalars[0].factors:
                 self._alphas.append(scalars[0])
@@ -63,10 +69,11 @@ class Executable:
             self.nbytes += max(table.nbytes, launch.nbytes) + _STEP_OVERHEAD
         if not backend.on_host and len(self._calls) > _FEW_STEPS:
             self._pace()
-        workspace = max(self.workspaces, default=0)
-        self._scratch = (*plan.scratch, (plan.arena, workspace))
-        self.scratch_bytes = plan.arena + workspace
-        self._no_scratch = [backend.allocate(0)] * len(self._scratch)
+        arena, workspace = plan.arena, max(self.workspaces, default=0)
+        self._scratch = (*plan.scratch, (arena, workspace))
+        self.scratch_bytes = arena + workspace
+        self._chain = _chained(plan, choices, backend, arena)
+        self._nothing = backend.allocate(0)
         self._constants = None
         if not any(coefficient.factors for coefficient in self._coefficients):
             self._constants = self.arguments(())
@@ -115,38 +122,87 @@ class Executable:
                 return self._timed(recorder).run(target, operands, arguments, cancel, ready)
         if target is None or not self.in_place:
             target = Tensor(backend, backend.allocate(self._result_bytes), self.layout, self.dtype)
+        arena = backend.allocate(self.scratch_bytes) if self.scratch_bytes else self._nothing
+        if ready is not None:
+            ready()
+        target.forget_measures()
+        if (chain := self._chain) is None:
+            self._run_each(target, operands, arena, arguments, cancel)
+            return target
+        addresses, made = [arena.address, target.buffer.address], c_int64()
+        for operand in operands:
+            addresses.append(operand.buffer.address)
+        try:
+            chain.run(addresses, b"".join(arguments), cancel, made)
+        except BaseException as error:
+            self._stopped(error, target, *chain.progress(made))
+            raise
+        return target
+
+    def _run_each(
+        self,
+        target: Tensor,
+        operands: Sequence[Tensor],
+        arena: Buffer,
+        arguments: Sequence[Any],
+        cancel: CancelToken | None,
+    ) -> None:
         buffers = [target.buffer]
         for operand in operands:
             buffers.append(operand.buffer)
-        if not self.scratch_bytes:
-            buffers += self._no_scratch
-        elif len(self._scratch) == 1:
-            buffers.append(backend.allocate(self.scratch_bytes))
+        if len(self._scratch) == 1 or not self.scratch_bytes:
+            buffers += [arena] * len(self._scratch)
         else:
-            arena = backend.allocate(self.scratch_bytes)
             buffers += [arena.part(*place) for place in self._scratch]
-        if ready is not None:
-            ready()
-        target.norms = (target.base or target).checksums = None
-        for kernel, run, out, inputs, own in self._calls:
-            if cancel is not None:
-                cancel.check()
-            try:
-                run(buffers[out], inputs(buffers), arguments[own], buffers[-1])
-            except Error:
-                raise
-            except Exception as error:
-                raise fault(backend, f'kernel "{kernel}"', error) from error
-        return target
+        started = finished = 0
+        try:
+            for kernel, run, out, inputs, own in self._calls:
+                if cancel is not None:
+                    cancel.check()
+                started += 1
+                try:
+                    run(buffers[out], inputs(buffers), arguments[own], buffers[-1])
+                except Error:
+                    raise
+                except Exception as error:
+                    raise fault(self.backend, f'kernel "{kernel}"', error) from error
+                finished = started
+        except BaseException as error:
+            self._stopped(error, target, started, finished)
+            raise
+
+    def _stopped(self, error: BaseException, target: Tensor, started: int, finished: int) -> None:
+        writes = [number for number, call in enumerate(self._calls) if call.out == TARGET]
+        if writes and writes[0] < started and finished <= writes[-1]:
+            mark_torn(error, target)
 
     def _timed(self, recorder: Recorder) -> "Executable":
         timed = copy(self)
-        timed._steps = []
+        timed._steps, timed._chain = [], None
         timed._calls = [
             call._replace(run=recorder.timed(self.backend, call.kernel, *step, call.run))
             for call, step in zip(self._calls, self._steps, strict=True)
         ]
         return timed
+
+
+def _chained(plan: Plan, choices: Sequence[Placed], backend: Backend, workspace: int) -> Any:
+    """The launches as one list, if the back end has such. The arena is its first address."""
+    if not hasattr(type(backend), "chain"):
+        return None
+    links, scalars_start, first = [], 0, plan.first_scratch
+    for step, (choice, starts) in zip(plan.steps, choices, strict=True):
+        places = []
+        for operand, start in zip_longest((step.out, *step.inputs), starts, fillvalue=0):
+            slot = operand.slot  # type: ignore[union-attr]
+            is_scratch = slot >= first and plan.scratch
+            places.append(
+                (0, plan.scratch[slot - first][0] + start) if is_scratch else (1 + slot, start)
+            )
+        places.insert(1, (0, workspace))
+        links.append((choice.launch, scalars_start, places))
+        scalars_start += sum([scalar.dtype.itemsize for scalar in step.scalars])
+    return backend.chain(links) if links else None  # type: ignore[attr-defined]
 
 
 def _picker(slots: Sequence[int]) -> Callable[[list[Buffer]], Sequence[Buffer]]:

@@ -3,8 +3,7 @@
 from tilewise.compute.backend import Backend
 from tilewise.ir.nodes import Operand
 from tilewise.plan.distribute.transfer import Transfer, Wait
-from tilewise.plan.request import TARGET
-from tilewise.plan.steps import Plan, Step
+from tilewise.plan.steps import TARGET, Plan, Step
 from tilewise.runtime.launches import choose_kernels
 from tilewise.runtime.options import current
 from tilewise.structure.owners import RANK_INDEX
@@ -27,6 +26,8 @@ class Explanation(str):
         Bytes of memory needed beyond the operands and the result.
     traffic : int
         Bytes sent between ranks.
+    stages : str
+        The statement as each pass leaves it, with every sum and conversion spelled out.
 
     For spread arrays the steps are this rank's, ``scratch`` is the most that a rank needs, and the
     other figures are sums over all ranks.
@@ -37,13 +38,15 @@ class Explanation(str):
     bytes: int
     scratch: int
     traffic: int = 0
+    stages: str = ""
 
     def __repr__(self) -> str:
         return str(self)
 
 
 def describe(plan: Plan, backend: Backend) -> Explanation:
-    choices = choose_kernels(backend, [step.table for step in plan.steps], current().settings)
+    tables = [step.table for step in plan.steps]
+    choices = [placed.choice for placed in choose_kernels(backend, tables, current().settings)]
     flops = sum(step.table.flops for step in plan.steps)
     moved = sum(step.table.traffic for step in plan.steps)
     scratch = plan.arena + max((choice.launch.workspace for choice in choices), default=0)
@@ -84,7 +87,8 @@ def _equation(step: Step, plan: Plan) -> str:
     def name(operand: Operand) -> str:
         slot = operand.slot
         base = f"x{slot}" if slot < plan.first_scratch else f"t{slot - plan.first_scratch + 1}"
-        indices = ",".join(plan.names[index] for index in operand.shape if index != RANK_INDEX)
+        names = (plan.names[i : i + 1] or ("slice",) for i in operand.shape if i != RANK_INDEX)
+        indices = ",".join(name for (name,) in names)
         return f"{'result' if slot == TARGET else base}[{indices}]"
 
     table, inputs = step.table, [name(operand) for operand in step.inputs]

@@ -8,7 +8,7 @@ from tilewise.errors import TooLargeError
 from tilewise.plan.lean import lean_plan
 from tilewise.plan.lower import lower, lower_sample
 from tilewise.plan.slices import Slicing, finer, slice_count
-from tilewise.plan.statement import Statement
+from tilewise.plan.statement import Bound
 from tilewise.plan.steps import Plan
 from tilewise.runtime.executor import Executable
 
@@ -33,7 +33,7 @@ class Attempt(NamedTuple):
 
 
 def fit(
-    statement: Statement, backend: Backend, settings: Settings, limit: int | None
+    statement: Bound, backend: Backend, settings: Settings, limit: int | None
 ) -> tuple[Plan, Executable]:
     """The outcome depends on the limit alone, never on what happens to be free."""
     room, is_relaxed = allowance(backend, limit), False
@@ -70,7 +70,7 @@ def _relaxed(slicing: Slicing, fits: Callable[[Slicing], bool]) -> Slicing:
 
 
 def attempt(
-    statement: Statement, slicing: Slicing, plan: Plan, executable: Executable | None, limit: int
+    statement: Bound, slicing: Slicing, plan: Plan, executable: Executable | None, limit: int
 ) -> Attempt:
     needed = executable.scratch_bytes if executable else plan.arena
     if needed <= limit:

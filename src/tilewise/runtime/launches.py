@@ -7,7 +7,7 @@ differ at most in where they start. Those share one launch, which gets windows o
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilewise.compute.backend import Backend, Buffer, Choice, Run, Settings, choose_kernel
 from tilewise.tables import Contraction, Map, Placement, Reduction, Table
@@ -19,23 +19,30 @@ _FEW_STEPS = 16
 _ALIGNMENT = 16
 
 
-def choose_kernels(backend: Backend, tables: Sequence[Table], settings: Settings) -> list[Choice]:
+class Placed(NamedTuple):
+    choice: Choice
+    starts: Sequence[int] = ()  # the bytes at which the output and each input begin, if any do
+
+    @property
+    def run(self) -> Run:
+        run = self.choice.launch.run
+        return partial(_run_from, self.starts, run) if any(self.starts) else run
+
+
+def choose_kernels(backend: Backend, tables: Sequence[Table], settings: Settings) -> list[Placed]:
     if len(tables) <= _FEW_STEPS:
-        return [choose_kernel(backend, table, settings) for table in tables]
+        return [Placed(choose_kernel(backend, table, settings)) for table in tables]
     shared: dict[Hashable, Choice] = {}
     choices = []
     for table in tables:
         if (moved := _at_origin(table)) is None:
-            choices.append(choose_kernel(backend, table, settings))
+            choices.append(Placed(choose_kernel(backend, table, settings)))
             continue
         table, key, starts = moved
         choice = shared.get(key) or choose_kernel(backend, table, settings)
         if key not in shared:
             shared[key] = choice._replace(launch=replace(choice.launch, nbytes=0))
-        if any(starts):
-            run = partial(_run_from, starts, choice.launch.run)
-            choice = choice._replace(launch=replace(choice.launch, run=run))
-        choices.append(choice)
+        choices.append(Placed(choice, starts))
     return choices
 
 
@@ -73,7 +80,7 @@ def _split(offset: int, itemsize: int) -> tuple[int, int]:
 
 
 def _run_from(
-    starts: list[int],
+    starts: Sequence[int],
     run: Run,
     out: Buffer,
     inputs: Sequence[Buffer],

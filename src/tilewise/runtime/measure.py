@@ -7,15 +7,17 @@ from numpy.typing import NDArray
 
 from tilewise.plan.screen import Norms
 from tilewise.plan.tiles import Measure, measure_tiles
-from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.options import current
 from tilewise.runtime.spaces import for_reading
 from tilewise.runtime.tensor import Tensor
+from tilewise.structure.cache import Cache
 from tilewise.structure.owners import holders
 
 # A sum of squares under this may have lost terms to underflow.
 LEAST_SAFE_SQUARE = 1e-280
+
+_plans: Cache[Executable] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
 
 
 def measure(tensor: Tensor, what: Measure) -> NDArray[Any]:
@@ -37,11 +39,11 @@ def _measure_held(tensor: Tensor, what: Measure) -> NDArray[Any]:
     tensor = for_reading(tensor)
     backend, settings = tensor.backend, current().settings
     key = (what, tensor.layout, tensor.dtype, backend, settings, tensor.comm)
-    executable: Executable | None = plans.get(key)
+    executable = _plans.get(key)
     if executable is None:
         tiles = tensor.held(tensor.layout.blocks.locate(tensor.layout.tiles()))
         executable = Executable(measure_tiles(tiles, tensor.dtype, what), backend, settings)
-        plans.put(key, executable, executable.nbytes + tensor.layout.nbytes)
+        _plans.put(key, executable, executable.nbytes + tensor.layout.nbytes)
     result = executable.run(None, [tensor])
     return backend.download(result.buffer).view(result.dtype)
 

@@ -1,32 +1,32 @@
 """Statements on spread tensors: the ranks agree on the work, plan their shares, and run them."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from enum import IntEnum
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
-from tilewise.comm.messages import Networked
 from tilewise.compute.backend import Backend
-from tilewise.errors import InvalidError, within_limits
+from tilewise.compute.scope import Options
+from tilewise.errors import InvalidError, clipped, within_limits
+from tilewise.ir.nodes import Node
+from tilewise.ir.printer import statement_text
+from tilewise.ir.request import APART, OVERLAPS, Request
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.lowering import lower_share, most_pieces
 from tilewise.plan.distribute.transfer import Transfer
-from tilewise.plan.request import APART, OVERLAPS, SAME, Request
 from tilewise.plan.screen import Screened
 from tilewise.plan.slices import Slicing, slice_count
-from tilewise.plan.statement import Statement, analyse
+from tilewise.plan.statement import Bound, analyse
 from tilewise.plan.steps import Plan
-from tilewise.runtime.cache import plans
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import Attempt, allowance, attempt, fitted
 from tilewise.runtime.options import current
 from tilewise.runtime.replicas import require_alike
+from tilewise.runtime.runner import Outcome
+from tilewise.runtime.screening import screened
 from tilewise.runtime.tensor import Home, Spread, Tensor, local_buffer
-from tilewise.runtime.wording import formula
+from tilewise.structure.cache import Cache
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.layout import Layout
 from tilewise.structure.owners import is_spread, overlap
@@ -56,18 +56,60 @@ class _Share(NamedTuple):
     replicas: tuple[int, ...]  # the positions of the replicated operands whose values it reads
 
 
+_shares: Cache[_Share] = Cache(least_bytes=48 << 20, most_bytes=1 << 30, spared=128)
+
+
+class OnRanks:
+    """Runs a statement on plain tensors, of which the target or an operand is spread."""
+
+    def __init__(self, request: Request, backend: Backend) -> None:
+        target = request.target_layout
+        operands = [
+            spec._replace(alias=APART)
+            if spec.is_spread
+            and spec.alias == OVERLAPS
+            and target
+            and not _overlap(spec.layout, target)
+            else spec
+            for spec in request.operands
+        ]
+        self.request, self.backend = request._replace(operands=tuple(operands)), backend
+        self.subject, self.details = _identity(self.request)
+        self.nbytes = len(self.details)
+
+    def run(
+        self,
+        target: Tensor | None,
+        operands: Sequence[Tensor],
+        numbers: Sequence[complex],
+        options: Options,
+    ) -> Outcome:
+        outcome = SpreadStatement(self, target, operands, numbers).run()
+        return (
+            outcome
+            or SpreadStatement(self, target, operands, numbers, literal=True).run()
+            or _unheard()
+        )
+
+
+def _unheard() -> NoReturn:
+    raise AssertionError("a wish was not heard")
+
+
 class SpreadStatement:
-    """A request in which the target or an operand is spread."""
+    """One run of a statement over ranks."""
 
     def __init__(
         self,
-        request: Request,
-        backend: Backend,
-        operands: Sequence[Tensor],
+        runner: OnRanks,
         target: Tensor | None,
+        operands: Sequence[Tensor],
         numbers: Sequence[complex],
+        literal: bool = False,
     ) -> None:
-        self.backend, self.operands, self.target, self.numbers = backend, operands, target, numbers
+        self.request = runner.request._replace(literal=True) if literal else runner.request
+        self.backend, self.subject = runner.backend, runner.subject
+        self.operands, self.target, self.numbers = operands, target, numbers
         tensors = [t for t in (target, *operands) if t is not None]
         spreads = [tensor.spread for tensor in tensors if tensor.spread is not None]
         self.home, self.comm = spreads[0], spreads[0].comm
@@ -76,47 +118,44 @@ class SpreadStatement:
                 "these arrays are spread over different communicators; "
                 'bring them together through redistribute("replicated")'
             )
-        aliases = map(self._alias, operands, request.operands)
-        self.request = request._replace(operands=tuple(aliases))
-        self.facts = repr(
-            (
-                [tensor.spread and tensor.spread.serial for tensor in tensors],
-                numbers,
-                backend.on_host,
-                current().memory_limit,
-            )
-        )
+        serials = [tensor.spread and tensor.spread.serial for tensor in tensors]
+        facts = (serials, numbers, literal, self.backend.on_host)
+        self.details = runner.details + repr(facts).encode()
 
-    def run(self, screened: Screened | None) -> tuple[Tensor, float, bool] | None:
-        """As ``evaluate``; None if the scalars call for a literal plan."""
+    def run(self) -> Outcome | None:
+        """None if the scalars call for a literal plan."""
         options, comm = current(), self.comm
-        _, survivors, error = screened or (None, None, 0.0)
-        subject, details = _identity(self.request)
-        details += f"{self.facts}{survivors}".encode()
+        left = screened(self.request, options.threshold, self.operands, self.numbers)
+        _, survivors, error = left or (None, None, 0.0)
+        details = self.details + f"{survivors}".encode()
         replicated = self.target is not None and self.target.spread is None
         home = None if replicated else (self.home.distribution, self.home.tiling)
-        key = (self.request, comm, home, self.backend, options.settings, options.memory_limit)
+        key = (self.request, comm, home, self.backend, options.settings, survivors)
         with comm.lock:
-            share = plans.get((key, survivors))
+            share = _shares.get(key)
             while True:
                 try:
-                    result, skips_zeros = self._run(share, subject, details)
-                    return result, error, skips_zeros
+                    return self._run(share, details), error
                 except _Postponed as postponed:
                     if postponed.args[0] == _Wish.UNFOLD_SCALARS:
                         return None
-                share = self._prepare(screened)[1]
-                plans.put((key, survivors), share, share.executable.nbytes + self.request.nbytes)
+                share = self._prepare(left)[1]
+                _shares.put(key, share, share.executable.nbytes + self.request.nbytes)
 
-    def plan(self, screened: Screened | None) -> tuple[Plan, Backend]:
-        subject, details = _identity(self.request)
+    def plan(self, left: Screened | None) -> tuple[Plan, Backend, Home | None]:
+        """This rank's, with the back end that would run it, and where a new result would be."""
         with self.comm.lock:
-            self.comm.agree(f"explaining {subject}", details + self.facts.encode())
-            plan, share = self._prepare(screened)
-        return plan, share.executable.backend
+            self.comm.agree(f"explaining {self.subject}", self.details)
+            plan, share = self._prepare(left)
+        is_whole = share.distribution == "replicated"
+        return (
+            plan,
+            share.executable.backend,
+            None if is_whole else Home(self.comm, share.distribution),
+        )
 
-    def _run(self, share: _Share | None, subject: str, details: bytes) -> tuple[Tensor, bool]:
-        comm, target, stage = self.comm, self.target, "alone"
+    def _run(self, share: _Share | None, details: bytes) -> Tensor:
+        comm, target, subject, stage = self.comm, self.target, self.subject, "alone"
 
         def agree(wish: _Wish = _Wish.RUN) -> None:
             nonlocal stage
@@ -138,7 +177,7 @@ class SpreadStatement:
             values = None if share is None else share.executable.arguments(self.numbers)
             if share is None or values is None:
                 agree(_Wish.PLAN if share is None else _Wish.UNFOLD_SCALARS)
-                raise AssertionError("a wish was not heard")
+                _unheard()
             executable, in_place, distribution = share[:3]
             if target is None or not in_place:
                 layout, dtype = executable.layout, executable.dtype
@@ -153,14 +192,16 @@ class SpreadStatement:
             raise
         if not in_place and distribution != "replicated":
             target.spread = Spread(Home(comm, distribution), target.layout.tiling)
-        return target, executable.skips_zeros
+        return target
 
-    def _prepare(self, screened: Screened | None) -> tuple[Plan, _Share]:
+    def _prepare(self, left: Screened | None) -> tuple[Plan, _Share]:
+        from tilewise.comm.messages import Networked  # which starts MPI
+
         comm, options = self.comm, current()
         backend: Any = Networked(self.backend, comm)
         sharers = comm.node.ranks if options.memory_limit is None and backend.on_host else 1
         with comm.together("planning") as ballot, within_limits("planning this statement"):
-            statement = screened.statement if screened else analyse(self.request)
+            statement = left.statement if left else analyse(self.request)
             self._check_layouts(statement)
             ballot.wish = -min(allowance(backend, options.memory_limit) // sharers, 2**62)
         limit = -ballot.wish
@@ -198,24 +239,13 @@ class SpreadStatement:
         share = _Share(executable, plan.in_place, ranks.distribution, has_peers, version, replicas)
         return plan, share
 
-    def _distribution(self, statement: Statement) -> Distribution:
+    def _distribution(self, statement: Bound) -> Distribution:
         """Of a new result: the target's, or else that of the first operand that is spread."""
         if not statement.tiling or (self.target is not None and self.target.spread is None):
             return "replicated"
         return self.home.home_for(statement.tiling).distribution
 
-    def _alias(self, operand: Tensor, spec: tuple[Layout, Any, int]) -> tuple[Layout, Any, int]:
-        """Addresses would tell ranks that hold nothing another story, so the layouts decide."""
-        target, (layout, dtype, _) = self.target, spec
-        if target is None or (operand.spread is None and target.spread is None):
-            return spec
-        if operand.spread is not target.spread:
-            return layout, dtype, APART
-        if layout is target.layout:
-            return layout, dtype, SAME
-        return layout, dtype, OVERLAPS if _overlap(layout, target.layout) else APART
-
-    def _check_layouts(self, statement: Statement) -> None:
+    def _check_layouts(self, statement: Bound) -> None:
         for operand in statement.value.operands():
             tensor = self.operands[operand.slot - 1]
             if len(operand.pattern) and is_spread(operand.blocks) != (tensor.spread is not None):
@@ -229,16 +259,16 @@ def _overlap(first: Layout, second: Layout) -> bool:
 
 def _identity(request: Request) -> tuple[str, bytes]:
     """A statement in words, and all else that tells it from others, the same in every process."""
-    identity: tuple[str, bytes] | None = plans.get((request, "identity"))
-    if identity is None:
-        layouts = [layout for layout, _, _ in request.operands] + [request.target]
-        facts = (
-            request._replace(operands=(), target=None),
-            [(np.dtype(dtype).name, alias) for _, dtype, alias in request.operands],
-            [layout and layout.digest for layout in layouts],
-        )
-        words = formula(request.form, request.left)
-        subject, text = (re.sub(r" at 0x[0-9a-f]+", "", part) for part in (words, repr(facts)))
-        identity = f'"{subject[:200]}"', text.encode()
-        plans.put((request, "identity"), identity, len(text) + request.nbytes)
-    return identity
+    layouts = [spec.layout for spec in request.operands] + [request.target_layout]
+    facts = (
+        request._replace(operands=(), target=None)[1:],
+        (request.statement.free, request.statement.names),
+        [(type(node).__name__, *_own_fields(node)) for node in request.statement.value.walk()],
+        [(spec.dtype.name, spec.alias, spec.memory) for spec in request.operands],
+        [layout and layout.digest for layout in layouts],
+    )
+    return f'"{clipped(statement_text(request.statement), 200)}"', repr(facts).encode()
+
+
+def _own_fields(node: Node) -> list[object]:
+    return [len(node.args), *(getattr(node, f.name) for f in fields(node) if f.name != "args")]

@@ -81,6 +81,10 @@ class Recorder:
     def now(self) -> float:
         return time.perf_counter() - self.origin
 
+    def has_statement(self) -> bool:
+        """Whether one is open in this thread."""
+        return threading.get_ident() in self._open
+
     @contextmanager
     def statement(self, text: str, where: str) -> Iterator[None]:
         """Kernels that run in the block are this statement's, unless one is open already."""

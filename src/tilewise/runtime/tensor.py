@@ -1,15 +1,17 @@
 """The contents of an array: a layout, a type, and one buffer on one device of each rank."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import total_memory
-from tilewise.dtypes import DType
+from tilewise.compute.scope import current
+from tilewise.dtypes import BOOL, DType
 from tilewise.errors import TooLargeError
+from tilewise.ir.request import Packing
 from tilewise.plan.screen import Norms
 from tilewise.structure.axis import Tiling
 from tilewise.structure.blocks import Blocks
@@ -81,6 +83,8 @@ class Tensor:
         # Of the values under each layout and address that ranks have compared; a write drops them.
         self.checksums: dict[tuple[Layout, int], int] | None = None
 
+    structure: Layout  # the layout again, under the name that a packing has in its storage
+
     @property
     def comm(self) -> "Communicator | None":
         return None if self.spread is None else self.spread.comm
@@ -88,6 +92,11 @@ class Tensor:
     @property
     def home(self) -> Home | None:
         return None if self.spread is None else self.spread.home_for(self.layout.tiling)
+
+    def forget_measures(self) -> None:
+        """Whoever writes to the memory calls this."""
+        base = self.base or self
+        self.norms = base.norms = base.checksums = None
 
     def held(self, blocks: Blocks | None = None) -> Blocks:
         """The blocks, or parts of them, that this rank holds, with offsets into ``buffer``."""
@@ -106,6 +115,36 @@ class Tensor:
         view = Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only, self.spread)
         view.base = self.base or self
         return view
+
+
+Tensor.structure = Tensor.layout  # type: ignore[misc]  # one slot, so it costs nothing
+
+
+class Packed:
+    """Special storage: one tensor, and the packing that says how it stands for the values."""
+
+    __slots__ = ("__weakref__", "backend", "buffer", "dtype", "spread", "structure", "tensor")
+
+    def __init__(self, structure: Packing, tensor: Tensor) -> None:
+        self.structure, self.tensor = structure, tensor
+        self.backend, self.buffer = tensor.backend, tensor.buffer
+        self.dtype, self.spread = tensor.dtype, tensor.spread
+
+
+Value: TypeAlias = Tensor | Packed
+
+
+def tensor_of(value: Value) -> Tensor:
+    return value if isinstance(value, Tensor) else value.tensor
+
+
+def mark_torn(error: BaseException, target: Tensor | None) -> None:
+    """Tell those who catch this error which tensor it left half written, if any."""
+    vars(error)["torn"] = target and id(target.base or target)
+
+
+def is_torn(error: BaseException, target: Tensor) -> bool:
+    return vars(error).get("torn") == id(target.base or target)
 
 
 def held_boxes(
@@ -136,7 +175,9 @@ def check_room(elements: int, dtype: DType, backend: Backend, home: Home | None 
 def allocate(backend: Backend, layout: Layout, dtype: DType, home: Home | None = None) -> Tensor:
     """An uninitialised tensor with the tiles of a packed layout. With a home, it is collective."""
     if home is None or not layout.shape:
-        return Tensor(backend, backend.allocate(layout.elements * dtype.itemsize), layout, dtype)
+        return Tensor(
+            backend, _new_buffer(backend, layout.elements * dtype.itemsize), layout, dtype
+        )
     with home.comm.together("making an array", layout.digest):
         layout = spread_layout(layout, home.distribution, home.comm.size)
     return allocate_as_placed(backend, layout, dtype, home)
@@ -156,4 +197,17 @@ def allocate_as_placed(backend: Backend, layout: Layout, dtype: DType, home: Hom
 
 
 def local_buffer(backend: Backend, layout: Layout, dtype: DType, rank: int) -> Buffer:
-    return backend.allocate(held_elements(layout.blocks, rank) * dtype.itemsize)
+    return _new_buffer(backend, held_elements(layout.blocks, rank) * dtype.itemsize)
+
+
+def _new_buffer(backend: Backend, nbytes: int) -> Buffer:
+    rehearsal = current().rehearsal
+    if rehearsal is None or rehearsal.is_live:
+        return backend.allocate(nbytes)
+    buffer: Buffer = rehearsal.hollow(nbytes)
+    return buffer
+
+
+def mask_of(backend: Backend, layout: Layout) -> Tensor:
+    """A tensor that has no memory, and is good only for its pattern."""
+    return Tensor(backend, backend.allocate(0), layout, BOOL, shared=True)

@@ -1,10 +1,8 @@
-"""Names for a statement in a profile: its formula, and the line that ran it."""
+"""The line that ran a statement, for a profile."""
 
 import os
 import sys
 from types import FrameType
-
-from tilewise.notation.pointer import formula as formula
 
 # Frames in these packages only pass a statement on.
 _PACKAGES = "api arrays storage tensors runtime compute sparse linalg solvers"

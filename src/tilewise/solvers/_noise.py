@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import tilewise as tw
-from tilewise.arrays.nested.storage import nested_of
+from tilewise.arrays.array import nested_of
 from tilewise.solvers._ranks import ranks_of
 from tilewise.solvers._vector import Vector, combination, inexact
 

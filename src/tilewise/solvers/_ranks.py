@@ -13,7 +13,7 @@ _Value = TypeVar("_Value")
 
 def ranks_of(array: tw.Array) -> "Communicator | None":
     """The ranks over which an array is spread; None if it belongs to one process."""
-    spread = (array._storage or array._contents()).spread
+    spread = array._held().spread
     return None if spread is None else spread.comm
 
 

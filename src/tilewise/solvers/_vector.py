@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import tilewise as tw
-from tilewise.arrays.nested.storage import nested_of
+from tilewise.arrays.array import nested_of
 from tilewise.runtime.options import current
 from tilewise.solvers import _flat
 from tilewise.solvers._ranks import decided, ranks_of

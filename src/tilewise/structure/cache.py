@@ -3,7 +3,9 @@
 import os
 import threading
 from collections import OrderedDict
-from typing import Any
+from typing import Generic, TypeVar
+
+_Value = TypeVar("_Value")
 
 # What an entry takes beside its value: its key, and its place in the tables here.
 _ENTRY_BYTES = 1024
@@ -11,7 +13,7 @@ _ENTRY_BYTES = 1024
 _REMEMBERED = 2**15
 
 
-class Cache:
+class Cache(Generic[_Value]):
     """Drops the entries that were used longest ago, once they take more than its budget.
 
     The budget starts at ``least_bytes``. It grows by the size of each entry that was dropped and
@@ -25,14 +27,14 @@ class Cache:
         self.nbytes = 0
         self.insertions = 0
         # The inner key is a token, whose hash is free; the full key is hashed once a look-up.
-        self._entries: dict[object, tuple[object, Any]] = {}
+        self._entries: dict[object, tuple[object, _Value]] = {}
         self._ages: OrderedDict[object, tuple[object, int]] = OrderedDict()
         self._dropped: tuple[set[int], set[int]] = (set(), set())  # lately, and before that
         self._lock = threading.Lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_lock)
 
-    def get(self, key: object) -> Any:
+    def get(self, key: object) -> _Value | None:
         try:
             token, value = self._entries[key]
             self._ages.move_to_end(token)
@@ -40,7 +42,7 @@ class Cache:
             return None
         return value
 
-    def put(self, key: object, value: Any, nbytes: int) -> None:
+    def put(self, key: object, value: _Value, nbytes: int) -> None:
         nbytes += _ENTRY_BYTES
         with self._lock:
             if self.get(key) is not None:

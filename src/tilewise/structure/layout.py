@@ -22,6 +22,7 @@ from tilewise.structure.axis import (
     Tiling,
     bounds_of,
     cuts_of,
+    default_tiling,
     signature_of,
     sub_axis,
     tile_count,
@@ -162,6 +163,12 @@ def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | Non
     return interned(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
 
 
+@lru_cache(maxsize=256)
+def default_layout(shape: tuple[int, ...]) -> Layout:
+    """Dense, with the library's own tiles."""
+    return dense_layout(default_tiling(shape))
+
+
 def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) -> Layout:
     """Stores the tiles that ``pattern`` touches; its indices are taken in the order of the axes."""
     axes = tuple(range(len(tiling)))
@@ -192,12 +199,12 @@ class Window(NamedTuple):
     length: int | None
 
 
-_windows = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
+_windows: Cache[Window] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
 
 
 def remembered(make: Callable[[Layout, _Key], Window], parent: Layout, key: _Key) -> Window:
     """``make(parent, key)``, through a cache that does not keep the parent alive."""
-    window: Window | None = _windows.get((parent.signature, key))
+    window = _windows.get((parent.signature, key))
     if window is None:
         window = make(parent, key)
         _windows.put((parent.signature, key), window, window.layout.nbytes)

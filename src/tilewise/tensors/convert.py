@@ -11,7 +11,7 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.scope import overridden
 from tilewise.compute.selection import get_backend
 from tilewise.compute.transfer import copied
-from tilewise.dtypes import BOOL, DType
+from tilewise.dtypes import DType
 from tilewise.errors import within_limits
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
@@ -19,7 +19,7 @@ from tilewise.runtime.measure import measure, tile_norms
 from tilewise.runtime.tensor import Home, Spread, Tensor, allocate, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import (
-    Layout,
+    default_layout,
     dense_layout,
     embedded_layout,
     empty_layout,
@@ -35,6 +35,12 @@ from tilewise.tensors.local import together
 def identity(rank: int) -> Form:
     """An operand with a name of its own on each axis."""
     return Form("operand", (), tuple(f"i{axis}" for axis in range(rank)))
+
+
+def uploaded(backend: Backend, values: NDArray[Any]) -> Tensor:
+    """A dense tensor with default tiles, whole on each rank."""
+    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return Tensor(backend, backend.upload(data), default_layout(values.shape), values.dtype)
 
 
 def write(target: Tensor, source: Tensor) -> Tensor:
@@ -80,11 +86,6 @@ def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Ten
 def emptied(source: Tensor) -> Tensor:
     """A sparse tensor like ``source`` that stores nothing."""
     return allocate_like(source, empty_layout(source.layout.tiling), source.dtype)
-
-
-def mask_of(backend: Backend, layout: Layout) -> Tensor:
-    """A tensor that has no memory, and is good only for its pattern."""
-    return allocate(backend, empty_layout(()), BOOL).viewed(layout)
 
 
 def retiled(source: Tensor, tiling: Tiling) -> Tensor | None:

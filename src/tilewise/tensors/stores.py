@@ -49,3 +49,10 @@ def overwrite(target: Tensor, source: Tensor) -> None:
     form = Form("sum", (Form("mask", (operand, operand)), Form("mask", (SCALAR, operand))))
     operands = [source, target, target.viewed(lacking)]
     evaluate(form, operand.names, operands, [np.zeros((), target.dtype)[()]], target)
+
+
+def sealed(tensor: Tensor) -> Tensor:
+    """A view that refuses writes, for values that are not their array's own memory."""
+    view = tensor.viewed(tensor.layout)
+    view.read_only = True
+    return view

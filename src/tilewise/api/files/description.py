@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +10,10 @@ from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import FileError, InvalidError
 from tilewise.runtime.tensor import Tensor
+from tilewise.storage.compressed.storage import Compressed
+from tilewise.storage.diagonal import Diagonal
+from tilewise.storage.nested.storage import Nested
+from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.structure.axis import Axis, Tiling, as_shape, cuts_of
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout
 from tilewise.structure.pattern import Pattern
@@ -19,13 +22,7 @@ from tilewise.structure.rule import Rule, checked_rule, obeying
 
 Facts: TypeAlias = dict[str, Any]
 
-# A file can name these kinds and no others, so it never chooses what is imported.
-_STORAGES = {
-    "compressed": ("tilewise.storage.compressed.storage", "Compressed"),
-    "diagonal": ("tilewise.arrays.diagonal", "Diagonal"),
-    "nested": ("tilewise.arrays.nested.storage", "Nested"),
-    "symmetric": ("tilewise.arrays.symmetry.storage", "Symmetric"),
-}
+_STORAGES = {storage.kind: storage for storage in (Compressed, Diagonal, Nested, Symmetric)}
 
 
 class Part(NamedTuple):
@@ -42,7 +39,7 @@ def described(array: Array, parts: list[Part]) -> Facts:
     facts: Facts = {"screening_error": array.screening_error}
     if (storage := array._storage) is not None:
         own, arrays = storage.saved()
-        inner = {name: described(part, parts) for name, part in arrays.items()}
+        inner = {name: described(holding(part), parts) for name, part in arrays.items()}
         return {"kind": storage.kind, **facts, "facts": own, "arrays": inner}
     tensor = array._contents()
     tiling, rule = tensor.layout.tiling, tensor.layout.rule
@@ -75,13 +72,11 @@ def rebuilt(facts: Mapping[str, Any], source: Source) -> Array:
         return Array()
     if kind in ("dense", "sparse"):
         layout = _layout(facts, source.boxes(int(facts["part"])))
-        array = holding(source.tensor(int(facts["part"]), layout, _dtype(facts["dtype"])))
-    else:
-        module, holder = _STORAGES[kind]
-        arrays = {name: rebuilt(inner, source) for name, inner in facts["arrays"].items()}
-        array = holding(getattr(import_module(module), holder).restored(facts["facts"], arrays))
-    array._screening_error = float(facts["screening_error"])
-    return array
+        tensor = source.tensor(int(facts["part"]), layout, _dtype(facts["dtype"]))
+        return holding(tensor, float(facts["screening_error"]))
+    tensors = {name: rebuilt(inner, source)._contents() for name, inner in facts["arrays"].items()}
+    storage = _STORAGES[kind].restored(facts["facts"], tensors)
+    return holding(storage, float(facts["screening_error"]))
 
 
 @contextmanager

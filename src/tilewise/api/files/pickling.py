@@ -16,21 +16,22 @@ from tilewise.structure.layout import Layout
 from tilewise.structure.rows import Ints
 
 
-def state_of(array: Array) -> dict[str, Any]:
+def reduced(array: Array) -> tuple[Any, ...]:
     parts: list[Part] = []
     facts = described(array, parts)
     if any(part.tensor.spread is not None for part in parts):
         raise InvalidError("an array that is spread over ranks cannot be pickled; use tw.save")
-    return {
+    state = {
         "version": VERSION,
         "array": facts,
         "device": array.device if parts else "cpu",
         "boxes": [part.layout.blocks.pattern.coords for part in parts],
         "values": [packed_bytes(part) for part in parts],
     }
+    return Array, (), state
 
 
-def from_state(state: dict[str, Any]) -> Array:
+def restore(array: Array, state: dict[str, Any]) -> None:
     def boxes(number: int) -> Ints:
         return np.asarray(state["boxes"][number]).astype(np.int64, casting="safe")
 
@@ -42,4 +43,5 @@ def from_state(state: dict[str, Any]) -> Array:
 
     with distrusted("this pickle"):
         check_version(state.get("version"), "this pickle")
-        return rebuilt(state["array"], Source(boxes, tensor))
+        found = rebuilt(state["array"], Source(boxes, tensor))
+    array._store(found._value, found.screening_error)

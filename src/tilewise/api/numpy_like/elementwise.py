@@ -5,19 +5,19 @@ from functools import partial
 from math import inf, pi
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.einsum import as_target
+from tilewise.api.nested import with_inner_names
 from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast
-from tilewise.arrays.array import Array, holding, sealed
+from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.functions import applied
-from tilewise.arrays.storage import is_nested
 from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, real_type, stand_in
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
+from tilewise.tensors.stores import sealed
 
 __all__ = [
     "allclose",
@@ -43,9 +43,7 @@ def fused(formula: Callable[..., Expression], operands: Sequence[Any], out: Any 
     target = None if out is None else as_target(out)
     terms, left = broadcast(operands, None if target is None or target._is_empty else target)
     result = Array() if target is None else target
-    if any(map(is_nested, operands)):
-        from tilewise.arrays.nested.statements import with_inner_names
-
+    if any(map(nested_of, operands)):
         terms, left = with_inner_names(terms, left)
     result._evaluate(left, formula(*terms))
     return result if out is None else out
@@ -114,7 +112,7 @@ def real(x: Any) -> Any:
     """The real parts: a view of a real array, and a read-only copy from a complex one."""
     if not isinstance(x, Array) or x.dtype.kind == "c":
         return _part("real", x)
-    return x if is_nested(x) else x[...]
+    return x if nested_of(x) else x[...]
 
 
 def imag(x: Any) -> Any:
@@ -127,7 +125,7 @@ def _part(name: str, x: Any) -> Any:
     part = elementwise(name, x)
     return (
         holding(sealed(part._contents()))
-        if isinstance(part, Array) and not is_nested(part)
+        if isinstance(part, Array) and not nested_of(part)
         else part
     )
 
@@ -198,6 +196,8 @@ def nan_to_num(
     x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
     """A copy with numbers for NaN and the infinities; by default 0 and the type's extremes."""
+    import ml_dtypes
+
     a = as_array(x)
     if kind_of(a.dtype) not in "fc":
         return a.copy()

@@ -11,12 +11,12 @@ from tilewise.api.numpy_like.lists import host_indices as host_indices
 from tilewise.api.numpy_like.operands import as_array, broadcast, computed
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import BadIndexError as BadIndexError
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
 from tilewise.arrays.calls import warn_the_caller
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import applied
-from tilewise.arrays.storage import is_nested
 from tilewise.errors import InvalidError
+from tilewise.tensors.stores import sealed
 
 _ALL = slice(None)
 # Single elements of one device array that may be read before that earns a warning.
@@ -30,10 +30,11 @@ def read(a: Array, key: Any) -> Array:
     if any(map(_is_array, parts)):
         return _listed(a, parts).read()
     view = _sliced(a, parts)
-    if is_nested(a) or view.ndim or any(part is Ellipsis for part in parts):
+    if nested_of(a) or view.ndim or any(part is Ellipsis for part in parts):
         return view
     _count_element_read(a)
-    return view.copy()
+    # Read-only, or a write to it would vanish.
+    return scalar_if_rank_0(holding(sealed(view.copy()._contents())))
 
 
 def write(a: Array, key: Any, value: Any) -> None:
@@ -104,7 +105,7 @@ def _listed(a: Array, given: tuple[Any, ...]) -> Listed:
 
 def _count_element_read(a: Array) -> None:
     root = root_of(a)
-    if (root._storage or root._contents()).backend.on_host:
+    if root._held().backend.on_host:
         return
     if id(root) not in _element_reads:
         weakref.finalize(root, _element_reads.pop, id(root))

@@ -7,12 +7,12 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import asarray, on_host
 from tilewise.api.creation import Shape, full, zeros
+from tilewise.api.nested import filled
 from tilewise.api.numpy_like.operands import as_array
-from tilewise.arrays.array import Array, holding
-from tilewise.arrays.storage import is_nested
-from tilewise.arrays.symmetry.storage import Symmetric
+from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, within_limits
+from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.structure.axis import TileSpec, as_integer
 from tilewise.structure.distribution import Distribution
 
@@ -26,9 +26,7 @@ def full_like(
 ) -> Array:
     """An array of ``fill_value`` with the tiles, type, device and sparsity of ``a``."""
     like = as_array(a)
-    if shape is None and is_nested(like):
-        from tilewise.arrays.nested.statements import filled
-
+    if shape is None and nested_of(like):
         number = full((), fill_value, like.dtype if dtype is None else dtype, device="cpu")
         return filled(like.astype(number.dtype), number.to_numpy()[()])
     return full(
@@ -55,7 +53,7 @@ def zeros_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = 
     )
     groups = () if like._storage is None else like._storage.groups
     groups = tuple(group for group in groups if group.sign > 0 or wanted.kind not in "bu")
-    return holding(Symmetric(nothing, groups, declared=False)) if groups else nothing
+    return holding(Symmetric(nothing._contents(), groups, False)) if groups else nothing
 
 
 def ones_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Array:

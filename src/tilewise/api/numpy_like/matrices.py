@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from tilewise.api.creation import zeros
+from tilewise.api.diagonal import diagonal_array
 from tilewise.api.numpy_like import reductions
 from tilewise.api.numpy_like.operands import (
     as_array,
@@ -16,20 +17,21 @@ from tilewise.api.numpy_like.operands import (
 from tilewise.api.shaping import broadcast_to, concatenate, sliced
 from tilewise.api.shaping.arguments import axis_numbers
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.diagonal import diagonal_array
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
+from tilewise.notation.form import Form
 from tilewise.runtime.tensor import check_room
 from tilewise.structure.axis import as_integer
 from tilewise.tensors.local import home_for
 from tilewise.tensors.scatter import backend_for
+from tilewise.tensors.stores import sealed
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    """A copy of the elements ``a[i, i + offset]``, along a new last axis."""
+    """A read-only copy of the elements ``a[i, i + offset]``, along a new last axis."""
     array, shift = as_array(a), as_integer(offset, "an offset")
     axes = axis_numbers((axis1, axis2), array.ndim)
     starts = dict(zip(axes, (max(-shift, 0), max(shift, 0)), strict=True))
@@ -38,7 +40,9 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
         spans = {n: slice(start, start + length) for n, start in starts.items()}
         array = sliced(array, tuple(spans.get(n, slice(None)) for n in range(array.ndim)))
     names = tuple("d" if n in axes else name for n, name in enumerate(names_of(array.ndim)))
-    return computed(array._indexed(names), (*(name for name in names if name != "d"), "d"))
+    copy = computed(array._indexed(names), (*(name for name in names if name != "d"), "d"))
+    # NumPy gives a view, so a write that would reach only a copy must not pass unnoticed.
+    return holding(sealed(copy._contents()))
 
 
 def trace(
@@ -76,7 +80,7 @@ def diag(v: Any, k: int = 0) -> Array:
         padding = zeros(abs(shift), a.dtype, device=a.device)
         a = concatenate([padding, a] if shift > 0 else [a, padding])
     columns = positions_along(a, 0)
-    rows = columns._arrays[0]._indexed(("row",))
+    rows = Expression(Form("operand", (), ("row",)), columns._arrays)
     return computed(applied("where", columns - rows == shift, indexed(a), False), ("row", "i0"))
 
 

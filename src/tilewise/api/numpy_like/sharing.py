@@ -28,7 +28,7 @@ def root_of(a: Array) -> Array:
 
 def refuse_gathering(a: Array) -> None:
     root = root_of(a)
-    spread = (root._storage or root._contents()).spread
+    spread = root._held().spread
     if spread is not None and spread.comm.size > 1 and spread.distribution != "replicated":
         raise ExportError(
             f"this array is spread over {spread.comm.size} ranks; to gather it, call to_numpy() "
@@ -54,7 +54,7 @@ def as_numpy(a: Array, dtype: DTypeLike | None = None, copy: bool | None = None)
 
 
 def dlpack_device(a: Array) -> tuple[int, int]:
-    backend = (a._storage or a._contents()).backend
+    backend = a._held().backend
     kind, _, ordinal = backend.device.partition(":")
     if kind == "cuda":
         return dlpack.CUDA, int(ordinal or 0)

@@ -9,8 +9,7 @@ import numpy as np
 
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import BadIndexError, check_devices
-from tilewise.arrays.array import Array, holding
-from tilewise.arrays.storage import is_nested
+from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.selection import get_backend
@@ -68,7 +67,8 @@ def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> No
     """``work(library, *views)``, which writes to the first; all must be :func:`direct`."""
     check_devices([target, *arrays])
     _called(name, work, [a._contents() for a in (target, *arrays)])
-    target._written(0.0)
+    target._contents().forget_measures()
+    target._store(None, 0.0)
 
 
 def adopted(values: Any, backend: Backend, tiling: Tiling, dtype: DType) -> Tensor:
@@ -101,7 +101,7 @@ def _reaches(tensor: Tensor) -> bool:
 
 
 def _whole(a: Array, name: str) -> Tensor:
-    if is_nested(a):
+    if nested_of(a):
         raise InvalidError(f"{name} does not take a nested array")
     dtype = FLOAT32 if is_bfloat16(a.dtype) else a.dtype
     check_gathering(a, a.size * dtype.itemsize, name)

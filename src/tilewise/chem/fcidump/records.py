@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.chem.fcidump.compiled import parse_plain
 from tilewise.chem.fcidump.text import Chunk, LineError
 from tilewise.chem.hamiltonian import Floats, Indices
 from tilewise.text import quoted
@@ -51,11 +52,9 @@ class Records:
 
 def parse_records(chunk: Chunk, compiled: bool) -> Records:
     """Parse a chunk; every value that comes back is real and finite."""
-    if compiled:
-        from tilewise.chem.fcidump.compiled import parse_plain
-
-        if (plain := parse_plain(chunk.text)) and not (np.abs(plain[0]) > _LARGEST).any():
-            return Records(chunk, *plain)
+    plain = parse_plain(chunk.text) if compiled else None
+    if plain and not (np.abs(plain[0]) > _LARGEST).any():
+        return Records(chunk, *plain)
     table = _parse_whole(chunk.text)
     if table is None:
         rows = [_parse_line(number, text, chunk) for number, text in _filled_lines(chunk)]

@@ -14,7 +14,7 @@ from tilewise.plan.fuse import reduce_step
 from tilewise.plan.lower import Lowering, lower, lower_sample
 from tilewise.plan.product import Multiplication
 from tilewise.plan.slices import Slicing, slice_count
-from tilewise.plan.statement import Statement
+from tilewise.plan.statement import Bound
 from tilewise.plan.steps import Plan
 from tilewise.structure.distribution import spread_layout
 from tilewise.structure.layout import Layout
@@ -35,7 +35,7 @@ def most_pieces(limit: int) -> int:
     return max(limit // _BYTES_PER_PIECE, _FEW_PIECES)
 
 
-def lower_share(statement: Statement, slicing: Slicing, ranks: Ranks, sample: bool = False) -> Plan:
+def lower_share(statement: Bound, slicing: Slicing, ranks: Ranks, sample: bool = False) -> Plan:
     """Of all slices, or of one as a ``sample``."""
     turns = most_pieces(ranks.scratch_limit) // slice_count(statement, slicing)
     lowering = _Spreading(

@@ -39,6 +39,11 @@ class Entries(NamedTuple):
     def dtype(self) -> DType:
         return self.values.dtype
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """If the indices are the numbers of the axes."""
+        return self.points.extents(self.axes(range(len(self.indices))))
+
     def axes(self, indices: Sequence[int]) -> Axes:
         return tuple(map(self.indices.index, indices))
 

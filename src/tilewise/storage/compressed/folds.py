@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.arrays.reductions import reduce
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import Tensor
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.indices import Indices, Runs
@@ -44,7 +42,7 @@ def folded(entries: Entries, fill: Any, op: ReduceOp, over: Collection[int]) -> 
     gains = (counts < length) | (counts == 0)
     starts = offsets_of(counts + gains)
     size, heads = int(starts[-1]), starts[:-1][gains]
-    stand_ins = dense.uploaded(entries.backend, _of_absent(fill, op, length - counts[gains]))
+    stand_ins = convert.uploaded(entries.backend, _of_absent(fill, op, length - counts[gains]))
     parts = [
         dense.scattered(entries.values, Indices(np.delete(np.arange(size), heads), size), size),
         dense.scattered(stand_ins, Indices(heads, size), size),
@@ -63,21 +61,3 @@ def _of_absent(fill: Any, op: ReduceOp, counts: Ints) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         values = np.where(counts > 0, fills * times, 0) if op == "sum" else fills**times
         return np.asarray(values).astype(fills.dtype)
-
-
-def measured(name: str, entries: Entries, fill: Any) -> Any:
-    """A norm, or a least or greatest value or magnitude, of the whole tensor."""
-    absent = math.prod(entries.points.shape) - len(entries.points)
-
-    def of(vector: Tensor) -> Any:
-        return reduce(name, _VECTOR, [vector], ())
-
-    if not absent:
-        return of(entries.values)
-    one = of(dense.uploaded(entries.backend, np.full(1, fill)))
-    if name == "norm":
-        return math.hypot(of(entries.values), one * math.sqrt(absent))
-    if name == "squared_norm":
-        return of(entries.values) + one * absent
-    stored = of(entries.values) if len(entries.points) else one
-    return one if one != one else (max if name.endswith("max") else min)(stored, one)

@@ -1,17 +1,19 @@
 """Sums of products with sparse factors: one factor after another joins a sparse one."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from itertools import permutations
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 from tilewise.dtypes import DType
-from tilewise.notation.scope import Term, operands
+from tilewise.ir.nodes import Input, Node, contract, is_op
+from tilewise.runtime.programs import Running
 from tilewise.runtime.tensor import Tensor
-from tilewise.sparse.forms import cast, free
-from tilewise.sparse.terms import Terms
-from tilewise.storage.compressed import tiled
+from tilewise.storage.compressed import shares
 from tilewise.storage.compressed.entries import Entries
-from tilewise.storage.compressed.sampling import sampled
+from tilewise.storage.compressed.sampling import points_of, sampled
+from tilewise.storage.compressed.terms import Dense, Sparse, Terms, note, spread_of
 
 # A listed entry takes about as much memory as this many dense elements.
 _ELEMENTS_PER_ENTRY = 8
@@ -22,7 +24,7 @@ _Holders: TypeAlias = dict[int, set[int]]  # the numbers of the sparse factors t
 class _Cluster(NamedTuple):
     """Dense factors that are tied together by sums in which no sparse factor takes part."""
 
-    factors: list[Term]
+    factors: list[Node]
     summed: tuple[int, ...]
 
     @property
@@ -30,13 +32,13 @@ class _Cluster(NamedTuple):
         return _indices(self.factors) - set(self.summed)
 
 
-def multiply(terms: Terms, factors: Sequence[Term], summed: Iterable[int], dtype: DType) -> Term:
+def multiply(terms: Terms, factors: Sequence[Node], summed: Iterable[int], dtype: DType) -> Node:
     """The sum of a product that has entries among its factors, computed in ``dtype``."""
     return _Product(terms, factors, summed, dtype).value()
 
 
-def _indices(factors: Iterable[Term]) -> set[int]:
-    return {index for factor in factors for index in free(factor)}
+def _indices(factors: Iterable[Node]) -> set[int]:
+    return {index for factor in factors for index in factor.free}
 
 
 def _neighbours(holders: _Holders) -> list[tuple[int, int]]:
@@ -46,43 +48,43 @@ def _neighbours(holders: _Holders) -> list[tuple[int, int]]:
 
 class _Product:
     def __init__(
-        self, terms: Terms, factors: Sequence[Term], summed: Iterable[int], dtype: DType
+        self, terms: Terms, factors: Sequence[Node], summed: Iterable[int], dtype: DType
     ) -> None:
         self.terms, self.summed, self.dtype = terms, set(summed), dtype
-        self.sparse: list[Entries] = []
-        self.dense: list[Term] = []
+        self.sparse: list[Sparse] = []
+        self.dense: list[Node] = []
         for factor in factors:
-            leaf = terms.leaves[factor.slot] if factor.kind == "operand" else None
+            leaf = factor.args[0] if is_op(factor, "cast") else factor
+            layout = terms.layouts.get(leaf.slot) if isinstance(leaf, Input) else None
             if (
-                isinstance(leaf, Tensor)
-                and not leaf.layout.blocks.pattern.is_full
-                and factor.labels
+                isinstance(leaf, Input)
+                and layout
+                and not layout.blocks.pattern.is_full
+                and leaf.labels
             ):
-                leaf = tiled.from_tensor(leaf).labelled(factor.labels)
-                self.summed.update(factor.summed)
-            if isinstance(leaf, Entries):
-                self.sparse.append(leaf.typed(dtype))
+                self.sparse.append(terms.typed(terms.listed(leaf), dtype))
+            elif sparse := terms.entries(factor):
+                self.sparse.append(sparse)
             else:
-                self.dense.append(self._typed(factor))
+                self.dense.append(factor)
 
-    def value(self) -> Term:
+    def value(self) -> Node:
         # The steps that cannot make anything larger come first.
         steps = (self._sum_alone, self._intersect, self._apply, self._absorb, self._join)
         while self.sparse and (any(step() for step in steps) or self._broadcast()):
             pass
         if self.sparse:
             return self.terms.leaf(self.sparse[0])
-        if len(self.dense) == 1 and not self.summed:
-            return self.dense[0]
-        return Term("product", self._with_numerator(self.dense), tuple(sorted(self.summed)))
+        return contract(self.dense, sorted(self.summed))
 
     def _sum_alone(self) -> bool:
         holders, of_dense = self._holders(), _indices(self.dense)
         for n, entries in enumerate(self.sparse):
             if alone := self._own_sums([n], holders) - of_dense:
                 self.summed -= alone
-                self.sparse[n] = entries.summed(alone)
-                self.terms.note("sum of runs", entries)
+                kept = [index for index in entries.indices if index not in alone]
+                add = partial(Entries.summed, indices=alone)
+                self.sparse[n] = self.terms.step("sum of runs", add, [entries], kept, entries.size)
                 return True
             if not entries.indices:
                 self.dense.append(self.terms.leaf(self.sparse.pop(n)))
@@ -92,7 +94,7 @@ class _Product:
     def _intersect(self) -> bool:
         for n, m in _neighbours(self._holders()):
             if set(self.sparse[m].indices) <= set(self.sparse[n].indices):
-                return self._merge(n, m, self.sparse[n].times(self.sparse[m]), "common entries")
+                return self._times(n, m, "common entries")
         return False
 
     def _apply(self) -> bool:
@@ -105,20 +107,19 @@ class _Product:
         ]
         for _, n, index in sorted(options):
             entries, size = self.sparse[n], self.terms.size
-            mine = [factor for factor in self.dense if index in free(factor)]
-            rest = [factor for factor in self.dense if index not in free(factor)]
+            mine = [factor for factor in self.dense if index in factor.free]
+            rest = [factor for factor in self.dense if index not in factor.free]
             inner = self._own_sums([n], holders) - _indices(rest)
             kept = [i for i in entries.indices if i not in inner]
             shared = [i for i in entries.indices if i in _indices(mine)]
-            others = [i for i in free(Term("product", tuple(mine))) if i not in shared]
+            others = [i for i in contract(mine).free if i not in shared]
             # Dense tensors that span more axes than those given could dwarf the entries.
             made = size(shared) * (len(shared) > 1) + size(kept) * (len(kept) > 1)
             is_lookup = len(shared) == len(entries.indices) and not others
-            if is_lookup or made > _ELEMENTS_PER_ENTRY * len(entries.points):
+            if is_lookup or made > _ELEMENTS_PER_ENTRY * entries.size:
                 continue
-            whole = mine[0] if len(mine) == 1 and mine[0].kind != "inverse" else None
-            term = whole or Term("product", self._with_numerator(mine))
-            self.dense = [*rest, self.terms.applied(self.sparse.pop(n), term, shared, kept)]
+            del self.sparse[n]
+            self.dense = [*rest, self._applied(entries, contract(mine), shared, kept, others)]
             self.summed -= inner
             return True
         return False
@@ -131,9 +132,12 @@ class _Product:
             if inside:
                 factors = [factor for cluster in inside for factor in cluster.factors]
                 summed = tuple(index for cluster in inside for index in cluster.summed)
-                term = Term("product", (self.terms.leaf(entries), *factors), summed)
-                found = sampled(self.terms, term, entries.points, entries.indices)
-                self.sparse[n] = found.typed(self.dtype)
+                terms, (_, indices, _, count) = self.terms, entries
+                node, points = (
+                    contract([terms.leaf(entries), *factors], summed),
+                    points_of(terms, entries),
+                )
+                self.sparse[n] = sampled(terms, node, points, indices, count, entries)
                 self.dense = [factor for factor in self.dense if factor not in factors]
                 self.summed -= set(summed)
                 return True
@@ -151,11 +155,12 @@ class _Product:
         holders, of_dense = self._holders(), _indices(self.dense)
         pairs = [(n, m) for m, n in _neighbours(holders) if n < m] or [(0, 1)]
         pair = max(pairs, key=lambda pair: (is_matrix_product(pair), len(shared(pair))))
-        a, b = (self.sparse[n] for n in pair)
         if not is_matrix_product(pair):
-            return self._merge(*pair, a.times(b), "pairs of entries")
-        self.summed -= set(shared(pair))
-        return self._merge(*pair, a.contracted(b, shared(pair)), "sparse times sparse")
+            return self._times(*pair, "pairs of entries")
+        inner = shared(pair)
+        self.summed -= set(inner)
+        product = partial(Entries.contracted, inner=inner)
+        return self._merge(*pair, "sparse times sparse", product, inner)
 
     def _broadcast(self) -> bool:
         """The last sparse factor takes on the indices of the dense factors that have fewest."""
@@ -163,8 +168,7 @@ class _Product:
         lacking = [sorted(c.outer - set(entries.indices)) for c in self._clusters()]
         if lacking:
             new = min(lacking, key=self.terms.size)
-            self.sparse[0] = entries.extended({index: self.terms.extents[index] for index in new})
-            self.terms.note("broadcast", self.sparse[0], 0)
+            self.sparse[0] = self.terms.extended(entries, new)
         return bool(lacking)
 
     def _holders(self) -> _Holders:
@@ -183,27 +187,49 @@ class _Product:
         ties = self.summed.difference(*(entries.indices for entries in self.sparse))
         clusters: list[_Cluster] = []
         for factor in self.dense:
-            tied = [c for c in clusters if not set(c.summed).isdisjoint(free(factor))]
+            tied = [c for c in clusters if not set(c.summed).isdisjoint(factor.free)]
             factors = [*(member for cluster in tied for member in cluster.factors), factor]
             clusters = [cluster for cluster in clusters if cluster not in tied]
             clusters.append(_Cluster(factors, tuple(sorted(_indices(factors) & ties))))
         return clusters
 
-    def _merge(self, n: int, m: int, product: Entries, kernel: str) -> bool:
-        self.sparse[n] = product
+    def _times(self, n: int, m: int, kernel: str) -> bool:
+        return self._merge(n, m, kernel, Entries.times, ())
+
+    def _merge(
+        self, n: int, m: int, kernel: str, product: Callable[..., Entries], summed: Sequence[int]
+    ) -> bool:
+        a, b = self.sparse[n], self.sparse[m]
+        indices = [index for index in dict.fromkeys(a.indices + b.indices) if index not in summed]
+        count = a.size * b.size / max(self.terms.size([i for i in a.indices if i in b.indices]), 1)
+        self.sparse[n] = self.terms.step(kernel, product, [a, b], indices, count)
         del self.sparse[m]
-        self.terms.note(kernel, product)
         return True
 
-    def _typed(self, factor: Term) -> Term:
-        """Narrow factors must not overflow, nor be rounded, among themselves."""
-        if factor.kind == "inverse":
-            return factor._replace(parts=(self._typed(factor.parts[0]),))
-        if not any(operands(factor)) or self.terms.probe(factor).dtype == self.dtype:
-            return factor
-        return cast(factor, self.dtype)
+    def _applied(
+        self, entries: Sparse, factor: Node, shared: list[int], kept: list[int], others: list[int]
+    ) -> Node:
+        terms, draft = self.terms, self.terms.draft
+        if set(draft.statement.free) == {*kept, *others}:
+            terms.result_bytes = terms.size([*kept, *others]) * self.dtype.itemsize
+        value, places = terms.dense(factor, (*shared, *others), self.dtype)
+        apply = partial(_times_dense, value, shared, kept)
+        place = draft.act("sparse times dense", apply, entries.place, *places, takes_run=True)
+        return draft.read(place, self.dtype, (*kept, *others))
 
-    def _with_numerator(self, factors: Sequence[Term]) -> tuple[Term, ...]:
-        """A product cannot start with a divisor."""
-        ordered = sorted(factors, key=lambda factor: factor.kind == "inverse")
-        return (self.terms.number(1), *ordered) if ordered[0].kind == "inverse" else (*ordered,)
+
+def _times_dense(
+    value: Dense,
+    shared: list[int],
+    kept: list[int],
+    run: Running,
+    entries: Entries,
+    *tensors: Tensor,
+) -> Tensor:
+    rest = value.shape[len(shared) :]
+    note(run, "sparse times dense", value.statement.names, entries, 2 * prod(rest))
+    if prod(rest) > 1 and all(value.shape) and (spread := spread_of(tensors)):
+        axis = len(shared) + rest.index(max(rest))
+        factor = value.packed(run, tensors, (spread, axis))
+        return shares.times_slabs(entries, factor, axis, shared, kept)
+    return entries.times_dense(value.packed(run, tensors), shared, kept)

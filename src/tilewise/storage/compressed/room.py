@@ -31,12 +31,6 @@ def limited(limit: int, for_result: int) -> Iterator[None]:
         _room.reset(token)
 
 
-def expect_result(nbytes: int) -> None:
-    """Raise the result's allowance to this."""
-    if (room := _room.get()) is not None:
-        room.for_result = max(room.for_result, nbytes)
-
-
 def bytes_left() -> int | None:
     """None if there is no limit."""
     room = _room.get()

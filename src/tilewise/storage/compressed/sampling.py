@@ -2,91 +2,128 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
+from typing import NamedTuple
 
-from tilewise.notation.scope import Term
+from tilewise.ir.nodes import Input, Mask, Node, copy_as
+from tilewise.ir.program import Place
+from tilewise.ir.statement import Statement
 from tilewise.plan.slices import MAX_SLICES
 from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.programs import Running
 from tilewise.runtime.tensor import Tensor
-from tilewise.sparse.forms import ENTRY, free, names_of
-from tilewise.sparse.terms import Terms
-from tilewise.storage.compressed import room, shares, tiled
+from tilewise.storage.compressed import room, shares
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.points import Points
+from tilewise.storage.compressed.terms import Dense, Sparse, Terms, note, spread_of
 
 # Rows of dense operands that are gathered at a time, in bytes.
 _GATHERED_ON_HOST, _GATHERED_ON_DEVICE = 8 << 20, 256 << 20
 _COPIES = 3  # of them, at most, while they come from other ranks
 
 
-def sampled(terms: Terms, term: Term, points: Points, indices: Sequence[int]) -> Entries:
-    sampling, count = _Sampling(terms, points, indices), len(points)
-    local = sampling.localised(term)
-    values = dense.blank(terms.backend, (count,), terms.probe(term).dtype, "gather and map")
-    step = sampling.entries_at_a_time()
+class _Gatherer(NamedTuple):
+    """What an operand holds for each of a window of points."""
+
+    gather: Callable[[slice], Tensor]
+    bytes_each: int
+    has_rows: bool  # whether it has further indices
+
+
+def sampled(
+    terms: Terms, node: Node, points: Place, indices: tuple[int, ...], count: float, like: Sparse
+) -> Sparse:
+    """``points`` are over ``indices``; ``like`` is any entries, which give the device."""
+    draft = terms.draft
+    entry = draft.new_index("entry")
+
+    def localised(node: Node) -> Node:
+        """With one index, over the entries, in place of all those of the points."""
+        if isinstance(node, Mask):
+            masked = draft.act("count", _counted, draft.update(terms.tiled(node), node.free))
+            node = draft.read(masked, node.dtype, node.free)
+        if not isinstance(node, Input):
+            return node.with_args(list(map(localised, node.args)))
+        if not set(node.free) & set(indices):
+            return terms.tiled(node)
+        others = [index for index in node.free if index not in indices]
+        return draft.read(
+            _gatherer(terms, node, points, indices, others), node.dtype, (entry, *others)
+        )
+
+    statement, places = draft.part(copy_as(localised(node), node.dtype), (entry,))
+    run = partial(_sample, statement, indices)
+    place = draft.act("gather and map", run, like.place, points, *places, takes_run=True)
+    return Sparse(place, indices, node.dtype, count)
+
+
+def _gatherer(
+    terms: Terms, leaf: Input, points: Place, indices: Sequence[int], others: Sequence[int]
+) -> Place:
+    sparse, layout = terms.entries(leaf), terms.layouts.get(leaf.slot)
+    if not others and (sparse or (layout and layout.sparse)):
+        source = (sparse or terms.listed(leaf)).place
+        return terms.draft.act("look up", partial(_looked_up, indices), points, source)
+    shared = [index for index in leaf.free if index in indices]
+    if any(spec.is_spread for spec in terms.draft.request.operands):
+        shared.sort(key=lambda index: -terms.extents[index])
+    value, places = terms.dense(leaf, (*shared, *others), leaf.dtype)
+    rows = partial(_rows, value, tuple(map(indices.index, shared)))
+    return terms.draft.act("pack rows", rows, points, *places, takes_run=True)
+
+
+def _counted(masked: Tensor) -> Tensor:
+    return room.counted(masked, masked.layout.elements * masked.dtype.itemsize)
+
+
+def _looked_up(indices: Sequence[int], points: Points, source: Entries) -> _Gatherer:
+    gather = partial(dense.window_on, source.at(points, indices))
+    return _Gatherer(gather, source.dtype.itemsize, has_rows=False)
+
+
+def _rows(
+    value: Dense, axes: tuple[int, ...], run: Running, points: Points, *tensors: Tensor
+) -> _Gatherer:
+    row, spread = value.shape[len(axes) :], spread_of(tensors)
+    is_cut = spread is not None and len(points) < prod(value.shape[: len(axes)]) and all(row)
+    source = value.packed(run, tensors, (spread, 0) if spread and is_cut else None)
+    gather = shares.gathered_from_slabs if is_cut else dense.gathered
+    nbytes = prod(row) * source.dtype.itemsize
+    return _Gatherer(partial(gather, source, points.picks(axes), row), nbytes, bool(row))
+
+
+def _sample(
+    statement: Statement,
+    indices: tuple[int, ...],
+    run: Running,
+    like: Entries,
+    points: Points,
+    *sources: Tensor | _Gatherer,
+) -> Entries:
+    count, gatherers = len(points), [x for x in sources if isinstance(x, _Gatherer)]
+    values = dense.blank(like.backend, (count,), statement.value.dtype, "gather and map")
+    step = _entries_at_a_time(gatherers, count, like.backend.on_host)
     for start in range(0, count, step):
         window = slice(start, min(start + step, count))
-        form, tensors, scalars = terms.spelled_with(local, partial(sampling.operand, window))
-        evaluate(form, names_of([ENTRY]), tensors, scalars, dense.window_on(values, window))
+        tensors = [x.gather(window) if isinstance(x, _Gatherer) else x for x in sources]
+        evaluate(statement, (), tensors, run.numbers, dense.window_on(values, window))
         del tensors  # before the next are gathered
-    result = Entries(points, tuple(indices), values)
-    terms.note("gather and map", result, len(sampling.gatherers))
+    result = Entries(points, indices, values)
+    note(run, "gather and map", statement.names, result, len(gatherers))
     return result
 
 
-class _Sampling:
-    def __init__(self, terms: Terms, points: Points, indices: Sequence[int]) -> None:
-        self.terms, self.points, self.indices = terms, points, indices
-        self.gatherers: dict[int, Callable[[slice], Tensor]] = {}  # by the slot of their leaf
-        # What is gathered for each entry: in all, and of operands that have further indices.
-        self.bytes_each = self.row_bytes_each = 0
+def _entries_at_a_time(gatherers: Sequence[_Gatherer], count: int, on_host: bool) -> int:
+    row_bytes = sum(x.bytes_each for x in gatherers if x.has_rows)
+    step = (
+        (_GATHERED_ON_HOST if on_host else _GATHERED_ON_DEVICE) // row_bytes if row_bytes else count
+    )
+    if (left := room.bytes_left()) is not None:
+        fitting = left // max(_COPIES * sum(x.bytes_each for x in gatherers), 1)
+        step = min(step, max(fitting, count // MAX_SLICES))
+    return max(step, 1)
 
-    def localised(self, term: Term) -> Term:
-        """The term with one index, over the entries, in place of all those of the points."""
-        terms = self.terms
-        if term.kind == "mask":
-            form, tensors, scalars = terms.spelled(term)
-            masked = evaluate(form, names_of(free(term)), tensors, scalars)[0]
-            room.counted(masked, masked.layout.elements * masked.dtype.itemsize)
-            term = terms.leaf(masked, free(term))
-        if term.kind != "operand":
-            return term._replace(parts=tuple(map(self.localised, term.parts)))
-        shared = [index for index in free(term) if index in self.indices]
-        if not shared:
-            return term
-        value, others = terms.leaves[term.slot], [i for i in free(term) if i not in shared]
-        local = terms.leaf(value)._replace(labels=(ENTRY, *others))
-        self.gatherers[local.slot] = self._gatherer(term, shared, others)
-        nbytes = terms.size(others) * value.dtype.itemsize
-        self.bytes_each += nbytes
-        self.row_bytes_each += nbytes if others else 0
-        return local
 
-    def entries_at_a_time(self) -> int:
-        budget = _GATHERED_ON_HOST if self.terms.backend.on_host else _GATHERED_ON_DEVICE
-        step = budget // self.row_bytes_each if self.row_bytes_each else len(self.points)
-        if (left := room.bytes_left()) is not None:
-            fitting = left // max(_COPIES * self.bytes_each, 1)
-            step = min(step, max(fitting, len(self.points) // MAX_SLICES))
-        return max(step, 1)
-
-    def operand(self, window: slice, leaf: Term) -> Tensor:
-        gather = self.gatherers.get(leaf.slot)
-        return self.terms.tensor(leaf) if gather is None else gather(window)
-
-    def _gatherer(
-        self, leaf: Term, shared: Sequence[int], others: Sequence[int]
-    ) -> Callable[[slice], Tensor]:
-        """What an operand holds for each of a window of points."""
-        terms, points, value = self.terms, self.points, self.terms.leaves[leaf.slot]
-        if not others and not leaf.summed and (isinstance(value, Entries) or value.layout.sparse):
-            if isinstance(value, Tensor):
-                value = tiled.from_tensor(value).labelled(leaf.labels)
-            return partial(dense.window_on, value.at(points, self.indices))
-        row, cut = [terms.extents[index] for index in others], None
-        if len(points) < terms.size(shared) and all(row) and (spread := terms.spread(leaf)):
-            shared, cut = sorted(shared, key=lambda index: -terms.extents[index]), (spread, 0)
-        dtype = terms.probe(leaf).dtype if leaf.summed else value.dtype
-        source = terms.packed(leaf, (*shared, *others), dtype, cut)
-        picks = points.picks(tuple(map(self.indices.index, shared)))
-        return partial(shares.gathered_from_slabs if cut else dense.gathered, source, picks, row)
+def points_of(terms: Terms, sparse: Sparse) -> Place:
+    return terms.draft.act("points", lambda entries: entries.points, sparse.place)

@@ -9,7 +9,7 @@ from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.indices import Indices
 from tilewise.storage.compressed.points import Points, checked_shape, keys_of
 from tilewise.structure.axis import Tiling, default_tiling, make_tiling
-from tilewise.structure.layout import Layout, dense_layout, sparse_layout
+from tilewise.structure.layout import Layout, default_layout, dense_layout, sparse_layout
 from tilewise.tensors import convert
 from tilewise.tensors.scatter import tiles_at
 
@@ -47,7 +47,7 @@ def as_tiles(entries: Entries, tiling: Tiling | None = None) -> Tensor:
 
 def as_dense(entries: Entries, tiling: Tiling | None = None) -> Tensor:
     shape = entries.points.shape
-    layout = dense.packed_layout(shape) if tiling is None else dense_layout(tiling)
+    layout = default_layout(shape) if tiling is None else dense_layout(tiling)
     return _laid_out(entries, layout, entries.points.picks(tuple(range(len(shape)))))
 
 

@@ -1,7 +1,6 @@
 """Dense tensors as a back end's sparse kernels take and give them."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -20,8 +19,7 @@ from tilewise.runtime.wording import caller
 from tilewise.storage.compressed import room
 from tilewise.storage.compressed.indices import Indices, Runs
 from tilewise.storage.compressed.spaces import in_execution_space
-from tilewise.structure.axis import default_tiling
-from tilewise.structure.layout import Layout, dense_layout
+from tilewise.structure.layout import default_layout, dense_layout
 from tilewise.tables.elementwise import ReduceOp
 from tilewise.tensors import convert
 
@@ -40,18 +38,8 @@ class _Work(NamedTuple):
         return _Work(name, flops, sum([vector.buffer.nbytes for vector in read]))
 
 
-@lru_cache(maxsize=256)
-def packed_layout(shape: tuple[int, ...]) -> Layout:
-    return dense_layout(default_tiling(shape))
-
-
 def shaped(backend: Backend, buffer: Buffer, shape: Sequence[int], dtype: DType) -> Tensor:
-    return Tensor(backend, buffer, packed_layout(tuple(shape)), dtype)
-
-
-def uploaded(backend: Backend, values: NDArray[Any]) -> Tensor:
-    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    return shaped(backend, backend.upload(data), values.shape, values.dtype)
+    return Tensor(backend, buffer, default_layout(tuple(shape)), dtype)
 
 
 def zeros(like: Tensor, shape: Sequence[int]) -> Tensor:
@@ -89,7 +77,7 @@ def concatenated(first: Tensor, second: Tensor) -> Tensor:
 
 def window_on(vector: Tensor, window: slice) -> Tensor:
     length = window.stop - window.start
-    return vector.viewed(packed_layout((length,)), window.start, length)
+    return vector.viewed(default_layout((length,)), window.start, length)
 
 
 def whole(tensor: Tensor) -> Tensor:

@@ -154,7 +154,7 @@ def as_words(numbers: Sequence[int]) -> bytes:
 
 @cache
 def _runner() -> Callable[[bytes, bytes, bytes, ctypes.c_int64 | None], None]:
-    parameters = [*[ctypes.c_char_p] * 3, ctypes.POINTER(ctypes.c_int64)]
+    parameters: list[Any] = [*[ctypes.c_char_p] * 3, ctypes.POINTER(ctypes.c_int64)]
     return ctypes.CFUNCTYPE(None, *parameters)(compiled(_run_list))
 
 

@@ -1,0 +1,33 @@
+"""``diagonal_array``."""
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tilewise.api.asarray import asarray
+from tilewise.arrays.array import Array, holding
+from tilewise.storage.diagonal import Diagonal, diagonal_shape
+from tilewise.structure.axis import default_tiling, make_tiling
+from tilewise.tensors import convert
+
+
+def diagonal_array(
+    values: Any,
+    ndim: int = 2,
+    dtype: DTypeLike | None = None,
+    *,
+    tiles: Any = None,
+    device: str | None = None,
+) -> Array:
+    """The array with ``values[i]`` at ``[i, i, …]`` and zero elsewhere; it stores only the values.
+
+    ``tiles`` is an edge, a list of sizes or an :class:`Axis`, and holds for every axis.
+    """
+    vector = asarray(values, dtype, device=device, copy=None)
+    shape = diagonal_shape(vector.shape, ndim)
+    if tiles is None:
+        # The library's tiles for a vector are far too long to be squared.
+        is_chosen = vector.axes not in (default_tiling(vector.shape, s) for s in (False, True))
+        tiles = vector.axes[0] if is_chosen else default_tiling(shape, True)[0]
+    tiling = make_tiling([tiles], vector.shape)
+    return holding(Diagonal(convert.converted(vector._contents(), tiling=tiling), len(shape)))

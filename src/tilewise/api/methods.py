@@ -1,0 +1,86 @@
+"""Gives arrays and expressions those of their methods that are functions built on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tilewise.api import display
+from tilewise.api.files import pickling
+from tilewise.api.numpy_like import (
+    axes,
+    elementwise,
+    indexing,
+    matrices,
+    positions,
+    products,
+    protocols,
+    reductions,
+    scans,
+    sharing,
+)
+from tilewise.api.sparse.array import lend_members
+from tilewise.arrays import functions
+from tilewise.arrays.array import Array as Array
+from tilewise.arrays.blocks import BlockIndexer
+from tilewise.arrays.calls import guarded
+from tilewise.arrays.expression import Expression as Expression
+from tilewise.arrays.expression import index_names
+
+
+def evaluate(self: Expression, names: str) -> Array:
+    """A new array with these indices, as if this expression were assigned to ``tw.Array()``.
+
+    >>> import tilewise as tw
+    >>> A = tw.ones((2, 3))
+    >>> (A["i,k"] * A["j,k"]).evaluate("i,j").shape
+    (2, 2)
+    """
+    result = Array()
+    result._evaluate(index_names(names), self)
+    return result
+
+
+def _named(module: object, names: str) -> dict[str, Callable[..., Any]]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _install(owner: type, methods: dict[str, Callable[..., Any]]) -> None:
+    for name, method in methods.items():
+        if not name.startswith("_"):
+            method = guarded(method)
+            method.__name__, method.__qualname__ = name, f"{owner.__name__}.{name}"
+        setattr(owner, name, method)
+
+
+_install(
+    Array,
+    {
+        **_named(reductions, "sum prod min max any all mean var std"),
+        **_named(positions, "argmin argmax"),
+        **_named(scans, "cumsum cumprod"),
+        **_named(elementwise, "clip round"),
+        **_named(products, "dot"),
+        **_named(matrices, "trace diagonal"),
+        **_named(axes, "squeeze swapaxes ravel flatten take"),
+        "transpose": axes.transpose_method,
+        "reshape": axes.reshape_method,
+        "_operate": protocols.operate,
+        "_read": indexing.read,
+        "_write": indexing.write,
+        "_real": elementwise.real,
+        "_imag": elementwise.imag,
+        "_block_indexer": lambda array: BlockIndexer(array),
+        "_cuda_interface": sharing.cuda_interface,
+        "_array_ufunc": protocols.array_ufunc,
+        "_array_function": protocols.array_function,
+        "_repr_html_": display.as_html,
+        "__array__": sharing.as_numpy,
+        "__dlpack__": sharing.as_capsule,
+        "__dlpack_device__": sharing.dlpack_device,
+        "__reduce__": pickling.reduced,
+        "__repr__": display.as_text,
+        "__setstate__": pickling.restore,
+    },
+)
+_install(Expression, {"evaluate": evaluate, "__array_function__": protocols.array_function})
+Expression._applied = staticmethod(functions.applied)
+lend_members()

@@ -1,0 +1,1 @@
+"""The methods and constructors of arrays that are sparse element by element."""

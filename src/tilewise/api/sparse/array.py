@@ -1,0 +1,278 @@
+"""The sparse array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NoReturn, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.api.asarray import asarray as as_tiled
+from tilewise.api.numpy_like import indexing
+from tilewise.api.sparse import kernel_views
+from tilewise.api.sparse.convert import to_scipy
+from tilewise.api.sparse.indexing import assigned, read_listed
+from tilewise.api.sparse.norms import norm
+from tilewise.arrays.array import Array, holding
+from tilewise.arrays.calls import with_guarded_methods
+from tilewise.arrays.expression import Expression, is_number
+from tilewise.dtypes import BOOL, kind_of
+from tilewise.errors import InvalidError
+from tilewise.notation.form import Form, operand_form
+from tilewise.runtime.options import options
+from tilewise.storage.compressed import tiled
+from tilewise.storage.compressed.formats import chosen_format
+from tilewise.storage.compressed.storage import Compressed
+from tilewise.storage.compressed.values import whole
+from tilewise.structure.axis import TileSpec, as_integer, make_tiling
+from tilewise.structure.distribution import Distribution, as_distribution
+from tilewise.structure.rows import Ints
+from tilewise.tensors import convert
+from tilewise.tensors.stores import sealed
+
+_REDUCTIONS = ("sum", "prod", "min", "max")
+# The statement of a matrix times an array of each rank.
+_MATRIX_TIMES = {
+    rank: (Form("einsum", (operand_form("i,k"), operand_form(names)), ("k",)), left)
+    for rank, names, left in [(1, "k", ("i",)), (2, "k,j", ("i", "j"))]
+}
+
+
+class _ByStorage(type):
+    """An array is sparse for as long as it holds entries, whatever made it."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Array) and isinstance(value._storage, Compressed)
+
+    def __call__(cls, *_: object, **__: object) -> NoReturn:
+        raise InvalidError("a sparse array is made by tilewise.sparse.asarray")
+
+
+@with_guarded_methods
+class SparseArray(Array, metaclass=_ByStorage):
+    """An array that stores single elements; :func:`asarray` makes one.
+
+    It takes part in expressions, ``einsum``, operators and functions as any array does, and their
+    results are sparse again wherever zeros stay zeros.
+    """
+
+    __slots__ = ()
+    _storage: Compressed
+
+    def _write(self, key: object, value: Any) -> None:
+        parts = key if isinstance(key, tuple) else (key,)
+        is_all = all(part is ... or (type(part) is slice and part == slice(None)) for part in parts)
+        is_mask = isinstance(key, Array) and (key.shape, key.dtype) == (self.shape, BOOL)
+        is_sparse = isinstance(value, SparseArray) or (is_number(value) and value == 0)
+        is_box = all(type(part) is slice for part in parts)
+        # These are statements, which keep to the entries or refuse.
+        if is_all or (is_mask and is_number(value)) or (is_sparse and is_box):
+            return indexing.write(self, key, value)
+        self._store(assigned(self._storage, parts, value), 0.0)
+
+    def __matmul__(self, other: Any) -> Any:
+        # A solver's inner loop; the general route takes longer than a card's kernel.
+        shape = other._tensor.layout.shape if type(other) is Array and other._tensor else ()
+        if len(shape) not in (1, 2) or self.shape[1:] != shape[:1]:
+            return self._operate("matmul", self, other)
+        form, left = _MATRIX_TIMES[len(shape)]
+        return self._computed(Expression(form, (self, other)), left)
+
+    def _read(self, key: object) -> Any:
+        found = read_listed(self, self._storage, key if isinstance(key, tuple) else (key,))
+        return indexing.read(self, key) if found is None else found
+
+    @property
+    def format(self) -> str:
+        """One of "csr", "csc", "coo" and "bsr"."""
+        return self._storage.format.name
+
+    @property
+    def blocksize(self) -> tuple[int, ...] | None:
+        """The shape of a block, for BSR."""
+        return self._storage.format.blocksize
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored elements, of which some may be zero."""
+        return len(self._storage.entries.points)
+
+    @property
+    def data(self) -> Array:
+        """The stored values in SciPy's order for this format: read-only, and on the device."""
+        return holding(sealed(self._storage.format.data(self._storage.entries)))
+
+    def with_data(self, data: Any) -> SparseArray:
+        """An array of the same pattern and device, with a copy of these in place of ``data``."""
+        format, entries = self._storage.format, self._storage.entries
+        with options(comm=None):
+            given = whole(as_tiled(data, device=self.device, sparse=False)._contents())
+        edges = format.blocksize or ()
+        if given.layout.shape != (wanted := (self.nnz // math.prod(edges), *edges)):
+            raise InvalidError(f"data must have shape {wanted}, not {given.layout.shape}")
+        return as_sparse(Compressed(format, format.with_data(entries, given)))
+
+    def asformat(self, format: str, blocksize: tuple[int, int] | None = None) -> SparseArray:
+        """A copy in another format; "bsr" needs a ``blocksize`` that divides the shape."""
+        chosen = chosen_format(self._storage.format, format, blocksize, self.shape)
+        return as_sparse(Compressed.of(chosen, self._storage.entries))
+
+    def redistribute(self, distribution: Distribution) -> Array:
+        """A block-sparse copy with these owners; for "replicated", a copy of this kind."""
+        if as_distribution(distribution) == "replicated":
+            return self.copy()
+        return self.to_tiled().redistribute(distribution)
+
+    def pruned(self) -> SparseArray:
+        """A copy without its stored zeros; for BSR, without its blocks of zeros."""
+        return as_sparse(Compressed.of(self._storage.format, self._storage.entries.pruned()))
+
+    def to_scipy(self) -> Any:
+        """A copy as SciPy's array of this format. 16-bit floats, which it lacks, become float32."""
+        return to_scipy(self._storage)
+
+    def to_dense(self, tiles: TileSpec = None) -> Array:
+        """A dense copy on the same device."""
+        tiling = None if tiles is None else make_tiling(tiles, self.shape)
+        return holding(tiled.as_dense(self._storage.by_rows, tiling))
+
+    def to_tiled(self, tiles: TileSpec = None) -> Array:
+        """A block-sparse copy on the same device, with the tiles that are not zero."""
+        tiling = None if tiles is None else make_tiling(tiles, self.shape, True)
+        return holding(tiled.as_tiles(self._storage.by_rows.pruned(), tiling))
+
+    def find(self) -> tuple[NDArray[Any], ...]:
+        """The elements that are not zero, row by row: their places on each axis, and values."""
+        points, axes, values = self._storage.by_rows.pruned()
+        return (*(np.array(points.coordinates(axis)) for axis in axes), convert.to_numpy(values))
+
+    def map(self, function: Callable[..., Expression], *others: Array) -> Array:
+        """``function`` of each element and of those of ``others``, which have the same shape.
+
+        It is called once, on index expressions. The result is sparse if the operands are, and the
+        function of zeros is zero.
+        """
+        return self._computed(self._mapped(function, others), self._names())
+
+    def map_reduce(
+        self, function: Callable[..., Expression], op: str = "sum", axis: int | None = None
+    ) -> Any:
+        """The "sum", "prod", "min" or "max" of ``function`` of the elements, stored or not.
+
+        Over all axes it is a number. No dense copy is made, whatever the function of zero is.
+        """
+        if not isinstance(op, str) or op not in _REDUCTIONS:
+            raise InvalidError(f"op is one of {', '.join(_REDUCTIONS)}, not {op!r}")
+        names, reduce = self._names(), getattr(self._mapped(function, ()), op)
+        if axis is None:
+            return reduce()
+        if not -self.ndim <= as_integer(axis, "axis") < self.ndim:
+            raise InvalidError(f"axis {axis} is out of range for an array of {self.ndim} axes")
+        return self._computed(reduce(names[axis]), tuple(n for n in names if n != names[axis]))
+
+    def norm(self, ord: float | str | None = None) -> float:
+        """As ``numpy.linalg.norm``, but for the matrix norms that need singular values."""
+        return norm(self, ord)
+
+    def is_symmetric(self, tolerance: float = 0.0) -> bool:
+        """Whether no element differs from its mirror image by more than ``tolerance``."""
+        return self._mirrors(self._indexed(("j", "i")), tolerance)
+
+    def is_hermitian(self, tolerance: float = 0.0) -> bool:
+        """Whether no element differs from its conjugated image by more than ``tolerance``."""
+        return self._mirrors(self._indexed(("j", "i")).conj(), tolerance)
+
+    def is_upper_triangular(self, k: int = 0) -> bool:
+        """Whether all elements below diagonal ``k`` are zero."""
+        return bool((self._diagonals() >= as_integer(k, "k")).all())
+
+    def is_lower_triangular(self, k: int = 0) -> bool:
+        """Whether all elements above diagonal ``k`` are zero."""
+        return bool((self._diagonals() <= as_integer(k, "k")).all())
+
+    def is_diagonal(self) -> bool:
+        """Whether all elements off the main diagonal are zero."""
+        return not self._diagonals().any()
+
+    def kernel_view(self) -> np.void:
+        """The argument for a kernel's ``tilewise::Csr<T>`` or its kin; see :func:`cuda_header`.
+
+        It is valid until this array is dropped or assigned to.
+        """
+        return kernel_views.kernel_view(self._storage)
+
+    def __repr__(self) -> str:
+        blocks = " in {}x{} blocks".format(*self.blocksize) if self.blocksize else ""
+        kind = f"{self.format}, {self.nnz:,} stored{blocks}"
+        return f"<tilewise.sparse.SparseArray {self.shape} {self.dtype} on {self.device}, {kind}>"
+
+    def _names(self) -> tuple[str, ...]:
+        return convert.identity(self.ndim).names
+
+    def _mapped(self, function: Callable[..., Expression], others: tuple[Array, ...]) -> Expression:
+        if not all(isinstance(other, Array) and other.shape == self.shape for other in others):
+            raise InvalidError(f"the other operands must be arrays of shape {self.shape}")
+        if not callable(function):
+            raise InvalidError(f"the function must be callable, not {type(function).__name__}")
+        value = function(*(array._indexed(self._names()) for array in (self, *others)))
+        if not isinstance(value, Expression):
+            raise InvalidError("the function must be made of operators and NumPy's ufuncs")
+        return value.keep(",".join(self._names()))
+
+    def _computed(self, value: Expression, left: tuple[str, ...]) -> Array:
+        result = Array()
+        result._evaluate(left, value)
+        return result
+
+    def _mirrors(self, image: Expression, tolerance: float) -> bool:
+        self._require_matrix()
+        if not isinstance(tolerance, int | float | np.integer | np.floating) or not tolerance >= 0:
+            raise InvalidError(f"tolerance is a number that is not negative, not {tolerance!r}")
+        if self.shape[0] != self.shape[1]:
+            return False
+        own = self._indexed(("i", "j"))
+        apart = own != image
+        if tolerance:
+            wide = self.dtype if kind_of(self.dtype) in "fc" else "float64"
+            apart = apart & ~(abs(own.astype(wide) - image.astype(wide)) <= tolerance)
+        return not apart.sum()
+
+    def _diagonals(self) -> Ints:
+        """The diagonal of each element that is not zero."""
+        self._require_matrix()
+        entries = self._storage.entries.pruned()
+        row, column = map(entries.points.coordinates, entries.axes((0, 1)))
+        return column - row
+
+    def _require_matrix(self) -> None:
+        if self.ndim != 2:
+            raise InvalidError(f"this asks for a matrix, not an array of shape {self.shape}")
+
+
+def as_sparse(storage: Compressed) -> SparseArray:
+    return cast(SparseArray, holding(storage))
+
+
+class _Lent:
+    """A member of :class:`SparseArray` on ``Array``, which has it while it is sparse."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._sparse = name, vars(SparseArray)[name]
+        self._usual = getattr(Array, name, None)
+
+    def __get__(self, array: Array | None, owner: type | None = None) -> Any:
+        if array is None:
+            return self._usual or self._sparse
+        member = self._sparse if isinstance(array, SparseArray) else self._usual
+        if member is None:
+            raise AttributeError(f"only a sparse array has the attribute {self._name!r}")
+        return member.__get__(array, owner)
+
+
+def lend_members() -> None:
+    for name, member in vars(SparseArray).items():
+        if isinstance(member, FunctionType | property):
+            setattr(Array, name, _Lent(name))

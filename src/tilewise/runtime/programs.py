@@ -1,0 +1,89 @@
+"""Runs the program that a statement on special storage was lowered to."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from tilewise.compute.backend import Backend
+from tilewise.compute.scope import Options, overridden
+from tilewise.errors import within_limits
+from tilewise.ir.program import Action, Lowered, Place, Program
+from tilewise.runtime.runner import Outcome
+from tilewise.runtime.tensor import Tensor, mask_of
+
+_UNKNOWN_BYTES = 64 << 10  # taken for programs that wait for their numbers
+
+
+@dataclass
+class Running:
+    """What an action that ``takes_run`` may read of the program's run, and add to it."""
+
+    numbers: Sequence[complex]
+    options: Options
+    error: float = 0.0
+
+    def note(self, kernel: str, detail: str, flops: int, nbytes: int) -> None:
+        """Work of the action's own, for ``explain``."""
+        if self.options.rehearsal is not None:
+            self.options.rehearsal.note(kernel, detail, flops, nbytes)
+
+
+class ProgramRunner:
+    def __init__(
+        self, lowered: Lowered, backend: Backend, evaluate: Callable[..., Outcome]
+    ) -> None:
+        self.lowered, self.backend, self.evaluate = lowered, backend, evaluate
+        self.nbytes = lowered.nbytes if isinstance(lowered, Program) else _UNKNOWN_BYTES
+
+    def run(
+        self, target: Any, operands: Sequence[Any], numbers: Sequence[complex], options: Options
+    ) -> Outcome:
+        try:
+            program = self.lowered if isinstance(self.lowered, Program) else self.lowered(numbers)
+            if options.rehearsal is not None:
+                options.rehearsal.lowered(program, len(operands))
+            if program.setting is None:
+                return self._run(program, [*operands, target], Running(numbers, options))
+            with program.setting(operands):
+                return self._run(program, [*operands, target], Running(numbers, options))
+        except (MemoryError, RecursionError):
+            with within_limits("this statement"):
+                raise
+
+    def _run(self, program: Program, registers: list[Any], run: Running) -> Outcome:
+        rehearsal = run.options.rehearsal
+        for step, dropped in zip(program.steps, program.last_reads, strict=True):
+            given = [self._read(place, registers) for place in step.operands]
+            if isinstance(step, Action):
+                given = [run, *given] if step.takes_run else given
+                if rehearsal is not None and rehearsal.is_live:
+                    with overridden({"rehearsal": None}):
+                        registers.append(step.function(*given))
+                else:
+                    registers.append(step.function(*given))
+            else:
+                into, limit = step.target, step.memory_limit
+                into = self._read(into, registers) if isinstance(into, Place) else into
+                with nullcontext() if limit is None else overridden({"memory_limit": limit}):
+                    value, error = self.evaluate(
+                        step.statement, (), given, run.numbers, into, None, step.gain > 0
+                    )
+                registers.append(value)
+                run.error += error and step.gain * error
+                del value, into
+            del given
+            for register in dropped:
+                registers[register] = None
+        return registers[program.result], run.error
+
+    def _read(self, place: Place, registers: list[Any]) -> Any:
+        register, layout = place
+        if register is None:
+            assert layout is not None
+            return mask_of(self.backend, layout)
+        value = registers[register]
+        if layout is None:
+            return value
+        tensor = value if isinstance(value, Tensor) else value.tensor
+        return tensor if layout is tensor.layout else tensor.viewed(layout)

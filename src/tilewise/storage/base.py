@@ -1,0 +1,100 @@
+"""What an array holds when its values are not one plain tensor.
+
+A kind of storage is a :class:`Packing`, which lowers statements, and a :class:`Storage`, which
+shows the values to everything that is not a statement.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+from tilewise.errors import InvalidError
+from tilewise.ir.draft import Draft
+from tilewise.ir.program import Place
+from tilewise.runtime.tensor import Packed, Tensor, Value, allocate_like
+from tilewise.structure.axis import Tiling
+from tilewise.structure.layout import Layout, empty_layout, view_of
+from tilewise.structure.permutations import Groups
+from tilewise.structure.rule import Rule
+from tilewise.structure.views import Selected, View
+from tilewise.tensors import convert
+from tilewise.tensors.stores import sealed, through
+
+
+class Storage(Packed):
+    kind: ClassVar[str]  # in messages and in files, as "diagonal"
+    is_immutable: ClassVar[bool] = False  # if so, an assignment replaces it and never changes it
+
+    @property
+    def groups(self) -> Groups:
+        return ()
+
+    @property
+    def stored_tiles(self) -> int:
+        return self.tensor.layout.stored_tiles
+
+    @property
+    def nbytes(self) -> int:
+        return self.tensor.layout.elements * self.dtype.itemsize
+
+    def outline(self) -> Layout | None:
+        """A layout that shows which tiles are stored, if there is one at hand."""
+        return None
+
+    def expanded(self) -> Tensor:
+        """All the values as a plain tensor, which nobody will write to."""
+        raise NotImplementedError
+
+    def copied(self, copy: Callable[[Tensor], Tensor]) -> "Storage | Tensor":
+        """The same kind of storage around a copy of its tensor, perhaps cast or moved; a plain
+        tensor if a cast leaves values that it cannot hold."""
+        raise NotImplementedError
+
+    def part(self, chosen: tuple[Sequence[int], ...]) -> Tensor:
+        """The tiles chosen along each axis, as a plain tensor that nobody will write to."""
+        whole = self.expanded()
+        return whole.viewed(*view_of(whole.layout, chosen))
+
+    def keeps(self, view: View) -> bool:
+        """Whether :meth:`viewed` can be assigned to, or at least needs no expansion."""
+        return False
+
+    def viewed(self, view: View) -> "Storage | Tensor":
+        if not isinstance(view, Selected):
+            return sealed(through(self.expanded(), view))
+        # The whole expansion may be far larger than the tiles that are asked for.
+        tiles, within = view.narrowed(self.structure.tiling)
+        return sealed(through(self.part(tiles), within))
+
+    def replaced(self, view: View, part: "Storage | Tensor") -> "Storage | Tensor":
+        """With new values under a view that it keeps."""
+        raise NotImplementedError
+
+    def to_numpy(self) -> NDArray[Any]:
+        return convert.to_numpy(self.expanded())
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What a file must keep: facts fit for JSON, and plain tensors."""
+        raise InvalidError(f"a {self.kind} array cannot be saved")
+
+    @classmethod
+    def restored(cls, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Storage":
+        """The inverse of :meth:`saved`. A file may hold anything, so this checks what it gets."""
+        raise InvalidError(f"a {cls.kind} array cannot be loaded")
+
+
+def plain(value: Value) -> Tensor:
+    """A tensor as it is, and any storage expanded."""
+    if isinstance(value, Tensor):
+        return value
+    assert isinstance(value, Storage)
+    return value.expanded()
+
+
+def empty_beside_target(draft: Draft, tiling: Tiling, rule: Rule | None = None) -> Place:
+    """A sparse tensor with no tiles, of the type and on the ranks of a special target."""
+    layout = empty_layout(tiling, rule)
+    return draft.act(
+        "no tiles", lambda x: allocate_like(x.tensor, layout, x.dtype), draft.target_place
+    )

@@ -1,0 +1,34 @@
+"""Reductions of an expression to a Python number."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tilewise.notation.form import SCALAR, Form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.measure import LEAST_SAFE_SQUARE
+from tilewise.runtime.tensor import Value
+from tilewise.tensors.convert import identity
+
+
+def reduce(name: str, form: Form, operands: Sequence[Value], scalars: Sequence[Any] = ()) -> Any:
+    result = evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0]
+    value = result.backend.download(result.buffer).view(result.dtype).item()
+    return _root(value, form, operands, scalars) if name == "norm" else value
+
+
+def norm_of(value: Value) -> float:
+    """Of one that is not nested."""
+    rank = len(value.structure.shape)
+    return float(abs(reduce("norm" if rank else "sum", identity(rank), [value])))
+
+
+def _root(square: float, form: Form, operands: Sequence[Value], scalars: Sequence[Any]) -> float:
+    """The norm, measured again on scaled values if the squares left the range of floats."""
+    if LEAST_SAFE_SQUARE <= square < math.inf or math.isnan(square):
+        return math.sqrt(square)
+    largest = reduce("largest", form, operands, scalars)
+    if not 0 < largest < math.inf:
+        return float(largest)
+    scaled = Form("product", (form, Form("inverse", (SCALAR,))))
+    return float(largest * math.sqrt(reduce("squared_norm", scaled, operands, [*scalars, largest])))
