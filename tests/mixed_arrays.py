@@ -14,7 +14,7 @@ SPECIAL = ("declared", "inherited", "diagonal", "generated", "compressed")
 DERIVED = ("sliced", "transposed", "blocks", "stored")
 # Element types in which arithmetic wraps round or overflows. Any of NumPy's codes may be listed,
 # also after "large": such integers span their type, and a product of two floats fills float16.
-EDGE_TYPES = ["i1", "f2"]
+EDGE_TYPES = ["i1", "f2", "?", "u1", "large i1", "large u1", "large i8", "large f2"]
 LARGE_FLOAT = 250
 
 

@@ -18,9 +18,16 @@ from mixed_arrays import Held, Maker, check_claims
 
 # The value's axes are the names that were asked for. The type is the one that NumPy gives, step by
 # step, and the value has it too, except that a statement computes float16 in float32.
-Term = namedtuple("Term", "expression value dtype text bare", defaults=[False])
+# A product's brackets settle its type, and all its factors are converted to that before any is
+# multiplied: ``in_type`` gives the value of a product or a trace that is part of a longer product.
+Term = namedtuple("Term", "expression value dtype text bare in_type", defaults=[False, None])
 
-FUNCTIONS = (np.sin, np.cos, np.abs, np.conj, np.negative, np.square, np.real)
+
+def conj(x):
+    return x.conj()  # NumPy's method keeps booleans, where its function gives int8
+
+
+FUNCTIONS = (np.sin, np.cos, np.abs, conj, np.negative, np.square, np.real)
 REDUCTIONS = {
     "sum": np.sum,
     "norm": lambda x: np.linalg.norm(x.astype(complex).ravel()),
@@ -87,6 +94,17 @@ def applied(function, terms, text, ours=None):
     value = function(*(t.value.astype("f4") if dtype == np.float16 else t.value for t in terms))
     expression = (ours or function)(*(term.expression for term in terms))
     return Term(expression, np.asarray(value), dtype, text)
+
+
+def multiplied(function, factors, text, ours=None):
+    """As ``applied``, for a function that is a product of these factors and of others."""
+
+    def in_type(dtype):
+        values = [t.in_type(dtype) if t.in_type else t.value.astype(dtype) for t in factors]
+        return np.asarray(function(*values))
+
+    term = applied(function, factors, text, ours)
+    return term and term._replace(value=in_type(arithmetic_type(term.dtype)), in_type=in_type)
 
 
 def as_term(array, values, text):
@@ -172,8 +190,9 @@ class Scene(Maker):
         own = self.shuffled(own) if self.chance(0.6) else own
         held, text = self.pick([self.extent[name] for name in own]), ",".join(own)
         term = as_term(held.array, held.model, text)
-        value = np.asarray(np.einsum(f"{''.join(own)}->{''.join(names)}", term.value))
-        return term._replace(value=value, text=f"{held.story}[{text}]", bare=len(own) == len(names))
+        trace = partial(np.einsum, f"{''.join(own)}->{''.join(names)}")
+        term = multiplied(trace, [term], f"{held.story}[{text}]", lambda expression: expression)
+        return term._replace(bare=len(own) == len(names))
 
     def part(self, names, depth):
         return self.term(names, self.rng.randint(0, depth))
@@ -186,7 +205,7 @@ class Scene(Maker):
         one, other = (self.part(side + summed, depth) for side in sides)
         inputs = ",".join("".join(side + summed) for side in sides)
         contract = partial(np.einsum, f"{inputs}->{''.join(names)}")
-        return applied(contract, [one, other], f"({one.text} * {other.text})", operator.mul)
+        return multiplied(contract, [one, other], f"({one.text} * {other.text})", operator.mul)
 
     def sum(self, names, depth):
         fewer = names[1:] if self.chance(0.15) else names
@@ -199,19 +218,19 @@ class Scene(Maker):
         one, number = self.part(names, depth), self.rng.choice([2, -1, 0.5, 0])
         if self.chance(0.25):
             return applied(lambda x: x + number, [one], f"({one.text} + {number})")
-        return applied(lambda x: number * x, [one], f"({number} * {one.text})")
+        return multiplied(lambda x: number * x, [one], f"({number} * {one.text})")
 
     def function(self, names, depth):
         one, function = self.part(names, depth), self.rng.choice(FUNCTIONS)
         if (one.dtype.kind == "c" or self.scale > 3600) and function in (np.sin, np.cos):
-            function = np.conj  # these would magnify the rounding of their argument
+            function = conj  # these would magnify the rounding of their argument
         return applied(function, [one], f"{function.__name__}({one.text})")
 
     def quotient(self, names, depth):
         one, other = self.part(names, depth), self.operand(names)
         divisor = applied(lambda x: 1 + abs(x), [other], f"(1+|{other.text}|)")
         if divisor.value.all():
-            return applied(operator.truediv, [one, divisor], f"{one.text}/{divisor.text}")
+            return multiplied(operator.truediv, [one, divisor], f"{one.text}/{divisor.text}")
 
     def along(self, names, depth):
         if len(names) < 4:
@@ -263,7 +282,9 @@ class Scene(Maker):
         update = {"+=": operator.add, "-=": operator.sub, "*=": operator.mul}.get(how)
         result = right
         if update and not (
-            result := applied(update, [as_term(array, target.model, left), right], "")
+            result := (multiplied if how == "*=" else applied)(
+                update, [as_term(array, target.model, left), right], ""
+            )
         ):
             return
         expected = result.value.astype(result.dtype)

@@ -23,7 +23,7 @@ def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
 
 @pytest.mark.parametrize("edge", EDGE_TYPES)
 def test_random_steps_in_types_that_wrap_round_or_overflow(device, edge, tmp_path):
-    count = SCALE * (20 if device == "reference" and tw.world().size == 1 else 1)
+    count = SCALE * (10 if device == "reference" and tw.world().size == 1 else 1)
     first = 1000 * (1 + EDGE_TYPES.index(edge))
     for seed in range(first, first + count):
         Scene(seed, device, tmp_path, edge).run(steps=8)

@@ -112,12 +112,12 @@ def _visit(
     finally:
         for tensor in tensors:  # measured, or made stale by writing
             tensor.norms, tensor.checksums = twins[id(tensor)].norms, twins[id(tensor)].checksums
-    if result is not written:
+    if written is None or result is not written:
         return _on(home, _carried(result.buffer, away, home), result), error
     assert target is not None
     target.forget_measures()
     if not is_shared:
-        _write_back(target, result, away)
+        _write_back(target, written, away)
     return target, error
 
 
