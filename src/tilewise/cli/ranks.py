@@ -50,4 +50,5 @@ def read_on_first_rank(path: str) -> chem.Hamiltonian:
     large = {name: parts.pop(name) for name in _LARGE if parts.get(name) is not None}
     # The first rank takes copies too: its small arrays are views that would keep the large alive.
     names, small = comm.gather((list(large), parts), "sharing the input")[0]
-    return chem.Hamiltonian(**small | {name: held_once(comm, large.get(name)) for name in names})
+    small.update((name, held_once(comm, large.get(name))) for name in names)
+    return chem.Hamiltonian(**small)
