@@ -5,7 +5,7 @@
 
 Each host has its own name, processes, /dev/shm and kernel cache, and a network device that leads
 only to the other hosts. The rest of the file system is shared. All of it lives in Linux namespaces
-that end with the command. It needs util-linux, iproute2, and root or unprivileged user namespaces.
+that end with the command. It needs root, util-linux and iproute2.
 """
 
 import argparse
@@ -92,7 +92,8 @@ def _run_among_hosts(arguments, folder):
     lines = [f"{_NETWORK}{n} {name}\n" for n, name in enumerate([*names, "login"], 1)]
     (folder / "addresses").write_text("".join(["127.0.0.1 localhost\n", *lines]))
     (folder / "names").write_text("".join(f"{name}\n" for name in names))
-    _shell(f"hostname login; mount --bind {shlex.quote(str(folder))}/addresses /etc/hosts")
+    _shell("hostname login; mount -t tmpfs tmpfs /dev/shm")
+    _shell(f"mount --bind {shlex.quote(str(folder))}/addresses /etc/hosts")
     for number, name in enumerate(names, 1):
         boot = [*_OWN_SYSTEM, "sh", "-c", _BOOT, "boot", name, cache]
         hosts.append(subprocess.Popen(boot, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
@@ -111,12 +112,14 @@ def _run_among_hosts(arguments, folder):
         "HYDRA_LAUNCHER_EXEC": str(ssh),
         "UCX_TLS": "tcp,self",
         "FI_PROVIDER": "tcp",
-        # Open MPI 4
-        "OMPI_MCA_orte_default_hostfile": str(folder / "names"),
-        "OMPI_MCA_plm_rsh_agent": str(ssh),
-        "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
-        "OMPI_MCA_rmaps_base_mapping_policy": "node:oversubscribe",
-        "OMPI_MCA_hwloc_base_binding_policy": "none",
+        # Open MPI 5
+        "PRTE_MCA_prte_default_hostfile": str(folder / "names"),
+        "PRTE_MCA_plm_ssh_agent": str(ssh),
+        "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": "node:oversubscribe",
+        "PRTE_MCA_hwloc_default_binding_policy": "none",
+        "PRTE_MCA_prte_tmpdir_base": "/dev/shm",
+        "OMPI_MCA_mpi_yield_when_idle": "1",
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     }
@@ -137,8 +140,9 @@ def main():
         parser.error("give a command, a delay of at least 0 and a rate above 0")
     # Only in namespaces of its own does it set a host name, mount a file or add a device.
     if os.getpid() != 1 or os.environ.get(_INSIDE) != "":
-        as_root = ["--map-root-user"] * bool(os.geteuid())
-        again = [*_OWN_SYSTEM, *as_root, "--mount-proc", sys.executable, *sys.argv]
+        if os.geteuid():
+            parser.error("making hosts needs root")
+        again = [*_OWN_SYSTEM, "--mount-proc", sys.executable, *sys.argv]
         os.execvpe(again[0], again, os.environ | {_INSIDE: ""})
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         return _run_among_hosts(arguments, Path(folder))

@@ -86,7 +86,8 @@ def test_a_job_ends_when_one_host_dies_and_resumes_from_its_checkpoint(tmp_path)
     # The launcher's helper dies with the rank, so nothing on that host reports the death.
     for process in (ranks[1].parent(), ranks[1]):
         process.kill()
-    assert run.wait(120) != 0
+    run.wait(120)  # the status is the launcher's affair, and Open MPI 5 gives 0
+    assert "converged" not in log.read_text(), "the job ended before the host did"
     assert not psutil.wait_procs(list(ranks.values()), 30)[1], "ranks outlived the job"
 
     done = launch(len(HOSTS), *arguments)
