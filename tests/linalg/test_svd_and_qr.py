@@ -4,6 +4,7 @@ import scipy.linalg
 
 import tilewise as tw
 from linalg_cases import SEEDS, as_matrix, check_orthonormal, close, deficient, rectangular, square
+from tilewise.structure.layout import packed_layout
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -122,3 +123,12 @@ def test_a_zero_on_the_diagonal_stays_zero_when_made_positive(tuned_device):
     q, r = tw.linalg.qr(tw.asarray([[0, -1j], [0, 0]], device=tuned_device), positive=True)
     check_orthonormal(q.to_numpy())
     close((q @ r).to_numpy(), [[0, -1j], [0, 0]])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_factors_are_laid_out_as_any_new_array_is(seed):
+    with tw.options(comm=None):
+        array, split, *_ = rectangular(3 * seed + 2, "cpu")
+    for factor in (*tw.linalg.svd(array, max_rank=2, **split)[::2], *tw.linalg.qr(array, **split)):
+        layout = factor._contents().layout
+        assert packed_layout(layout) is layout

@@ -1,5 +1,6 @@
 """Host memory, for the back ends that compute in it."""
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -11,10 +12,12 @@ from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.errors import TooLargeError
 
 _ALIGNMENT = 64
+_word_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: NDArray[Any]) -> int:
-    return int(array.__array_interface__["data"][0])
+    """As ``PyArray_DATA`` of NumPy's C interface reads it; its Python attributes are far slower."""
+    return _word_at(id(array) + object.__basicsize__).value
 
 
 @cache

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -21,6 +21,8 @@ from tilewise.compute.host import address_of
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 from tilewise.structure.lazy import cached_property
+
+_WORD = struct.Struct("q").pack
 
 
 class HostKernel:
@@ -50,7 +52,7 @@ class HostKernel:
         """
         from tilewise.compute.cpu.jitted.ordered import run_in_order
 
-        if self._kinds[:3] != [int] * 3:
+        if [kind is int for kind in self._kinds[:3]] != [True] * 3:
             raise InvalidError("a kernel that is spread starts with the ints begin, end and thread")
         if (threads := as_integer(threads, "threads")) < 1:
             raise InvalidError(f"a kernel needs at least one thread, not {threads}")
@@ -60,7 +62,7 @@ class HostKernel:
 
     @cached_property
     def _kinds(self) -> list[Any]:
-        return signature_of(self._function)[:-1]
+        return list(map(_resolved, signature_of(self._function)[:-1]))
 
     @cached_property
     def _whole(self) -> Callable[..., int]:
@@ -95,28 +97,31 @@ def _as_rows(ranges: ArrayLike) -> NDArray[np.int64]:
     return rows.astype(np.int64, copy=False).reshape(-1, 3)
 
 
+def _resolved(kind: Any) -> Any:
+    """An array's annotation as its element type, and a tuple's as itself and its members'."""
+    if hasattr(kind, "_fields"):
+        return kind, list(map(_resolved, annotations_of(kind).values()))
+    return kind if kind in (int, bool, float) else element_type(kind)
+
+
 def _pack(kinds: Sequence[Any], values: Sequence[Any]) -> bytes:
-    return b"".join(_words(kinds, values))
-
-
-def _words(kinds: Sequence[Any], values: Sequence[Any]) -> Iterator[bytes]:
     if len(kinds) != len(values):
         raise InvalidError(f"the kernel takes {len(kinds)} arguments, not {len(values)}")
+    words = b""
     for kind, value in zip(kinds, values, strict=True):
-        if kind in (int, bool, float):
-            yield _number(kind, value)
-        elif hasattr(kind, "_fields"):
+        if kind is int and type(value) is int and -(2**63) <= value < 2**63:
+            words += _WORD(value)
+        elif type(kind) is type:
+            words += _number(kind, value)
+        elif type(kind) is tuple:
             if not isinstance(value, tuple):
-                raise InvalidError(f"the kernel takes a {kind.__name__} here, not {value!r}")
-            yield from _words(list(annotations_of(kind).values()), value)
-        elif (
-            isinstance(value, np.ndarray)
-            and value.dtype == element_type(kind)
-            and value.flags.c_contiguous
-        ):
-            yield struct.pack("Q", address_of(value))
+                raise InvalidError(f"the kernel takes a {kind[0].__name__} here, not {value!r}")
+            words += _pack(kind[1], value)
+        elif isinstance(value, np.ndarray) and value.dtype == kind and value.flags.c_contiguous:
+            words += _WORD(address_of(value))
         else:
-            raise InvalidError(f"the kernel takes a contiguous array of {element_type(kind)} here")
+            raise InvalidError(f"the kernel takes a contiguous array of {kind} here")
+    return words
 
 
 def _number(kind: type, value: Any) -> bytes:

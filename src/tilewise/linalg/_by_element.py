@@ -1,4 +1,4 @@
-"""The work on dense matrices: a stack of them, which may be a single one, or a nested array."""
+"""The work on dense matrices: a stack of them, or a single one on one rank, or a nested array."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
@@ -50,8 +50,7 @@ class ByStack(Work):
         start, stop = 0, prod(self._batch)
         rank, ranks = (self._home.comm.rank, self._home.comm.size) if self._home else (0, 1)
         if self._home is not None:
-            slabs = self._batch[0] if self._batch else 1
-            self._bounds = -(-np.arange(ranks + 1) * slabs // ranks)
+            self._bounds = -(-np.arange(ranks + 1) * self._batch[0] // ranks)
             start, stop = (self._bounds[rank : rank + 2] * prod(self._batch[1:])).tolist()
         self._start, self._stop = start, stop
         self._pieces = [(0, stop - start)] if start < stop or rank == 0 else []
@@ -73,7 +72,7 @@ class ByStack(Work):
             self._send(matrix, target)
             with self.running():
                 values = target.buffer.memory.view(self.dtype).reshape(shape if self._pieces else 0)
-                self._largest(values, matrix.name)
+                self._check_finite(values, matrix.name)
         else:
             source = self._source(matrix)
             if not source.layout.blocks.pattern.is_one_box:
@@ -85,7 +84,7 @@ class ByStack(Work):
                     *(source.buffer, self.dtype, tuple([extents[axis] for axis in order])),
                     *(blocks.offsets.item() * size, tuple([strides[a] * size for a in order])),
                 ).reshape(shape)
-                self._largest(values, matrix.name)
+                self._check_finite(values, matrix.name)
         return [values[lo:hi] if self._batch else values for lo, hi in self._pieces]
 
     def extended(self, bond: Bond, side: int, full: bool) -> Bond:
@@ -104,9 +103,7 @@ class ByStack(Work):
 
     def column_sums(self, parts: Sequence[Dense]) -> Array:
         sums = self.each(lambda part: part.sum(axis=-2), parts)
-        if self._home is None or self._outer + self._axes(RIGHT):
-            return self._assembled(sums, self._axes(RIGHT), real_type(self.dtype))
-        return self._replicated(self.values(sums, real_type(self.dtype))[0], ())
+        return self._assembled(sums, self._axes(RIGHT), real_type(self.dtype))
 
     def parted(self, of_problems: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
         if not self._batch:
@@ -129,22 +126,23 @@ class ByStack(Work):
         sectors, is_plain = np.zeros(length, np.int64), isinstance(run, slice)
         return Bond(list(columns), [length] * count, [kept], sectors, discarded, is_plain)
 
-    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense]) -> Array:
+    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense], checks: bool) -> Array:
         new, own = self._bond_axes(bond), self._axes(side)
-        return self._assembled(parts, own + new if side == ROWS else new + own, self.dtype)
+        return self._assembled(parts, own + new if side == ROWS else new + own, self.dtype, checks)
 
-    def _all_shapes(self) -> Iterable[tuple[int, int]]:
-        return [self._shape]
+    def _all_shapes(self) -> Iterable[tuple[int, int, int]]:
+        return [(*self._shape, 1)]
 
     def _axes(self, side: int) -> Tiling:
         matrix = self.operands[-1 if side == RIGHT else 0]
         return matrix.tiling[: matrix.split] if side == ROWS else matrix.tiling[matrix.split :]
 
     def _bond_axes(self, bond: Bond) -> Tiling:
-        bond.side = axes = bond.side or (self._plain_axis(len(bond.sectors)),)
-        return axes
+        return (self._plain_axis(len(bond.sectors)),)
 
-    def _assembled(self, parts: Sequence[Dense], axes: Tiling, dtype: DType) -> Array:
+    def _assembled(
+        self, parts: Sequence[Dense], axes: Tiling, dtype: DType, checks: bool = True
+    ) -> Array:
         tiling = self._outer + axes
         if self._spread is not None and not all(axis.extent for axis in tiling):
             home = self._spread.home_for(tiling)
@@ -152,7 +150,8 @@ class ByStack(Work):
         if self._home is None and len(parts) == 1:
             with self.running():
                 values = parts[0].astype(dtype, copy=False)
-                self._largest(values, None)
+                if checks:
+                    self._check_finite(values, None)
                 buffer = self.library.buffer_of(values)
             return self._finished(Tensor(self._backend, buffer, dense_layout(tiling), dtype))
         if self._home is None:
@@ -164,17 +163,17 @@ class ByStack(Work):
             for part in parts:
                 flat[start : start + part.size].reshape(part.shape)[...] = part
                 start += part.size
-            self._largest(flat, None)
+            if checks:
+                self._check_finite(flat, None)
         return self._finished(tensor)
 
     def _spread_out(self, tiling: Tiling, dtype: DType) -> Tensor:
         """A tensor of which each rank holds its own matrices, in row-major order."""
         assert self._spread is not None
         pattern, ranks = whole(tiling), np.flatnonzero(np.diff(self._bounds))
-        if self._batch:
-            coords = np.zeros((len(ranks), len(tiling)), np.int64)
-            coords[:, 0] = np.arange(len(ranks))
-            pattern = Pattern(pattern.indices, (np.unique(self._bounds), *pattern.cuts[1:]), coords)
+        coords = np.zeros((len(ranks), len(tiling)), np.int64)
+        coords[:, 0] = np.arange(len(ranks))
+        pattern = Pattern(pattern.indices, (np.unique(self._bounds), *pattern.cuts[1:]), coords)
         blocks = Blocks(pattern, on_ranks(0 * ranks, ranks), Blocks.packed(pattern).strides)
         each = prod(axis.extent for axis in tiling[len(self._batch) :])
         with self.running():
@@ -206,7 +205,7 @@ class ByNest(Work):
         }
         for of_operands in extents.values():
             self._check_extents(of_operands)
-        self._everyones = [(prod(a[ROWS]), prod(a[COLUMNS])) for a, *_ in extents.values()]
+        self._everyones = [(prod(a[ROWS]), prod(a[COLUMNS]), 1) for a, *_ in extents.values()]
         self.check_size()
         self._elements: dict[tuple[int, ...], Sequence[Dense]] = {}
 
@@ -228,7 +227,7 @@ class ByNest(Work):
                 values = elements[operand].astype(self.dtype, copy=False).transpose(order)
                 rows, columns = values.shape[: matrix.split], values.shape[matrix.split :]
                 matrices.append(values.reshape(prod(rows), prod(columns)))
-            self._check_finite(matrices, matrix.name)
+            self._check_all(matrices, matrix.name)
         return matrices
 
     def whole_shapes(self) -> list[tuple[int, int]]:
@@ -280,29 +279,29 @@ class ByNest(Work):
         discarded = self.facts([choice.discarded for choice in choices], float)
         return Bond(columns, list(map(len, kept)), kept, np.zeros(0, np.int64), discarded, False)
 
-    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense]) -> Array:
+    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense], checks: bool) -> Array:
         shapes = [
             (*own[ROWS], width) if side == ROWS else (width, *own[COLUMNS])
             for own, width in zip(self._sides, bond.widths, strict=True)
         ]
         return self._assembled(parts, shapes, self._rank(side) + 1, self.dtype)
 
-    def _all_shapes(self) -> Iterable[tuple[int, int]]:
+    def _all_shapes(self) -> Iterable[tuple[int, int, int]]:
         return self._everyones
 
     def _rank(self, side: int) -> int:
         matrix = self.operands[-1 if side == RIGHT else 0]
         return matrix.split if side == ROWS else len(matrix.order) - matrix.split
 
-    def _check_finite(self, matrices: Sequence[Dense], name: str | None) -> None:
+    def _check_all(self, matrices: Sequence[Dense], name: str | None) -> None:
         if matrices:
-            self._largest(self.library.xp.concatenate([a.ravel() for a in matrices]), name)
+            self._check_finite(self.library.xp.concatenate([a.ravel() for a in matrices]), name)
 
     def _assembled(
         self, parts: Sequence[Dense], shapes: Sequence[Any], inner: int, dtype: DType
     ) -> Array:
         with self.running():
-            self._check_finite(parts, None)
+            self._check_all(parts, None)
         return self._array(parts, shapes, inner, dtype)
 
     def _array(

@@ -11,8 +11,7 @@ from cupy_backends.cuda.libs import cublas
 from tilewise.dtypes import real_type
 from tilewise.linalg._batches import kernel
 from tilewise.linalg._dense import Dense, adjoint
-
-LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+from tilewise.linalg._host import LETTERS
 
 # A step of Newton and Schulz is stretched by at most this. More would take the largest values near
 # zero, where they would lose their precision.

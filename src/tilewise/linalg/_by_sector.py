@@ -1,39 +1,40 @@
 """The work on sparse arrays, whose sectors follow from the tiles that they store."""
 
-import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from math import isqrt
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.arrays.array import Array
+from tilewise.compute.backend import Buffer
 from tilewise.dtypes import DType, real_type
 from tilewise.linalg import _native
 from tilewise.linalg._dense import Columns, Dense, LinAlgError
-from tilewise.linalg._matrix import Matrix
+from tilewise.linalg._matrix import Matrix, finest
 from tilewise.linalg._sectors import Grid, Side, rectangular, right_side, square
-from tilewise.linalg._work import COLUMNS, RIGHT, ROWS, Bond, Choice, Needs, Work
-from tilewise.plan.merge import Direction
+from tilewise.linalg._work import ALL, COLUMNS, RIGHT, ROWS, Bond, Choice, Needs, Work
 from tilewise.runtime.options import options
-from tilewise.runtime.tensor import Spread, Tensor
-from tilewise.structure.axis import Axis
+from tilewise.runtime.tensor import Tensor
+from tilewise.structure.axis import Axis, charged_axis
 from tilewise.structure.cache import Cache
-from tilewise.structure.charges import group_name
-from tilewise.structure.layout import Layout, dense_layout, interned, sparse_layout
-from tilewise.structure.owners import on_ranks
-from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints, offsets_of, sorted_union
+from tilewise.structure.layout import Layout, dense_layout
+from tilewise.structure.partition import even_cuts
+from tilewise.structure.rows import Ints, offsets_of
 from tilewise.structure.rule import Rule, checked_rule, obeying, rule_moduli
 from tilewise.tensors.local import from_everyone
 
+T = TypeVar("T")
+
 # Sweeps factorise matrices of one structure again and again, and keep the same vectors.
 _known: Cache[Any] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
+_MOST_DERIVED, _BYTES_OF_OBJECTS = 8, 4096
 
 
-class _Placement(NamedTuple):
+class Placement(NamedTuple):
     """How the sectors of a matrix lie in an array."""
 
     grid: Grid
@@ -45,65 +46,87 @@ class BySector(Work):
     def __init__(self, needs: Needs, operands: Sequence[Matrix]) -> None:
         super().__init__(needs, operands)
         self._check_extents([matrix.extents for matrix in operands])
-        shaping = needs.paired, needs.complete, needs.balanced
-        self._key = (*[(matrix.structure, matrix.is_right_side) for matrix in operands], shaping)
-        found: list[_Placement] | None = _known.get(self._key)
-        if found is None:
-            found = [
-                _Placement(grid, matrix.tensor.layout, grid.table(matrix.blocks))
-                for matrix, grid in zip(operands, self._grids(), strict=True)
-            ]
-            _known.put(self._key, found, sum([_nbytes(each) for each in found]))
-        self._placements, self._grid = found, found[0].grid
-        self._sides = self._grid.rows, self._grid.columns, found[-1].grid.columns
-        heights, widths = self._grid.rows.size, self._grid.columns.size
-        self._everyones = list(zip(heights.tolist(), widths.tolist(), strict=True))
+        self._find(1)
         for height, width in self._everyones if needs.regular else ():
             if height != width:
                 raise LinAlgError(
                     f"a is singular: its stored tiles make a sector of {height} by {width}"
                 )
-        self._mine, self.shapes = list(range(len(heights))), self._everyones
-        if self._home is not None:
-            costs = heights * widths * np.minimum(heights, widths).astype(float)
-            self._owners = _shared_out(costs, self._home.comm.size)
-            self._mine = np.flatnonzero(self._owners == self._home.comm.rank).tolist()
-            self.shapes = [self._everyones[sector] for sector in self._mine]
+        self._mine = self._take_sectors()
+        self.shapes = [self._everyones[sector] for sector in self._mine]
         self._scales: dict[int, float] = {}
         self._lengths: list[int] = []  # how many values each sector has
         self.check_size()
 
-    def _grids(self) -> list[Grid]:
+    def _find(self, holders: int) -> None:
+        """The sectors, with lines enough for so many ranks to hold each."""
+        needs, operands = self.needs, self.operands
+        shaping = bytes([needs.paired, needs.complete, needs.balanced, operands[-1].is_right_side])
+        key = holders, shaping, *operands[0].structure
+        key += operands[1].structure if len(operands) > 1 else ()
+        found: tuple[list[Placement], dict[object, Any]] | None = _known.get(key)
+        if found is None:
+            grids = self._grids([matrix.cuts(holders) for matrix in operands])
+            placements = [
+                Placement(grid, matrix.tensor.layout, grid.table(matrix.blocks))
+                for matrix, grid in zip(operands, grids, strict=True)
+            ]
+            # What is derived from the sectors is taken to be about as large, each time.
+            elements = sum([grid.packed.size + grid.rows.table.size for grid in grids])
+            nbytes = _MOST_DERIVED * (_BYTES_OF_OBJECTS + 16 * elements) + 16 * sum(self.a.shape)
+            _known.put(key, found := (placements, {}), nbytes)
+        self._placements, self._derived = found
+        self._grid, self._holders = self._placements[0].grid, holders
+        self._sides = self._grid.rows, self._grid.columns, self._placements[-1].grid.columns
+        heights, widths = self._grid.rows.size.tolist(), self._grid.columns.size.tolist()
+        self._everyones = list(zip(heights, widths, strict=True))
+
+    def _grids(self, cuts: list[list[Ints]]) -> list[Grid]:
         a, b, needs = self.a, self.operands[-1], self.needs
-        row_cuts = b.cuts[: a.split] if b.is_right_side else []
+        count = len(cuts) - b.is_right_side
+        if b.is_right_side:
+            cuts[0][: a.split] = map(finest, cuts[0][: a.split], cuts[1])
         if needs.paired:
-            grids = square([m for m in self.operands if not m.is_right_side], row_cuts)
+            grids = square(self.operands[:count], cuts[:count])
         else:
-            cuts = a.cuts
-            cuts[: len(row_cuts)] = map(sorted_union, cuts, row_cuts)
-            grids = [rectangular(a, cuts, needs.complete, needs.balanced)]
-        return [*grids, right_side(b, grids[0].rows)] if b.is_right_side else grids
+            grids = [rectangular(a, cuts[0], needs.complete, needs.balanced)]
+        return [*grids, right_side(b, cuts[1], grids[0].rows)] if b.is_right_side else grids
+
+    def _take_sectors(self) -> list[int]:
+        """Those on which this rank works."""
+        return list(range(len(self._everyones)))
+
+    def _remembered(self, key: object, make: Callable[[], T]) -> T:
+        """What follows from the structure of the operands, and from ``key``."""
+        value: T | None = self._derived.get(key)
+        if value is None:
+            if len(self._derived) >= _MOST_DERIVED:
+                self._derived.clear()
+            value = self._derived[key] = make()
+        return value
 
     def gather(self, operand: int = 0) -> list[Dense]:
-        matrix, (grid, layout, table) = self.operands[operand], self._placements[operand]
-        with self.running():
-            target, flat, matrices = self._allocate(grid, True, None, self.dtype)
-            if self._home or layout.elements < flat.size:
-                flat.fill(0)
-        if target is not None:
-            self._send(matrix, target)
-        elif len(table):
-            source = self._source(matrix)
-            if source.layout is not layout:
-                table = grid.table(replace(matrix, tensor=source).blocks)
-            with self.running():
-                self.library.copy_boxes(source.buffer, table, matrix.split, matrices, True)
+        matrix = self.operands[operand]
+        flat, matrices = self._gathered(matrix, self._placements[operand])
         with self.running():
             own = self._largest(flat, matrix.name)
             sides = (ROWS, RIGHT if matrix.is_right_side else COLUMNS)
             matrices = self._reordered(matrices, sides, back=False)
         self._scales[operand] = max(from_everyone(self._home, own))
         return matrices
+
+    def _gathered(self, matrix: Matrix, placement: Placement) -> tuple[Dense, list[Dense]]:
+        """This rank's memory for the sectors, and the matrices in it."""
+        (grid, layout, table), source = placement, self._source(matrix)
+        if source.layout is not layout:
+            table = grid.table(replace(matrix, tensor=source).blocks)
+        with self.running():
+            shapes = zip(grid.rows.size.tolist(), grid.columns.size.tolist(), strict=True)
+            _, flat, matrices = self._allocate(list(shapes), self.dtype)
+            flat.fill(0)
+            if len(table):
+                self.library.copy_boxes(source.buffer, table, matrix.split, matrices, True)
+        return flat, matrices
 
     def scale(self, operand: int = 0) -> float:
         return self._scales[operand]
@@ -114,8 +137,11 @@ class BySector(Work):
         rows, columns = (
             np.concatenate([np.zeros(0, np.int64), *side.positions]) for side in self._sides[:2]
         )
-        cycles = _native.components(len(rows), rows, columns)[0]
-        return -1 if (len(rows) - cycles) % 2 else 1
+        return (
+            -1
+            if sum(_native.swaps(keys.argsort(), len(keys)) for keys in (rows, columns)) % 2
+            else 1
+        )
 
     def echelon(self, side: int) -> Bond:
         """Without a rule the places follow the lines, which keeps the whole factor triangular."""
@@ -126,7 +152,7 @@ class BySector(Work):
             firsts = [np.sort(keys)[:n] for keys, n in zip(positions, counts, strict=True)]
             sectors = sectors[np.argsort(np.concatenate(firsts))]
         widths = [counts[sector] for sector in self._mine]
-        return Bond([slice(None)] * len(widths), widths, [], sectors)
+        return Bond([ALL] * len(widths), widths, [], sectors)
 
     def extended(self, bond: Bond, side: int, full: bool) -> Bond:
         """The further places go to the first sectors that have room for them."""
@@ -148,14 +174,14 @@ class BySector(Work):
         rule: Rule | None = None,
         dtype: DType | None = None,
     ) -> Array:
-        placement: _Placement | None = _known.get(key := (self._key, sides, rule))
-        if placement is None:
+        def place() -> Placement:
             grid = Grid.filled(self._sides[sides[0]], self._sides[sides[1]])
             holds = rule and any(rule.signs) and obeying(rule, grid.tiling, grid.boxes)[1].all()
             sparse = self.operands[-1 if RIGHT in sides else 0].sparse
-            placement = _placed(grid, sparse, checked_rule(rule, grid.tiling) if holds else None)
-            _known.put(key, placement, _nbytes(placement))
-        return self._scattered(placement, parts, sides, dtype or self.dtype)
+            return _placed(grid, sparse, checked_rule(rule, grid.tiling) if holds else None)
+
+        placement = self._remembered((sides, rule), place)
+        return self._scattered(placement, parts, sides, dtype or self.dtype, True)
 
     def vector(self, bond: Bond) -> Array:
         return self._replicated(bond.values[0], self._bond_side(bond).axes)
@@ -171,9 +197,6 @@ class BySector(Work):
         return [of_problems[0][bounds[sector] : bounds[sector + 1]] for sector in self._mine]
 
     def _joined(self, values: list[NDArray[Any]], dtype: DType) -> list[NDArray[Any]]:
-        if self._home is not None:
-            of_ranks = list(map(iter, from_everyone(self._home, values)))
-            values = [next(of_ranks[owner]) for owner in self._owners.tolist()]
         self._lengths = [len(each) for each in values]
         return [np.concatenate(values, dtype=dtype) if values else np.zeros(0, dtype)]
 
@@ -198,44 +221,43 @@ class BySector(Work):
         is_plain = is_plain and self._home is None
         return Bond(columns, widths, [values[0][places]], sectors, discarded, is_plain)
 
-    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense]) -> Array:
+    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense], checks: bool) -> Array:
         """The bond has the charge of the rows, so the factor of the columns keeps the total."""
-        placement: _Placement | None = _known.get(key := (self._key, side, bond.sectors.tobytes()))
-        if placement is None:
+
+        def place() -> Placement:
             new, own = self._bond_side(bond), self._sides[side]
             grid = Grid.filled(own, new) if side == ROWS else Grid.filled(new, own)
             rule = self.a.rule if self._grid.charges is not None else None
-            placement = _placed(
-                grid, self.a.sparse, rule and _factor_rule(rule, self.a.split, side)
-            )
-            _known.put(key, placement, _nbytes(placement))
-        sides = (ROWS, None) if side == ROWS else (None, COLUMNS)
-        return self._scattered(placement, parts, sides, self.dtype)
+            return _placed(grid, self.a.sparse, rule and _factor_rule(rule, self.a.split, side))
 
-    def _all_shapes(self) -> Iterable[tuple[int, int]]:
-        return self._everyones
+        placement = self._remembered((side, bond.sectors.tobytes()), place)
+        sides = (ROWS, None) if side == ROWS else (None, COLUMNS)
+        return self._scattered(placement, parts, sides, self.dtype, checks)
+
+    def _all_shapes(self) -> Iterable[tuple[int, int, int]]:
+        return [(height, width, 1) for height, width in self._everyones]
 
     def _bond_side(self, bond: Bond) -> Side:
         """A sparse matrix's has a tile for each run of vectors from one sector."""
-        key, sectors = (self._key, bond.sectors.tobytes()), bond.sectors
-        side: Side | None = bond.side or _known.get(key)
-        if side is None:
+
+        def make() -> Side:
             is_cut = np.ones(len(sectors) + 1, bool)
             np.not_equal(sectors[1:], sectors[:-1], out=is_cut[1:-1])
-            (cuts,) = is_cut.nonzero()
-            sector, sizes = sectors[cuts[:-1]], cuts[1:] - cuts[:-1]
-            if self.a.rule is not None and self._grid.charges is not None:
-                group = group_name(rule_moduli(self.a.rule, self.a.tiling))
-                axis = Axis(sizes, charges=self._grid.charges[sector], group=group)
-            elif self.a.sparse and len(sector) > 1:
-                axis = Axis(sizes)
+            (cuts,), rule, charges = is_cut.nonzero(), self.a.rule, self._grid.charges
+            if rule is not None and charges is not None:
+                moduli = rule_moduli(rule, self.a.tiling)
+                axis = charged_axis(cuts, moduli, charges[sectors[cuts[:-1]]])
+            elif self.a.sparse and len(cuts) > 2:
+                axis = Axis(np.diff(cuts))
             else:
                 axis = self._plain_axis(len(sectors))
-            lines = Pattern((0,), (cuts,), np.arange(len(sector))[:, None])
-            side = Side.of((axis,), lines, sector, len(self._everyones))
-            _known.put(key, side, self.a.tensor.layout.nbytes + 8 * sectors.nbytes)
-        bond.side = side
-        return side
+            if self._holders > 1:
+                cuts = finest(cuts, even_cuts(len(sectors), isqrt(self._holders - 1) + 1))
+            coords = np.arange(len(cuts) - 1)[:, None]
+            return Side.of((axis,), (cuts,), coords, sectors[cuts[:-1]], len(self._everyones))
+
+        sectors = bond.sectors
+        return self._remembered(sectors.tobytes(), make)
 
     def _reordered(
         self, matrices: Sequence[Dense], sides: Sequence[int | None], back: bool
@@ -251,57 +273,45 @@ class BySector(Work):
         return matrices
 
     def _scattered(
-        self, placement: _Placement, parts: Sequence[Dense], sides: Sequence[Any], dtype: DType
+        self,
+        placement: Placement,
+        parts: Sequence[Dense],
+        sides: Sequence[int | None],
+        dtype: DType,
+        checks: bool,
     ) -> Array:
-        grid, layout, table = placement
         with self.running():
-            parts = self._reordered(parts, sides, back=True)
-            if self._home is not None:
-                tensor, flat, matrices = self._allocate(grid, layout.sparse, layout.rule, dtype)
-                for matrix, part in zip(matrices, parts, strict=True):
-                    matrix[...] = part
-            else:
-                buffer = self._backend.allocate(layout.elements * dtype.itemsize)
-                tensor, flat = (
-                    Tensor(self._backend, buffer, layout, dtype),
-                    buffer.memory.view(dtype),
-                )
-                if grid.boxes.elements < flat.size:
-                    flat.fill(0)
-                if len(table):
-                    parts = [part.astype(dtype, copy=False) for part in parts]
-                    self.library.copy_boxes(buffer, table, len(grid.rows.axes), parts, False)
-            self._largest(flat, None)
-        assert tensor is not None
+            tensor = self._holding(placement, self._reordered(parts, sides, back=True), dtype)
+            if checks:
+                self._check_finite(tensor.buffer.memory.view(dtype), None)
         return self._finished(tensor)
 
+    def _holding(self, placement: Placement, parts: Sequence[Dense], dtype: DType) -> Tensor:
+        grid, layout, table = placement
+        buffer = self._backend.allocate(layout.elements * dtype.itemsize)
+        if table is not grid.packed:
+            buffer.memory.fill(0)
+        if len(table):
+            parts = [part.astype(dtype, copy=False) for part in parts]
+            self.library.copy_boxes(buffer, table, len(grid.rows.axes), parts, False)
+        return Tensor(self._backend, buffer, layout, dtype)
+
     def _allocate(
-        self, grid: Grid, sparse: bool, rule: Rule | None, dtype: DType
-    ) -> tuple[Tensor | None, Dense, list[Dense]]:
-        """Over ranks a tensor of all sectors; this rank's memory; and the matrices in that."""
-        heights, widths = grid.rows.size.tolist(), grid.columns.size.tolist()
-        elements = sum([heights[sector] * widths[sector] for sector in self._mine])
-        buffer = self._backend.allocate(elements * dtype.itemsize)
+        self, shapes: Sequence[Sequence[int]], dtype: DType
+    ) -> tuple[Buffer, Dense, list[Dense]]:
+        """Memory; all its elements; and row-major matrices that lie end to end in it."""
+        buffer = self._backend.allocate(sum([h * w for h, w in shapes]) * dtype.itemsize)
         flat, matrices, start = buffer.memory.view(dtype), [], 0
-        for sector in self._mine:
-            stop = start + heights[sector] * widths[sector]
-            matrices.append(flat[start:stop].reshape(heights[sector], widths[sector]))
-            start = stop
-        if self._spread is None:
-            return None, flat, matrices
-        offsets = Direction.of(self._owners, grid.rows.size * grid.columns.size).start
-        layout = interned(grid.tiling, sparse, grid.blocks(on_ranks(offsets, self._owners)), rule)
-        spread = Spread(self._spread.home_for(grid.tiling), grid.tiling)
-        return Tensor(self._backend, buffer, layout, dtype, True, False, spread), flat, matrices
+        for height, width in shapes:
+            matrices.append(flat[start : (start := start + height * width)].reshape(height, width))
+        return buffer, flat, matrices
 
 
-def _placed(grid: Grid, sparse: bool, rule: Rule | None) -> _Placement:
-    layout = sparse_layout(grid.tiling, grid.boxes, rule) if sparse else dense_layout(grid.tiling)
-    return _Placement(grid, layout, grid.table(layout.blocks))
-
-
-def _nbytes(placement: _Placement) -> int:
-    return placement.grid.nbytes + placement.layout.nbytes
+def _placed(grid: Grid, sparse: bool, rule: Rule | None) -> Placement:
+    if sparse:
+        return Placement(grid, *grid.sparse_layout(rule))
+    layout = dense_layout(grid.tiling)
+    return Placement(grid, layout, grid.table(layout.blocks))
 
 
 @lru_cache(maxsize=256)
@@ -309,12 +319,3 @@ def _factor_rule(rule: Rule, split: int, side: int) -> Rule:
     if side == ROWS:
         return Rule((*rule.signs[:split], -1))
     return Rule((1, *rule.signs[split:]), rule.total)
-
-
-def _shared_out(costs: NDArray[Any], ranks: int) -> Ints:
-    """The rank of each sector: from the costliest down, the one that has least work so far."""
-    owners, loads = np.zeros(len(costs), np.int64), [(0, rank) for rank in range(ranks)]
-    for sector in np.argsort(-costs, kind="stable").tolist():
-        load, owners[sector] = loads[0]
-        heapq.heapreplace(loads, (load + int(costs[sector]) + 1, loads[0][1]))
-    return owners

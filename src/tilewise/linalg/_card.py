@@ -20,9 +20,9 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType
 from tilewise.errors import DeviceError
 from tilewise.linalg import _batches, _native
-from tilewise.linalg._by_products import LETTERS, pade_expm, polar_svd
-from tilewise.linalg._dense import Dense, Library, LinAlgError, cost_of
-from tilewise.linalg._host import Host
+from tilewise.linalg._by_products import pade_expm, polar_svd
+from tilewise.linalg._dense import Dense, Library, cost_of
+from tilewise.linalg._host import LETTERS, Host, check_status
 from tilewise.linalg._threads import Job, in_turn, side_by_side
 from tilewise.structure.rows import Ints
 
@@ -191,8 +191,7 @@ class Card(Library):
         getattr(cusolver, name)(
             handle, n, n, lu.data.ptr, n, work.data.ptr, pivots.data.ptr, status.data.ptr
         )
-        if (code := status.item()) < 0:
-            raise LinAlgError(f"cuSOLVER's {name} refused its argument {-code}")
+        check_status(name, min(code := status.item(), 0))
         factors = lu, pivots[:n] - 1
         return None if code else partial(cupyx.scipy.linalg.lu_solve, factors, check_finite=False)
 

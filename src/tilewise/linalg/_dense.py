@@ -147,6 +147,10 @@ class Library(ABC):
         parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
         return float(np.max([abs(float(end)) for p in parts for end in (p.max(), p.min())]))
 
+    def is_surely_finite(self, x: Dense) -> bool:
+        """A test that is quicker than ``largest``, if the library has one."""
+        return False
+
     def looped(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """A method for single matrices, on each of a stack. Its other arguments are not arrays."""
         found = [
@@ -255,8 +259,10 @@ class Library(ABC):
         if not known:
             return self.identity(q, q.shape[-2], width)
         # Householder's Q is unitary whatever the rank, so columns of zeros complete the basis.
-        wider = self.qr(self.widened(q, width))[0]
-        wider[..., :known] = q
+        padded = self.widened(q, width)
+        wider = self.qr(padded)[0]
+        wider *= self.xp.arange(width) >= known
+        wider += padded
         return wider
 
     def widened(self, a: Dense, width: int) -> Dense:
@@ -289,9 +295,10 @@ class Library(ABC):
         allowed = eps**0.5 * largest
         if definite:
             roots = xp.sqrt(abs(diagonal(a)))
-            allowed = eps**0.5 * roots[..., None] * roots[..., None, :] + 256 * eps * largest
+            allowed = (gap > 0) * roots[..., None] * roots[..., None, :] * eps**0.5
+            allowed += 256 * eps * largest
         if (gap > allowed).any():
-            worst = float(xp.where(gap > allowed, gap, 0).max())
+            worst = float((gap * (gap > allowed)).max())
             raise LinAlgError(
                 f"{name} is not {'Hermitian' if conjugate else 'symmetric'}: an element differs "
                 f"from its mirror image by {worst:.3g}, and the largest is "

@@ -16,7 +16,7 @@ from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectru
 from tilewise.linalg._kinds import work_on
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._truncation import Truncation, everything, where
-from tilewise.linalg._work import COLUMNS, ROWS, Choice, Needs
+from tilewise.linalg._work import ALL, COLUMNS, ROWS, Choice, Needs
 from tilewise.structure.axis import as_integer
 
 
@@ -86,7 +86,7 @@ def eigh(
     by_index, by_value = _subset(subset_by_index, subset_by_value, truncation)
     settings = lower, eigvals_only, type, by_index, by_value, truncation, sort, check_hermitian
     ordered = () if check_hermitian else (ROWS, COLUMNS)
-    work = work_on(Needs("eigh", settings, paired=True, ordered=ordered), *operands)
+    work = work_on(Needs("eigh", settings, paired=True, ordered=ordered, shared_from=3), *operands)
     if by_index is not None:
         work.decide(lambda shape: _check_indices(by_index, shape[0]), work.whole_shapes())
     library, matrices = work.library, work.hermitian(0, check_hermitian, lower, False)
@@ -129,8 +129,8 @@ def eigh(
         return work.vector(bond)
     parts = work.each(vectors, matrices, spectra, bond.columns, metrics)
     w = work.vector(bond)
-    whole = replace(bond, columns=[slice(None)] * len(parts), is_plain=True)
-    return EighResult((w, work.factor(whole, ROWS, parts)), bond.discarded)
+    whole = replace(bond, columns=[ALL] * len(parts), is_plain=True)
+    return EighResult((w, work.factor(whole, ROWS, parts, b is None)), bond.discarded)
 
 
 @guarded
@@ -178,7 +178,7 @@ def eig(
     bond = work.bond(values, choose, sort=False)
     wanted = [n for n, asked in ((1, left), (2, right)) if asked]
     work.widen(part[n] for part in parts for n in wanted)
-    vectors = [work.factor(bond, ROWS, [part[n] for part in parts]) for n in wanted]
+    vectors = [work.factor(bond, ROWS, [part[n] for part in parts], False) for n in wanted]
     return (work.vector(bond), *vectors) if vectors else work.vector(bond)
 
 

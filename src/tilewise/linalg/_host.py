@@ -1,5 +1,6 @@
 """LAPACK: SciPy's routines for a single matrix, and NumPy's loops for a stack of small ones."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, lru_cache, partial
@@ -26,7 +27,7 @@ _SMALL, _THREADED, _HUGE = 2**10, 2**17, 2**22
 _PANEL = 2**17  # elements, which stay in a core's cache
 _COST_OF_A_WORKER = 2**18  # about what it takes to wake one
 _LEAST_FOR_A_SUBSET = 96  # rows, under which all eigenvectors come as quickly as a few
-_COMPLEX_NAMES = {"orgqr": "ungqr", "ormqr": "unmqr", "syevd": "heevd", "sytrd": "hetrd"}
+LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}  # with which the names of routines begin
 
 
 class Host(Library):
@@ -38,6 +39,8 @@ class Host(Library):
 
     def run(self, jobs: Sequence[Job], matrices: Sequence[Dense]) -> list[Any]:
         """A sector that outweighs the rest has all threads. The others have one each."""
+        if len(jobs) == 1 and matrices[0].size <= _SMALL:
+            return in_turn(jobs)
         sizes = [a.shape[-2] * a.shape[-1] for a in matrices]
         threads, largest = current().threads, max(sizes, default=0)
         costs = list(map(cost_of, matrices)) if threads > 1 and len(jobs) > 1 else [0] * len(jobs)
@@ -50,12 +53,12 @@ class Host(Library):
         alone, shared = [n for n in order if is_alone[n]], [n for n in order if not is_alone[n]]
         results: dict[int, Any] = {}
         if alone:
-            with _blas_threads(threads):
+            with blas_threads(threads):
                 results.update(zip(alone, in_turn([jobs[n] for n in alone]), strict=True))
         if shared:
             workers = min(threads, sum(costs[n] for n in shared) // _COST_OF_A_WORKER)
             chosen = [jobs[n] for n in shared]
-            with _blas_threads(1):
+            with blas_threads(1):
                 found = (
                     side_by_side(chosen, workers, nullcontext) if workers > 1 else in_turn(chosen)
                 )
@@ -64,6 +67,9 @@ class Host(Library):
 
     def downloaded(self, arrays: Sequence[Dense]) -> list[Any]:
         return list(arrays)
+
+    def is_surely_finite(self, x: Dense) -> bool:
+        return x.size <= _SMALL * 8 and math.isfinite(np.vdot(x, x).real)
 
     def chunk(self, elements: int) -> int:
         return _PANEL // max(4 * elements, 1) if elements <= _SMALL else 1
@@ -81,8 +87,9 @@ class Host(Library):
     def copy_boxes(
         self, buffer: Buffer, table: Ints, split: int, matrices: Sequence[Dense], gathers: bool
     ) -> None:
-        origin = buffer.address
-        places = np.array([(address_of(a) - origin, *a.strides) for a in matrices])
+        places = np.array(
+            [n for a in matrices for n in (address_of(a) - buffer.address, *a.strides)]
+        )
         rank, words = (table.shape[1] - _native.EXTENTS) // 2, matrices[0].itemsize // 4
         memory = buffer.memory.view(np.int32)
         _native.copy_boxes(memory, table, places, len(table), rank, split, words, gathers)
@@ -139,10 +146,10 @@ class Host(Library):
         if vectors and a.dtype.kind == "c" and 5 * a.size + 8 * len(a) >= 2**31:
             raise TooLargeError(f"LAPACK cannot count the workspace of a complex svd of {a.shape}")
         try:
-            u, s, vh = _call("gesdd", a, vectors, 0, _workspace("gesdd", a, *a.shape, vectors, 0))
+            u, s, vh = _call("gesdd", a, vectors, 0, _workspace("gesdd", a.dtype, a.shape, vectors))
         except np.linalg.LinAlgError:
             # Divide and conquer fails on rare matrices, which the slower QR iteration takes.
-            u, s, vh = _call("gesvd", a, vectors, 0, _workspace("gesvd", a, *a.shape, vectors, 0))
+            u, s, vh = _call("gesvd", a, vectors, 0, _workspace("gesvd", a.dtype, a.shape, vectors))
         return (u, s, vh) if vectors else (None, s, None)
 
     def _qr(self, a: Dense) -> Any:
@@ -220,24 +227,35 @@ _BLOCK = 64  # no LAPACK's blocks have more columns
 def _call(name: str, *arguments: Any, like: Dense = None) -> Any:
     """A routine's results, less its status, which must be success."""
     *results, status = _routine(name, (arguments[0] if like is None else like).dtype)(*arguments)
-    if status > 0:
-        raise np.linalg.LinAlgError(f"LAPACK's {name} ended with status {status}")
-    if status < 0:
-        raise LinAlgError(f"LAPACK's {name} refused its argument {-status}")
+    if status:
+        check_status(name, status)
     return results
+
+
+def check_status(name: str, status: int) -> None:
+    if status > 0:
+        raise np.linalg.LinAlgError(f"the routine {name} ended with status {status}")
+    if status < 0:
+        raise LinAlgError(f"the routine {name} refused its argument {-status}")
+
+
+def name_for(name: str, dtype: DType) -> str:
+    """Complex routines are unitary and Hermitian where real ones are orthogonal and symmetric."""
+    family = {"or": "un", "sy": "he"}.get(name[:2]) if dtype.kind == "c" else None
+    return name if family is None else family + name[2:]
 
 
 @cache
 def _routine(name: str, dtype: DType) -> Any:
-    name = _COMPLEX_NAMES.get(name, name) if dtype.kind == "c" else name
-    return scipy.linalg.get_lapack_funcs(name, dtype=dtype)
+    return scipy.linalg.get_lapack_funcs(name_for(name, dtype), dtype=dtype)
 
 
-def _workspace(name: str, a: Dense, *arguments: int) -> int:
+@lru_cache(maxsize=4096)
+def _workspace(name: str, dtype: DType, shape: tuple[int, int], vectors: bool) -> int:
     # Single precision may have rounded the count down.
-    count = int(_routine(f"{name}_lwork", a.dtype)(*arguments)[0].real * (1 + 2**-22)) + 1
+    count = int(_routine(f"{name}_lwork", dtype)(*shape, vectors, 0)[0].real * (1 + 2**-22)) + 1
     if not 0 < count < 2**31:
-        raise TooLargeError(f"LAPACK cannot count the workspace of {name} for shape {a.shape}")
+        raise TooLargeError(f"LAPACK cannot count the workspace of {name} for shape {shape}")
     return count
 
 
@@ -251,7 +269,7 @@ def _small_upper() -> Any:
 
 
 @contextmanager
-def _blas_threads(threads: int) -> Iterator[None]:
+def blas_threads(threads: int) -> Iterator[None]:
     with ExitStack() as stack:
         for count, controller in _controllers():
             stack.enter_context(count.set_to(controller, threads))

@@ -6,6 +6,7 @@ from typing import Any
 from tilewise.api.shaping.axes import broadcast_to
 from tilewise.errors import InvalidError
 from tilewise.linalg._by_element import ByNest, ByStack
+from tilewise.linalg._by_ranks import ByRanks
 from tilewise.linalg._by_sector import BySector
 from tilewise.linalg._matrix import Matrix
 from tilewise.linalg._work import Needs, Work
@@ -17,9 +18,11 @@ def work_on(needs: Needs, *operands: Matrix) -> Work:
         return ByNest(needs, operands)
     if a is not b and a.batch != b.batch:
         raise InvalidError(f"a is a batch of shape {a.batch}, but b has one of shape {b.batch}")
-    if a.outer or not (a.sparse or b.sparse):
-        return ByStack(needs, operands)
-    return BySector(needs, operands)
+    if not a.outer and (a.tensor.spread or b.tensor.spread):
+        return ByRanks(needs, operands)
+    if not a.outer and (a.sparse or b.sparse):
+        return BySector(needs, operands)
+    return ByStack(needs, operands)
 
 
 def right_side_of(a: Matrix, array: Any, as_numpy: bool) -> Matrix:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
+from math import isqrt, prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, as_integer, cuts_of
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.lazy import cached_property
+from tilewise.structure.partition import even_cuts, process_grid
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, are_equal, sorted_union
 from tilewise.structure.rule import Rule
@@ -84,9 +85,9 @@ class Matrix:
         return Rule(signs, np.multiply(turn, rule.total).tolist())
 
     @property
-    def structure(self) -> object:
+    def structure(self) -> tuple[object, ...]:
         """All but its values, as a key to what has been worked out for such a matrix."""
-        return self.tensor.layout, self.order, self.split, self.negated
+        return self.tensor.layout, bytes([*self.order, self.split, self.negated])
 
     @property
     def sparse(self) -> bool:
@@ -104,7 +105,7 @@ class Matrix:
         extents = tuple([shape[axis] for axis in self.order])
         return extents[: self.split], extents[self.split :]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
         rows, columns = self.extents
         return prod(rows), prod(columns)
@@ -118,21 +119,32 @@ class Matrix:
         pattern = Pattern(tuple(sorted(order)), cuts, blocks.pattern.coords[:, order])
         return Blocks(pattern, blocks.offsets, blocks.strides[:, order])
 
-    @property
-    def cuts(self) -> list[Ints]:
-        """A grid on which each box has one charge, and is absent or lies within one block."""
+    def cuts(self, holders: int) -> list[Ints]:
+        """A grid on which each box has one charge, and is absent or lies within one block.
+
+        It is fine enough for so many ranks to hold equal parts of the matrix or of its factors.
+        """
         pattern = self.blocks.pattern
-        if self.rule is None and pattern.is_full:
-            return list(pattern.cuts)
-        tiles = map(cuts_of, self.tiling)
-        return [
-            own if are_equal(own, cuts) else sorted_union(own, cuts)
-            for own, cuts in zip(tiles, pattern.cuts, strict=True)
-        ]
+        cuts = list(pattern.cuts)
+        if self.rule is not None or not pattern.is_full:
+            cuts = list(map(finest, map(cuts_of, self.tiling), cuts))
+        if holders == 1:
+            return cuts
+        even: list[Ints] = []
+        for side, parts in zip(
+            self.extents, process_grid(self.shape, self.shape, holders), strict=True
+        ):
+            even += map(
+                even_cuts, side, process_grid(side, side, max(parts, isqrt(holders - 1) + 1))
+            )
+        return list(map(finest, cuts, even))
 
     def boxes(self, cuts: Sequence[Ints]) -> Pattern:
         """The stored boxes, on a grid at least as fine as its own."""
-        return self.blocks.pattern.regrid(dict(enumerate(cuts)))[0]
+        pattern = self.blocks.pattern
+        if list(map(len, cuts)) != list(map(len, pattern.cuts)):
+            pattern = pattern.regrid(dict(enumerate(cuts)))[0]
+        return Pattern(pattern.indices, tuple(cuts), pattern.coords)
 
     def transposed(self) -> "Matrix":
         order = self.order[self.split :] + self.order[: self.split]
@@ -141,6 +153,14 @@ class Matrix:
     def conjugated(self) -> "Matrix":
         """With the rule of its conjugate. The values stay as they are."""
         return replace(self, negated=not self.negated)
+
+
+def finest(cuts: Ints, *others: Ints) -> Ints:
+    """All these cuts of an axis; the first array itself if the others add none."""
+    for other in others:
+        if not are_equal(cuts, other) and len(union := sorted_union(cuts, other)) > len(cuts):
+            cuts = union
+    return cuts
 
 
 def _sides(name: str, rank: int, rows: Axes, columns: Axes) -> tuple[list[int], list[int]]:

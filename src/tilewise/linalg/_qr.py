@@ -82,7 +82,12 @@ def _orthogonalised(
     plain = rows is None and columns is None and matrix.rule is None
     full = mode == "full" or (plain and mode != "economic")
     needs = Needs(
-        function, (mode, positive), complete=plain or full, ordered=(other,), panelled=True
+        function,
+        (mode, positive),
+        complete=plain or full,
+        ordered=(other,),
+        panelled=True,
+        shared_from=3,
     )
     work = work_on(needs, matrix)
     if full and mode != alone:
@@ -92,11 +97,10 @@ def _orthogonalised(
         return matrices if side == ROWS else [each.swapaxes(-1, -2) for each in matrices]
 
     def made_positive(q: Dense, r: Dense) -> None:
-        xp, sizes, places = work.library.xp, abs(diagonal(r)), work.library.xp.arange(r.shape[-2])
-        phases = xp.where(sizes > 0, diagonal(r) / xp.where(sizes > 0, sizes, 1), 1)
-        q *= phases[..., None, :]
-        r *= phases.conj()[..., None]
-        r[..., places, places] = sizes
+        # Householder's reflections leave the diagonal real.
+        signs = (1 - 2 * (diagonal(r).real < 0)).astype(r.dtype)
+        q *= signs[..., None, :]
+        r *= signs[..., None]
 
     parts = work.factorise("qr", turned(work.gather()))
     bases, triangles = [q for q, _ in parts], [r for _, r in parts]

@@ -5,36 +5,37 @@ whose nodes are lines and whose edges are stored boxes.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
 
 from tilewise.errors import TooLargeError
 from tilewise.linalg import _native
-from tilewise.linalg._matrix import Matrix
-from tilewise.structure.axis import Tiling, bounds_of, charges_of
+from tilewise.linalg._matrix import Matrix, finest
+from tilewise.linalg._native import COORDS, EXTENTS, FIRST, MEMBER, OFFSET, START, Lines, Mesh
+from tilewise.structure.axis import Tiling, bounds_of, charges_of, cuts_of
 from tilewise.structure.blocks import Blocks
-from tilewise.structure.charges import reduced
+from tilewise.structure.charges import Moduli
+from tilewise.structure.layout import Layout, canonical_layout, sparse_layout
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import MAX_BOXES, Pattern
 from tilewise.structure.rows import (
     Ints,
-    distinct,
+    check_boxes,
     is_rising,
-    match_keys,
     offsets_of,
     row_keys,
     row_major_strides,
     shared_ids,
-    sorted_union,
     spread,
     volumes,
 )
-from tilewise.structure.rule import rule_moduli, total_of
+from tilewise.structure.rule import Rule, rule_moduli, total_of
 
-# What a grid is taken to hold in Python objects.
-_GRID_OVERHEAD = 8192
+_NONE = np.zeros(0, np.int64)
 
 
 @dataclass(eq=False)
@@ -42,19 +43,36 @@ class Side:
     """The rows, or the columns, of all sectors. Each sector has its lines end to end, in order."""
 
     axes: Tiling
-    lines: Pattern
-    sector: Ints  # of each line
-    start: Ints  # of each line, within its sector
-    size: Ints  # of each sector
+    cuts: tuple[Ints, ...]
+    table: Ints  # of the lines
+    sectors: Ints  # for each, its elements and its lines
 
     @staticmethod
-    def of(axes: Tiling, lines: Pattern, sector: Ints, count: int) -> "Side":
-        lengths, order = volumes(lines.extents), sector.argsort(kind="stable")
-        ends = offsets_of(lengths[order])
-        bounds = ends[sector[order].searchsorted(np.arange(count + 1))]
-        start = np.empty_like(order)
-        start[order] = ends[:-1]
-        return Side(axes, lines, sector, start - bounds[sector], bounds[1:] - bounds[:-1])
+    def of(axes: Tiling, cuts: tuple[Ints, ...], coords: Ints, sector: Ints, count: int) -> "Side":
+        table = np.empty((len(sector), COORDS + len(cuts)), np.int64)
+        table[:, MEMBER], table[:, COORDS:] = sector, coords
+        side = Side(axes, cuts, table, np.empty((count, 2), np.int64))
+        _native.place_lines(side.native(0), len(table), count, _mesh(cuts))
+        return side
+
+    @property
+    def sector(self) -> Ints:
+        """Of each line."""
+        return self.table[:, MEMBER]
+
+    @property
+    def start(self) -> Ints:
+        """Of each line, within its sector."""
+        return self.table[:, START]
+
+    @property
+    def size(self) -> Ints:
+        """Of each sector."""
+        return self.sectors[:, 0]
+
+    @cached_property
+    def lines(self) -> Pattern:
+        return _pattern(self.cuts, self.table[:, COORDS:])
 
     @cached_property
     def positions(self) -> list[Ints]:
@@ -64,14 +82,16 @@ class Side:
         line = order[place]
         inside = within[:, None] // row_major_strides(extents)[line] % extents[line]
         keys = row_keys(self.lines.starts[line] + inside, [axis.extent for axis in self.axes])
-        bounds = offsets_of(self.size).tolist()
-        return [keys[bounds[n] : bounds[n + 1]] for n in range(len(self.size))]
+        return [keys[start:stop] for start, stop in pairwise(offsets_of(self.size).tolist())]
 
     def natural_order(self, sector: int) -> Ints | None:
         """What takes a sector from the order of its lines to NumPy's; None if they agree."""
         if len(self.axes) < 2 or is_rising(self.positions[sector]):
             return None
         return np.argsort(self.positions[sector])
+
+    def native(self, first_axis: int) -> Lines:
+        return Lines(first_axis, len(self.cuts), len(self.table), self.table, self.sectors)
 
 
 @dataclass(eq=False)
@@ -80,54 +100,51 @@ class Grid:
 
     rows: Side
     columns: Side
-    row: Ints  # the line of each box
-    column: Ints
     boxes: Pattern
+    packed: Ints  # the table of the boxes if they lay end to end
     # Of each sector's rows, if the matrix has a rule and the lines of a sector all agree.
     charges: Ints | None = None
 
     @staticmethod
     def filled(rows: Side, columns: Side) -> "Grid":
-        row, column = match_keys(rows.sector, columns.sector)
-        coords = np.concatenate([rows.lines.coords[row], columns.lines.coords[column]], axis=1)
-        boxes = Pattern(tuple(range(coords.shape[1])), rows.lines.cuts + columns.lines.cuts, coords)
-        return Grid(rows, columns, row, column, boxes)
+        cuts, sectors = rows.cuts + columns.cuts, len(rows.sectors)
+        if (count := int(rows.sectors[:, 1].dot(columns.sectors[:, 1]))) > MAX_BOXES:
+            check_boxes(count)
+        coords, table = np.empty((count, len(cuts)), np.int64), _table(count, len(cuts))
+        sides = rows.native(0), columns.native(len(rows.cuts))
+        work = np.empty(sectors + len(columns.table), np.int64)
+        _native.fill_sectors(*sides, sectors, _mesh(cuts), coords, table, work)
+        return Grid(rows, columns, _pattern(cuts, coords), table)
 
     @property
     def tiling(self) -> Tiling:
         return self.rows.axes + self.columns.axes
 
-    @property
-    def nbytes(self) -> int:
-        """About what it holds once it has a table, and its sides their positions."""
-        numbers = 5 * (self.boxes.coords.size + 2 * len(self.row))
-        for side in (self.rows, self.columns):
-            numbers += 2 * (side.lines.coords.size + len(side.lines)) + sum(side.size.tolist())
-        return _GRID_OVERHEAD + 8 * numbers
-
     def table(self, stored: Blocks) -> Ints:
         """For copying the boxes between an array's blocks and the matrices of the sectors."""
-        located, extents = stored.locate(self.boxes), self.boxes.extents
-        table = np.empty((len(extents), _native.EXTENTS + 2 * extents.shape[1]), np.int64)
-        table[:, _native.FIRST] = offsets_of(volumes(extents))[:-1]
-        table[:, _native.OFFSET] = located.offsets
-        table[:, _native.SECTOR] = self.rows.sector[self.row]
-        table[:, _native.ROW] = self.rows.start[self.row]
-        table[:, _native.COLUMN] = self.columns.start[self.column]
-        np.concatenate([extents, located.strides], axis=1, out=table[:, _native.EXTENTS :])
+        located, table, rank = stored.locate(self.boxes), self.packed.copy(), len(self.tiling)
+        table[:, OFFSET], table[:, EXTENTS + rank :] = located.offsets, located.strides
         return table
 
-    def blocks(self, offsets: Ints) -> Blocks:
-        """Where the boxes lie if each sector is a row-major matrix at its offset."""
-        rows, columns, row, column = self.rows, self.columns, self.row, self.column
-        sector = rows.sector[row]
-        width = columns.size[sector]
-        strides = [
-            row_major_strides(rows.lines.extents)[row] * width[:, None],
-            row_major_strides(columns.lines.extents)[column],
-        ]
-        corners = offsets[sector] + rows.start[row] * width + columns.start[column]
-        return Blocks(self.boxes, corners, np.hstack(strides))
+    def sparse_layout(self, rule: Rule | None) -> tuple[Layout, Ints]:
+        """That of a new array with these boxes, and the table for it.
+
+        Each box is usually a block already, and then its place is known.
+        """
+        tiling, cuts, coords = self.tiling, self.boxes.cuts, self.boxes.coords.copy()
+        if all(
+            own is cuts_of(axis) or len(own) == 2 for own, axis in zip(cuts, tiling, strict=True)
+        ):
+            mesh = _mesh(cuts)
+            work = np.zeros(len(mesh.cuts), np.int64)
+            if (merged := _native.merge_empty_slabs(coords, *coords.shape, mesh, work)) >= 0:
+                if merged:
+                    cuts = tuple([mesh.cuts[lo:hi] for lo, hi in pairwise(mesh.firsts.tolist())])
+                places = self.packed[:, OFFSET].copy(), self.packed[:, EXTENTS + len(cuts) :].copy()
+                blocks = Blocks(_pattern(cuts, coords), *places)
+                return canonical_layout(tiling, blocks, rule), self.packed
+        layout = sparse_layout(tiling, self.boxes, rule)
+        return layout, self.table(layout.blocks)
 
 
 def rectangular(matrix: Matrix, cuts: Sequence[Ints], complete: bool, balanced: bool) -> Grid:
@@ -137,108 +154,119 @@ def rectangular(matrix: Matrix, cuts: Sequence[Ints], complete: bool, balanced: 
     can take the spare columns of the one to the spare rows of the other.
     """
     split, boxes = matrix.split, matrix.boxes(cuts)
-    rows, row = _lines(boxes.cuts[:split], boxes.coords[:, :split], complete)
-    columns, column = _lines(boxes.cuts[split:], boxes.coords[:, split:], complete)
-    count, sector = _native.components(len(rows) + len(columns), row, len(rows) + column)
-    charges = None if matrix.rule is None else _line_charges(matrix, rows, columns)
-    if balanced:
-        excess = np.concatenate([volumes(rows.extents), -volumes(columns.extents)])
-        count, sector = _balanced(sector, np.bincount(sector, excess, count), charges)
-    if charges is not None:
-        sector, charges = _by_charge(sector, count, charges)
+    lone = (_all_lines(cuts[:split]), _all_lines(cuts[split:])) if complete else None
+    grid = _found(matrix, boxes, [], lone)
+    return _found(matrix, boxes, [_balancing(grid)], lone) if balanced else grid
+
+
+def square(matrices: Sequence[Matrix], of_matrices: Sequence[Sequence[Ints]]) -> list[Grid]:
+    """The common sectors of matrices in which each row goes with the column of its number."""
+    first, split = matrices[0], matrices[0].split
+    sides = [side for cuts in of_matrices for side in (cuts[:split], cuts[split:])]
+    cuts = [finest(*along) for along in zip(*sides, strict=True)]
+    boxes = [matrix.boxes(2 * cuts) for matrix in matrices]
+    diagonal = np.tile(_all_lines(cuts), 2)
+    grids = [
+        _found(first, own, [diagonal, *(each.coords for each in boxes if each is not own)], None)
+        for own in boxes
+    ]
+    for grid, matrix in zip(grids, matrices, strict=True):
+        grid.rows.axes, grid.columns.axes = matrix.tiling[:split], matrix.tiling[split:]
+    return grids
+
+
+def right_side(b: Matrix, cuts: Sequence[Ints], rows: Side) -> Grid:
+    """The columns of ``b`` by the sectors of ``rows``. Several sectors may have the same one."""
+    split, count = b.split, len(rows.size)
+    boxes = b.boxes([*rows.cuts, *cuts[split:]])
+    keyed = np.column_stack([rows.sector[rows.lines.find(boxes)], boxes.coords[:, split:]])
+    lines = shared_ids([keyed], [count, *boxes.grid[split:]])[0]
+    columns = Side.of(b.tiling[split:], boxes.cuts[split:], lines[:, 1:], lines[:, 0], count)
+    grid = Grid.filled(Side(b.tiling[:split], rows.cuts, rows.table, rows.sectors), columns)
+    is_stored = boxes.find(grid.boxes) >= 0
+    grid.boxes, grid.packed = grid.boxes.take(is_stored), grid.packed[is_stored]
+    grid.packed[:, FIRST] = grid.packed[:, OFFSET] = offsets_of(volumes(grid.boxes.extents))[:-1]
+    return grid
+
+
+def _found(
+    matrix: Matrix, boxes: Pattern, links: list[Ints], lone: tuple[Ints, Ints] | None
+) -> Grid:
+    """``links`` are further boxes that only join lines, and ``lone`` further lines of each side."""
+    split, cuts, tiling = matrix.split, boxes.cuts, matrix.tiling
+    joined = np.concatenate([boxes.coords, *links]) if links else boxes.coords
+    listed = [joined[:, :split], joined[:, split:]]
+    if lone is not None:
+        listed = [np.concatenate(pair) for pair in zip(listed, lone, strict=True)]
+    entries, charging = len(listed[0]) + len(listed[1]), _charging(matrix, cuts)
+    rows, columns = [
+        Lines(first, rank, count, np.empty((count, COORDS + rank), np.int64), sectors)
+        for first, (count, rank), sectors in [
+            (0, listed[0].shape, np.empty((entries, 2), np.int64)),
+            (split, listed[1].shape, np.empty((entries, 2), np.int64)),
+        ]
+    ]
+    table, charges = _table(len(boxes), len(cuts)), np.empty((entries, charging.parts), np.int64)
+    work = np.empty(4 + (5 + charging.parts) * entries, np.int64)
+    _native.find_sectors(
+        *(listed[0].copy(), listed[1].copy(), len(joined), len(table), _mesh(cuts), charging),
+        *(rows, columns, table, charges, work),
+    )
+    height, width, count, agree = work[:4].tolist()
     return Grid(
-        Side.of(matrix.tiling[:split], rows, sector[: len(rows)], count),
-        Side.of(matrix.tiling[split:], columns, sector[len(rows) :], count),
-        *(row, column, boxes, charges),
+        Side(tiling[:split], cuts[:split], rows.table[:height], rows.sectors[:count]),
+        Side(tiling[split:], cuts[split:], columns.table[:width], columns.sectors[:count]),
+        *(boxes, table, charges[:count] if charging.parts and agree else None),
     )
 
 
-def square(matrices: Sequence[Matrix], row_cuts: Sequence[Ints] = ()) -> list[Grid]:
-    """The common sectors of matrices in which each row goes with the column of its number."""
-    first, split = matrices[0], matrices[0].split
-    grids = [cuts for m in matrices for cuts in (m.cuts[:split], m.cuts[split:])]
-    cuts = list(map(sorted_union, *grids, row_cuts or grids[0]))
-    boxes = [matrix.boxes(2 * cuts) for matrix in matrices]
-    halves = [half for each in boxes for half in (each.coords[:, :split], each.coords[:, split:])]
-    lines = _lines(cuts, halves[0], True)[0]
-    ends = [row_keys(half, lines.grid) for half in halves]
-    edges = np.concatenate(ends[::2]), np.concatenate(ends[1::2])
-    (count, sector), charges = _native.components(len(lines), *edges), None
-    if first.rule is not None:
-        of_lines = _line_charges(first, lines, None)
-        sector, charges = _by_charge(sector, count, of_lines)
-        # They differ under a rule such as q + q' = 0.
-        charges = charges if np.array_equal(charges[sector], of_lines) else None
-    side = Side.of((), lines, sector, count)
-    return [
-        Grid(
-            replace(side, axes=matrix.tiling[:split]),
-            replace(side, axes=matrix.tiling[split:]),
-            *(ends[2 * n], ends[2 * n + 1], boxes[n], charges),
-        )
-        for n, matrix in enumerate(matrices)
-    ]
+def _charging(matrix: Matrix, cuts: Sequence[Ints]) -> _native.Charging:
+    if (rule := matrix.rule) is None:
+        return _native.Charging(0, _NONE, _NONE)
+    moduli, segments = rule_moduli(rule, matrix.tiling), []
+    for sign, axis, own in zip(rule.signs, matrix.tiling, cuts, strict=True):
+        if sign and own is bounds_of(axis):
+            segments.append(charges_of(axis))
+        elif sign:
+            segments.append(charges_of(axis)[bounds_of(axis).searchsorted(own[:-1], "right") - 1])
+    return _native.Charging(len(moduli), _as_numbers(rule, moduli), np.concatenate(segments))
 
 
-def right_side(b: Matrix, rows: Side) -> Grid:
-    """The boxes of ``b`` by the sectors of ``rows``. Several sectors may have the same column."""
-    split, count = b.split, len(rows.size)
-    boxes = b.boxes([*rows.lines.cuts, *b.cuts[split:]])
-    row = rows.lines.find(boxes)
-    keyed = np.column_stack([rows.sector[row], boxes.coords[:, split:]])
-    lines, (column,) = shared_ids([keyed], [count, *boxes.grid[split:]])
-    pattern = Pattern(tuple(range(len(b.tiling) - split)), boxes.cuts[split:], lines[:, 1:])
-    columns = Side.of(b.tiling[split:], pattern, lines[:, 0], count)
-    return Grid(replace(rows, axes=b.tiling[:split]), columns, row, column, boxes)
+@lru_cache(maxsize=256)
+def _as_numbers(rule: Rule, moduli: Moduli) -> Ints:
+    return np.array([*moduli, *total_of(rule, moduli), *rule.signs], np.int64)
 
 
-def _lines(cuts: Sequence[Ints], coords: Ints, complete: bool) -> tuple[Pattern, Ints]:
-    """The distinct lines, or all there are; and the line of each row of ``coords``."""
-    grid, indices = [len(c) - 1 for c in cuts], tuple(range(len(cuts)))
-    if not complete:
-        first, numbers = distinct(row_keys(coords, grid))
-        return Pattern(indices, tuple(cuts), coords[first]), numbers
-    if prod(grid) > MAX_BOXES:
+def _balancing(grid: Grid) -> Ints:
+    """Boxes that join the tall and the wide sectors of each charge."""
+    excess, kind = grid.rows.size - grid.columns.size, np.zeros_like(grid.rows.size)
+    if grid.charges is not None:
+        kind = np.unique(grid.charges, axis=0, return_inverse=True)[1]
+    tall, wide = np.flatnonzero(excess > 0), np.flatnonzero(excess < 0)
+    one_tall, one_wide = np.full((2, len(kind)), -1)
+    one_tall[kind[tall]], one_wide[kind[wide]] = tall, wide
+    pairs = np.hstack([[tall, one_wide[kind[tall]]], [one_tall[kind[wide]], wide]])
+    halves = []
+    for side, sectors in zip((grid.rows, grid.columns), pairs[:, (pairs >= 0).all(0)], strict=True):
+        some_line = np.zeros_like(kind)
+        some_line[side.sector] = np.arange(len(side.table))
+        halves.append(side.lines.coords[some_line[sectors]])
+    return np.hstack(halves)
+
+
+def _all_lines(cuts: Sequence[Ints]) -> Ints:
+    if prod(grid := [len(c) - 1 for c in cuts]) > MAX_BOXES:
         raise TooLargeError(f"this matrix has over {MAX_BOXES:,} rows or columns of tiles")
-    every = np.indices(grid, np.int64).reshape(len(grid), prod(grid)).T
-    return Pattern(indices, tuple(cuts), every), row_keys(coords, grid)
+    return np.indices(grid, np.int64).reshape(len(grid), prod(grid)).T
 
 
-def _line_charges(matrix: Matrix, rows: Pattern, columns: Pattern | None) -> Ints:
-    """The charge of each row line; then for each column line, that of the rows that it may meet."""
-    rule, split = matrix.rule, matrix.split
-    assert rule is not None
-    moduli = rule_moduli(rule, matrix.tiling)
-    charges = np.zeros((len(rows) + len(columns or ()), len(moduli)), np.int64)
-    sides = [(rows, charges[: len(rows)], 0, 1)]
-    if columns is not None:
-        charges[len(rows) :] = total_of(rule, moduli)
-        sides.append((columns, charges[len(rows) :], split, -1))
-    for lines, sums, first, turn in sides:
-        for column, cuts in enumerate(lines.cuts):
-            if sign := turn * rule.signs[first + column]:
-                axis = matrix.tiling[first + column]
-                tiles, bounds = lines.coords[:, column], bounds_of(axis)
-                if cuts is not bounds:
-                    tiles = bounds.searchsorted(cuts[tiles], "right") - 1
-                (np.add if sign > 0 else np.subtract)(sums, charges_of(axis)[tiles], out=sums)
-    return reduced(charges, moduli)
+def _mesh(cuts: Sequence[Ints]) -> Mesh:
+    return Mesh(np.concatenate([*cuts, _NONE]), np.array([0, *accumulate(map(len, cuts))]))
 
 
-def _by_charge(sector: Ints, count: int, of_lines: Ints) -> tuple[Ints, Ints]:
-    """The sectors of the lines, renumbered in the order of their charges; and those charges."""
-    charges = np.empty((count, of_lines.shape[1]), np.int64)
-    charges[sector] = of_lines
-    order = np.lexsort(charges.T[::-1])
-    return order.argsort()[sector], charges[order]
+def _table(boxes: int, rank: int) -> Ints:
+    return np.empty((boxes, EXTENTS + 2 * rank), np.int64)
 
 
-def _balanced(sector: Ints, excess: Ints, of_lines: Ints | None) -> tuple[int, Ints]:
-    """``excess`` is how many more rows than columns each sector has."""
-    kind = np.zeros(len(excess), np.int64)
-    if of_lines is not None:
-        kind[sector] = np.unique(of_lines, axis=0, return_inverse=True)[1]
-    mixed = np.isin(kind, np.intersect1d(kind[excess > 0], kind[excess < 0]))
-    labels = np.where(mixed & (excess != 0), len(kind) + kind, np.arange(len(kind)))
-    first, numbers = distinct(labels)
-    return len(first), numbers[sector]
+def _pattern(cuts: tuple[Ints, ...], coords: Ints) -> Pattern:
+    return Pattern(tuple(range(len(cuts))), cuts, coords)

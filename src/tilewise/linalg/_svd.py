@@ -100,7 +100,9 @@ def svd(
     plain = rows is None and columns is None and matrix.rule is None and not truncation.truncates
     full = compute_uv and (plain if full_matrices is None else full_matrices)
     settings = full, compute_uv, truncation, sort, sketch
-    work = work_on(Needs("svd", settings, complete=plain or full, panelled=True), matrix)
+    shared_from = 0 if sketch else 16 if compute_uv else 3
+    needs = Needs("svd", settings, complete=plain or full, panelled=True, shared_from=shared_from)
+    work = work_on(needs, matrix)
     if full:
         work.check_size((ROWS, COLUMNS), "; full_matrices=False needs less")
     real, unseen = real_type(work.dtype), []

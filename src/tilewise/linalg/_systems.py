@@ -43,7 +43,9 @@ def cholesky(
         If false, only the triangle that ``lower`` names counts, as in SciPy.
     """
     matrix = Matrix.of(a, "a", rows, columns)
-    needs = Needs("cholesky", (lower, check_hermitian), paired=True, ordered=(ROWS, COLUMNS))
+    needs = Needs(
+        "cholesky", (lower, check_hermitian), paired=True, ordered=(ROWS, COLUMNS), shared_from=3
+    )
     work = work_on(needs, matrix)
 
     def decompose(block: Dense) -> Dense:
@@ -59,7 +61,7 @@ def cholesky(
 def inv(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
     """The inverse, whose axes are those of the columns of ``a`` and then those of its rows."""
     matrix = Matrix.of(a, "a", rows, columns)
-    work = work_on(Needs("inv", square=True, regular=True), matrix)
+    work = work_on(Needs("inv", square=True, regular=True, shared_from=3), matrix)
     library = work.library
     parts = work.each(lambda x: library.solve(x, library.identity(x, *x.shape[-2:])), work.gather())
     return work.matrix(parts, (COLUMNS, ROWS), inverse_rule(matrix))
@@ -93,7 +95,7 @@ def solve(
     kind, matrix = _KINDS[assume_a], Matrix.of(a, "a", rows, columns)
     matrix = matrix.transposed() if transposed else matrix
     right = right_side_of(matrix, b, rows is None and columns is None)
-    needs = Needs("solve", (kind,), square=True, paired=kind != "gen", regular=True)
+    needs = Needs("solve", (kind,), square=True, paired=kind != "gen", regular=True, shared_from=3)
     work = work_on(needs, matrix, right)
     library, matrices = work.library, work.gather()
 
@@ -138,7 +140,7 @@ def solve_triangular(
     matrix = matrix.transposed() if turn else matrix
     right = right_side_of(matrix, b, rows is None and columns is None)
     settings = turn, lower, unit_diagonal
-    needs = Needs("solve_triangular", settings, paired=True, ordered=(ROWS, COLUMNS))
+    needs = Needs("solve_triangular", settings, paired=True, ordered=(ROWS, COLUMNS), shared_from=3)
     work = work_on(needs, matrix, right)
 
     def solve_one(block: Dense, given: Dense) -> Dense:

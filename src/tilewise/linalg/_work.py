@@ -40,6 +40,7 @@ Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]  # of the row and o
 
 # The sides of a result: the rows and the columns of ``a``, and the columns of a right side.
 ROWS, COLUMNS, RIGHT = range(3)
+ALL = slice(None)
 
 # LAPACK counts its workspace, up to four times the matrix, in 32 bits.
 MAX_SECTOR = 2**29 - 2**20
@@ -59,6 +60,7 @@ class Needs(NamedTuple):
     balanced: bool = False  # see ``rectangular``
     ordered: tuple[int, ...] = ()  # the sides on which a sector keeps NumPy's order
     panelled: bool = False  # it comes down to ``svd`` or ``qr``
+    shared_from: int = 0  # the ranks from which ScaLAPACK beats one of them; 0 if it cannot serve
 
 
 class Choice(NamedTuple):
@@ -78,13 +80,13 @@ class Bond:
     sectors: Ints  # of each place; a nested array has no such axis
     discarded: Any = 0.0
     is_plain: bool = True  # whether its vectors are slices of those that were found
-    side: Any = None  # what the kind of work has made of ``sectors``
 
 
 class Work(ABC):
     """One call's sectors. Every list of sectors holds this rank's alone, in one order."""
 
     shapes: list[tuple[int, int]]  # of this rank's sectors
+    _advice = ""  # for a sector that is too large
 
     def __init__(self, needs: Needs, operands: Sequence[Matrix]) -> None:
         self.needs, self.operands, self.a = needs, operands, operands[0]
@@ -100,17 +102,20 @@ class Work(ABC):
         self.dtype = _working_type(*[matrix.tensor.dtype for matrix in operands])
         self._home = self._spread.home_for(()) if self._spread else None
         # The host stands in for a back end whose memory neither NumPy nor CuPy can address.
-        self._backend = self._device
+        self._backend, settings = self._device, current()
         if not self._device.on_host and (
-            not hasattr(self._device, "library_calls") or current().execution_space == "host"
+            not hasattr(self._device, "library_calls") or settings.execution_space == "host"
         ):
             self._backend = get_backend("cpu")
+        limit = self._backend.capacity if settings.memory_limit is None else settings.memory_limit
+        self._room = limit // self.dtype.itemsize  # elements, on each rank
         if self._home is None:
             self.library = _library(self._backend)
             return
         arguments = needs, [(matrix.order, matrix.split) for matrix in operands]
         with together(self._home, needs.function, repr(arguments).encode()):
             self.library = _library(self._backend)
+        self._room = min(from_everyone(self._home, self._room))
 
     @abstractmethod
     def gather(self, operand: int = 0) -> list[Dense]:
@@ -146,11 +151,12 @@ class Work(ABC):
     def _bond(self, values: list[NDArray[Any]], choices: list[Choice], sort: bool) -> Bond: ...
 
     @abstractmethod
-    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense]) -> Array: ...
+    def _factor(self, bond: Bond, side: int, parts: Sequence[Dense], checks: bool) -> Array:
+        """``checks`` says whether the parts may have overflowed."""
 
     @abstractmethod
-    def _all_shapes(self) -> Iterable[tuple[int, int]]:
-        """Of the sectors of all ranks."""
+    def _all_shapes(self) -> Iterable[tuple[int, int, int]]:
+        """The height and the width of the sectors of all ranks, and how many ranks hold each."""
 
     def scale(self, operand: int = 0) -> float:
         """The largest magnitude in a gathered operand; 0 if each sector is a matrix of its own."""
@@ -224,7 +230,7 @@ class Work(ABC):
         """A place for each of a sector's first lines on a side, as a triangular factor has."""
         widths = [min(shape) for shape in self.shapes]
         sectors = np.zeros(min(self.a.shape), np.int64)
-        return Bond([slice(None)] * len(widths), widths, [], sectors)
+        return Bond([ALL] * len(widths), widths, [], sectors)
 
     def factor(
         self, bond: Bond, side: int, parts: Sequence[Dense], orthonormal: bool = True
@@ -235,6 +241,8 @@ class Work(ABC):
         grow = library.completed if orthonormal else library.widened
 
         def fitted(part: Dense, columns: Columns, width: int) -> Dense:
+            if columns is ALL and part.shape[-1 - side] == width:
+                return part
             if side == ROWS:
                 return grow(library.picked(part, columns), width)
             return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
@@ -243,7 +251,8 @@ class Work(ABC):
             parts = [*map(fitted, parts, bond.columns, bond.widths)]
         else:
             parts = self.each(fitted, parts, bond.columns, bond.widths)
-        return self._factor(bond, side, parts)
+        # Orthonormal vectors are finite if the other results are.
+        return self._factor(bond, side, parts, not orthonormal)
 
     def widen(self, parts: Iterable[Dense]) -> None:
         """Make the results complex, if any of these is on any rank."""
@@ -252,25 +261,28 @@ class Work(ABC):
 
     def check_size(self, sides: Sequence[int] = (), advice: str = "") -> None:
         """Refuse sectors that cannot be factorised; or square matrices over some of their sides."""
-        chosen = current().memory_limit
-        limit = min(from_everyone(self._home, self._backend.capacity if chosen is None else chosen))
-        shapes = self._all_shapes()
-        if sides:
-            shapes = [(shape[side],) * 2 for shape in shapes for side in sides]
-        room = limit // self.dtype.itemsize
-        for height, width in shapes:
-            if _COPIES * height * width <= room and height * width <= MAX_SECTOR:
-                continue
-            most, core = room // _COPIES, height * width
-            if self.needs.panelled and _ELONGATED * min(height, width) ** 2 <= core:
-                most, core = room // _COPIES_BY_PANELS, _ELONGATED * min(height, width) ** 2
-            if height * width > most or core > MAX_SECTOR:
-                bound = "the device's memory" if chosen is None else "memory_limit"
-                bound, most = (bound, most) if height * width > most else ("LAPACK", MAX_SECTOR)
-                raise TooLargeError(
-                    f"{self.needs.function} must hold a dense block of {height:,} by {width:,} on "
-                    f"one device, and {bound} allows {most:,} elements{advice}"
-                )
+        for height, width, holders in self._all_shapes():
+            for shape in [((height, width)[n],) * 2 for n in sides] if sides else [(height, width)]:
+                if (excess := self._excess(*shape, holders)) is not None:
+                    place = "one device" if holders == 1 else f"{holders} ranks"
+                    raise TooLargeError(
+                        f"{self.needs.function} must hold a dense block of {shape[0]:,} by "
+                        f"{shape[1]:,} on {place}, and {excess}{advice or self._advice}"
+                    )
+
+    def _excess(self, height: int, width: int, holders: int) -> str | None:
+        """The limit that a sector passes, if it does."""
+        elements = core = height * width
+        most, room = self._room * holders // _COPIES, self._room
+        if elements <= most and elements <= MAX_SECTOR * holders:
+            return None
+        if holders == 1 and self.needs.panelled and _ELONGATED * min(height, width) ** 2 <= core:
+            most, core = room // _COPIES_BY_PANELS, _ELONGATED * min(height, width) ** 2
+        if elements > most:
+            bound = "the device's memory" if current().memory_limit is None else "memory_limit"
+            return f"{bound} allows {most:,} elements"
+        most = MAX_SECTOR * holders
+        return f"LAPACK allows {most:,} elements" if core > most else None
 
     def running(self) -> AbstractContextManager[object]:
         """A block of this rank's own work. What one rank finds wrong with a sector, all raise."""
@@ -302,6 +314,10 @@ class Work(ABC):
         if math.isfinite(largest := self.library.largest(values)):
             return largest
         raise self._overflow() if name is None else LinAlgError(f"{name} holds NaN or infinity")
+
+    def _check_finite(self, values: Dense, name: str | None) -> None:
+        if not self.library.is_surely_finite(values):
+            self._largest(values, name)
 
     def _overflow(self) -> LinAlgError:
         return LinAlgError(f"the result of {self.needs.function} overflows {self.dtype}")

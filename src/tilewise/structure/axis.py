@@ -49,10 +49,16 @@ class Axis:
         group: str | None = None,
     ) -> None:
         given = _as_sizes(sizes)
-        self._bounds = offsets_of(given.astype(np.int64))
-        self._cuts = self._bounds if given.all() else sorted_union(self._bounds)
-        self._spaces = _as_spaces({} if spaces is None else spaces, len(given))
-        self._moduli, self._charges = as_charges(charges, group, len(given))
+        bounds = offsets_of(given.astype(np.int64))
+        named = _as_spaces({} if spaces is None else spaces, len(given))
+        cuts = bounds if given.all() else sorted_union(bounds)
+        self._set(bounds, cuts, named, *as_charges(charges, group, len(given)))
+
+    def _set(
+        self, bounds: Ints, cuts: Ints, spaces: dict[str, range], moduli: Moduli, charges: Ints
+    ) -> None:
+        self._bounds, self._cuts, self._spaces = bounds, cuts, spaces
+        self._moduli, self._charges = moduli, charges
         charged = [np.array(self._moduli), self._charges] if self._moduli else []
         self._charge_digest = digest_of([self._bounds, *charged])
         self._digest = self._charge_digest + repr(self._spaces).encode()
@@ -96,6 +102,13 @@ class Axis:
 
 Tiling: TypeAlias = tuple[Axis, ...]
 TileSpec: TypeAlias = int | Axis | Sequence[int | Sequence[int] | Axis] | None
+
+
+def charged_axis(cuts: Ints, moduli: Moduli, charges: Ints) -> Axis:
+    """Of tiles that hold elements and charges that are reduced, none of which is checked."""
+    axis = Axis.__new__(Axis)
+    axis._set(cuts, cuts, {}, moduli, charges)
+    return axis
 
 
 def bounds_of(axis: Axis) -> Ints:

@@ -177,7 +177,12 @@ def sparse_layout(tiling: Tiling, pattern: Pattern, rule: Rule | None = None) ->
     if tiles.coords is not pattern.coords:
         tiles = tiles.project(axes)[0]
     check_size(tiles)
-    layout = interned(tiling, True, Blocks.packed(tiles.coarsened()), rule)
+    return canonical_layout(tiling, Blocks.packed(tiles.coarsened()), rule)
+
+
+def canonical_layout(tiling: Tiling, blocks: Blocks, rule: Rule | None) -> Layout:
+    """A sparse one, of whole tiles that are coarsened and packed already."""
+    layout = interned(tiling, True, blocks, rule)
     vars(layout)["is_canonical"] = True  # which saves finding it out
     return layout
 

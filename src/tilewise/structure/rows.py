@@ -162,7 +162,7 @@ def digest_of(arrays: Iterable[Ints]) -> bytes:
     state = hashlib.sha256()
     for array in arrays:
         state.update(repr(array.shape).encode())
-        state.update(np.ascontiguousarray(array, np.int64).reshape(-1).data)
+        state.update(np.ascontiguousarray(array, np.int64))  # type: ignore[arg-type]
     return state.digest()
 
 
