@@ -42,6 +42,29 @@ a.astype(b.dtype if a.dtype.kind != "f" else "c8"); (a * 2).astype(complex); cop
 pickle.loads(pickle.dumps(a[key])); (a - c) * 0.5; (c - c.T) * a * 0.5; np.diag(a.diagonal(), k)
 a[key][::-1].T[None][0, ..., 1:]; put(a[..., ::-1][key][...], ..., 1); np.multiply(a, b, dtype="f4")
 put(np.zeros_like(a), key, 1); np.sum(a[None, ..., None], 0, out=c[..., None] * 1j)
+np.sort(a, i); np.sort(a, None); a.argsort(i, stable=True); np.partition(a.ravel(), 1)[1]
+np.lexsort([a.ravel(), c.ravel()]); np.searchsorted(np.sort(c, None), a, "right"); np.isin(a, b)
+np.stack(np.nonzero(a)); np.flatnonzero(a); np.argwhere(m); np.unique(a); np.unique(a, axis=i)
+np.unique(a, return_counts=True)[1]; np.unique(a, True, True)[1]; np.unique_inverse(a * m)[1]
+np.bincount(m.ravel() * 2, minlength=abs(k)); np.median(some_of(a), some); np.ptp(a * 1, i)
+np.quantile(some_of(a), [0.3, 1], i, keepdims=True); np.nanmedian(some_of(a), i)
+np.average(a, i, abs(c) + 1); np.nanpercentile(some_of(a), 40, method="lower"); np.nansum(a, some)
+np.nanprod(a, i); np.nanmax(a, i); np.nanmin(a, some, keepdims=True); np.nanmean(a, some)
+np.nanvar(a, i, ddof=1); np.nanstd(a); np.nanargmax(a, i); np.nanargmin(a); np.nancumsum(a, i)
+np.nancumprod(a); np.std(a, i, correction=1); np.cumulative_sum(a, axis=i, include_initial=True)
+np.diff(a, axis=i, prepend=1, append=c); np.roll(a, k); np.roll(a, (k, 3), (i, j))
+a.repeat(abs(k), i); np.repeat(a, np.arange(a.size) % 3); np.tile(a, (2, abs(k)))
+np.pad(a, (abs(k), 1)); np.pad(a, 1, constant_values=(1, 0)); np.pad(a, (abs(k), 6), "reflect")
+np.pad(a, 2, "wrap"); np.pad(a, 1, "maximum"); np.rot90(a, k, (i, j))
+np.lib.stride_tricks.sliding_window_view(a, 2, i); np.array_split(a, 3, i)[k]
+np.split(a, [1, 3], i)[k]; [x.sum().item() for x in np.unstack(a, axis=i)]; np.append(a, b)
+np.column_stack([a, c]); np.dstack([a, c]); np.block([[a, c], [c, a]]); np.compress([1, 0], a, i)
+np.delete(a, [0, -1], i); np.atleast_3d(a); np.take_along_axis(a, c.argsort(i, stable=True), i)
+np.broadcast_arrays(a, b)[1]; np.vecdot(a, b); np.meshgrid(a, b)[k % 2]
+np.cross(a[..., :3] * 1, c[..., 2:] * 1); a[np.ix_([0, -1], [1, 1, 0])]
+put(a, np.ix_([0, -1], [1, 1, 0]), c[0, :3]); put(a, a.argmax(0) * 0 + 1, c[0])
+a[c.argsort(0, stable=True)]; np.fft.fft(real(a), 4, i); np.fft.irfftn(real(a), (3, 4), (i, j))
+np.fft.fftshift(a, some or i)
 """.replace("\n", ";").split(";")
 CASES = [case.strip() for case in CASES if case.strip()]
 TYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "f8", "f8", "c8", "c16"]
@@ -57,6 +80,16 @@ REFUSED_IF_EMPTY = ("out of range for an axis of extent 0", "does not fit extent
 def put(a, key, value):
     a[key] = value
     return a
+
+
+def real(a):
+    """Small and finite, since NumPy's interpolation makes NaN of infinities."""
+    return a.real.astype("f8").clip(-9, 9)
+
+
+def some_of(a):
+    """Never empty, since NumPy's quantiles then fail by accident."""
+    return np.pad(real(a), (0, 1))
 
 
 def random_values(rng, shape, dtype):
@@ -148,6 +181,8 @@ def check_case(case, seed, device, any_kind=False, **placement):
         "copy": copy,
         "pickle": pickle,
         "put": put,
+        "real": real,
+        "some_of": some_of,
         "i": order[0],
         "j": order[1],
         "k": int(rng.integers(-2, 3)),

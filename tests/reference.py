@@ -25,6 +25,8 @@ writes this page, and a test holds the code to it.
 MODULES = {
     "tilewise": "arrays expressions numpy structure symmetry nested settings files",
     "tilewise.linalg": "linalg",
+    "tilewise.array_api.linalg": "numpy",
+    "tilewise.array_api.fft": "numpy",
     "tilewise.solvers": "solvers",
     "tilewise.sparse": "sparse",
     "tilewise.chem": "ccsd fcidump",

@@ -2,6 +2,7 @@
 
 import typing as _typing
 
+from tilewise import _partners
 from tilewise import lineage as _lineage  # noqa: F401
 from tilewise.errors import (
     BackendUnavailableError,
@@ -65,7 +66,17 @@ __all__ = [
 ]
 
 # All else is loaded on first use, so that a command pays only for what it needs.
-_MODULES = ("chem", "compute", "linalg", "logic", "solvers", "sparse", "testing", "torch")
+_MODULES = (
+    "array_api",
+    "chem",
+    "compute",
+    "linalg",
+    "logic",
+    "solvers",
+    "sparse",
+    "testing",
+    "torch",
+)
 _NAMES = {
     "api": "Array Expression",
     "api.asarray": "asarray",
@@ -80,7 +91,6 @@ _NAMES = {
     "api.generated": "generated",
     "tensors.local": "world",
     "api.nested": "inner_shapes nested",
-    "api.numpy_like.axes": "broadcast_to transpose",
     "api.numpy_like.random": "random",
     "api.prefetch": "prefetch",
     "api.shaping": "fuse_axes split_axis",
@@ -95,6 +105,7 @@ _NAMES = {
 # NumPy's functions are not in ``__all__``, since some would shadow Python's own.
 # Type checkers must not see ``__getattr__``, or they would accept any name.
 if _typing.TYPE_CHECKING:
+    from tilewise import array_api as array_api
     from tilewise import chem as chem
     from tilewise import compute as compute
     from tilewise import linalg as linalg
@@ -155,3 +166,6 @@ else:
             # Pickles name a function by these, so they must be the ones that will last.
             found.__module__, found.__name__, found.__qualname__ = __name__, name, name
         return globals().setdefault(name, found)
+
+
+_partners.introduce()

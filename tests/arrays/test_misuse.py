@@ -40,6 +40,10 @@ USUAL = {
     **{"dtype": float, "device": "reference", "distribution": "cyclic", "index": (0, 0)},
     **{"values": [1.0, 2], "blocks": {(0, 0): X[:2, :2]}, "elements": {0: X}, "parts": [[3], [1]]},
     **{"sizes": [1, 2], "signs": (1, -1), "names": "i", "to": "host"},
+    **dict.fromkeys(("A", "ar", "arr", "ary", "element", "test_elements", "from_", "keys"), "A"),
+    **dict.fromkeys(("kth", "n", "obj", "pad_width", "q", "repeats", "reps", "shift"), 1),
+    **{"args": ["A", "A"], "xi": ["A"], "arrays_and_dtypes": ["A"], "dimensions": (2, 2)},
+    **{"indices_or_sections": 3, "window_shape": (2, 2), "kind": "bool", "type": "f8"},
 }
 OWN = {
     "from_function": {"function": lambda *at: sum(at)},
@@ -54,6 +58,15 @@ OWN = {
     "Array.item": {"self": "number"},
     "Builder.add": {"values": 1},
     "squeeze": {"a": "number"},
+    "bincount": {"x": [0, 2]},
+    "compress": {"condition": [True]},
+    "can_cast": {"to": "f8"},
+    "cumulative_sum": {"x": [1, 2]},
+    "cumulative_prod": {"x": [1, 2]},
+    "iinfo": {"type": "i4"},
+    "searchsorted": {"a": [1, 2]},
+    "take_along_axis": {"indices": [[0], [1], [0]]},
+    "Array.matvec": {"x": np.ones(3)},
     "einsum": {"arguments": ["ij", "A"]},
     "explain": {"arguments": ["ij", "A"]},
 }

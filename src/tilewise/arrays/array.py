@@ -167,8 +167,10 @@ class Array(NumPyMethods):
         held = self._held()
         return convert.to_numpy(held) if isinstance(held, Tensor) else held.to_numpy()
 
-    def to_device(self, device: str) -> Array:
-        """A copy on ``device``."""
+    def to_device(self, device: str, *, stream: None = None) -> Array:
+        """A copy on ``device``. The array API's ``stream`` can only be None."""
+        if stream is not None:
+            raise InvalidError("to_device takes no stream; the copy follows all queued work")
         backend = backend_for(device)
         return self._copied(lambda tensor: convert.moved(tensor, backend))
 

@@ -28,6 +28,7 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
 @with_guarded_methods
 class NumPyMethods(Operators):
     __slots__ = ()
+    __array_priority__ = 0.0  # as NumPy's own arrays have it; Dask reads it
 
     if TYPE_CHECKING:
 
@@ -47,6 +48,7 @@ class NumPyMethods(Operators):
     _repr_html_: ClassVar[Method]
     _block_indexer: ClassVar[Method]
     __array__: ClassVar[Method]
+    __array_namespace__: ClassVar[Method]
     __dlpack__: ClassVar[Method]
     __dlpack_device__: ClassVar[Method]
 
@@ -87,6 +89,13 @@ class NumPyMethods(Operators):
     ravel: ClassVar[Method]
     flatten: ClassVar[Method]
     take: ClassVar[Method]
+    repeat: ClassVar[Method]
+    sort: ClassVar[Method]
+    argsort: ClassVar[Method]
+    searchsorted: ClassVar[Method]
+    nonzero: ClassVar[Method]
+    matvec: ClassVar[Method]
+    rmatvec: ClassVar[Method]
     transpose: ClassVar[Method]
     reshape: ClassVar[Method]
 

@@ -3,8 +3,19 @@
 A sparse array is factorised sector by sector and a batch element by element, on the host or a card.
 """
 
-from tilewise.api.numpy_like.reductions import norm
 from tilewise.linalg._dense import LinAlgError
+from tilewise.linalg._derived import (
+    cond,
+    eigvals,
+    eigvalsh,
+    matrix_norm,
+    matrix_power,
+    matrix_rank,
+    multi_dot,
+    norm,
+    svdvals,
+    vector_norm,
+)
 from tilewise.linalg._eigen import EighResult, eig, eigh
 from tilewise.linalg._functions import expm, sqrtm
 from tilewise.linalg._qr import lq, qr
@@ -17,13 +28,20 @@ __all__ = [
     "LinAlgError",
     "SVDResult",
     "cholesky",
+    "cond",
     "det",
     "eig",
     "eigh",
+    "eigvals",
+    "eigvalsh",
     "expm",
     "inv",
     "lq",
     "lstsq",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
     "norm",
     "null_space",
     "pinv",
@@ -34,4 +52,6 @@ __all__ = [
     "solve_triangular",
     "sqrtm",
     "svd",
+    "svdvals",
+    "vector_norm",
 ]

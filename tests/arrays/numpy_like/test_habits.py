@@ -25,9 +25,8 @@ def test_every_function_of_the_table_is_exported():
 @pytest.mark.parametrize(
     "call",
     [
-        np.sort,
-        np.fft.fft,
-        np.linalg.det,
+        np.histogram,
+        np.emath.sqrt,
         np.frexp,
         lambda A: np.gcd(A, 2),
         lambda A: np.subtract.reduce(A),

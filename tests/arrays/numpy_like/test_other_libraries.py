@@ -3,6 +3,7 @@
 import numpy as np
 import opt_einsum
 import pytest
+import scipy.sparse.linalg as spla
 from numpy.testing import assert_allclose
 
 import tilewise as tw
@@ -72,3 +73,26 @@ def test_autoray(device):
     assert do("random.normal", size=(2, 2), like=A).shape == (2, 2)
     lazy = autoray.lazy.array(A)
     check(do("einsum", "ij,kj", lazy, 2 * lazy).compute(), 2 * a @ a.T)
+
+
+@pytest.mark.parametrize("kind", ["dense", "tiles", "csr"])
+def test_scipys_solvers_take_a_matrix_as_an_operator(device, kind):
+    rng = np.random.default_rng(0)
+    a = np.diag(np.arange(4.0, 16)) + np.eye(12, k=1) * (1 + 1j) + np.eye(12, k=-1) * (1 - 1j)
+    b, tall = rng.standard_normal(12), a[:, :7]
+
+    def ours(x):
+        if kind == "csr":
+            return tw.sparse.asarray(x, "csr", device)
+        return tw.asarray(x, tiles=4, sparse=kind == "tiles", device=device)
+
+    for solver in (spla.cg, spla.gmres, spla.bicg, spla.bicgstab):
+        x, status = solver(ours(a), b, rtol=1e-12)
+        assert status == 0
+        assert_allclose(x, np.linalg.solve(a, b), atol=1e-10)
+    fitted = spla.lsqr(ours(tall.real), b, atol=1e-14, btol=1e-14)[0]
+    assert_allclose(fitted, np.linalg.lstsq(tall.real, b)[0], atol=1e-10)
+    lowest = spla.eigsh(ours(a.real), 2, which="SA", v0=b, return_eigenvectors=False)
+    assert_allclose(np.sort(lowest), np.linalg.eigvalsh(a.real)[:2])
+    largest = spla.svds(ours(tall), 1, return_singular_vectors=False, rng=rng)
+    assert_allclose(largest, np.linalg.norm(tall, 2))

@@ -11,6 +11,7 @@ from tilewise.api.numpy_like.operands import (
     Axes,
     as_array,
     as_arrays,
+    broadcast_shapes,
     chosen_axes,
     delivered,
     with_unit_axes,
@@ -20,20 +21,32 @@ from tilewise.api.shaping.joining import are_plain
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import InvalidTypeError
 from tilewise.errors import InvalidError
-from tilewise.structure.axis import TileSpec
+from tilewise.structure.axis import TileSpec, as_integer
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_arrays",
+    "broadcast_to",
+    "concat",
     "concatenate",
     "expand_dims",
     "flip",
+    "fliplr",
+    "flipud",
     "hstack",
+    "matrix_transpose",
     "moveaxis",
+    "permute_dims",
     "ravel",
     "reshape",
+    "rot90",
     "squeeze",
     "stack",
     "swapaxes",
     "take",
+    "transpose",
     "vstack",
 ]
 
@@ -46,6 +59,21 @@ def _spread_out(arguments: Sequence[Any]) -> Any:
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Array:
     """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed."""
     return shaping.transpose(as_array(a), axes)
+
+
+permute_dims = transpose
+
+
+def matrix_transpose(x: Any) -> Array:
+    """A view with the last two axes exchanged."""
+    return swapaxes(x, -1, -2)
+
+
+def broadcast_arrays(*args: Any) -> list[Array]:
+    """Read-only views of arrays under their common shape."""
+    arrays = as_arrays(args) if args else []
+    shape = broadcast_shapes(*(a.shape for a in arrays))
+    return [a if a.shape == shape else shaping.broadcast_to(a, shape) for a in arrays]
 
 
 def broadcast_to(array: Any, shape: int | Sequence[int]) -> Array:
@@ -131,11 +159,29 @@ def squeeze(a: Any, axis: Axes = None) -> Array:
     )
 
 
-def expand_dims(a: Any, axis: int | Sequence[int]) -> Array:
+def expand_dims(a: Any, axis: int | Sequence[int] = 0) -> Array:
     """A view with new axes of extent 1."""
     array = as_array(a)
     count = len(axis) if isinstance(axis, tuple | list | range) else getattr(axis, "size", 1)
     return with_unit_axes(array, axis_numbers(axis, array.ndim + count))
+
+
+def atleast_1d(a: Any) -> Array:
+    """The array, or a view of a number as a vector."""
+    array = as_array(a)
+    return with_unit_axes(array, range(1 - array.ndim))
+
+
+def atleast_2d(a: Any) -> Array:
+    """The array, or a view of a number or a vector as one row."""
+    array = as_array(a)
+    return with_unit_axes(array, range(2 - array.ndim))
+
+
+def atleast_3d(a: Any) -> Array:
+    """The array, or a view of its :func:`atleast_2d` with a third axis."""
+    array = atleast_2d(a)
+    return with_unit_axes(array, range(array.ndim, 3))
 
 
 def flip(m: Any, axis: Axes = None) -> Array:
@@ -146,7 +192,28 @@ def flip(m: Any, axis: Axes = None) -> Array:
     return shaping.sliced(array, tuple(slice(None, None, step) for step in steps))
 
 
-def _listed(arrays: Any) -> list[Array]:
+def flipud(m: Any) -> Array:
+    """A view that runs backwards along the first axis."""
+    return flip(m, 0)
+
+
+def fliplr(m: Any) -> Array:
+    """A view that runs backwards along the second axis."""
+    return flip(m, 1)
+
+
+def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """A view turned by ``k`` right angles, from the first of two axes towards the second."""
+    array = as_array(m)
+    plane = axis_numbers(axes, array.ndim)
+    if len(plane) != 2:
+        raise InvalidError(f"a turn takes two axes, not {len(plane)}")
+    turns = as_integer(k, "k") % 4
+    flipped = flip(array, [(), plane[1:], plane, plane[:1]][turns])
+    return swapaxes(flipped, *plane) if turns % 2 else flipped
+
+
+def listed(arrays: Any) -> list[Array]:
     if not np.iterable(arrays) or not (given := list(arrays)):
         raise InvalidError("joining takes a list of one or more arrays")
     return given if are_plain(given) else as_arrays(given)
@@ -154,20 +221,23 @@ def _listed(arrays: Any) -> list[Array]:
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
     """The arrays end to end along an axis, on which each keeps its tiles; for None, flattened."""
-    return delivered(shaping.concatenate(_listed(arrays), axis), out)
+    return delivered(shaping.concatenate(listed(arrays), axis), out)
+
+
+concat = concatenate
 
 
 def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
     """Arrays of one shape along a new axis, on which each is a tile."""
-    return delivered(shaping.stack(_listed(arrays), axis), out)
+    return delivered(shaping.stack(listed(arrays), axis), out)
 
 
 def hstack(tup: Sequence[Any]) -> Array:
     """Join vectors end to end, and other arrays along their second axis."""
-    parts = [with_unit_axes(a, range(1 - a.ndim)) for a in _listed(tup)]
+    parts = list(map(atleast_1d, listed(tup)))
     return shaping.concatenate(parts, int(any(part.ndim > 1 for part in parts)))
 
 
 def vstack(tup: Sequence[Any]) -> Array:
     """Join along the first axis; vectors count as rows."""
-    return shaping.concatenate([with_unit_axes(a, range(2 - a.ndim)) for a in _listed(tup)])
+    return shaping.concatenate(list(map(atleast_2d, listed(tup))))

@@ -11,10 +11,12 @@ from numpy.typing import DTypeLike
 from tilewise.api.einsum import as_target
 from tilewise.api.nested import with_inner_names
 from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast
+from tilewise.api.numpy_like.queries import finfo
+from tilewise.api.numpy_like.sets import nonzero
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.functions import applied
-from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, real_type, stand_in
+from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, stand_in
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 from tilewise.tensors.stores import sealed
@@ -103,8 +105,10 @@ def _refuse_negative_powers(base: Any, exponent: Any) -> None:
         raise InvalidError("integers cannot be raised to negative integer powers")
 
 
-def where(condition: Any, x: Any, y: Any) -> Any:
-    """``x`` where ``condition`` holds, else ``y``."""
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """``x`` where ``condition`` holds, else ``y``; with neither, the ``nonzero`` positions."""
+    if x is None and y is None:
+        return nonzero(condition)
     return elementwise("where", condition, x, y)
 
 
@@ -196,12 +200,10 @@ def nan_to_num(
     x: Any, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Array:
     """A copy with numbers for NaN and the infinities; by default 0 and the type's extremes."""
-    import ml_dtypes
-
     a = as_array(x)
     if kind_of(a.dtype) not in "fc":
         return a.copy()
-    most = float(ml_dtypes.finfo(real_type(a.dtype)).max)
+    most = finfo(a.dtype).max
     high, low = most if posinf is None else posinf, -most if neginf is None else neginf
     result: Array = elementwise("nan_to_num", a, *_reals(nan, high, low))
     return result

@@ -6,23 +6,46 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import asarray, on_host
-from tilewise.api.creation import Shape, full, zeros
+from tilewise.api.creation import Shape, eye, full, zeros
 from tilewise.api.nested import filled
-from tilewise.api.numpy_like.operands import as_array
+from tilewise.api.numpy_like.axes import broadcast_arrays, ravel, stack
+from tilewise.api.numpy_like.matrices import tril
+from tilewise.api.numpy_like.operands import as_array, as_arrays, one_of, with_unit_axes
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, within_limits
 from tilewise.storage.symmetric.storage import Symmetric
-from tilewise.structure.axis import TileSpec, as_integer
+from tilewise.structure.axis import TileSpec, as_integer, as_shape
 from tilewise.structure.distribution import Distribution
+from tilewise.tensors import foreign
 
-__all__ = ["arange", "array", "full_like", "linspace", "ones_like", "zeros_like"]
+__all__ = [
+    "arange",
+    "array",
+    "copy",
+    "empty",
+    "empty_like",
+    "from_dlpack",
+    "full_like",
+    "identity",
+    "indices",
+    "linspace",
+    "meshgrid",
+    "ones_like",
+    "tri",
+    "zeros_like",
+]
 
 array = asarray
 
 
 def full_like(
-    a: Any, fill_value: complex, dtype: DTypeLike | None = None, *, shape: Shape | None = None
+    a: Any,
+    fill_value: complex,
+    dtype: DTypeLike | None = None,
+    *,
+    shape: Shape | None = None,
+    device: str | None = None,
 ) -> Array:
     """An array of ``fill_value`` with the tiles, type, device and sparsity of ``a``."""
     like = as_array(a)
@@ -35,30 +58,107 @@ def full_like(
         like.dtype if dtype is None else dtype,
         tiles=like.axes if shape is None else None,
         sparse=like.sparse,
-        device=like.device,
+        device=like.device if device is None else device,
     )
 
 
-def zeros_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Array:
+def zeros_like(
+    a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: str | None = None
+) -> Array:
     """Zeros with the tiles, type, device and sparsity of ``a``.
 
     They inherit its rule and its symmetry, which give way to values that lack them.
     """
     like = as_array(a)
     if shape is not None or not (like.rule or like.symmetric or like.antisymmetric):
-        return full_like(like, 0, dtype, shape=shape)
+        return full_like(like, 0, dtype, shape=shape, device=device)
     wanted = like.dtype if dtype is None else as_dtype(dtype)
     nothing = zeros(
-        like.shape, wanted, tiles=like.axes, sparse=True, device=like.device, rule=like.rule
+        like.shape,
+        wanted,
+        tiles=like.axes,
+        sparse=True,
+        device=like.device if device is None else device,
+        rule=like.rule,
     )
     groups = () if like._storage is None else like._storage.groups
     groups = tuple(group for group in groups if group.sign > 0 or wanted.kind not in "bu")
     return holding(Symmetric(nothing._contents(), groups, False)) if groups else nothing
 
 
-def ones_like(a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None) -> Array:
+def ones_like(
+    a: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: str | None = None
+) -> Array:
     """Ones with the tiles, type, device and sparsity of ``a``."""
-    return full_like(a, 1, dtype, shape=shape)
+    return full_like(a, 1, dtype, shape=shape, device=device)
+
+
+# No array is left as its memory was, since the same program must give the same bits.
+empty, empty_like = zeros, zeros_like
+
+
+def copy(a: Any) -> Array:
+    """The same values, tiles and symmetry in memory of their own."""
+    return a.copy() if isinstance(a, Array) else asarray(a)
+
+
+def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) -> Array:
+    """Another library's array, in the same memory unless ``copy`` or ``device`` asks otherwise."""
+    if not hasattr(x, "__dlpack__"):
+        raise InvalidError(f"a {type(x).__name__} has no __dlpack__; use asarray")
+    stays = device is None and not isinstance(x, Array) and not foreign.is_on_gpu(x)
+    return asarray(x, device="cpu" if stays else device, copy=copy)
+
+
+def identity(n: int, dtype: DTypeLike | None = None, *, device: str | None = None) -> Array:
+    """The square matrix with ones on its diagonal."""
+    return eye(n, dtype=dtype, device=device)
+
+
+def tri(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    *,
+    device: str | None = None,
+) -> Array:
+    """A matrix with ones on and below the ``k``-th diagonal, and zeros above."""
+    return tril(full((N, N if M is None else M), 1, as_dtype(dtype), device=device), k)
+
+
+def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> list[Array]:
+    """For each vector, a copy that repeats it along the axes of the others.
+
+    Parameters
+    ----------
+    indexing
+        "ij" gives vector ``n`` axis ``n``; "xy" exchanges the first two axes.
+    sparse
+        As in NumPy, leave those axes with extent 1, to be broadcast.
+
+    Examples
+    --------
+    >>> tw.meshgrid([1, 2], [3])[0].tolist()
+    [[1, 2]]
+    """
+    one_of(indexing, ("xy", "ij"), "indexing")
+    places = list(range(len(xi)))
+    places[:2] = places[1::-1] if indexing == "xy" else places[:2]
+    lines = [
+        with_unit_axes(ravel(x), [n for n in places if n != place])
+        for x, place in zip(as_arrays(xi) if xi else [], places, strict=True)
+    ]
+    return [x.copy() for x in (lines if sparse else broadcast_arrays(*lines))]
+
+
+def indices(dimensions: Shape, dtype: DTypeLike = "int64", *, device: str | None = None) -> Array:
+    """For each axis of a shape, the position of every element along it."""
+    lines = [arange(extent, dtype=dtype, device=device) for extent in as_shape(dimensions)]
+    if not lines:
+        return zeros(0, dtype, device=device)
+    grid: Array = stack(meshgrid(*lines, indexing="ij"))
+    return grid
 
 
 def arange(

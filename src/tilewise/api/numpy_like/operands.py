@@ -1,6 +1,6 @@
 """From NumPy's arguments to index statements: conversion, broadcasting, axes and ``out=``."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ from tilewise.api.shaping.arguments import axis_numbers
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.dtypes import DType, kind_of, promote
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, brief
 from tilewise.notation.form import BROADCAST, Names
 from tilewise.runtime.options import current, options
 from tilewise.tensors import convert, foreign
@@ -53,6 +53,19 @@ def as_arrays(values: Sequence[Any], keep_numbers: bool = False) -> list[Any]:
     return [x if keep_numbers and is_number(x) else as_array(x, model) for x in values]
 
 
+def shape_of(value: Any) -> Shape:
+    """Without moving an array that knows it."""
+    if isinstance(value, Expression):
+        as_array(value)
+    return tuple((value if hasattr(value, "shape") else on_host(value)).shape)
+
+
+def one_of(value: Any, choices: Iterable[str], what: str) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InvalidError(f"{what} is one of {', '.join(map(repr, choices))}, not {brief(value)}")
+    return value
+
+
 def broadcast(values: Sequence[Any], out: Array | None = None) -> tuple[list[Expression], Names]:
     """The operands under common names, and those of the result."""
     given = as_arrays([*values, out], True)[:-1] if out is not None else as_arrays(values, True)
@@ -83,6 +96,14 @@ def _broadcast_names(shapes: tuple[Shape, ...], out: Shape | None) -> tuple[list
         )
         for shape in shapes
     ], left
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise InvalidError(f"shapes {listed} cannot be broadcast together") from None
 
 
 def computed(value: Expression, left: Names, out: Array | None = None) -> Array:
@@ -130,6 +151,10 @@ def with_unit_axes(a: Array, axes: Sequence[int]) -> Array:
     """A view with new axes of extent 1, numbered as in the result."""
     key = tuple(None if n in axes else slice(None) for n in range(a.ndim + len(axes)))
     return sliced(a, key) if axes else a
+
+
+def part_along(a: Array, axis: int, chosen: slice | int) -> Array:
+    return sliced(a, (*[slice(None)] * axis, chosen))
 
 
 def positions_along(a: Array, axis: int) -> Expression:

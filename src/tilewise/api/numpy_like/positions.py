@@ -9,6 +9,7 @@ from tilewise.api.numpy_like.operands import (
     computed,
     delivered,
     indexed,
+    part_along,
     positions_along,
     with_unit_axes,
 )
@@ -77,7 +78,7 @@ def _along(kind: Extreme, a: Array, axis: int) -> Array:
     best, length = along.stored(along.over(kind, along.values)), along.length
 
     def part(start: int, stop: int) -> Array:
-        return sliced(a, (*[slice(None)] * axis, slice(start, stop)))
+        return part_along(a, axis, slice(start, stop))
 
     def lead(values: Array, start: int, region: Array | None) -> Expression:
         """How far before the end the first match lies; 0 if there is none."""

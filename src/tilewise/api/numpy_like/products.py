@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.einsum import einsum
-from tilewise.api.numpy_like.elementwise import elementwise
+from tilewise.api.numpy_like.axes import moveaxis
+from tilewise.api.numpy_like.elementwise import elementwise, fused
 from tilewise.api.numpy_like.operands import (
+    as_array,
     as_arrays,
     computed,
     delivered,
@@ -20,7 +23,7 @@ from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 
-__all__ = ["dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
 
 
 def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: DTypeLike | None = None) -> Any:
@@ -84,6 +87,27 @@ def vdot(a: Any, b: Any) -> Array:
     return computed(indexed(a).conj() * indexed(b), ())
 
 
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
+    """``Σ conj(x1)·x2`` along one axis of each; their other axes are broadcast."""
+    a, b = (moveaxis(x, axis, -1) for x in as_arrays([x1, x2]))
+    _check_extents(a, [a.ndim - 1], b, [b.ndim - 1])
+    return einsum("...k,...k->...", a.conj() if a.dtype.kind == "c" else a, b)
+
+
+def cross(a: Any, b: Any, *, axis: int = -1) -> Array:
+    """The cross products of vectors of three elements, which lie along an axis.
+
+    >>> tw.cross([1, 0, 0], [0, 1, 0]).tolist()
+    [0, 0, 1]
+    """
+    x, y = (moveaxis(vectors, axis, -1) for vectors in as_arrays([a, b]))
+    if not x.shape[-1] == y.shape[-1] == 3:
+        raise InvalidError(f"cross takes vectors of 3, not of {x.shape[-1]} and {y.shape[-1]}")
+    after, before = [1, 2, 0], [2, 0, 1]
+    factors = x[..., after], y[..., before], x[..., before], y[..., after]
+    return moveaxis(fused(lambda p, q, r, s: p * q - r * s, factors), -1, axis)
+
+
 def kron(a: Any, b: Any) -> Array:
     """The Kronecker product: ``a`` with each element replaced by its product with ``b``."""
     a, b = as_arrays([a, b])
@@ -94,6 +118,22 @@ def kron(a: Any, b: Any) -> Array:
     a, b = (with_unit_axes(x, range(rank - x.ndim)) for x in (a, b))
     product = einsum(a, range(0, 2 * rank, 2), b, range(1, 2 * rank, 2))
     return reshape(product, [m * n for m, n in zip(a.shape, b.shape, strict=True)], copy=None)
+
+
+def matvec(a: Array, x: Any) -> Any:
+    """``A @ x`` for a vector or a matrix, which makes a matrix an operator for SciPy's solvers.
+
+    The product is NumPy's array if ``x`` is.
+    """
+    product = as_array(a) @ as_array(x, as_array(a))
+    return product.to_numpy() if isinstance(x, np.ndarray) else product
+
+
+def rmatvec(a: Array, x: Any) -> Any:
+    """As :meth:`matvec`, with the conjugate transpose."""
+    matrix = as_array(a)
+    product = (matrix.mT @ as_array(x, matrix).conj()).conj()
+    return product.to_numpy() if isinstance(x, np.ndarray) else product
 
 
 def _flat(a: Array) -> Array:

@@ -1,26 +1,30 @@
 """Takes over NumPy's ufuncs and functions. What is not here is refused, never run on a copy."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial, wraps
+from functools import cache, wraps
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from tilewise.api import creation
+from tilewise.api.asarray import asarray
 from tilewise.api.einsum import einsum
 from tilewise.api.numpy_like import namespace, reductions
-from tilewise.api.numpy_like.axes import broadcast_to, transpose
 from tilewise.api.numpy_like.elementwise import elementwise
-from tilewise.api.numpy_like.operands import as_array, as_arrays, with_unit_axes
+from tilewise.api.numpy_like.operands import as_arrays, with_unit_axes
 from tilewise.api.numpy_like.scans import accumulate
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import InvalidTypeError, guarded
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import SUPPORTED
+from tilewise.errors import InvalidError
 from tilewise.tensors import foreign
 
 _NOT_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "matmul": namespace.matmul,
     "divmod": namespace.divmod,
+    "vecdot": namespace.vecdot,
 }
 _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "add": reductions.sum,
@@ -30,8 +34,16 @@ _REDUCTIONS: dict[str, Callable[..., Array]] = {
     "logical_and": reductions.all,
     "logical_or": reductions.any,
 }
+# Where the functions of each of NumPy's modules are. Those above this package load when called.
+_HOMES = {
+    "numpy": namespace.__name__,
+    "numpy.lib.stride_tricks": namespace.__name__,
+    "numpy.linalg": "tilewise.array_api.linalg",
+    "numpy.fft": "tilewise.array_api.fft",
+}
 # Keywords that ask for what happens anyway.
 _IDLE = {"casting": "same_kind", "subok": True, "where": True, "dtype": None, "out": None}
+_IDLE |= {"order": "C"}
 
 
 def operate(a: Array, name: str, *operands: Any, **options: Any) -> Any:
@@ -47,6 +59,12 @@ def _is_operand(x: Any) -> bool:
     if isinstance(x, Array | list | tuple) or is_number(x):
         return True
     return hasattr(x, "__dlpack__") or foreign.is_on_gpu(x) or foreign.is_scipy_sparse(x)
+
+
+def array_namespace(a: Array, /, *, api_version: str | None = None) -> Any:
+    if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
+        raise InvalidError(f"tilewise has the array API up to 2024.12, not {api_version!r}")
+    return import_module("tilewise.array_api")
 
 
 def array_ufunc(
@@ -79,19 +97,31 @@ def array_ufunc(
 
 
 def array_function(
-    a: object, function: Any, types: Sequence[type], args: Sequence[Any], options: Mapping[str, Any]
+    a: Any, function: Any, types: Sequence[type], args: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
-    label = f"{function.__module__}.{function.__name__}"
-    if function in _functions():
-        return _call(label, _functions()[function], args, options)
-    if all(issubclass(kind, Array | Expression | np.ndarray) for kind in types):
-        raise _refusal(label)
-    return NotImplemented
+    # Dask's and xarray's arrays may hold ours, so their own functions must get the call.
+    if not all(issubclass(kind, Expression) or hasattr(kind, "__dlpack__") for kind in types):
+        return NotImplemented
+    module, name = function.__module__, function.__name__
+    if isinstance(options.get("dtype"), list):  # Dask tries this, and expects a TypeError
+        raise _refusal("structured element types")
+    if module == "numpy" and name in _MADE_LIKE:
+        made, defaults = _MADE_LIKE[name]
+        return _call(f"numpy.{name}", made, args, {"device": a.device, **defaults, **options})
+    if (ours := _ours(module, name)) is None:
+        raise _refusal(f"{module}.{name}")
+    return _call(f"{module}.{name}", ours, args, options)
+
+
+@cache
+def _ours(module: str, name: str) -> Callable[..., Any] | None:
+    if module == "numpy" and name in _RENAMED:
+        return _RENAMED[name]
+    return getattr(import_module(_HOMES[module]), name, None) if module in _HOMES else None
 
 
 def _refusal(what: str) -> InvalidTypeError:
-    other = "see tw.linalg, or " if what.startswith("numpy.linalg") else ""
-    return InvalidTypeError(f"tilewise does not have {what}; {other}call it on A.to_numpy()")
+    return InvalidTypeError(f"tilewise does not have {what}; call it on A.to_numpy()")
 
 
 def _call(
@@ -112,15 +142,9 @@ def _is_idle(key: str, value: Any) -> bool:
     return key in _IDLE and type(value) is type(_IDLE[key]) and value == _IDLE[key]
 
 
-def _described(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """A function that reads only shapes and types, called on stand-ins that hold one element."""
-
-    def stand_in(x: Any) -> Any:
-        if not isinstance(x, Array | Expression):
-            return x
-        return np.broadcast_to(np.zeros((), as_array(x).dtype), as_array(x).shape)
-
-    return function(*map(stand_in, args), **{key: stand_in(x) for key, x in options.items()})
+def _array(*arguments: Any, ndmin: int = 0, **options: Any) -> Array:
+    made = asarray(*arguments, **options)
+    return with_unit_axes(made, range(ndmin - made.ndim))
 
 
 @wraps(einsum)
@@ -129,22 +153,16 @@ def _einsum(*arguments: Any, **options: Any) -> Any:
     return result if options.get("out") is None else options["out"]
 
 
-@cache
-def _functions() -> dict[Any, Callable[..., Any]]:
-    own = {name: x for name, x in vars(namespace).items() if not name.startswith("_")}
-    own |= {
-        "amin": reductions.min,
-        "amax": reductions.max,
-        "around": namespace.round,
-        "astype": lambda x, dtype, copy=True: as_array(x).astype(dtype, copy=copy),
-        "broadcast_to": broadcast_to,
-        "copy": lambda a: a.copy(),
-        "einsum": _einsum,
-        "empty_like": namespace.zeros_like,
-        "matrix_transpose": lambda x: x.mT,
-        "transpose": transpose,
-    }
-    for name in ("shape", "ndim", "size", "result_type", "iscomplexobj", "isrealobj"):
-        own[name] = partial(_described, getattr(np, name))
-    table = {getattr(np, name): x for name, x in own.items() if hasattr(np, name)}
-    return table | {np.linalg.norm: reductions.norm}
+_RENAMED: dict[str, Callable[..., Any]] = {
+    "amin": reductions.min,
+    "amax": reductions.max,
+    "around": namespace.round,
+    "einsum": _einsum,
+}
+# What NumPy hands over when it is given ``like=``, with the keywords that make it NumPy's.
+_MADE_LIKE: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    **{name: (getattr(creation, name), {}) for name in ("eye", "full", "ones", "zeros")},
+    **{name: (getattr(namespace, name), {}) for name in ("arange", "empty", "identity", "tri")},
+    **dict.fromkeys(("asarray", "asanyarray", "ascontiguousarray"), (asarray, {"copy": None})),
+    "array": (_array, {}),
+}

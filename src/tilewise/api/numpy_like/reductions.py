@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from tilewise.api.numpy_like.operands import (
     Axes,
     as_array,
+    as_arrays,
     as_real,
     chosen_axes,
     computed,
@@ -30,13 +31,27 @@ from tilewise.dtypes import (
     arithmetic_type,
     as_dtype,
     kind_of,
+    promote,
     real_type,
     sum_type,
 )
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Kind
 
-__all__ = ["all", "any", "count_nonzero", "max", "mean", "min", "prod", "std", "sum", "var"]
+__all__ = [
+    "all",
+    "any",
+    "average",
+    "count_nonzero",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "ptp",
+    "std",
+    "sum",
+    "var",
+]
 
 
 class Along:
@@ -79,7 +94,7 @@ def sum(
     keepdims: bool = False,
 ) -> Array:
     """The sum. Booleans and integers are added in 64 bits."""
-    return _accumulated("total", Along(a, axis), dtype, out, keepdims)
+    return accumulated("total", Along(a, axis), dtype, out, keepdims)
 
 
 def prod(
@@ -90,10 +105,10 @@ def prod(
     keepdims: bool = False,
 ) -> Array:
     """The product. Booleans and integers are multiplied in 64 bits."""
-    return _accumulated("prod", Along(a, axis), dtype, out, keepdims)
+    return accumulated("prod", Along(a, axis), dtype, out, keepdims)
 
 
-def _accumulated(
+def accumulated(
     kind: Kind, along: Along, dtype: DTypeLike | None, out: Any, keepdims: bool
 ) -> Array:
     wanted = widened(sum_type(along.array.dtype), out) if dtype is None else as_dtype(dtype)
@@ -157,9 +172,11 @@ def var(
     out: Any = None,
     ddof: float = 0,
     keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Array:
     """``Σ |a - mean|² / (count - ddof)``, in two passes so that a large mean costs no digits."""
-    along, variance, wanted = _variance(a, axis, dtype, ddof)
+    along, variance, wanted = _variance(a, axis, dtype, correction_of(ddof, correction))
     return along.result(variance.astype(wanted), out, keepdims)
 
 
@@ -170,10 +187,49 @@ def std(
     out: Any = None,
     ddof: float = 0,
     keepdims: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Array:
     """The square root of :func:`var`."""
-    along, variance, wanted = _variance(a, axis, dtype, ddof)
+    along, variance, wanted = _variance(a, axis, dtype, correction_of(ddof, correction))
     return along.result(applied("sqrt", variance).astype(wanted), out, keepdims)
+
+
+def correction_of(ddof: float, correction: float | None) -> float:
+    if correction is not None and ddof != 0:
+        raise InvalidError("correction is another name for ddof; give only one")
+    return ddof if correction is None else correction
+
+
+def average(a: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool = False) -> Array:
+    """The mean with ``weights``, which have the shape of the array or of the axes.
+
+    >>> float(tw.average([1, 3], weights=[3, 1]))
+    1.5
+    """
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    array, given = as_arrays([a, weights])
+    along, names = Along(array, axis), names_of(array.ndim)
+    if given.shape != array.shape:
+        if axis is None or given.shape != tuple(array.shape[n] for n in along.axes):
+            raise InvalidError(f"weights of shape {given.shape} do not fit shape {array.shape}")
+        names = tuple(names[n] for n in along.axes)
+    dtype = promote([_inexact(array.dtype), given.dtype])
+    weight = given._indexed(names).astype(arithmetic_type(dtype))
+    kept = tuple(name for name in along.kept if name in names)
+    total = computed(along.over("total", weight), kept)
+    if not all(total):
+        raise InvalidError("the weights add up to zero")
+    value = along.over("total", along.values * weight) / total._indexed(kept)
+    return along.result(value.astype(dtype), None, keepdims)
+
+
+def ptp(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -> Array:
+    """The greatest element less the least."""
+    along = Along(a, axis)
+    most, least = along.over("max", along.values), along.over("min", along.values)
+    return along.result(along.stored(most) - along.stored(least), out, keepdims)
 
 
 def _inexact(dtype: DType) -> DType:
@@ -217,12 +273,16 @@ def plain(a: Any) -> Array:
 
 
 def norm(
-    x: Any, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
+    x: Any,
+    ord: float | str | None = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    of_vectors: bool = False,
 ) -> Array:
-    """``numpy.linalg.norm``, but for the matrix norms that need singular values."""
+    """The norms that need no singular values. With ``of_vectors``, all the axes count as one."""
     along = Along(x, axis)
     ord = ord if ord is None or isinstance(ord, str) else as_real(ord, "the order of a norm")
-    dtype, count = _inexact(along.array.dtype), len(along.axes)
+    dtype, count = _inexact(along.array.dtype), 1 if of_vectors else len(along.axes)
     wide = along.typed(COMPLEX128 if dtype.kind == "c" else FLOAT64)
     if (ord is not None or axis is not None) and count not in (1, 2):
         raise InvalidError(f"a norm is taken along one axis or two, not {count}")
@@ -243,10 +303,7 @@ def norm(
 
 def _matrix_norm(along: Along, sizes: Expression, ord: float | str) -> Expression:
     if ord not in (1, -1, np.inf, -np.inf):
-        raise InvalidError(
-            f"the matrix norm of order {ord!r} is not one of 'fro', ±1 and ±inf; "
-            "those of order ±2 and 'nuc' follow from tw.linalg.svd"
-        )
+        raise InvalidError(f"a matrix norm's order is 'fro', 'nuc', ±1, ±2 or ±inf, not {ord!r}")
     summed, compared = along.axes if ord in (1, -1) else along.axes[::-1]
     kind = _extreme(float(ord), along.array.shape[compared])
     return along.over(kind, along.over("total", sizes, [summed]), [compared])

@@ -4,15 +4,17 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from tilewise.api.creation import full
 from tilewise.api.numpy_like.operands import (
     as_array,
     computed,
     delivered,
     indexed,
     names_of,
+    part_along,
     widened,
 )
-from tilewise.api.shaping import reshape, sliced
+from tilewise.api.shaping import broadcast_to, concatenate, reshape
 from tilewise.api.shaping.arguments import axis_number
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.functions import applied
@@ -21,7 +23,7 @@ from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 from tilewise.tensors import convert
 
-__all__ = ["cumprod", "cumsum", "diff"]
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
 
 
 def cumsum(
@@ -36,6 +38,51 @@ def cumprod(
 ) -> Array:
     """The running product along an axis, or of the flattened array. The result is dense."""
     return accumulate("multiply", a, axis, dtype, out)
+
+
+def cumulative_sum(
+    x: Any,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Array:
+    """As :func:`cumsum`, but only a vector needs no axis. ``include_initial`` puts 0 first."""
+    return _cumulative("add", as_array(x), axis, dtype, out, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Any,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Array:
+    """As :func:`cumprod`, but only a vector needs no axis. ``include_initial`` puts 1 first."""
+    return _cumulative("multiply", as_array(x), axis, dtype, out, 1 if include_initial else None)
+
+
+def _cumulative(
+    name: str, a: Array, axis: int | None, dtype: DTypeLike | None, out: Any, initial: int | None
+) -> Array:
+    if axis is None and a.ndim > 1:
+        raise InvalidError(f"an array of {a.ndim} axes needs an axis to run along")
+    a = a if a.ndim else reshape(a, 1)
+    if initial is None:
+        return accumulate(name, a, axis, dtype, out)
+    running = accumulate(name, a, axis, dtype)
+    number = axis_number(axis or 0, running.ndim)
+    first = _end(full((), initial, running.dtype, device=a.device), running, number)
+    result: Array = delivered(concatenate([first, running], number), out)
+    return result
+
+
+def _end(value: Any, a: Array, axis: int) -> Array:
+    """What is to be joined to an array; a number fills one slice."""
+    end = as_array(value, a)
+    return end if end.ndim else broadcast_to(end, (*a.shape[:axis], 1, *a.shape[axis + 1 :]))
 
 
 def accumulate(
@@ -67,27 +114,30 @@ def _scan(name: str, values: Array, axis: int) -> None:
     def combined(x: Array, y: Array, out: Array | None = None) -> Array:
         return computed(applied(name, indexed(x), indexed(y)), names, out)
 
-    odd, even = _part(values, axis, slice(1, None, 2)), _part(values, axis, slice(2, None, 2))
-    pairs = combined(_part(values, axis, slice(0, length - 1, 2)), odd)
+    odd, even = (
+        part_along(values, axis, slice(1, None, 2)),
+        part_along(values, axis, slice(2, None, 2)),
+    )
+    pairs = combined(part_along(values, axis, slice(0, length - 1, 2)), odd)
     _scan(name, pairs, axis)
     computed(indexed(pairs), names, odd)
-    combined(_part(pairs, axis, slice(even.shape[axis])), even, even)
+    combined(part_along(pairs, axis, slice(even.shape[axis])), even, even)
 
 
-def _part(a: Array, axis: int, chosen: slice) -> Array:
-    return sliced(a, (*[slice(None)] * axis, chosen))
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    """The differences of neighbours along an axis, taken ``n`` times.
 
-
-def diff(a: Any, n: int = 1, axis: int = -1) -> Array:
-    """The differences of neighbours along an axis, taken ``n`` times."""
+    ``prepend`` and ``append`` are first joined to its ends.
+    """
     values = as_array(a)
-    number, name = (
-        axis_number(axis, values.ndim),
-        "not_equal" if values.dtype == bool else "subtract",
-    )
+    number = axis_number(axis, values.ndim)
     if as_integer(n, "the order of a difference") < 0:
         raise InvalidError(f"the order of a difference cannot be negative, as {n} is")
+    if n and (prepend is not None or append is not None):
+        parts = [_end(x, values, number) for x in (prepend, values, append) if x is not None]
+        values = concatenate(parts, number)
+    name = "not_equal" if values.dtype == bool else "subtract"
     for _ in range(min(n, values.shape[number])):
-        ends = (indexed(_part(values, number, part)) for part in (slice(1, None), slice(-1)))
+        ends = (indexed(part_along(values, number, part)) for part in (slice(1, None), slice(-1)))
         values = computed(applied(name, *ends), names_of(values.ndim))
     return values.copy() if values is a else values

@@ -35,7 +35,7 @@ def axis_number(axis: Any, ndim: int) -> int:
     """A negative number counts from the end."""
     number = as_integer(axis, "an axis")
     if not -ndim <= number < ndim:
-        raise InvalidError(f"axis {number} is out of range for an array of {ndim} axes")
+        raise BadIndexError(f"axis {number} is out of range for an array of {ndim} axes")
     return number % ndim
 
 

@@ -15,6 +15,7 @@ from tilewise.api.shaping.native import adopted, by_library, direct
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import promote
 from tilewise.errors import InvalidError, within_limits
+from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Axis, Tiling, as_shape, charges_of, make_tiling
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors.assembly import Piece, assembled
@@ -74,7 +75,10 @@ def _joined_directly(arrays: list[Array], axis: int, stacked: bool) -> Array | N
         alike = [
             t
             for a in arrays
-            if (t := a._tensor) and t.dtype is dtype and t.backend is backend and not t.spread
+            if type(t := a._value) is Tensor
+            and t.dtype is dtype
+            and t.backend is backend
+            and not t.spread
         ]
         layouts = tuple([t.layout for t in alike])
         if len(alike) == len(arrays) and (tiling := _end_to_end(layouts, axis, stacked)):

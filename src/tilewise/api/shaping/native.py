@@ -1,7 +1,7 @@
 """NumPy or CuPy on an array's own memory, for what maps, reductions and products cannot express."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import BadIndexError, check_devices
-from tilewise.arrays.array import Array, holding, nested_of
+from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.selection import get_backend
@@ -18,7 +18,7 @@ from tilewise.errors import Error, InvalidError, TooLargeError
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate
-from tilewise.structure.axis import Tiling, default_tiling
+from tilewise.structure.axis import Axis, Tiling, default_tiling, make_tiling
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors import convert
 from tilewise.tensors.local import from_everyone
@@ -38,16 +38,19 @@ def direct(a: Array) -> Tensor | None:
     return tensor if is_one_block and not is_bfloat16(tensor.dtype) and _reaches(tensor) else None
 
 
-def by_library(name: str, work: Work, *arrays: Array, tiling: TilingOf = default_tiling) -> Any:
+def by_library(
+    name: str, work: Work, *arrays: Array, tiling: TilingOf = default_tiling, on_host: bool = False
+) -> Any:
     """``work(library, *views)``, which gives an array or several, as new dense arrays.
 
     An operand that is sparse, of a special kind or spread is first made whole on every rank, if
     ``memory_limit`` allows that, and so are the results. bfloat16 is worked on as float32.
+    ``on_host`` is for work that CuPy lacks, or does with other bits each time.
     """
     check_devices(arrays)
     tensors = [direct(a) or _whole(a, name) for a in arrays]
     device = worker = tensors[0].backend
-    if not device.on_host and not all(map(_reaches, tensors)):
+    if not device.on_host and (on_host or not all(map(_reaches, tensors))):
         worker = get_backend("cpu")
         tensors = [placed(tensor, worker) for tensor in tensors]
 
@@ -60,15 +63,41 @@ def by_library(name: str, work: Work, *arrays: Array, tiling: TilingOf = default
     found = _called(name, run, tensors)
     if isinstance(found, list):
         return tuple(holding(placed(tensor, device)) for tensor in found)
-    return holding(placed(found, device))
+    return scalar_if_rank_0(holding(placed(found, device)))
 
 
 def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> None:
     """``work(library, *views)``, which writes to the first; all must be :func:`direct`."""
     check_devices([target, *arrays])
-    _called(name, work, [a._contents() for a in (target, *arrays)])
-    target._contents().forget_measures()
+    tensors = [a._contents() for a in (target, *arrays)]
+    tensors[0].forget_measures()
+    _called(name, work, tensors)
     target._store(None, 0.0)
+
+
+def tiling_like(a: Array, *changed: int) -> TilingOf:
+    """For a result of the same rank. The ``changed`` axes keep no more than the size of tiles."""
+    return partial(_tiling_like, a.axes, changed)
+
+
+@lru_cache(maxsize=256)
+def _tiling_like(tiling: Tiling, changed: tuple[int, ...], shape: tuple[int, ...]) -> Tiling:
+    def tiles_for(number: int, axis: Axis) -> Axis:
+        if number not in changed:
+            return axis
+        if axis.extent == shape[number]:
+            return Axis(axis.sizes)
+        return make_tiling(max((1, *axis.sizes)), [shape[number]])[0]
+
+    return tuple(tiles_for(*pair) for pair in enumerate(tiling))
+
+
+def spread_like(result: Array, a: Array) -> Array:
+    """A result that every rank has, on the ranks of ``a`` if that is spread."""
+    spread = root_of(a)._held().spread
+    if spread is None or not result.ndim:
+        return result
+    return holding(convert.redistributed(result._contents(), spread.home_for(result.axes)))
 
 
 def adopted(values: Any, backend: Backend, tiling: Tiling, dtype: DType) -> Tensor:
@@ -80,8 +109,7 @@ def adopted(values: Any, backend: Backend, tiling: Tiling, dtype: DType) -> Tens
 
 def check_gathering(a: Array, nbytes: int, name: str) -> None:
     """Refuse, on every rank alike, a whole copy that ``memory_limit`` has no room for."""
-    root = root_of(a)
-    held = root._storage or root._contents()
+    held = root_of(a)._held()
     home = held.spread.home_for(()) if held.spread else None
     limit = min(from_everyone(home, allowance(held.backend, current().memory_limit)))
     if nbytes > limit:

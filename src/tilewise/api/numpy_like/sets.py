@@ -1,0 +1,228 @@
+"""Results whose size depends on the values. They gather what is spread, and every rank gets them.
+
+Of a sparse array they read only what it stores.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewise.api.asarray import asarray
+from tilewise.api.numpy_like.axes import ravel, stack
+from tilewise.api.numpy_like.operands import as_array, as_arrays
+from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.native import by_library, check_gathering, spread_like, tiling_like
+from tilewise.arrays.array import Array, holding, nested_of
+from tilewise.dtypes import is_bfloat16
+from tilewise.errors import InvalidError
+from tilewise.structure.axis import as_integer, default_tiling
+from tilewise.structure.layout import dense_layout
+from tilewise.tensors import convert
+from tilewise.tensors.scatter import positions_in
+
+__all__ = [
+    "argwhere",
+    "bincount",
+    "flatnonzero",
+    "isin",
+    "nonzero",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+# Stored elements whose positions are worked out at a time.
+_CHUNK = 2**20
+
+
+class UniqueAllResult(NamedTuple):
+    """What ``unique_all`` gives."""
+
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    """What ``unique_counts`` gives."""
+
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    """What ``unique_inverse`` gives."""
+
+    values: Array
+    inverse_indices: Array
+
+
+def nonzero(a: Any) -> tuple[Array, ...]:
+    """For each axis, the positions of the elements that are not zero, in row-major order.
+
+    >>> [x.tolist() for x in tw.nonzero([[0, 5], [7, 0]])]
+    [[0, 1], [1, 0]]
+    """
+    array = as_array(a)
+    if not array.ndim:
+        raise InvalidError("an array of rank 0 has no positions; use atleast_1d first")
+    if _stores_less(array):
+        return _entries(array, "nonzero")[:-1]
+    found: tuple[Array, ...] = by_library("nonzero", lambda _, x: x.nonzero(), array)
+    return found
+
+
+def flatnonzero(a: Any) -> Array:
+    """The positions of the elements that are not zero, in the flattened array."""
+    array = as_array(a)
+    if not _stores_less(array):
+        return nonzero(ravel(array))[0]
+    if array.size >= 2**63:
+        raise InvalidError("positions in this array do not fit in int64; use nonzero")
+    flat, *others = nonzero(array)
+    for positions, extent in zip(others, array.shape[1:], strict=True):
+        flat = flat * extent + positions
+    return flat
+
+
+def argwhere(a: Any) -> Array:
+    """The positions of the elements that are not zero, as a matrix with a row for each."""
+    array = as_array(a)
+    if not array.ndim:
+        return argwhere(ravel(array))[:, :0]
+    rows: Array = stack(nonzero(array), 1)
+    return rows
+
+
+def _stores_less(a: Array) -> bool:
+    return a.sparse and a.ndim > 0 and not nested_of(a)
+
+
+def _entries(a: Array, name: str) -> tuple[Array, ...]:
+    """The positions on each axis, and the values, of the stored elements that are not zero."""
+    if hasattr(a, "find"):  # it stores single elements, and tiles of them could be far larger
+        *places, values = a.find()
+        given = (*(x.astype(np.int64) for x in places), values)
+        return tuple(asarray(x, device=a.device, copy=None) for x in given)
+    source = a._contents()
+    check_gathering(a, source.layout.elements * a.dtype.itemsize, name)
+    packed = convert.redistributed(source, None)
+    stored = holding(packed.viewed(dense_layout(default_tiling((packed.layout.elements,)))))
+
+    def work(library: Any, values: Any) -> Any:
+        is_kept, parts = values != 0, [library.empty((a.ndim, 0), np.int64)]
+        for span, positions in positions_in(packed, _CHUNK, library):
+            parts.append(library.stack([along[is_kept[span]] for along in positions]))
+        places = library.concatenate(parts, 1)
+        order = library.lexsort(library.ascontiguousarray(places[::-1]))
+        return [*(along[order] for along in places), values[is_kept][order]]
+
+    found: tuple[Array, ...] = by_library(name, work, stored)
+    return found
+
+
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+) -> Any:
+    """The distinct elements, sorted.
+
+    Parameters
+    ----------
+    return_index, return_inverse, return_counts
+        Whether to give too, in this order: where each first stands, the positions that make the
+        array from them again, and how often each stands.
+    axis
+        Find the distinct slices along this axis instead. That is done on the host.
+    equal_nan
+        Whether all NaN count as one.
+
+    Examples
+    --------
+    >>> [x.tolist() for x in tw.unique([3, 1, 3], return_counts=True)]
+    [[1, 3], [1, 2]]
+    """
+    array = as_array(ar)
+    number = None if axis is None else axis_number(axis, array.ndim)
+    zeros, source = 0, array
+    if _stores_less(array) and not (return_index or return_inverse) and axis is None:
+        source = _entries(array, "unique")[-1]
+        zeros = array.size - source.size
+
+    def work(library: Any, x: Any) -> Any:
+        x = library.concatenate([x, library.zeros(1, x.dtype)]) if zeros else x
+        flags = return_index, return_inverse, return_counts
+        found = library.unique(x, *flags, axis=number, equal_nan=equal_nan)
+        if zeros and return_counts:
+            return found[0], found[1] + (found[0] == 0) * (zeros - 1)
+        return found if any(flags) else [found]
+
+    values, *others = by_library("unique", work, source, on_host=axis is not None)
+    values = values.astype(array.dtype) if is_bfloat16(array.dtype) else values
+    return (values, *others) if others else values
+
+
+def unique_values(x: Any) -> Array:
+    """The distinct elements; each NaN counts as one of them."""
+    values: Array = unique(x, equal_nan=False)
+    return values
+
+
+def unique_counts(x: Any) -> UniqueCountsResult:
+    """The distinct elements, and how often each stands."""
+    return UniqueCountsResult(*unique(x, return_counts=True, equal_nan=False))
+
+
+def unique_inverse(x: Any) -> UniqueInverseResult:
+    """The distinct elements, and the positions that make the array from them again."""
+    return UniqueInverseResult(*unique(x, return_inverse=True, equal_nan=False))
+
+
+def unique_all(x: Any) -> UniqueAllResult:
+    """All that :func:`unique` can give."""
+    return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))
+
+
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Array:
+    """Whether each element is among ``test_elements``; with ``invert``, whether it is not.
+
+    >>> tw.isin([1, 2, 3], [3, 1]).tolist()
+    [True, False, True]
+    """
+    array, among = as_arrays([element, test_elements])
+    found = by_library(
+        "isin",
+        lambda library, x, tests: library.isin(x, tests, assume_unique, invert),
+        array,
+        among,
+        tiling=tiling_like(array),
+    )
+    return spread_like(asarray(found, sparse=array.sparse, copy=None), array)
+
+
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
+    """How often each integer from 0 up stands in a vector, or the sum of its ``weights``.
+
+    Weights are added on the host, since a GPU would add them in another order each time.
+
+    >>> tw.bincount([0, 2, 2]).tolist()
+    [1, 0, 2]
+    """
+    least = as_integer(minlength, "minlength")
+    found: Array = by_library(
+        "bincount",
+        lambda library, *given: library.bincount(*given, minlength=least),
+        *as_arrays([x] if weights is None else [x, weights]),
+        on_host=weights is not None,
+    )
+    return found

@@ -1,0 +1,294 @@
+"""Sorting, searching and quantiles. They need whole lines, so they gather what is spread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewise.api.asarray import asarray, on_host
+from tilewise.api.numpy_like.axes import listed, ravel
+from tilewise.api.numpy_like.operands import (
+    Axes,
+    as_array,
+    as_arrays,
+    chosen_axes,
+    one_of,
+    shape_of,
+    with_unit_axes,
+)
+from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.native import Work, by_library, spread_like, tiling_like
+from tilewise.arrays.array import Array, scalar_if_rank_0
+from tilewise.dtypes import FLOAT64, kind_of, promote
+from tilewise.errors import InvalidError
+
+__all__ = [
+    "argpartition",
+    "argsort",
+    "lexsort",
+    "median",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
+    "partition",
+    "percentile",
+    "quantile",
+    "searchsorted",
+    "sort",
+]
+
+_KINDS = ("quicksort", "heapsort", "mergesort", "stable")
+# How each method rounds a place between two elements.
+_ROUNDINGS = {"linear": "", "midpoint": "", "lower": "floor", "higher": "ceil", "nearest": "rint"}
+
+
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Array:
+    """A sorted copy, with NaN last. An array that is spread over ranks is gathered for it.
+
+    Parameters
+    ----------
+    axis
+        None sorts the flattened array.
+    kind, stable
+        Equal elements keep their order if ``stable``, or if the kind is "stable" or "mergesort".
+    descending
+        Whether the greatest comes first.
+
+    Examples
+    --------
+    >>> tw.sort([3, 1, 2], descending=True).tolist()
+    [3, 2, 1]
+    """
+    return _arranged("sort", a, axis, _sorter("sort", kind, stable, descending))
+
+
+def argsort(
+    a: Any,
+    axis: int | None = -1,
+    kind: str | None = None,
+    *,
+    stable: bool | None = None,
+    descending: bool = False,
+) -> Array:
+    """The positions that would :func:`sort` an array, as a dense one.
+
+    >>> tw.argsort([3, 1, 2]).tolist()
+    [1, 2, 0]
+    """
+    return _arranged("argsort", a, axis, _sorter("argsort", kind, stable, descending))
+
+
+def sort_method(
+    a: Array, axis: int = -1, kind: str | None = None, *, stable: bool | None = None
+) -> None:
+    """Sort in place."""
+    a[...] = sort(a, axis_number(axis, a.ndim), kind, stable=stable)
+
+
+def partition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
+    """A copy whose ``kth`` element is in its sorted place, with no greater one before it.
+
+    >>> int(tw.partition([3, 1, 2], 1)[1])
+    2
+    """
+    places = on_host(kth).tolist()
+    return _arranged("partition", a, axis, lambda library, x, n: library.partition(x, places, n))
+
+
+def argpartition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
+    """The positions that would :func:`partition` an array.
+
+    >>> int(tw.argpartition([3, 1, 2], 0)[0])
+    1
+    """
+    places = on_host(kth).tolist()
+    return _arranged(
+        "argpartition", a, axis, lambda library, x, n: library.argpartition(x, places, n)
+    )
+
+
+def _sorter(name: str, kind: str | None, stable: bool | None, descending: bool) -> Work:
+    if kind is not None and stable is not None:
+        raise InvalidError(f"{name} takes stable= or kind=, not both")
+    kind = None if kind is None else one_of(kind, _KINDS, "the kind of sort")
+    chosen = "stable" if stable or kind in ("mergesort", "stable") else None
+
+    def work(library: Any, x: Any, axis: int) -> Any:
+        function = getattr(library, name)
+        if not descending:
+            return function(x, axis, chosen)
+        # Reversed before and after, equal elements keep their order.
+        found = library.flip(function(library.flip(x, axis), axis, chosen), axis)
+        return found if name == "sort" else x.shape[axis] - 1 - found
+
+    return work
+
+
+def _arranged(name: str, a: Any, axis: int | None, work: Work) -> Array:
+    array = ravel(a) if axis is None else as_array(a)
+    number = axis_number(0 if axis is None else axis, array.ndim)
+    found = by_library(
+        name, lambda library, x: work(library, x, number), array, tiling=tiling_like(array, number)
+    )
+    if not name.startswith("arg"):
+        found = asarray(found, array.dtype, sparse=array.sparse, copy=None)
+    return spread_like(found, array)
+
+
+def lexsort(keys: Any) -> Array:
+    """The positions that sort vectors by the last of them, then by the one before, and so on.
+
+    >>> tw.lexsort([[2, 1, 0], [0, 0, 1]]).tolist()
+    [1, 0, 2]
+    """
+    rows = listed(keys)
+    if any(row.ndim != 1 or row.shape != rows[0].shape for row in rows):
+        raise InvalidError("lexsort takes one or more vectors of one length")
+
+    # A stable sort for each key, since a stack of them would round integers beside floats.
+    def work(library: Any, first: Any, *others: Any) -> Any:
+        order = library.argsort(first, kind="stable")
+        for key in others:
+            order = order[library.argsort(key[order], kind="stable")]
+        return order
+
+    found: Array = by_library("lexsort", work, *rows)
+    return found
+
+
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
+    """Where each of ``v`` would go in the sorted vector ``a``.
+
+    Parameters
+    ----------
+    side
+        Whether it goes to the "left" or the "right" of equal elements.
+    sorter
+        The positions that sort ``a``, if it is not sorted.
+
+    Examples
+    --------
+    >>> tw.searchsorted([1, 2, 2, 3], [2, 5], "right").tolist()
+    [3, 4]
+    """
+    line, values = as_arrays([a, v])
+    one_of(side, ("left", "right"), "the side")
+    if line.ndim != 1:
+        raise InvalidError(f"searchsorted takes a vector, not shape {line.shape}")
+    if sorter is not None:
+        if shape_of(sorter) != line.shape:
+            raise InvalidError(f"the sorter must have shape {line.shape}, not {shape_of(sorter)}")
+        line = line.take(sorter)
+    found = by_library(
+        "searchsorted",
+        lambda library, x, wanted: library.searchsorted(x, wanted, side),
+        line,
+        values,
+        tiling=tiling_like(values),
+    )
+    return spread_like(found, values)
+
+
+def quantile(
+    a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    """The values under which the shares ``q`` of the elements lie; NaN if one of them is.
+
+    Parameters
+    ----------
+    q
+        From 0 to 1. Its axes come first in the result.
+    method
+        What to give between two elements: "linear", "lower", "higher", "nearest" or "midpoint".
+
+    Examples
+    --------
+    >>> tw.quantile([1, 2, 3, 5], [0.5, 1]).tolist()
+    [2.5, 5.0]
+    """
+    return _quantiles(a, q, 1, axis, method, keepdims, skips_nan=False)
+
+
+def nanquantile(
+    a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    """As :func:`quantile`, of the elements that are not NaN."""
+    return _quantiles(a, q, 1, axis, method, keepdims, skips_nan=True)
+
+
+def percentile(
+    a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    """As :func:`quantile`, with ``q`` from 0 to 100."""
+    return _quantiles(a, q, 100, axis, method, keepdims, skips_nan=False)
+
+
+def nanpercentile(
+    a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
+) -> Array:
+    """As :func:`percentile`, of the elements that are not NaN."""
+    return _quantiles(a, q, 100, axis, method, keepdims, skips_nan=True)
+
+
+def median(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The :func:`quantile` of one half."""
+    return quantile(a, 0.5, axis, keepdims=keepdims)
+
+
+def nanmedian(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
+    """The median of the elements that are not NaN."""
+    return nanquantile(a, 0.5, axis, keepdims=keepdims)
+
+
+def _quantiles(
+    a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skips_nan: bool
+) -> Array:
+    array, given = as_array(a), on_host(q)
+    axes = chosen_axes(axis, array.ndim)
+    if array.dtype.kind == "c":
+        raise InvalidError("complex numbers have no quantiles")
+    if kind_of(given.dtype) not in "biuf" or not ((given >= 0) & (given <= whole)).all():
+        raise InvalidError(f"q must lie from 0 to {whole}")
+    one_of(method, _ROUNDINGS, "the method")
+    dtype = array.dtype if kind_of(array.dtype) == "f" else FLOAT64
+    dtype = dtype if type(q) in (int, float) else promote([dtype, (given / whole).dtype])
+    dtype = array.dtype if _ROUNDINGS[method] else dtype
+    kept = [n for n in range(array.ndim) if n not in axes]
+    shape = [array.shape[n] for n in kept]
+    length = int(np.prod([array.shape[n] for n in axes]))
+    if not length and kind_of(dtype) != "f":
+        raise InvalidError(f"no elements have no {method} quantile")
+
+    def work(library: Any, x: Any) -> Any:
+        if not length:
+            return library.full((*given.shape, *shape), np.nan)
+        lines = library.sort(x.transpose(*kept, *axes).reshape(-1, length))
+        shares = library.asarray(given.reshape(1, -1).astype(FLOAT64) / whole)
+        found = _between(library, lines, shares, method, skips_nan)
+        return found.T.reshape((*given.shape, *shape))
+
+    result = scalar_if_rank_0(by_library("quantile", work, array).astype(dtype, copy=False))
+    return with_unit_axes(result, [given.ndim + n for n in axes]) if keepdims else result
+
+
+def _between(library: Any, lines: Any, shares: Any, method: str, skips_nan: bool) -> Any:
+    """For each sorted line and each share. CuPy's own quantiles take no heed of NaN."""
+    missing = library.isnan(lines).sum(1, keepdims=True)
+    place = shares * library.maximum(lines.shape[1] - 1 - missing, 0)
+    if rounding := _ROUNDINGS[method]:
+        place = getattr(library, rounding)(place)
+    low, high = (
+        library.take_along_axis(lines, end(place).astype(np.int64), 1)
+        for end in (library.floor, library.ceil)
+    )
+    if not rounding:
+        weight = 0.5 if method == "midpoint" else place % 1
+        low = library.where(low == high, low, low * (1 - weight) + high * weight)
+    return low if skips_nan or lines.dtype.kind != "f" else library.where(missing, np.nan, low)
