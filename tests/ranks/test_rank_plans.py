@@ -9,7 +9,7 @@ import tilewise as tw
 from expression_cases import Generator, tile_slices
 from ranks.simulation import plans_of, run, statement_of, tables
 from scale import SCALE
-from tilewise.plan.distribute import assign, exchange, lowering, panels, product
+from tilewise.plan.distribute import assign, exchange, lowering, meeting, panels, product
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.tables import Contraction, GroupedContraction
 
@@ -27,6 +27,7 @@ def small_is_large(monkeypatch):
     """Tiny arrays get the new grids, panels and spread scratch of large ones."""
     monkeypatch.setattr(exchange, "_OWN_MESSAGE", 6)
     monkeypatch.setattr(assign, "_LATENCY", 0)
+    monkeypatch.setattr(meeting, "_FEW_SEGMENTS", 4)
     monkeypatch.setattr(panels, "_LEAST_BYTES", 16)
     monkeypatch.setattr(panels, "_LEAST_DEPTH", 2)
     monkeypatch.setattr(lowering, "_LEAST_PART", 2)
@@ -38,13 +39,13 @@ def any_distribution(rng, size):
     return choices[rng.integers(len(choices))]
 
 
-def any_layered_grid(meeting, ranks):
+def any_layered_grid(tensors, ranks):
     """In the place of ``assign``, which takes layers only on many ranks."""
-    grids = [grid for grid in assign._grids(meeting, ranks.size) if grid.layers > 1]
+    grids = [grid for grid in assign._grids(tensors, ranks.size) if grid.layers > 1]
     if not grids:
-        return assign.assign(meeting, ranks)
-    flops = [meeting.flops(role) for role in range(3)]
-    return assign._afresh(meeting, grids[int(flops[0].sum()) // 2 % len(grids)], flops, ranks)
+        return assign.assign(tensors, ranks)
+    flops = [tensors.flops(role) for role in range(3)]
+    return assign._afresh(tensors, grids[int(flops[0].sum()) // 2 % len(grids)], flops, ranks)
 
 
 def simulate(rng, expression, left, threshold=0):

@@ -22,6 +22,8 @@ ROWS, COLUMNS, INNER = range(3)
 # The two directions along which each tensor lies, and the third, which it lacks.
 DIRECTIONS = ((ROWS, INNER), (INNER, COLUMNS), (ROWS, COLUMNS))
 LACKED = (COLUMNS, ROWS, INNER)
+# Up to this many along each direction, dense matrices of boxes are quicker than sparse ones.
+_FEW_SEGMENTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,14 +150,26 @@ class Meeting:
             totals = np.bincount(partner[INNER], lengths, len(self.lengths[INNER]))
             return totals[self.segments[role][INNER]].astype(float)
         left, right = (self._matrix(direction, along) for direction in DIRECTIONS[role])
-        left.data *= self.lengths[along][left.indices]
-        met = (left @ right.T).tocoo()
+        rows, columns = (self.segments[role][direction] for direction in DIRECTIONS[role])
+        # The entries are whole numbers, so no order of summing changes a bit.
+        met = (left * self.lengths[along]) @ right.T
+        if isinstance(met, np.ndarray):
+            return np.asarray(met[rows, columns])
+        met = met.tocoo()
         found = find_keys(met.row.astype(np.int64) * met.shape[1] + met.col, self._keys(role))
         return np.append(met.data, 0.0)[found]
 
     def _matrix(self, down: int, across: int) -> Any:
+        """Ones where a tensor has boxes."""
+        (boxes,) = (s for s in self.segments if s.keys() == {down, across})
+        shape, places = (
+            (len(self.lengths[down]), len(self.lengths[across])),
+            (boxes[down], boxes[across]),
+        )
+        if max(map(len, self.lengths)) <= _FEW_SEGMENTS:
+            matrix = np.zeros(shape)
+            matrix[places] = 1
+            return matrix
         from scipy.sparse import csr_array
 
-        (boxes,) = (s for s in self.segments if s.keys() == {down, across})
-        shape = len(self.lengths[down]), len(self.lengths[across])
-        return csr_array((np.ones(len(boxes[down])), (boxes[down], boxes[across])), shape)
+        return csr_array((np.ones(len(places[0])), places), shape)
