@@ -14,7 +14,7 @@ import numpy as np
 import tilewise as tw
 from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, repulsion
 from tilewise.chem.orbitals import Space
-from tilewise.chem.sectors import axis_of, pair_labels, runs, sampled
+from tilewise.chem.sectors import pair_labels, runs, sampled, shared_axis
 
 _PAIR_EDGE = 512
 
@@ -39,7 +39,7 @@ class PackedLadder:
         signs = np.array([-1.0] if antisymmetric else [1.0, -1.0])
         holes, particles = _Pairs.of(o.labels), _Pairs.of(v.source_labels)
         part = tw.Axis([len(signs)])
-        ij, ab = (axis_of(pairs.labels, _PAIR_EDGE, v.group) for pairs in (holes, particles))
+        ij, ab = (shared_axis(pairs.labels, _PAIR_EDGE, v.group) for pairs in (holes, particles))
         first, second = v.source[particles.first], v.source[particles.second]
         weights = np.where(first == second, 0.5, 1.0)
 

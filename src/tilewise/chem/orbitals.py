@@ -10,7 +10,7 @@ import numpy as np
 import tilewise as tw
 from tilewise.chem.determinant import Determinant, Filling
 from tilewise.chem.hamiltonian import Floats, Indices
-from tilewise.chem.sectors import BETA, SPATIAL, WITH_SPIN, axis_of, from_matrix
+from tilewise.chem.sectors import BETA, SPATIAL, WITH_SPIN, from_matrix, shared_axis
 from tilewise.errors import InvalidError
 
 # Leaving out Fock elements below this changes MP2 and (T) by less than 1e-9 hartree.
@@ -39,11 +39,11 @@ class Space:
 
     @cached_property
     def axis(self) -> tw.Axis:
-        return axis_of(self.labels, _EDGE, self.group)
+        return shared_axis(self.labels, _EDGE, self.group)
 
     @cached_property
     def source_axis(self) -> tw.Axis:
-        return axis_of(self.source_labels, _EDGE, self.group)
+        return shared_axis(self.source_labels, _EDGE, self.group)
 
     @cached_property
     def rotation(self) -> tw.Array | None:

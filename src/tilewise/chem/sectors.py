@@ -13,6 +13,7 @@ from tilewise.chem.hamiltonian import Floats, Indices
 from tilewise.chem.host import in_threads
 
 BETA = 8
+_SHARES = 16
 SPATIAL, WITH_SPIN = "Z2xZ2xZ2", "U1xZ2xZ2xZ2"
 _Labels = TypeVar("_Labels", int, Indices)
 
@@ -33,6 +34,14 @@ def axis_of(labels: Indices, edge: int, group: str | None) -> tw.Axis:
     if not group or not len(labels):
         return tw.Axis(map(len, tiles))
     return tw.Axis(map(len, tiles), charges=[_charge(int(t[0]), group) for t in tiles], group=group)
+
+
+def shared_axis(labels: Indices, edge: int, group: str | None) -> tw.Axis:
+    """As ``axis_of``, in enough tiles for ranks to share evenly if that costs nothing.
+
+    Without charges it does not, since all the tiles of a rank are one block.
+    """
+    return axis_of(labels, edge if group else min(edge, -(-len(labels) // _SHARES) or 1), group)
 
 
 def rule_of(axes: Sequence[tw.Axis], signs: Sequence[int], label: int) -> tw.Rule | None:
