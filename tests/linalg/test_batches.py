@@ -107,6 +107,13 @@ def test_the_right_side_of_a_stack_is_broadcast_as_in_numpy(tuned_device, shape)
     close(found.to_numpy(), np.linalg.solve(a, b))
 
 
+def test_a_stack_of_large_matrices(tuned_device):
+    x = noise(np.random.default_rng(0), (3, 120, 130), False)
+    found = tw.linalg.svd(a := tw.asarray(x, device=tuned_device), full_matrices=False)
+    close(product(*(factor.to_numpy() for factor in found)), x)
+    close(tw.linalg.svd(a, compute_uv=False).to_numpy(), np.linalg.svdvals(x))
+
+
 def test_a_long_stack_and_an_empty_one(tuned_device):
     x = noise(np.random.default_rng(0), (5000, 3, 3), False)
     close(product(*(f.to_numpy() for f in tw.linalg.svd(tw.asarray(x, device=tuned_device)))), x)

@@ -1,13 +1,16 @@
 """The routes that sizes choose: batches, iterations, panels and threads."""
 
 import tracemalloc
+from importlib.resources import files
 
 import numpy as np
 import pytest
 import scipy.linalg
 
 import tilewise as tw
+from cuda_offline import require_nvrtc
 from linalg_cases import block_diagonal, noise, with_spectrum
+from tilewise.compute.cuda.compiler import compile_source
 
 TYPES = [np.float64, np.complex128, np.float32, np.complex64]
 ROUNDINGS = 100  # LAPACK's errors reach about half of this
@@ -51,10 +54,22 @@ def check_factorisations(a, device):
 
 
 @pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("shape", [(7, 3), (33, 60), (100, 100)])
+@pytest.mark.parametrize("shape", [(7, 3), (33, 60), (100, 100), (120, 170)])
 def test_accuracy_on_hard_spectra(tuned_device, shape, dtype):
     for a in hard_matrices(shape, dtype):
         check_factorisations(a.astype(dtype), tuned_device)
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.float32])
+def test_hard_sectors_of_unlike_shapes_in_one_call(tuned_device, dtype):
+    shapes = [(120, 170), (190, 130), (400, 90), (141, 141), (115, 300)]
+    blocks = [list(hard_matrices(shape, dtype))[n].astype(dtype) for n, shape in enumerate(shapes)]
+    found = tw.linalg.svd(block_diagonal([*blocks, blocks[0][:9]], tuned_device))
+    (u, s, vh), row, column, first = (x.to_numpy() for x in found), 0, 0, 0
+    for block in blocks:
+        (height, width), bond = block.shape, slice(first, first + min(block.shape))
+        check(block, u[row : row + height, bond], vh[bond, column : column + width], s[bond])
+        row, column, first = row + height, column + width, bond.stop
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -95,7 +110,7 @@ def test_tall_and_wide_matrices_need_little_more_than_their_factors(name, shape)
 
 def test_sectors_side_by_side_give_the_same_bits(tuned_device):
     rng = np.random.default_rng(0)
-    blocks = [noise(rng, (n, n), False) for n in (90, 3, 120, 100, 20, 110)]
+    blocks = [noise(rng, (n, n), False) for n in (90, 3, 150, 100, 20, 130)]
     a = block_diagonal([b + b.T for b in blocks], tuned_device)
     for name in ("svd", "qr", "eigh", "polar"):
         runs = []
@@ -107,3 +122,11 @@ def test_sectors_side_by_side_give_the_same_bits(tuned_device):
     check(a.to_numpy(), u, vh, s)
     with tw.options(threads=4), pytest.raises(tw.linalg.LinAlgError, match="positive definite"):
         tw.linalg.cholesky(a)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["small.cu", "copy_boxes.cu", "shake.cu"])
+def test_the_kernels_of_a_card_compile(file):
+    require_nvrtc()
+    source = (files("tilewise.linalg") / file).read_text("utf-8")
+    assert compile_source(f"#define REAL float\n#define COMPLEX 1\n{source}", architecture="sm_75")

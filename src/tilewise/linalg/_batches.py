@@ -13,7 +13,7 @@ from tilewise.dtypes import DType, real_type
 from tilewise.linalg._dense import Dense
 
 # The shorter side, past which one multiprocessor is slower than the routines for large matrices.
-_BROADEST = {"svd": 96, "qr": 96, "eigh": 64}
+_BROADEST = {"svd": 112, "qr": 112, "eigh": 64}
 _LANES, _MOST_THREADS = 16, 768
 
 

@@ -20,9 +20,10 @@ from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType
 from tilewise.errors import DeviceError
 from tilewise.linalg import _batches, _native
-from tilewise.linalg._by_products import pade_expm, polar_svd
 from tilewise.linalg._dense import Dense, Library, cost_of
 from tilewise.linalg._host import LETTERS, Host, check_status
+from tilewise.linalg._pade import pade_expm
+from tilewise.linalg._polar import polar_svds
 from tilewise.linalg._threads import Job, in_turn, side_by_side
 from tilewise.structure.rows import Ints
 
@@ -87,17 +88,28 @@ class Card(Library):
         return [results[n] if n in results else in_turn([job])[0] for n, job in enumerate(jobs)]
 
     def factorise(self, routine: str, matrices: Sequence[Dense], *settings: Any) -> list[Any]:
-        """All small sectors are one job."""
-        is_small = [self._takes_whole(routine, a) for a in matrices]
-        small = [a for a, taken in zip(matrices, is_small, strict=True) if taken]
-        large = [a for a, taken in zip(matrices, is_small, strict=True) if not taken]
-        jobs: list[Job] = [partial(getattr(self, routine), a, *settings) for a in large]
-        if not small:
-            return self.run(jobs, large)
-        batch = partial(_batches.at_once, routine, small, self._shared_bytes)
-        first, *others = self.run([batch, *jobs], [max(matrices, key=cost_of), *large])
-        sources = iter(others), iter(first)
-        return [next(sources[taken]) for taken in is_small]
+        """The small sectors are one job. Those of middling size share the steps of an SVD."""
+        small = [n for n, a in enumerate(matrices) if self._takes_whole(routine, a)]
+        found: dict[int, Any] = dict.fromkeys(small)
+        if routine == "svd":
+            # A stack of such matrices comes one matrix at a time.
+            single = [a[0] if a.ndim > 2 and len(a) == 1 else a for a in matrices]
+            middling = [n for n, a in enumerate(single) if n not in found and self._is_plain(a)]
+            svds = self._svds([single[n] for n in middling], *settings)
+            for n, factors in zip(middling, svds, strict=True):
+                stacked = [part if part is None else part[None] for part in factors]
+                found[n] = factors if single[n] is matrices[n] else stacked
+        others = [n for n in range(len(matrices)) if n not in found]
+        jobs: list[Job] = [partial(getattr(self, routine), matrices[n], *settings) for n in others]
+        sizes = [matrices[n] for n in others]
+        if small:
+            batch = [matrices[n] for n in small]
+            jobs.append(partial(_batches.at_once, routine, batch, self._shared_bytes))
+            sizes.append(max(matrices, key=cost_of))
+        results = self.run(jobs, sizes)
+        found.update(zip(small, results.pop() if small else (), strict=True))
+        found.update(zip(others, results, strict=True))
+        return [found[n] for n in range(len(matrices))]
 
     def downloaded(self, arrays: Sequence[Dense]) -> list[Any]:
         if len(arrays) < 2:
@@ -161,12 +173,21 @@ class Card(Library):
         return _batches.at_once(routine, [a], self._shared_bytes)[0]
 
     def _svd(self, a: Dense, vectors: bool) -> Any:
-        if a.shape[0] < a.shape[1]:
-            v, s, u = self._svd(a.T, vectors)
-            return (u.T, s, v.T) if vectors else (None, s, None)
+        return self._svds([a], vectors)[0]
+
+    def _svds(self, matrices: Sequence[Dense], vectors: bool = True) -> list[Any]:
+        tall = [a.T if len(a) < a.shape[1] else a for a in matrices]
+        polar = polar_svds(self, tall, vectors) if self._is_tuned and tall else [None] * len(tall)
+        found = []
+        for given, a, factors in zip(matrices, tall, polar, strict=True):
+            # The QR iteration is several times slower, but needs no check.
+            u, s, vh = factors or self._by_qr_iteration(a)
+            found.append((vh.T, s, u.T) if vectors and a is not given else (u, s, vh))
+        return found
+
+    def _by_qr_iteration(self, a: Dense) -> Any:
         a, scale = self._near_one(a)
-        # The QR iteration is several times slower, but needs no check.
-        u, s, vh = (self._is_tuned and polar_svd(a, vectors)) or cupy.linalg.svd(a, False)
+        u, s, vh = cupy.linalg.svd(a, False)
         return u, s * scale, vh
 
     def _qr(self, a: Dense) -> Any:

@@ -187,12 +187,17 @@ class Library(ABC):
             return self._whole("svd", a, vectors)
         if a.ndim > 2:
             return self.looped(self.svd, a, vectors)
-        if a.size > _LARGE and height >= self.elongation * width:
+        if self._is_plain(a):
+            return self._svd(a, vectors)
+        if height > width:
             return self._by_panels(a, partial(self.svd, vectors=vectors), vectors)
-        if a.size > _LARGE and width >= self.elongation * height:
-            v, s, u = self.svd(a.T, vectors)
-            return (u.T, s, v.T) if vectors else (None, s, None)
-        return self._svd(a, vectors)
+        v, s, u = self.svd(a.T, vectors)
+        return (u.T, s, v.T) if vectors else (None, s, None)
+
+    def _is_plain(self, a: Dense) -> bool:
+        """Whether it is one matrix, neither empty nor so long that an SVD starts with QR."""
+        is_long = a.size > _LARGE and max(a.shape) >= self.elongation * min(a.shape)
+        return bool(a.ndim == 2 and a.size and not is_long)
 
     def qr(self, a: Dense) -> Any:
         """Economic ``q, r``."""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.arrays.array import Array, holding
+from tilewise.arrays.array import Array, holding, scalar_if_rank_0
 from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
@@ -178,7 +178,8 @@ class Work(ABC):
     def numbers(self, of_problems: Sequence[Any], dtype: DType) -> Array:
         """As ``facts``, in an array."""
         tiling = tuple(self.a.tensor.layout.tiling[axis] for axis in self.a.outer)
-        return self._replicated(np.asarray(self.facts(of_problems, dtype), dtype), tiling)
+        values = np.asarray(self.facts(of_problems, dtype), dtype)
+        return scalar_if_rank_0(self._replicated(values, tiling))
 
     def each(self, function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
         """Call a function for each sector, side by side. The first list holds matrices."""
