@@ -27,9 +27,10 @@ from tilewise.arrays.blocks import BlockIndexer
 from tilewise.arrays.calls import guarded
 from tilewise.arrays.expression import Expression as Expression
 from tilewise.arrays.expression import index_names
+from tilewise.notation.form import Labels
 
 
-def evaluate(self: Expression, names: str) -> Array:
+def evaluate(self: Expression, names: Labels) -> Array:
     """A new array with these indices, as if this expression were assigned to ``tw.Array()``.
 
     >>> import tilewise as tw

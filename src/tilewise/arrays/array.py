@@ -15,7 +15,7 @@ from tilewise.arrays.methods import NumPyMethods
 from tilewise.dtypes import DType, as_dtype
 from tilewise.errors import InvalidError
 from tilewise.ir.request import Structure
-from tilewise.notation.form import INNER, SCALAR, Form, Names, operand_form, parse_names
+from tilewise.notation.form import INNER, SCALAR, Form, Names, as_text, operand_form, parse_names
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor, is_torn, tensor_of
@@ -122,18 +122,27 @@ class Array(NumPyMethods):
         return self._screening_error
 
     @overload
-    def __getitem__(self, key: str) -> Expression: ...  # type: ignore[overload-overlap]
+    def __getitem__(self, key: str | list[str] | tuple[str, ...]) -> Expression: ...  # type: ignore[overload-overlap]
     @overload
     def __getitem__(self, key: object) -> Array: ...
 
     def __getitem__(self, key: object) -> Expression | Array:
         """With index names, an expression; with NumPy's keys, part of the array."""
-        return Expression(operand_form(key), (self,)) if isinstance(key, str) else self._read(key)
+        if isinstance(key, str):
+            return Expression(operand_form(key), (self,))
+        # No list of positions fits an array of rank 0, so an empty one lists its labels.
+        if _has_labels(key) or (type(key) is list and not key and not self.shape):
+            return self[as_text(key)]
+        part: Array = self._read(key)
+        return part
 
     def __setitem__(self, names: object, value: Any) -> None:
         if not isinstance(names, str):
-            self._write(names, value)
-            return
+            is_none = isinstance(names, list | tuple) and not names
+            if not (_has_labels(names) or (is_none and isinstance(value, Expression))):
+                self._write(names, value)
+                return
+            names = as_text(names)
         left = parse_names(names)
         right = value if isinstance(value, Expression) else as_expression(value)
         if self._is_empty:
@@ -290,7 +299,7 @@ class Array(NumPyMethods):
         if type(target) is Tensor and target.read_only:
             raise InvalidError(
                 "the target is read-only, reaches some of its elements twice, or is a view of an "
-                "array that does not store each of its elements"
+                "array that does not store each of its elements; write to a .copy() of it"
             )
         try:
             result, error = evaluate(
@@ -327,6 +336,10 @@ class Array(NumPyMethods):
         first, *others = form.parts[1:]
         first = Form("neg", first.parts) if first.kind == "minus" else first
         return Expression(Form("sum", (first, *others)), right._arrays[1:], right._scalars)
+
+
+def _has_labels(key: object) -> bool:
+    return isinstance(key, list | tuple) and bool(key) and isinstance(key[0], str)
 
 
 def holding(value: Held, screening_error: float = 0.0) -> Array:

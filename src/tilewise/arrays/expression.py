@@ -21,7 +21,9 @@ from tilewise.notation.form import (
     SCALAR,
     Form,
     Kind,
+    Labels,
     Names,
+    as_text,
     brackets_of,
     mentioned,
     parse_names,
@@ -151,7 +153,7 @@ class Expression(Operators):
         """The complex conjugate."""
         return self._wrap("conj")
 
-    def keep(self, names: str) -> Expression:
+    def keep(self, names: Labels) -> Expression:
         """Hold these names free, though they are repeated."""
         return self._wrap("keep", self._own(index_names(names), "keep"))
 
@@ -163,15 +165,15 @@ class Expression(Operators):
         form = Form("mask", (self._form, pattern._form))
         return checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
 
-    def symmetrize(self, *groups: str) -> Expression:
+    def symmetrize(self, *groups: Labels) -> Expression:
         """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``."""
         return self._symmetrised("symmetrize", groups)
 
-    def antisymmetrize(self, *groups: str) -> Expression:
+    def antisymmetrize(self, *groups: Labels) -> Expression:
         """The signed sum over permutations within each group: ``"i,j", "a,b"`` is P(ij)P(ab)."""
         return self._symmetrised("antisymmetrize", groups)
 
-    def sum(self, names: str | None = None) -> Any:
+    def sum(self, names: Labels | None = None) -> Any:
         """With names, the expression summed over those; without, the sum of all, as a number."""
         return self._reduce("sum") if names is None else self._along("total", names)
 
@@ -191,15 +193,15 @@ class Expression(Operators):
         """``Σ |x|²``."""
         return float(self._reduce("squared_norm"))
 
-    def prod(self, names: str | None = None) -> Any:
+    def prod(self, names: Labels | None = None) -> Any:
         """The product of all elements; with names, the expression of the products over those."""
         return self._reduce("prod") if names is None else self._along("prod", names)
 
-    def min(self, names: str | None = None) -> Any:
+    def min(self, names: Labels | None = None) -> Any:
         """The least element; with names, the expression of the least ones over those."""
         return self._reduce("min") if names is None else self._along("min", names)
 
-    def max(self, names: str | None = None) -> Any:
+    def max(self, names: Labels | None = None) -> Any:
         """The greatest element; with names, the expression of the greatest ones over those."""
         return self._reduce("max") if names is None else self._along("max", names)
 
@@ -211,7 +213,7 @@ class Expression(Operators):
         """The greatest magnitude."""
         return self._reduce("abs_max")
 
-    def explain(self, names: str) -> Explanation:
+    def explain(self, names: Labels) -> Explanation:
         """How a new array with these indices would be computed from this expression."""
         left = index_names(names)
         return explained(self._form, left, self._values(left), self._scalars)
@@ -223,14 +225,14 @@ class Expression(Operators):
             return NotImplemented  # type: ignore[no-any-return]  # so None is merely unequal
         return Expression._applied(name, *operands)
 
-    def _along(self, kind: Kind, names: str) -> Expression:
+    def _along(self, kind: Kind, names: Labels) -> Expression:
         method = "sum" if kind == "total" else kind
         bound = self._own(index_names(names), method)
         if len(set(bound)) < len(bound):
             raise InvalidError(f"an index stands twice in .{method}({brief(names)})")
         return self._wrap(kind, bound)
 
-    def _symmetrised(self, kind: Kind, given: Sequence[str]) -> Expression:
+    def _symmetrised(self, kind: Kind, given: Sequence[Labels]) -> Expression:
         groups = [self._own(index_names(text), kind) for text in given]
         names = [name for group in groups for name in group]
         if not groups or min(map(len, groups)) < 2 or len(set(names)) < len(names):
@@ -316,10 +318,8 @@ def _may_be_boolean(form: Form, has_booleans: bool) -> bool:
     return all(_may_be_boolean(part, has_booleans) for part in parts)
 
 
-def index_names(text: Any) -> Names:
-    if not isinstance(text, str):
-        raise InvalidError(f'indices are names in one string, as in A["i,j"], not {brief(text)}')
-    return parse_names(text)
+def index_names(names: object) -> Names:
+    return parse_names(as_text(names))
 
 
 def is_number(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """The grammar of ``numpy.einsum``, translated into a form."""
 
 import operator
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,10 +10,21 @@ from string import ascii_letters
 from typing import Any, TypeAlias
 
 from tilewise.errors import InvalidError, TooLargeError, brief
-from tilewise.notation.form import BROADCAST, MAX_OPERANDS, Form, Names, check_length
+from tilewise.notation.form import (
+    BROADCAST,
+    MAX_OPERANDS,
+    PRIME,
+    Form,
+    Names,
+    check_length,
+    is_name,
+)
 from tilewise.structure.axis import MAX_RANK
 
 _ELLIPSIS = "..."
+_LETTER = re.compile(f"(?s).{PRIME}*")
+# The names of integer labels and of the axes under an ellipsis, and what they become.
+_RESERVED = re.compile(r"_*[i_]\d+")
 # The labels of each operand, and those of the output if it is explicit.
 Subscripts: TypeAlias = tuple[tuple[Names, ...], Names | None]
 
@@ -48,8 +60,8 @@ def einsum_form(subscripts: Subscripts, shapes: tuple[tuple[int, ...], ...]) -> 
 
     if output is None:
         lone = (name for name, count in uses.items() if count == 1 and name not in hidden)
-        # Integer labels sort by value, letters by their codes.
-        output = (_ELLIPSIS, *sorted(lone, key=lambda name: (len(name), name)))
+        # Integer labels sort by value, letters by their codes, and a primed one after its own.
+        output = (_ELLIPSIS, *sorted(lone, key=lambda name: (len(name.rstrip(PRIME)), name)))
     elif hidden and _ELLIPSIS not in output:
         raise InvalidError('the operands have axes under "...", so the output needs "..." too')
     output = _expand(output, hidden)
@@ -96,31 +108,40 @@ def _parse_text(text: str) -> Subscripts:
 
 def _parse_term(term: str, text: str) -> Names:
     before, ellipsis, after = (part.replace(" ", "") for part in term.partition(_ELLIPSIS))
-    for letter in before + after:
-        if letter not in ascii_letters:
+    first, last = _LETTER.findall(before), _LETTER.findall(after)
+    for label in first + last:
+        if label[0] not in ascii_letters:
             raise InvalidError(
-                f"{letter!r} cannot stand there in the subscripts {brief(text)}: each operand and "
-                'the output take letters and at most one "..."'
+                f"{label[0]!r} cannot stand there in the subscripts {brief(text)}: each operand "
+                'and the output take letters, perhaps with primes, and at most one "..."'
             )
-    _check_labels(len(before) + len(after))
-    return (*before, *([ellipsis] if ellipsis else []), *after)
+    _check_labels(len(first) + len(last))
+    return (*first, *([ellipsis] if ellipsis else []), *last)
 
 
 def _parse_sublist(labels: Any) -> Names:
-    """Label 3 becomes the index ``i3``."""
     try:
-        given = list(islice(labels, MAX_RANK + 2))
-        numbers = [operator.index(label) for label in given if label is not Ellipsis]
-    except (TypeError, ValueError) as error:
+        names = tuple(map(_name_of, islice(labels, MAX_RANK + 2)))
+    except (TypeError, ValueError):
+        names = None
+    if names is None or isinstance(labels, str) or names.count(_ELLIPSIS) > 1:
         raise InvalidError(
-            f"labels must be a list of integers and ..., not {brief(labels)}"
-        ) from error
-    _check_labels(len(numbers))
-    if len(given) - len(numbers) > 1 or not all(0 <= number < 2**63 for number in numbers):
-        raise InvalidError(
-            f"labels are integers from 0 to 2**63 - 1 and at most one ..., not {brief(given)}"
+            "labels must be a list of names or of integers from 0 to 2**63 - 1, with at most one "
+            f"..., not {brief(labels)}"
         )
-    return tuple(_ELLIPSIS if x is Ellipsis else f"i{operator.index(x)}" for x in given)
+    _check_labels(len(names) - (_ELLIPSIS in names))
+    return names
+
+
+def _name_of(label: Any) -> str:
+    """Label 3 becomes the index ``i3``, so a name that could be taken for one gets a prefix."""
+    if label is Ellipsis:
+        return _ELLIPSIS
+    if isinstance(label, str) and is_name(label):
+        return f"_{label}" if _RESERVED.fullmatch(label) else str(label)
+    if not 0 <= (number := operator.index(label)) < 2**63:
+        raise ValueError(number)
+    return f"i{number}"
 
 
 def _check_operands(count: int) -> None:

@@ -3,7 +3,7 @@
 Operands and scalars are numbered by their place, left to right, so a form can key a cached plan.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias
@@ -11,6 +11,8 @@ from typing import Literal, NamedTuple, TypeAlias
 from tilewise.errors import InvalidError, TooLargeError, brief
 
 Names: TypeAlias = tuple[str, ...]
+# Indices as users give them: names between commas, or a list of names.
+Labels: TypeAlias = str | Sequence[str]
 Kind: TypeAlias = Literal[
     "operand",  # names label its axes
     "scalar",
@@ -46,6 +48,8 @@ NEXT_GROUP = "|"
 BROADCAST = ""
 # Stands among the names of a nested array, between the outer ones and the inner.
 INNER = ";"
+# Any number of these may end a name.
+PRIME = "'"
 
 MAX_DEPTH = 64
 MAX_OPERANDS = 10_000
@@ -70,6 +74,24 @@ def check_length(text: str) -> None:
         raise TooLargeError(f"a string of indices can have at most {MAX_CHARACTERS:,} characters")
 
 
+def is_name(text: str) -> bool:
+    return text.rstrip(PRIME).isidentifier()
+
+
+def as_text(names: object) -> str:
+    """A list of labels as the string that names the same indices, which is returned as it is."""
+    if isinstance(names, str):
+        return names
+    if not isinstance(names, list | tuple):
+        raise InvalidError(
+            f'indices are names in a string or a list, as in A["i,j"], not {brief(names)}'
+        )
+    for label in names:
+        if not isinstance(label, str) or not (is_name(label) or label == INNER):
+            raise InvalidError(f"the label {brief(label)} in {brief(names)} is not an index name")
+    return ",".join(names).replace(f",{INNER}", INNER).replace(f"{INNER},", INNER)
+
+
 @lru_cache(maxsize=4096)
 def parse_names(text: str) -> Names:
     """The names in a string such as ``"i, j"`` or ``"i,j;a,b"``."""
@@ -81,10 +103,10 @@ def parse_names(text: str) -> Names:
         return ()
     names = tuple(name.strip() for name in text.split(","))
     for name in names:
-        if not name.isidentifier():
+        if not is_name(name):
             raise InvalidError(
                 f"{brief(name)} in {brief(text)} is not an index name; "
-                'write identifiers between commas, as in "i,j"'
+                'write identifiers, perhaps with primes, between commas, as in "i,j,j\'"'
             )
     return names
 

@@ -59,7 +59,7 @@ def _parts(a: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:
         return shaping.sliced(a, None), (key[None],)
     parts = key if isinstance(key, tuple) else (key,)
     if any(isinstance(part, str) for part in parts):
-        raise InvalidError(f'indices are names in one string, as in A["i,j"], not {key!r}')
+        raise InvalidError(f"an index has either names or positions, but {key!r} has both")
     return a, parts
 
 
