@@ -187,3 +187,22 @@ def test_high_rank(device):
 def test_bad_arguments_are_named(build, message):
     with pytest.raises(tw.InvalidError, match=message):
         build()
+
+
+def test_axes_give_a_constructor_its_shape():
+    site, bond = tw.Axis([1, 1], charges=[1, -1]), tw.Axis([2, 3], charges=[1, -1])
+    axes = (site, bond)
+    for array in (
+        tw.zeros(tiles=axes),
+        tw.ones(tiles=axes),
+        tw.full(fill_value=2, tiles=axes),
+        tw.random(tiles=axes, rule=tw.Rule((1, -1))),
+        tw.random.normal(tiles=axes),
+        tw.from_function(lambda i, j: i + j, tiles=axes),
+        tw.generated(lambda i, j: np.ones((2, 5))[i, j], tiles=axes),
+    ):
+        assert (array.shape, array.axes) == ((2, 5), axes)
+    assert tw.ones(tiles=bond).shape == (5,)
+    for tiles in (None, 2, [[1, 1], bond]):
+        with pytest.raises(tw.InvalidError, match="needs a shape"):
+            tw.zeros(tiles=tiles)

@@ -146,8 +146,13 @@ def test_nonsense_in_each_argument(name, quietly):
     parameters = inspect.signature(function).parameters.values()
     parameters = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
 
+    def is_needed(p):
+        # These have defaults only since the tiles may give the shape.
+        is_size = p.name in ("shape", "fill_value") and any(q.name == "tiles" for q in parameters)
+        return p.default is p.empty or is_size
+
     def sensible():
-        return {p.name: made(known[p.name]) for p in parameters if p.default is p.empty}
+        return {p.name: made(known[p.name]) for p in parameters if is_needed(p)}
 
     assert outcome(function, sensible()) is None
     if name not in (*UNGUARDED, "Builder.add", "options"):

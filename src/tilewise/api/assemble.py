@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tilewise.api.asarray import on_host
-from tilewise.api.creation import Shape
+from tilewise.api.creation import Shape, shape_from
 from tilewise.api.declare import AxisGroups, Declared, Symmetry
 from tilewise.arrays.array import Array
 from tilewise.comm.functions import cross_checked
@@ -115,7 +115,7 @@ def _common_type(types: set[DType], home: Home | None) -> DType:
 @within_limits("from_function")
 def from_function(
     function: Callable[..., Any],
-    shape: Shape,
+    shape: Shape | None = None,
     dtype: DTypeLike | None = None,
     *,
     tiles: TileSpec = None,
@@ -138,7 +138,7 @@ def from_function(
     """
     if not callable(function):
         raise InvalidError(f"from_function takes a function, not {type(function).__name__}")
-    extents, backend, home = as_shape(shape), backend_for(device), home_for(distribution)
+    extents, backend, home = shape_from(shape, tiles), backend_for(device), home_for(distribution)
     symmetry, wanted = (
         Symmetry(rule, symmetric, antisymmetric),
         None if dtype is None else as_dtype(dtype),

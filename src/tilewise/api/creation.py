@@ -1,7 +1,7 @@
 """Constructors that make their own values.
 
 Each takes ``dtype``, ``tiles``, ``sparse``, ``device``, ``distribution`` and a symmetry as
-:func:`asarray` does.
+:func:`asarray` does. With an :class:`Axis` for each axis, ``tiles`` gives the shape too.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import allocate, check_room
 from tilewise.structure.axis import (
+    Axis,
     TileSpec,
     as_integer,
     as_shape,
@@ -35,9 +36,18 @@ from tilewise.tensors.scatter import backend_for, filled, from_entries, tiling_f
 Shape: TypeAlias = int | Sequence[int]
 
 
+def shape_from(shape: Shape | None, tiles: TileSpec) -> tuple[int, ...]:
+    if shape is not None:
+        return as_shape(shape)
+    axes = [tiles] if isinstance(tiles, Axis) else tiles
+    if not isinstance(axes, list | tuple) or not all(isinstance(axis, Axis) for axis in axes):
+        raise InvalidError("an array needs a shape, or tiles= with a tw.Axis for each axis")
+    return as_shape([axis.extent for axis in axes])
+
+
 def full(
-    shape: Shape,
-    fill_value: complex,
+    shape: Shape | None = None,
+    fill_value: complex | None = None,
     dtype: DTypeLike | None = None,
     *,
     tiles: TileSpec = None,
@@ -50,11 +60,13 @@ def full(
 ) -> Array:
     """An array with every element ``fill_value``."""
     wanted = None if dtype is None else as_dtype(dtype)
+    if fill_value is None:
+        raise InvalidError("full needs a fill value")
     given = on_host(fill_value, wanted)
     if given.ndim:
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[()]
-    extents, home, backend = as_shape(shape), home_for(distribution), backend_for(device)
+    extents, home, backend = shape_from(shape, tiles), home_for(distribution), backend_for(device)
     symmetry = Symmetry(rule, symmetric, antisymmetric)
     if value != 0 or not sparse:
         check_room(symmetry.least_elements(extents), value.dtype, backend, home)
@@ -68,7 +80,7 @@ def full(
 
 
 def zeros(
-    shape: Shape,
+    shape: Shape | None = None,
     dtype: DTypeLike | None = None,
     *,
     tiles: TileSpec = None,
@@ -95,7 +107,7 @@ def zeros(
 
 
 def ones(
-    shape: Shape,
+    shape: Shape | None = None,
     dtype: DTypeLike | None = None,
     *,
     tiles: TileSpec = None,
@@ -157,7 +169,7 @@ def eye(
 
 
 def random(
-    shape: Shape,
+    shape: Shape | None = None,
     seed: int | None = None,
     dtype: DTypeLike | None = None,
     *,
@@ -180,7 +192,7 @@ def random(
         raise InvalidError(f"random makes floats or complex numbers, not {wanted}")
     if seed is not None and as_integer(seed, "a seed") < 0:
         raise InvalidError(f"a seed cannot be negative, as {seed} is")
-    extents, home = as_shape(shape), home_for(distribution)
+    extents, home = shape_from(shape, tiles), home_for(distribution)
     ranks = home if extents else None
     check_same(ranks, "tw.random", None if seed is None else int(seed))
     seed = fresh_seed(ranks) if seed is None else seed

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import asarray, on_host
-from tilewise.api.creation import Shape
+from tilewise.api.creation import Shape, shape_from
 from tilewise.api.declare import Declared, Symmetry
 from tilewise.api.resident import as_resident, boxes_of, check_cast, visiting
 from tilewise.api.shaping.arguments import axis_numbers, require_array
@@ -22,7 +22,7 @@ from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate, allocate_like
 from tilewise.storage.generated.lowering import Box, Slabbed
 from tilewise.storage.generated.storage import Generated
-from tilewise.structure.axis import Axis, TileSpec, as_integer, as_shape, cuts_of, make_tiling
+from tilewise.structure.axis import Axis, TileSpec, as_integer, cuts_of, make_tiling
 from tilewise.structure.layout import (
     Layout,
     empty_layout,
@@ -42,7 +42,7 @@ from tilewise.tensors.stores import overwrite, through
 
 def generated(
     function: Callable[..., Any],
-    shape: Shape,
+    shape: Shape | None = None,
     dtype: DTypeLike | None = None,
     *,
     tiles: TileSpec = None,
@@ -80,7 +80,7 @@ def generated(
     """
     if not callable(function):
         raise InvalidError(f"generated takes a function, not {type(function).__name__}")
-    extents = as_shape(shape)
+    extents = shape_from(shape, tiles)
     if pattern is not None and require_array(pattern, "pattern").shape != extents:
         raise InvalidError(f"the pattern has shape {pattern.shape}, but the array has {extents}")
     tiling = pattern.axes if tiles is None and pattern is not None else make_tiling(tiles, extents)

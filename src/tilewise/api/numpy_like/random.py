@@ -26,7 +26,7 @@ from tilewise.tensors import convert
 def uniform(
     low: float = 0.0,
     high: float = 1.0,
-    size: creation.Shape = (),
+    size: creation.Shape | None = None,
     *,
     seed: int | None = None,
     dtype: DTypeLike | None = None,
@@ -48,7 +48,7 @@ def uniform(
         raise InvalidError(f"the range from {low} to {high} is too wide for a float")
     start = low * (1 + 1j if wanted.kind == "c" else 1)
     numbers = creation.random(
-        size,
+        () if size is None and tiles is None else size,
         seed,
         wanted,
         tiles=tiles,
@@ -63,7 +63,7 @@ def uniform(
 def normal(
     loc: complex = 0.0,
     scale: float = 1.0,
-    size: creation.Shape = (),
+    size: creation.Shape | None = None,
     *,
     seed: int | None = None,
     dtype: DTypeLike | None = None,
@@ -93,7 +93,7 @@ def normal(
         return applied("add", loc, scale * radius * turn)
 
     numbers = creation.random(
-        size,
+        () if size is None and tiles is None else size,
         seed,
         COMPLEX128,
         tiles=tiles,
@@ -137,7 +137,7 @@ class _Random(Protocol):
 
     def __call__(
         self,
-        shape: creation.Shape,
+        shape: creation.Shape | None = None,
         seed: int | None = None,
         dtype: DTypeLike | None = None,
         *,
