@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 import tilewise as tw
 from tilewise import cross, linalg, matmul, matrix_transpose, tensordot, vecdot
-from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast_shapes, one_of
+from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast_shapes, exact, one_of
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.errors import InvalidError
@@ -139,6 +139,7 @@ def eigvals(a: Any, /) -> Array:
     return _real_if_it_can_be(linalg.eigvals(a), as_array(a))
 
 
+@exact
 def _real_if_it_can_be(values: Array, a: Array) -> Array:
     return values if a.dtype.kind == "c" or values.imag.any() else values.real.copy()
 
@@ -204,6 +205,7 @@ def matrix_rank(a: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: An
 
 
 @guarded
+@exact
 def pinv(a: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     """The pseudo-inverse. Singular values up to ``rtol`` times the greatest count as zero."""
     if rcond is not None and rtol is not None:
@@ -217,6 +219,7 @@ def pinv(a: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = N
     return tw.einsum("...ki,...k,...jk->...ij", vh.conj(), tw.where(counts, 1 / s, 0), u.conj())
 
 
+@exact
 def _completed(a: Array, hermitian: bool) -> Array:
     """NumPy reads only the lower triangle of what is said to be Hermitian."""
     whole: Array = tw.tril(a) + tw.tril(a, -1).mT.conj() if hermitian else a

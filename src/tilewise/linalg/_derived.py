@@ -10,7 +10,14 @@ from tilewise.api.creation import eye
 from tilewise.api.einsum import einsum
 from tilewise.api.numpy_like import namespace as xp
 from tilewise.api.numpy_like import reductions
-from tilewise.api.numpy_like.operands import Axes, as_array, as_arrays, chosen_axes, with_unit_axes
+from tilewise.api.numpy_like.operands import (
+    Axes,
+    as_array,
+    as_arrays,
+    chosen_axes,
+    exact,
+    with_unit_axes,
+)
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.errors import InvalidError
@@ -103,6 +110,7 @@ def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: float
 
 
 @guarded
+@exact
 def cond(x: Any, p: float | str | None = None) -> Array:
     """The condition number in the norm of order ``p``; by default by the singular values.
 
@@ -120,6 +128,7 @@ def cond(x: Any, p: float | str | None = None) -> Array:
 
 
 @guarded
+@exact
 def matrix_rank(a: Any, tol: Any = None, *, rtol: Any = None) -> Array:
     """How many singular values are above ``tol``, or above ``rtol`` times the greatest.
 
@@ -139,6 +148,7 @@ def matrix_rank(a: Any, tol: Any = None, *, rtol: Any = None) -> Array:
 
 
 @guarded
+@exact
 def matrix_power(a: Any, n: int) -> Array:
     """The product of ``n`` copies of a square matrix, or of its inverse if ``n`` is negative.
 

@@ -14,13 +14,16 @@ from tilewise.api.numpy_like.operands import (
     broadcast_shapes,
     chosen_axes,
     delivered,
+    read_only,
     with_unit_axes,
 )
+from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import axis_number, axis_numbers
 from tilewise.api.shaping.joining import are_plain
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import InvalidTypeError
 from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import TileSpec, as_integer
 
 __all__ = [
@@ -96,15 +99,23 @@ def reshape(
 ) -> Array:
     """The elements under another shape: a view if there is one, else a copy.
 
-    There is one of a dense array in one piece, with strides that allow it. ``copy=False`` raises
-    where there is none. By default an axis that is neither joined nor divided keeps its ``tiles``.
+    There is one of a dense array in one piece, with strides that allow it. The copy of a sparse,
+    special or spread array is read-only, since NumPy might give a view; ``copy=True`` gives one to
+    write to, and ``copy=False`` raises. By default an axis that is neither joined nor divided keeps
+    its ``tiles``.
     """
     if not isinstance(order, str) or order not in ("C", "F"):
         raise InvalidTypeError(f"tiles have no order {order!r}; give 'C' or 'F'")
     if order == "F":
         shape, tiles = (tuple(x)[::-1] if np.iterable(x) else x for x in (shape, tiles))
-        return shaping.reshape(as_array(a).T, shape, tiles=tiles, copy=copy).T
-    return shaping.reshape(as_array(a), shape, tiles=tiles, copy=copy)
+        return reshape(as_array(a).T, shape, tiles=tiles, copy=copy).T
+    array = as_array(a)
+    result = shaping.reshape(array, shape, tiles=tiles, copy=copy)
+    if copy or root_of(result) is root_of(array):
+        return result
+    held = root_of(array)._held()
+    is_as_numpys = isinstance(held, Tensor) and not held.layout.sparse and held.spread is None
+    return result if is_as_numpys else read_only(result)
 
 
 def ravel(a: Any, order: str = "C") -> Array:

@@ -10,16 +10,15 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.einsum import as_target
 from tilewise.api.nested import with_inner_names
-from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast
+from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast, read_only
 from tilewise.api.numpy_like.queries import finfo
 from tilewise.api.numpy_like.sets import nonzero
-from tilewise.arrays.array import Array, holding, nested_of
+from tilewise.arrays.array import Array, nested_of
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, stand_in
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
-from tilewise.tensors.stores import sealed
 
 __all__ = [
     "allclose",
@@ -125,13 +124,8 @@ def imag(x: Any) -> Any:
 
 
 def _part(name: str, x: Any) -> Any:
-    # NumPy gives a view, so a write that would reach only a copy must not pass unnoticed.
     part = elementwise(name, x)
-    return (
-        holding(sealed(part._contents()))
-        if isinstance(part, Array) and not nested_of(part)
-        else part
-    )
+    return read_only(part) if isinstance(part, Array) and not nested_of(part) else part
 
 
 def angle(z: Any, deg: bool = False) -> Any:

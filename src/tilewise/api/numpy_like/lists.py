@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tilewise.api import shaping
 from tilewise.api.creation import zeros
-from tilewise.api.numpy_like.operands import as_array
+from tilewise.api.numpy_like.operands import as_array, unscreened
 from tilewise.api.numpy_like.sharing import refuse_gathering
 from tilewise.api.shaping.arguments import BadIndexError
 from tilewise.api.shaping.indexing import assignable, check_positions
@@ -22,14 +22,13 @@ from tilewise.api.shaping.native import by_library, direct, write_by_library
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import is_number
 from tilewise.errors import InvalidError
-from tilewise.runtime.options import options
 from tilewise.structure.axis import Tiling, default_tiling, make_tiling
 from tilewise.tensors import foreign
 
 
 def store(view: Array, value: Any) -> None:
     """``view[...] = value``, which the threshold does not screen."""
-    with options(threshold=0):
+    with unscreened():
         shaping.assign(view, ..., value)
 
 

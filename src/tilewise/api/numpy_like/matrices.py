@@ -13,6 +13,7 @@ from tilewise.api.numpy_like.operands import (
     indexed,
     names_of,
     positions_along,
+    read_only,
 )
 from tilewise.api.shaping import broadcast_to, concatenate, sliced
 from tilewise.api.shaping.arguments import axis_numbers
@@ -25,7 +26,6 @@ from tilewise.runtime.tensor import check_room
 from tilewise.structure.axis import as_integer
 from tilewise.tensors.local import home_for
 from tilewise.tensors.scatter import backend_for
-from tilewise.tensors.stores import sealed
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
@@ -41,8 +41,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
         array = sliced(array, tuple(spans.get(n, slice(None)) for n in range(array.ndim)))
     names = tuple("d" if n in axes else name for n, name in enumerate(names_of(array.ndim)))
     copy = computed(array._indexed(names), (*(name for name in names if name != "d"), "d"))
-    # NumPy gives a view, so a write that would reach only a copy must not pass unnoticed.
-    return holding(sealed(copy._contents()))
+    return read_only(copy)
 
 
 def trace(

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.numpy_like import positions, reductions, scans
 from tilewise.api.numpy_like.elementwise import fused
-from tilewise.api.numpy_like.operands import Axes, as_array, as_real
+from tilewise.api.numpy_like.operands import Axes, as_array, as_real, computed, exact
 from tilewise.api.numpy_like.reductions import Along, correction_of
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import Expression
@@ -39,6 +39,7 @@ def _replaced(x: Expression, fill: Any) -> Expression:
     return applied("where", applied("isnan", x), fill, x)
 
 
+@exact
 def _filled(a: Any, fill: Any) -> Array:
     array = as_array(a)
     result: Array = array if _is_exact(array) else fused(_replaced, [array, fill])
@@ -118,28 +119,25 @@ def _extreme(kind: positions.Extreme, along: Along, out: Any, keepdims: bool) ->
 
 def nanargmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first least element that is not NaN; an error if all are."""
-    return _position(positions.argmin, nanmin, as_array(a), axis, out, keepdims)
+    return _position(positions.argmin, inf, as_array(a), axis, out, keepdims)
 
 
 def nanargmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first greatest element that is not NaN; an error if all are."""
-    return _position(positions.argmax, nanmax, as_array(a), axis, out, keepdims)
+    return _position(positions.argmax, -inf, as_array(a), axis, out, keepdims)
 
 
 def _position(
     find: Callable[..., Array],
-    extreme: Callable[..., Array],
+    fill: float,
     a: Array,
     axis: int | None,
     out: Any,
     keepdims: bool,
 ) -> Array:
-    filled = _filled(a, inf if extreme is nanmin else -inf)
-    if not _is_exact(a):
-        best = extreme(a, axis)
-        if (best != best).any():
-            raise InvalidError(f"a slice holds only NaN, so it has no nan{find.__name__}")
-    return find(filled, axis, out, keepdims=keepdims)
+    if not _is_exact(a) and computed(_count(a, axis) == 0, Along(a, axis).kept).any():
+        raise InvalidError(f"a slice holds nothing but NaN, so it has no nan{find.__name__}")
+    return find(_filled(a, fill), axis, out, keepdims=keepdims)
 
 
 def nanmean(

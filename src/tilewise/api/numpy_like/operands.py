@@ -1,8 +1,9 @@
 """From NumPy's arguments to index statements: conversion, broadcasting, axes and ``out=``."""
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -10,16 +11,18 @@ from tilewise.api.asarray import asarray, on_host
 from tilewise.api.einsum import as_target
 from tilewise.api.shaping import sliced
 from tilewise.api.shaping.arguments import axis_numbers
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.dtypes import DType, kind_of, promote
 from tilewise.errors import InvalidError, brief
 from tilewise.notation.form import BROADCAST, Names
 from tilewise.runtime.options import current, options
 from tilewise.tensors import convert, foreign
+from tilewise.tensors.stores import sealed
 
 Axes: TypeAlias = int | Sequence[int] | None
 Shape: TypeAlias = tuple[int, ...]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def names_of(rank: int) -> Names:
@@ -106,15 +109,40 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
         raise InvalidError(f"shapes {listed} cannot be broadcast together") from None
 
 
+def unscreened() -> AbstractContextManager[Any]:
+    """For steps whose bounds would not carry over to the result."""
+    return options(threshold=0) if current().threshold else nullcontext()
+
+
+def exact(function: _Function) -> _Function:
+    """The function with all its steps :func:`unscreened`."""
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        with unscreened():
+            return function(*arguments, **keywords)
+
+    return cast(_Function, call)
+
+
 def computed(value: Expression, left: Names, out: Array | None = None) -> Array:
     """A statement that the threshold does not screen."""
     result = Array() if out is None else out
-    if current().threshold:
-        with options(threshold=0):
-            result._evaluate(left, value)
-    else:
+    with unscreened():
         result._evaluate(left, value)
     return result
+
+
+def bounded_as(result: Array, source: Array) -> Array:
+    """A rearranged copy lacks just what was left out of its source."""
+    if source.screening_error:
+        result._store(None, source.screening_error)
+    return result
+
+
+def read_only(copy: Array) -> Array:
+    """Where NumPy gives a view, a write that would reach only a copy must not pass unnoticed."""
+    return holding(sealed(copy._contents()), copy.screening_error)
 
 
 def delivered(result: Array, out: Any) -> Any:
@@ -124,7 +152,7 @@ def delivered(result: Array, out: Any) -> Any:
     target = as_target(out)
     if not target._is_empty and target.shape != result.shape:
         raise InvalidError(f"out has shape {target.shape}, but the result has {result.shape}")
-    computed(indexed(result), names_of(result.ndim), target)
+    bounded_as(computed(indexed(result), names_of(result.ndim), target), result)
     return out
 
 

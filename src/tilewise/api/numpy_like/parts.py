@@ -145,7 +145,7 @@ def block(arrays: Any) -> Array:
 
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Any:
     """A copy of the slices along an axis for which a vector of conditions holds."""
-    mask = host_indices(as_array(condition) != 0)
+    mask = host_indices(as_array(condition).astype(bool))
     if mask.ndim != 1:
         raise InvalidError(f"the conditions must be a vector, not of shape {mask.shape}")
     return take(a, mask.nonzero()[0], axis, out)

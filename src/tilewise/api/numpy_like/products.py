@@ -12,8 +12,10 @@ from tilewise.api.numpy_like.elementwise import elementwise, fused
 from tilewise.api.numpy_like.operands import (
     as_array,
     as_arrays,
+    bounded_as,
     computed,
     delivered,
+    exact,
     indexed,
     with_unit_axes,
 )
@@ -91,7 +93,7 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     """``Σ conj(x1)·x2`` along one axis of each; their other axes are broadcast."""
     a, b = (moveaxis(x, axis, -1) for x in as_arrays([x1, x2]))
     _check_extents(a, [a.ndim - 1], b, [b.ndim - 1])
-    return einsum("...k,...k->...", a.conj() if a.dtype.kind == "c" else a, b)
+    return einsum("...k,...k->...", conjugated(a), b)
 
 
 def cross(a: Any, b: Any, *, axis: int = -1) -> Array:
@@ -117,7 +119,8 @@ def kron(a: Any, b: Any) -> Array:
         return scaled
     a, b = (with_unit_axes(x, range(rank - x.ndim)) for x in (a, b))
     product = einsum(a, range(0, 2 * rank, 2), b, range(1, 2 * rank, 2))
-    return reshape(product, [m * n for m, n in zip(a.shape, b.shape, strict=True)], copy=None)
+    shape = [m * n for m, n in zip(a.shape, b.shape, strict=True)]
+    return bounded_as(reshape(product, shape, copy=None), product)
 
 
 def matvec(a: Array, x: Any) -> Any:
@@ -132,8 +135,14 @@ def matvec(a: Array, x: Any) -> Any:
 def rmatvec(a: Array, x: Any) -> Any:
     """As :meth:`matvec`, with the conjugate transpose."""
     matrix = as_array(a)
-    product = (matrix.mT @ as_array(x, matrix).conj()).conj()
+    product = matrix.mT @ conjugated(as_array(x, matrix))
+    product = bounded_as(conjugated(product), product)
     return product.to_numpy() if isinstance(x, np.ndarray) else product
+
+
+@exact
+def conjugated(a: Array) -> Array:
+    return a.conj() if a.dtype.kind == "c" else a
 
 
 def _flat(a: Array) -> Array:

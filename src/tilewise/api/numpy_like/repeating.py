@@ -18,6 +18,7 @@ from tilewise.api.numpy_like.operands import (
     as_array,
     one_of,
     part_along,
+    read_only,
     shape_of,
     with_unit_axes,
 )
@@ -204,7 +205,7 @@ def _between_constants(a: Array, axis: int, widths: Sequence[int], values: Any) 
 
 
 def sliding_window_view(x: Any, window_shape: int | Sequence[int], axis: Axes = None) -> Array:
-    """Every window of a shape, whose axes come last. Unlike NumPy's, the result is a copy.
+    """Every window of a shape, whose axes come last. The result is a read-only copy.
 
     >>> tw.sliding_window_view([1, 2, 3], 2).tolist()
     [[1, 2], [2, 3]]
@@ -221,4 +222,4 @@ def sliding_window_view(x: Any, window_shape: int | Sequence[int], axis: Axes = 
         array = take(array, starts[:, None] + np.arange(size), number)
         order = [n for n in range(array.ndim) if n != number + 1]
         array = shaping.transpose(array, [*order, number + 1])
-    return array
+    return read_only(array)

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewise.api.asarray import asarray
 from tilewise.api.numpy_like.axes import ravel, stack
-from tilewise.api.numpy_like.operands import as_array, as_arrays
+from tilewise.api.numpy_like.operands import as_array, as_arrays, computed, indexed, names_of
 from tilewise.api.shaping.arguments import axis_number
 from tilewise.api.shaping.native import by_library, check_gathering, spread_like, tiling_like
 from tilewise.arrays.array import Array, holding, nested_of
@@ -84,7 +84,7 @@ def flatnonzero(a: Any) -> Array:
         raise InvalidError("positions in this array do not fit in int64; use nonzero")
     flat, *others = nonzero(array)
     for positions, extent in zip(others, array.shape[1:], strict=True):
-        flat = flat * extent + positions
+        flat = computed(indexed(flat) * extent + indexed(positions), names_of(1))
     return flat
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.shaping.arguments import axis_numbers, require_array
-from tilewise.arrays.array import Array, holding
+from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.arrays.live import view_on
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor, allocate_like
@@ -62,9 +62,12 @@ def reshape(
         False gives a view or raises; None gives one if it can. That takes a dense array in one
         piece, with strides that allow it.
     """
-    source = require_array(a, "reshape")._contents()
+    old = require_array(a, "reshape").shape
+    extents = _completed(shape, old)
+    if not copy and tiles is None and extents == old and not nested_of(a):
+        return view_on(a, Transposed(tuple(range(len(old)))))
+    source = a._contents()
     layout = source.layout
-    extents = _completed(shape, layout.shape)
     kept = _kept_axes(layout.tiling, extents)
     if tiles is None:
         tiling = tuple(kept.get(n, axis) for n, axis in enumerate(default_tiling(extents)))
