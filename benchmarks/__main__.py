@@ -26,6 +26,8 @@ TABLES = {
     "csr": "compressed",
     "permutation": "streaming",
     "vector": "streaming",
+    "indexing": "numpy_like",
+    "namespace": "numpy_like",
     "overhead": "costs",
     "memory": "costs",
     "planning": "costs",

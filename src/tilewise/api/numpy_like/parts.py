@@ -178,4 +178,5 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
         raise InvalidError(f"indices must be integers, with {array.ndim} axes as the array has")
     key: list[Any] = list(np.indices(array.shape, sparse=True))
     key[number] = chosen
-    return array[tuple(key)]
+    found: Array = array[tuple(key)]
+    return found
