@@ -48,7 +48,7 @@ def choose(table, threads=1, first=()):
         (product(600, 600, 600), 16, "packing contract", "spinning"),
         (product(600, 40, 600), 1, "packing contract", "is under 512"),
         (product(600, 600, 600, "int32"), 1, "packing contract", "no routine for int32"),
-        (product(600, 1, 600), 1, "thin contract", "is under 512"),
+        (product(600, 1, 600), 1, "sweeping contract", "is under 512"),
     ],
 )
 def test_blas_takes_only_what_it_is_best_at(avx2, table, threads, kernel, reason):

@@ -29,10 +29,10 @@ def backend(request, monkeypatch):
     return backend
 
 
-def chosen(backend, case):
+def chosen(backend, case, *first):
     """Among the kernels for tables of any size."""
     planned = tuple(kernel.name for kernel in backend.kernels if "small" not in kernel.name)
-    choice = choose_kernel(backend, case.table, Settings(kernels=(("cpu", planned),)))
+    choice = choose_kernel(backend, case.table, Settings(kernels=(("cpu", first + planned),)))
     return f"{choice.kernel}: {choice.launch.detail}"
 
 
@@ -46,7 +46,7 @@ def transposed(dtype, shape, order):
 def test_the_vector_unit_can_be_forced(backend):
     case = contraction(generator("unit"), "float64", "ik,kj->ij", (40, 40, 40))
     tile = {"AVX-512": "8×24", "AVX2": "4×12", "NEON": "8×6"}[backend.describe()["vector_unit"]]
-    assert tile in chosen(backend, case)
+    assert tile in chosen(backend, case, "packing contract")
 
 
 @pytest.mark.parametrize("dtype", TUNED, ids=str)
@@ -60,25 +60,26 @@ def test_contractions_of_each_tuned_type(backend, dtype):
 def test_large_outputs_are_streamed(backend, dtype):
     rng = generator("streamed", dtype)
     case = contraction(rng, dtype, "xkj,ik->xij", (13, 40, 9, 30), accumulate=False)
-    assert "streamed" in chosen(backend, case)
+    assert "streamed" in chosen(backend, case, "packing contract")
     check_sums("cpu", case, rng)
 
 
 @pytest.mark.parametrize(
     ("subscripts", "extents", "kernel"),
     [
-        ("bik,bkj->bij", (2100, 3, 5, 4), "direct"),
-        ("ik,kj->ij", (1001, 3, 5), "direct"),
-        ("ikb,kjb->ijb", (9, 13, 14, 15), "permuting"),
-        ("ikb,bkj->bij", (70, 13, 14, 15), "permuting"),
-        ("ki,kj->ij", (5, 7, 7000), "split sum"),
+        ("bik,bkj->bij", (2100, 3, 5, 4), "sweeping contract"),
+        ("ik,kj->ij", (1001, 3, 5), "sweeping contract"),
+        ("ikb,kjb->ijb", (9, 13, 14, 15), "permuting contract: A, B, C permuted"),
+        ("ikb,bkj->bij", (70, 13, 14, 15), "permuting contract: A permuted"),
+        ("ikb,kjb->bij", (5, 6, 7, 150), "permuting contract: A, B permuted"),
+        ("ki,kj->ij", (5, 7, 7000), "packing contract: split sum"),
     ],
 )
 def test_special_forms_of_contraction(backend, subscripts, extents, kernel):
     rng = generator("forms", subscripts)
     for accumulate in (False, True):
         case = contraction(rng, "float64", subscripts, extents, accumulate=accumulate)
-        assert kernel in chosen(backend, case)
+        assert chosen(backend, case, kernel.partition(":")[0]).startswith(kernel)
         check_sums("cpu", case, rng)
 
 

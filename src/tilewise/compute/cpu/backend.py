@@ -34,10 +34,10 @@ class CpuBackend(PooledMemory):
     def kernels(self) -> Sequence[Kernel]:
         from tilewise.compute.cpu.contract.blas import prepare_blas
         from tilewise.compute.cpu.contract.dense import prepare_dense
-        from tilewise.compute.cpu.contract.direct import prepare_direct
         from tilewise.compute.cpu.contract.grouped import prepare_grouped
         from tilewise.compute.cpu.contract.permuted import prepare_permuted
         from tilewise.compute.cpu.contract.small import prepare_small, prepare_small_grouped
+        from tilewise.compute.cpu.contract.sweep.lanes import prepare_sweep
         from tilewise.compute.cpu.contract.thin import prepare_thin
         from tilewise.compute.cpu.elementwise.map import prepare_map, prepare_small_map
         from tilewise.compute.cpu.elementwise.reduce import (
@@ -48,7 +48,7 @@ class CpuBackend(PooledMemory):
         return (
             Kernel("small contract", Contraction, partial(prepare_small, self.machine)),
             Kernel("blas", Contraction, partial(prepare_blas, self.machine)),
-            Kernel("direct contract", Contraction, partial(prepare_direct, self.machine)),
+            Kernel("sweeping contract", Contraction, partial(prepare_sweep, self.machine)),
             Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
             Kernel("permuting contract", Contraction, partial(prepare_permuted, self.machine)),
             Kernel("packing contract", Contraction, partial(prepare_dense, self.machine)),

@@ -70,17 +70,17 @@ def cut_groups(
 ) -> tuple[Cut, Cut, Cut]:
     """Indices are ordered as in the tensor with the most traffic, where reads count for more."""
     _, m, n, k = table.sizes
-    rows = _cut(table.m, chunks[0], A if k > 2 * n else C)
-    columns = _cut(table.n, chunks[1], B if 2 * k > m else C)
+    rows = cut_group(table.m, chunks[0], A if k > 2 * n else C)
+    columns = cut_group(table.n, chunks[1], B if 2 * k > m else C)
     rows.kinds[:] = [_unpadded(kind.dims, A, shape.rows) for kind in rows.kinds]
     columns.kinds[:] = [
         _unpadded(kind.dims, B, shape.lanes) if scatters else _padded(kind.dims, shape.lanes)
         for kind in columns.kinds
     ]
-    return rows, columns, _cut(table.k, chunks[2], A if m > n else B)
+    return rows, columns, cut_group(table.k, chunks[2], A if m > n else B)
 
 
-def _cut(dims: Sequence[Dim], chunks: Sequence[int], tensor: int) -> Cut:
+def cut_group(dims: Sequence[Dim], chunks: Sequence[int], tensor: int) -> Cut:
     boxes: list[list[Dim]] = [[]]
     offsets, kinds = np.zeros((1, 3), np.int64), np.zeros(1, np.int64)
     for dim, chunk in sorted(zip(dims, chunks, strict=True), key=lambda pair: abs(pair[0][tensor])):

@@ -1,6 +1,7 @@
 """Other forms of a dense contraction: mirrored, sliced, or with a tensor moved to a workspace."""
 
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,16 @@ from tilewise.tables.build import make_contraction
 
 A, B, C = 1, 2, 3  # positions of the strides in a Dim
 UNIT = Dim(1, 0, 0, 0)
-_GROUPS = ("batch", "m", "n", "k")
-_MEMBERS = {A: ("batch", "m", "k"), B: ("batch", "k", "n"), C: ("batch", "m", "n")}
+GROUPS = ("batch", "m", "n", "k")
+MEMBERS = {A: ("batch", "m", "k"), B: ("batch", "k", "n"), C: ("batch", "m", "n")}
 
 
 def dims_of(table: Contraction, tensor: int) -> list[Dim]:
-    return [dim for group in _MEMBERS[tensor] for dim in getattr(table, group)]
+    return [dim for group in MEMBERS[tensor] for dim in getattr(table, group)]
+
+
+def tensor_sizes(table: Contraction) -> dict[int, int]:
+    return {tensor: prod(dim.extent for dim in dims_of(table, tensor)) for tensor in (A, B, C)}
 
 
 def swapped(table: Contraction) -> Contraction:
@@ -47,12 +52,16 @@ def swapped_pairs(table: GroupedContraction) -> GroupedContraction:
     )
 
 
-def sliced(table: Contraction, group: str, start: int, stop: int) -> Contraction:
-    """The part with the slowest index of a group between ``start`` and ``stop``."""
-    dim, *others = getattr(table, group)
-    a, b, c = (offset + start * step for offset, step in zip(table.offsets, dim[1:], strict=True))
-    changes: dict[str, Any] = {group: (dim._replace(extent=stop - start), *others)}
-    return _simplified(replace(table, offsets=(a, b, c), **changes))
+def sliced(table: Contraction, group: str, position: int, start: int, stop: int) -> Contraction:
+    """The part with one index of a group between ``start`` and ``stop``."""
+    dims = list(getattr(table, group))
+    a, b, c = (
+        at + start * step for at, step in zip(table.offsets, dims[position][1:], strict=True)
+    )
+    dims[position] = dims[position]._replace(extent=stop - start)
+    changes: dict[str, Any] = {group: tuple(dims)}
+    accumulate = table.accumulate or (group == "k" and start > 0)
+    return _simplified(replace(table, offsets=(a, b, c), accumulate=accumulate, **changes))
 
 
 def relocated(table: Contraction, tensor: int, offset: int) -> tuple[Contraction, Boxes]:
@@ -62,7 +71,7 @@ def relocated(table: Contraction, tensor: int, offset: int) -> tuple[Contraction
     """
     changes: dict[str, Any] = {}
     axes, stride = [(1, 0, 0)], 1
-    for group in _MEMBERS[tensor][::-1]:
+    for group in MEMBERS[tensor][::-1]:
         dims = []
         for dim in getattr(table, group)[::-1]:
             dims.append(dim._replace(**{Dim._fields[tensor]: stride}))
@@ -78,5 +87,5 @@ def relocated(table: Contraction, tensor: int, offset: int) -> tuple[Contraction
 
 def _simplified(table: Contraction) -> Contraction:
     flags = {name: getattr(table, name) for name in ("conj_a", "conj_b", "accumulate")}
-    groups = [getattr(table, group) for group in _GROUPS]
+    groups = [getattr(table, group) for group in GROUPS]
     return make_contraction(table.dtype, groups, table.offsets, **flags)

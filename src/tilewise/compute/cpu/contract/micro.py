@@ -5,6 +5,7 @@ real ones, whose sums are combined only when the tile is stored.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -124,14 +125,61 @@ class Tile:
         lanes, size = self.shape.lanes, dtype.itemsize
         column_dtype = dtype if column_dtype is None else column_dtype
         type = stored_type(column_dtype, lanes)
-        loads = (c.load(type) if mask is None else load_masked(c, type, mask) for c in columns)
-        vectors = [to_registers(vector, column_dtype) for vector in loads]
+        vectors = [to_registers(load_masked(c, type, mask), column_dtype) for c in columns]
         for n, sums in enumerate(self.sums):
             row, part = divmod(n, self.parts)
             factor = (rows[row] + part * size // 2).load(Type(scalar_of(dtype), 1))
             factor = to_registers(factor, dtype).shuffle([0] * lanes * self.parts)
             for total, vector in zip(sums, vectors, strict=True):
                 total.set(_multiply_add(factor, vector, total))
+
+    def update_lanes(
+        self,
+        dtype: DType,
+        rows: Sequence[Value],
+        columns: Sequence[Value],
+        mask: Value | None,
+        new: Value | None,
+    ) -> None:
+        """Like ``update``, with a vector for each row too. Of those read, ``new`` lanes count."""
+
+        def load(address: Value) -> Value:
+            vector = load_masked(address, stored_type(dtype, self.shape.lanes), mask)
+            return to_registers(vector if new is None else new.select(vector, 0), dtype)
+
+        vectors, lanes = [*map(load, columns)], range(self.shape.lanes * self.parts)
+        for n, sums in enumerate(self.sums):
+            row, part = divmod(n, self.parts)
+            factor = load(rows[row]).shuffle([lane - lane % self.parts + part for lane in lanes])
+            for total, vector in zip(sums, vectors, strict=True):
+                total.set(_multiply_add(factor, vector, total))
+
+    def add(self, other: "Tile") -> None:
+        for total, term in zip(chain(*self.sums), chain(*other.sums), strict=True):
+            total.add(term)
+
+    def across_lanes(self) -> "Tile":
+        """The tile of one lane that holds the sum of each vector."""
+        narrow = Tile(self.f, self.shape._replace(lanes=1), self.rows, self.vectors)
+        for total, vector in zip(chain(*narrow.sums), chain(*self.sums), strict=True):
+            rest = vector.get()
+            while (half := rest.type.lanes // 2) >= self.parts:
+                rest = rest.shuffle(range(half)) + rest.shuffle(range(half, 2 * half))
+            total.set(rest)
+        return narrow
+
+    def blend(
+        self,
+        target: Target,
+        rows: Sequence[Value],
+        columns: Sequence[tuple[Value, Value]],
+        mask: Value | None,
+    ) -> None:
+        """Like ``store``, where this thread may write again the lanes that it does not add to."""
+        addresses = [row + offset for row in rows for offset, _ in columns]
+        by_row = zip(*(self._scaled(target, v) for v in range(self.vectors)), strict=True)
+        new = [end_lanes(count * self.parts, self.shape.lanes * self.parts) for _, count in columns]
+        _store_all(self.f, target, addresses, [*chain(*by_row)], mask, new * len(rows))
 
     def store(
         self, target: Target, rows: Sequence[Value], columns: Sequence[tuple[Operand, Operand]]
@@ -239,15 +287,23 @@ def scatter(
 
 
 def _store_all(
-    f: Function, target: Target, addresses: list[Value], values: list[Value], mask: Value | None
+    f: Function,
+    target: Target,
+    addresses: list[Value],
+    values: list[Value],
+    mask: Value | None,
+    new: Sequence[Value] = (),
 ) -> None:
-    """All old values are read before any is written, and the first address is written last."""
+    """All old values are read before any is written, and the first address is written last.
+
+    Given masks of ``new`` lanes, only these are added to.
+    """
     results = [f.variable(value) for value in values]
     with f.when(target.adds):
-        for result, address in zip(results, addresses, strict=True):
-            type = result.type
-            old = address.load(type) if mask is None else load_masked(address, type, mask)
-            result.set(_add(old, result, target.dtype))
+        for n, (result, address) in enumerate(zip(results, addresses, strict=True)):
+            old = load_masked(address, result.type, mask)
+            total = _add(old, result, target.dtype)
+            result.set(new[n].select(total, old) if new else total)
     for result, address in zip(results[::-1], addresses[::-1], strict=True):
         if mask is None:
             address.store(result)

@@ -3,65 +3,90 @@
 Otherwise every cache line would be fetched once for each member that has an element in it.
 """
 
-from math import prod
+from itertools import pairwise
+from math import ceil
 
 from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.cpu.contract import blocking
 from tilewise.compute.cpu.contract.dense import prepare_dense
-from tilewise.compute.cpu.contract.forms import A, B, C, dims_of, relocated, sliced
-from tilewise.compute.cpu.elementwise.boxes import Boxes
-from tilewise.compute.cpu.elementwise.map import map_boxes
+from tilewise.compute.cpu.contract.forms import (
+    GROUPS,
+    A,
+    B,
+    C,
+    dims_of,
+    relocated,
+    sliced,
+    tensor_sizes,
+)
+from tilewise.compute.cpu.contract.micro import shape_for
+from tilewise.compute.cpu.contract.moved import with_copies
 from tilewise.compute.cpu.machine import LINE, Machine
-from tilewise.compute.cpu.native.calls import INPUTS, OUT, WORKSPACE
-from tilewise.compute.cpu.native.launch import in_turn, redirected
-from tilewise.tables import Contraction, Instruction
-from tilewise.tables.program import copy_program
+from tilewise.compute.cpu.native.launch import in_turn
+from tilewise.tables import Contraction
 
 
 def prepare_permuted(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
-    _, m, n, k = table.sizes
-    moved = [tensor for tensor in (A, B, C) if _interleaved(table, tensor)]
-    if not moved:
-        return "no tensor is contiguous along a batch index"
-    if (m * k + k * n + m * n) * LINE <= machine.level2 // 4:
-        return "the lines of one member of the batch stay in cache for the next"
-    # In slices the workspace is well under the tensors' own size.
-    extent = table.batch[0].extent
-    step = -(-extent // (4 if extent >= 64 else 2))
-    slices = (sliced(table, "batch", n, min(n + step, extent)) for n in range(0, extent, step))
-    launches = [_prepare(machine, part, moved, settings) for part in slices]
+    if not (moved := _interleaved(machine, table)):
+        return "no tensor has the members of a large batch interleaved"
+    sizes = tensor_sizes(table)
+    if 4 * sum(sizes[tensor] for tensor in moved) < 3 * sum(sizes.values()):
+        return _prepare(machine, table, moved, settings)
+    launches = [_prepare(machine, half, moved, settings) for half in _halves(table, moved)]
     return in_turn(launches, launches[0].detail)
 
 
-def _interleaved(table: Contraction, tensor: int) -> bool:
-    """Whether a line holds elements of several members of the batch, and no two of any one."""
-    strides = [abs(dim[tensor]) * table.dtype.itemsize for dim in dims_of(table, tensor)]
-    across, within = strides[: len(table.batch)], strides[len(table.batch) :]
-    return any(0 < s <= LINE // 4 for s in across) and min(within, default=0) >= LINE // 2
+def packing_cycles(machine: Machine, table: Contraction) -> float:
+    """Roughly what the packing kernel takes, permutations included; fitted to random shapes."""
+    shape, sizes, cycles = shape_for(machine, table.dtype), tensor_sizes(table), 0.0
+    for tensor in _interleaved(machine, table):
+        table = relocated(table, tensor, 0)[0]
+        cycles += 0.17 * sizes[tensor] * _itemsize(table, tensor)
+    table, _, scatters = blocking.orient(table, shape)
+    for_output = 0.67 * blocking.cycles_per_output(table, shape, scatters)
+    for_output += 1.2 * scatters * ceil(table.sizes[3] / shape.depth) + _itemsize(table, C) / 32
+    cycles += 150 * table.sizes[0] + (sizes[A] + sizes[B]) * table.dtype.itemsize / 8
+    return cycles + sizes[C] * for_output
+
+
+def _itemsize(table: Contraction, tensor: int) -> int:
+    return (table.out_dtype if tensor == C else table.dtype).itemsize
+
+
+def _interleaved(machine: Machine, table: Contraction) -> list[int]:
+    """The tensors in which a line holds elements of several members, and no two of any one."""
+    _, m, n, k = table.sizes
+    if (m * k + k * n + m * n) * LINE <= machine.level2 // 4:
+        return []  # the lines of one member stay in cache for the next
+
+    def interleaves(tensor: int) -> bool:
+        strides = [abs(dim[tensor]) * table.dtype.itemsize for dim in dims_of(table, tensor)]
+        across, within = strides[: len(table.batch)], strides[len(table.batch) :]
+        return any(0 < s <= LINE // 4 for s in across) and min(within, default=0) >= LINE // 2
+
+    return [*filter(interleaves, (A, B, C))]
+
+
+def _halves(table: Contraction, moved: list[int]) -> list[Contraction]:
+    """Which keep the workspace well under the tensors' size, and read few lines twice."""
+    sizes, line = tensor_sizes(table), LINE / table.dtype.itemsize
+
+    def waste(index: tuple[str, int]) -> float:
+        dim = getattr(table, index[0])[index[1]]
+        runs = {tensor: abs(dim[tensor]) * dim.extent / 2 for tensor in sizes}
+        return sum(sizes[t] * (1 + 5 * (t in moved)) * line / (line + runs[t]) for t in sizes)
+
+    indices = [(group, n) for group in GROUPS for n in range(len(getattr(table, group)))]
+    group, position = min(indices, key=waste)
+    extent = getattr(table, group)[position].extent
+    return [sliced(table, group, position, *ends) for ends in pairwise((0, extent // 2, extent))]
 
 
 def _prepare(machine: Machine, table: Contraction, moved: list[int], settings: Settings) -> Launch:
-    copies, nbytes, original = {}, 0, table
+    boxes, nbytes, original = {}, 0, table
     for tensor in moved:
-        dtype = table.out_dtype if tensor == C else table.dtype
-        table, box = relocated(table, tensor, nbytes // dtype.itemsize)
-        nbytes += prod(box.extents[0].tolist()) * dtype.itemsize // LINE * LINE + LINE
-        program, operands = copy_program(dtype, dtype), [0, 1] if tensor == C else [1, 0]
-        if tensor == C and original.accumulate:
-            program += (Instruction("input", dtype, (1,)), Instruction("add", dtype, (0, 1)))
-            operands.append(0)
-        box = Boxes(box.extents, box.offsets[:, operands], box.strides[..., operands])
-        box = box.with_axes(abs(box.strides[0, :, 0]).argsort()[::-1].tolist())
-        copies[tensor] = map_boxes(machine, program, box, settings.threads)
-    product, adds = prepare_dense(machine, table, settings), original.accumulate
-
-    a, b, c = (WORKSPACE if t in moved else s for t, s in ((A, INPUTS), (B, INPUTS + 1), (C, OUT)))
-    launches = [
-        redirected(copies[tensor], [INPUTS + tensor - A], out=WORKSPACE, skipped=nbytes)
-        for tensor in moved
-        if tensor != C
-    ]
-    launches.append(redirected(product, (a, b), out=c, skipped=nbytes))
-    if C in moved:
-        launches.append(redirected(copies[C], (WORKSPACE, OUT)[: 1 + adds], skipped=nbytes))
-    names = ", ".join("ABC"[tensor - A] for tensor in moved)
-    return in_turn(launches, f"{names} permuted, {product.detail}")
+        size = _itemsize(table, tensor)
+        table, boxes[tensor] = relocated(table, tensor, nbytes // size)
+        nbytes += int(boxes[tensor].sizes[0]) * size // LINE * LINE + LINE
+    product = prepare_dense(machine, table, settings)
+    return with_copies(machine, original, product, boxes, nbytes, settings.threads)

@@ -14,7 +14,7 @@ from tilewise.compute.backend import Launch
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.reduce import Fold, in_two_passes, prepare_fold
 from tilewise.compute.cpu.machine import Machine
-from tilewise.compute.cpu.native.calls import ABSOLUTE, SCALARS
+from tilewise.compute.cpu.native.calls import ABSOLUTE, SCALARS, Place
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
 from tilewise.structure.rows import Ints, offsets_of, row_major_strides, spread, volumes
@@ -98,8 +98,20 @@ def then_add_parts(
     dtype, kept, sizes = table.out_dtype, outputs.rank, outputs.sizes
     boxes = outputs.with_axes([*range(kept), None])
     boxes.extents[:, kept], boxes.strides[:, kept, 1] = counts, sizes
-    groups = np.arange(len(counts) + 1)
-    fold = Fold("sum", copy_program(dtype, dtype), boxes, kept, groups, True, table.accumulate)
-    nbytes = int(sizes @ counts) * dtype.itemsize
-    scalars = ((ABSOLUTE, address_of(_ones.setdefault(dtype, np.ones(1, dtype)))), (SCALARS, 0))
-    return in_two_passes(parts, prepare_fold(machine, fold, threads), nbytes, 2, scalars)
+    total, nbytes = add_parts(machine, table, boxes, kept, threads), int(sizes @ counts)
+    scalars = (with_unit_factor(dtype), (SCALARS, 0))
+    return in_two_passes(parts, total, nbytes * dtype.itemsize, 2, scalars)
+
+
+def add_parts(
+    machine: Machine, table: Contraction | GroupedContraction, boxes: Boxes, kept: int, threads: int
+) -> Launch:
+    """Finishes a product, with its α, from the sum of each box over all but ``kept`` axes."""
+    program, groups = copy_program(table.out_dtype, table.out_dtype), len(boxes.extents)
+    fold = Fold("sum", program, boxes, kept, np.arange(groups + 1), True, table.accumulate)
+    return prepare_fold(machine, fold, threads)
+
+
+def with_unit_factor(dtype: DType) -> Place:
+    """The scalars of a product whose α is 1."""
+    return ABSOLUTE, address_of(_ones.setdefault(dtype, np.ones(1, dtype)))

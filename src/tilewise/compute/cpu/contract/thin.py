@@ -1,6 +1,6 @@
 """Contractions with too little reuse to repay packing, run as maps or reductions.
 
-These are elementwise and outer products, dot products, and products of a matrix with a vector.
+These are elementwise and outer products, dot products, and small matrix-vector products.
 """
 
 from collections.abc import Sequence
@@ -12,16 +12,8 @@ from tilewise.compute.cpu.contract.forms import UNIT, A, B, C
 from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.elementwise.map import map_boxes, small_map
 from tilewise.compute.cpu.elementwise.reduce import Fold, is_small_fold, prepare_fold, small_fold
-from tilewise.compute.cpu.machine import LINE, Machine
-from tilewise.compute.cpu.native.calls import INPUTS, WORKSPACE
-from tilewise.compute.cpu.native.launch import in_turn, redirected
-from tilewise.structure.rows import row_major_strides
+from tilewise.compute.cpu.machine import Machine
 from tilewise.tables import Contraction, Dim, Instruction, Program
-from tilewise.tables.program import copy_program
-
-# The smaller operand is worth permuting if it is read this often, in a product of this many flops.
-_REUSED = 4
-_LONG = 1 << 17
 
 
 def is_thin(table: Contraction, sizes: Sequence[int]) -> bool:
@@ -46,15 +38,7 @@ def prepare_thin(machine: Machine, table: Contraction, settings: Settings) -> La
         return f"its operands are reused over {m} rows and {n} columns"
     if not isinstance(fold := _as_elementwise(table), Fold):
         return map_boxes(machine, *fold, settings.threads)
-    (lead, other), copy = (A, B) if m >= n else (B, A), None
-    if max(m, n) >= _REUSED and table.flops >= _LONG:
-        box, copy = _reordered(fold.boxes, lead, other)
-        fold = fold._replace(boxes=box)
-    launch = prepare_fold(machine, fold, settings.threads)
-    if copy is None:
-        return launch
-    copying = map_boxes(machine, copy_program(table.dtype, table.dtype), copy, settings.threads)
-    return _after_copy(copying, other - 1, int(copy.sizes[0]) * table.dtype.itemsize, launch)
+    return prepare_fold(machine, fold, settings.threads)
 
 
 def _as_elementwise(table: Contraction) -> Fold | tuple[Program, Boxes]:
@@ -75,32 +59,6 @@ def _as_elementwise(table: Contraction) -> Fold | tuple[Program, Boxes]:
     kept, summed = sorted(outer, key=slowest_first), sorted(table.k, key=slowest_first) or [UNIT]
     box = _box(table, kept + summed)
     return Fold("sum", program, box, len(kept), np.arange(2), True, table.accumulate)
-
-
-def _reordered(box: Boxes, lead: int, other: int) -> tuple[Boxes, Boxes | None]:
-    """With the operand ``other`` in the order of ``lead``, and the copy that takes, if any."""
-    extents, strides = box.extents[0], box.strides[0]
-    axes = np.argsort(-abs(strides[:, lead]), kind="stable")
-    axes = axes[strides[axes, other] != 0]
-    wanted = row_major_strides(extents[None, axes])[0]
-    if (strides[axes, other] == wanted).all():
-        return box, None
-    moved = Boxes(box.extents, box.offsets.copy(), box.strides.copy())
-    moved.offsets[0, other], moved.strides[0, axes, other] = 0, wanted
-    steps = np.stack([wanted, strides[axes, other]], axis=-1)
-    return moved, Boxes(extents[None, axes], np.array([[0, box.offsets[0, other]]]), steps[None])
-
-
-def _after_copy(copy: Launch, slot: int, nbytes: int, product: Launch) -> Launch:
-    """``product`` reads one input from the workspace, where ``copy`` has put its ``nbytes``."""
-    nbytes += -nbytes % LINE
-
-    inputs = (INPUTS, WORKSPACE) if slot else (WORKSPACE, INPUTS + 1)
-    launches = [
-        redirected(copy, [INPUTS + slot], out=WORKSPACE, skipped=nbytes),
-        redirected(product, inputs, skipped=nbytes),
-    ]
-    return in_turn(launches, f"{'AB'[slot]} permuted, {product.detail}")
 
 
 def _box(table: Contraction, dims: list[Dim]) -> Boxes:

@@ -61,7 +61,9 @@ def end_lanes(count: Value, lanes: int) -> Value:
     return (index < bound) | ((bound < 0) & (index >= bound + lanes))
 
 
-def load_masked(address: Value, type: Type, mask: Value) -> Value:
+def load_masked(address: Value, type: Type, mask: Value | None) -> Value:
+    if mask is None:
+        return address.load(type)
     code = address.code
     alignment, zero = code.constant(1, Type("i32")), code.constant(0, type)
     return code.intrinsic(f"masked.load.{type.suffix}.p0", type, address, alignment, mask, zero)

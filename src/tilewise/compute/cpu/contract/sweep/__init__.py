@@ -1,0 +1,1 @@
+"""Contractions bound by memory: one pass over the largest tensor, where it lies."""
