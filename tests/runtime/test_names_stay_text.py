@@ -1,5 +1,7 @@
 """Index names and the names of spaces never reach a kernel's source."""
 
+import sys
+
 import numpy as np
 
 import tilewise as tw
@@ -23,7 +25,18 @@ def statements():
     tw.Array()[i] = np.sqrt(A[f"{i},{j}"]).max(j) + 2
 
 
-def test_on_the_cpu_and_on_cards(monkeypatch, plain_options):
+def forget_cpu_kernels(monkeypatch, directory):
+    """So that each is written anew, whatever ran before."""
+    monkeypatch.setenv("TILEWISE_CACHE_DIR", str(directory))
+    monkeypatch.setattr(jit, "_addresses", {})
+    planners = ("tilewise.compute.cpu.contract", "tilewise.compute.cpu.elementwise")
+    for module in [each for name, each in sys.modules.items() if name.startswith(planners)]:
+        for value in vars(module).values():
+            if hasattr(value, "cache_clear") and value.__module__ == module.__name__:
+                value.cache_clear()
+
+
+def test_on_the_cpu_and_on_cards(monkeypatch, plain_options, tmp_path):
     tables, sources = [], []
     choose, text = launches.choose_kernel, Function.text
 
@@ -37,7 +50,7 @@ def test_on_the_cpu_and_on_cards(monkeypatch, plain_options):
 
     monkeypatch.setattr(launches, "choose_kernel", choosing)
     monkeypatch.setattr(Function, "text", writing)
-    monkeypatch.setattr(jit, "_addresses", {})
+    forget_cpu_kernels(monkeypatch, tmp_path)
     statements()
     assert len({type(table) for table in tables}) == 4 and len(sources) >= 4
 

@@ -44,6 +44,7 @@ def test_allocating_does_not_load_the_compiler():
 
 def test_a_second_process_compiles_nothing_unless_the_cache_is_damaged(tmp_path):
     no_compiler = "from tilewise.compute.cpu.native import jit; jit._compile = None\n"
+    no_compiler += "jit.Function.text = None\n"
     run_python(PRODUCT, TILEWISE_CACHE_DIR=str(tmp_path))
     entries = list((tmp_path / "cpu").iterdir())
     assert entries
@@ -51,6 +52,15 @@ def test_a_second_process_compiles_nothing_unless_the_cache_is_damaged(tmp_path)
         entry.write_bytes(entry.read_bytes()[:-9])
     run_python(PRODUCT, TILEWISE_CACHE_DIR=str(tmp_path))
     run_python(no_compiler + PRODUCT, TILEWISE_CACHE_DIR=str(tmp_path))
+
+
+def test_cached_kernels_find_the_c_library(tmp_path):
+    code = (
+        "import numpy as np, tilewise as tw; x = np.arange(1.0, 20); X = tw.asarray(x);"
+        "assert np.allclose((np.exp(X) + np.log10(X)).to_numpy(), np.exp(x) + np.log10(x))"
+    )
+    for _ in range(2):
+        run_python(code, TILEWISE_CACHE_DIR=str(tmp_path))
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -106,6 +116,7 @@ def test_every_float16_and_every_tie_between_two(wide, in_software, monkeypatch)
     if in_software:
         monkeypatch.setattr(numbers, "_converts_halves", lambda: False)
         monkeypatch.setattr(jit, "_addresses", {})
+        monkeypatch.setattr(jit, "_WRITERS", f"{jit._WRITERS} in software")
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):
         exact = halves.astype(wide)

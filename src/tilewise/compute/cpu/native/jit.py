@@ -12,10 +12,20 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tilewise.compute.cache import cached
+from tilewise.compute.cpu.native import libm
 from tilewise.compute.cpu.native.function import Function
 from tilewise.compute.cpu.native.host import host_target
 from tilewise.errors import CompileError
 
+
+def _digest_of_sources(*patterns: str) -> str:
+    root = Path(__file__).parents[3]
+    paths = sorted(path for pattern in patterns for path in root.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+# All that takes part in writing kernels. It is read now, as it may be upgraded while this runs.
+_WRITERS = _digest_of_sources("compute/cpu/**/*.py", "tables/*.py", "dtypes.py")
 _addresses: dict[Hashable, int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -26,17 +36,26 @@ if hasattr(os, "register_at_fork"):
 
 
 def compiled(build: Callable[..., Function], *args: Hashable) -> int:
-    """The address of the function that ``build(*args)`` describes, valid until the process ends."""
+    """The address of the function that ``build(*args)`` describes, valid until the process ends.
+
+    The disk cache knows the arguments by their ``repr``, which must therefore be complete.
+    """
     key = (build, *args)
     if key not in _addresses:
         with _lock:
             if key not in _addresses:
-                _addresses[key] = _load(build(*args), build.__name__.strip("_"))
+                _addresses[key] = _load(build, args)
     return _addresses[key]
 
 
-def _load(function: Function, label: str) -> int:
-    return loaded(label, function.text(label), lambda name: _compile(function.text(name), label))
+def _load(build: Callable[..., Function], args: tuple[Hashable, ...]) -> int:
+    """Writing a function takes far longer than loading it, so the digest of its text is cached."""
+    label, function = build.__name__.strip("_"), cache(lambda: build(*args))
+    key = repr(
+        (build.__module__, build.__qualname__, args, _WRITERS, host_target(), libm.edition())
+    )
+    digest = cached("cpu", key, lambda: hashlib.sha256(function().text(label).encode()).digest())
+    return loaded(label, digest.hex(), lambda name: _compile(function().text(name), label))
 
 
 def loaded(label: str, description: str, emit: Callable[[str], bytes]) -> int:
@@ -48,6 +67,7 @@ def loaded(label: str, description: str, emit: Callable[[str], bytes]) -> int:
         if not (address := engine.get_function_address(name)):
             key = repr((digest, host_target(), _toolchain()))
             code = cached("cpu", key, lambda: emit(name))
+            libm.link(code)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
             address = engine.get_function_address(name)

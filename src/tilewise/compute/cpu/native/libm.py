@@ -1,6 +1,8 @@
 """Calls from kernels into the C library's mathematics, a register at a time where it can."""
 
 import ctypes
+import platform
+import re
 import sys
 from functools import cache
 
@@ -42,6 +44,20 @@ def call_math(name: str, *args: Value) -> Value:
     return result
 
 
+def link(code: bytes) -> None:
+    """Tell LLVM the address of each routine that an object file calls."""
+    for symbol in map(bytes.decode, re.findall(rb"tilewise\.libm\.(\w+)\0", code)):
+        library = _vector_library() if symbol.startswith("_ZGV") else _scalar_library()
+        address = ctypes.cast(getattr(library, symbol), ctypes.c_void_p).value
+        llvm.add_symbol(f"tilewise.libm.{symbol}", address)
+
+
+@cache
+def edition() -> tuple[object, ...]:
+    """What decides which routines there are."""
+    return platform.libc_ver(), _vector_library() is not None
+
+
 @cache
 def _routine(name: str, scalar: str, arity: int) -> tuple[str, int]:
     """A symbol that kernels can call, and its lanes; 0 if it takes plain numbers."""
@@ -55,9 +71,7 @@ def _routine(name: str, scalar: str, arity: int) -> tuple[str, int]:
     for library, symbol, width in candidates:
         if hasattr(library, symbol):
             # Under a name of our own, LLVM neither folds the call nor swaps it for another.
-            address = ctypes.cast(getattr(library, symbol), ctypes.c_void_p).value
-            llvm.add_symbol(f"tilewise.{symbol}", address)
-            return f"tilewise.{symbol}", width
+            return f"tilewise.libm.{symbol}", width
     raise CompileError(f"this system's C library has no {plain}")
 
 
