@@ -48,6 +48,7 @@ __all__ = [
     "generated",
     "get_options",
     "inner_shapes",
+    "jit",
     "load",
     "map_indexed",
     "nested",
@@ -96,6 +97,7 @@ _NAMES = {
     "api.shaping": "fuse_axes split_axis",
     "api.spy": "spy",
     "compute.selection": "synchronize",
+    "programs.jit": "jit",
     "runtime.options": "configure get_options options",
     "runtime.profile": "profile",
     "structure.axis": "Axis",
@@ -133,6 +135,7 @@ if _typing.TYPE_CHECKING:
     from tilewise.arrays.array import Array
     from tilewise.arrays.expression import Expression
     from tilewise.compute.selection import synchronize
+    from tilewise.programs.jit import jit
     from tilewise.runtime.options import configure, get_options, options
     from tilewise.runtime.profile import profile
     from tilewise.structure.axis import Axis

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.arrays.traced import NeedsValues
+from tilewise.compute.scope import current
 from tilewise.dtypes import FLOAT64, is_bfloat16, real_type
 from tilewise.lineage import process_name
 from tilewise.runtime.tensor import Home
@@ -20,6 +22,10 @@ _draws = count()
 
 def fresh_seed(home: Home | None) -> int:
     """The next of this process's seeds; the ranks of ``home`` get one that none of them has had."""
+    if current().trace is not None:
+        raise NeedsValues
+    if current().is_probe:
+        return 0
     own = next(_draws)
     names, numbers = zip(*from_everyone(home, (process_name(), own)), strict=True)
     # Ranks that have drawn less than others catch up, so that their later arrays agree too.

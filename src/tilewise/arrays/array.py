@@ -148,7 +148,7 @@ class Array(NumPyMethods):
         if self._is_empty:
             self._evaluate(left, self._from_zero(left, right))
             self._is_scalar = False
-        elif right._form is SCALAR and right._scalars[0] == 0 and self.sparse and INNER not in left:
+        elif right._form is SCALAR and self.sparse and INNER not in left and right._scalars[0] == 0:
             # Clearing a sparse array must not store every tile.
             self._evaluate(left, Expression(_ZERO, (), right._scalars))
         else:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tilewise.arrays.traced import open_traces
+from tilewise.compute.scope import current
 from tilewise.errors import InvalidError, within_limits
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -40,6 +42,8 @@ def guarded(function: _Function) -> _Function:
             elif name in keywords:
                 keywords[name] = _as_flag(keywords[name], name, optional)
         try:
+            if open_traces and (trace := current().trace) is not None:
+                return trace.call(function, args, keywords)
             return function(*args, **keywords)
         except TypeError:
             try:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.arrays.calls import InvalidTypeError, with_guarded_methods
 from tilewise.arrays.operators import Operators
+from tilewise.arrays.traced import TracedNumber
 from tilewise.dtypes import BOOL, DType, as_dtype
 from tilewise.errors import InvalidError, TooLargeError, brief, clipped
 from tilewise.ir.functions import PREDICATES
@@ -187,11 +188,11 @@ class Expression(Operators):
 
     def norm(self) -> float:
         """The Frobenius norm."""
-        return float(self._reduce("norm"))
+        return cast(float, self._reduce("norm"))
 
     def squared_norm(self) -> float:
         """``Σ |x|²``."""
-        return float(self._reduce("squared_norm"))
+        return cast(float, self._reduce("squared_norm"))
 
     def prod(self, names: Labels | None = None) -> Any:
         """The product of all elements; with names, the expression of the products over those."""
@@ -323,7 +324,7 @@ def index_names(names: object) -> Names:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex | np.generic) and not isinstance(
+    return isinstance(value, int | float | complex | np.generic | TracedNumber) and not isinstance(
         value, np.flexible
     )
 
@@ -332,7 +333,7 @@ def as_expression(value: Any) -> Expression:
     """An expression as it is, or a number or an array of rank 0 as one."""
     if isinstance(value, Expression):
         return value
-    if type(value) in (float, int, complex):
+    if type(value) in (float, int, complex, TracedNumber):
         return Expression(SCALAR, (), (value,))
     if isinstance(value, Operators) and getattr(value, "shape", None) == ():
         return Expression(Form("operand"), (cast(Operand, value),))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.arrays.expression import Expression, as_expression, checked
+from tilewise.arrays.traced import NeedsValues, TracedNumber
 from tilewise.errors import InvalidError
 from tilewise.ir.functions import COMPARISONS, FUNCTIONS, PROBED_TYPES, UFUNCS
 from tilewise.notation.form import SCALAR, Form, Names
@@ -34,6 +35,8 @@ def applied(name: str, *operands: Any) -> Expression:
     if name not in FUNCTIONS:
         raise InvalidError(f"tilewise has no elementwise function {name}")
     numbers = [_number(name, arg._scalars[0]) if arg._form is SCALAR else None for arg in args]
+    if TracedNumber in map(type, numbers):
+        return _of_traced_numbers(name, args)
     literals = tuple(_literal(x, n == 1 and name.endswith("power")) for n, x in enumerate(numbers))
     parts = tuple(
         Form("literal", (SCALAR,), (literal,)) if literal else arg._form
@@ -46,6 +49,16 @@ def applied(name: str, *operands: Any) -> Expression:
         sum(scalars, ()),
         1 + max(arg._depth for arg in args),
     )
+
+
+def _of_traced_numbers(name: str, args: Sequence[Expression]) -> Expression:
+    """Their values would tell whether absent tiles stay so, and whether a power is refused."""
+    arrays: tuple[Any, ...] = tuple(array for arg in args for array in arg._arrays)
+    if any(x.sparse or x.dtype.kind in "biu" for x in arrays):
+        raise NeedsValues
+    form = Form("function", tuple(arg._form for arg in args), (name,))
+    scalars = tuple(scalar for arg in args for scalar in arg._scalars)
+    return checked(form, arrays, scalars, 1 + max(arg._depth for arg in args))
 
 
 def _number(name: str, number: Any) -> Any:

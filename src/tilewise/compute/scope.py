@@ -59,6 +59,9 @@ class Options:
     recorder: Any = None
     rehearsal: Any = None
     visitors: "WeakKeyDictionary[Buffer, Any] | None" = None
+    # The trace that ``tw.jit`` is writing, and whether steps run only to show it their structure.
+    trace: Any = None
+    is_probe: bool = False
 
     @cached_property
     def planning(self) -> object:

@@ -1,6 +1,7 @@
 """Graphs and programs as text, with every sum and conversion spelled out."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tilewise.errors import clipped
 from tilewise.ir.nodes import (
@@ -54,9 +55,35 @@ def program_text(program: Program, operands: int) -> str:
     return "\n".join(lines)
 
 
+def traced_text(program: Program, inputs: Sequence[int | None]) -> str:
+    """``inputs`` are the registers of the arguments, and then of the arrays that it closes over."""
+    names = {register: f"x{number}" for number, register in enumerate(inputs, 1)}
+    names |= {step.result: f"r{number}" for number, step in enumerate(program.steps, 1)}
+
+    def name(place: Any) -> str:
+        if not isinstance(place, Place):
+            return f"{place:g}"
+        own = names.get(place.register, "constant")
+        return own if place.layout is None else f"view({own})"
+
+    lines = []
+    for step in program.steps[:-1]:
+        given = list(map(name, step.operands))
+        if isinstance(step, Update):
+            own = step.statement
+            printer = _Printer(own.names, given.__getitem__, list(map(name, step.numbers)))
+            into = f", in {name(step.target)}" if isinstance(step.target, Place) else ""
+            lines.append(printer.assignment(names[step.result], own.free, own.value) + into)
+        else:
+            lines.append(f"{names[step.result]} = {step.label}({', '.join(given)})")
+    return "\n".join([*lines, f"return {', '.join(map(name, program.steps[-1].operands))}"])
+
+
 class _Printer:
-    def __init__(self, names: Sequence[str], name_of_slot: Callable[[int], str]) -> None:
-        self.names, self.name_of_slot = names, name_of_slot
+    def __init__(
+        self, names: Sequence[str], name_of_slot: Callable[[int], str], numbers: Sequence[str] = ()
+    ) -> None:
+        self.names, self.name_of_slot, self.numbers = names, name_of_slot, numbers
 
     def assignment(self, result: str, free: Iterable[int], value: Node) -> str:
         return f"{result}[{self.indices(free)}]: {value.dtype} = {unwound(self.text(value))}"
@@ -73,7 +100,8 @@ class _Printer:
         if isinstance(node, Known):
             return f"{node.value:g}"
         if isinstance(node, Scalar):
-            return "*".join(f"c{factor.slot + 1}" for factor in node.coefficient.factors) or "1"
+            slots = (factor.slot for factor in node.coefficient.factors)
+            return "*".join(self.numbers[n] if self.numbers else f"c{n + 1}" for n in slots) or "1"
         args = yield [self.text(arg) for arg in node.args]
         if is_op(node, "add") or is_op(node, "mul"):
             return clipped(f"({(' + ' if is_op(node, 'add') else ' * ').join(args)})", _LONGEST)

@@ -1,13 +1,16 @@
 """Programs: statements in order, on numbered registers. A lowering writes one, and runs nothing.
 
 The first registers hold the operands of the statement that was lowered, and the next its target.
+A traced function is a program too. No step of that changes a register: one that has a place as its
+target gives the whole of that register, with the new values in it.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from tilewise.dtypes import DType
 from tilewise.ir.statement import Statement
 from tilewise.structure.layout import Layout
 from tilewise.structure.lazy import cached_property
@@ -30,6 +33,7 @@ class Update(NamedTuple):
     # The factor by which what screening leaves out here counts in the whole; 0 for no screening.
     gain: float
     memory_limit: int | None = None  # in place of the option's
+    numbers: tuple[Any, ...] = ()  # in a traced function, its scalars: numbers, or their places
 
 
 class Action(NamedTuple):
@@ -40,6 +44,16 @@ class Action(NamedTuple):
     label: str
     function: Callable[..., Any]
     takes_run: bool  # whether the function gets the running program's state first
+    has_effect: bool = False  # if so, it runs in its turn even if nothing reads its result
+
+
+class Type(NamedTuple):
+    """All that a trace knows of an array."""
+
+    structure: Any  # a layout or a packing
+    dtype: DType
+    backend: Any
+    ranks: Hashable = None  # how it is spread, if it is
 
 
 Step: TypeAlias = Update | Action
@@ -47,11 +61,23 @@ Step: TypeAlias = Update | Action
 Setting: TypeAlias = Callable[[Sequence[Any]], AbstractContextManager[object]]
 
 
+def reads(step: Step) -> list[int]:
+    """The registers that a step needs, each as often as it stands."""
+    places = (
+        (*step.operands, step.target, *step.numbers) if isinstance(step, Update) else step.operands
+    )
+    return [p.register for p in places if isinstance(p, Place) and p.register is not None]
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     steps: tuple[Step, ...]
     result: int
     setting: Setting | None = None
+    # Of a traced function's registers: what later steps take them to hold. A number has a class.
+    types: Mapping[int, Any] = field(default_factory=dict)
+    # Those whose structure follows from values. They are computed to check it, read or not.
+    checked: frozenset[int] = frozenset()
 
     @property
     def nbytes(self) -> int:
@@ -62,14 +88,12 @@ class Program:
     @cached_property
     def last_reads(self) -> tuple[tuple[int, ...], ...]:
         """For each step, the registers that no later one needs."""
-        last: dict[int | None, int] = {}
+        last: dict[int, int] = {}
         for number, step in enumerate(self.steps):
-            target = step.target if isinstance(step, Update) else None
-            places = (*step.operands, target) if isinstance(target, Place) else step.operands
-            last.update(dict.fromkeys([step.result, *(place.register for place in places)], number))
+            last.update(dict.fromkeys([step.result, *reads(step)], number))
         dropped: list[list[int]] = [[] for _ in self.steps]
         for register, number in last.items():
-            if register is not None and register != self.result:
+            if register != self.result:
                 dropped[number].append(register)
         return tuple(map(tuple, dropped))
 

@@ -19,7 +19,6 @@ from tilewise.ir.nodes import (
 from tilewise.ir.request import APART, SAME
 from tilewise.ir.unwinding import Recursion, unwound
 from tilewise.passes.common import Triangle, reads_twice, repeats, triangle
-from tilewise.passes.conserve import result_rule
 from tilewise.plan.fuse import load_of, map_steps, reduce_step
 from tilewise.plan.product import Multiplication, schedule_product
 from tilewise.plan.slices import (
@@ -37,7 +36,7 @@ from tilewise.plan.statement import Bound
 from tilewise.plan.steps import TARGET, Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
 from tilewise.structure.blocks import UNUSED, Blocks
-from tilewise.structure.layout import Layout, check_size, dense_layout, sparse_layout
+from tilewise.structure.layout import Layout, check_size
 from tilewise.structure.pattern import Pattern, common_cuts
 from tilewise.structure.products import Groups
 
@@ -75,13 +74,7 @@ class _Result(NamedTuple):
 
 def _result(statement: Bound, lowering: "Lowering") -> _Result:
     target, value = statement.request.target_layout, statement.value
-    if statement.sparse:
-        pattern = value.pattern.arranged(statement.shape)
-        rule = result_rule(target, statement.rule, pattern)
-        layout = sparse_layout(statement.tiling, pattern, rule)
-    else:
-        layout = dense_layout(statement.tiling)
-    in_place = _fits_in_place(statement, layout)
+    in_place = _fits_in_place(statement, layout := statement.layout)
     layout = target if in_place and target is not None else lowering.placed(layout)
     blocks = layout.blocks.labelled(tuple(statement.shape))
     return _Result(layout, in_place, Operand(value.dtype, (), TARGET, blocks))

@@ -13,6 +13,7 @@ from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
 from tilewise.ir.nodes import Input, Symmetrised
 from tilewise.ir.printer import statement_text
+from tilewise.ir.program import Lowered
 from tilewise.ir.request import APART, OVERLAPS, SAME, Packing, Request, Spec, Structure
 from tilewise.ir.statement import Statement
 from tilewise.notation.einsum import einsum_form, split_arguments
@@ -80,6 +81,8 @@ def evaluate(
     is ``placed`` once its execution space has been heeded.
     """
     options = current()
+    if options.trace is not None:
+        return options.trace.evaluate(source, left, operands, scalars, target, dtype, screened), 0.0
     if (recorder := options.recorder) is not None and not recorder.has_statement():
         with recorder.statement(_text(source, left, operands), caller()):
             return evaluate(source, left, operands, scalars, target, dtype, screened, placed)
@@ -102,10 +105,10 @@ def evaluate(
         facts += map(type, scalars)
         numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
     if (runner := runners.get(key := tuple(facts))) is None:
-        backend = _backend(operands, existing, options)
+        backend = common_backend(operands, existing, options)
         specs = _specs(operands, existing, memories)
         with within_limits("planning this statement"):
-            request = _request(source, left, specs, scalars, target, dtype)
+            request = typed_request(source, left, specs, scalars, target, dtype)
             if screened:
                 request = _with_exact_target(request._replace(screened=True))
             is_spread = existing is not None and existing.spread is not None
@@ -126,7 +129,7 @@ def _alias(operand: Value, target: Value) -> int:
     return SAME if same and (not is_alone or own.address == other.address) else OVERLAPS
 
 
-def _backend(operands: Sequence[Value], target: Value | None, options: Options) -> Backend:
+def common_backend(operands: Sequence[Value], target: Value | None, options: Options) -> Backend:
     first = target or (operands[0] if operands else None)
     backend = get_backend(options.device) if first is None else first.backend
     for number, operand in enumerate(operands, 1):
@@ -150,7 +153,7 @@ def _specs(
     return tuple(specs)
 
 
-def _request(
+def typed_request(
     source: Source,
     left: Names,
     operands: tuple[Spec, ...],
@@ -190,18 +193,23 @@ def _with_exact_target(request: Request) -> Request:
     return request._replace(statement=replace(statement, value=statement.value.with_inputs(marked)))
 
 
-def _runner(
-    request: Request, backend: Backend, options: Options, placed: bool, has_spread_target: bool
-) -> Runner:
+def lowered(request: Request) -> Lowered | None:
+    """None if the planner takes the statement as it is."""
     structures = (request.target, *(spec.structure for spec in request.operands))
     packings = [structure for structure in structures if isinstance(structure, Packing)]
     first = max(packings, key=lambda packing: packing.precedence, default=None)
     if (first is None or first.precedence < symmetrisers.PRECEDENCE) and any(
         isinstance(node, Symmetrised) for node in request.statement.value.walk()
     ):
-        return ProgramRunner(symmetrisers.lower_symmetrisers(request), backend, evaluate)
-    if first is not None:
-        return ProgramRunner(first.lower(request), backend, evaluate)
+        return symmetrisers.lower_symmetrisers(request)
+    return None if first is None else first.lower(request)
+
+
+def _runner(
+    request: Request, backend: Backend, options: Options, placed: bool, has_spread_target: bool
+) -> Runner:
+    if (program := lowered(request)) is not None:
+        return ProgramRunner(program, backend, evaluate)
     is_spread = has_spread_target or any(spec.is_spread for spec in request.operands)
     if options.rehearsal is not None:
         return Rehearsed(request, backend, is_spread, evaluate)

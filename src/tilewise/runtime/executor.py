@@ -78,6 +78,10 @@ class Executable:
         if not any(coefficient.factors for coefficient in self._coefficients):
             self._constants = self.arguments(())
 
+    @property
+    def kernels(self) -> list[str]:
+        return [call.kernel for call in self._calls]
+
     def _pace(self) -> None:
         """Wait now and then in a long plan, or all of it would be queued before Ctrl-C came."""
         backend, queued = self.backend, 0

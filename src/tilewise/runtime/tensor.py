@@ -201,7 +201,7 @@ def local_buffer(backend: Backend, layout: Layout, dtype: DType, rank: int) -> B
 
 
 def _new_buffer(backend: Backend, nbytes: int) -> Buffer:
-    rehearsal = current().rehearsal
+    rehearsal = current().trace or current().rehearsal
     if rehearsal is None or rehearsal.is_live:
         return backend.allocate(nbytes)
     buffer: Buffer = rehearsal.hollow(nbytes)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tilewise.compute.scope import current
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import LEAST_SAFE_SQUARE
@@ -12,9 +13,14 @@ from tilewise.tensors.convert import identity
 
 
 def reduce(name: str, form: Form, operands: Sequence[Value], scalars: Sequence[Any] = ()) -> Any:
-    result = evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0]
-    value = result.backend.download(result.buffer).view(result.dtype).item()
+    if (trace := current().trace) is not None:
+        return trace.reduce(name, form, operands, scalars)
+    value = number_in(evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0])
     return _root(value, form, operands, scalars) if name == "norm" else value
+
+
+def number_in(total: Value) -> Any:
+    return total.backend.download(total.buffer).view(total.dtype).item()
 
 
 def norm_of(value: Value) -> float:

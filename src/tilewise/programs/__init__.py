@@ -1,0 +1,1 @@
+"""Private: ``tw.jit``, which traces a function into one program, optimises and replays it."""

@@ -1,0 +1,148 @@
+"""Joins the plans of many statements into one, whose intermediates all lie in one arena."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewise.compute.scope import Options
+from tilewise.ir.nodes import Operand
+from tilewise.ir.program import Place, Type, Update, reads
+from tilewise.passes.editing import request_of
+from tilewise.plan.lean import lean_plan
+from tilewise.plan.statement import analyse
+from tilewise.plan.steps import Plan, Schedule, Step
+from tilewise.runtime.executor import Executable
+from tilewise.runtime.fit import allowance, fit
+from tilewise.runtime.steps import numbers_of, run_step
+from tilewise.runtime.tensor import Tensor, check_room
+from tilewise.runtime.wording import caller
+from tilewise.structure.layout import dense_layout
+from tilewise.tables import Contraction, GroupedContraction
+
+
+class Stretch:
+    """Statements on plain tensors of one device. ``dead`` are the registers that end with them."""
+
+    def __init__(
+        self,
+        updates: Sequence[Update],
+        types: Mapping[int, Type],
+        dead: Collection[int],
+        options: Options,
+    ) -> None:
+        self.updates, self.types, self._options = updates, types, options
+        self.backend = backend = types[updates[0].result].backend
+        # The register that first had each one's memory.
+        homes: dict[Any, int] = {}
+        for update in updates:
+            into = update.target.register if isinstance(update.target, Place) else update.result
+            homes[update.result] = homes.get(into, into)  # type: ignore[arg-type]
+        read = dict.fromkeys(register for update in updates for register in reads(update))
+        self.given = {register for register in read if register not in homes}
+        self._inputs = [r for r in read if r in self.given and isinstance(types[r], Type)]
+        self._kept = [(register, home) for register, home in homes.items() if register not in dead]
+        self._new = [
+            (home, types[home].structure, types[home].dtype, _bytes(types[home]))
+            for home in dict.fromkeys(home for _, home in self._kept if home not in self.given)
+        ]
+        for _, layout, dtype, _ in self._new:
+            check_room(layout.elements, dtype, backend)
+        self._homes, self._numbers = homes, [x for update in updates for x in update.numbers]
+        self._nothing = Tensor(
+            backend, backend.allocate(0), dense_layout(()), types[updates[0].result].dtype
+        )
+        plans = [self._plan(update, is_fitted=False) for update in updates]
+        self._join(plans)
+        room = allowance(backend, options.memory_limit)
+        if max(self.executable.workspaces, default=0) + max(plan.arena for plan in plans) > room:
+            self._join([self._plan(update, is_fitted=True) for update in updates])
+        is_constant = not any(isinstance(x, Place) for x in self._numbers)
+        self._arguments = self.executable.arguments(self._numbers) if is_constant else None
+
+    def run(self, registers: dict[Any, Any], options: Options) -> None:
+        if (recorder := options.recorder) is not None and not recorder.has_statement():
+            with recorder.statement(f"a program of {len(self.updates)} statements", caller()):
+                return self.run(registers, options)
+        if (arguments := self._arguments) is None:
+            arguments = self.executable.arguments(numbers_of(self._numbers, registers))
+            if arguments is None:  # some number is 0, or not finite
+                return self._run_each(registers)
+        backend, tensors = self.backend, [registers[register] for register in self._inputs]
+        for home, layout, dtype, nbytes in self._new:
+            registers[home] = tensor = Tensor(backend, backend.allocate(nbytes), layout, dtype)
+            tensors.append(tensor)
+        self.executable.run(self._nothing, tensors, arguments, options.cancel)
+        for register, home in self._kept:
+            if register != home:
+                registers[register] = registers[home] if home in self.given else registers.pop(home)
+                registers[register].forget_measures()
+        return None
+
+    def _run_each(self, registers: dict[Any, Any]) -> None:
+        last = {r: update.result for update in self.updates for r in reads(update)}
+        kept = {*self.given, *dict(self._kept)}
+        for update in self.updates:
+            run_step(update, registers, self.types)
+            for register in set(reads(update)) - kept:
+                if last[register] == update.result:
+                    del registers[register]
+
+    def _plan(self, update: Update, is_fitted: bool) -> Plan:
+        options = self._options
+        request = request_of(update, self.types, options.memory_limit)
+        for literal in (False, True):
+            bound = analyse(request._replace(literal=literal))
+            plan = None if is_fitted else lean_plan(bound)[1]
+            if plan is None or plan.arena > allowance(self.backend, options.memory_limit):
+                plan = fit(bound, self.backend, options.settings, options.memory_limit)[0]
+            if _can_fold(plan, [1.0 if isinstance(x, Place) else x for x in update.numbers]):
+                break
+        assert plan is not None
+        assert (
+            plan.in_place
+            if request.target_exists
+            else plan.layout is self.types[update.result].structure
+        )
+        return plan
+
+    def _join(self, plans: Sequence[Plan]) -> None:
+        outer = [*self._inputs, *(home for home, *_ in self._new)]
+        slots = {register: 1 + number for number, register in enumerate(outer)}
+        schedule, numbers = Schedule(1 + len(slots)), 0
+
+        def scratch(nbytes: int) -> int:
+            schedule.sizes.append(nbytes)
+            return schedule.first_scratch + len(schedule.sizes) - 1
+
+        for update, plan in zip(self.updates, plans, strict=True):
+            if (home := self._homes[update.result]) not in slots:
+                slots[home] = scratch(_bytes(self.types[home]))
+            registers = [home, *(place.register for place in update.operands)]
+            own = [slots[self._homes.get(r, r)] for r in registers]  # type: ignore[arg-type]
+            own += [scratch(nbytes) for _, nbytes in plan.scratch]
+            schedule.steps += [_moved(step, own, numbers) for step in plan.steps]
+            numbers += len(update.numbers)
+        nothing, first = self._nothing, schedule.first_scratch
+        steps = tuple(schedule.steps)
+        self.plan = Plan(steps, nothing.layout, nothing.dtype, True, first, schedule.arena())
+        self.executable = Executable(self.plan, self.backend, self._options.settings)
+
+
+def _bytes(own: Type) -> int:
+    return int(own.structure.elements * own.dtype.itemsize)
+
+
+def _can_fold(plan: Plan, numbers: Sequence[complex]) -> bool:
+    products = (x for x in plan.steps if isinstance(x.table, Contraction | GroupedContraction))
+    return all(step.scalars[0].is_ordinary(numbers) for step in products)
+
+
+def _moved(step: Step, slots: Sequence[int], first_number: int) -> Step:
+    def moved(operand: Operand) -> Operand:
+        return replace(operand, slot=slots[operand.slot])
+
+    scalars = tuple(
+        x._replace(factors=tuple(f._replace(slot=f.slot + first_number) for f in x.factors))
+        for x in step.scalars
+    )
+    return Step(step.table, moved(step.out), tuple(map(moved, step.inputs)), scalars)
