@@ -197,7 +197,7 @@ def test_arguments_that_overlap_a_written_one_run_as_they_are():
     same(fast(A[1:], tw.asarray(Y)[:-1]), 2 * Y[:-1])
     with pytest.warns(RuntimeWarning, match="shares memory"):
         found = fast(A[1:], A[:-1])
-    same(found, 2 * (X + [[1], [3], [3], [3], [3]])[:-1])
+    same(found, 2 * (X + np.c_[[1, 3, 3, 3, 3]])[:-1])
 
 
 def test_a_failure_leaves_the_arguments_as_they_were():
@@ -214,7 +214,7 @@ def test_a_failure_leaves_the_arguments_as_they_were():
 
 def test_truncation_cuts_the_program_and_may_change_its_shapes():
     def project(a):
-        U, s, Vh = found = tw.linalg.svd(a + a, cutoff=1e-8)
+        U, s, Vh = found = tw.linalg.svd(a + a, max_discarded=1e-16)
         return (U * s) @ Vh / len(s), found.discarded
 
     fast, traces = counted(project)

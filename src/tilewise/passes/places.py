@@ -52,7 +52,7 @@ def placed(program: Program, duplicate: Callable[[Any], Any]) -> Program:
     for place in last.operands:
         if isinstance(types[place.register], Type) and place.register not in unclaimed:  # type: ignore[index]
             place = Place(copied(place.register))
-        unclaimed.discard(place.register)  # type: ignore[arg-type]
+        unclaimed.discard(place.register)
         results.append(place)
     return replace(program, steps=(*steps, last._replace(operands=tuple(results))), types=types)
 

@@ -49,7 +49,8 @@ def hollow_like(value: Value, cell: Cell) -> Any:
     tensor.read_only, tensor.spread = real.read_only, spread
     if isinstance(value, Tensor):
         return tensor
-    storage: Any = object.__new__(_hollow_class(type(value)))
+    kind: Any = type(value)
+    storage: Any = object.__new__(_hollow_class(kind))
     Storage.__init__(storage, value.structure, tensor)
     return storage
 

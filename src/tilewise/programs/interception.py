@@ -43,7 +43,7 @@ def real_value(array: Array) -> Any:
 def intercepted(trace: Trace) -> Iterator[None]:
     with _lock:
         if not open_traces:
-            members = {name: _entry(name) for name in _ENTRIES}
+            members: dict[str, Any] = {name: _entry(name) for name in _ENTRIES}
             members |= {"_value": property(_read, _write), "__repr__": _text(Array.__repr__)}
             for name, member in members.items():
                 _replaced[name] = vars(Array).get(name)

@@ -148,7 +148,7 @@ class Jitted(Generic[_Parameters, _Result]):
                 parts.append(leaves.add(value))
             else:
                 parts.append(leaves.tree(value))
-        found, values, states = leaves.found, [], []
+        found, values, states = leaves.found, [], list[Any]()
         for number, leaf in enumerate(found):
             if isinstance(leaf, np.ndarray):
                 found[number] = leaf = _as_array(leaf, found)

@@ -149,7 +149,7 @@ def _recorded(trace: Trace, function: Callable[..., Any], tree: Tree, leaves: li
     if getattr(current(), "tape", None) is not None:
         raise Untraceable(f"it differentiates through {name}")
     trace.check_options()
-    values = [x._value if isinstance(x, Array) else x for x in leaves]
+    values: list[Any] = [x._value if isinstance(x, Array) else x for x in leaves]
     work = _Call(function, tree, [x._is_scalar if isinstance(x, Array) else None for x in leaves])
     places = [trace.constant(None) if x is None else trace.place(x) for x in values]
     register = trace.act(name, work, *places, has_effect=True)

@@ -7,6 +7,7 @@ it still finds the same.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ import numpy as np
 
 from tilewise.arrays.array import Array
 from tilewise.arrays.traced import NeedsValues, TracedNumber
+from tilewise.comm import communicator_of
 from tilewise.compute.scope import Options, current, overridden
 from tilewise.dtypes import DType
 from tilewise.errors import InvalidError, within_limits
@@ -36,7 +38,7 @@ from tilewise.programs.hollow import (
 from tilewise.programs.surroundings import checksum
 from tilewise.runtime.evaluate import common_backend, evaluate, lowered, typed_request
 from tilewise.runtime.programs import ProgramRunner
-from tilewise.runtime.steps import Probe, type_of, unset_like
+from tilewise.runtime.steps import Changed, Probe, type_of, unset_like
 from tilewise.runtime.tensor import Packed, Tensor, Value
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import Layout, with_blocks
@@ -50,7 +52,8 @@ class Untraceable(BaseException):
 
 def setting_of(options: Options) -> tuple[Any, ...]:
     """The options that a program depends on."""
-    return options.planning, options.comm, options.distribution, options.memory, options.streams
+    ranks = options.comm and communicator_of(options.comm)
+    return options.planning, ranks, options.distribution, options.memory, options.streams
 
 
 class Trace:
@@ -172,6 +175,8 @@ class Trace:
         live = None if self._undoing is not None else {cell.register for cell in self._cells}
         try:
             return self._probe.value(register, self.steps, self.types, live)
+        except Changed:
+            raise Untraceable("the structure of its arrays differs from run to run") from None
         except Exception:
             self.is_reusable = False
             raise
@@ -184,7 +189,7 @@ class Trace:
     def attempt(self) -> Iterator[None]:
         """A block that leaves no mark if it ends for lack of values."""
         outer, steps = self._undoing, len(self.steps)
-        self._undoing = undoing = []
+        self._undoing = undoing = list[Callable[[], None]]()
         try:
             yield
         except NeedsValues:
@@ -310,7 +315,7 @@ class Trace:
         return target  # type: ignore[no-any-return]
 
     def _special(
-        self, request: Request, operands: Sequence[Value], scalars: Sequence[Any], target: Any
+        self, request: Request, operands: Sequence[Any], scalars: Sequence[Any], target: Any
     ) -> Any:
         """A statement on special storage or on ranks."""
         update = Update(
@@ -320,7 +325,7 @@ class Trace:
             request.target,
             0,
             None,
-            tuple(scalars),  # type: ignore[arg-type]
+            tuple(scalars),
         )
         structures = [request.target, *(spec.structure for spec in request.operands)]
         if isinstance(target, Packed) or any(getattr(x, "follows_values", 0) for x in structures):
@@ -395,14 +400,15 @@ class Trace:
         return step.result
 
 
-class _Method(tuple[str, tuple[Any, ...]]):
+@dataclass(frozen=True)
+class _Method:
     """A call of a storage's method. Equal ones give equal results, so they can be shared."""
 
-    def __new__(cls, name: str, arguments: tuple[Any, ...]) -> "_Method":
-        return super().__new__(cls, (name, arguments))
+    name: str
+    arguments: tuple[Any, ...]
 
     def __call__(self, storage: Any) -> Any:
-        return getattr(storage, self[0])(*self[1])
+        return getattr(storage, self.name)(*self.arguments)
 
 
 def _norm(form: Form, operands: int, *given: Any) -> float:

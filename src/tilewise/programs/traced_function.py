@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.api.numpy_like.sharing import root_of
-from tilewise.arrays.array import Array, holding
+from tilewise.arrays.array import Array
 from tilewise.arrays.derived import Derived
 from tilewise.arrays.traced import NeedsValues, TracedNumber
 from tilewise.compute.scope import Options
@@ -79,6 +79,7 @@ class TracedFunction:
         trace.call = partial(opaque.call, trace)
         self._outputs: list[Place] = []
         self._written: list[tuple[int, int]] = []  # an array, and its output
+        self._outside: list[Array] = []
         self._made: list[_New | _View] = []
         self.surroundings = Surroundings(function, fixed_values(arguments))
         values = [x._value if isinstance(x, Array) else x for x in leaves]
@@ -94,7 +95,7 @@ class TracedFunction:
         self.is_reusable = trace.is_reusable and not self._strays
         self.surroundings.settle(self._outside)
         self._outside_types = [state_of(x, x._value) for x in self._outside]
-        self._constants = {r: trace.given[r] for r in trace.constants.values()}
+        self._constants: dict[Any, Any] = {r: trace.given[r] for r in trace.constants.values()}
         self.inputs = self._registers
         self.program = trace.finished(self._outputs)
         self.replay: Replay | None = None
@@ -142,6 +143,7 @@ class TracedFunction:
         for array, output in self._strays:
             array._value = outputs[output]
         arrays = list(leaves)
+        made: Any
         for made in self._made:
             if type(made) is _View:
                 arrays.append(made.model._of(arrays[made.parent]))
@@ -149,7 +151,7 @@ class TracedFunction:
                 arrays.append(outputs[made.output])
             else:
                 arrays.append(array := Array())
-                value = None if made.output is None else outputs[made.output]
+                value: Any = None if made.output is None else outputs[made.output]
                 array._store(sealed(value) if made.is_read_only else value, 0.0)
                 array._is_scalar = made.is_scalar
         return rebuilt(self._result, [arrays[n] for n in self._returned])
@@ -178,7 +180,7 @@ class TracedFunction:
         for leaf in returned.found:
             if isinstance(leaf, Array):
                 _ = root_of(leaf)._value  # so that the trace hears of one that is only passed on
-        self._outside: list[Array] = [x.array for x in trace.outside.values()]
+        self._outside = [x.array for x in trace.outside.values()]
         self._registers += [x.register for x in trace.outside.values()]
         known = {id(x): n for n, x in enumerate([*given, *self._outside])}
         for number, (array, register) in enumerate(
@@ -196,7 +198,7 @@ class TracedFunction:
             return hollow
         if is_computed and isinstance(hollow, Tensor):
             hollow.read_only = False
-        array = holding(hollow)
+        (array := Array())._store(hollow, 0.0)
         array._is_scalar = leaf._is_scalar
         return array
 

@@ -1,11 +1,12 @@
 """Runs the steps of a traced program one at a time."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from tilewise.compute.scope import overridden
+from tilewise.compute.scope import current, overridden
 from tilewise.ir.nodes import Input, copy_as
 from tilewise.ir.program import Action, Place, Step, Type, Update, reads
 from tilewise.ir.statement import Statement
@@ -66,7 +67,9 @@ def run_step(step: Step, registers: dict[Any, Any], types: Mapping[int, Any]) ->
     else:
         into, numbers = step.target, numbers_of(step.numbers, registers)
         target: Any = read(into, registers) if isinstance(into, Place) else into
-        value = evaluate(step.statement, (), given, numbers, target)[0]
+        # With no operand to follow, a statement takes its device from the options.
+        with nullcontext() if given else overridden({"device": _device(step, types)}):
+            value = evaluate(step.statement, (), given, numbers, target)[0]
         if isinstance(into, Place) and into.layout is not None:
             if value is not target:
                 _write(target, value)
@@ -74,6 +77,10 @@ def run_step(step: Step, registers: dict[Any, Any], types: Mapping[int, Any]) ->
     if (wanted := types.get(step.result)) is not None and type_of(value) != wanted:
         raise Changed(step.result)
     registers[step.result] = value
+
+
+def _device(step: Step, types: Mapping[int, Any]) -> str:
+    return str(types[step.result].backend.device if step.result in types else current().device)
 
 
 def _write(target: Tensor, source: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from tilewise.compute.scope import Options
 from tilewise.ir.nodes import Operand
 from tilewise.ir.program import Place, Type, Update, reads
 from tilewise.passes.editing import request_of
+from tilewise.plan.flat import flat_plan
 from tilewise.plan.lean import lean_plan
 from tilewise.plan.statement import analyse
 from tilewise.plan.steps import Plan, Schedule, Step
@@ -33,10 +34,10 @@ class Stretch:
         self.updates, self.types, self._options = updates, types, options
         self.backend = backend = types[updates[0].result].backend
         # The register that first had each one's memory.
-        homes: dict[Any, int] = {}
+        homes: dict[Any, Any] = {}
         for update in updates:
             into = update.target.register if isinstance(update.target, Place) else update.result
-            homes[update.result] = homes.get(into, into)  # type: ignore[arg-type]
+            homes[update.result] = homes.get(into, into)
         read = dict.fromkeys(register for update in updates for register in reads(update))
         self.given = {register for register in read if register not in homes}
         self._inputs = [r for r in read if r in self.given and isinstance(types[r], Type)]
@@ -90,6 +91,9 @@ class Stretch:
     def _plan(self, update: Update, is_fitted: bool) -> Plan:
         options = self._options
         request = request_of(update, self.types, options.memory_limit)
+        flat, layout = flat_plan(request), self.types[update.result].structure
+        if flat and flat.layout is layout and flat.in_place == request.target_exists:
+            return flat
         for literal in (False, True):
             bound = analyse(request._replace(literal=literal))
             plan = None if is_fitted else lean_plan(bound)[1]
@@ -118,7 +122,7 @@ class Stretch:
             if (home := self._homes[update.result]) not in slots:
                 slots[home] = scratch(_bytes(self.types[home]))
             registers = [home, *(place.register for place in update.operands)]
-            own = [slots[self._homes.get(r, r)] for r in registers]  # type: ignore[arg-type]
+            own = [slots[self._homes.get(r, r)] for r in registers]
             own += [scratch(nbytes) for _, nbytes in plan.scratch]
             schedule.steps += [_moved(step, own, numbers) for step in plan.steps]
             numbers += len(update.numbers)
