@@ -71,7 +71,7 @@ TYPES = ["?", "i1", "u2", "i8", "f2", "f4", "f8", "f8", "f8", "c8", "c16"]
 # NumPy's rules for these have quirks on booleans.
 NOT_BOOLEAN = ("a ** 2", "+a", "np.angle(a)")
 # What we refuse on purpose. NumPy lets some functions take axis 0 of a number.
-REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes", "to gather it")
+REFUSED = ("complex numbers have no", "same_kind", "for an array of 0 axes")
 REFUSED += ("a generated array cannot", "read-only")
 # NumPy does not check every index into an empty array.
 REFUSED_IF_EMPTY = ("out of range for an axis of extent 0", "does not fit extents")
@@ -198,7 +198,7 @@ def check_case(case, seed, device, any_kind=False, **placement):
     compare(lambda given: eval(case, names | given), arrays, ours, label)
 
 
-def compare(run, arrays, ours, label):
+def compare(run, arrays, ours, label, slack=16):
     try:
         with warnings.catch_warnings(action="ignore"):
             expected = np.asarray(run(arrays))
@@ -222,6 +222,8 @@ def compare(run, arrays, ours, label):
         coarsest = max(
             np.finfo(x.dtype).eps for x in (expected, *arrays.values()) if x.dtype.kind in "fc"
         )
-        np.testing.assert_allclose(actual, expected, 16 * coarsest, 16 * coarsest, err_msg=label)
+        np.testing.assert_allclose(
+            actual, expected, slack * coarsest, slack * coarsest, err_msg=label
+        )
     else:
         np.testing.assert_array_equal(actual, expected, err_msg=label)

@@ -13,6 +13,8 @@ from structure_cases import (
     seeds,
 )
 from tilewise.api import shaping
+from tilewise.structure.layout import trimmed
+from tilewise.structure.views import window_of
 
 
 def random_key(rng, shape):
@@ -57,6 +59,15 @@ def test_views_read_and_write_as_numpys_do(device):
             part += new
         assert_same(array, values)
         assert_same(view, part)
+
+
+def test_the_short_way_to_a_slice_of_one_block_gives_the_same_window():
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        parent, values = random_view(rng, *random_pair(rng, random_shape(rng), "reference", False))
+        layout = parent._contents().layout
+        view = shaping.sliced(shaping.transpose(parent.T), random_key(rng, values.shape))._view
+        assert window_of(layout, view) == trimmed(view.of(layout))
 
 
 def test_a_slice_of_a_sparse_array_gains_and_drops_only_its_own_tiles(device):

@@ -3,14 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from tilewise.structure import fusion, regroup
-from tilewise.structure.axis import Axis, Tiling, bounds_of, charges_of, cuts_of, default_tiling
+from tilewise.structure.axis import (
+    Axis,
+    Tiling,
+    bounds_of,
+    charges_of,
+    cuts_of,
+    default_tiling,
+    make_tiling,
+)
 from tilewise.structure.blocks import UNUSED
-from tilewise.structure.layout import Layout, Window, interned, remembered, trimmed
+from tilewise.structure.layout import Layout, Window, dense_layout, interned, remembered, trimmed
+from tilewise.structure.owners import is_spread
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule, checked_rule, rule_moduli, total_of
@@ -180,7 +190,37 @@ def window_of(parent: Layout, view: View) -> Window:
 
 
 def _make_window(parent: Layout, view: View) -> Window:
+    is_one_block = not parent.sparse and len(parent.blocks.offsets) == 1
+    if is_one_block and type(view) is Selected and not parent.rule and not is_spread(parent.blocks):
+        return _window_in_block(parent, view.picks) or trimmed(view.of(parent))
     return trimmed(view.of(parent))
+
+
+def _window_in_block(parent: Layout, picks: Sequence[Pick]) -> Window | None:
+    """The same window by NumPy's arithmetic on strides, which takes a tenth of the time."""
+    start, tiling, steps = int(parent.blocks.offsets[0]), [], []
+    axes = zip(parent.tiling, parent.blocks.strides[0].tolist(), strict=True)
+    for pick in picks:
+        axis, stride = (_UNIT, 0) if pick is None else next(axes)
+        if isinstance(pick, int):
+            start += pick * stride
+        elif isinstance(pick, Listed) or (span := range(1) if pick is None else pick) == range(0):
+            return None
+        else:
+            start += span[0] * stride
+            tiling.append(axis if span == range(axis.extent) else _axis_of(axis, span))
+            steps.append(stride * span.step if len(span) > 1 else stride)
+    reaches = [(axis.extent - 1) * step for axis, step in zip(tiling, steps, strict=True)]
+    below = -sum(reach for reach in reaches if reach < 0)
+    layout = dense_layout(tuple(tiling), below, tuple(steps))
+    return Window(layout, start - below, 1 + sum(map(abs, reaches)))
+
+
+@lru_cache(maxsize=256)
+def _axis_of(axis: Axis, span: range) -> Axis:
+    if len(axis) == 1 and not axis.group and not axis.spaces:
+        return make_tiling(len(span), [len(span)])[0]
+    return Runs.of_range(axis, span).axis
 
 
 def refined(axis: Axis, cuts: Ints) -> Axis:

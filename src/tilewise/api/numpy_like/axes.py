@@ -19,7 +19,6 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import axis_number, axis_numbers
-from tilewise.api.shaping.joining import are_plain
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import InvalidTypeError
 from tilewise.errors import InvalidError
@@ -227,7 +226,7 @@ def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 def listed(arrays: Any) -> list[Array]:
     if not np.iterable(arrays) or not (given := list(arrays)):
         raise InvalidError("joining takes a list of one or more arrays")
-    return given if are_plain(given) else as_arrays(given)
+    return given if set(map(type, given)) == {Array} else as_arrays(given)
 
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
@@ -245,10 +244,18 @@ def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
 
 def hstack(tup: Sequence[Any]) -> Array:
     """Join vectors end to end, and other arrays along their second axis."""
-    parts = list(map(atleast_1d, listed(tup)))
-    return shaping.concatenate(parts, int(any(part.ndim > 1 for part in parts)))
+    given = listed(tup)
+    parts = given if min(_ranks(given)) else list(map(atleast_1d, given))
+    return shaping.concatenate(parts, int(parts[0].ndim > 1))
 
 
 def vstack(tup: Sequence[Any]) -> Array:
     """Join along the first axis; vectors count as rows."""
-    return shaping.concatenate(list(map(atleast_2d, listed(tup))))
+    given = listed(tup)
+    if (ranks := _ranks(given)) == {1}:
+        return shaping.stack(given)
+    return shaping.concatenate(given if min(ranks) > 1 else list(map(atleast_2d, given)))
+
+
+def _ranks(arrays: list[Array]) -> set[int]:
+    return {len(structure.shape) for structure in {a._structure for a in arrays}}

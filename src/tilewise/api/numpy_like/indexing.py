@@ -8,15 +8,14 @@ import numpy as np
 from tilewise.api import shaping
 from tilewise.api.numpy_like.lists import Listed, as_indices, store, width_of
 from tilewise.api.numpy_like.lists import host_indices as host_indices
-from tilewise.api.numpy_like.operands import as_array, broadcast, computed
+from tilewise.api.numpy_like.operands import as_array, broadcast, computed, read_only
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import BadIndexError as BadIndexError
-from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
+from tilewise.arrays.array import Array, nested_of, scalar_if_rank_0
 from tilewise.arrays.calls import warn_the_caller
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
-from tilewise.tensors.stores import sealed
 
 _ALL = slice(None)
 # Single elements of one device array that may be read before that earns a warning.
@@ -30,11 +29,11 @@ def read(a: Array, key: Any) -> Array:
     if any(map(_is_array, parts)):
         return _listed(a, parts).read()
     view = _sliced(a, parts)
-    if nested_of(a) or view.ndim or any(part is Ellipsis for part in parts):
+    is_element = len(parts) == a.ndim and not any(map(_keeps_an_axis, parts))
+    if not is_element or nested_of(a):
         return view
     _count_element_read(a)
-    # Read-only, or a write to it would vanish.
-    return scalar_if_rank_0(holding(sealed(view.copy()._contents())))
+    return scalar_if_rank_0(read_only(view.copy()))
 
 
 def write(a: Array, key: Any, value: Any) -> None:
@@ -70,6 +69,10 @@ def _sliced(a: Array, parts: tuple[Any, ...]) -> Array:
         raise BadIndexError(*error.args) from None
 
 
+def _keeps_an_axis(part: Any) -> bool:
+    return part is None or part is Ellipsis or type(part) is slice
+
+
 def _is_array(part: Any) -> bool:
     if isinstance(part, bool | np.bool_):
         raise BadIndexError("True and False are not indices; for a new axis write None")
@@ -95,7 +98,7 @@ def _listed(a: Array, given: tuple[Any, ...]) -> Listed:
     is_all = len(basic) <= a.ndim and all(type(p) is slice and p == _ALL for p in basic)
     view = a if is_all else _sliced(a, tuple(basic))
     # As in NumPy, the new axes come first unless arrays and integers stand side by side.
-    picks = [n for n, p in enumerate(parts) if not (p is None or p is ... or type(p) is slice)]
+    picks = [n for n, p in enumerate(parts) if not _keeps_an_axis(p)]
     axis = axes[0] if picks[-1] - picks[0] < len(picks) else 0
     if axes != list(range(axis, axis + len(axes))):
         others = [n for n in range(view.ndim) if n not in axes]

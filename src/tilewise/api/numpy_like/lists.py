@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from tilewise.api import shaping
 from tilewise.api.creation import zeros
 from tilewise.api.numpy_like.operands import as_array, unscreened
-from tilewise.api.numpy_like.sharing import refuse_gathering
+from tilewise.api.numpy_like.stored import entries, stores_less
 from tilewise.api.shaping.arguments import BadIndexError
 from tilewise.api.shaping.indexing import assignable, check_positions
-from tilewise.api.shaping.native import by_library, direct, write_by_library
+from tilewise.api.shaping.native import by_library, check_gathering, direct, write_by_library
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import is_number
 from tilewise.errors import InvalidError
@@ -36,7 +36,8 @@ def host_indices(part: Any) -> NDArray[Any]:
     """Positions or a mask on the host, where layouts are worked out."""
     if isinstance(part, Array) or foreign.is_on_gpu(part):
         array = as_array(part)
-        refuse_gathering(array)
+        if not direct(array):
+            check_gathering(array, array.size * array.itemsize, "indexing")
         part = array.to_numpy()
     found = foreign.host_array(part)
     if found.dtype.kind not in "biu" and found.size:
@@ -46,8 +47,13 @@ def host_indices(part: Any) -> NDArray[Any]:
 
 def as_indices(part: Any, a: Array) -> Any:
     """Positions or a mask: where they are, if the library of ``a`` can use them there."""
-    is_usable = isinstance(part, Array) and part.dtype.kind in "biu" and direct(part)
-    return part if is_usable and part.device == a.device else host_indices(part)
+    if isinstance(part, Array) and part.dtype.kind in "biu" and part.device == a.device:
+        return part if direct(part) or _is_sparse_mask(part) else host_indices(part)
+    return host_indices(part)
+
+
+def _is_sparse_mask(part: Any) -> bool:
+    return isinstance(part, Array) and part.dtype.kind == "b" and stores_less(part)
 
 
 def width_of(part: Any) -> int:
@@ -61,14 +67,16 @@ class Listed:
     """Arrays of positions, and masks, for the neighbouring axes of a view from ``axis`` on."""
 
     def __init__(self, view: Array, axis: int, lists: Sequence[Any]) -> None:
-        self.view, self.axis, self.lists, self.shape = view, axis, lists, view.shape
+        self.view, self.axis, self.shape = view, axis, view.shape
+        self.lists: list[Any] = []
         self.end = axis
         for part in lists:
             start, self.end = self.end, self.end + width_of(part)
             if part.dtype.kind == "b" and part.shape != (along := self.shape[start : self.end]):
                 raise BadIndexError(f"a mask of shape {part.shape} does not fit extents {along}")
+            self.lists += entries(part, "indexing")[:-1] if _is_sparse_mask(part) else [part]
         self.extents = self.shape[axis : self.end]
-        self.resident = [part for part in lists if isinstance(part, Array)]
+        self.resident = [part for part in self.lists if isinstance(part, Array)]
 
     def read(self) -> Array:
         view, axis = self.view, self.axis
@@ -93,7 +101,11 @@ class Listed:
         if tensor is not None and tensor.read_only:
             tensor = None
         # CuPy would keep any one of them.
-        if tensor and (tensor.backend.on_host or is_number(value)):
+        if (
+            tensor
+            and (tensor.backend.on_host or is_number(value))
+            and all(map(direct, self.resident))
+        ):
             self._write_directly(value)
             return
         positions = self._flat(self._on_host())
@@ -116,6 +128,8 @@ class Listed:
 
     def _read(self, library: Any, values: Any, *resident: Any) -> Any:
         key = self._key(library, resident)
+        if key[0].dtype.kind == "b" and key[0].ndim == 1 < values.ndim:
+            key = key[0].nonzero()
         # take is the quicker, but it would first copy all of an array that is not contiguous.
         if len(key) == 1 and key[0].dtype.kind != "b" and values.flags.c_contiguous:
             return values.take(key[0], self.axis)

@@ -1,5 +1,6 @@
 """Where the extremes lie: ``argmin`` and ``argmax``, as a reduction of the positions that match."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,8 @@ from tilewise.api.numpy_like.operands import (
 from tilewise.api.numpy_like.reductions import Along, plain
 from tilewise.api.shaping import concatenate, reshape, sliced
 from tilewise.api.shaping.arguments import axis_number
-from tilewise.arrays.array import Array
+from tilewise.api.shaping.native import by_library, is_quicker_by_numpy
+from tilewise.arrays.array import Array, scalar_if_rank_0
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
@@ -39,14 +41,18 @@ def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool =
 
 
 def _position(kind: Extreme, a: Array, axis: int | None, out: Any, keepdims: bool) -> Array:
-    if axis is None:
-        position, axes = _flat(kind, a), tuple(range(a.ndim))
-        if position >= 2**63:
-            raise InvalidError(f"the position {position} does not fit in int64; give an axis")
-        result = asarray(np.int64(position), device=a.device)
+    number = None if axis is None else axis_number(axis, a.ndim)
+    axes = tuple(range(a.ndim)) if number is None else (number,)
+    if is_quicker_by_numpy(a) and a.size and a.dtype.kind != "c":
+        kept = tuple(x for n, x in enumerate(a.axes) if n not in axes)
+        find = partial(getattr(np, f"arg{kind}"), axis=number)
+        result = by_library(f"arg{kind}", lambda _, x: find(x), a, tiling=lambda _: kept)
+    elif number is not None:
+        result = _along(kind, a, number)
+    elif (position := _flat(kind, a)) < 2**63:
+        result = scalar_if_rank_0(asarray(np.int64(position), device=a.device))
     else:
-        axes = (axis_number(axis, a.ndim),)
-        result = _along(kind, a, axes[0])
+        raise InvalidError(f"the position {position} does not fit in int64; give an axis")
     final: Array = delivered(with_unit_axes(result, axes) if keepdims else result, out)
     return final
 

@@ -19,7 +19,7 @@ from tilewise.api.numpy_like.operands import (
     indexed,
     with_unit_axes,
 )
-from tilewise.api.shaping import reshape
+from tilewise.api.shaping import concatenate, reshape
 from tilewise.api.shaping.arguments import axis_numbers
 from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
@@ -105,8 +105,9 @@ def cross(a: Any, b: Any, *, axis: int = -1) -> Array:
     x, y = (moveaxis(vectors, axis, -1) for vectors in as_arrays([a, b]))
     if not x.shape[-1] == y.shape[-1] == 3:
         raise InvalidError(f"cross takes vectors of 3, not of {x.shape[-1]} and {y.shape[-1]}")
-    after, before = [1, 2, 0], [2, 0, 1]
-    factors = x[..., after], y[..., before], x[..., before], y[..., after]
+    # Twice over, each rotation of the three is a slice.
+    x, y = concatenate([x, x], -1), concatenate([y, y], -1)
+    factors = x[..., 1:4], y[..., 2:5], x[..., 2:5], y[..., 1:4]
     return moveaxis(fused(lambda p, q, r, s: p * q - r * s, factors), -1, axis)
 
 

@@ -1,7 +1,9 @@
 """Running sums and their kin, in a logarithmic number of statements and linear work."""
 
+from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.creation import full
@@ -16,6 +18,7 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping import broadcast_to, concatenate, reshape
 from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.native import by_library, is_quicker_by_numpy, tiling_like
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.functions import applied
 from tilewise.dtypes import DType, arithmetic_type, as_dtype, sum_type
@@ -93,10 +96,15 @@ def accumulate(
     own = sum_type(array.dtype) if name in ("add", "multiply") else array.dtype
     wanted = widened(own, out) if dtype is None else as_dtype(dtype)
     warn_if_imaginary_is_lost(array.dtype, wanted)
-    values = _dense(array if dtype is None else _dense(array, wanted), arithmetic_type(wanted))
+    values = array if dtype is None or wanted == array.dtype else _dense(array, wanted)
     if axis is None:
-        values = reshape(values, -1, copy=None)
-    _scan(name, values, axis_number(0 if axis is None else axis, values.ndim))
+        values = reshape(_dense(values, values.dtype) if values.sparse else values, -1, copy=None)
+    number, working = axis_number(0 if axis is None else axis, values.ndim), arithmetic_type(wanted)
+    if is_quicker_by_numpy(values):
+        running = partial(getattr(np, name).accumulate, axis=number, dtype=working)
+        values = by_library(name, lambda _, x: running(x), values, tiling=tiling_like(values))
+    else:
+        _scan(name, values := _dense(values, working), number)
     result: Array = delivered(values if values.dtype == wanted else values.astype(wanted), out)
     return result
 

@@ -5,20 +5,16 @@ Of a sparse array they read only what it stores.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewise.api.asarray import asarray
 from tilewise.api.numpy_like.axes import ravel, stack
 from tilewise.api.numpy_like.operands import as_array, as_arrays, computed, indexed, names_of
+from tilewise.api.numpy_like.stored import entries, stores_less
 from tilewise.api.shaping.arguments import axis_number
-from tilewise.api.shaping.native import by_library, check_gathering, spread_like, tiling_like
-from tilewise.arrays.array import Array, holding, nested_of
+from tilewise.api.shaping.native import by_library, spread_like, tiling_like
+from tilewise.arrays.array import Array
 from tilewise.dtypes import is_bfloat16
 from tilewise.errors import InvalidError
-from tilewise.structure.axis import as_integer, default_tiling
-from tilewise.structure.layout import dense_layout
-from tilewise.tensors import convert
-from tilewise.tensors.scatter import positions_in
+from tilewise.structure.axis import as_integer
 
 __all__ = [
     "argwhere",
@@ -32,9 +28,6 @@ __all__ = [
     "unique_inverse",
     "unique_values",
 ]
-
-# Stored elements whose positions are worked out at a time.
-_CHUNK = 2**20
 
 
 class UniqueAllResult(NamedTuple):
@@ -69,8 +62,8 @@ def nonzero(a: Any) -> tuple[Array, ...]:
     array = as_array(a)
     if not array.ndim:
         raise InvalidError("an array of rank 0 has no positions; use atleast_1d first")
-    if _stores_less(array):
-        return _entries(array, "nonzero")[:-1]
+    if stores_less(array):
+        return entries(array, "nonzero")[:-1]
     found: tuple[Array, ...] = by_library("nonzero", lambda _, x: x.nonzero(), array)
     return found
 
@@ -78,7 +71,7 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 def flatnonzero(a: Any) -> Array:
     """The positions of the elements that are not zero, in the flattened array."""
     array = as_array(a)
-    if not _stores_less(array):
+    if not stores_less(array):
         return nonzero(ravel(array))[0]
     if array.size >= 2**63:
         raise InvalidError("positions in this array do not fit in int64; use nonzero")
@@ -95,33 +88,6 @@ def argwhere(a: Any) -> Array:
         return argwhere(ravel(array))[:, :0]
     rows: Array = stack(nonzero(array), 1)
     return rows
-
-
-def _stores_less(a: Array) -> bool:
-    return a.sparse and a.ndim > 0 and not nested_of(a)
-
-
-def _entries(a: Array, name: str) -> tuple[Array, ...]:
-    """The positions on each axis, and the values, of the stored elements that are not zero."""
-    if hasattr(a, "find"):  # it stores single elements, and tiles of them could be far larger
-        *places, values = a.find()
-        given = (*(x.astype(np.int64) for x in places), values)
-        return tuple(asarray(x, device=a.device, copy=None) for x in given)
-    source = a._contents()
-    check_gathering(a, source.layout.elements * a.dtype.itemsize, name)
-    packed = convert.redistributed(source, None)
-    stored = holding(packed.viewed(dense_layout(default_tiling((packed.layout.elements,)))))
-
-    def work(library: Any, values: Any) -> Any:
-        is_kept, parts = values != 0, [library.empty((a.ndim, 0), np.int64)]
-        for span, positions in positions_in(packed, _CHUNK, library):
-            parts.append(library.stack([along[is_kept[span]] for along in positions]))
-        places = library.concatenate(parts, 1)
-        order = library.lexsort(library.ascontiguousarray(places[::-1]))
-        return [*(along[order] for along in places), values[is_kept][order]]
-
-    found: tuple[Array, ...] = by_library(name, work, stored)
-    return found
 
 
 def unique(
@@ -153,8 +119,8 @@ def unique(
     array = as_array(ar)
     number = None if axis is None else axis_number(axis, array.ndim)
     zeros, source = 0, array
-    if _stores_less(array) and not (return_index or return_inverse) and axis is None:
-        source = _entries(array, "unique")[-1]
+    if stores_less(array) and not (return_index or return_inverse) and axis is None:
+        source = entries(array, "unique")[-1]
         zeros = array.size - source.size
 
     def work(library: Any, x: Any) -> Any:

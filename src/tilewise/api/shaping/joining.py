@@ -20,6 +20,9 @@ from tilewise.structure.axis import Axis, Tiling, as_shape, charges_of, make_til
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors.assembly import Piece, assembled
 
+# Bytes of an array whose view costs about as much as copying it once more.
+_SMALL = 2**14
+
 
 @within_limits("concatenate")
 def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
@@ -31,7 +34,7 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     if axis is None:
         given, axis = [reshape(a, -1, copy=None) for a in given], 0
     number = axis_number(axis, given[0].ndim)
-    if (joined := _joined_directly(given, number, stacked=False)) is not None:
+    if (joined := _joined_directly(given, number, "concatenate")) is not None:
         return joined
     check_devices(given)
     parts = [a._contents() for a in given]
@@ -48,7 +51,7 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
     """Arrays of one shape along a new axis, on which each is a tile."""
     given = _listed(arrays, "stack")
     number = axis_number(axis, given[0].ndim + 1)
-    if (joined := _joined_directly(given, number, stacked=True)) is not None:
+    if (joined := _joined_directly(given, number, "stack")) is not None:
         return joined
     _check_fit([a.shape for a in given], None)
     return concatenate([sliced(a, (slice(None),) * number + (None,)) for a in given], number)
@@ -57,39 +60,20 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
 def _listed(arrays: Iterable[Array], function: str) -> list[Array]:
     if not np.iterable(arrays) or not (given := list(arrays)):
         raise InvalidError(f"{function} takes a list of one or more arrays")
-    return given if are_plain(given) else [require_array(a, function) for a in given]
+    require_array(given[0], function)
+    return given
 
 
-def are_plain(values: Sequence[object]) -> bool:
-    """Whether all are arrays and none a view; quick enough for thousands of them."""
-    return set(map(type, values)) == {Array}
-
-
-def _joined_directly(arrays: list[Array], axis: int, stacked: bool) -> Array | None:
+def _joined_directly(arrays: list[Array], axis: int, name: str) -> Array | None:
     """In one call of the device's library, if that can reach all of them."""
-    if (first := direct(arrays[0])) is None:
-        return None
-    backend, dtype = first.backend, first.dtype
-    if backend.on_host and prod(first.layout.shape[:axis]) == 1 and are_plain(arrays):
-        # Making a view of a small array takes longer than copying it, so their bytes are joined.
-        alike = [
-            t
-            for a in arrays
-            if type(t := a._value) is Tensor
-            and t.dtype is dtype
-            and t.backend is backend
-            and not t.spread
-        ]
-        layouts = tuple([t.layout for t in alike])
-        if len(alike) == len(arrays) and (tiling := _end_to_end(layouts, axis, stacked)):
-            joined = np.concatenate([t.buffer.memory for t in alike])
-            if len(joined) == dense_layout(tiling).elements * dtype.itemsize:
-                return holding(adopted(joined, backend, tiling, dtype))
-    tensors = [tensor for a in arrays if (tensor := direct(a))]
+    first, stacked = direct(arrays[0]), name == "stack"
+    if first and first.backend.on_host and (joined := _joined_bytes(arrays, first, axis, stacked)):
+        return holding(joined)
+    tensors = [tensor for a in arrays if (tensor := direct(require_array(a, name)))]
     if len(tensors) < len(arrays):
         return None
     tiles = _joined_tiling(tuple(t.layout for t in tensors), axis, stacked)
-    name, dtype = "stack" if stacked else "concatenate", promote({t.dtype for t in tensors})
+    dtype = promote({t.dtype for t in tensors})
     result: Array = by_library(
         name,
         lambda library, *parts: getattr(library, name)(parts, axis, dtype=dtype),
@@ -99,12 +83,45 @@ def _joined_directly(arrays: list[Array], axis: int, stacked: bool) -> Array | N
     return result
 
 
+def _joined_bytes(arrays: list[Array], first: Tensor, axis: int, stacked: bool) -> Tensor | None:
+    """Making a view of a small array takes longer than copying it, so their memory is joined."""
+    backend, dtype = first.backend, first.dtype
+    if first.buffer.nbytes > _SMALL:
+        return None
+    alike = [
+        t
+        for a in arrays
+        if type(a) is Array
+        and type(t := a._value) is Tensor
+        and t.dtype is dtype
+        and t.backend is backend
+        and t.spread is None
+    ]
+    if len(alike) < len(arrays):
+        return None
+    if (plan := _in_rows(tuple([t.layout for t in alike]), axis, stacked)) is None:
+        return None
+    tiling, rows = plan
+    data = bytearray().join([t.buffer.memory for t in alike])
+    if len(data) != dense_layout(tiling).elements * dtype.itemsize:
+        return None
+    values = np.frombuffer(data, dtype)
+    if rows > 1:
+        values = np.ascontiguousarray(values.reshape(len(alike), rows, -1).swapaxes(0, 1))
+    return adopted(values, backend, tiling, dtype)
+
+
 @lru_cache(maxsize=64)
-def _end_to_end(layouts: tuple[Layout, ...], axis: int, stacked: bool) -> Tiling | None:
-    """The result's tiles, if all these are dense and in row-major order."""
-    if all(layout is dense_layout(layout.tiling) for layout in set(layouts)):
-        return _joined_tiling(layouts, axis, stacked)
-    return None
+def _in_rows(layouts: tuple[Layout, ...], axis: int, stacked: bool) -> tuple[Tiling, int] | None:
+    """The result's tiles, and into how many equal rows the memory of each array falls.
+
+    None unless all are dense, in row-major order and not empty, with equal rows if several.
+    """
+    distinct, rows = set(layouts), prod(layouts[0].shape[:axis])
+    is_packed = all(not x.sparse and x.elements and x is dense_layout(x.tiling) for x in distinct)
+    if not is_packed or (rows > 1 and len({x.shape for x in distinct}) > 1):
+        return None
+    return _joined_tiling(layouts, axis, stacked), rows
 
 
 def _joined_tiling(layouts: Sequence[Layout], axis: int, stacked: bool) -> Tiling:

@@ -38,6 +38,11 @@ def direct(a: Array) -> Tensor | None:
     return tensor if is_one_block and not is_bfloat16(tensor.dtype) and _reaches(tensor) else None
 
 
+def is_quicker_by_numpy(a: Array) -> bool:
+    """For work that takes many statements. CuPy's would vary in its last bits, or miss a NaN."""
+    return a.device == "cpu" and direct(a) is not None
+
+
 def by_library(
     name: str, work: Work, *arrays: Array, tiling: TilingOf = default_tiling, on_host: bool = False
 ) -> Any:
