@@ -25,7 +25,7 @@ DIFFERENCES = {
     "out= always follows the casting rule": ["einsum_0d_out"],
     "integer labels have no upper limit": ["subscript_range"],
     "order= has no effect": ["output_order"],
-    "optimize= is not read": ["path_type_input_invalid"],
+    "a bad path is an InvalidError": ["path_type_input_invalid"],
 }
 
 

@@ -19,7 +19,7 @@ grimp = pytest.importorskip("grimp")
 HEAVY = (
     *("cuda", "cupy", "cupy_backends", "cupyx", "torch", "tilewise.compute.cuda"),
     *("llvmlite", "numba", "scipy", "threadpoolctl", "ml_dtypes", "psutil"),
-    *("cotengra", "opt_einsum", "h5py", "mpi4py", "pyscf"),
+    *("cotengra", "cotengrust", "h5py", "mpi4py", "pyscf"),
     *("importlib.metadata", "matplotlib", "pytest", "rich"),
 )
 SOURCE = Path(tilewise.__file__).parent

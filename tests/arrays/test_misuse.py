@@ -75,7 +75,7 @@ LEFT_OUT = {"save", "load", "prefetch", "spy", "compute", "Expression", "Array"}
 UFUNCS = {name for name in dir(tw) if isinstance(getattr(np, name, None), np.ufunc)}
 LEFT_OUT |= UFUNCS - {"add", "sqrt", "matmul", "divmod"}
 # NumPy's paths are not followed, and a single number has no axis to cut.
-UNREAD = {("einsum", "optimize"), ("random.uniform", "tiles"), ("random.normal", "tiles")}
+UNREAD = {("random.uniform", "tiles"), ("random.normal", "tiles")}
 # Python itself refuses unknown keywords here.
 UNGUARDED = {"einsum", "Axis", "Rule"}
 

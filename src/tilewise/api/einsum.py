@@ -13,6 +13,7 @@ from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError, brief
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
+from tilewise.notation.path import given_path
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.explain import Explanation
 from tilewise.storage.explaining import explained
@@ -42,14 +43,25 @@ def einsum(
         The result's type. Sums run in at least that.
     casting
         NumPy's rule for the conversions to ``dtype`` and to the type of ``out``.
-    order, optimize
-        Accepted for NumPy's sake; the library picks the layout and the order of the products.
+    order
+        Accepted for NumPy's sake; the library picks the layout.
+    optimize
+        A path to follow, as NumPy, opt_einsum or cotengra gives it, or cotengra's tree. With a
+        truth value or the name of a search, the library picks the order of the products.
+
+    Examples
+    --------
+    >>> import tilewise as tw
+    >>> A, v = tw.ones((2, 2)), tw.ones(2)
+    >>> tw.einsum("ij,jk,k", A, A, v, optimize=[(1, 2), (0, 1)]).to_numpy().tolist()
+    [4.0, 4.0]
     """
     if order is not None and not (isinstance(order, str) and order in _ORDERS):
         raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {brief(order)}")
     if not (isinstance(casting, str) and casting in _CASTING_RULES):
         raise InvalidError(f"{brief(casting)} is not one of NumPy's casting rules")
-    if out is None and dtype is None and casting == "same_kind" and len(arguments) > 1:
+    is_plain = out is None and dtype is None and casting == "same_kind" and optimize is True
+    if is_plain and len(arguments) > 1:
         text, *given = arguments
         values = [value for x in given if isinstance(x, Array) and (value := x._value)]
         if type(text) is str and len(values) == len(given):
@@ -57,7 +69,7 @@ def einsum(
     wanted = None if dtype is None else as_dtype(dtype)
     if casting == "unsafe" and wanted is not None:
         arguments = tuple(_without_objects(x, wanted) for x in arguments)
-    product, left = _parse(arguments)
+    product, left = _parse(arguments, optimize)
     result = Array() if out is None else as_target(out)
     if casting != "same_kind":
         result._evaluate(left, _with_casts(product, wanted, result, casting))
@@ -70,9 +82,11 @@ def einsum(
     return result
 
 
-def explain(*arguments: Any, out: Any = None, dtype: DTypeLike | None = None) -> Explanation:
+def explain(
+    *arguments: Any, out: Any = None, dtype: DTypeLike | None = None, optimize: Any = True
+) -> Explanation:
     """How :func:`einsum` would work: the order, the kernels, the flops and the bytes."""
-    product, left = _parse(arguments)
+    product, left = _parse(arguments, optimize)
     target = None if out is None else as_target(out)._value
     wanted = None if dtype is None else as_dtype(dtype)
     return explained(product._form, left, product._values(left), (), target, wanted)
@@ -103,10 +117,12 @@ def as_target(out: Any) -> Array:
     return asarray(out, device=None if foreign.is_on_gpu(out) else "cpu", copy=False)
 
 
-def _parse(arguments: Sequence[Any]) -> tuple[Expression, Names]:
+def _parse(arguments: Sequence[Any], optimize: Any) -> tuple[Expression, Names]:
     subscripts, given = split_arguments(arguments)
     arrays = _as_arrays(given)
     form, left = einsum_form(subscripts, tuple([array.shape for array in arrays]))
+    if path := given_path(optimize, len(arrays)):
+        form = form._replace(path=path)
     return Expression(form, arrays), left
 
 

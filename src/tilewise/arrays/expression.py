@@ -378,7 +378,7 @@ def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Exp
         parts = (*parts, tail if wrapper is None else Form(wrapper, (tail,)))
         depth = max(depth, second._depth + 1)
     arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
-    joined = checked(_new_form((kind, parts, (), brackets)), arrays, scalars, depth)
+    joined = checked(_new_form((kind, parts, (), brackets, ())), arrays, scalars, depth)
     return joined if len(parts) < _LONG else _Growing(joined, Expression(Form(kind), ()))
 
 

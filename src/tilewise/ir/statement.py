@@ -19,5 +19,6 @@ class Statement(metaclass=Interned):
     copies: bool = (
         False  # whether it is a copy or a conversion, which is not worth a trip to a card
     )
+    path: tuple[tuple[int, ...], ...] = ()  # in which the user wants its one product taken
 
     is_bound: ClassVar[bool] = False

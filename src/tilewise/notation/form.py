@@ -64,6 +64,7 @@ class Form(NamedTuple):
     # Python's brackets within a product, on which its type depends: after each part, how many
     # multiplications are done. Empty if they run from left to right.
     brackets: tuple[int, ...] = ()
+    path: tuple[tuple[int, ...], ...] = ()  # of a whole einsum, if the user gave one
 
 
 SCALAR = Form("scalar")

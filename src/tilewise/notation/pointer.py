@@ -66,7 +66,7 @@ class _Writer:
         self.write('"]')
 
     def form(self, form: Form, bracketed: tuple[str, ...] = ()) -> None:
-        kind, parts, names, _ = form
+        kind, parts, names, *_ = form
         self.write("(" * (kind in bracketed))
         if kind == "operand":
             self.operands += 1

@@ -77,7 +77,9 @@ def typed_statement(
     value = cast(_converted(node, arithmetic_type(nominal)), dtype)
     outer = left.index(INNER) if INNER in left else None
     free = tuple(numbering.free.values())
-    return Statement(value, free, tuple(numbering.names), outer, copies=copies)
+    while form.kind in ("cast", "astype"):
+        form = form.parts[0]
+    return Statement(value, free, tuple(numbering.names), outer, copies=copies, path=form.path)
 
 
 class _Value(NamedTuple):

@@ -7,13 +7,12 @@ densities, and a tile of its result is stored if any pair of tiles along the sum
 import itertools
 from collections.abc import Collection, Iterable, Sequence
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tilewise.ir.nodes import Node
+from tilewise.passes.network import Network, Path, searched_path
 from tilewise.structure.pattern import common_cuts
 
-# As opt_einsum has it: the positions to take out at each step, their product going on the end.
-Path: TypeAlias = Sequence[Sequence[int]]
 # Up to so many factors every order is tried, and up to so many sparse ones get a greedy search.
 _EXHAUSTIVE, _GREEDY = 6, 48
 # Patterns are often far from independent, so their estimate must promise this to be followed.
@@ -44,15 +43,10 @@ def cheapest_path(tensors: Sequence[Node], summed: Collection[int]) -> Path:
 
 
 def _dense_path(tensors: Sequence[Node], summed: Collection[int]) -> Path:
-    from opt_einsum import paths
-
-    extents = {index: max(n, 1) for tensor in tensors for index, n in tensor.shape.items()}
-    # Indices stay integers: sets of strings iterate in another order in each process, and a tie
-    # that is broken another way changes the result's bits.
-    path: Path = paths.auto(
-        [frozenset(tensor.shape) for tensor in tensors], frozenset(extents) - set(summed), extents
-    )
-    return path
+    extents = {index: n for tensor in tensors for index, n in tensor.shape.items()}
+    output = tuple(index for index in extents if index not in summed)
+    terms = tuple(tuple(tensor.shape) for tensor in tensors)
+    return searched_path(Network(terms, output, tuple(extents.items())))
 
 
 class _Network:

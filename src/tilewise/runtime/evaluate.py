@@ -22,6 +22,7 @@ from tilewise.notation.form import Form, Names
 from tilewise.notation.pointer import formula
 from tilewise.notation.types import typed_statement
 from tilewise.passes import symmetrisers
+from tilewise.runtime.networks import AlongPath, is_network
 from tilewise.runtime.one_rank import OnOneRank
 from tilewise.runtime.programs import ProgramRunner
 from tilewise.runtime.ranks import OnRanks
@@ -208,6 +209,8 @@ def lowered(request: Request) -> Lowered | None:
 def _runner(
     request: Request, backend: Backend, options: Options, placed: bool, has_spread_target: bool
 ) -> Runner:
+    if is_network(request):
+        return AlongPath(request, backend, evaluate)
     if (program := lowered(request)) is not None:
         return ProgramRunner(program, backend, evaluate)
     is_spread = has_spread_target or any(spec.is_spread for spec in request.operands)
