@@ -18,8 +18,10 @@ from chem.molecules import (
     model,
     transformed,
 )
+from cuda_offline import require_nvrtc
 from tilewise import chem
-from tilewise.chem import fitting, host, rehearsal, triples
+from tilewise.chem import fitting, host, memory
+from tilewise.chem.triples import energy, slices
 
 LARGER = ["h2o_ccpvdz", "n2_ccpvdz"]
 
@@ -91,26 +93,38 @@ def test_any_reference_against_the_space_of_determinants(counts, options):
 
 @pytest.mark.parametrize("labelled", [True, False])
 def test_density_fitting(labelled, tuned_device, monkeypatch):
-    monkeypatch.setattr(fitting, "SLICE", 500)
+    """In small slices, and with room for one tile of the three-virtual integrals in (T)."""
+    monkeypatch.setattr(fitting, "_slices", lambda device: (10, 40))
+    monkeypatch.setattr(slices, "tile_edge", lambda *_: 1)
+    monkeypatch.setattr(slices, "_room", lambda *_: 1)
     water, expected = fitted_water()
     water = water if labelled else replace(water, irreps=None)
     assert_energies(chem.ccsd(water, triples=True, frozen=1, device=tuned_device), expected)
 
 
 @pytest.mark.parametrize("name", ["water_stretched", "hydroxyl_uhf"])
-@pytest.mark.parametrize(("edge", "charged"), [(1, True), (1, False), (2, False)])
-def test_triples_do_not_depend_on_the_slices(name, edge, charged, monkeypatch, tuned_device):
-    monkeypatch.setattr(triples, "slicing", lambda *_: triples.Slicing(edge, charged, 0))
-    check(name, tuned_device)
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("edge", [1, 2, 3])
+def test_triples_do_not_depend_on_the_slices(name, edge, labelled, monkeypatch, tuned_device):
+    monkeypatch.setattr(slices, "tile_edge", lambda *_: edge)
+    check(name, tuned_device, None if labelled else replace(load(name), irreps=None))
 
 
-def test_a_rehearsal_changes_no_bit(tuned_device, monkeypatch):
-    found = []
-    for pays in (True, False):
-        monkeypatch.setattr(rehearsal, "pays", lambda *_, pays=pays: pays)
-        result = check("h2o_sto3g", tuned_device)
-        found.append((result.e_ccsd, result.e_triples, result.iterations))
-    assert found[0] == found[1]
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90a"])
+def test_the_kernel_of_the_triples_compiles(architecture):
+    require_nvrtc()
+    assert tw.compute.cuda.compile_source(energy.cuda_source(), architecture=architecture)
+
+
+def test_diis_moves_to_the_host_if_the_device_has_no_room(device, monkeypatch):
+    if device == "cpu":
+        pytest.skip("its history is on the host already")
+    water, events = load("h2o_sto3g"), []
+    chem.ccsd(water, device=device, progress=events.append)
+    monkeypatch.setattr(memory, "memory_of", lambda device: events[0].memory - 1)
+    result = chem.ccsd(water, device=device, progress=(later := []).append)
+    assert later[0].memory < events[0].memory and result.t2.device == device
+    assert result.e_ccsd == pytest.approx(ENERGIES["h2o_sto3g"]["e_ccsd"], abs=1e-8)
 
 
 def test_the_point_group_saves_storage():

@@ -35,7 +35,7 @@ def iterations(events):
 
 
 def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, monkeypatch):
-    monkeypatch.setattr(chem.triples, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
+    monkeypatch.setattr(chem.triples.slices, "tile_edge", lambda *_: 1)
     path = tmp_path / "cc.h5"
     path.touch()  # as mktemp leaves it
     with pytest.raises(Killed):
@@ -54,7 +54,7 @@ def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, mo
 
 def test_version_1_still_resumes(tmp_path, monkeypatch):
     """The file was left by a run that stopped within (T), and must never be written again."""
-    monkeypatch.setattr(chem.triples, "slicing", lambda *_: chem.triples.Slicing(1, False, 0))
+    monkeypatch.setattr(chem.triples.slices, "tile_edge", lambda *_: 1)
     (path := tmp_path / "cc.h5").write_bytes((DATA / "checkpoint1.h5").read_bytes())
     result, events = run(path)
     assert events[1].slices == 7 and not iterations(events)

@@ -26,17 +26,21 @@ def energy(g: Integrals, t: Amplitudes, new: New) -> tw.Array:
 
 
 def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
+    """Each array the size of the doubles is made late and freed early, so that few coexist."""
     t1, t2 = t
-    tau, u = new(), new()
+    tau, Y, W = new(), new(), new()
     tau["i,j,a,b"] = t2["i,j,a,b"] + t1["i,a"] * t1["j,b"]
-    u["i,j,a,b"] = 2 * t2["i,j,a,b"] - t2["i,j,b,a"]
 
-    # The only three passes over <ka|cd>, and the singles' dressing of <kl|ic>.
-    X, J, Y, Q = new(), new(), new(), new()
-    X["k,a,c,i"] = g.ovvv["k,a,c,d"] * t1["i,d"]
-    J["k,a,i,c"] = g.ovvv["k,a,d,c"] * t1["i,d"]
+    # The ladders. Half of the doubles' residual is mirrored at the end.
+    half = g.half_ladder(tau)
     Y["i,j,k,a"] = tau["i,j,c,d"] * g.ovvv["k,a,c,d"]
-    Q["k,l,i,c"] = g.ooov["k,l,i,c"] + g.oovv["k,l,d,c"] * t1["i,d"]
+    W["k,l,i,j"] = (
+        g.oooo["k,l,i,j"]
+        + g.ooov["k,l,i,c"] * t1["j,c"]
+        + g.ooov["l,k,j,c"] * t1["i,c"]
+        + g.oovv["k,l,c,d"] * tau["i,j,c,d"]
+    )
+    half["i,j,a,b"] += 0.5 * W["k,l,i,j"] * tau["k,l,a,b"]
 
     # The dressed Fock matrix.
     Fov, Foo, Fvv, looov = new(), new(), new(), new()
@@ -49,8 +53,10 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         + g.loovv["k,l,c,d"] * tau["i,l,c,d"]
     )
     Fvv["a,c"] = g.fvv["a,c"] - g.fov["k,c"] * t1["k,a"] - g.loovv["k,l,d,c"] * tau["k,l,d,a"]
+    del tau
 
-    r1 = new()
+    u, r1 = new(), new()
+    u["i,j,a,b"] = 2 * t2["i,j,a,b"] - t2["i,j,b,a"]
     r1["i,a"] = (
         g.fov["i,a"]
         + Fvv["a,c"] * t1["i,c"]
@@ -63,50 +69,49 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         - Y["i,k,l,a"] * g.unit["k,l"]
         - looov["l,k,i,c"] * t2["k,l,c,a"]
     )
-    # Y has brought these terms to the singles already.
+
+    # The singles' dressing of <ka|cd> and <kl|ic>. Y has brought it to the singles already.
+    X, J, Q = new(), new(), new()
+    X["k,a,c,i"] = g.ovvv_times("k,a,c,d", t1["i,d"])
+    J["k,a,i,c"] = g.ovvv_times("k,a,d,c", t1["i,d"])
+    Q["k,l,i,c"] = g.ooov["k,l,i,c"] + g.oovv["k,l,d,c"] * t1["i,d"]
     Fvv["a,c"] += 2 * J["k,a,l,c"] * g.unit["k,l"] - X["k,a,c,l"] * g.unit["k,l"]
 
     # The rings, with each particle-hole pair side by side so that the products are plain GEMMs.
     C, D, ring = new(), new(), new()
-    C["i,a,k,c"] = (
-        g.ovov["k,a,i,c"]
-        + J["k,a,i,c"]
-        - Q["k,l,i,c"] * t1["l,a"]
-        - 0.5 * t2["i,l,d,a"] * g.oovv["k,l,d,c"]
-    )
     D["i,a,k,c"] = (
         2 * (g.ovvo["k,a,c,i"] + X["k,a,c,i"])
         - (g.ovov["k,a,i,c"] + J["k,a,i,c"])
         - (2 * Q["l,k,i,c"] - Q["k,l,i,c"]) * t1["l,a"]
         + 0.5 * u["i,l,a,d"] * g.loovv["k,l,c,d"]
     )
-    ring["i,a,j,b"] = C["i,a,k,c"] * t2["k,j,b,c"]
-
-    # The hole-hole ladder, and all that a last t1[k,a] closes.
-    W, Z = new(), new()
-    W["k,l,i,j"] = (
-        g.oooo["k,l,i,j"]
-        + g.ooov["k,l,i,c"] * t1["j,c"]
-        + g.ooov["l,k,j,c"] * t1["i,c"]
-        + g.oovv["k,l,c,d"] * tau["i,j,c,d"]
+    half["i,j,a,b"] += (
+        0.5 * g.oovv["i,j,a,b"]
+        + (X["i,b,a,j"] if g.eightfold else g.ovvv_times("i,d,a,b", t1["j,d"]))
+        + 0.5 * D["i,a,k,c"] * u["k,j,c,b"]
     )
+    del D, X, u
+    C["i,a,k,c"] = (
+        g.ovov["k,a,i,c"]
+        + J["k,a,i,c"]
+        - Q["k,l,i,c"] * t1["l,a"]
+        - 0.5 * t2["i,l,d,a"] * g.oovv["k,l,d,c"]
+    )
+    ring["i,a,j,b"] = C["i,a,k,c"] * t2["k,j,b,c"]
+    del C, J
+
+    # All that a last t1[k,a] closes.
+    Z, r2 = new(), new()
     Z["i,j,k,b"] = (
         g.ooov["i,j,k,b"]
         + g.ovov["k,b,i,c"] * t1["j,c"]
         + g.ovvo["k,b,c,j"] * t1["i,c"]
         + Y["i,j,k,b"]
     )
-
-    half, r2 = new(), new()
-    half["i,j,a,b"] = (
-        0.5 * g.oovv["i,j,a,b"]
-        + g.half_ladder(tau)["i,j,a,b"]
-        + (X["i,b,a,j"] if g.eightfold else g.ovvv["i,d,a,b"] * t1["j,d"])
+    half["i,j,a,b"] += (
+        t2["i,j,a,c"] * Fvv["b,c"]
         - 0.5 * ring["i,a,j,b"]
         - ring["i,b,j,a"]
-        + 0.5 * D["i,a,k,c"] * u["k,j,c,b"]
-        + 0.5 * W["k,l,i,j"] * tau["k,l,a,b"]
-        + t2["i,j,a,c"] * Fvv["b,c"]
         - Foo["k,i"] * t2["k,j,a,b"]
         - Z["i,j,k,b"] * t1["k,a"]
     )

@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem import memory, natural, properties, rehearsal, wick
+from tilewise.chem import memory, natural, properties, wick
 from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
 from tilewise.chem.determinant import numbered
@@ -220,10 +220,8 @@ def _run(
     device = tw.zeros(()).device  # over ranks, each has its own card
     hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
     manifold = manifold_of(problem, request.kind, request.roots) if request.roots else None
-    needed, ranks = (
-        memory.require(problem, request, manifold, device, stages.scheme.diis_size),
-        tw.world().size,
-    )
+    needed, on_host = memory.require(problem, request, manifold, device, stages.scheme.diis_size)
+    stages.scheme, ranks = replace(stages.scheme, history_on_host=on_host), tw.world().size
     state = None
     if path is not None:
         file = Checkpoint(path, problem, request.method)
@@ -247,8 +245,7 @@ def _run(
     if o and v and request.method:
         state, found = _generated(problem, request.method, stages, state, guess)
     elif o and v:
-        rehearses = request.triples and rehearsal.pays(device, needed)
-        state, found = _correlate(problem, request, manifold, stages, state, guess, rehearses)
+        state, found = _correlate(problem, request, manifold, stages, state, guess)
     else:
         state, found = _uncorrelated(problem, request)
 
@@ -280,14 +277,11 @@ def _correlate(
     stages: Stages,
     saved: State | None,
     guess: Result | None,
-    rehearses: bool,
 ) -> tuple[State, _Fields]:
     method = method_of(problem)
     start = None if guess is None else carried_over(guess, problem)
     g = make_integrals(problem)
     state = saved or stages.mp2(method, g)
-    if rehearses:
-        rehearsal.rehearse(problem, method, g, state.t)
     state = stages.ccsd(method, g, state, start)
     if stages.unconverged:
         return state, {}

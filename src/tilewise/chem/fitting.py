@@ -1,8 +1,13 @@
-"""Density-fitted integrals, <pq|rs> = Σ_L B[L,p,r] B[L,q,s]. That of four virtuals is not kept."""
+"""Density-fitted integrals, <pq|rs> = Σ_L B[L,p,r] B[L,q,s].
 
+No block with three or four virtual indices is stored. Their slices are made where they are used.
+"""
+
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 
@@ -11,17 +16,28 @@ from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, factors
 from tilewise.chem.orbitals import Space, rotated
 from tilewise.chem.point_group import fitting_basis
 from tilewise.chem.ranks import from_first_rank
-from tilewise.chem.sectors import axis_of, sampled
+from tilewise.chem.sectors import axis_of, labelled_axis, rule_of, runs, sampled
 
-# Elements in a slice of <ab|cd>, and the most values that each of a and b takes in one.
-SLICE = 1 << 24
-_EDGE = 32
+# The elements in a slice. Small ones repeat fewer integrals, and cost more to launch.
+_HOST_SLICES = 10**5, 1 << 22
+_GPU_SLICES = 1 << 22, 1 << 25
+_ENOUGH_PARTS = 6
 _FITTING_EDGE = 256
+
+
+def most_elements(device: str) -> int:
+    return _slices(device)[1]
+
+
+def _slices(device: str) -> tuple[int, int]:
+    return _HOST_SLICES if tw.compute.get_backend(device).on_host else _GPU_SLICES
 
 
 class FittedIntegrals:
     def __init__(self, hamiltonian: Hamiltonian, irreps: Indices, o: Space, v: Space) -> None:
         def adapt() -> tuple[Floats, Indices]:
+            if not irreps.any() and np.less(*hamiltonian.two_electron.shape):
+                return hamiltonian.two_electron, np.zeros(len(hamiltonian.two_electron), np.int64)
             basis, labels = fitting_basis(hamiltonian, irreps)
             return basis @ hamiltonian.two_electron, labels
 
@@ -36,10 +52,34 @@ class FittedIntegrals:
             axes = functions, p.source_axis, q.source_axis
             return rotated(sampled(values, axes, (1, 1, -1)), p, q)
 
-        self._factors = {(p, q): block(p, q) for p, q in ((o, o), (o, v), (v, v))}
-        edge = int(np.sqrt(SLICE * len(np.unique(v.labels))) / len(v))
-        sliced = axis_of(v.labels, min(max(edge, 1), _EDGE), v.group)
-        self.ladder: Callable[[tw.Array], tw.Array] = partial(_ladder, self._factors[v, v], sliced)
+        self._o, self._v = o, v
+        self.factors = {(p, q): block(p, q) for p, q in ((o, o), (o, v), (v, v))}
+
+    def ladder(self) -> Callable[[tw.Array], tw.Array]:
+        return _Ladder(self.factors[self._v, self._v], self._v)
+
+    def three_virtual(self, closed: bool) -> tw.Array:
+        """<ka|cd>, or <ka||cd>, as an operand that a statement generates slab by slab."""
+        o, v = self._o, self._v
+        ov, vv, axes = self.factors[o, v], self.factors[v, v], (o.axis, v.axis, v.axis, v.axis)
+
+        def slab(k: slice, a: slice, *_: slice) -> tw.Array:
+            direct, both = tw.Array(), tw.Array()
+            direct["k,a,c,d"] = ov[:, k]["L,k,c"] * vv[:, a]["L,a,d"]
+            if closed:
+                return direct
+            both["k,a,c,d"] = direct["k,a,c,d"] - direct["k,a,d,c"]
+            return both
+
+        return tw.generated(
+            slab,
+            [axis.extent for axis in axes],
+            float,
+            tiles=axes,
+            rule=rule_of(axes, (1, 1, -1, -1), 0),
+            whole=(2, 3),
+            slab_bytes=8 * most_elements(vv.device) * len(np.unique(v.labels)),
+        )
 
     def block(self, p: Space, q: Space, r: Space, s: Space) -> tw.Array:
         """<pq|rs>."""
@@ -48,19 +88,59 @@ class FittedIntegrals:
         return block
 
     def _factor(self, p: Space, q: Space, first: str, second: str) -> tw.Expression:
-        if (p, q) in self._factors:
-            return self._factors[p, q][f"L,{first},{second}"]
-        return self._factors[q, p][f"L,{second},{first}"]
+        if (p, q) in self.factors:
+            return self.factors[p, q][f"L,{first},{second}"]
+        return self.factors[q, p][f"L,{second},{first}"]
 
 
-def _ladder(vv: tw.Array, sliced: tw.Axis, tau: tw.Array) -> tw.Array:
-    """``Integrals.half_ladder``. Half of the slices suffice: the others mirror them."""
-    rows = vv.retile((vv.axes[0], sliced, vv.axes[2]))
-    half = tau.retile((*tau.axes[:2], sliced, sliced))
-    half["i,j,a,b"] *= 0
-    for a, b in zip(*np.tril_indices(len(sliced)), strict=True):
-        vvvv = tw.Array()
-        vvvv["a,b,c,d"] = rows.blocks[:, a]["L,a,c"] * rows.blocks[:, b]["L,b,d"]
-        weight = 0.5 if a == b else 1.0
-        half.blocks[..., a, b]["i,j,a,b"] += weight * tau["i,j,c,d"] * vvvv["a,b,c,d"]
-    return half.retile(tau.axes)
+class _Ladder:
+    """``Integrals.half_ladder``. The virtuals are cut into *parts*, each with some of every label.
+
+    Making (ac|bd) costs more than using it, so only an eighth is made: the slices with parts a ≥ c,
+    b ≥ d and (a, c) ≥ (b, d). Each serves for four products, and the mirror image gives the rest.
+    """
+
+    def __init__(self, vv: tw.Array, v: Space) -> None:
+        (least, most), blocks = _slices(vv.device), np.diff(runs(v.labels))
+        elements = len(v) ** 4 / len(blocks)
+        fast = min(round((elements / len(blocks) / least) ** 0.25), _ENOUGH_PARTS)
+        count = from_first_rank(
+            lambda: min(max(fast, math.ceil((elements / most) ** 0.25)), (blocks.max() + 1) // 2)
+        )
+        pairs, odd = np.divmod(blocks[:, None], 2)  # even lengths align the rows of the matrices
+        sizes = 2 * (pairs // count + (np.arange(count) < pairs % count))
+        sizes[:, -1:] += odd
+        block, part = np.nonzero(sizes)
+        self._axis = labelled_axis(
+            sizes[block, part].tolist(), v.labels[runs(v.labels)[block]].tolist(), v.group
+        )
+        self._parts = [np.flatnonzero(part == n).tolist() for n in range(count)]
+        cut = vv.retile((vv.axes[0], self._axis, self._axis))
+        self._factors = {
+            (a, c): cut.blocks[:, self._parts[a], self._parts[c]].copy()
+            for c, a in combinations_with_replacement(range(count), 2)
+        }
+
+    def __call__(self, tau: tw.Array) -> tw.Array:
+        parts, cut = self._parts, tau.retile((*tau.axes[:2], self._axis, self._axis))
+        pairs = list(product(range(len(parts)), repeat=2))
+        taus = {(c, d): cut.blocks[..., parts[c], parts[d]].copy() for c, d in pairs}
+        halves = defaultdict[tuple[int, int], tw.Array](tw.Array)
+        for (b, d), (a, c) in combinations_with_replacement(self._factors, 2):
+            weight, direct, crossed = 0.5 if (a, c) == (b, d) else 1.0, tw.Array(), tw.Array()
+            direct["a,b,c,d"] = weight * self._factors[a, c]["L,a,c"] * self._factors[b, d]["L,b,d"]
+            halves[a, b]["i,j,a,b"] += taus[c, d]["i,j,c,d"] * direct["a,b,c,d"]
+            if a != c and b != d:
+                halves[c, d]["i,j,c,d"] += taus[a, b]["i,j,a,b"] * direct["a,b,c,d"]
+            if a != c or b != d:
+                crossed["c,b,a,d"] = direct["a,b,c,d"]
+            if a != c:
+                halves[c, b]["i,j,c,b"] += taus[a, d]["i,j,a,d"] * crossed["c,b,a,d"]
+            if b != d:
+                halves[a, d]["i,j,a,d"] += taus[c, b]["i,j,c,b"] * crossed["c,b,a,d"]
+        del taus
+        cut["i,j,a,b"] *= 0
+        while halves:
+            (a, b), half = halves.popitem()
+            cut.blocks[..., parts[a], parts[b]]["i,j,a,b"] += half["i,j,a,b"]
+        return cut.retile(tau.axes)

@@ -32,12 +32,28 @@ class Integrals:
     ooov: tw.Array
     oovv: tw.Array
     ovov: tw.Array
-    ovvv: tw.Array
+    ovvv: tw.Array  # if fitted, it stores nothing, and is generated from the next two
+    bov: tw.Array  # the factors B[L, i, a] and B[L, a, b] of a density fitting
+    bvv: tw.Array
     ovvo: tw.Array  # only a closed shell has it
     loovv: tw.Array  # 2 <ij|ab> - <ij|ba>; only a closed shell has it
     # From τ, an X such that X[i,j,a,b] + X[j,i,b,a] = Σ <ab|cd> τ[i,j,c,d].
     half_ladder: Callable[[tw.Array], tw.Array]
     eightfold: bool  # whether <pq|rs> = <rq|ps>, as for real orbitals
+    fitted: bool
+    closed: bool
+
+    def ovvv_times(self, at: str, other: tw.Expression | float) -> tw.Expression:
+        """``ovvv[at] * other``; through the factors, if there are any."""
+        if not self.fitted:
+            return self.ovvv[at] * other
+        k, a, c, d = at.split(",")
+        direct = self.bov[f"L,{k},{c}"] * self.bvv[f"L,{a},{d}"] * other
+        return (
+            direct
+            if self.closed
+            else direct - self.bov[f"L,{k},{d}"] * self.bvv[f"L,{a},{c}"] * other
+        )
 
 
 class Blocks:
@@ -60,9 +76,20 @@ class Blocks:
         both["p,q,r,s"] = direct["p,q,r,s"] - exchange["p,q,s,r"]
         return both
 
+    def three_virtual(self) -> tuple[tw.Array, tw.Array, tw.Array]:
+        """``ovvv``, ``bov`` and ``bvv``."""
+        o, v = self._problem.spaces
+        if (fitted := self._fitted) is None:
+            return self(o, v, v, v), tw.Array(), tw.Array()
+        return (
+            fitted.three_virtual(self._problem.closed),
+            fitted.factors[o, v],
+            fitted.factors[v, v],
+        )
+
     def half_ladder(self) -> Callable[[tw.Array], tw.Array]:
         if self._fitted:
-            return self._fitted.ladder
+            return self._fitted.ladder()
         problem = self._problem
         return PackedLadder(problem.hamiltonian, *problem.spaces, antisymmetric=not problem.closed)
 
@@ -78,6 +105,7 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
     if problem.closed:
         ovvo = oovv.transpose(0, 3, 2, 1) if eightfold else block(o, v, v, o)
         loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
+    ovvv, bov, bvv = block.three_virtual()
     return Integrals(
         tw.asarray(o.energies, tiles=[o.axis]),
         tw.asarray(v.energies, tiles=[v.axis]),
@@ -87,11 +115,15 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
         ooov=block(o, o, o, v),
         oovv=oovv,
         ovov=block(o, v, o, v),
-        ovvv=block(o, v, v, v),
+        ovvv=ovvv,
+        bov=bov,
+        bvv=bvv,
         ovvo=ovvo,
         loovv=loovv,
         half_ladder=half_ladder,
         eightfold=eightfold,
+        fitted=hamiltonian.fitted,
+        closed=problem.closed,
     )
 
 

@@ -35,6 +35,7 @@ class Scheme:
     needed_shift: float = 0.0
     plain_steps: int = 0  # the most, before DIIS begins
     patience: int = 10
+    history_on_host: bool = False  # that of DIIS, where a card has no room for it
 
 
 def first_order(g: Integrals, level_shift: float = 0.0) -> Amplitudes:
@@ -81,8 +82,11 @@ def iterates(
         first = first or length
         if number < scheme.plain_steps and length > _SETTLED * first and not len(diis):
             t = t.plus(step, 1 - scheme.damping)
+        elif scheme.history_on_host:
+            t = _moved(diis.update(_moved(t.plus(step), "cpu"), _moved(step, "cpu")), t.t1.device)
         else:
             t = diis.update(t.plus(step), step)
+        del step
         yield t, length
 
 
@@ -90,6 +94,10 @@ def has_stalled(lengths: Sequence[float], scheme: Scheme) -> bool:
     if len(lengths) <= scheme.patience + scheme.plain_steps:
         return False
     return min(lengths[-scheme.patience :]) > _PROGRESS * min(lengths[: -scheme.patience])
+
+
+def _moved(x: Amplitudes, device: str) -> Amplitudes:
+    return Amplitudes(*(part.to_device(device) for part in x))
 
 
 def _largest(x: Amplitudes) -> float:

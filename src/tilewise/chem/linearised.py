@@ -17,7 +17,7 @@ class Linearised:
         self.method, self.g = method, g
         self._known: dict[Node, tw.Array] = {}
         symbols: dict[str, Any] = {f.name: self._input(getattr(g, f.name)) for f in fields(g)}
-        symbols["eightfold"] = g.eightfold
+        symbols |= {"eightfold": g.eightfold, "fitted": g.fitted, "closed": g.closed}
         symbols["half_ladder"] = lambda tau: Symbol(mapped(g.half_ladder, tau.node))
         t1, t2, z1, z2 = self._input(t.t1), self._input(t.t2), Symbol(), Symbol()
         arguments = Integrals(**symbols), cast(Amplitudes, (t1, t2)), cast(New, Symbol)

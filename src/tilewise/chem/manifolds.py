@@ -20,7 +20,7 @@ from tilewise.chem.amplitudes import Amplitudes, Method, amplitudes_of
 from tilewise.chem.hamiltonian import Floats, Indices
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
-from tilewise.chem.sectors import BETA, WITH_SPIN, pair_labels, sampled
+from tilewise.chem.sectors import BETA, WITH_SPIN, negated, pair_labels, sampled
 from tilewise.errors import InvalidError
 
 # Each kind, with what its states are called.
@@ -61,7 +61,7 @@ class Manifold:
         else:
             holes, particles = (
                 _counted(pair_labels(*x[np.array(np.tril_indices(len(x), -1))]))
-                for x in (o.labels, _negated(v.labels))
+                for x in (o.labels, negated(v.labels))
             )
             doubles = _combined(holes, particles)
         sizes = {x: singles.get(x, 0) + doubles.get(x, 0) for x in sorted({*singles, *doubles})}
@@ -153,11 +153,7 @@ def amplitude_count(problem: Problem, rank: int) -> int:
 
 def single_labels(o: Space, v: Space) -> Indices:
     """[i, a]."""
-    return pair_labels(o.labels[:, None], _negated(v.labels))
-
-
-def _negated(labels: Indices) -> Indices:
-    return labels % BETA - labels // BETA * BETA
+    return pair_labels(o.labels[:, None], negated(v.labels))
 
 
 def _counted(labels: Indices) -> dict[int, int]:

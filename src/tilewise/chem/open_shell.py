@@ -31,7 +31,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     tau["i,j,a,b"] = t2["i,j,a,b"] + t1["i,a"] * t1["j,b"] - t1["i,b"] * t1["j,a"]
 
     # The only two passes over <mb||ef>, and the singles' dressing of <mn||je>.
-    X["m,b,e,j"] = g.ovvv["m,b,e,f"] * t1["j,f"]
+    X["m,b,e,j"] = g.ovvv_times("m,b,e,f", t1["j,f"])
     Y["i,j,m,b"] = tau["i,j,e,f"] * g.ovvv["m,b,e,f"]
     Q["m,n,j,e"] = g.ooov["m,n,j,e"] + g.oovv["m,n,f,e"] * t1["j,f"]
 
@@ -83,7 +83,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         + t2["i,m,a,e"] * ring["j,b,m,e"]
         + 0.5 * t2["i,j,a,e"] * Fvv["b,e"]
         - 0.5 * t2["i,m,a,b"] * Foo["m,j"]
-        - 0.5 * g.ovvv["j,e,a,b"] * t1["i,e"]
+        - 0.5 * g.ovvv_times("j,e,a,b", t1["i,e"])
         - Z["i,j,m,b"] * t1["m,a"]
     )
     return Amplitudes(r1, _antisymmetrised(quarter, new))

@@ -22,6 +22,10 @@ def pair_labels(p: _Labels, q: _Labels) -> _Labels:
     return (p // BETA + q // BETA) * BETA + (p ^ q) % BETA
 
 
+def negated(labels: Indices) -> Indices:
+    return labels % BETA - labels // BETA * BETA
+
+
 def runs(values: Indices) -> Indices:
     """Where each run of equal values starts, and then their number."""
     return np.append(np.flatnonzero(np.diff(values, prepend=-1)), len(values))
@@ -31,9 +35,14 @@ def axis_of(labels: Indices, edge: int, group: str | None) -> tw.Axis:
     """For sorted labels: each run of them in even tiles of at most ``edge``."""
     parts = np.split(labels, runs(labels)[1:-1])
     tiles = [tile for part in parts for tile in np.array_split(part, -(-len(part) // edge) or 1)]
-    if not group or not len(labels):
+    if not len(labels):
         return tw.Axis(map(len, tiles))
-    return tw.Axis(map(len, tiles), charges=[_charge(int(t[0]), group) for t in tiles], group=group)
+    return labelled_axis(list(map(len, tiles)), [int(tile[0]) for tile in tiles], group)
+
+
+def labelled_axis(sizes: Sequence[int], labels: Sequence[int], group: str | None) -> tw.Axis:
+    charges = [_charge(label, group) for label in labels] if group else None
+    return tw.Axis(sizes, charges=charges, group=group)
 
 
 def shared_axis(labels: Indices, edge: int, group: str | None) -> tw.Axis:

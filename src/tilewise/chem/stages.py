@@ -144,8 +144,8 @@ class Stages:
         return roots
 
     def triples(self, triples: Triples, state: State) -> float:
-        if state.edge != triples.slicing.edge or state.slices > len(triples.slices):
-            state = state._replace(slices=0, edge=triples.slicing.edge, e_triples=0.0)
+        if state.edge != triples.edge or state.slices > len(triples.slices):
+            state = state._replace(slices=0, edge=triples.edge, e_triples=0.0)
         total, first, clock = len(triples.slices), state.slices, _Clock()
         self.report(TriplesSlices(done=first, total=total))
         for done, energy in triples.parts(first):
