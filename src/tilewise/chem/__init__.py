@@ -2,6 +2,7 @@
 
 from tilewise.chem import wick
 from tilewise.chem.driver import cc, ccsd
+from tilewise.chem.dropin import CCSD
 from tilewise.chem.events import Event, Iteration, Resumed, Started, TriplesSlices
 from tilewise.chem.fcidump import read_fcidump
 from tilewise.chem.hamiltonian import Hamiltonian
@@ -9,6 +10,7 @@ from tilewise.chem.pyscf import from_pyscf
 from tilewise.chem.results import ExcitedState, Result
 
 __all__ = [
+    "CCSD",
     "Event",
     "ExcitedState",
     "Hamiltonian",

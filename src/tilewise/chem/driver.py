@@ -220,8 +220,8 @@ def _run(
     device = tw.zeros(()).device  # over ranks, each has its own card
     hamiltonian, reference, (o, v) = problem.hamiltonian, problem.reference, problem.spaces
     manifold = manifold_of(problem, request.kind, request.roots) if request.roots else None
-    needed, on_host = memory.require(problem, request, manifold, device, stages.scheme.diis_size)
-    stages.scheme, ranks = replace(stages.scheme, history_on_host=on_host), tw.world().size
+    needed, stages.scheme = memory.require(problem, request, manifold, device, stages.scheme)
+    ranks = tw.world().size
     state = None
     if path is not None:
         file = Checkpoint(path, problem, request.method)

@@ -10,6 +10,7 @@ import tilewise as tw
 from tilewise.chem import excitations, fitting, wick
 from tilewise.chem.hamiltonian import Indices
 from tilewise.chem.host import in_bytes, memory_of, require_host_memory
+from tilewise.chem.iteration import Scheme
 from tilewise.chem.manifolds import Manifold, amplitude_count
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
@@ -28,9 +29,9 @@ _TRIPLES = 6
 
 
 def require(
-    problem: Problem, request: Request, manifold: Manifold | None, device: str, diis_size: int
-) -> tuple[int, bool]:
-    """The bytes that each rank will need on its device, and whether DIIS must use the host."""
+    problem: Problem, request: Request, manifold: Manifold | None, device: str, scheme: Scheme
+) -> tuple[int, Scheme]:
+    """The bytes that each rank will need on its device, and a scheme whose history fits."""
 
     def peak(history: int) -> int:
         needed = _peak(problem, replace(request, roots=0), device, history)
@@ -39,7 +40,7 @@ def require(
             needed = max(needed, _peak(manifold.problem, states, device, history))
         return needed + (_generated(problem, request.method, history) if request.method else 0)
 
-    whole, lean, neighbours = peak(2 * diis_size), peak(0), ranks_on_a_node()
+    whole, lean, neighbours = peak(2 * scheme.diis_size), peak(0), ranks_on_a_node()
     installed = math.inf if device == "cpu" else memory_of(device) or math.inf
     on_host = any(from_all_ranks(whole > installed))
     integrals, what = problem.hamiltonian.two_electron, "the integrals and the amplitudes"
@@ -52,12 +53,14 @@ def require(
         if device == "cpu" or on_host:
             copies = 1 if _is_mapped(integrals) else neighbours
             rank = max(request.method.residuals) if request.method else 2
-            history = 8 * (2 * diis_size + 4) * amplitude_count(problem, rank) // tw.world().size
+            history = (
+                8 * (2 * scheme.diis_size + 4) * amplitude_count(problem, rank) // tw.world().size
+            )
             held = neighbours * (history if on_host else whole) + copies * integrals.nbytes
             require_host_memory(held, what, hint + ", or a smaller diis_size")
 
     from_each_rank(check)
-    return lean if on_host else whole, on_host
+    return lean if on_host else whole, replace(scheme, history_on_host=on_host)
 
 
 def _is_mapped(array: object) -> bool:

@@ -1,7 +1,10 @@
 """Amplitudes from one set of orbitals to another."""
 
+from typing import NamedTuple
+
 import numpy as np
 
+import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, amplitudes_of
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.orbitals import Space
@@ -23,7 +26,23 @@ def on_device(t1: Floats, t2: Floats, o: Space, v: Space) -> Amplitudes:
     return amplitudes_of(lambda *at: t1[at], lambda *at: t2[at], o, v)
 
 
-def carried_over(guess: Result, problem: Problem) -> Amplitudes:
+class Guess(NamedTuple):
+    """What ``carried_over`` reads of a ``Result``."""
+
+    t1: tw.Array
+    t2: tw.Array
+    orbitals: Floats
+    coefficients: Floats | None
+
+    @staticmethod
+    def of(t: Amplitudes, problem: Problem) -> "Guess":
+        basis = problem.hamiltonian.coefficients
+        return Guess(
+            t.t1, t.t2, problem.own_orbitals, None if basis is None else problem.over(basis)
+        )
+
+
+def carried_over(guess: Result | Guess, problem: Problem) -> Amplitudes:
     """Another calculation's amplitudes, projected on this one's orbitals. Collective."""
     t1, t2 = guess.t1.to_numpy(), guess.t2.to_numpy()
 
