@@ -38,6 +38,7 @@ def assert_close(ours, theirs, tolerance=1e-7):
         np.testing.assert_allclose(ours, theirs, atol=tolerance, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["RHF", "ROHF", "UHF"])
 def test_amplitudes_and_densities(kind):
     ours, theirs = both(kind)
@@ -53,6 +54,7 @@ def test_amplitudes_and_densities(kind):
         assert_close(ours.make_rdm2(**options), theirs.make_rdm2(**options), 3e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name", "eom"),
     [
@@ -83,6 +85,7 @@ def test_gradients_against_pyscf(kind):
     assert_close(ours.nuc_grad_method().kernel(), theirs.nuc_grad_method().kernel(), 5e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -4,6 +4,7 @@ They are <0|(1 + Λ) exp(-T) {p† q} exp(T)|0> and the like, in normal order an
 spin has its own correlated orbitals, occupied and then virtual, as ``columns`` gives them.
 """
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -55,7 +56,7 @@ def _expected(
     part: wick.Operator,
     t: Amplitudes,
     left: Amplitudes,
-    spins: list[tuple[int, ...]],
+    spins: Sequence[tuple[int, ...]],
 ) -> list[Floats]:
     """The derivative by a part of the Hamiltonian, for each choice of its electrons' spins."""
     bra = 1 + wick.deexcitation(1) + wick.deexcitation(2)

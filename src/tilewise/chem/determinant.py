@@ -1,6 +1,7 @@
 """A single determinant of a Hamiltonian's orbitals, with its energy and Fock matrices."""
 
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from tilewise.chem.hamiltonian import (
     Floats,
     Hamiltonian,
+    Indices,
     Occupied,
     electrons_by_spin,
     factors,
@@ -77,35 +79,43 @@ class MeanField:
         """The field of spin orbital i."""
         if i >= self.hamiltonian.orbitals and not self.hamiltonian.unrestricted:
             return self.g(i - self.hamiltonian.orbitals)[::-1]
-        if i not in self._fields:
-            self._fields[i] = _field_of(self.hamiltonian, i)
+        self._prepare([i])
         return self._fields[i]
+
+    def _prepare(self, orbitals: list[int]) -> None:
+        """Together, they take one pass over fitted integrals."""
+        distinct = orbital_sets(self.hamiltonian) * self.hamiltonian.orbitals
+        if new := sorted({i % distinct for i in orbitals} - self._fields.keys()):
+            self._fields.update(zip(new, _fields_of(self.hamiltonian, np.array(new)), strict=True))
 
     def determinant(self, filled: Filling) -> Determinant:
         if (key := filled.tobytes()) not in self.known:
-            fock = self.h + sum(map(self.g, np.flatnonzero(filled).tolist()))
+            self._prepare(occupied := np.flatnonzero(filled).tolist())
+            fock = self.h + sum(map(self.g, occupied))
             levels = (self.h + fock).diagonal(axis1=1, axis2=2)
             energy = float(self.hamiltonian.core_energy + levels[filled].sum() / 2)
             self.known[key] = Determinant(filled, energy, fock, not self.hamiltonian.unrestricted)
         return self.known[key]
 
 
-def _field_of(hamiltonian: Hamiltonian, i: int) -> Floats:
-    """What an electron in spin orbital i adds to the Fock matrices of α and of β."""
+def _fields_of(hamiltonian: Hamiltonian, orbitals: Indices) -> Iterator[Floats]:
+    """What an electron in each of these spin orbitals adds to the Fock matrices of α and of β."""
     n, sets = hamiltonian.orbitals, orbital_sets(hamiltonian)
     spin_orbitals = np.arange(2 * n).reshape(2, n)
-    own, like = np.asarray(i), spin_orbitals[i // n]
     p, q = spin_orbitals[:sets, :, None], spin_orbitals[:sets, None]
     if hamiltonian.fitted:
-        density, row = factors(hamiltonian, own, own), factors(hamiltonian, own, like)
-        coulomb = (density @ hamiltonian.two_electron)[pair_numbers(hamiltonian)[p, q]]
-        exchange = row.T @ row
-    else:
-        coulomb = repulsion(hamiltonian, own, own, p, q)
-        exchange = repulsion(hamiltonian, like[:, None], own, own, like)
-    fields = np.broadcast_to(coulomb, (2, n, n)).copy()
-    fields[i // n] -= exchange
-    return fields
+        packed = factors(hamiltonian, orbitals, orbitals).T @ hamiltonian.two_electron
+    for number, i in enumerate(orbitals.tolist()):
+        own, like = np.asarray(i), spin_orbitals[i // n]
+        if hamiltonian.fitted:
+            row = factors(hamiltonian, own, like)
+            coulomb, exchange = packed[number][pair_numbers(hamiltonian)[p, q]], row.T @ row
+        else:
+            coulomb = repulsion(hamiltonian, own, own, p, q)
+            exchange = repulsion(hamiltonian, like[:, None], own, own, like)
+        fields = np.broadcast_to(coulomb, (2, n, n)).copy()
+        fields[i // n] -= exchange
+        yield fields
 
 
 def as_mask(given: Occupied, orbitals: int, name: str) -> Filling:

@@ -231,17 +231,20 @@ def _has_symmetry(whole: Floats, *order: int) -> bool:
 
 
 def _factors(fitting: Any, coefficients: Floats) -> Floats:
-    from pyscf.lib import unpack_tril
+    from pyscf.ao2mo import _ao2mo  # as PySCF's own fitted CCSD does; it stays packed throughout
 
-    p, q = np.tril_indices(coefficients.shape[-1])
-    needed = 16 * fitting.get_naoaux() * len(coefficients) * len(p)
-    require_host_memory(needed, f"the fitted integrals of {coefficients.shape[-1]} orbitals")
-    return np.vstack(
-        [
-            np.hstack([(c.T @ atomic @ c)[:, p, q] for c in coefficients])
-            for atomic in map(unpack_tril, fitting.loop())
-        ]
+    n, count = coefficients.shape[-1], fitting.get_naoaux()
+    require_host_memory(
+        8 * count * len(coefficients) * pair_count(n), f"the fitted integrals of {n} orbitals"
     )
+    factors, done = np.empty((count, len(coefficients), pair_count(n))), 0
+    for atomic in fitting.loop():
+        for number, c in enumerate(map(np.asfortranarray, coefficients)):
+            factors[done : done + len(atomic), number] = _ao2mo.nr_e2(
+                atomic, c, (0, n, 0, n), "s2", "s2"
+            )
+        done += len(atomic)
+    return factors.reshape(count, -1)
 
 
 def _irreps(mean_field: Any, coefficients: Floats) -> Any:

@@ -1,4 +1,4 @@
-"""``chem.CCSD``, which stands in for PySCF's. Its classes derive from PySCF's, so they load late."""
+"""``chem.CCSD``, which stands in for PySCF's. Its classes derive from those, so they load late."""
 
 from typing import Any
 

@@ -33,6 +33,7 @@ _LEAST_GAP = 1e-3
 
 class Gradients(rhf.GradientsBase):  # type: ignore[misc]
     _keys = frozenset({"rdm1_relaxed"})
+    atmlst: Any
 
     def kernel(
         self,
@@ -143,7 +144,7 @@ def _multipliers(
 
     if np.abs(packed(weights * fock)).max(initial=0) > _STATIONARY:
         raise InvalidError(
-            "a gradient needs converged Hartree-Fock orbitals, of which the frozen ones are canonical"
+            "a gradient needs converged Hartree-Fock orbitals, and canonical frozen ones"
         )
     if not pairs.any():
         return 0 * fock
@@ -181,7 +182,7 @@ def _mean_field_part(unrestricted: Any, c: Floats, filled: Floats, density: Floa
 def _two_particle_part(
     solver: Any, frame: Frame, c: Floats, two: list[Floats]
 ) -> tuple[Floats, Floats]:
-    """The derivative integrals' part of ½ Γ (pq|rs); and Σ (μλ|ρσ) Γ[ν,λ,ρ,σ] for each spin of ν."""
+    """The derivative integrals' part of ½ Γ (pq|rs); and Σ (μλ|ρσ) Γ[ν,λ,ρ,σ], by ν's spin."""
     a, b = ((x @ y).T for x, y in zip(c, densities.columns(frame.problem), strict=True))
 
     def atomic(density: Floats, first: Floats, second: Floats) -> Floats:

@@ -193,7 +193,7 @@ class _Solver(ccsd.CCSDBase):  # type: ignore[misc]
         """The lowest of these kinds, with their vectors as PySCF packs them."""
         eris = options.pop("eris", None)
         if any(x is not None and x is not False for x in (*more, *options.values())):
-            # Left vectors, guesses and partitions choose other states, in ways that are PySCF's own.
+            # Left vectors, guesses and partitions choose states in ways that are PySCF's own.
             return getattr(super(), name)(nroots, *more, eris=eris, **options)
         t, frame, found = self._amplitudes(None, None, eris), self._frame(), []
         count, classes = whole_number("nroots", nroots, 1), _EOM[frame.problem.closed]
@@ -373,10 +373,11 @@ class DFUCCSD(_Unrestricted, dfuccsd.UCCSD):  # type: ignore[misc]
 class _Scanner(lib.SinglePointScanner):  # type: ignore[misc]
     """Each geometry starts from the amplitudes of the last, carried over to its orbitals."""
 
+    mol: Any
     _guess: Guess | None
 
     def __init__(self, solver: _Solver) -> None:
-        vars(self).update(vars(solver))
+        self.__dict__.update(vars(solver))
         self._field = solver._field.as_scanner()
 
     def __call__(self, molecule: Any, **options: Any) -> Any:
