@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewise as tw
+from tilewise.compute.reference import ReferenceBackend
 
 rng = np.random.default_rng(0)
 VALUES, OTHER = rng.standard_normal((6, 4)), rng.standard_normal((4, 5))
@@ -18,7 +19,16 @@ def lines(text):
     return [line.strip() for line in text.replace("\n", ";").split(";") if line.strip()]
 
 
-@pytest.fixture(params=["reference", "cuda"])
+class Far(ReferenceBackend):
+    """NumPy cannot read its arrays, so nothing can pass through the host unseen."""
+
+    device, on_host = "distant", False
+
+
+tw.compute.register("distant", lambda _: Far())
+
+
+@pytest.fixture(params=["distant", "cuda"])
 def ours(request, monkeypatch):
     """The libraries make arrays of their own, which go to the device of the option."""
     monkeypatch.setitem(sys.modules, "sparse", None)  # they would take tests/sparse for PyData's

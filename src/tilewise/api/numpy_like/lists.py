@@ -137,7 +137,9 @@ class Listed:
 
     def _write_directly(self, value: Any) -> None:
         def write(library: Any, target: Any, given: Any, *resident: Any) -> None:
-            target[(slice(None),) * self.axis + self._key(library, resident)] = given
+            # The positions may be elements of the target, which a GPU would read as it writes.
+            key = self._key(library, resident if library is np else [x.copy() for x in resident])
+            target[(slice(None),) * self.axis + key] = given
 
         write_by_library("indexing", write, self.view, self._typed(value), *self.resident)
 

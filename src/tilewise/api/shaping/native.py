@@ -14,7 +14,7 @@ from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import FLOAT32, DType, as_dtype, is_bfloat16
-from tilewise.errors import Error, InvalidError, TooLargeError
+from tilewise.errors import BackendUnavailableError, Error, InvalidError, TooLargeError
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate
@@ -150,6 +150,8 @@ def _called(name: str, work: Work, tensors: Sequence[Tensor]) -> Any:
             return work(library, *[_view(library, tensor) for tensor in tensors])
     except Error:
         raise
+    except ImportError as error:
+        raise BackendUnavailableError(f"{name} on {backend.device} lacks a library: {error}") from error
     except MemoryError as error:
         raise TooLargeError(f"{name} ran out of memory. {error}".strip()) from error
     except (TypeError, ValueError, IndexError, OverflowError, NotImplementedError) as error:
