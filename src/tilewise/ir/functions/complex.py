@@ -46,11 +46,12 @@ def compare(op: str, z: Traced, w: Traced) -> Traced:
 
 def sign(x: Traced, y: Traced) -> Parts:
     length = x.apply("hypot", y)
-    length = length.equals(0).select(1, length)
+    is_zero = length.equals(0)
+    length = is_zero.select(1, length)
 
     def part(own: Traced, other: Traced) -> Traced:
         alone = isinf(own) & ~isinf(other)
-        beside = isinf(other) & ~isinf(own)
+        beside = (isinf(other) & ~isinf(own)) | is_zero
         return alone.select(real.sign(own), beside.select(0, own / length))
 
     return part(x, y), part(y, x)
