@@ -39,10 +39,10 @@ def python(*arguments):
 def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
     saved, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     tables = ["gemm", "ladder", "tccg", "sparse", "permutation", "vector", "overhead", "planning"]
-    tables += ["csr", "random", "gates"]
+    tables += ["csr", "random", "gates", "indexing", "namespace"]
     options = ["--shrink=512", "--threads=1", "--repeats=1", "--dtype=float64", "--json", saved]
     options += ["--count=2"]
-    cases = "--cases=^(?!TCCG|Perm)|TCCG: ab-|Perm.*: dcba"
+    cases = "--cases=^(?!TCCG|Perm|NumPy)|TCCG: ab-|Perm.*: dcba|NumPy.*sort"
     run = python("-c", SPOILED, *tables, *options, cases)
     assert run.returncode == 1, run.stderr
 

@@ -20,6 +20,7 @@ from tilewise.storage.explaining import explained
 from tilewise.structure.axis import default_tiling
 from tilewise.tensors import foreign
 from tilewise.tensors.scatter import backend_for
+from tilewise.tensors.stores import sealed
 
 _ORDERS = frozenset("CFAKcfak")
 _CASTING_RULES = frozenset(("no", "equiv", "safe", "same_kind", "unsafe"))
@@ -61,7 +62,7 @@ def einsum(
     if not (isinstance(casting, str) and casting in _CASTING_RULES):
         raise InvalidError(f"{brief(casting)} is not one of NumPy's casting rules")
     is_plain = out is None and dtype is None and casting == "same_kind" and optimize is True
-    if is_plain and len(arguments) > 1:
+    if is_plain and len(arguments) > 2:
         text, *given = arguments
         values = [value for x in given if isinstance(x, Array) and (value := x._value)]
         if type(text) is str and len(values) == len(given):
@@ -79,6 +80,10 @@ def einsum(
         (typed := Array())._evaluate(left, product, wanted)
         result._evaluate(left, typed._indexed(left))
         result._store(None, result.screening_error + typed.screening_error)
+    first, *others = product._form.parts
+    if out is None and not others and not product._form.names and len(first.names) > len(left):
+        # NumPy gives a view of a diagonal, so a write that would reach only a copy is refused.
+        return holding(sealed(result._contents()), result.screening_error)
     return result
 
 

@@ -139,7 +139,7 @@ def _overlap(one: Any, other: Any) -> bool:
 
 def _recorded(trace: Trace, function: Callable[..., Any], tree: Tree, leaves: list[Any]) -> Any:
     name = function.__name__.strip("_")
-    if name in ("to_numpy", "tolist", "tile", "local_tiles"):
+    if name in ("to_numpy", "tolist", "local_tiles") or function.__qualname__ == "Array.tile":
         raise NeedsValues
     for value in fixed_values(tree):
         if not isinstance(value, _VALUES):

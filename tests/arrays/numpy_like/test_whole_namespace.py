@@ -1,4 +1,4 @@
-"""Two promises, held against every function of the namespace with arguments found by name."""
+"""Promises that are held against every function of the namespace with arguments found by name."""
 
 import doctest
 import inspect
@@ -130,6 +130,20 @@ def test_a_write_to_what_numpy_gives_as_a_view_arrives_or_is_refused(name):
                 assert np.array_equal(A.to_numpy(), x), kind
             else:
                 assert (A.to_numpy() == 7).any(), kind
+
+
+def test_a_write_to_the_diagonal_that_einsum_gives_is_refused():
+    with pytest.raises(tw.InvalidError, match="read-only"):
+        np.einsum("ii->i", KINDS["dense"]())[...] = 7
+
+
+@pytest.mark.parametrize("name", [n for n in NAMES if not isinstance(getattr(np, n, 0), np.ufunc)])
+def test_under_jit_the_values_are_those_of_the_plain_call(name):
+    traced = tw.jit(lambda a: called(xp, name, a))
+    for x in (X, 2 * X[::-1, ::-1]):
+        A = tw.asarray(x, tiles=2)
+        for result, expected in zip(traced(A), called(xp, name, A), strict=True):
+            np.testing.assert_allclose(result.to_numpy(), expected.to_numpy(), atol=1e-9)
 
 
 def test_every_example_in_a_docstring_runs():

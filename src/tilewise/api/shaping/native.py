@@ -151,7 +151,9 @@ def _called(name: str, work: Work, tensors: Sequence[Tensor]) -> Any:
     except Error:
         raise
     except ImportError as error:
-        raise BackendUnavailableError(f"{name} on {backend.device} lacks a library: {error}") from error
+        raise BackendUnavailableError(
+            f"{name} on {backend.device} lacks a library: {error}"
+        ) from error
     except MemoryError as error:
         raise TooLargeError(f"{name} ran out of memory. {error}".strip()) from error
     except (TypeError, ValueError, IndexError, OverflowError, NotImplementedError) as error:
