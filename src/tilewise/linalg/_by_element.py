@@ -75,11 +75,11 @@ class ByStack(Work):
                 self._check_finite(values, matrix.name)
         else:
             source = self._source(matrix)
-            if not source.layout.blocks.pattern.is_one_box:
+            if len(source.layout.blocks.offsets) != 1 or source.layout.sparse:
                 source = convert.converted(source, sparse=False)
             blocks, extents = source.layout.blocks, source.layout.shape
             strides = blocks.strides.tolist()[0]
-            with self.running():
+            with self.running(False):
                 values = self.library.view(
                     *(source.buffer, self.dtype, tuple([extents[axis] for axis in order])),
                     *(blocks.offsets.item() * size, tuple([strides[a] * size for a in order])),
@@ -138,7 +138,8 @@ class ByStack(Work):
         return matrix.tiling[: matrix.split] if side == ROWS else matrix.tiling[matrix.split :]
 
     def _bond_axes(self, bond: Bond) -> Tiling:
-        return (self._plain_axis(len(bond.sectors)),)
+        bond.axes = bond.axes or (self._plain_axis(len(bond.sectors)),)
+        return bond.axes
 
     def _assembled(
         self, parts: Sequence[Dense], axes: Tiling, dtype: DType, checks: bool = True
@@ -148,7 +149,7 @@ class ByStack(Work):
             home = self._spread.home_for(tiling)
             return self._finished(allocate(self._backend, dense_layout(tiling), dtype, home))
         if self._home is None and len(parts) == 1:
-            with self.running():
+            with self.running(False):
                 values = parts[0].astype(dtype, copy=False)
                 if checks:
                     self._check_finite(values, None)

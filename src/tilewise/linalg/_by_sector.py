@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 from math import isqrt
 from typing import Any, NamedTuple, TypeVar
 
@@ -108,7 +109,7 @@ class BySector(Work):
     def gather(self, operand: int = 0) -> list[Dense]:
         matrix = self.operands[operand]
         flat, matrices = self._gathered(matrix, self._placements[operand])
-        with self.running():
+        with self.running(False):
             own = self._largest(flat, matrix.name)
             sides = (ROWS, RIGHT if matrix.is_right_side else COLUMNS)
             matrices = self._reordered(matrices, sides, back=False)
@@ -120,7 +121,7 @@ class BySector(Work):
         (grid, layout, table), source = placement, self._source(matrix)
         if source.layout is not layout:
             table = grid.table(replace(matrix, tensor=source).blocks)
-        with self.running():
+        with self.running(False):
             shapes = zip(grid.rows.size.tolist(), grid.columns.size.tolist(), strict=True)
             _, flat, matrices = self._allocate(list(shapes), self.dtype)
             flat.fill(0)
@@ -201,11 +202,11 @@ class BySector(Work):
         return [np.concatenate(values, dtype=dtype) if values else np.zeros(0, dtype)]
 
     def _bond(self, values: list[NDArray[Any]], choices: list[Choice], sort: bool) -> Bond:
-        (places, discarded), starts = choices[0], offsets_of(np.array(self._lengths, np.int64))
+        (places, discarded), starts = choices[0], np.array([0, *accumulate(self._lengths)])
         rising = np.sort(places)
-        places = places if sort else rising
-        sectors = starts.searchsorted(places, "right") - 1
-        within = rising - starts[np.sort(sectors) if sort else sectors]
+        sectors = starts[1:].searchsorted(rising, "right")
+        within, places = rising - starts[sectors], places if sort else rising
+        sectors = starts[1:].searchsorted(places, "right") if sort else sectors
         bounds, numbers = rising.searchsorted(starts).tolist(), within.tolist()
         columns: list[Columns] = []
         widths, is_plain = [], True
@@ -280,7 +281,7 @@ class BySector(Work):
         dtype: DType,
         checks: bool,
     ) -> Array:
-        with self.running():
+        with self.running(False):
             tensor = self._holding(placement, self._reordered(parts, sides, back=True), dtype)
             if checks:
                 self._check_finite(tensor.buffer.memory.view(dtype), None)
@@ -288,8 +289,10 @@ class BySector(Work):
 
     def _holding(self, placement: Placement, parts: Sequence[Dense], dtype: DType) -> Tensor:
         grid, layout, table = placement
-        buffer = self._backend.allocate(layout.elements * dtype.itemsize)
-        if table is not grid.packed:
+        if table is grid.packed:
+            buffer = self._backend.allocate(sum([part.size for part in parts]) * dtype.itemsize)
+        else:
+            buffer = self._backend.allocate(layout.elements * dtype.itemsize)
             buffer.memory.fill(0)
         if len(table):
             parts = [part.astype(dtype, copy=False) for part in parts]

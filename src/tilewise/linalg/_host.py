@@ -92,7 +92,7 @@ class Host(Library):
         )
         rank, words = (table.shape[1] - _native.EXTENTS) // 2, matrices[0].itemsize // 4
         memory = buffer.memory.view(np.int32)
-        _native.copy_boxes(memory, table, places, len(table), rank, split, words, gathers)
+        _native.copy_boxes(memory, table, places, len(table), rank, split, words, int(gathers))
 
     def spectra(self, matrices: Sequence[Dense], subset: bool) -> list[Spectrum]:
         if not subset:
@@ -155,7 +155,8 @@ class Host(Library):
     def _qr(self, a: Dense) -> Any:
         rank, room = min(a.shape), _BLOCK * a.shape[1]
         reflectors, tau, _ = _call("geqrf", a, room)
-        r = np.where(_upper(rank, a.shape[1]), reflectors[:rank], 0)
+        r = reflectors[:rank].copy()
+        np.putmask(r, _below(*r.shape), 0)
         return _call("orgqr", reflectors[:, :rank], tau, room, True)[0], r
 
     def _eigh(self, a: Dense, vectors: bool) -> Any:
@@ -222,6 +223,7 @@ class _Calling:
 
 
 _BLOCK = 64  # no LAPACK's blocks have more columns
+_SMALL_BELOW = np.tri(_BLOCK, _BLOCK, -1, bool)
 
 
 def _call(name: str, *arguments: Any, like: Dense = None) -> Any:
@@ -259,13 +261,9 @@ def _workspace(name: str, dtype: DType, shape: tuple[int, int], vectors: bool) -
     return count
 
 
-def _upper(height: int, width: int) -> Any:
-    return _small_upper()[:height, :width] if width <= _BLOCK else ~np.tri(height, width, -1, bool)
-
-
-@lru_cache(maxsize=1)
-def _small_upper() -> Any:
-    return ~np.tri(_BLOCK, _BLOCK, -1, bool)
+def _below(height: int, width: int) -> Any:
+    """Marks the elements under the diagonal."""
+    return _SMALL_BELOW[:height, :width] if width <= _BLOCK else np.tri(height, width, -1, bool)
 
 
 @contextmanager

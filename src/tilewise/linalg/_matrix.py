@@ -35,44 +35,38 @@ class Matrix:
     is_right_side: bool = False  # of a system: its columns are its own
     negated: bool = False  # whether its rule is the opposite of the tensor's
 
+    def __post_init__(self) -> None:
+        layout, split = self.tensor.layout, self.split
+        self.tiling: Tiling = tuple(map(layout.tiling.__getitem__, self.order))
+        self.sparse, extent_of = layout.sparse, layout.shape.__getitem__
+        self.batch = tuple(map(extent_of, self.outer))  # its shape
+        extents = tuple(map(extent_of, self.order))
+        self.extents = extents[:split], extents[split:]  # of the row axes, and of the column axes
+        self.shape = prod(extents[:split]), prod(extents[split:])
+
     @staticmethod
     def of(array: Any, name: str, rows: Axes, columns: Axes) -> "Matrix":
         """For a nested array, ``rows`` and ``columns`` count the axes of an element."""
-        whole = Matrix.unsplit(array, name)
-        skipped, rank = len(whole.outer), len(whole.order)
+        tensor, skipped, nested = _opened(array, name)
+        rank, outer = len(tensor.layout.tiling) - skipped, tuple(range(skipped))
         first, second = _sides(name, rank, rows, columns)
-        order = tuple([skipped + axis for axis in first + second])
-        outer = whole.outer
+        order = tuple([skipped + axis for axis in first + second] if skipped else first + second)
         if len(order) < rank:
-            outer = tuple(axis for axis in range(rank) if axis not in order)
-            rule = whole.tensor.layout.rule
+            outer, rule = tuple(n for n in range(rank) if n not in order), tensor.layout.rule
             # Such an array is far more often a site of a network than a batch.
-            if whole.nested is not None or (rule and any(rule.signs[axis] for axis in outer)):
+            if nested is not None or (rule and any(rule.signs[axis] for axis in outer)):
                 raise InvalidError(
                     f"{name} has {rank} axes, so say which are the rows, as in rows=(0, 1); the "
                     "axes of a batch take no part in a rule, and are the outer ones if it is nested"
                 )
-        return Matrix(whole.tensor, name, order, len(first), outer, whole.nested)
+        return Matrix(tensor, name, order, len(first), outer, nested)
 
     @staticmethod
     def unsplit(array: Any, name: str) -> "Matrix":
         """With all axes as columns, but for the outer ones of a nested array."""
-        if not isinstance(array, Array):
-            is_expression = isinstance(array, Expression)
-            advice = "assign it to a tw.Array()" if is_expression else "use tw.asarray"
-            raise InvalidError(
-                f"{name} must be a tilewise array, not {type(array).__name__}; {advice}"
-            )
-        if (nested := nested_of(array)) is None:
-            tensor = array._contents()
-            return Matrix(tensor, name, tuple(range(len(tensor.layout.tiling))), 0)
-        axes, outer = tuple(range(len(nested.tensor.layout.tiling))), array.ndim
-        return Matrix(nested.tensor, name, axes[outer:], 0, axes[:outer], array)
-
-    @cached_property
-    def tiling(self) -> Tiling:
-        tiling = self.tensor.layout.tiling
-        return tuple([tiling[axis] for axis in self.order])
+        tensor, skipped, nested = _opened(array, name)
+        axes = tuple(range(len(tensor.layout.tiling)))
+        return Matrix(tensor, name, axes[skipped:], 0, axes[:skipped], nested)
 
     @cached_property
     def rule(self) -> Rule | None:
@@ -88,27 +82,6 @@ class Matrix:
     def structure(self) -> tuple[object, ...]:
         """All but its values, as a key to what has been worked out for such a matrix."""
         return self.tensor.layout, bytes([*self.order, self.split, self.negated])
-
-    @property
-    def sparse(self) -> bool:
-        return self.tensor.layout.sparse
-
-    @property
-    def batch(self) -> tuple[int, ...]:
-        """The shape of the batch."""
-        return tuple([self.tensor.layout.shape[axis] for axis in self.outer])
-
-    @cached_property
-    def extents(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        """Of the row axes, and of the column axes."""
-        shape = self.tensor.layout.shape
-        extents = tuple([shape[axis] for axis in self.order])
-        return extents[: self.split], extents[self.split :]
-
-    @cached_property
-    def shape(self) -> tuple[int, int]:
-        rows, columns = self.extents
-        return prod(rows), prod(columns)
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -153,6 +126,17 @@ class Matrix:
     def conjugated(self) -> "Matrix":
         """With the rule of its conjugate. The values stay as they are."""
         return replace(self, negated=not self.negated)
+
+
+def _opened(array: Any, name: str) -> tuple[Tensor, int, Array | None]:
+    """The values; and if they are nested, how many axes are outer ones, and the array."""
+    if not isinstance(array, Array):
+        is_expression = isinstance(array, Expression)
+        advice = "assign it to a tw.Array()" if is_expression else "use tw.asarray"
+        raise InvalidError(f"{name} must be a tilewise array, not {type(array).__name__}; {advice}")
+    if (nested := nested_of(array)) is None:
+        return array._contents(), 0, None
+    return nested.tensor, array.ndim, array
 
 
 def finest(cuts: Ints, *others: Ints) -> Ints:

@@ -261,7 +261,7 @@ def _all_lines(cuts: Sequence[Ints]) -> Ints:
 
 
 def _mesh(cuts: Sequence[Ints]) -> Mesh:
-    return Mesh(np.concatenate([*cuts, _NONE]), np.array([0, *accumulate(map(len, cuts))]))
+    return Mesh(np.concatenate(cuts or [_NONE]), np.array([0, *accumulate(map(len, cuts))]))
 
 
 def _table(boxes: int, rank: int) -> Ints:

@@ -8,7 +8,7 @@ each other: all those of a sparse matrix, but only one element of a batch.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -41,6 +41,7 @@ Extents: TypeAlias = tuple[tuple[int, ...], tuple[int, ...]]  # of the row and o
 # The sides of a result: the rows and the columns of ``a``, and the columns of a right side.
 ROWS, COLUMNS, RIGHT = range(3)
 ALL = slice(None)
+_PLAIN = nullcontext()
 
 # LAPACK counts its workspace, up to four times the matrix, in 32 bits.
 MAX_SECTOR = 2**29 - 2**20
@@ -79,7 +80,8 @@ class Bond:
     values: list[NDArray[Any]]  # of each problem, on the host
     sectors: Ints  # of each place; a nested array has no such axis
     discarded: Any = 0.0
-    is_plain: bool = True  # whether its vectors are slices of those that were found
+    is_plain: bool = True  # whether its vectors are slices of those found, with none to add
+    axes: Tiling = ()  # the axis itself, once a stack has made it
 
 
 class Work(ABC):
@@ -203,7 +205,7 @@ class Work(ABC):
         self, of_sectors: Sequence[Dense], dtype: DType, finite: bool = True
     ) -> list[NDArray[Any]]:
         """For each problem, the vectors of all its sectors end to end, on the host."""
-        with self.running():
+        with self.running(False):
             own = self.library.downloaded(of_sectors)
             if finite and own and not np.isfinite(np.concatenate(own, axis=None)).all():
                 raise self._overflow()
@@ -242,14 +244,15 @@ class Work(ABC):
         grow = library.completed if orthonormal else library.widened
 
         def fitted(part: Dense, columns: Columns, width: int) -> Dense:
-            if columns is ALL and part.shape[-1 - side] == width:
-                return part
             if side == ROWS:
                 return grow(library.picked(part, columns), width)
             return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
 
         if bond.is_plain:
-            parts = [*map(fitted, parts, bond.columns, bond.widths)]
+            parts = [
+                part if own is ALL else part[..., own] if side == ROWS else part[..., own, :]
+                for part, own in zip(parts, bond.columns, strict=True)
+            ]
         else:
             parts = self.each(fitted, parts, bond.columns, bond.widths)
         # Orthonormal vectors are finite if the other results are.
@@ -262,6 +265,8 @@ class Work(ABC):
 
     def check_size(self, sides: Sequence[int] = (), advice: str = "") -> None:
         """Refuse sectors that cannot be factorised; or square matrices over some of their sides."""
+        if not sides and max(self.a.shape) ** 2 <= min(self._room // _COPIES, MAX_SECTOR):
+            return
         for height, width, holders in self._all_shapes():
             for shape in [((height, width)[n],) * 2 for n in sides] if sides else [(height, width)]:
                 if (excess := self._excess(*shape, holders)) is not None:
@@ -285,10 +290,18 @@ class Work(ABC):
         most = MAX_SECTOR * holders
         return f"LAPACK allows {most:,} elements" if core > most else None
 
-    def running(self) -> AbstractContextManager[object]:
-        """A block of this rank's own work. What one rank finds wrong with a sector, all raise."""
-        calling = self.library.calling(self.needs.function)
-        return calling if self._home is None else self._together(calling)
+    def running(self, computes: bool = True) -> AbstractContextManager[object]:
+        """A block of this rank's own work. What one rank finds wrong with a sector, all raise.
+
+        One that only copies and checks values need not guard against the host library's failures.
+        """
+        if self._home is not None:
+            return self._together(self.library.calling(self.needs.function))
+        return (
+            self.library.calling(self.needs.function)
+            if computes or not self._backend.on_host
+            else _PLAIN
+        )
 
     @contextmanager
     def _together(self, calling: AbstractContextManager[object]) -> Iterator[None]:
@@ -350,8 +363,8 @@ class Work(ABC):
 
     def _plain_axis(self, length: int) -> Axis:
         """A new axis with the tiles of one of the matrix's that is as long, if there is one."""
-        for axis in reversed(self.a.tiling):
-            if axis.extent == length:
+        for axis, extent in zip(self.a.tiling[::-1], sum(self.a.extents, ())[::-1], strict=True):
+            if extent == length:
                 return Axis(axis.sizes) if axis.group or axis.spaces else axis
         return default_tiling((length, length))[0]
 
