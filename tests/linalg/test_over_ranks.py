@@ -50,6 +50,7 @@ def test_spread_ranks_follow_one_decision(monkeypatch):
         assert found.s.to_numpy().tolist() == [4, 3, 2] and np.isclose(found.discarded, 2 / 31)
 
 
+@pytest.mark.slow
 def test_factorisations_and_solvers_on_three_ranks():
     chosen = {
         "test_svd_and_qr": [
