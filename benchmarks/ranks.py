@@ -94,6 +94,10 @@ def timed(comm, case: Case, repeats: int):
     return (a, b, c), first, min(times)
 
 
+def method_of(plan: str) -> str:
+    return plan.partition("product: ")[2].partition("\n")[0]
+
+
 def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
@@ -118,7 +122,7 @@ def main() -> None:
     arrays, first, spread = timed(comm, case, arguments.repeats)
     peak, share = max(comm.allgather(peak_bytes())), sum(x.nbytes for x in arrays) / comm.size
     plan = tw.explain(case.subscripts, *arrays[:2], out=arrays[2])
-    say(f"{arguments.case} {case.extents} on {comm.size} ranks; {plan.splitlines()[1]}")
+    say(f"{arguments.case} {case.extents} on {comm.size} ranks; {method_of(plan)}")
     rate, traffic = plan.flops / spread / 1e9, plan.traffic / comm.size
     say(f"  spread: {spread:.3f} s (first call {first:.3f} s), {rate:.0f} GFLOP/s")
     sizes = {"peak": peak, "before any array": idle, "share": share, "traffic": traffic}

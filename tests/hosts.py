@@ -28,6 +28,7 @@ _NETWORK, _DEVICE, _MTU = "10.77.0.", "link0", 65000
 _OWN_SYSTEM = ["unshare", "--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child"]
 _TUNSETIFF, _IFF_TUN, _IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
 _LAST_BYTE_OF_DESTINATION = 19  # in an IPv4 header
+_BARE_HEADERS = 200  # bytes
 
 # A host lives until its standard input is closed. Outside it, its first process has another number.
 _BOOT = """set -e
@@ -59,8 +60,11 @@ def switch(devices, delay, rate):
         for device in select.select(devices.values(), [], [], patience)[0]:
             packet = os.read(device, _MTU)
             if packet[0] >> 4 == 4 and packet[_LAST_BYTE_OF_DESTINATION] in devices:
-                free_at[device] = max(free_at[device], time.monotonic()) + len(packet) / rate
-                heapq.heappush(under_way, (free_at[device] + delay, next(order), packet))
+                now = time.monotonic()
+                free_at[device] = max(free_at[device], now) + len(packet) / rate
+                # As under Linux's fair queueing, an acknowledgement need not wait behind data.
+                leaves = now if len(packet) <= _BARE_HEADERS else free_at[device]
+                heapq.heappush(under_way, (leaves + delay, next(order), packet))
         while under_way and under_way[0][0] <= time.monotonic():
             packet = heapq.heappop(under_way)[2]
             os.write(devices[packet[_LAST_BYTE_OF_DESTINATION]], packet)

@@ -226,8 +226,9 @@ def attached(comm: Any) -> Communicator | None:
     return found
 
 
-def pieces_of(data: Any) -> list[Any]:
-    return [(data[start : start + PIECE], MPI.BYTE) for start in range(0, len(data), PIECE)]
+def pieces_of(data: Any, wanted: int | None = None) -> list[Any]:
+    size = min(wanted or PIECE, PIECE)
+    return [(data[start : start + size], MPI.BYTE) for start in range(0, len(data), size)]
 
 
 def _release(_comm: Any, _key: int, ours: Communicator) -> None:

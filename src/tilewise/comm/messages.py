@@ -19,6 +19,7 @@ from tilewise.plan.distribute.transfer import Transfer, Wait
 
 # A transfer of fewer bytes ends too soon to be worth a thread.
 _WORTH_OVERLAP = 1 << 20
+_NETWORK_PIECE, _MOST_PIECES = 1 << 20, 64
 
 
 class _UnderWay(NamedTuple):
@@ -71,11 +72,11 @@ class Networked:
             peer, start, nbytes, packed = message
             if message[1:] not in departures:
                 departures[message[1:]] = self._sendable(sources[packed].part(start, nbytes))
-            requests += [comm.mpi.Isend(p, peer, 0) for p in pieces_of(departures[message[1:]])]
+            requests += [comm.mpi.Isend(p, peer, 0) for p in self._pieces(departures[message[1:]])]
         for peer, start, nbytes, _ in transfer.receives:
             place = inbox.part(start, nbytes)
             arrivals.append((place, self._landing_place(place)))
-            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in pieces_of(arrivals[-1][1])]
+            requests += [comm.mpi.Irecv(piece, peer, 0) for piece in self._pieces(arrivals[-1][1])]
         large = transfer.traffic >= _WORTH_OVERLAP
         threaded = large and not has_queues(self.local)
         if threaded:
@@ -90,6 +91,12 @@ class Networked:
                 self._unstage(place, data)
 
         return _UnderWay(requests, end)
+
+    def _pieces(self, data: Any) -> list[Any]:
+        """Between hosts, a long message would hold up the handshakes of those behind it."""
+        if self.comm.node.ranks == self.comm.size:
+            return pieces_of(data)
+        return pieces_of(data, max(_NETWORK_PIECE, -(-len(data) // _MOST_PIECES)))
 
     def _drain(self) -> None:
         """Wait for queued kernels, which MPI knows nothing of; earlier messages move meanwhile."""

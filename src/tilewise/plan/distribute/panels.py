@@ -118,10 +118,21 @@ def timetable(
         turns = int(np.diff(starts).max())
         lags = np.arange(size) // layers.count * _GOLDEN_RATIO % 1 * turns
         return Timetable(turns, panels, lags.astype(np.int64))
-    held = np.zeros(size, np.int64)
+    numbers, held = _interleaved(meeting, panels, cells), np.zeros(size, np.int64)
+    panels = {role: numbers[panel] for role, panel in panels.items()}
     for role, panel in panels.items():
         # The spare entry takes the boxes of a replicated tensor.
         first = np.full(size + 1, panel.max() + 1)
         np.minimum.at(first, meeting.holders[role], panel)
         held += first[:size]
     return Timetable(cells, panels, held)
+
+
+def _interleaved(meeting: Meeting, panels: dict[int, Ints], cells: int) -> Ints:
+    """Numbers under which panels from different owners alternate, so that traffic has no bursts."""
+    owners = np.full((len(ROLES), cells), np.iinfo(np.int64).max)
+    for role, panel in panels.items():
+        np.minimum.at(owners[role], panel, meeting.holders[role])
+    starts_run = np.append(True, (owners[:, 1:] != owners[:, :-1]).any(axis=0))
+    place_in_run = np.arange(cells) - np.maximum.accumulate(np.arange(cells) * starts_run)
+    return np.argsort(np.argsort(place_in_run, kind="stable"))

@@ -59,16 +59,18 @@ class _Pipeline:
             roles = (role for role in (A, B) if role != pivot or turn == 0)
             return {r: post.start(sources[r], lent[r][turn], used[r][turn]) for r in roles}
 
-        def has_room() -> bool:
-            # Turns without messages are skipped over, so that the link is not idle during them.
-            # But all ranks must start a result that streams at the same point among the factors.
-            moving = (any(d.wait for d in deliveries.values()) for deliveries in coming)
-            return (sum(moving) if pivot == C else len(coming)) < 2
+        def is_link_idle() -> bool:
+            # Turns without messages are looked past, unless the result streams: all ranks must
+            # start its parts at the same points among the factors'.
+            later = list(coming)[1:]
+            return not (
+                any(d.wait for turn in later for d in turn.values()) if pivot == C else later
+            )
 
         coming: deque[dict[int, Delivery]] = deque()
         factors: dict[int, Operand] = {}
         for turn, rows in enumerate(by_turn):
-            while turn + len(coming) < self.turns and has_room():
+            while turn + len(coming) < self.turns and is_link_idle():
                 coming.append(fetch(turn + len(coming)))
             factors |= {role: self._factor(delivery) for role, delivery in coming.popleft().items()}
             product = self._product(factors[A], factors[B], [boxes[rows] for boxes in pairs])
