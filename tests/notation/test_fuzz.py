@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import re
+import string
 from collections import Counter
 from fractions import Fraction
 from functools import reduce
@@ -173,13 +175,22 @@ def random_einsum(rng):
     return [*itertools.chain(*zip(operands, lists, strict=False)), *lists[len(shapes) :]]
 
 
+def without_primes(text):
+    """Other letters, in the same order, for NumPy's sake."""
+    if not isinstance(text, str):
+        return text
+    label = re.compile("[A-Za-z](?: *')*")
+    used = sorted({found.replace(" ", "") for found in label.findall(text)})
+    return label.sub(lambda m: string.ascii_lowercase[used.index(m[0].replace(" ", ""))], text)
+
+
 @pytest.mark.parametrize("seed", range(SCALE))
 def test_einsum(seed):
     rng, accepted = random.Random(seed), 0
     for _ in range(400):
         arguments = random_einsum(rng)
         try:
-            expected = np.einsum(*arguments)
+            expected = np.einsum(without_primes(arguments[0]), *arguments[1:])
         except (ValueError, TypeError, OverflowError):
             expected = None
         try:

@@ -147,7 +147,7 @@ def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[in
         raise InvalidError(f"axes {moved} cannot move to the places {places}")
     others = (n for n in range(array.ndim) if n not in moved)
     order = [moved[places.index(n)] if n in places else next(others) for n in range(array.ndim)]
-    return shaping.transpose(array, order)
+    return array if moved == places else shaping.transpose(array, order)
 
 
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
