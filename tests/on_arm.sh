@@ -28,6 +28,7 @@ END
     chmod +x "$arm/python"
 fi
 
+# test_machines.py only imitates other processors, and QEMU 7 fails if a forked child starts threads.
 [ $# -gt 0 ] || set -- tests/compute/cpu tests/compute/test_conformance.py \
-    -k "not reference and not test_machines"  # that file only imitates other processors
+    -k "not (reference or test_machines or forked)"
 PYTHONPATH=$PWD/src exec "$arm/python" -m pytest -q "$@"
