@@ -6,16 +6,15 @@ No block with three or four virtual indices is stored. Their slices are made whe
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import combinations_with_replacement, product
 
 import numpy as np
 
 import tilewise as tw
-from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, factors
+from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, pair_numbers
 from tilewise.chem.orbitals import Space, rotated
 from tilewise.chem.point_group import fitting_basis
-from tilewise.chem.ranks import from_first_rank
+from tilewise.chem.ranks import from_first_rank, spread_from_first_rank
 from tilewise.chem.sectors import axis_of, labelled_axis, rule_of, runs, sampled
 
 # The elements in a slice. Small ones repeat fewer integrals, and cost more to launch.
@@ -41,13 +40,14 @@ class FittedIntegrals:
             basis, labels = fitting_basis(hamiltonian, irreps)
             return basis @ hamiltonian.two_electron, labels
 
-        two_electron, labels = from_first_rank(adapt)
+        adapted, labels = spread_from_first_rank(adapt)
         functions = axis_of(labels, _FITTING_EDGE, v.group)
-        adapted = replace(hamiltonian, two_electron=two_electron)
+        numbers, pairs = pair_numbers(hamiltonian), hamiltonian.two_electron.shape[1]
 
         def block(p: Space, q: Space) -> tw.Array:
             def values(function: Indices, first: Indices, second: Indices) -> Floats:
-                return factors(adapted, p.source[first], q.source[second], function)
+                pq = numbers[p.source[first], q.source[second]]  # -1 if their spins differ
+                return np.asarray(adapted.take(function * pairs + pq, mode="clip") * (pq >= 0))
 
             axes = functions, p.source_axis, q.source_axis
             return rotated(sampled(values, axes, (1, 1, -1)), p, q)

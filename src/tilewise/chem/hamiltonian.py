@@ -210,13 +210,10 @@ def repulsion(hamiltonian: Hamiltonian, p: Indices, q: Indices, r: Indices, s: I
     return values * ((pq >= 0) & (rs >= 0))
 
 
-def factors(
-    hamiltonian: Hamiltonian, p: Indices, q: Indices, functions: Indices | None = None
-) -> Floats:
-    """B[:, pq] of a density fitting, or B[functions, pq], for arrays of spin orbitals."""
+def factors(hamiltonian: Hamiltonian, p: Indices, q: Indices) -> Floats:
+    """B[:, pq] of a density fitting, for arrays of spin orbitals."""
     pq = pair_numbers(hamiltonian)[p, q]
-    rows = slice(None) if functions is None else functions
-    return np.asarray(hamiltonian.two_electron[rows, pq] * (pq >= 0))
+    return np.asarray(hamiltonian.two_electron[:, pq] * (pq >= 0))
 
 
 def digest(*arrays: object) -> NDArray[np.uint8]:

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 import tilewise as tw
+from tilewise.comm import communicator_of
+from tilewise.comm.lookups import Floats, SpreadVector
 
 T = TypeVar("T")
 
@@ -33,6 +35,24 @@ def from_first_rank(compute: Callable[[], T]) -> T:
     outcome = None if tw.world().rank else _outcome(compute)
     value: T = _unwrapped(_communicator().bcast(outcome))
     return value
+
+
+def spread_from_first_rank(
+    compute: Callable[[], tuple[Floats, T]],
+) -> tuple[Floats | SpreadVector, T]:
+    """As ``from_first_rank``, but each rank gets only a share of the large array, made flat.
+
+    The ranks may look up all of it while they build an array.
+    """
+    large: list[Floats] = []
+
+    def keep() -> T:
+        values, rest = compute()
+        large.append(values.reshape(-1))
+        return rest
+
+    rest, comm = from_first_rank(keep), communicator_of(tw.get_options()["comm"])
+    return large[0] if comm is None else SpreadVector(comm, large[0] if large else None), rest
 
 
 def from_each_rank(compute: Callable[[], T]) -> list[T]:
