@@ -47,6 +47,10 @@ class Action(NamedTuple):
     has_effect: bool = False  # if so, it runs in its turn even if nothing reads its result
 
 
+# In the type of an intermediate that is spread: where its tiles lie is left to the plan.
+ANY_RANKS = "any"
+
+
 class Type(NamedTuple):
     """All that a trace knows of an array."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewise.compute.scope import current, overridden
 from tilewise.ir.nodes import Input, copy_as
-from tilewise.ir.program import Action, Place, Step, Type, Update, reads
+from tilewise.ir.program import ANY_RANKS, Action, Place, Step, Type, Update, reads
 from tilewise.ir.statement import Statement
 from tilewise.passes.sharing import needed_steps
 from tilewise.runtime.evaluate import evaluate
@@ -74,7 +74,8 @@ def run_step(step: Step, registers: dict[Any, Any], types: Mapping[int, Any]) ->
             if value is not target:
                 _write(target, value)
             value = registers[into.register]
-    if (wanted := types.get(step.result)) is not None and type_of(value) != wanted:
+    wanted = types.get(step.result)
+    if wanted and type_of(value) != wanted and getattr(wanted, "ranks", None) is not ANY_RANKS:
         raise Changed(step.result)
     registers[step.result] = value
 
