@@ -220,7 +220,7 @@ class _Search:
             trailing = [x for x in others if x < rank and x not in own]
             inner: dict[Labels, Operator] = defaultdict(dict)
             for images, weight in operator.items():
-                order = sorted(trailing, key=lambda x: (extents[x], images[x]))  # noqa: B023
+                order = sorted(trailing, key=lambda x: (extents[x], images[x]))
                 inner[through((*leading, *order), images)][(*shared, *order)] = weight
             first = inner[min(inner)]
             pivot = min(first)
