@@ -29,7 +29,7 @@ MODULES = {
     "tilewise.array_api.fft": "numpy",
     "tilewise.solvers": "solvers",
     "tilewise.sparse": "sparse",
-    "tilewise.chem": "ccsd fcidump",
+    "tilewise.chem": "ccsd fcidump pyscf",
     "tilewise.chem.wick": "wick",
     "tilewise.logic": "logic",
     "tilewise.compute": "backends tasks gpu",

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -208,3 +209,14 @@ def test_a_killed_run_resumes(run, tmp_path):
     status, out, err = run("ccsd", *options)
     assert status == 0 and "Resuming after" in err and "MP2" not in err
     assert json.loads(out)["e_triples"] == pytest.approx(ENERGIES["neon"]["e_triples"], abs=1e-8)
+
+
+def test_a_method_of_higher_order(capsys):
+    assert main(["cc", str(WATER), "--method", "CCSDT(Q)", "--frozen", "2"]) == 0
+    printed = dict(re.findall(r"^(.+?) +(-?[\d.]+) hartree", capsys.readouterr().out, re.MULTILINE))
+    parts = ("Hartree-Fock energy", "CCSDT correlation", "(Q) correction")
+    total = sum(float(printed[name]) for name in parts)
+    assert float(printed["CCSDT(Q) total energy"]) == pytest.approx(total, abs=2e-10)
+    assert float(printed["(Q) correction"]) < 0
+    assert main(["cc", "absent", "--method", "ccsdx"]) == 2
+    assert "no method 'ccsdx'" in capsys.readouterr().err
