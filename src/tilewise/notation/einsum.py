@@ -124,7 +124,7 @@ def _parse_sublist(labels: Any) -> Names:
         names = tuple(map(_name_of, islice(labels, MAX_RANK + 2)))
     except (TypeError, ValueError):
         names = None
-    if names is None or isinstance(labels, str) or names.count(_ELLIPSIS) > 1:
+    if names is None or (isinstance(labels, str) and labels) or names.count(_ELLIPSIS) > 1:
         raise InvalidError(
             "labels must be a list of names or of integers from 0 to 2**63 - 1, with at most one "
             f"..., not {brief(labels)}"
