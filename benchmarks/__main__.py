@@ -20,6 +20,7 @@ TABLES = {
     "tccg": "dense",
     "bmk": "dense",
     "random": "unseen",
+    "matvec": "unseen",
     "gates": "unseen",
     "half": "unseen",
     "sparse": "sparse",

@@ -15,7 +15,16 @@ from benchmarks.race import Limit, flops_per_term, gemm_limit, race
 from benchmarks.results import OURS, Aim, Case, Row
 
 # For each tile edge, the target and the goal as shares of the GEMM rate.
-CPU_AIMS = {8: (0.3, 0.6), 16: (0.5, 0.8), 32: (0.7, 0.9), 128: (0.75, 0.9)}
+CPU_AIMS = {
+    6: (0.42, 0.5),
+    8: (0.3, 0.6),
+    9: (0.55, 0.8),
+    14: (0.7, 0.9),
+    16: (0.5, 0.8),
+    19: (0.75, 0.9),
+    32: (0.7, 0.9),
+    128: (0.75, 0.9),
+}
 GPU_AIMS = {32: (0.45, 0.7), 64: (0.65, 0.85), 128: (0.75, 0.9), 256: (0.8, 0.95)}
 
 # Says which tiles are stored, given the sides of a matrix.

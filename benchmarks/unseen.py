@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 
 import torch
 
@@ -21,6 +21,7 @@ _RANDOM = {
     "complex64": (0.85, 1.2),
 }
 _GATES, _HALF = (0.8, 0.95), (0.45, 0.7)
+_SIDES = ((1000, 1000), (3001, 2001), (100_000, 30), (30, 100_000))
 _MOST_AXES = 24  # that PyTorch is sure to permute on a GPU
 
 
@@ -34,6 +35,26 @@ def gates(machine: Machine) -> Iterator[Case]:
     for dtype in machine.types(["complex64"]):
         shapes = islice(gate_shapes(machine.seed, rank), machine.count)
         yield from _cases(machine, "Gates", shapes, dtype, _GATES)
+
+
+def matvec(machine: Machine) -> Iterator[Case]:
+    aims = () if machine.on_gpu else (Aim("peer", "mean", 1, 1.3),)
+    scale = machine.choose(1, 2, 4)
+    for dtype, subscripts, sides in product(machine.types(TUNED), ("ik,k->i", "ki,k->i"), _SIDES):
+        shape = Shape(subscripts, {i: scale * n for i, n in zip("ik", sides, strict=True)})
+        measure = partial(_matvec, machine, _shrunk(machine, shape))
+        yield Case("Matrix times vector", str(shape), dtype, measure, aims)
+
+
+def _matvec(machine: Machine, shape: Shape, row: Row) -> None:
+    a, b = operands(machine, row, *shape)
+    set_roof(machine, row)
+    matrix, name = a if shape.subscripts[0] == "i" else a.T, "CuPy" if machine.on_gpu else "NumPy"
+    contestants = {
+        OURS: partial(tw.einsum, shape.subscripts, machine.shared(a), machine.shared(b)),
+        name: partial(machine.peers[name].matmul, machine.native(matrix), machine.native(b)),
+    }
+    race(machine, row, contestants)
 
 
 def half(machine: Machine) -> Iterator[Case]:

@@ -10,6 +10,7 @@ import pytest
 from tilewise.compute import selection
 from tilewise.compute.backend import Buffer, Settings, choose_kernel
 from tilewise.compute.cpu import CpuBackend
+from tilewise.compute.cpu.contract.pairs import MANY
 from tilewise.compute.cpu.machine import AVX2, AVX512, NEON
 from tilewise.compute.host import address_of
 from tilewise.dtypes import TUNED
@@ -87,6 +88,16 @@ def test_special_forms_of_contraction(backend, subscripts, extents, kernel):
 def test_even_small_tiles_and_large_ones(backend, edges):
     rng = generator("tiles", edges)
     check_sums("cpu", grouped(rng, "float64", *edges, "packed"), rng)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "edge"), [("float64", 3), ("float64", 9), ("float32", 6), ("complex128", 5)]
+)
+def test_thousands_of_like_tiles_with_ragged_edges(backend, dtype, edge):
+    rng = generator("like tiles", dtype, edge)
+    case = grouped(rng, dtype, *[[edge] * 15] * 3, "packed", fill=0.9)
+    assert len(case.table.pair_a) >= MANY
+    check("cpu", case, rng)
 
 
 @pytest.mark.parametrize("formula", [copy("float64"), copy("int16"), axpy("complex64")], ids=repr)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
-from tilewise.compute.cpu.contract.factors import Factors, has_gaps, place_factors
+from tilewise.compute.cpu.contract.factors import Factors, has_gaps, panel_width, place_factors
 from tilewise.compute.cpu.contract.forms import swapped_pairs, transposed
 from tilewise.compute.cpu.contract.jobs import Outputs, cut_jobs
 from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Sizes, Stores, shape_for
@@ -27,6 +27,7 @@ from tilewise.compute.cpu.native.launch import (
     redirected,
     useful_threads,
 )
+from tilewise.compute.cpu.native.numbers import parts_of
 from tilewise.structure.rows import Ints, volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.program import copy_program
@@ -55,6 +56,8 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     if swapped:
         table, outputs = swapped_pairs(table), outputs.transposed()
     threads = useful_threads(settings.threads, min(times) / 3)
+    if len(table.pair_a) >= pairs.MANY and len(outputs.rows) == len(outputs.columns) == 1:
+        shape = _reshaped(shape, outputs)
     pair_counts = table.first[1:] - table.first[:-1]
 
     def uses(pairs: NDArray[np.int32], tiles: Matrices, extents: Ints) -> NDArray[Any]:
@@ -67,7 +70,7 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     room = table.workspace_allowance // size * 7 // 8  # the rest is for alignment
     b = place_factors(transposed(table.b), size, shape, uses_b, 0, room, is_b=True)
     a = place_factors(table.a, size, shape, uses_a, b.end, room - b.end, is_b=False)
-    launch = _multiply(machine, table, outputs, (a, b), threads, swapped)
+    launch = _multiply(machine, table, outputs, (a, b), shape, threads, swapped)
 
     program = copy_program(table.dtype, table.dtype)
     copies = [
@@ -85,15 +88,24 @@ def prepare_pairs(machine: Machine, table: GroupedContraction, settings: Setting
     return replace(in_turn([*copies, launch], launch.detail), workspace=a.end * size)
 
 
+def _reshaped(shape: Shape, outputs: Outputs) -> Shape:
+    """For outputs that are all alike: narrow ones leave registers for more rows."""
+    columns = min(outputs.columns[0], panel_width(outputs.columns, shape)[0])
+    if columns > 2 * shape.lanes:
+        return shape
+    return shape._replace(rows=shape.rows + 2 // parts_of(shape.dtype), vectors=2)
+
+
 def _multiply(
     machine: Machine,
     table: GroupedContraction,
     outputs: Outputs,
     operands: tuple[Factors, Factors],
+    shape: Shape,
     threads: int,
     swapped: bool,
 ) -> Launch:
-    shape, tables, pair_count = shape_for(machine, table.dtype), Tables(), len(table.pair_a)
+    tables, pair_count = Tables(), len(table.pair_a)
     jobs, costs = cut_jobs(machine, table, outputs, shape, threads)
     bounds, depths = balance(costs, threads), outputs.depths
     products = int((outputs.batch * np.diff(table.first)).sum())
@@ -112,7 +124,7 @@ def _multiply(
     # Short work gains nothing from variants, so it all shares one kernel.
     short = costs.sum() <= _SHORT and not folds
     lines = [
-        next((n for n in (1, 2) if UNROLL * pace.mean() <= n * LINE), 4)
+        next((n for n in (1, 2, 3) if UNROLL * pace.mean() <= n * LINE), 4)
         if operand.compact and not short
         else 0
         for operand, pace in zip(operands, (jobs.a_pace, jobs.b_pace), strict=True)

@@ -1,7 +1,9 @@
 """Emits the grouped kernel: a register tile goes through a list of pairs before it is stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import product
+from math import ceil, inf
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +31,8 @@ from tilewise.dtypes import DType, arithmetic_type
 from tilewise.tables import GroupedContraction
 
 MANY = 2000  # products, from which the extents and strides that all share are compiled in
+_FEW = 16  # terms in a pair, up to which all its lines are prefetched at once
+_AHEAD = 4096  # bytes of output
 
 
 class Plan(NamedTuple):
@@ -165,9 +169,20 @@ class _Loops:
         factor = self.f.read(Factor, table, index, self.variant.factors[side])
         return factor, (self.bases + (factor.packed + 2 * side) * 8).load(POINTER) + factor.offset
 
+    @contextmanager
+    def span(self, job: Job, axis: str, step: str | None = None) -> Iterator[Value]:
+        """A loop along one axis of a job, or none if it is known to take one turn."""
+        known, names = dict(self.variant.jobs), (f"{axis}_start", f"{axis}_stop")
+        start, stop = (getattr(job, name) for name in names)
+        if known.get(names[0]) == 0 and known.get(names[1], inf) <= known.get(step or "", 1):
+            yield start
+            return
+        with self.f.loop(start, stop, getattr(job, step) if step else 1) as index:
+            yield index
+
     def run(self, job: Job) -> None:
         f, limit, deep = self.f, self.shape.depth, self.variant.deep
-        with f.loop(job.batch_start, job.batch_stop) as batch:
+        with self.span(job, "batch") as batch:
             start, skipped = f.variable(job.first_pair), f.variable(0)
             adds = f.variable(self.plan.accumulate.differs(0))
             with f.until(lambda: start >= job.last_pair):
@@ -197,8 +212,8 @@ class _Loops:
         streams = self.streams & once
         size, number = out_dtype.itemsize, f.variable(0)
         with (
-            f.loop(job.row_start, job.row_stop, job.strip) as top,
-            f.loop(job.column_start, job.column_stop, job.panel) as left,
+            self.span(job, "row", "strip") as top,
+            self.span(job, "column", "panel") as left,
         ):
             rows = (job.row_stop - top).min(job.strip)
             columns = (job.column_stop - left).min(job.panel)
@@ -215,8 +230,7 @@ class _Loops:
             for height, width in each_size(f, sizes, rows, vectors):
                 tile, starts = Tile(f, shape, height, width), self.starts(width, columns)
                 with f.when(streams.equals(0) & (not self.scatters)):
-                    for row, start in product(range(height), starts):
-                        (c + job.c_row * (job.strip + row) + start * size).prefetch(2)
+                    self.prefetch_output(job, c, height, starts)
                 with f.loop(terms.start, terms.stop) as pair:
                     self.add_pair(tile, pair, place, terms)
                 if self.scatters:
@@ -242,6 +256,16 @@ class _Loops:
                     lambda j, _: Run(j * job.c_column, 1),
                 )
             number.add(1)
+
+    def prefetch_output(self, job: Job, c: Value, height: int, starts: list[Operand]) -> None:
+        """The next strip; or of small tiles, which are written one after another, a later one."""
+        size, row_bytes = arithmetic_type(self.dtype).itemsize, dict(self.variant.jobs).get("c_row")
+        if row_bytes and row_bytes <= len(starts) * self.shape.lanes * size:
+            for line in range(0, height * row_bytes, LINE):
+                (c + _AHEAD + line).prefetch(2)
+            return
+        for row, start in product(range(height), starts):
+            (c + job.c_row * (job.strip + row) + start * size).prefetch(2)
 
     def starts(self, width: int, columns: Value) -> list[Operand]:
         """Each vector's first column. The last steps back to the edge; a lone one is masked."""
@@ -279,6 +303,24 @@ class _Loops:
             start = a + below + factors[0].lane * (place.number % self.shape.rows)
             streams.append((f.variable(start), steps[0], 1))
 
+        def add_terms(count: int) -> None:
+            for t in range(count):
+                rows, columns = [a + lane for lane in lanes], [b + start for start in offsets]
+                tile.update(self.dtype, rows, columns, mask=mask)
+                for cursor, step, known in zip(cursors, steps, self.variant.factors, strict=True):
+                    cursor.add(step)
+                    if t == count - 1 or "step" not in dict(known):
+                        cursor.set(cursor.opaque())
+
+        each = dict(self.variant.factors[0]).get("depth", inf)
+        if each <= _FEW and self.variant.sizes:
+            for address, _, lines in streams:
+                for line in range(ceil(lines * each / UNROLL)):
+                    (address + line * LINE).prefetch(1)
+            with f.steps(k, depth, 2):  # with more at a time, LLVM would load too far ahead
+                add_terms(2)
+            add_terms(int(each) % 2)
+            return
         # Unrolling every size of tile would take long to compile, and gain little.
         unrolls = (UNROLL, 1) if self.variant.sizes or tile.rows == self.shape.rows else (1,)
         for unroll in unrolls:
@@ -287,12 +329,4 @@ class _Loops:
                     for line in range(-(-lines * unroll // UNROLL)):
                         (address + line * LINE).prefetch(2)
                     address.set((address + pace * unroll).opaque())
-                for t in range(unroll):
-                    rows, columns = [a + lane for lane in lanes], [b + start for start in offsets]
-                    tile.update(self.dtype, rows, columns, mask=mask)
-                    for cursor, step, known in zip(
-                        cursors, steps, self.variant.factors, strict=True
-                    ):
-                        cursor.add(step)
-                        if t == unroll - 1 or "step" not in dict(known):
-                            cursor.set(cursor.opaque())
+                add_terms(unroll)
