@@ -175,10 +175,10 @@ class Tile:
         columns: Sequence[tuple[Value, Value]],
         mask: Value | None,
     ) -> None:
-        """Like ``store``, where this thread may write again the lanes that it does not add to."""
+        """Like ``store``, given masks of the lanes to add to. The others are written again."""
         addresses = [row + offset for row in rows for offset, _ in columns]
         by_row = zip(*(self._scaled(target, v) for v in range(self.vectors)), strict=True)
-        new = [end_lanes(count * self.parts, self.shape.lanes * self.parts) for _, count in columns]
+        new = [lanes for _, lanes in columns]
         _store_all(self.f, target, addresses, [*chain(*by_row)], mask, new * len(rows))
 
     def store(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import product
 from math import ceil, prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from tilewise.compute.cpu.native.launch import Tables, bind, useful_threads
 from tilewise.compute.cpu.runs import cache_lines
 from tilewise.structure.rows import Ints
 from tilewise.tables import Contraction, Dim
+
+# How the largest tensor arrives. With little arithmetic, a few long streams come faster than blocks
+# whose lines are each asked for.
+_Supply: TypeAlias = Literal["cached", "streams", "blocks"]
 
 _TASKS_EACH = 4
 _BLOCK = 16 << 10  # bytes of the largest tensor, so that the next block fits the first cache too
@@ -43,39 +47,44 @@ def prepare_blocks(
 ) -> tuple[Launch, int]:
     """The launch, and into how many parts it splits the sum."""
     table, swapped, role, lane, shape, *_ = sweep
-    sizes, tables = tensor_sizes(table), Tables()
+    sizes, tables, (_, _, n, k) = tensor_sizes(table), Tables(), table.sizes
     itemsizes = [table.dtype.itemsize, table.dtype.itemsize, table.out_dtype.itemsize]
     lead = max(sizes, key=sizes.__getitem__)
     nbytes = sizes[lead] * itemsizes[lead - 1]
-    # With little arithmetic, long runs arrive sooner if no instruction asks for them.
-    streams = table.sizes[2] <= 2 and lane.extent * itemsizes[0] >= _STREAM
-    streams |= lead == C and table.sizes[3] <= 4 and not machine.bypasses_caches(nbytes)
-    streams |= nbytes <= machine.level2
+    if nbytes <= machine.level2:
+        supply: _Supply = "cached"
+    elif lead == C:
+        supply = "streams" if k <= 4 and not machine.bypasses_caches(nbytes) else "blocks"
+    else:
+        long_runs = lead == A and lane.extent * itemsizes[0] >= _STREAM
+        supply = "streams" if long_runs and n <= 2 else "blocks"
     cuts = [
         cut_group(getattr(table, name), chunks, _leader(name, lead))
-        for name, chunks in zip(GROUPS, _chunks(sweep, lead, sizes[lead], streams), strict=True)
+        for name, chunks in zip(GROUPS, _chunks(sweep, lead, sizes[lead], supply), strict=True)
     ]
 
     # A task owns its outputs, and takes its blocks as they lie in the largest tensor.
     counts = [len(cut.kind_of) for cut in cuts]
     numbers, parts = np.indices(counts).reshape(4, -1), min(sweep.most_parts, counts[3])
-    offsets = np.sum([cut.offsets[n] for cut, n in zip(cuts, numbers, strict=True)], axis=0)
+    offsets = np.sum([cut.offsets[i] for cut, i in zip(cuts, numbers, strict=True)], axis=0)
     part, owners = numbers[3] * parts // counts[3], prod(counts[:3]) * parts
     owner = np.arange(len(part)) // counts[3] + part * prod(counts[:3])
     offsets[:, 2] += part * sweep.part_stride
     threads = useful_threads(threads, nanoseconds)
     tasks = min(owners, 1 if threads == 1 else _TASKS_EACH * threads)
     task = owner * tasks // owners
-    order = np.lexsort((abs(offsets[:, lead - 1]) * (lead == C or not streams), task))
+    order = np.lexsort((abs(offsets[:, lead - 1]) * (lead == C or supply == "blocks"), task))
     offsets = (offsets[order] + table.offsets) * itemsizes
-    kinds = np.array([cut.kind_of[n] for cut, n in zip(cuts, numbers[:, order], strict=True)])
+    kinds = np.array([cut.kind_of[i] for cut, i in zip(cuts, numbers[:, order], strict=True)])
     adds = np.ones(len(order), np.int64)
     adds[np.unique(owner[order], return_index=True)[1]] = table.accumulate
 
     lines = np.zeros((3, 2, len(order)), np.int64)
     for tensor, itemsize in zip(sizes, itemsizes, strict=True):
         lines[tensor - 1, 0] = tables.add([0])
-        if not streams and 4 * sizes[tensor] > max(sizes[lead], 2 * machine.level2 // itemsize):
+        if supply == "blocks" and 4 * sizes[tensor] > max(
+            sizes[lead], 2 * machine.level2 // itemsize
+        ):
             moves = np.flatnonzero(np.diff(offsets[:, tensor - 1])) + 1
             lines[tensor - 1][:, moves] = _lines(tables, cuts, kinds[:, moves], tensor, itemsize)
     listings, turns = _listings(tables, sweep, cuts, kinds, itemsizes)
@@ -90,12 +99,13 @@ def prepare_blocks(
         -1 if table.conj_b else 1,
         lane.extent,
     )
+    follows = supply == "streams" and lead == A and role != "k"
+    variant = kernel.Variant(
+        shape, table.dtype, role, prefetches, lane.extent < shape.lanes, follows
+    )
     extents = "×".join(str(cut.kinds[0].size) for cut in cuts)
     launch = bind(
-        compiled(
-            kernel.sweep,
-            kernel.Variant(shape, table.dtype, role, prefetches, lane.extent < shape.lanes),
-        ),
+        compiled(kernel.sweep, variant),
         plan,
         tables,
         inputs=2,
@@ -112,7 +122,7 @@ def _leader(group: str, lead: int) -> int:
     return next(tensor for tensor in (lead, B, A) if group in MEMBERS[tensor])
 
 
-def _chunks(sweep: Sweep, lead: int, elements: int, streams: bool) -> list[list[int]]:
+def _chunks(sweep: Sweep, lead: int, elements: int, supply: _Supply) -> list[list[int]]:
     """For each index its extent in a block: enough for reuse, and then long runs of ``lead``."""
     table, shape, along_k = sweep.table, sweep.shape, sweep.role == "k"
     dims = {(g, p): dim for g in GROUPS for p, dim in enumerate(getattr(table, g))}
@@ -141,8 +151,8 @@ def _chunks(sweep: Sweep, lead: int, elements: int, streams: bool) -> list[list[
         least, room = (1, 4 * shape.vectors, min(n, 16), deepest), 8 * _BLOCK
     elif not in_vectors:
         least = (1, 16, 2 * shape.rows, 64)
-    elif streams and n <= shape.rows:
-        room, deepest = 16 * _BLOCK, _LISTED if along_k else 32
+    elif supply != "blocks" and n <= shape.rows:
+        room, deepest = 16 * _BLOCK, _LISTED if along_k else 32 if supply == "cached" else 8
         least = (1, shape.vectors, n, deepest)
     else:  # B and C are read again for every block, so they must be small beside it
         room, deepest, rows = _BLOCK, 64, 0 if sweep.role == "m" else 2 * n
@@ -180,11 +190,11 @@ def _listings(
     _, width, height, lanes = sweep.shape
 
     def entries(kind: Kind, group: str) -> Ints:
-        counts = np.full(kind.size, lanes)
+        counts = np.zeros(kind.size, np.int64)
         if group == sweep.role:
             dims = sorted(kind.dims, key=lambda dim: dim[1:] != sweep.lane[1:])
             kind = Kind(dims, 1, lanes, overlaps=sweep.lane.extent > lanes)
-            counts = kind.counts()
+            counts = np.where(kind.counts() < 0, kind.counts() + lanes, 0)
         places = (kind.offsets(tensor)[:, 0] * itemsizes[tensor - 1] for tensor in (A, B, C))
         return np.column_stack([*places, counts])
 
@@ -194,11 +204,11 @@ def _listings(
     listed = (
         [_tiles(members, _padded(each, height), height) for members in batches for each in rows],
         [_padded(each, width) for each in columns],
-        [each[np.argsort(each[:, 3] < 0, kind="stable")] for each in terms],
+        [each[np.argsort(each[:, 3] > 0, kind="stable")] for each in terms],
     )
     listings, turns = [], np.full(kinds.shape[1], 1 / (height * width))
     for group, kind in zip(listed, (kinds[0] * len(rows) + kinds[1], *kinds[2:]), strict=True):
-        records = np.array([(tables.add(e), len(e), np.count_nonzero(e[:, 3] > 0)) for e in group])
+        records = np.array([(tables.add(e), len(e), np.count_nonzero(e[:, 3] == 0)) for e in group])
         listings.append(tables.add(records) + kind * (8 * len(kernel.Listing._fields)))
         turns *= records[kind, 1]
     return listings, turns.sum()
@@ -210,7 +220,4 @@ def _padded(entries: Ints, grain: int) -> Ints:
 
 def _tiles(members: Ints, rows: Ints, height: int) -> Ints:
     """The rows of each tile in turn. Members of the batch come fastest, as they may share lines."""
-    rows, members = rows.reshape(-1, 1, height, 4), members[:, None]
-    entries = rows + members
-    entries[..., 3] = np.minimum(rows[..., 3], members[..., 3])
-    return entries.reshape(-1, 4)
+    return (rows.reshape(-1, 1, height, 4) + members[:, None]).reshape(-1, 4)

@@ -18,6 +18,7 @@ from tilewise.dtypes import DType, arithmetic_type
 
 Role: TypeAlias = Literal["batch", "m", "k"]
 MOST_LINES = 1536  # of one tensor, that are prefetched for one block
+_AHEAD = 1024  # bytes
 SPARE_LINES = 8  # after each list of lines, and the most that one turn prefetches
 
 
@@ -27,6 +28,7 @@ class Variant(NamedTuple):
     role: Role  # of the index that the lanes lie along
     prefetches: int  # lines of the next block for each term
     masked: bool  # whether the run is shorter than a vector
+    follows: bool  # whether each vector of A prefetches one further along its run
 
 
 class Plan(NamedTuple):
@@ -65,7 +67,7 @@ class Entry(NamedTuple):
     a: Field
     b: Field
     c: Field
-    lanes: Field  # how many are new; negative for the last ones, in a vector that overlaps
+    repeated: Field  # its first lanes, which the vector before it has too
 
 
 def sweep(variant: Variant) -> Function:
@@ -113,7 +115,13 @@ class _Block:
             if self.variant.role == "k":
                 tile.across_lanes().store(target, in_c, [(row.c, 1) for row in rows])
             else:
-                tile.blend(target, in_c, [(row.c, row.lanes) for row in rows], self.mask)
+                tile.blend(target, in_c, [(row.c, self.new_lanes(row)) for row in rows], self.mask)
+
+    def new_lanes(self, entry: Entry) -> Value:
+        parts, lanes = parts_of(self.variant.dtype), self.shape.lanes
+        numbers = self.f.vector([lane // parts for lane in range(lanes * parts)], "i32")
+        first: Value = entry.repeated.convert("trunc", "i32")
+        return numbers >= first.splat(lanes * parts)
 
     def queue_up(self, job: Job, turns: Value) -> None:
         """List a job's lines, to be asked for evenly over so many terms."""
@@ -130,7 +138,7 @@ class _Block:
         self.cursor.set(0)
 
     def add_up(self, terms: Listing, a: list[Value], b: list[Value]) -> Tile:
-        f, shape, (_, dtype, role, prefetches, masked) = self.f, self.shape, self.variant
+        f, shape, (_, dtype, role, prefetches, masked, follows) = self.f, self.shape, self.variant
         parts, index = parts_of(dtype), f.variable(0)
         # A small tile alone would wait for each addition, so several take terms in turn.
         ways = max(1, 4 // (shape.rows * shape.vectors * parts))
@@ -142,14 +150,17 @@ class _Block:
             self.cursor.add(self.pace)
             term = f.read(Entry, terms.entries, position)
             in_a, in_b = [start + term.a for start in a], [start + term.b for start in b]
+            for address in in_a if follows else ():
+                (address + _AHEAD).prefetch(1)
             if role == "m":
                 tile.update(dtype, in_b, in_a, mask=self.mask)
             else:
-                new = end_lanes(term.lanes * parts, shape.lanes * parts) if overlaps else None
+                new = self.new_lanes(term) if overlaps else None
                 tile.update_lanes(dtype, in_b, in_a, self.mask, new)
 
         # Processors prefetch best when each instruction follows a stream of its own.
-        for count in (4, 1) if shape.rows * parts <= 2 else (ways, 1)[ways == 1 :]:
+        unrolls = {1, ways, *[4] * (shape.rows * parts <= 2), *[8] * follows}
+        for count in sorted(unrolls, reverse=True):
             with f.steps(index, terms.whole, count) as first:
                 for turn in range(count):
                     add(tiles[turn % ways], first + turn)
