@@ -161,3 +161,11 @@ def test_every_process_finds_the_same_order_and_slices():
         for seed in "12"
     )
     assert one == other and b"slices along" in one
+
+
+def test_bonds_of_one_or_no_elements():
+    *pairs, _ = lattice(40, 1)
+    pairs[::2] = [np.full(x.shape, 1.001) for x in pairs[::2]]
+    assert tw.einsum(*pairs, []).item() == pytest.approx(1.001**1600)
+    chain = [x for n in range(20) for x in (np.ones((2 * (n != 5), 2 * (n != 4))), [n, n + 1])]
+    assert tw.einsum(*chain, [0, 20]).to_numpy().tolist() == [[0, 0], [0, 0]]

@@ -27,6 +27,8 @@ _OPTIMAL = 12
 # a greedy trial for each pair of neighbours, and of reordering one subtree.
 _WRITE, _NEIGHBOURS, _SUBTREE = 16, 4e3, 1e7
 _OBJECTIVE = f"combo-{_WRITE}"
+_LUCK = 4  # what a new order may still gain, when slices seem too many
+_HOPELESS = 1e22  # no machine would finish, whatever more trials found
 # The search may take this share of the contraction's own cost, up to a few seconds.
 _SHARE, _MOST_EFFORT = 0.3, 4e10
 _MOST_TRIALS, _SUBTREES = 128, 48  # of one round
@@ -112,11 +114,11 @@ def searched_path(network: Network) -> Path:
             best, cotengrust.optimize_optimal(*network.spelled, _OBJECTIVE), key=network.cost
         )
     uses = Counter(itertools.chain(*network.terms))
-    trial = _NEIGHBOURS * sum(count * min(count, 16) for count in uses.values())
+    trial = _NEIGHBOURS * (len(network.terms) + sum(n * min(n, 16) for n in uses.values()))
     spent, trials = trial, 8
     for seed in itertools.count():
-        budget = min(cost, _MOST_EFFORT / _SHARE) * _SHARE
-        if spent + trials * trial > budget:
+        budget = _SHARE * min(cost, _MOST_EFFORT / _SHARE)
+        if spent + trials * trial > budget or (seed and cost > _HOPELESS):
             return best
         path = _greedy(network, trials, seed)
         spent, trials = spent + trials * trial, min(2 * trials, _MOST_TRIALS)
@@ -132,9 +134,10 @@ def sliced(network: Network, path: Path, room: int, may_reorder: bool) -> tuple[
     if network.peak(steps, widths) <= room:
         return path, widths
     part = network
-    while network.peak(steps, widths) > room:
+    while (peak := network.peak(steps, widths)) > room:
         can_help = any(part.size(step.kept) > 1 for step in steps[:-1])
-        if not can_help or len(widths) > MAX_SLICES.bit_length():
+        # Each cut at least doubles the slices, and the excess falls by no more than they grow.
+        if not can_help or peak << len(widths) > room * MAX_SLICES * _LUCK:
             raise _too_many_slices()
         widths |= dict.fromkeys(_next_cut(part, path), 1)
         part = replace(network, extents=tuple((network.shape | widths).items()))

@@ -87,17 +87,21 @@ class AlongPath:
         self.request, self.backend, self.evaluate = request, backend, evaluate
         statement, product = request.statement, uncast(request.statement.value)
         extents, room = _extents(request), allowance(backend, request.memory_limit)
+        if is_dense := _is_dense(request):
+            # Axes of one element could pile up in an intermediate, past any limit on its rank.
+            units = {index for index, n in extents.items() if n == 1}.difference(statement.free)
+            product = product.renamed(dict.fromkeys(units, UNUSED)) if units else product
         self.leaves = list(product.inputs())
         terms = tuple(leaf.free for leaf in self.leaves)
         self.network = network = Network(terms, statement.free, tuple(extents.items()))
         path, self.widths, self.peak = statement.path or searched_path(network), _WHOLE, 0
-        if _is_dense(request):
+        if is_dense:
             if not request.target_exists:
                 check_room(network.size(statement.free), statement.value.dtype, backend)
             elements = int(_INTERMEDIATES * room) // product.dtype.itemsize
             path, self.widths = sliced(network, path, elements, may_reorder=not statement.path)
         steps = network.steps(path)
-        if _is_dense(request):
+        if is_dense:
             self.peak = network.peak(steps, self.widths) * product.dtype.itemsize
         # Under the default limit, small networks leave it alone and so share their steps' plans.
         is_tight = request.memory_limit is not None or self.peak > room >> 6
