@@ -26,6 +26,7 @@ CPU_AIMS = {
     128: (0.75, 0.9),
 }
 GPU_AIMS = {32: (0.45, 0.7), 64: (0.65, 0.85), 128: (0.75, 0.9), 256: (0.8, 0.95)}
+_MIXED = {(5, 13, 23): (0.15, 0.25)}
 
 # Says which tiles are stored, given the sides of a matrix.
 Pattern = Callable[[Side, Side], np.ndarray]
@@ -51,6 +52,11 @@ def sparse(machine: Machine) -> Iterator[Case]:
         for name, (sides, pattern) in others.items():
             measure = partial(_product, machine, sides, pattern)
             yield Case("Other block patterns", name, dtype, measure, (Aim("peer", "each", 1),))
+        for edges, aim in _MIXED.items() if machine.on_gpu else ():
+            sides = [_mixed(half, edges, seed) for seed in range(3)]
+            measure = partial(_product, machine, sides, at_random(0.1))
+            name = f"n = {half}, edges {', '.join(map(str, edges))}"
+            yield Case("Mixed edges", name, dtype, measure, (Aim("limit", "each", *aim),))
         for size in (edge, 4 * edge):
             measure = partial(_fully_stored, machine, machine.choose(half // 2, half, half), size)
             aims = (Aim("limit", "each", 1 / 1.15, 1),)
@@ -78,7 +84,10 @@ def _banded(rows: Side, columns: Side) -> np.ndarray:
 
 
 def _uneven(n: int, edge: int, seed: int) -> Side:
-    sizes = [edge // 4 + 1, edge // 2 + 1, edge - 3, edge + 2, 5 * edge // 2]
+    return _mixed(n, (edge // 4 + 1, edge // 2 + 1, edge - 3, edge + 2, 5 * edge // 2), seed)
+
+
+def _mixed(n: int, sizes: tuple[int, ...], seed: int) -> Side:
     repeats = max(1, round(n / sum(sizes)))
     return Side([np.random.default_rng(seed).permutation(sizes * repeats).tolist()])
 

@@ -17,10 +17,12 @@ from unittest import mock
 
 import numpy as np
 
+from box_cases import pieces_launch, random_case, random_launch
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.contract import bundles
 from tilewise.compute.cuda.contract.blocks import bundling, grouped_menu, menu
+from tilewise.compute.cuda.contract.box_shapes import warps
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.thin import thin_route
@@ -31,6 +33,7 @@ from tilewise.compute.cuda.reduction import prepare_reduction
 from tilewise.compute.cuda.sparse import GpuKernels
 from tilewise.compute.selection import get_backend
 from tilewise.compute.sparse import Csr, Vector
+from tilewise.dtypes import TUNED, as_dtype
 from tilewise.testing._cases import Case, contraction, grouped, mapping, reduction
 from tilewise.testing._check import Trial
 from tilewise.testing._data import generator, whole_numbers
@@ -53,6 +56,7 @@ def stops(gpu, types=("float64", "complex64", "float32", "int8")):
         yield from _dense(gpu, rng, dtype, every=number == 0)
         yield from _grouped(gpu, rng, dtype, every=number == 0)
     if gpu.card.capability == (9, 0):
+        yield from _boxes(gpu, rng)
         for extents in ((33, 72, 130, 7), (20, 64, 40, 300)):
             for deterministic in (True, False):
                 case = contraction(rng, "float16", "bmk,bnk->mn", extents, accumulate=True)
@@ -104,6 +108,19 @@ def _dense(gpu, rng, dtype, every):
             yield Stop(f"thin {dtype}", case, thin_route(gpu, case.table, Settings()).build)
 
 
+def _boxes(gpu, rng):
+    for dtype in (*TUNED, as_dtype("bfloat16")):
+        flags = {"rounds": True, "accumulate": False} if dtype.itemsize == 2 else {}
+        for warp in (warps(dtype)[0], warps(dtype)[-1]):
+            for _ in range(2):
+                case = random_case(rng, dtype, 60, **flags)
+                prepare = partial(random_launch, gpu, rng.spawn(1)[0], case.table, warp)
+                yield Stop(f"box {dtype}", case, prepare)
+    for dtype in ("float32", "complex64"):
+        case = contraction(rng, dtype, "akb,kj->jba", (3, 45, 131, 300))
+        yield Stop(f"pieces {dtype}", case, partial(pieces_launch, gpu, case.table))
+
+
 def _grouped(gpu, rng, dtype, every):
     blocks = grouped_menu(gpu.card, dtype)
     cases = (
@@ -111,7 +128,7 @@ def _grouped(gpu, rng, dtype, every):
         grouped(rng, dtype, [8, 4], [4, 20] * 20 + [700], [12], "packed", fill=1),
         grouped(rng, dtype, [2] * 29, [3], [2] * 29, "packed", fill=1),  # more jobs than blocks
     )
-    for block in (*blocks, None) if every else blocks[:1]:
+    for block in (*blocks, None) if every else (blocks[0], blocks[-1]):
         for case in cases:
             prepare = partial(prepare_grouped, gpu, case.table, Settings(), kinds=(block,))
             yield Stop(f"grouped {dtype} {block or 'thin'}", case, prepare)

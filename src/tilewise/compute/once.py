@@ -18,6 +18,9 @@ class Once(Generic[_Key, _Value]):
         self._locks: dict[_Key, threading.Lock] = {}
         _instances.add(self)
 
+    def __contains__(self, key: _Key) -> bool:
+        return key in self._values
+
     def get(self, key: _Key, make: Callable[[], _Value]) -> _Value:
         if key not in self._values:
             try:

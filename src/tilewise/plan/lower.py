@@ -1,6 +1,7 @@
 """From a statement's tree to its steps: what is stored, in what order, and where."""
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple
 
 from tilewise.dtypes import FLOAT32, is_half
@@ -162,6 +163,9 @@ class Lowering:
         """Write ``node`` to all that ``out`` stores; operands in ``held`` are ``out`` itself."""
         if node.height > SHORT_TREE:
             node = unwound(self._shortened(node))
+        if not held and (direct := self._rounded_product(node, out)):
+            self._multiply(direct, out, accumulate=False)
+            return
         rest, products = split_products(node, out.shape, self.literal)
         products = [scaled for scaled in products if len(scaled.product.pattern)]
         if rest is None:
@@ -247,13 +251,36 @@ class Lowering:
         if len(total.pattern):
             self.total(replace(total, args=(self._fusable(total.args[0]),)), out)
 
+    def _rounded_product(self, node: Node, out: Operand) -> Scaled | None:
+        """The dense product of 16-bit floats that ``node`` only rounds, if one kernel does both."""
+        if not (self.statement.rounds_sums and is_half(node.dtype) and is_op(node, "cast")):
+            return None
+        rest, products = split_products(node.args[0], out.shape, self.literal)
+        if (
+            rest is not None
+            or len(products) != 1
+            or (product := products[0].product).pairs is not None
+        ):
+            return None
+        narrow = [x.args[0] for x in product.args if is_op(x, "cast")]
+        fits = product.dtype == FLOAT32 and [x.dtype for x in narrow] == [node.dtype] * 2
+        whole = (
+            len(x.pattern) == 1 and x.pattern.elements == prod(x.shape.values())
+            for x in (*narrow, product, out)
+        )
+        return products[0] if fits and all(whole) else None
+
     def _multiply(self, scaled: Scaled, out: Operand, accumulate: bool) -> None:
         factors = scaled.product.args
         conj_a, conj_b = (is_op(factor, "conj") for factor in factors)
         plain = [factor.args[0] if is_op(factor, "conj") else factor for factor in factors]
         narrow = [factor.args[0] for factor in plain if is_op(factor, "cast")]
         # Kernels widen 16-bit floats as they read them, but only as far as float32.
-        if len(narrow) == 2 and narrow[0].dtype == narrow[1].dtype and out.dtype == FLOAT32:
+        if (
+            len(narrow) == 2
+            and narrow[0].dtype == narrow[1].dtype
+            and scaled.product.dtype == FLOAT32
+        ):
             plain = narrow if is_half(narrow[0].dtype) else plain
         a, b = map(self.stored, plain)
         job = Multiplication(scaled.product, a, b, out, (conj_a, conj_b), scaled.alpha, accumulate)

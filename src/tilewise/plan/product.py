@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.dtypes import is_half
 from tilewise.ir.coefficient import Coefficient
 from tilewise.ir.nodes import Operand, Product
 from tilewise.plan import matrices
@@ -131,6 +132,7 @@ def _single(
         conj_a=job.conj[0],
         conj_b=job.conj[1],
         accumulate=job.accumulate and tensors[2] is job.out,
+        rounds=is_half(job.out.dtype),
     )
     return Step(table, tensors[2], (tensors[0], tensors[1]), (job.alpha,))
 

@@ -23,6 +23,7 @@ class Bound:
     tiling: Tiling
     sparse: bool
     rule: Rule | None  # which the value is known to obey
+    rounds_sums: bool = False  # whether the device's products can write 16-bit floats themselves
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Slices a statement until its scratch and its kernels' workspace fit under the memory limit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewise.compute.backend import Backend, Settings
@@ -37,6 +38,8 @@ def fit(
 ) -> tuple[Plan, Executable]:
     """The outcome depends on the limit alone, never on what happens to be free."""
     room, is_relaxed = allowance(backend, limit), False
+    if getattr(type(backend), "rounds_sums", False):
+        statement = replace(statement, rounds_sums=True)
 
     def tried(slicing: Slicing, plan: Plan) -> Attempt:
         executable = Executable(plan, backend, settings) if plan.arena <= room else None

@@ -5,6 +5,7 @@ differ at most in where they start. Those share one launch, which gets windows o
 """
 
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -30,6 +31,11 @@ class Placed(NamedTuple):
 
 
 def choose_kernels(backend: Backend, tables: Sequence[Table], settings: Settings) -> list[Placed]:
+    with getattr(backend, "preparing", nullcontext)():
+        return _choose_kernels(backend, tables, settings)
+
+
+def _choose_kernels(backend: Backend, tables: Sequence[Table], settings: Settings) -> list[Placed]:
     if len(tables) <= _FEW_STEPS:
         return [Placed(choose_kernel(backend, table, settings)) for table in tables]
     shared: dict[Hashable, Choice] = {}

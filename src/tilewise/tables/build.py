@@ -58,13 +58,14 @@ def make_contraction(
     conj_a: bool = False,
     conj_b: bool = False,
     accumulate: bool = False,
+    rounds: bool = False,
 ) -> Contraction:
     """A contraction from its batch, m, n and k indices, each group in any order."""
     batch, m, n, k = (
         _fuse_dims(sorted(dims, key=lambda dim: -abs(dim.a if summed else dim.c)))
         for dims, summed in zip(groups, (False, False, False, True), strict=True)
     )
-    return Contraction(dtype, conj_a, conj_b, accumulate, batch, m, n, k, offsets)
+    return Contraction(dtype, conj_a, conj_b, accumulate, batch, m, n, k, offsets, rounds)
 
 
 def fuse_axes(extents: Ints, strides: Ints) -> Ints | None:

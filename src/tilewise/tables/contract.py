@@ -1,6 +1,6 @@
 """Tables of the *contract* primitive: ``C = α·A·B``, or ``C += α·A·B``.
 
-α is the one scalar of a launch. It has C's type, and is finite and not zero.
+α is the one scalar of a launch. It has the type of the sums, and is finite and not zero.
 """
 
 from dataclasses import dataclass
@@ -24,9 +24,14 @@ class _Product:
     accumulate: bool  # if not, C is never read and may hold anything
 
     @property
-    def out_dtype(self) -> DType:
-        """The type of C and of the sums: float32 for 16-bit floats, otherwise that of A and B."""
+    def sum_dtype(self) -> DType:
+        """The type of α and of the sums: float32 for 16-bit floats, otherwise that of A and B."""
         return arithmetic_type(self.dtype)
+
+    @property
+    def out_dtype(self) -> DType:
+        """The type of C."""
+        return self.sum_dtype
 
     @property
     def _flops_per_term(self) -> int:
@@ -60,6 +65,13 @@ class Contraction(_Product):
     n: tuple[Dim, ...]
     k: tuple[Dim, ...]
     offsets: tuple[int, int, int]  # of A, B and C
+    # Whether C has the 16-bit type of A and B, to which each sum is rounded once. Such a table
+    # never accumulates, and only a back end with a true ``rounds_sums`` is given one.
+    rounds: bool = False
+
+    @property
+    def out_dtype(self) -> DType:
+        return self.dtype if self.rounds else self.sum_dtype
 
     @property
     def sizes(self) -> tuple[int, ...]:

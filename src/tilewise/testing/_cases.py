@@ -80,7 +80,7 @@ def contraction(
     """The contraction ``"ik,kj->ij"``, with extents given in the alphabetical order of indices."""
     dtype, terms = np.dtype(dtype), subscripts.replace("->", ",").split(",")
     sizes = dict(zip(sorted(set("".join(terms))), extents, strict=True))
-    types = (dtype, dtype, arithmetic_type(dtype))
+    types = (dtype, dtype, dtype if flags.get("rounds") else arithmetic_type(dtype))
     a, b, c = operands = [
         lay_out(rng, types[n], [[sizes[index] for index in term]], style, output=n == 2)
         for n, term in enumerate(terms)
@@ -95,7 +95,7 @@ def contraction(
     dims = [[Dim(sizes[i], *(s.get(i, 0) for s in strides)) for i in group] for group in groups]
     offsets = a.boxes[0].offset, b.boxes[0].offset, c.boxes[0].offset
     table = make_contraction(dtype, dims, offsets, **_flags(rng, dtype, flags))
-    alpha = random_scalar(rng, c.dtype) if alpha is None else c.dtype.type(alpha)
+    alpha = random_scalar(rng, table.sum_dtype) if alpha is None else table.sum_dtype.type(alpha)
 
     def matrices(tensor: Values, term: str, *parts: list[str]) -> Values:
         moved = tensor.transpose([term.index(index) for part in parts for index in part])

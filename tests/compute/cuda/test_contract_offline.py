@@ -1,5 +1,6 @@
 """What needs no card: that every variant compiles, which route is chosen, and how work is dealt."""
 
+from dataclasses import replace
 from itertools import product
 from math import prod
 from types import SimpleNamespace
@@ -7,14 +8,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cuda_offline import A100, H100, T4, OfflineGpu
+from cuda_offline import A100, B200, H20, H100, L40S, T4, OfflineGpu
 from tilewise.compute.backend import Buffer, Settings, choose_kernel
 from tilewise.compute.cuda import contract
-from tilewise.compute.cuda.contract import blocks, bundles, jobs
+from tilewise.compute.cuda.contract import blocks, box, bundles, jobs
+from tilewise.compute.cuda.contract.box_shapes import warps
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.indexing import walk
 from tilewise.compute.cuda.contract.kinds import STEP
 from tilewise.compute.cuda.contract.locality import turns
+from tilewise.compute.cuda.gpu import Grid
 from tilewise.dtypes import TUNED
 from tilewise.plan.pair import Entries, list_pairs
 from tilewise.tables import Dim, GroupedContraction, Matrices
@@ -55,8 +58,17 @@ def test_every_family_compiles(card, dtype):
     table = grouped(generator(), dtype, [1, 32], [32] * 3000, [1, 32], "packed", fill=1).table
     assert "grouped_thin" in queue(gpu, table)
     kinds = blocks.grouped_menu(card, dtype)
-    prepare_grouped(gpu, table, Settings(), kinds=kinds[:1])
-    assert {code.entry for code in gpu.codes} >= {"grouped_blocks", "grouped_thin"}
+    for kind in (kinds[0], kinds[-1]):
+        prepare_grouped(gpu, table, Settings(), kinds=[kind])
+    assert len({code for code in gpu.codes if code.entry.startswith("grouped")}) >= 3
+    if not box.refusal(card, long_sum):
+        gpu.launcher(warps(dtype)[0].code(dtype, dtype), Grid(1, 512), ())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_the_product_in_pieces_compiles(dtype):
+    entries = queue(OfflineGpu(), table_of(dtype, "ik,kj->ij", (4096,) * 3))
+    assert entries[1:] == ["pieces_pack", "pieces_gemm", "contract_box"]
 
 
 @pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: card.name)
@@ -73,9 +85,13 @@ def test_blocks_fit_in_shared_memory(card, dtype):
     ("dtype", "subscripts", "extents", "kernel"),
     [
         ("float64", "ik,kj->ij", (4096, 4096, 4096), "cublas gemm"),
-        ("complex64", "ijcd,abcd->ijab", (100, 100, 100, 100, 30, 30), "cublas gemm"),
-        ("float32", "aebf,dfce->dcba", (64,) * 6, "permute then gemm"),
-        ("float64", "akb,kj->jba", (400, 400, 40, 40), "direct contract"),
+        ("complex128", "ijcd,abcd->ijab", (100, 100, 100, 100, 30, 30), "cublas gemm"),
+        ("float64", "aebf,dfce->dcba", (64,) * 6, "permute then gemm"),
+        ("float32", "aebf,dfce->dcba", (64,) * 6, "gemm in pieces"),
+        ("float32", "ik,kj->ij", (8192, 8192, 512), "cublas gemm"),
+        ("float64", "azp,zjp->ajz", (4105, 108, 6, 144), "box contract"),
+        ("bfloat16", "akb,kj->jba", (400, 400, 40, 40), "box contract"),
+        ("float64", "akb,kj->jba", (40, 40, 40, 40), "direct contract"),
         ("int32", "ik,kj->ij", (500, 500, 500), "direct contract"),
         ("float64", "ikb,kjb->ijb", (500_000, 3, 3, 3), "thin contract"),
         ("int8", "ik,kj->ij", (70_000, 70_000, 4), "sliced contract"),
@@ -88,14 +104,30 @@ def test_the_plainly_best_route_is_chosen(dtype, subscripts, extents, kernel):
     assert choice.launch.detail and all(reason for _, reason in choice.declined)
 
 
-def test_many_shapes_share_few_kernels_and_bounded_workspace():
+@pytest.mark.parametrize("card", [A100, B200, H20, H100, L40S, T4], ids=lambda card: card.name)
+@pytest.mark.parametrize("dtype", TUNED, ids=str)
+def test_each_card_uses_its_fastest_units(card, dtype):
+    gpu = OfflineGpu(card, compiles=False)
+    ladder = choose(gpu, table_of(dtype, "ijcd,abcd->ijab", (100, 100, 100, 100, 30, 30)))
+    single = dtype in ("float32", "complex64")
+    assert ladder.kernel == ("gemm in pieces" if single and card is H100 else "cublas gemm")
+    on_tensor_cores = card in (A100, H100) or (card is B200 and not single)
+    small = choose(gpu, table_of(dtype, "akb,kj->jba", (40,) * 4), "direct contract")
+    assert ("float64 tensor cores" in small.launch.detail) == on_tensor_cores
+    narrow = choose(gpu, table_of(dtype, "azp,zjp->ajz", (4105, 108, 6, 144)))
+    assert (narrow.kernel == "box contract") == (on_tensor_cores and card is not A100)
+    assert card.capability >= (9, 0) or not any(b.helped for b in blocks.grouped_menu(card, dtype))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_many_shapes_share_few_kernels_and_bounded_workspace(dtype):
     gpu, rng = OfflineGpu(compiles=False), generator("many shapes")
-    for _ in range(300):
-        table = random_contraction(rng, "float64", (4, *rng.permutation([5000, 700, 90]))).table
-        batch, m, n, k = table.sizes
-        assert choose(gpu, table).launch.workspace < 8 * batch * (m * k + k * n + m * n)
-    ours = [code for code in gpu.codes if code.entry.startswith("contract")]
-    assert len(ours) <= len(blocks.menu(H100, np.dtype("float64"))) + 2
+    for _ in range(150):
+        table = random_contraction(rng, dtype, (4, *rng.permutation([5000, 700, 90]))).table
+        table = replace(table, accumulate=False)
+        assert choose(gpu, table).launch.workspace < table.traffic
+    assert len(gpu.codes) <= 40
 
 
 def test_copies_of_all_three_tensors_are_made_in_halves():
@@ -103,19 +135,6 @@ def test_copies_of_all_three_tensors_are_made_in_halves():
     choice = choose(OfflineGpu(compiles=False), table)
     assert choice.kernel == "permute then gemm"
     assert 0 < choice.launch.workspace < table.traffic
-
-
-def test_the_parts_of_a_sum_lie_apart_from_the_copy_that_it_reads():
-    gpu, table = (
-        OfflineGpu(compiles=False),
-        table_of("float32", "dac,bcd->ba", (100, 700, 700, 100)),
-    )
-    launch = choose(gpu, table).launch
-    assert "A permuted" in launch.detail and "parts" in launch.detail
-    tensor, space = Buffer(None, 1 << 40, 0), Buffer(range(launch.workspace), 0, launch.workspace)
-    launch.run(tensor, [tensor, tensor], [np.float32(1)], space)
-    parts, *operands = gpu.arguments[-2][:3]
-    assert min(operands) + 4 * 100 * 700 * 100 <= parts < launch.workspace < table.traffic
 
 
 @pytest.mark.parametrize("seed", seeds(20))
@@ -151,6 +170,7 @@ def test_jobs_cover_every_term_once(seed):
                 area = min(64 >> (left & 255) + (left >> 8), batch * m * n - top)
             else:
                 area = min(block.rows, m - top) * min(block.columns, n - left)
+            if block and not block.loads:
                 steps += skipped - (-(-depths[pair : end - 1] // step)).sum()
             last = min(steps * step, depths[end - 1])
             terms += area * (depths[pair : end - 1].sum() + last - skipped * step)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tilewise.compute.backend import Settings, choose_kernel
-from tilewise.compute.cuda.contract import blocks, bundles, jobs, large_tiles, permuted, slices
+from tilewise.compute.cuda.contract import blocks, bundles, jobs, large_tiles, slices
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_routes
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
@@ -55,17 +55,6 @@ def test_every_route_at_random(cuda, seed):
     most = (4, *rng.permutation([200, 80, 40]))
     case = random_contraction(rng, pick(rng, TUNED if seed % 3 else supported()), most)
     check_every_route(get_backend(cuda), case, rng)
-
-
-@pytest.mark.parametrize("dtype", ["float64", "complex64"])
-def test_a_copy_and_a_split_sum_share_the_workspace(cuda, monkeypatch, dtype):
-    rng, backend = generator("copy and parts", dtype), get_backend(cuda)
-    monkeypatch.setattr(permuted, "_LARGE_FLOPS", 0)
-    monkeypatch.setattr(permuted, "gemm_route", lambda *_: "left out")
-    case = contraction(rng, dtype, "dac,bcd->ba", (40, 300, 90, 50))
-    launch = permuted.permuted_route(backend, case.table, Settings()).build()
-    assert "permuted" in launch.detail and "parts" in launch.detail
-    check_launches(backend, case, rng, [launch])
 
 
 @pytest.mark.parametrize("dtype", [*TUNED, "bfloat16", "bool", "int16"], ids=str)

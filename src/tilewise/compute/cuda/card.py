@@ -11,6 +11,8 @@ class Card:
     shared_per_block: int  # bytes, the most that a kernel can ask for
     shared_per_multiprocessor: int
     l2_bytes: int
+    float64_slowdown: int = 2  # against float32, both without the tensor cores
+    memory_rate: float = 3.35e12  # bytes a second at the peak
 
     @property
     def architecture(self) -> str:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -57,6 +58,14 @@ def compile_code(code: Code, card: Card) -> bytes:
     key = repr((nvrtc.identity(), options, source, headers))
     name = f"variant of {code.file}"
     return cached("cuda", key, lambda: nvrtc.compile_cubin(name, source, headers, options))
+
+
+def compile_codes(codes: Sequence[Code], card: Card) -> list[bytes]:
+    """As :func:`compile_code`, on a thread for each."""
+    if len(codes) < 2:
+        return [compile_code(code, card) for code in codes]
+    with ThreadPoolExecutor(thread_name_prefix="tilewise-compile") as pool:
+        return list(pool.map(partial(compile_code, card=card), codes))
 
 
 def compile_source(source: str, options: Sequence[str] = (), *, architecture: str) -> bytes:

@@ -1,7 +1,8 @@
 """The back end of one card. Its work goes to the legacy default stream, or to side streams."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from ctypes import c_void_p
 from dataclasses import asdict, replace
 from functools import partial
@@ -15,7 +16,7 @@ from tilewise.compute.backend import Buffer, HostBytes, Kernel, Launch, Settings
 from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.catalogue import kernels
-from tilewise.compute.cuda.compiler import Code, compile_code
+from tilewise.compute.cuda.compiler import Code, compile_code, compile_codes
 from tilewise.compute.cuda.context import CardContext, CudaEvent, CudaQueue, copy
 from tilewise.compute.cuda.foreign import View, follows_current_streams, view_of
 from tilewise.compute.cuda.gpu import Grid, Launcher
@@ -26,13 +27,22 @@ from tilewise.compute.queues import Event, Queue
 from tilewise.errors import InvalidError
 
 
+class _Preparing(threading.local):
+    """The kernels that the calling thread has asked for, and not yet waited for."""
+
+    wanted: dict[Code, c_void_p] | None = None
+
+
 class CudaBackend(CardMemory):
+    rounds_sums = True
+
     def __init__(self, ordinal: int) -> None:
         super().__init__(CardContext(ordinal))
         self.ordinal, self.card = ordinal, self.context.card
         self.queue: Queue = CudaQueue(self.context, cupy.cuda.Stream.null)
         self._side_queues: Once[int, CudaQueue] = Once()
         self._functions: Once[Code, c_void_p] = Once()
+        self._preparing = _Preparing()
         self.streams: WeakValueDictionary[int, Any] = WeakValueDictionary()  # users' own
         self.sparse = CudaKernels(self)
         self.kernels: Sequence[Kernel] = tuple(
@@ -51,7 +61,10 @@ class CudaBackend(CardMemory):
 
     def upload(self, data: HostBytes) -> Buffer:
         buffer = self.allocate(data.nbytes)
-        self.write(buffer, data)
+        if self._preparing.wanted is None:
+            self.write(buffer, data)
+        else:  # A kernel's table: the driver stages pageable memory before it returns.
+            self.queue.copy_in(buffer, data)
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:
@@ -131,16 +144,34 @@ class CudaBackend(CardMemory):
             "cupy": cupy.__version__,
         }
 
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """The kernels that are asked for in this block are compiled side by side at its end."""
+        outer, wanted = self._preparing.wanted, dict[Code, c_void_p]()
+        try:
+            self._preparing.wanted = wanted
+            yield
+        finally:
+            self._preparing.wanted = outer
+        for code, cubin in zip(wanted, compile_codes(list(wanted), self.card), strict=True):
+            wanted[code].value = self._function(code, lambda: cubin).value  # noqa: B023
+
     def launcher(self, code: Code, grid: Grid, signature: Sequence[str]) -> Launcher:
-        function = self._functions.get(code, partial(self._load, code))
+        if (wanted := self._preparing.wanted) is None or code in self._functions:
+            function = self._function(code, lambda: compile_code(code, self.card))
+        else:
+            function = wanted.setdefault(code, c_void_p())
         return driver.make_launcher(function, code.entry, grid, signature, self.context.here)
 
-    def _load(self, code: Code) -> c_void_p:
-        module = driver.load_module(compile_code(code, self.card))
-        return driver.find_function(module, code.entry, self.card)
+    def _function(self, code: Code, cubin: Callable[[], bytes]) -> c_void_p:
+        def load() -> c_void_p:
+            return driver.find_function(driver.load_module(cubin()), code.entry, self.card)
+
+        return self._functions.get(code, lambda: self.context.run(load))
 
     def _prepare(self, kernel: Kernel, table: Any, settings: Settings) -> Launch | str:
-        launch = self.context.run(kernel.prepare, table, settings)
+        with self.preparing() if self._preparing.wanted is None else nullcontext():
+            launch = self.context.run(kernel.prepare, table, settings)
         if isinstance(launch, str):
             return launch
         return replace(launch, run=self.context.bound(self.loans.bound(launch.run)))

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from dataclasses import replace
 from functools import cache, partial
 from operator import gt
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +19,7 @@ from tilewise.errors import BackendUnavailableError, DeviceError, Error, LaunchE
 # Members of CUdevice_attribute, CUfunction_attribute, CUlaunchAttributeID, CUpointer_attribute.
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76
 _SHARED_PER_MULTIPROCESSOR, _CONCURRENT_MANAGED_ACCESS, _SHARED_PER_BLOCK = 81, 89, 97
+_MEMORY_KILOHERTZ, _MEMORY_BITS, _FLOAT64_SLOWDOWN = 36, 37, 87
 _MAX_DYNAMIC_SHARED, _STATIC_SHARED = 8, 1
 _COOPERATIVE, _PROGRAMMATIC_STREAM_SERIALIZATION = 2, 6
 _POINTER_DEVICE_ORDINAL = 9
@@ -99,8 +101,13 @@ def open_card(ordinal: int) -> tuple[Card, c_void_p]:
     call("cuDeviceGetName", name, len(name), device)
     call("cuDevicePrimaryCtxRetain", byref(context), device)
     sizes = (_MULTIPROCESSORS, _SHARED_PER_BLOCK, _SHARED_PER_MULTIPROCESSOR, _L2_BYTES)
-    rest = (_integer("cuDeviceGetAttribute", which, device) for which in sizes)
-    return Card(name.value.decode(), capability(ordinal), *rest), context
+    kilohertz, bits, *rest = (
+        _integer("cuDeviceGetAttribute", which, device)
+        for which in (_MEMORY_KILOHERTZ, _MEMORY_BITS, *sizes, _FLOAT64_SLOWDOWN)
+    )
+    card = Card(name.value.decode(), capability(ordinal), *rest)
+    # Memory moves two bits a cycle on each wire. Cards that share the host's report no clock.
+    return replace(card, memory_rate=2e3 * kilohertz * bits / 8 or card.memory_rate), context
 
 
 def needs_cuda_12(ordinal: int) -> bool:

@@ -9,12 +9,13 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code, c_type
+from tilewise.compute.cuda.contract.thin import in_parts
 from tilewise.compute.cuda.gpu import Gpu, Grid
 from tilewise.compute.cuda.half_layout import DEPTH, EDGE, Layout, Tensor, fit_layout
 from tilewise.compute.cuda.mapping import prepare_zeros
@@ -68,6 +69,10 @@ def prepare_half_sum(gpu: Gpu, table: Contraction, settings: Settings) -> Launch
     # Atomics gain only in pairs, and only where C needs no clearing or the parts are large.
     atomics_gain = split.layout.n.c == 1 and (table.accumulate or split.panels > 1)
     atomic = atomics_gain and split.parts > 1 and not settings.deterministic
+    if table.rounds:
+        return in_parts(
+            gpu, table, 1, lambda into: cast(Launch, prepare_half_sum(gpu, into, settings))
+        )
     return _prepare(gpu, table, split, swapped=split.layout is not layout, atomic=atomic)
 
 

@@ -31,17 +31,20 @@ _TEAM_SIZES = (256, 64, 32, 16, 8, 4)
 _TEAM_OVERHEAD = 4  # finding a job costs about as much as this many more lanes
 
 
-def prepare_map(gpu: Gpu, table: Map, settings: Settings) -> Launch:
-    """Accepts every map, and needs no workspace."""
+def prepare_map(gpu: Gpu, table: Map, settings: Settings, common: bool = False) -> Launch:
+    """Accepts every map, and needs no workspace.
+
+    A map that is a small part of some work asks for a ``common`` tile, which is soon compiled.
+    """
     program = _untyped_if_copy(table.program)
     boxes = Boxes.of(table)
-    launch = _prepare(gpu, program, boxes)
+    launch = _prepare(gpu, program, boxes, common)
     if boxes.sizes.sum() <= SMALL:
         return launch
 
     @cache
     def unaligned() -> Launch:
-        return _prepare(gpu, program, replace(Boxes.of(table), aligned=False))
+        return _prepare(gpu, program, replace(Boxes.of(table), aligned=False), common)
 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], spare: Buffer) -> None:
         (launch if are_aligned(out, inputs) else unaligned()).run(out, inputs, scalars, spare)
@@ -58,8 +61,8 @@ def prepare_zeros(gpu: Gpu, dtype: DType, offset: int, axes: Sequence[tuple[int,
     return prepare_map(gpu, table, Settings())
 
 
-def _prepare(gpu: Gpu, program: Program, boxes: Boxes) -> Launch:
-    parts = [prepare_formula(gpu, program, *part) for part in _schedules(boxes)]
+def _prepare(gpu: Gpu, program: Program, boxes: Boxes, common: bool) -> Launch:
+    parts = [prepare_formula(gpu, program, *part) for part in _schedules(boxes, common)]
     if len(parts) == 1:
         return parts[0]
 
@@ -80,13 +83,13 @@ def _untyped_if_copy(program: Program) -> Program:
     return copy_program(raw, raw)
 
 
-def _schedules(boxes: Boxes) -> list[tuple[Boxes, Schedule]]:
+def _schedules(boxes: Boxes, common: bool) -> list[tuple[Boxes, Schedule]]:
     if boxes.sizes.sum() <= SMALL:
         return [(boxes, _teams(boxes, width=1))]
     if len(boxes) == 1 and boxes.rank == 1:
         return [(boxes, _flat(boxes))]
     schedules = []
-    tiling = plan_tiling(boxes) if len(boxes) == 1 or staged_inputs(boxes) else None
+    tiling = plan_tiling(boxes, common) if len(boxes) == 1 or staged_inputs(boxes) else None
     if tiling is not None:
         filled = tiling.fills(boxes.sizes)
         if filled.any():

@@ -32,6 +32,7 @@ class Tiling:
     shape: tuple[int, int]
     staged: tuple[int, ...]
     skew: int = 0  # elements by which tiles overlap along X, as ``tiles.cu`` explains
+    common: bool = False  # whether it is one of the few variants that serve most boxes well
 
     @property
     def counts(self) -> Ints:
@@ -59,7 +60,7 @@ class Tiling:
         most = edge_x * edge_y // THREADS
         width = 1 if self.skew else min(boxes.pack_width(0, direct), edge_x, most)
         width_y = 1
-        if self.staged and not boxes.guards:
+        if self.staged and not boxes.guards and not self.common:
             width_y = min(boxes.pack_width(boxes.rank_x, self.staged), edge_y, most)
         macros: dict[str, str | int] = {
             "TILE_X": edge_x,
@@ -83,7 +84,7 @@ class Tiling:
         )
 
 
-def plan_tiling(boxes: Boxes) -> Tiling | None:
+def plan_tiling(boxes: Boxes, common: bool = False) -> Tiling | None:
     """A tiling of boxes of rank 2 or more, or None if its operands overfill shared memory."""
     staged = staged_inputs(boxes)
     lead = staged[0] if staged else max(boxes.inputs, key=boxes.footprint, default=0)
@@ -95,8 +96,12 @@ def plan_tiling(boxes: Boxes) -> Tiling | None:
         options = [Tiling(interleave_axes(boxes, lead, fastest[:3]), shape, staged)]
     else:
         boxes = group_axes(boxes, lead, fastest)
-        shape = _choose_shape(boxes, max(area, _LEAST_AREA), boxes.itemsizes[lead], bool(staged))
-        plain = Tiling(boxes, shape, staged)
+        area = max(area, _LEAST_AREA)
+        if common:
+            shape = (edge := _sector_edge(boxes), area // edge)
+        else:
+            shape = _choose_shape(boxes, area, boxes.itemsizes[lead], bool(staged))
+        plain = Tiling(boxes, shape, staged, common=common)
         options = [_on_sectors(plain), plain]
     return next((t for t in options if t.shared_bytes <= _STATIC_SHARED_BYTES), None)
 
@@ -118,6 +123,11 @@ def _choose_shape(boxes: Boxes, area: int, itemsize: int, turned: bool) -> tuple
     return min(((edge, area // edge) for edge in edges), key=cost)
 
 
+def _sector_edge(boxes: Boxes) -> int:
+    """An edge along X beside which one sector is little."""
+    return min(_SKEWED_ROW_BYTES // boxes.itemsizes[0], _WIDEST_EDGE)
+
+
 def _on_sectors(plain: Tiling) -> Tiling:
     """A tiling that writes whole sectors where ``plain`` would not, if there is a good one."""
     boxes, area = plain.boxes, prod(plain.shape)
@@ -128,8 +138,8 @@ def _on_sectors(plain: Tiling) -> Tiling:
     if (boxes.aligned and not straddles) or not contiguous:
         return plain
     most = plain.counts.sum() * _MOST_SKEW_GROWTH[len(boxes) > 1]
-    edge_x = min(_SKEWED_ROW_BYTES // boxes.itemsizes[0], _WIDEST_EDGE)
-    for edge in (max(edge_x, plain.shape[0]), edge_x // 2):
+    edge_x = _sector_edge(boxes)
+    for edge in (max(edge_x, plain.shape[0]), edge_x // 2)[: 2 - plain.common]:
         skewed = replace(plain, shape=(edge, area // edge), skew=sector)
         if skewed.counts.sum() <= most:
             return skewed

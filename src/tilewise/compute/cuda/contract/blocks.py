@@ -9,11 +9,11 @@ from tilewise.compute.cuda.contract.route import (
     LINE,
     WIDE_BYTES,
     element_macro,
-    has_float64_tensor_cores,
     round_up,
+    uses_float64_tensor_cores,
 )
 from tilewise.compute.cuda.gpu import Grid
-from tilewise.dtypes import COMPLEX128, FLOAT64, TUNED, DType, arithmetic_type
+from tilewise.dtypes import COMPLEX128, FLOAT64, DType, arithmetic_type
 
 # The bits of an operand's mode, as in ``contract_stage.cuh``.
 ALONG_ROWS, WIDE_COPIES = 1, 2
@@ -32,6 +32,9 @@ class Block(NamedTuple):
     tensor: bool = True
     stays: bool = False  # whether it takes job after job of a grouped product
     members: int = 0  # if not 0, its jobs are bundles of so many outputs
+    loads: int = (
+        0  # if not 0, it is one warp without stages, and a lane has so many doubles in flight
+    )
 
     @property
     def threads(self) -> int:
@@ -39,7 +42,7 @@ class Block(NamedTuple):
         return 32 * warps + _COPIERS * self.helped
 
     def __str__(self) -> str:
-        return f"{self.rows}×{self.columns}"
+        return f"{self.rows}×{self.columns}" + " unstaged" * bool(self.loads)
 
     def code(self, entry: str, dtype: DType, **more: int) -> Code:
         return Code.of(
@@ -117,6 +120,11 @@ _GROUPED = {
     ),
     COMPLEX128: (Block(128, 64, 16, 32, 32, 4, 1, helped=True, stays=True),),
 }
+# Small tiles go to single warps.
+_UNSTAGED = {
+    "f": (Block(32, 24, 16, 32, 24, 0, 16, loads=21), Block(16, 16, 16, 16, 16, 0, 32, loads=12)),
+    "c": (Block(16, 16, 16, 16, 16, 0, 16, loads=32),),
+}
 # What runs the whole tiles of such a block instead, where they are many. A member takes 16 or 64 of
 # a thread's registers, and with more members the kernel would spill.
 _BUNDLING = {
@@ -128,17 +136,27 @@ _BUNDLING = {
 @cache
 def menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     """The blocks for a type on a card. All have one depth, and none is wider than it is tall."""
-    if dtype not in TUNED or not has_float64_tensor_cores(card):
+    if not uses_float64_tensor_cores(card, dtype):
         return _PLAIN
-    return _COMPLEX if dtype.kind == "c" else _SINGLE if dtype.itemsize == 4 else _REAL
+    blocks = _COMPLEX if dtype.kind == "c" else _SINGLE if dtype.itemsize == 4 else _REAL
+    return tuple(block for block in blocks if _suits(card, block))
+
+
+def _suits(card: Card, block: Block) -> bool:
+    """Before Hopper, copiers cannot hand over their registers."""
+    return card.capability >= (9, 0) or not block.helped
 
 
 def grouped_menu(card: Card, dtype: DType) -> tuple[Block, ...]:
     """Tiles of any shape meet in one table, so fewer blocks serve, in fewer launches."""
     first, *rest = menu(card, dtype)
-    own = _GROUPED.get(dtype, ()) if first.tensor else ()
+    own = _GROUPED.get(dtype, ()) if first.helped else ()
     passing = (first, *(block for block in rest if block.rows == block.columns))
-    return (*own, *(b for b in passing if not own or b.rows < own[-1].rows))
+    staged = (*own, *(b for b in passing if not own or b.rows < own[-1].rows))
+    if not first.tensor:
+        return staged
+    unstaged = (block._replace(depth=first.depth) for block in _UNSTAGED[dtype.kind])
+    return (*(block for block in staged if block.rows > 16), *unstaged)
 
 
 def bundling(block: Block | None, dtype: DType) -> Block | None:

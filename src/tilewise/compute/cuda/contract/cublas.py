@@ -12,8 +12,9 @@ from tilewise.compute.backend import Settings
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.route import PORTABLE
 from tilewise.compute.cuda.gpu import Gpu
-from tilewise.dtypes import FLOAT64, TUNED, DType, arithmetic_type, is_bfloat16, real_type
+from tilewise.dtypes import FLOAT64, TUNED, DType, is_bfloat16, real_type
 from tilewise.errors import BackendUnavailableError, DeviceError, LaunchError
+from tilewise.tables import Contraction
 from tilewise.tables.gemm import Gemm
 
 # Members of cudaDataType_t, cublasOperation_t, cublasComputeType_t, cublasGemmAlgo_t, cublasMath_t.
@@ -74,9 +75,9 @@ def uses_tf32(card: Card, dtype: DType, settings: Settings) -> bool:
     return settings.tf32 and single and card.capability >= (8, 0)
 
 
-def bind(gpu: Gpu, gemm: Gemm, dtype: DType, accumulate: bool, settings: Settings) -> Multiply:
-    out_dtype = arithmetic_type(dtype)
-    kind, out_kind = _TYPES[dtype.name], _TYPES[out_dtype.name]
+def bind(gpu: Gpu, gemm: Gemm, table: Contraction, settings: Settings) -> Multiply:
+    dtype, sum_dtype, accumulate = table.dtype, table.sum_dtype, table.accumulate
+    kind, out_kind = _TYPES[dtype.name], _TYPES[table.out_dtype.name]
     if real_type(dtype) == FLOAT64:
         compute = _COMPUTE_64F
     else:
@@ -98,10 +99,10 @@ def bind(gpu: Gpu, gemm: Gemm, dtype: DType, accumulate: bool, settings: Setting
     def multiply(c: int, a: int, b: int, alpha: Any) -> None:
         if (handle := handles.get(stream := gpu.stream)) is None:
             handle = handles.setdefault(stream, _Handle(stream))
-        scalars = np.array((alpha, accumulate), out_dtype)
+        scalars = np.array((alpha, accumulate), sum_dtype)
         at = scalars.ctypes.data
         first, second = (b, a) if left.slot else (a, b)
-        operands = (at, first, *of_left, second, *of_right, at + out_dtype.itemsize, c, *of_c)
+        operands = (at, first, *of_left, second, *of_right, at + sum_dtype.itemsize, c, *of_c)
         handle.call(name, *shape, *operands, compute, _DEFAULT_ALGORITHM)
 
     return multiply

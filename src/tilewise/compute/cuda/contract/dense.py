@@ -2,14 +2,22 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import inf, prod
 
 from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.cuda.contract.box import box_route
 from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.gemm import gemm_route
 from tilewise.compute.cuda.contract.permuted import permuted_route
-from tilewise.compute.cuda.contract.route import CYCLES_PER_MICROSECOND, Route
+from tilewise.compute.cuda.contract.pieces import pieces_route
+from tilewise.compute.cuda.contract.route import (
+    CYCLES_PER_MICROSECOND,
+    Route,
+    memory_cycles,
+    terms_per_cycle,
+)
 from tilewise.compute.cuda.contract.slices import halves, in_turn, index_to_cut
-from tilewise.compute.cuda.contract.thin import thin_route
+from tilewise.compute.cuda.contract.thin import in_parts, thin_route
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.tables import Contraction
 
@@ -18,9 +26,13 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
     "permute then gemm": permuted_route,
     "direct contract": direct_route,
     "thin contract": thin_route,
+    "box contract": box_route,
+    "gemm in pieces": pieces_route,
 }
 # Estimates are rough, so a plain GEMM leaves cuBLAS only for a clear gain.
-_HANDICAPS = {"cublas gemm": 0.9}
+# The estimates of the other routes leave out more than that of a box.
+_HANDICAPS = {"cublas gemm": 0.84, "box contract": 0.93}
+_WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that a box might save on each run
 
 
 def prepare_sliced(gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
@@ -30,8 +42,9 @@ def prepare_sliced(gpu: Gpu, table: Contraction, settings: Settings) -> Launch |
 
 
 def prepare_fastest(gpu: Gpu, table: Contraction, settings: Settings) -> Launch:
-    launches = [_fastest(gpu, piece, settings)[1].build() for piece in _slices(table)]
-    return in_turn(launches) if len(launches) > 1 else launches[0]
+    if table.rounds and index_to_cut(table):  # slices of a sum are added up before it is rounded
+        return in_parts(gpu, table, 1, lambda into: prepare_fastest(gpu, into, settings))
+    return in_turn([_fastest(gpu, piece, settings)[1].build() for piece in _slices(table)])
 
 
 def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
@@ -42,7 +55,7 @@ def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -
     if isinstance(route, str):
         return route
     fastest, best = _fastest(gpu, table, settings)
-    if fastest == name or name in dict(settings.kernels).get("cuda", ()):
+    if fastest == name or _is_asked(name, settings):
         return route.build()
     own, other = (each.cycles / CYCLES_PER_MICROSECOND for each in (route, best))
     return f"estimated at {own:,.1f} µs, no clear gain on the {other:,.1f} µs of {fastest}"
@@ -50,7 +63,22 @@ def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -
 
 @lru_cache(maxsize=8)  # each kernel asks in turn about the same table
 def _routes(gpu: Gpu, table: Contraction, settings: Settings) -> dict[str, Route | str]:
-    return {name: route(gpu, table, settings) for name, route in ROUTES.items()}
+    routes: dict[str, Route | str] = {}
+    roof = max(
+        memory_cycles(gpu.card, table.traffic),
+        prod(table.sizes) / terms_per_cycle(gpu.card, table.dtype, True) / gpu.card.multiprocessors,
+    )
+    for name, route in ROUTES.items():
+        best = min((x.cycles for x in routes.values() if isinstance(x, Route)), default=inf)
+        if route is box_route and best < roof + _WORTH_A_SEARCH and not _is_asked(name, settings):
+            routes[name] = "another route is so near the limit that a search would not pay"
+        else:
+            routes[name] = route(gpu, table, settings)
+    return routes
+
+
+def _is_asked(name: str, settings: Settings) -> bool:
+    return name in dict(settings.kernels).get("cuda", ())
 
 
 def _fastest(gpu: Gpu, table: Contraction, settings: Settings) -> tuple[str, Route]:

@@ -1,13 +1,10 @@
 """The kernel that contracts strided tensors where they lie, a block of the result at a time."""
 
 import struct
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
-from math import inf, prod
-from typing import Any
+from math import prod
 
-from tilewise.compute.backend import Buffer, Launch, Settings
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import WIDE_COPIES, Block, describe, menu
 from tilewise.compute.cuda.contract.indexing import (
@@ -25,7 +22,13 @@ from tilewise.compute.cuda.contract.route import (
     ceil_div,
     flags_of,
 )
-from tilewise.compute.cuda.contract.thin import Launcher, adding_cycles, in_parts, most_parts
+from tilewise.compute.cuda.contract.thin import (
+    Launcher,
+    adding_cycles,
+    as_launch,
+    in_parts,
+    most_parts,
+)
 from tilewise.compute.cuda.contract.tiling import Tiling, estimates, tile, tilings
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.tables import Contraction
@@ -34,12 +37,8 @@ _BAND = 16  # blocks
 _LEAST_STEPS = 4  # in a part of a split sum
 
 
-def direct_route(gpu: Gpu, table: Contraction, settings: Settings, room: float = inf) -> Route:
-    """The fastest whose workspace is under ``room`` bytes."""
-    part_bytes = prod(table.sizes[:3]) * table.out_dtype.itemsize
-    routes = direct_routes(gpu, table).items()
-    fitting = (route for (_, _, parts), route in routes if parts == 1 or parts * part_bytes < room)
-    return min(fitting, key=lambda route: route.cycles)
+def direct_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route:
+    return min(direct_routes(gpu, table).values(), key=lambda route: route.cycles)
 
 
 def direct_routes(gpu: Gpu, table: Contraction) -> dict[tuple[Block, int, int], Route]:
@@ -49,13 +48,10 @@ def direct_routes(gpu: Gpu, table: Contraction) -> dict[tuple[Block, int, int], 
         table = swapped(table)
 
     def build(block: Block, head: int, parts: int) -> Launch:
-        launcher = partial(_launcher, gpu, block, head, parts)
-        launch = in_parts(gpu, table, parts, launcher, describe(block))
+        def prepare(into: Contraction) -> Launch:
+            return as_launch(into, _launcher(gpu, block, head, parts, into), describe(block), swap)
 
-        def run(out: Buffer, inputs: Sequence[Buffer], *rest: Any) -> None:
-            launch.run(out, inputs[::-1], *rest)
-
-        return replace(launch, run=run) if swap else launch
+        return in_parts(gpu, table, parts, prepare)
 
     routes = {}
     for head, tiling in tilings(table, menu(gpu.card, table.dtype)):
@@ -85,7 +81,7 @@ def _launcher(gpu: Gpu, block: Block, head: int, parts: int, table: Contraction)
     along_rows = tiling.along_rows(C)
     group, edge = tiling.sides(C)[not along_rows]
     regroups = group.head.bit_count() == 1 and edge % group.head == 0
-    groups, axes = pack_groups(tiling.groups, table)
+    groups, axes = pack_groups(tiling.groups, table.dtype, table.out_dtype)
     fields = struct.pack(
         "=8Iq4I",
         *(number for digit in digits for number in divisor(digit)),

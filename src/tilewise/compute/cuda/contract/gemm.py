@@ -18,14 +18,16 @@ from tilewise.compute.cuda.contract.route import (
     terms_per_cycle,
 )
 from tilewise.compute.cuda.gpu import Gpu
-from tilewise.dtypes import COMPLEX128, FLOAT64, DType, is_half
+from tilewise.dtypes import COMPLEX128, FLOAT64, is_half
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import Gemm, as_gemm
 
 _TF32_SPEED_UP = 6
-_SLOWDOWN = {"float32": 1.25, "complex64": 1.1}  # of its kernels, against the peak
+# Of its kernels, against the peak.
+_SLOWDOWN = {"float32": 1.25, "complex64": 1.1, "float16": 1.4, "bfloat16": 1.4}
 _TILE = 32  # its smallest, which costs _TILE_CYCLES however little is in it
 _TILE_CYCLES = 800
+_LONE_TILE = 64 * 64  # what a tile costs for each term where there are too few to fill the card
 _CALL_CYCLES = 30_000  # that the host takes over a call
 
 
@@ -37,7 +39,7 @@ def gemm_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
         return gemm
 
     def build() -> Launch:
-        multiply = cublas.bind(gpu, gemm, table.dtype, table.accumulate, settings)
+        multiply = cublas.bind(gpu, gemm, table, settings)
         a_start, b_start = (offset * table.dtype.itemsize for offset in table.offsets[:2])
         c_start = table.offsets[2] * table.out_dtype.itemsize
 
@@ -67,28 +69,35 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
     rate = terms_per_cycle(card, dtype, vendor=True) / _SLOWDOWN.get(dtype.name, 1)
     if cublas.uses_tf32(card, dtype, settings):
         rate *= _TF32_SPEED_UP
-    edge = 2 * _TILE if dtype == COMPLEX128 and max(gemm.m, gemm.n) > _TILE else _TILE
+    is_coarse = is_half(dtype) or (dtype == COMPLEX128 and max(gemm.m, gemm.n) > _TILE)
+    edge = 2 * _TILE if is_coarse else _TILE
     terms = gemm.batch * round_up(gemm.m, edge) * round_up(gemm.n, edge) * (gemm.k + 16)
-    tiles = gemm.batch * ceil_div(gemm.m, _TILE) * ceil_div(gemm.n, _TILE)
+    tiles = gemm.batch * ceil_div(gemm.m, edge) * ceil_div(gemm.n, edge)
     if min(gemm.m, gemm.n) == 1:  # it has kernels for vectors
         terms, tiles = 0, gemm.batch
+    arithmetic, memory = _misalignment(gemm, table) if terms else (1, 1)
     busy = overlapped(
-        terms / (rate * card.multiprocessors),
-        tiles * _TILE_CYCLES / card.multiprocessors,
-        1.05 * memory_cycles(card, table.traffic),
+        arithmetic * terms / (rate * card.multiprocessors),
+        memory * tiles * _TILE_CYCLES / card.multiprocessors,
+        memory * 1.05 * memory_cycles(card, table.traffic),
     )
-    if terms and gemm.batch > 1:
-        busy *= 1.1
-    return LAUNCH_CYCLES + overlapped(
-        busy * _misalignment(gemm, dtype) if terms else busy, _CALL_CYCLES
-    )
+    if terms and gemm.batch > 1:  # it then never splits a sum
+        busy = overlapped(1.1 * busy, gemm.k * arithmetic * _LONE_TILE / rate)
+    return LAUNCH_CYCLES + overlapped(busy, _CALL_CYCLES)
 
 
-def _misalignment(gemm: Gemm, dtype: DType) -> float:
-    """The slowdown of the tensor-core kernels that cannot copy 16 bytes at a time."""
-    if dtype != FLOAT64 and not is_half(dtype):
-        return 1
-    wide = WIDE_BYTES // dtype.itemsize
-    if gemm.left.leading % wide or gemm.right.leading % wide:
-        return 1.44 if dtype == FLOAT64 else 4
-    return 1.25 if (gemm.m | gemm.n | gemm.k) % 2 else 1
+def _misalignment(gemm: Gemm, table: Contraction) -> tuple[float, float]:
+    """Slowdowns of arithmetic and of memory in kernels that cannot copy 16 bytes at a time."""
+    wide = WIDE_BYTES // table.dtype.itemsize
+    steps = [gemm.left.leading, gemm.right.leading]
+    if is_half(table.dtype):
+        # Here the contiguous extents count too.
+        steps += [gemm.left.batch_stride, gemm.m if gemm.left.trans == "N" else gemm.k]
+        steps += [gemm.right.batch_stride, gemm.k if gemm.right.trans == "N" else gemm.n]
+        steps += [x * (2 - table.rounds) for x in (gemm.m, gemm.c_leading, gemm.c_batch_stride)]
+        return (5, 2) if any(step % wide for step in steps) else (1, 1)
+    if table.dtype != FLOAT64:
+        return 1, 1
+    if any(step % wide for step in steps):
+        return 1.44, 1.44
+    return (1.25, 1.25) if (gemm.m | gemm.n | gemm.k) % 2 else (1, 1)

@@ -13,7 +13,7 @@ from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block
 from tilewise.compute.cuda.contract.bundles import Bundles
 from tilewise.compute.cuda.contract.jobs import Jobs, Schedule, schedule
 from tilewise.compute.cuda.contract.kinds import STEP, THIN_BITS
-from tilewise.compute.cuda.contract.route import element_macro, flags_of, round_up
+from tilewise.compute.cuda.contract.route import LINE, ceil_div, element_macro, flags_of, round_up
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
 from tilewise.compute.cuda.mapping import prepare_zeros
 from tilewise.structure.rows import volumes
@@ -21,6 +21,7 @@ from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
 _WORK, _BUNDLES = "10PiI", "3PI4x"  # the fields of ``Work`` and of ``Bundles``
+_WARPS = 4  # in a block of the kernel without stages
 _WAVES = 3  # of jobs, beyond which blocks that can stay do so
 
 # start(addresses, alpha), with the addresses of C, the workspace, A and B.
@@ -31,7 +32,7 @@ _Start = Callable[[tuple[int, ...], bytes], None]
 class _Run:
     clear: Launch | None
     launches: Sequence[_Start]
-    tables: Sequence[Buffer]  # the launches hold only their addresses
+    tables: Buffer  # the launches hold only its address
 
     def __call__(
         self, out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer
@@ -41,6 +42,10 @@ class _Run:
         addresses = (out.address, space.address, inputs[0].address, inputs[1].address)
         for launch in self.launches:
             launch(addresses, scalars[0].tobytes())
+
+
+class _Listed(int):
+    """Where a table starts among all of a product's, which go to the card in one copy."""
 
 
 def prepare_grouped(
@@ -73,12 +78,13 @@ class _Launches:
 
     def __init__(self, gpu: Gpu, table: GroupedContraction, plan: Schedule) -> None:
         self._gpu, self._dtype = gpu, table.dtype
-        self._starts: list[_Start] = []
-        self._kept: list[Buffer] = []
+        self._starts: list[Callable[[int], _Start]] = []  # given the address of the tables
+        self._has_stages = False  # of the latest launch
+        self._listed: list[NDArray[np.uint8]] = []
         b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
         self._modes = _direction(table.a), _direction(b)
-        self._tables = [self._upload(_stacks(side)) for side in (table.a, b, plan.targets)]
-        self._tables += map(self._upload, (table.pair_a, table.pair_b))
+        self._tables = [self._list(_stacks(side)) for side in (table.a, b, plan.targets)]
+        self._tables += map(self._list, (table.pair_a, table.pair_b))
         self._fields = len(table.c.offsets), flags_of(table)
         self._head = _WORK, f"{table.out_dtype.itemsize}s"  # the work, and α
         # In the workspace, the parts of split sums are followed by the counters.
@@ -87,10 +93,14 @@ class _Launches:
     def add_thin(self, jobs: Jobs, product: bool) -> None:
         element = element_macro(self._dtype)
         code = Code.of("grouped_thin.cu", "grouped_thin", ELEMENT=element, PRODUCT=product)
-        self._add(code, Grid(len(jobs), 1 << THIN_BITS), self._upload(jobs), "i", (STEP,))
+        self._add(code, Grid(len(jobs), 1 << THIN_BITS), self._list(jobs), "i", (STEP,))
 
     def add_blocks(self, block: Block, jobs: Jobs) -> None:
-        address, count = self._upload(jobs), len(jobs)
+        address, count = self._list(jobs), len(jobs)
+        if block.loads:
+            code = block.code("grouped_warps", self._dtype, LOADS=block.loads)
+            self._add(code, Grid(ceil_div(count, _WARPS), 32 * _WARPS), address, "I", (count,))
+            return
         if not block.stays:
             code = block.code("grouped_blocks", self._dtype)
             self._add(code, self._grid(block, count), address, "ii", self._modes)
@@ -106,19 +116,22 @@ class _Launches:
             "grouped_bundles", self._dtype, MEMBERS=block.members, A_MODE=a_mode, B_MODE=b_mode
         )
         grid = self._grid(block, min(count, self._gpu.card.multiprocessors * block.resident))
-        fields = (*map(self._upload, bundles), count)
+        fields = (*map(self._list, bundles), count)
         self._add(code, grid, 0, [_BUNDLES], fields, self._counter(True))
 
     def together(self, detail: str) -> Launch:
         clear = None
         if counters := (self._end - self._counters) // 4:
             clear = prepare_zeros(self._gpu, np.dtype("u4"), self._counters // 4, [(counters, 1)])
-        nbytes = sum(buffer.nbytes for buffer in self._kept)
-        return Launch(_Run(clear, self._starts, self._kept), detail, self._end, nbytes)
+        tables = upload_array(self._gpu, np.concatenate(self._listed))
+        starts = [start(tables.address) for start in self._starts]
+        return Launch(_Run(clear, starts, tables), detail, self._end, tables.nbytes)
 
-    def _upload(self, array: NDArray[Any]) -> int:
-        self._kept.append(upload_array(self._gpu, array))
-        return self._kept[-1].address
+    def _list(self, array: NDArray[Any]) -> int:
+        start = _Listed(sum(map(len, self._listed)))
+        padding = np.zeros(-array.nbytes % LINE, np.uint8)
+        self._listed += [np.ascontiguousarray(array).reshape(-1).view(np.uint8), padding]
+        return start
 
     def _grid(self, block: Block, blocks: int) -> Grid:
         return Grid(blocks, block.threads, block.stage_bytes(self._dtype))
@@ -139,17 +152,22 @@ class _Launches:
     ) -> None:
         # The first launch waits for earlier work in the usual way, and so for all of them.
         early = bool(self._starts) and self._gpu.card.capability >= (9, 0)
+        # Beside blocks with stages, which take it for shared memory, warps would have no L1 cache.
+        early &= code.entry != "grouped_warps" or not self._has_stages
+        self._has_stages = grid.shared > 0
         signature = (*self._head, *formats, *"P" * (counter is not None))
         launch = self._gpu.launcher(code, grid._replace(early=early), signature)
-        work = (*self._tables, jobs, *self._fields)
 
-        def start(data: tuple[int, ...], alpha: bytes) -> None:
+        def at(address: int) -> _Start:
+            work, own = (
+                [x + address if isinstance(x, _Listed) else x for x in numbers]
+                for numbers in ((*self._tables, jobs, *self._fields), values)
+            )
             if counter is None:
-                launch(*data, *work, alpha, *values)
-            else:
-                launch(*data, *work, alpha, *values, data[1] + counter)
+                return lambda data, alpha: launch(*data, *work, alpha, *own)
+            return lambda data, alpha: launch(*data, *work, alpha, *own, data[1] + counter)
 
-        self._starts.append(start)
+        self._starts.append(at)
 
 
 def _stacks(matrices: Matrices) -> Ints:

@@ -11,6 +11,7 @@ from math import inf, prod
 from typing import NamedTuple
 
 from tilewise.compute.cuda.contract.route import SECTOR, ceil_div, round_up
+from tilewise.dtypes import DType
 from tilewise.tables import Contraction, Dim
 
 A, B, C = 0, 1, 2
@@ -137,9 +138,9 @@ def in_multiples(groups: Iterable[Group], along: Group, slot: int, width: int) -
     return first.strides[slot] == 1 and all(size % width == 0 for size in sizes)
 
 
-def pack_groups(groups: Sequence[Group], table: Contraction) -> tuple[bytes, bytes]:
+def pack_groups(groups: Sequence[Group], dtype: DType, stored: DType) -> tuple[bytes, bytes]:
     """An array of ``Group``, and the array of ``Axis`` that it points into."""
-    itemsizes = (table.dtype.itemsize, table.dtype.itemsize, table.out_dtype.itemsize)
+    itemsizes = (dtype.itemsize, dtype.itemsize, stored.itemsize)
     heads, axes = [], list[bytes]()
     for group in groups:
         first = len(axes)
@@ -161,6 +162,5 @@ def swapped(table: Contraction) -> Contraction:
         for dims in (table.batch, table.n, table.m, table.k)
     )
     a, b, c = table.offsets
-    return Contraction(
-        table.dtype, table.conj_b, table.conj_a, table.accumulate, batch, m, n, k, (b, a, c)
-    )
+    flags = table.conj_b, table.conj_a, table.accumulate
+    return Contraction(table.dtype, *flags, batch, m, n, k, (b, a, c), table.rounds)

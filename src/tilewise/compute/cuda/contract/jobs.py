@@ -133,7 +133,7 @@ def _jobs(
         band, number = np.divmod(number, 16 * down[item])
         row, column = np.divmod(number, np.minimum(across[item] - 16 * band, 16))
         place = (matrix, row * block.rows, (16 * band + column) * block.columns)
-    steps = sums.last_steps if block is None else sums.steps
+    steps = sums.last_steps if block is None or block.loads else sums.steps
     stretch = (column[item] for column in (sums.pair, sums.end, sums.skipped, steps))
     return np.stack([sums.target[item], *place, *stretch], axis=1, dtype=np.int32)
 

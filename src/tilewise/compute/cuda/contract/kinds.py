@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import Block
 from tilewise.compute.cuda.contract.route import L2_BYTES_PER_CYCLE, LAUNCH_CYCLES, terms_per_cycle
-from tilewise.dtypes import DType
 from tilewise.tables import GroupedContraction
 from tilewise.tables.elementwise import Ints
 
@@ -54,7 +53,9 @@ def assign(
     shapes, of_output = _distinct(table, steps)
     terms, pairs = _thin_spread(shapes)
     costs = [
-        _block_cost(card, table.dtype, shapes, block) if block else _thin_cost(shapes, terms, pairs)
+        (_warp_cost if block.loads else _block_cost)(card, table, shapes, block)
+        if block
+        else _thin_cost(shapes, terms, pairs)
         for block in among
     ]
     totals = np.array([shapes.outputs * cost.jobs * cost.cycles for cost in costs])
@@ -106,8 +107,24 @@ def _thin_cost(shapes: _Shapes, terms: Ints, pairs: Ints) -> _Cost:
     return _Cost(np.ceil(elements * lanes / (1 << THIN_BITS)), cycles, lasts)
 
 
-def _block_cost(card: Card, dtype: DType, shapes: _Shapes, block: Block) -> _Cost:
-    area = block.rows * block.columns
+def _warp_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: Block) -> _Cost:
+    down, across = np.ceil(shapes.m / block.rows), np.ceil(shapes.n / block.columns)
+    rows, columns = np.ceil(shapes.m / 8) / down, np.ceil(shapes.n / 8) / across  # in eights
+    rounds = shapes.depth / 4 + 0.4 * shapes.pairs  # of four terms
+    loads = rounds * (rows + columns) * max(1, table.dtype.itemsize / 10)
+    rate = terms_per_cycle(card, table.dtype, vendor=False)
+    arithmetic = 16 * 8 * 4 * rounds * np.ceil(rows / 2) * columns / rate
+    alone = 3500 + 800 * (0.5 * shapes.pairs + loads / block.loads) + 4.6 * arithmetic
+    in_cache = 7 * loads + 9 * rows * columns  # L1 looks up about a line in each cycle
+    cycles = np.cbrt(in_cache**3 + (alone / block.resident) ** 3 + (1.15 * arithmetic) ** 3)
+    # Within a tile, the kernel's offsets have 32 bits.
+    if max(np.abs(side.strides).max() for side in (table.a, table.b)) >= 2**31 // 64:
+        cycles += np.inf
+    return _Cost(down * across * shapes.batch.astype(float), cycles, cycles * block.resident)
+
+
+def _block_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: Block) -> _Cost:
+    dtype, area = table.dtype, block.rows * block.columns
     arithmetic = area * STEP / terms_per_cycle(card, dtype, vendor=False)
     fetching = (block.rows + block.columns) * STEP * dtype.itemsize / L2_BYTES_PER_CYCLE
     blocks = np.ceil(shapes.m / block.rows) * np.ceil(shapes.n / block.columns)

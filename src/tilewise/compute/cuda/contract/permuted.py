@@ -10,7 +10,6 @@ import numpy as np
 
 from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.contract import cublas
-from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.gemm import gemm_route
 from tilewise.compute.cuda.contract.indexing import A, B, C, nearest, reach
 from tilewise.compute.cuda.contract.route import (
@@ -23,30 +22,32 @@ from tilewise.compute.cuda.contract.route import (
 from tilewise.compute.cuda.contract.slices import halves, in_turn
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.compute.cuda.mapping import prepare_map
+from tilewise.dtypes import is_half
 from tilewise.tables import Contraction, Dim, Instruction, Map, Placement, Program
 from tilewise.tables.build import make_contraction, make_map
 
 _GROUPS = ((1, 3), (2, 3), (1, 2))  # of A, B and C besides the batch, among batch, m, n and k
-_COPY_EFFICIENCY = 0.85
+_M, _N, _K = 1, 2, 3
+_HALVES = 8  # in 16 bytes
+_COPY_EFFICIENCY, _HALF_COPY_EFFICIENCY = 0.85, 0.55
 _ALIGNMENT = 256
-_LARGE_FLOPS = 1e9
 
 
 def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
     if reason := cublas.refusal(gpu.card, table.dtype):
         return reason
-    budget = sum(_nbytes(table, slot) for slot in (A, B, C))
-    routes = [_cheapest(gpu, table, settings, budget)]
+    # Sums that are rounded would else have taken twice the room of C.
+    budget = sum(_nbytes(table, slot) for slot in (A, B, C)) + table.rounds * _nbytes(table, C)
+    if route := _cheapest(gpu, table, settings, budget):
+        return route
     # Copies of all three tensors would take too much room, so two halves take turns in it.
-    outputs = table.batch + table.m + table.n
-    if outputs and (routes[0] is None or _sums_clash(table)):
+    if outputs := table.batch + table.m + table.n:
         pieces = halves(table, max(outputs, key=lambda dim: abs(dim.c)))
         first, second = (_cheapest(gpu, piece, settings, budget) for piece in pieces)
-        if first is not None and second is not None:
-            both, cycles = (first, second), first.cycles + second.cycles
-            routes.append(Route(cycles, lambda: in_turn([half.build() for half in both])))
-    best = min(filter(None, routes), key=lambda route: route.cycles, default=None)
-    return best or "its copies would be larger than the operands and the result"
+        if first and second:
+            cycles = first.cycles + second.cycles
+            return Route(cycles, lambda: in_turn([first.build(), second.build()]))
+    return "its copies would be larger than the operands and the result"
 
 
 def _nbytes(table: Contraction, slot: int) -> int:
@@ -66,46 +67,39 @@ def _moving(
     """The route that copies the tensors ``moved``, if that leaves a GEMM and fits the budget."""
     old = [_ordered(dims, moved) for dims in (table.batch, table.m, table.n, table.k)]
     new, starts, workspace = list(old), {}, 0
+    # In 16 bits cuBLAS is only fast on multiples of 8, so sides that are copied twice are padded.
+    pads = is_half(table.dtype) and C in moved
+    padded = [group for slot, group in ((A, _M), (B, _N)) if pads and slot in moved and old[group]]
+    across = is_half(table.dtype) and table.sizes[_K] % _HALVES > 0
     for slot in moved:
         itemsize = (table.out_dtype if slot == C else table.dtype).itemsize
         starts[slot] = round_up(workspace, _ALIGNMENT)
-        workspace = starts[slot] + _compact(new, slot, WIDE_BYTES // itemsize) * itemsize
+        workspace = starts[slot] + _compact(new, slot, itemsize, padded, across) * itemsize
     workspace = round_up(workspace, _ALIGNMENT)
     if workspace >= budget:
         return None
     a, b, c = (0 if slot in moved else table.offsets[slot] for slot in (A, B, C))
     product = make_contraction(
         table.dtype,
-        new,
+        [[_as_padded(dims)] if group in padded else dims for group, dims in enumerate(new)],
         (a, b, c),
         conj_a=table.conj_a and A not in moved,
         conj_b=table.conj_b and B not in moved,
         accumulate=table.accumulate and C not in moved,
+        rounds=table.rounds,
     )
-    routes = [gemm_route(gpu, product, settings)]
-    if moved in ((A,), (B,)) and _sums_clash(table):
-        routes.append(direct_route(gpu, product, settings, room=budget - workspace))
-    possible = (route for route in routes if isinstance(route, Route))
-    if (gemm := min(possible, key=lambda route: route.cycles, default=None)) is None:
+    if isinstance(gemm := gemm_route(gpu, product, settings), str):
         return None
     passes = (2, 2, 2 + table.accumulate)
     copied = sum(passes[slot] * _nbytes(table, slot) for slot in moved)
-    cycles = 2 * len(moved) * LAUNCH_CYCLES + memory_cycles(gpu.card, copied / _COPY_EFFICIENCY)
+    efficiency = _HALF_COPY_EFFICIENCY if is_half(table.dtype) else _COPY_EFFICIENCY
+    cycles = 2 * len(moved) * LAUNCH_CYCLES + memory_cycles(gpu.card, copied / efficiency)
 
     def copy(slot: int) -> Launch:
-        return prepare_map(gpu, _copy_table(table, slot, old, new), settings)
+        return prepare_map(gpu, _copy_table(table, slot, old, new), settings, common=True)
 
     build = partial(_launch, gemm.build, copy, starts, workspace, table.accumulate)
     return Route(gemm.cycles + cycles, build)
-
-
-def _sums_clash(table: Contraction) -> bool:
-    """Whether A and B are contiguous along different summed indices, and the work is large.
-
-    That is the direct kernel's worst case, and one copy makes it its best.
-    """
-    runs = {dim for dim in table.k for slot in (A, B) if reach(dim[1:], slot) == 1}
-    return len(runs) == 2 and table.flops > _LARGE_FLOPS
 
 
 def _ordered(dims: Sequence[Dim], moved: tuple[int, ...]) -> list[Dim]:
@@ -115,23 +109,34 @@ def _ordered(dims: Sequence[Dim], moved: tuple[int, ...]) -> list[Dim]:
     return sorted(dims, key=lambda dim: reach(dim[1:], lead))
 
 
-def _compact(groups: list[list[Dim]], slot: int, multiple: int) -> int:
+def _compact(
+    groups: list[list[Dim]], slot: int, itemsize: int, padded: Sequence[int], across: bool
+) -> int:
     """Give one tensor the strides of a stack of matrices, and return its size.
 
-    It keeps its faster side fastest, which is the cheaper copy. Long rows are padded to
-    ``multiple``, which cuBLAS's best kernels need.
+    It keeps its faster side fastest, which is the cheaper copy, unless rows must lie ``across`` the
+    sum. Long rows are padded to 16 bytes, which cuBLAS's best kernels need.
     """
-    fast, slow = sorted(_GROUPS[slot], key=lambda group: nearest(groups[group], slot))
+    fast, slow = sorted(
+        _GROUPS[slot], key=lambda group: (across and group == _K, nearest(groups[group], slot))
+    )
     size = 1
     for group in (fast, slow, 0):
-        dims = []
+        dims, step = [], size
         for extent, *strides in groups[group]:
             strides[slot], size = size, size * extent
             dims.append(Dim(extent, *strides))
         groups[group] = dims
-        if group == fast and size > 8 * multiple:
-            size = round_up(size, multiple)
+        if group in padded:
+            size = round_up(size, _HALVES * step)
+        elif group == fast and size * itemsize > 8 * WIDE_BYTES:
+            size = round_up(size, WIDE_BYTES // itemsize)
     return size
+
+
+def _as_padded(dims: Sequence[Dim]) -> Dim:
+    """Rows that are added hold anything, and so do the results that nobody copies back."""
+    return dims[0]._replace(extent=round_up(prod(dim.extent for dim in dims), _HALVES))
 
 
 def _copy_table(table: Contraction, slot: int, old: list[list[Dim]], new: list[list[Dim]]) -> Map:
@@ -159,7 +164,7 @@ def _launch(
     end: int,
     accumulate: bool,
 ) -> Launch:
-    """The copies lie in the workspace from ``starts`` to ``end``, and the product's own after."""
+    """The copies lie in the workspace from ``starts`` to ``end``."""
     gemm, copies = build_gemm(), {slot: build_copy(slot) for slot in starts}
 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
@@ -168,10 +173,10 @@ def _launch(
             tensors[slot] = space.part(start, end - start)
             if slot != C:
                 copies[slot].run(tensors[slot], [inputs[slot]], (), space)
-        gemm.run(tensors[C], tensors[:C], scalars, space.part(end, gemm.workspace))
+        gemm.run(tensors[C], tensors[:C], scalars, space)
         if C in starts:
             copies[C].run(out, [tensors[C], out][: 1 + accumulate], (), space)
 
     names = " and ".join("ABC"[slot] for slot in starts)
     nbytes = sum(copy.nbytes for copy in copies.values())
-    return Launch(run, f"{names} permuted, {gemm.detail}", end + gemm.workspace, nbytes)
+    return Launch(run, f"{names} permuted, {gemm.detail}", end, nbytes)

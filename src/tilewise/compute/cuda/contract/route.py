@@ -1,18 +1,20 @@
 """What the ways of running a contraction have in common: an estimate, and the rates behind it."""
 
+import re
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from tilewise.compute.backend import Launch
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import c_type
-from tilewise.dtypes import TUNED, DType, is_half, real_type
+from tilewise.dtypes import FLOAT64, TUNED, DType, is_half, real_type
 from tilewise.tables import Contraction, GroupedContraction
 
 # Costs are in cycles of a multiprocessor, and rates are for each one. They were fitted on Hopper.
 CYCLES_PER_MICROSECOND = 1800
 LAUNCH_CYCLES = 5000
-MEMORY_BYTES_PER_CYCLE = 12.6
+_COPY_SHARE = 0.893  # of the memory's peak rate
 L2_BYTES_PER_CYCLE = 32.0
 LINE = 128  # bytes in one request to L2
 SECTOR = 32  # bytes that memory moves at least
@@ -20,7 +22,11 @@ WIDE_BYTES = 16  # of the widest copy
 
 # The capability under which a card is planned for when nothing of its maker's may be used.
 PORTABLE = (0, 0)
-_FULL_RATE_FLOAT64 = (PORTABLE, (6, 0), (7, 0), (8, 0), (9, 0), (10, 0))
+# Multiply-adds in a cycle on the float64 tensor cores, where a card has all of its float64 units.
+_FLOAT64_TENSOR_RATES = {(8, 0): 64.0, (9, 0): 128.0, (10, 0): 64.0}
+_HALF_TENSOR_RATES = {(8, 0): 1024.0, (9, 0): 2048.0, (10, 0): 4096.0, (10, 3): 4096.0}
+# These Hoppers are sold with most float64 units off, whatever the driver says of their chip.
+_CUT_DOWN = re.compile(r"\bH(20|800)\b")
 
 
 class Route(NamedTuple):
@@ -30,26 +36,40 @@ class Route(NamedTuple):
     build: Callable[[], Launch]
 
 
-def has_float64_tensor_cores(card: Card) -> bool:
-    """Whether the card has the ``m16n8k8`` instruction, at a rate that is worth using."""
-    return card.capability in ((9, 0), (10, 0))
+def uses_float64_tensor_cores(card: Card, dtype: DType) -> bool:
+    """Whether our kernels do: single precision is widened only where that costs no speed."""
+    return dtype in TUNED and _float64_tensor_rate(card) >= _plain_rate(card, dtype)
 
 
+@cache
 def terms_per_cycle(card: Card, dtype: DType, vendor: bool) -> float:
     """The peak of multiply-adds in a multiprocessor, in cuBLAS or in our own kernels."""
     if vendor and is_half(dtype):
-        rate = 2048.0
-    elif dtype in TUNED and has_float64_tensor_cores(card):
-        rate = 128.0
-    elif real_type(dtype).name == "float64":
-        rate = 32.0 if card.capability in _FULL_RATE_FLOAT64 else 2.0
+        rate = _HALF_TENSOR_RATES.get(card.capability, 512.0)
+    elif uses_float64_tensor_cores(card, dtype):
+        rate = _float64_tensor_rate(card)
+    elif vendor or real_type(dtype) == FLOAT64:
+        rate = _plain_rate(card, dtype)
     else:
         rate = 16.0 if dtype.itemsize == 8 and dtype.kind != "c" else 64.0
     return rate / 4 if dtype.kind == "c" else rate
 
 
+def _float64_slowdown(card: Card) -> int:
+    return 64 if _CUT_DOWN.search(card.name) else card.float64_slowdown
+
+
+def _float64_tensor_rate(card: Card) -> float:
+    return _FLOAT64_TENSOR_RATES.get(card.capability, 0) * (_float64_slowdown(card) <= 2)
+
+
+def _plain_rate(card: Card, dtype: DType) -> float:
+    single = 128.0 if card.capability >= (8, 6) else 64.0
+    return single / _float64_slowdown(card) if real_type(dtype) == FLOAT64 else single
+
+
 def memory_cycles(card: Card, nbytes: float) -> float:
-    return nbytes / (MEMORY_BYTES_PER_CYCLE * card.multiprocessors)
+    return nbytes * (1e6 * CYCLES_PER_MICROSECOND / (_COPY_SHARE * card.memory_rate))
 
 
 def overlapped(*cycles: float) -> float:

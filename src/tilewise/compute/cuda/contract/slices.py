@@ -33,15 +33,15 @@ def halves(table: Contraction, cut: Dim) -> list[Contraction]:
         ]
         a, b, c = (at + start * stride for at, stride in zip(table.offsets, cut[1:], strict=True))
         adds = table.accumulate or (start > 0 and cut.c == 0)
-        conjugations = {"conj_a": table.conj_a, "conj_b": table.conj_b}
-        pieces.append(
-            make_contraction(table.dtype, groups, (a, b, c), accumulate=adds, **conjugations)
-        )
+        flags = {"conj_a": table.conj_a, "conj_b": table.conj_b, "rounds": table.rounds}
+        pieces.append(make_contraction(table.dtype, groups, (a, b, c), accumulate=adds, **flags))
     return pieces
 
 
 def in_turn(launches: Sequence[Launch]) -> Launch:
     """Launches on the same buffers, which share one workspace."""
+    if len(launches) == 1:
+        return launches[0]
 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
         for launch in launches:

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -35,12 +36,14 @@ from tilewise.compute.cuda.contract.route import (
     terms_per_cycle,
 )
 from tilewise.compute.cuda.gpu import Gpu, Grid
+from tilewise.dtypes import DType
 from tilewise.tables import Contraction, Dim
 
 _THREAD_BITS = 8
 _THREADS = 1 << _THREAD_BITS
 _BUSY_THREADS = 2048  # on a multiprocessor
 _TERMS_AT_ONCE = 8
+_OFF_PEAK = 1.5  # its slowdown where arithmetic is the limit, which is greater than any block's
 
 
 class _Layout(NamedTuple):
@@ -62,14 +65,13 @@ class _Layout(NamedTuple):
 def thin_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route:
     layout = _lay_out(gpu.card, table, most_parts(table))
 
-    def build() -> Launch:
-        def launcher(into: Contraction) -> Launcher:
-            same = layout._replace(out=_walk_outputs(into))
-            return _launcher(gpu, into, same, product=True)
+    def prepare(into: Contraction) -> Launch:
+        launch = _launcher(
+            gpu, into, layout._replace(out=_walk_outputs(into)), True, into.out_dtype
+        )
+        return as_launch(into, launch, f"{1 << layout.lane_bits} threads an element")
 
-        detail = f"{1 << layout.lane_bits} threads an element"
-        return in_parts(gpu, table, layout.parts, launcher, detail)
-
+    build = partial(in_parts, gpu, table, layout.parts, prepare)
     return Route(_cycles(gpu.card, table, layout), build)
 
 
@@ -80,57 +82,71 @@ Launcher = Callable[[int, int, int, bytes], None]
 def most_parts(table: Contraction) -> int:
     """How far a sum may be split before its parts outgrow the operands."""
     _, m, n, k = table.sizes
-    return max(1, (m + n) * k * table.dtype.itemsize // (m * n * table.out_dtype.itemsize))
+    return max(1, (m + n) * k * table.dtype.itemsize // (m * n * table.sum_dtype.itemsize))
 
 
 def adding_cycles(card: Card, table: Contraction, parts: int) -> float:
-    nbytes = parts * prod(table.sizes[:3]) * table.out_dtype.itemsize
-    return LAUNCH_CYCLES + 2 * memory_cycles(card, nbytes) if parts > 1 else 0.0
+    nbytes = parts * prod(table.sizes[:3]) * table.sum_dtype.itemsize
+    return LAUNCH_CYCLES + 2 * memory_cycles(card, nbytes) if parts > 1 or table.rounds else 0.0
+
+
+def as_launch(table: Contraction, launch: Launcher, detail: str, swap: bool = False) -> Launch:
+    """``swap`` says that the table's A is the second input."""
+    a_start, b_start = (offset * table.dtype.itemsize for offset in table.offsets[:2])
+    c_start = table.offsets[C] * table.out_dtype.itemsize
+
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], _: Buffer) -> None:
+        a, b = inputs[swap].address + a_start, inputs[not swap].address + b_start
+        launch(out.address + c_start, a, b, scalars[0].tobytes())
+
+    return Launch(run, detail)
+
+
+def _compact_strides(table: Contraction) -> tuple[dict[Dim, int], int]:
+    strides, size = {}, 1
+    for dim in sorted(table.batch + table.m + table.n, key=lambda dim: abs(dim.c)):
+        strides[dim], size = size, size * dim.extent
+    return strides, size
+
+
+def into_parts(table: Contraction) -> Contraction:
+    """The product that writes one compact part."""
+    strides, offsets = _compact_strides(table)[0], (table.offsets[A], table.offsets[B], 0)
+    batch, m, n = (
+        tuple(dim._replace(c=strides[dim]) for dim in dims)
+        for dims in (table.batch, table.m, table.n)
+    )
+    return replace(table, batch=batch, m=m, n=n, offsets=offsets, accumulate=False, rounds=False)
 
 
 def in_parts(
     gpu: Gpu,
     table: Contraction,
     parts: int,
-    launcher: Callable[[Contraction], Launcher],
-    detail: str,
+    prepare: Callable[[Contraction], Launch],
+    can_round: bool = False,
 ) -> Launch:
-    """Run a kernel straight into C, or into compact parts that are then added in a fixed order."""
-    a_start, b_start = (offset * table.dtype.itemsize for offset in table.offsets[:2])
-    c_start = table.offsets[C] * table.out_dtype.itemsize
-    if parts == 1:
-        launch = launcher(table)
+    """Run a kernel straight into C, or into compact parts that are then added in a fixed order.
 
-        def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], _: Buffer) -> None:
-            a, b = inputs[0].address + a_start, inputs[1].address + b_start
-            launch(out.address + c_start, a, b, scalars[0].tobytes())
-
-        return Launch(run, detail)
-
-    compact, size = {}, 1
-    for dim in sorted(table.batch + table.m + table.n, key=lambda dim: abs(dim.c)):
-        compact[dim], size = size, size * dim.extent
-    batch, m, n = (
-        tuple(dim._replace(c=compact[dim]) for dim in dims)
-        for dims in (table.batch, table.m, table.n)
-    )
-    multiply = launcher(replace(table, batch=batch, m=m, n=n, accumulate=False))
+    Unless the kernel ``can_round`` its sums to 16 bits, the adding does that too.
+    """
+    if parts == 1 and (can_round or not table.rounds):
+        return prepare(table)
+    multiply, (compact, size) = prepare(into_parts(table)), _compact_strides(table)
     outputs = tuple(Dim(dim.extent, stride, 0, dim.c) for dim, stride in compact.items())
-    over = (Dim(parts, size, 0, 0),)
-    total = Contraction(
-        table.out_dtype, False, False, table.accumulate, (), outputs, (), over, (0, 0, 0)
-    )
-    add = _launcher(gpu, total, _lay_out(gpu.card, total, 1), product=False)
-    one = table.out_dtype.type(1).tobytes()
+    over, sums = (Dim(parts, size, 0, 0),), table.sum_dtype
+    total = Contraction(sums, False, False, table.accumulate, (), outputs, (), over, (0, 0, 0))
+    add = _launcher(gpu, total, _lay_out(gpu.card, total, 1), False, table.out_dtype)
+    one, c_start = [sums.type(1)], table.offsets[C] * table.out_dtype.itemsize
+    end = round_up(parts * size * sums.itemsize, 256 if multiply.workspace else 1)
 
-    def run_parts(
-        out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], workspace: Buffer
-    ) -> None:
-        multiply(workspace.address, inputs[0].address + a_start, inputs[1].address + b_start, one)
-        add(out.address + c_start, workspace.address, 0, scalars[0].tobytes())
+    def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
+        rest = space.part(end, multiply.workspace) if multiply.workspace else space
+        multiply.run(space, inputs, one, rest)
+        add(out.address + c_start, space.address, 0, scalars[0].tobytes())
 
-    workspace = parts * size * table.out_dtype.itemsize
-    return Launch(run_parts, f"{detail}, sum in {parts} parts", workspace)
+    detail = multiply.detail + (f", sum in {parts} parts" if parts > 1 else ", then rounded")
+    return Launch(run, detail, end + multiply.workspace, multiply.nbytes)
 
 
 def _larger(table: Contraction) -> int:
@@ -177,7 +193,9 @@ def _cycles(card: Card, table: Contraction, layout: _Layout) -> float:
         distinct = prod(axis.extent for axis in box if axis.strides[slot])
         lines += max(1.0, distinct / run * ceil_div(run * size, 128))
     per_term = max(
-        lines, 8.0 + 4 * len(layout.k.axes), 32 / terms_per_cycle(card, table.dtype, False)
+        lines,
+        8.0 + 4 * len(layout.k.axes),
+        _OFF_PEAK * 32 / terms_per_cycle(card, table.dtype, False),
     )
     per_thread = 70.0 + 8 * len(layout.out.axes) + 4 * layout.lane_bits
     warps = layout.blocks * layout.parts * _THREADS / 32
@@ -199,15 +217,16 @@ def _cycles(card: Card, table: Contraction, layout: _Layout) -> float:
     return LAUNCH_CYCLES + busy + adding_cycles(card, table, layout.parts)
 
 
-def _launcher(gpu: Gpu, table: Contraction, layout: _Layout, product: bool) -> Launcher:
-    groups, axes = pack_groups((layout.out, layout.k), table)
+def _launcher(
+    gpu: Gpu, table: Contraction, layout: _Layout, product: bool, stored: DType
+) -> Launcher:
+    groups, axes = pack_groups((layout.out, layout.k), table.dtype, stored)
     part_bytes = prod(table.sizes[:3]) * table.out_dtype.itemsize
     lane_shift = 0 if layout.along_k else _THREAD_BITS - layout.lane_bits
     fields = (layout.part_terms, layout.lane_bits, lane_shift, flags_of(table))
     shape = groups + struct.pack("=2Iq4I", *divisor(layout.blocks), part_bytes, *fields) + axes
-    code = Code.of(
-        "contract_thin.cu", "contract_thin", ELEMENT=element_macro(table.dtype), PRODUCT=product
-    )
+    types = {"ELEMENT": element_macro(table.dtype), "STORED": element_macro(stored)}
+    code = Code.of("contract_thin.cu", "contract_thin", PRODUCT=product, **types)
     early = not product and gpu.card.capability >= (9, 0)
     grid = Grid(layout.blocks * layout.parts, _THREADS, early=early)
     signature = ("P", "P", "P", f"{table.out_dtype.itemsize}s", f"{len(shape)}s")

@@ -125,7 +125,7 @@ class _Access(NamedTuple):
     aligned: bool  # whether those all start with a sector
 
 
-def _access(tiling: Tiling, slot: int, itemsize: int) -> _Access:
+def access(tiling: Tiling, slot: int, itemsize: int) -> _Access:
     group, edge = tiling.sides(slot)[not tiling.along_rows(slot)]
     run = run_of(group.box(edge), slot)
     strides = (abs(axis.strides[slot]) for each in tiling.groups for axis in each.axes)
@@ -141,8 +141,8 @@ def estimates(card: Card, table: Contraction, tiling: Tiling, splits: Sequence[i
     """The kernel's cycles with the sum in each number of parts."""
     block, size, (down, across) = tiling.block, table.dtype.itemsize, tiling.counts
     rows, columns = tiling.m.size / down, tiling.n.size / across
-    a, b = _access(tiling, A, size), _access(tiling, B, size)
-    c = _access(tiling, C, table.out_dtype.itemsize)
+    a, b = access(tiling, A, size), access(tiling, B, size)
+    c = access(tiling, C, table.out_dtype.itemsize)
 
     # Warps at the edges leave fragments out, but others wait for the busiest.
     used = round_up(tiling.m.size, 16) * round_up(tiling.n.size, 8) / (down * across)
@@ -152,20 +152,20 @@ def estimates(card: Card, table: Contraction, tiling: Tiling, splits: Sequence[i
     copying = _STEP_ISSUE / block.depth * block.threads / 128
     copying += _FRAGMENT_LINE * area * size / 128 * (1 / block.warp_rows + 1 / block.warp_columns)
     fetching = 0.0
-    for slot, access, count in ((A, a, rows), (B, b, columns)):
+    for slot, moving, count in ((A, a, rows), (B, b, columns)):
         wide = tiling.mode(slot, block.wide(table.dtype)) & WIDE_COPIES
         copying += _COPY * count * (size / 16 if wide else 1)
-        fetching += count * (_READ_REQUEST * access.lines + _SECTOR_MOVED * access.sectors)
+        fetching += count * (_READ_REQUEST * moving.lines + _SECTOR_MOVED * moving.sectors)
     storing = _STORE * block.rows * block.columns
     writing = rows * columns * (_WRITE_REQUEST * c.lines + _SECTOR_MOVED * c.sectors)
 
     batch, m, n, k = table.sizes
     memory = memory_cycles(card, table.traffic)
     # Runs under a line waste bandwidth, and so do sectors that are written in two goes.
-    for access, elements in ((a, batch * m * k), (b, batch * n * k), (c, batch * m * n)):
+    for moving, elements in ((a, batch * m * k), (b, batch * n * k), (c, batch * m * n)):
         if elements * size > card.l2_bytes / 4:
-            memory += _SHORT_RUN * memory_cycles(card, elements * max(0, LINE * access.runs - size))
-            if access is c and not c.aligned:
+            memory += _SHORT_RUN * memory_cycles(card, elements * max(0, LINE * moving.runs - size))
+            if moving is c and not c.aligned:
                 memory += _SPLIT_SECTOR * elements * c.runs / card.multiprocessors
 
     def total(parts: int) -> float:

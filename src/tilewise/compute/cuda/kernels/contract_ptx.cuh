@@ -52,6 +52,30 @@ DEVICE void tensor_multiply(double (&c)[4], const double (&a)[4], const double (
                "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
                : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#elif PTX_ARCH >= 800
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+                 : "+d"(c[i % 2 * 2]), "+d"(c[i % 2 * 2 + 1])
+                 : "d"(a[i]), "d"(b[i / 2]));
+  }
+#endif
+}
+
+// The same for 16 x 4 by 4 x 8.
+DEVICE void tensor_multiply(double (&c)[4], const double (&a)[2], const double (&b)[1]) {
+#if PTX_ARCH >= 900
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+      "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a[0]), "d"(a[1]), "d"(b[0]));
+#elif PTX_ARCH >= 800
+#pragma unroll
+  for (int i = 0; i < 2; i++) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+d"(c[2 * i]), "+d"(c[2 * i + 1])
+        : "d"(a[i]), "d"(b[0]));
+  }
 #endif
 }
 
@@ -88,10 +112,59 @@ template <int NAME, int COUNT> DEVICE void meet() {
   asm volatile("bar.sync %0, %1;" ::"n"(NAME), "n"(COUNT) : "memory");
 }
 
+// The same for a count that is known only at run time.
+DEVICE void meet_some(uint32 count) { asm volatile("bar.sync 1, %0;" ::"r"(count) : "memory"); }
+
+// Starts to copy 16 aligned bytes to a shared address.
+DEVICE void copy_16(uint32 to, uint64 from, bool wanted) {
+  asm volatile("{.reg .pred w; setp.ne.u32 w, %2, 0;"
+               "@w cp.async.cg.shared.global.L2::128B [%0], [%1], 16;}"
+               ::"r"(to), "l"(from), "r"(uint32(wanted)));
+}
+
+// The same, but only the first `bytes` are read.
+DEVICE void copy_some(uint32 to, uint64 from, uint32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+}
+
+DEVICE void wait_for_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// c += a b for 16 x 16 by 16 x 8 in 16-bit floats. Each word holds two terms where a double of
+// `tensor_multiply` holds one.
+template <class Half, class Sum>
+DEVICE void tensor_multiply_halves(Sum (&c)[4], const uint32 (&a)[4], const uint32 (&b)[2]) {
+#define MULTIPLY(TYPE) \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE ".f32 " \
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (is_same<Half, bfloat16>) MULTIPLY("bf16");
+  else MULTIPLY("f16");
+#undef MULTIPLY
+}
+
+// Two floats rounded to bfloat16, the first in the lower half.
+DEVICE uint32 to_bfloat16_pair(float first, float second) {
+  uint32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+template <class V>
+using Word = Either<(sizeof(V) > 4), Either<sizeof(V) == 16, int4, int2>,
+                    Either<sizeof(V) == 4, int, short>>;
+
+// A store that the compiler cannot cut up.
+template <class V> DEVICE void store_whole(V* to, V x) {
+  Word<V> word;
+  memcpy(&word, &x, sizeof(V));
+  __stwb(reinterpret_cast<Word<V>*>(to), word);
+}
+
 // A store whose line is the first to leave the cache.
 template <class V> DEVICE void store_streaming(V* to, V x) {
   if constexpr (sizeof(V) >= 4) {
-    Either<sizeof(V) == 16, int4, Either<sizeof(V) == 8, int2, int>> word;
+    Word<V> word;
     memcpy(&word, &x, sizeof(V));
     __stcs(reinterpret_cast<decltype(word)*>(to), word);
   } else *to = x;

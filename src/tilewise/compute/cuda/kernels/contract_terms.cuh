@@ -50,18 +50,24 @@ template <int N> DEVICE Total dot(const T (&a)[N], const T (&b)[N], uint32 flags
   return cast<Total>(sum);
 }
 
-template <class Sum> DEVICE Out scaled(Sum sum, Out alpha) {
-  const Sum by = cast<Sum>(alpha);
+template <class Sum> DEVICE Sum times(Sum sum, Sum by) {
   // A full complex product would turn an infinite sum into NaN.
   if constexpr (is_complex<Sum>) {
-    if (by.im == 0) return cast<Out>(Sum{by.re * sum.re, by.re * sum.im});
+    if (by.im == 0) return {by.re * sum.re, by.re * sum.im};
   }
-  return cast<Out>(by * sum);
+  return by * sum;
 }
 
-template <class Sum> DEVICE void write_sum(Out* to, Sum sum, Out alpha, uint32 flags) {
+template <class Sum> DEVICE Out scaled(Sum sum, Out alpha) {
+  return cast<Out>(times(sum, cast<Sum>(alpha)));
+}
+
+// Sums that are rounded to 16 bits are never added to C.
+template <class Stored, class Sum>
+DEVICE void write_sum(Stored* to, Sum sum, Out alpha, uint32 flags) {
   const Out value = scaled(sum, alpha);
-  *to = flags & ACCUMULATE ? plus(*to, value) : value;
+  if constexpr (is_half<Stored>) *to = cast<Stored>(value);
+  else *to = flags & ACCUMULATE ? plus(*to, value) : value;
 }
 
 // Adds the sums of `lanes` threads, `1 << shift` apart, in a fixed tree. Lane 0 gets the total.

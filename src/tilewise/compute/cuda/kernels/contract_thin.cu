@@ -1,6 +1,7 @@
 // Contractions with too little reuse to fill a block's tile: matrix by vector, dot products, stacks
 // of tiny matrices. Each output element gets a few threads, which read global memory directly.
-// Macros: ELEMENT; PRODUCT, without which B is ignored and A holds the parts of a split sum.
+// Macros: ELEMENT; STORED, the type of C; PRODUCT, without which B is ignored and A holds the parts
+// of a split sum.
 #include "contract_index.cuh"
 #include "contract_terms.cuh"
 
@@ -64,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
   sum = add_lanes(sum, shared, lane, lanes, shape.lane_shift);
   if (at.exists && lane == 0) {
-    Out* to = reinterpret_cast<Out*>(c + at.offsets[2] + part * shape.part_bytes);
+    STORED* to = reinterpret_cast<STORED*>(c + at.offsets[2] + part * shape.part_bytes);
     write_sum(to, sum, alpha, shape.flags);
   }
 }

@@ -60,12 +60,15 @@ struct Warp {
     return wide;
   }
 
-  DEVICE void add(int m, int n, const Widened<4>& a, const Widened<2>& b) {
+  template <int N> DEVICE void add(int m, int n, const Widened<2 * N>& a, const Widened<N>& b) {
     tensor_multiply(sums[m][n][0], a.parts[0], b.parts[0]);
     if constexpr (PARTS == 2) {
-      const double(&im)[4] = a.parts[PARTS - 1];
+      const double(&im)[2 * N] = a.parts[PARTS - 1];
+      double negated[N];
+#pragma unroll
+      for (int i = 0; i < N; i++) negated[i] = -b.parts[PARTS - 1][i];
       tensor_multiply(sums[m][n][PARTS - 1], a.parts[0], b.parts[PARTS - 1]);
-      tensor_multiply(sums[m][n][0], im, {-b.parts[PARTS - 1][0], -b.parts[PARTS - 1][1]});
+      tensor_multiply(sums[m][n][0], im, negated);
       tensor_multiply(sums[m][n][PARTS - 1], im, b.parts[0]);
     }
   }

@@ -62,7 +62,7 @@ struct Copier {
       ring.notes[turn.stage] = note;
       ring.full[turn.stage].arrive();
     }
-    turn.advance(4);
+    turn.advance(STAGES, 4);
   }
 
   DEVICE void send(const Order& order) {
@@ -150,7 +150,7 @@ DEVICE void multiply_bundles(Ring<uint32>& ring, char* memory, Out alpha, uint32
   };
   auto release = [&] {
     ring.empty[turn.stage].arrive();
-    turn.advance();
+    turn.advance(STAGES);
   };
   for (uint32 start = receive(); next != END; start = receive()) {
     Sums members[MEMBERS];

@@ -16,12 +16,3 @@ template <class Note> struct Ring {
     __syncthreads();
   }
 };
-
-struct Turn {
-  uint32 stage = 0, parity = 0;
-
-  DEVICE void advance(uint32 by = 1) {
-    stage += by;
-    if (stage >= STAGES) stage -= STAGES, parity ^= 1;
-  }
-};

@@ -46,7 +46,7 @@ DEVICE void copy_jobs(const Work& work, Ring<Note>& ring, char* memory, int a_mo
     if (leads) next = ticket;
     prepare_later_job(work, number + gridDim.x / 2, jobs);
 #pragma unroll 1
-    for (int steps = job.steps; steps > 0; steps--, turn.advance()) {
+    for (int steps = job.steps; steps > 0; steps--, turn.advance(STAGES)) {
       meet<1, COPIERS>();
       ring.empty[turn.stage].wait(turn.parity ^ 1);
       const uint32 terms = feed.fill(memory, turn.stage * STAGE);
@@ -90,7 +90,7 @@ DEVICE void multiply_jobs(Ring<Note>& ring, char* memory, int a_mode, int b_mode
     Warp warp(lane, a_mode, b_mode, flags);
     auto release = [&] {
       ring.empty[turn.stage].arrive();
-      turn.advance();
+      turn.advance(STAGES);
     };
 #pragma unroll 1
     while (true) {

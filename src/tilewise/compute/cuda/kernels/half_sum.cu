@@ -11,14 +11,6 @@ constexpr int DEPTH = 64, LINE_BYTES = 128, RUN = 32;
 constexpr int HALF_PANEL_BYTES = 64 * LINE_BYTES, PANEL_BYTES = EDGE * LINE_BYTES;
 constexpr int STAGE_BYTES = (1 + PANELS) * PANEL_BYTES;
 
-struct Ring {
-  int stage = 0;
-  uint32 parity = 0;
-  DEVICE void turn() {
-    if (++stage == STAGES) stage = 0, parity ^= 1;
-  }
-};
-
 struct Position { int inner, middle, outer; };
 
 // Copies 128 rows by 64 terms.
@@ -62,12 +54,12 @@ half_sum(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap 
   }
   __syncthreads();
 
-  Ring ring;
+  Turn ring;
   if (threadIdx.x >= MULTIPLIERS) {
     if (threadIdx.x != MULTIPLIERS) return;
     const int rest = begin / p.steps_inner;
     Position k = {begin % p.steps_inner, rest % p.steps_middle, rest / p.steps_middle};
-    for (int step = begin; step < end; ++step, ring.turn()) {
+    for (int step = begin; step < end; ++step, ring.advance(STAGES)) {
       emptied[ring.stage].wait(ring.parity ^ 1);
       Barrier& done = filled[ring.stage];
       done.arrive_expecting(STAGE_BYTES);
@@ -83,7 +75,7 @@ half_sum(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap 
     }
   } else {
     float sums[PANELS][64] = {}, settled[64] = {};
-    for (int step = begin; step < end; ++step, ring.turn()) {
+    for (int step = begin; step < end; ++step, ring.advance(STAGES)) {
       filled[ring.stage].wait(ring.parity);
       const uint32 from = stages + ring.stage * STAGE_BYTES;
       const uint32 own_rows = from + threadIdx.x / 128 * HALF_PANEL_BYTES;

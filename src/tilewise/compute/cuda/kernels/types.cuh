@@ -9,7 +9,7 @@
 #endif
 #if PORTABLE
 #define PTX_ARCH 0
-#else
+#elif !defined(PTX_ARCH)  // a card can also run the instructions of an older one
 #define PTX_ARCH __CUDA_ARCH__
 #endif
 

@@ -1,0 +1,89 @@
+"""The kernel that contracts a box of every index at a time, moving whole runs of each tensor."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewise.compute.backend import Launch, Settings
+from tilewise.compute.cuda.card import Card
+from tilewise.compute.cuda.contract.box_search import best_boxes
+from tilewise.compute.cuda.contract.box_shapes import Box
+from tilewise.compute.cuda.contract.box_tables import Tables, lowest, span, tabulate
+from tilewise.compute.cuda.contract.indexing import A, B, C, swapped
+from tilewise.compute.cuda.contract.route import WIDE_BYTES, Route, uses_float64_tensor_cores
+from tilewise.compute.cuda.contract.thin import as_launch, in_parts, into_parts
+from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
+from tilewise.dtypes import is_half
+from tilewise.tables import Contraction
+
+
+class Plan(NamedTuple):
+    box: Box
+    tables: tuple[Tables, Tables]  # for tensors that lie anywhere, and for those on 16 bytes
+
+
+def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
+    if reason := refusal(gpu.card, table):
+        return reason
+    # The search only estimates what a box takes of shared memory.
+    for box, cycles in best_boxes(gpu.card, table):
+        if plan := plan_box(gpu.card, table, box):
+            return Route(cycles, partial(prepare_box, gpu, table, plan))
+    return "no box fits in shared memory"
+
+
+def refusal(card: Card, table: Contraction) -> str | None:
+    if card.capability not in ((9, 0), (10, 0)):
+        return "the card lacks Hopper's barriers or its shared memory"
+    if not is_half(table.dtype) and not uses_float64_tensor_cores(card, table.dtype):
+        return f"the card has no fast tensor cores for {table.dtype.name}"
+    if max(span(table, slot) for slot in (A, B, C)) >= 2**31:
+        return "an offset exceeds 32 bits"
+    return None
+
+
+def plan_box(card: Card, table: Contraction, box: Box) -> Plan | None:
+    """None if the box does not fit."""
+    oriented = _oriented(into_parts(table) if box.parts > 1 else table, box)
+    anywhere, aligned = (tabulate(card, *oriented, aligned) for aligned in (False, True))
+    return Plan(box, (anywhere, aligned)) if anywhere and aligned else None
+
+
+def prepare_box(gpu: Gpu, table: Contraction, plan: Plan) -> Launch:
+    def prepare(into: Contraction) -> Launch:
+        launch = as_launch(into, box_launcher(gpu, into, plan), str(plan.box))
+        return replace(launch, nbytes=sum(each.words.nbytes for each in plan.tables))
+
+    return in_parts(gpu, table, plan.box.parts, prepare, can_round=True)
+
+
+def box_launcher(gpu: Gpu, table: Contraction, plan: Plan) -> Launcher:
+    """``launch(c, a, b, alpha, wanted=0)``. Given the address ``wanted``, the kernel does nothing
+    unless an earlier one has set the word there."""
+    (warp, swap, *_), (anywhere, aligned) = plan
+    a_low, b_low = (lowest(table, slot) * table.dtype.itemsize for slot in (A, B))
+    c_low = lowest(table, C) * table.out_dtype.itemsize
+    blocks, threads = min(aligned.jobs, gpu.card.multiprocessors), warp.threads(table.dtype)
+    grid = Grid(blocks, threads, max(anywhere.shared_bytes, aligned.shared_bytes), early=True)
+    signature = (*"PPPPP", f"{table.sum_dtype.itemsize}s", f"{len(aligned.shape)}s")
+    start = gpu.launcher(warp.code(table.dtype, table.out_dtype), grid, signature)
+    words = upload_array(gpu, np.concatenate([anywhere.words, aligned.words]))
+    choices = (0, anywhere.shape), (anywhere.words.nbytes, aligned.shape)
+
+    def launch(c: int, a: int, b: int, alpha: bytes, wanted: int = 0) -> None:
+        c, a, b = c + c_low, a + a_low, b + b_low
+        offset, shape = choices[(c | a | b) % WIDE_BYTES == 0]
+        start(c, b if swap else a, a if swap else b, words.address + offset, wanted, alpha, shape)
+
+    return launch
+
+
+def _oriented(table: Contraction, box: Box) -> tuple[Contraction, Box]:
+    """With A as the operand that gives the warps their rows."""
+    if not box.swapped:
+        return table, box
+    m, n, k = (len(table.batch) + count for count in (0, len(table.m), len(table.m + table.n)))
+    edges = box.edges[:m] + box.edges[n:k] + box.edges[m:n] + box.edges[k:]
+    return swapped(table), box._replace(edges=edges)

@@ -1,0 +1,57 @@
+// What the header of this name does, in plain C++. Copies and products end at once.
+#pragma once
+#include "contract_ptx.cuh"
+
+inline uint32 shared_address(const void* at) { return (const char*)at - shared_memory; }
+
+struct Barrier {
+  int arrivals, missing, bytes, phase;
+
+  void settle() {
+    moved = true;
+    if (!missing && !bytes) missing = arrivals, phase ^= 1;
+  }
+  void reset(int count) { *this = {count, count}; }
+  void arrive() { missing--, settle(); }
+  void arrive_after_copies() { arrive(); }
+  void arrive_expecting(int count) { bytes += count, arrive(); }
+  void arrive_as_warp() {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) arrive();
+  }
+  void wait(uint32 parity) { wait_until([&] { return phase != parity; }); }
+};
+
+struct Turn {
+  uint32 stage = 0, parity = 0;
+  void advance(uint32 stages, uint32 by = 1) {
+    stage += by;
+    if (stage >= stages) stage -= stages, parity ^= 1;
+  }
+};
+
+inline void copy_bulk(void* to, const void* from, uint32 bytes, Barrier& done) {
+  if ((uint64(to) | uint64(from) | bytes) % 16) __builtin_trap();
+  memcpy(to, from, bytes);
+  done.bytes -= bytes, done.settle();
+}
+
+inline void fence_for_copies() {}
+inline void begin_products() {}
+inline void commit_products() {}
+template <int PENDING> void wait_for_products() {}
+template <class V> void pin(V&) {}
+inline uint64 matrix_descriptor(uint32 address, uint32) { return address / 16; }
+
+inline void multiply_add(float (&sums)[64], const uint32 (&a)[4], uint64 b, bool adds) {
+  const Pack<uint32, 4>* all = of_lanes(Pack<uint32, 4>{{a[0], a[1], a[2], a[3]}});
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int i = 0; i < 64; i++) {
+    if (!adds) sums[i] = 0;
+    for (int k = 0; k < 8; k++) {
+      const uint32 at = 16 * b + 128 * (i / 4 * 8 + 2 * t + i % 2) + 4 * k;
+      const uint32 pair = *reinterpret_cast<uint32*>(shared_memory + (at ^ (at >> 3 & 0x70)));
+      sums[i] += dot_of_pairs<bfloat16>(all[4 * g + k % 4].at[k / 4 * 2 + i % 4 / 2], pair);
+    }
+  }
+}
