@@ -51,7 +51,7 @@ def test_any_ranks_read_what_any_wrote(tmp_path, monkeypatch, writers, readers):
 def test_no_rank_holds_the_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(load, "_WINDOW", 2 * load.SPAN)
     with tw.options(device="reference"):
-        array = tw.random((2400, 2400), tiles=200, distribution="cyclic")
+        array = tw.random((2400, 2400), seed=0, tiles=200, distribution="cyclic")
         tracemalloc.start()
         tw.save(tmp_path / "a.h5", array)
         found = tw.load(tmp_path / "a.h5")

@@ -125,7 +125,7 @@ REFUSED = {
     "target extents": (lambda A, V: tw.ones((5, 6))["i,j"], '"i" has extent 5.*the target'),
     "rank": (lambda A, V: V["i,j"], "needs 1 index names, not 2"),
     "name": (lambda A, V: A["i j"], "not an index name"),
-    "not a string": (lambda A, V: A["i", "j"], "names in one string"),
+    "not a string": (lambda A, V: A["i", 1.5], "not an index name"),
     "ambiguous": (lambda A, V: (A["i,k"] * A["k,j"] + A["i,j"]) * V["k"], '"k" is ambiguous'),
     "imaginary": (lambda A, V: 1j * A["i,j"], "imaginary part"),
     "empty operand": (lambda A, V: tw.Array()["i,j"] + A["i,j"], "empty"),

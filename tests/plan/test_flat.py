@@ -17,7 +17,8 @@ def flattened(monkeypatch):
 
     taken = []
     monkeypatch.setattr(one_rank, "flat_plan", lambda r: taken.append(flat_plan(r)) or taken[-1])
-    return taken
+    with tw.options(kernels={"cpu": ["small map"]}):  # else these would be planned natively
+        yield taken
 
 
 def operands(device):

@@ -52,6 +52,8 @@ def test_on_the_cpu_and_on_cards(monkeypatch, plain_options, tmp_path):
     monkeypatch.setattr(Function, "text", writing)
     forget_cpu_kernels(monkeypatch, tmp_path)
     statements()
+    with tw.options(kernels={"cpu": ["small map"]}):  # the general planner's tables too
+        statements()
     assert len({type(table) for table in tables}) == 4 and len(sources) >= 4
 
     gpu = OfflineGpu(compiles=False)

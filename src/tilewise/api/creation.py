@@ -28,6 +28,7 @@ from tilewise.structure.axis import (
     cuts_of,
 )
 from tilewise.structure.distribution import Distribution
+from tilewise.structure.layout import default_layout
 from tilewise.structure.rule import Rule
 from tilewise.tensors import convert
 from tilewise.tensors.local import check_same, home_for
@@ -73,8 +74,12 @@ def full(
     declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
     layout = declared.zero if value == 0 else declared.stored
     tensor = allocate(backend, layout, value.dtype, home)
-    if layout.elements:
-        itself = convert.identity(len(extents))
+    itself = convert.identity(len(extents))
+    if layout.elements and not layout.sparse:
+        evaluate(SCALAR, itself.names, [], [value], tensor)
+    elif layout.elements and tensor.spread is None:
+        evaluate(SCALAR, ("i",), [], [value], tensor.viewed(default_layout((layout.elements,))))
+    elif layout.elements:
         evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
     return declared.from_stored(tensor)
 

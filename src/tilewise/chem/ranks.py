@@ -14,7 +14,8 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.comm import communicator_of
-from tilewise.comm.lookups import Floats, SpreadVector
+from tilewise.comm.desk import Floats
+from tilewise.comm.lookups import SpreadVector
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from mpi4py import MPI
 from numpy.typing import NDArray
 
 from tilewise.comm import ending
-from tilewise.comm.lookups import Desk
+from tilewise.comm.desk import Desk
 from tilewise.comm.node import survey
 from tilewise.comm.waiting import Progress, wait
 from tilewise.compute.cards import take_place

@@ -5,62 +5,19 @@ it waits for an agreement or for an answer of its own, so a look-up is safe with
 ranks end with an agreement, and nowhere else.
 """
 
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
-from weakref import WeakValueDictionary
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.comm.desk import RUN_TAG, Floats
+
 if TYPE_CHECKING:
     from tilewise.comm.communicator import Communicator
 
-Floats: TypeAlias = NDArray[np.float64]
-_Question: TypeAlias = slice | NDArray[np.int64]
-
-# The communicator uses the lower tags.
-_QUESTION_TAG, _ANSWER_TAG, _RUN_TAG = 3, 4, 5
 # Elements in a message, which bounds the memory that a question takes on both ranks.
 _PIECE = 2**22
-
-
-class Desk:
-    """Where one rank asks the others for elements, and answers them."""
-
-    def __init__(self, mpi: Any, wait: Callable[[list[Any], bool], None]) -> None:
-        self._mpi, self._wait, self._asking = mpi, wait, threading.Lock()
-        self._runs: WeakValueDictionary[int, Floats] = WeakValueDictionary()
-        self._count = 0
-
-    def offer(self, run: Floats) -> int:
-        """Answer from this run for as long as it lives; all ranks get the same name for theirs."""
-        self._count += 1
-        self._runs[self._count] = run
-        return self._count
-
-    def ask(self, name: int, questions: Mapping[int, tuple[_Question, Floats]]) -> None:
-        """Fill each array with what its question picks from that rank's run."""
-        with self._asking:
-            requests = []
-            for rank, (question, answer) in questions.items():
-                if rank == self._mpi.rank:
-                    answer[:] = self._runs[name][question]
-                else:
-                    requests.append(self._mpi.Irecv(answer, rank, _ANSWER_TAG))
-                    letter = self._mpi.rank, name, question
-                    requests.append(self._mpi.isend(letter, rank, _QUESTION_TAG))
-            self._wait(requests, True)
-
-    def answer(self) -> bool:
-        """Answer one question, if one has come."""
-        message = self._mpi.improbe(tag=_QUESTION_TAG) if self._runs else None
-        if message is None:
-            return False
-        rank, name, question = message.recv()
-        # The asker has posted its receive and is polling, so this cannot block for long.
-        self._mpi.Send(self._runs[name][question], rank, _ANSWER_TAG)
-        return True
 
 
 class SpreadVector:
@@ -76,11 +33,11 @@ class SpreadVector:
             self._run = np.empty(len(range(length)[comm.rank * self._step :][: self._step]))
         self.nbytes, self._name = self._run.nbytes, comm.desk.offer(self._run)
         if values is None:
-            requests = [comm.mpi.Irecv(piece, 0, _RUN_TAG) for piece in _pieces(self._run)]
+            requests = [comm.mpi.Irecv(piece, 0, RUN_TAG) for piece in _pieces(self._run)]
         else:
             self._run[:] = values[: self._step]
             requests = [
-                comm.mpi.Isend(piece, rank, _RUN_TAG)
+                comm.mpi.Isend(piece, rank, RUN_TAG)
                 for rank in range(1, comm.size)
                 for piece in _pieces(values[rank * self._step :][: self._step])
             ]

@@ -4,31 +4,41 @@ from collections.abc import Iterable
 
 from tilewise.ir.nodes import Input, Mask, Node
 from tilewise.ir.request import Request
-from tilewise.structure.axis import Axis, Tiling
+from tilewise.structure.axis import Tiling
 
 
 def inherited_tiling(request: Request, sparse: bool) -> Tiling:
-    """For a sparse result, masks and sparse operands come first, so that it follows their zeros."""
+    return _tiling(request, axis_sources(request, sparse))
+
+
+def axis_sources(request: Request, sparse: bool) -> list[tuple[int, int]]:
+    """The operand and the axis that each of the result's axes is taken from.
+
+    For a sparse result, masks and sparse operands come first, so that it follows their zeros.
+    """
     value = request.statement.value
     leaves = list(value.inputs())
     if sparse:
         leaves = [*_guides(value), *leaves]
         leaves.sort(key=lambda leaf: not request.operands[leaf.slot].structure.sparse)
-    return tiling_from(request, leaves)
+    return _sources(request, leaves)
 
 
 def tiling_from(request: Request, leaves: Iterable[Input]) -> Tiling:
     """Each free index takes the axis of the first of these that has it."""
-    axes: dict[int, Axis] = {}
+    return _tiling(request, _sources(request, leaves))
+
+
+def _sources(request: Request, leaves: Iterable[Input]) -> list[tuple[int, int]]:
+    places: dict[int, tuple[int, int]] = {}
     for leaf in leaves:
-        axes = dict(zip(leaf.labels[::-1], _axes(request, leaf)[::-1], strict=True)) | axes
-        if axes.keys() >= set(request.statement.free):
-            break
-    return tuple(axes[index] for index in request.statement.free)
+        for axis, label in enumerate(leaf.labels):
+            places.setdefault(label, (leaf.slot, axis))
+    return [places[index] for index in request.statement.free]
 
 
-def _axes(request: Request, leaf: Input) -> Tiling:
-    return request.operands[leaf.slot].structure.tiling
+def _tiling(request: Request, sources: Iterable[tuple[int, int]]) -> Tiling:
+    return tuple(request.operands[slot].structure.tiling[axis] for slot, axis in sources)
 
 
 def _guides(node: Node) -> Iterable[Input]:

@@ -96,13 +96,13 @@ class _Boxes:
             for leaf, pattern in zip(leaves, patterns, strict=True)
         }
 
-    def groups(self) -> Iterator[tuple[NDArray[np.int64], "_Formula"]]:
+    def groups(self) -> Iterator[tuple[NDArray[np.int64], "PresentFormula"]]:
         flags = np.stack(list(self.stored.values()), axis=1).astype(np.int64)
         first, group = distinct(row_keys(flags, [2] * flags.shape[1]))
         members, bounds = np.argsort(group, kind="stable"), offsets_of(np.bincount(group))
-        alike: dict[object, tuple[list[NDArray[np.int64]], _Formula]] = {}
+        alike: dict[object, tuple[list[NDArray[np.int64]], PresentFormula]] = {}
         for number, example in enumerate(first):
-            formula = _Formula({leaf for leaf, flag in self.stored.items() if flag[example]})
+            formula = PresentFormula({leaf for leaf, flag in self.stored.items() if flag[example]})
             formula.finish(self.node, self.dtype)
             key = (formula.program, tuple(formula.inputs), tuple(formula.scalars))
             rows = members[bounds[number] : bounds[number + 1]]
@@ -115,7 +115,7 @@ class _Boxes:
 
 
 @dataclass
-class _Formula:
+class PresentFormula:
     """The program of a tree in which only some operands and masks are present."""
 
     present: set[Node]
@@ -128,7 +128,7 @@ class _Formula:
     def finish(self, node: Node | None, dtype: DType) -> None:
         self.program = self._value(node or zero(dtype)).program()
 
-    def _is_absent(self, node: Node) -> bool:
+    def is_absent(self, node: Node) -> bool:
         if node not in self._absent:
             self._absent[node] = self._vanishes(node)
         return self._absent[node]
@@ -139,13 +139,13 @@ class _Formula:
         if isinstance(node, Known):
             return node.value == 0
         if isinstance(node, Call):
-            return any(all(self._is_absent(node.args[n]) for n in group) for group in node.zeros)
+            return any(all(self.is_absent(node.args[n]) for n in group) for group in node.zeros)
         if is_op(node, "add"):
-            return all(map(self._is_absent, node.args))
-        return not is_op(node, "recip") and any(map(self._is_absent, node.args))
+            return all(map(self.is_absent, node.args))
+        return not is_op(node, "recip") and any(map(self.is_absent, node.args))
 
     def _value(self, node: Node) -> Traced:
-        if self._is_absent(node):
+        if self.is_absent(node):
             return Traced.emit(self._steps, "zero", node.dtype)
         if isinstance(node, Operand):
             self.inputs.append(node)
@@ -159,9 +159,7 @@ class _Formula:
         if isinstance(node, Call):
             return FUNCTIONS[node.name].trace(*map(self._value, node.args))
         if node.op == "add":
-            return self._chain(
-                [a for a in node.args if not self._is_absent(a)], "add", "neg", "sub"
-            )
+            return self._chain([a for a in node.args if not self.is_absent(a)], "add", "neg", "sub")
         if node.op == "mul":
             return self._chain(node.args, "mul", "recip", "div")
         if node.op == "recip":

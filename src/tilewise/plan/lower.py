@@ -181,7 +181,7 @@ class Lowering:
         """``node`` as an operand, evaluated into scratch if it is not one."""
         if isinstance(node, Operand):
             return node
-        pattern = node.pattern.arranged(_memory_order(node)).coarsened()
+        pattern = node.pattern.arranged(memory_order(node)).coarsened()
         check_size(pattern)
         out = self.scratch(node, pattern)
         if len(pattern):
@@ -323,13 +323,13 @@ def _relabelled(operand: Operand, new: dict[int, int]) -> Operand:
     return replace(operand, blocks=operand.blocks.labelled(labels))
 
 
-def _memory_order(node: Node) -> Shape:
+def memory_order(node: Node) -> Shape:
     """An order of a scratch tensor's indices in which it is cheap to write."""
     shape = node.shape
     if isinstance(node, Operand):
         weight = abs(node.blocks.strides).sum(axis=0).tolist()
         return {i: shape[i] for _, i in sorted(zip(weight, shape, strict=True), reverse=True)}
-    orders = [_memory_order(arg) for arg in node.args]
+    orders = [memory_order(arg) for arg in node.args]
     if isinstance(node, Product):
         groups = Groups.of(tuple(orders[0]), tuple(orders[1]), node.summed)
         return {index: shape[index] for index in groups.batch + groups.m + groups.n}

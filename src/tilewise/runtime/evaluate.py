@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -11,6 +12,7 @@ from tilewise.compute.scope import Options, current
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import DType, WeakType, as_dtype
 from tilewise.errors import InvalidError, within_limits
+from tilewise.ir.functions import Nominal
 from tilewise.ir.nodes import Input, Symmetrised
 from tilewise.ir.printer import statement_text
 from tilewise.ir.program import Lowered
@@ -25,6 +27,7 @@ from tilewise.passes import symmetrisers
 from tilewise.runtime.networks import AlongPath, is_network
 from tilewise.runtime.one_rank import OnOneRank
 from tilewise.runtime.programs import ProgramRunner
+from tilewise.runtime.quick import quick_runner
 from tilewise.runtime.ranks import OnRanks
 from tilewise.runtime.rehearsal import Rehearsed
 from tilewise.runtime.runner import Outcome, Runner
@@ -106,15 +109,29 @@ def evaluate(
         facts += map(type, scalars)
         numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
     if (runner := runners.get(key := tuple(facts))) is None:
-        backend = common_backend(operands, existing, options)
         specs = _specs(operands, existing, memories)
-        with within_limits("planning this statement"):
-            request = typed_request(source, left, specs, scalars, target, dtype)
-            if screened:
-                request = _with_exact_target(request._replace(screened=True))
-            is_spread = existing is not None and existing.spread is not None
-            runner = _runner(request, backend, options, placed, is_spread)
-        runners.put(key, runner, runner.nbytes + request.nbytes)
+        backend = common_backend(operands, existing, options)
+        is_spread = existing is not None and existing.spread is not None
+        structure, dtype = (existing.structure, existing.dtype) if existing else (target, dtype)
+        types = () if numbers is scalars else _types(scalars)
+        requester = partial(_request, source, left, types, dtype, existing is not None)
+        if (
+            not (screened or is_spread or options.kernels)
+            and (placed or options.execution_space is None)
+            and hasattr(type(backend), "planner_for")
+        ):
+            facts = [source, left, types, dtype, backend]
+            runner = quick_runner(
+                facts, specs, structure, existing is not None, requester, backend, options
+            )
+        if runner is None:
+            with within_limits("planning this statement"):
+                request = requester(specs, structure)
+                if screened:
+                    request = _with_exact_target(request._replace(screened=True))
+                runner = _runner(request, backend, options, placed, is_spread)
+        structures = {spec.structure for spec in specs}
+        runners.put(key, runner, runner.nbytes + sum([x.nbytes for x in structures]))
     return runner.run(existing, operands, numbers, options)
 
 
@@ -154,6 +171,10 @@ def _specs(
     return tuple(specs)
 
 
+def _types(scalars: Sequence[Any]) -> tuple[Nominal, ...]:
+    return tuple([_WEAK.get(type(s)) or as_dtype(s.dtype) for s in scalars])
+
+
 def typed_request(
     source: Source,
     left: Names,
@@ -162,16 +183,28 @@ def typed_request(
     target: Value | Structure | None,
     dtype: DType | None,
 ) -> Request:
-    if exists := isinstance(target, Tensor | Packed):
-        target, dtype = target.structure, target.dtype  # type: ignore[union-attr]
-    assert not isinstance(target, Tensor | Packed)
+    """What :func:`evaluate` would plan for these arguments."""
+    types = () if isinstance(source, Statement) else _types(scalars)
+    if isinstance(target, Tensor | Packed):
+        return _request(source, left, types, target.dtype, True, operands, target.structure)
+    return _request(source, left, types, dtype, False, operands, target)
+
+
+def _request(
+    source: Source,
+    left: Names,
+    types: tuple[Nominal, ...],
+    dtype: DType | None,
+    exists: bool,
+    operands: tuple[Spec, ...],
+    target: Any,
+) -> Request:
     if not isinstance(source, Statement):
         structures = [spec.structure for spec in operands]
         form, left = _form(source, left, structures)
         has_shape = exists or isinstance(target, Layout)
         arrays = Arrays(form, left, structures, target if has_shape else None)
         arrays.check_ranks()
-        types = tuple([_WEAK.get(type(s)) or as_dtype(s.dtype) for s in scalars])
         source = typed_statement(form, left, tuple([x.dtype for x in operands]), types, dtype)
         arrays.check_extents(source)
     return Request(source, operands, target, exists, False, current().memory_limit)

@@ -1,14 +1,21 @@
 """A plan in words: the order of the work, the kernels chosen, and what they cost."""
 
+from collections.abc import Sequence
+
 from tilewise.compute.backend import Backend
+from tilewise.dtypes import DType
 from tilewise.ir.nodes import Operand
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.plan.steps import TARGET, Plan, Step
 from tilewise.runtime.launches import choose_kernels
 from tilewise.runtime.options import current
+from tilewise.structure.layout import Layout
 from tilewise.structure.owners import RANK_INDEX
 from tilewise.tables import Contraction, GroupedContraction, Map
 from tilewise.tables.program import program_text
+from tilewise.tables.recipe import Elementwise, Pair, Recipe
+
+_ALONE = "no traffic between ranks"
 
 
 class Explanation(str):
@@ -50,7 +57,7 @@ def describe(plan: Plan, backend: Backend) -> Explanation:
     flops = sum(step.table.flops for step in plan.steps)
     moved = sum(step.table.traffic for step in plan.steps)
     scratch = plan.arena + max((choice.launch.workspace for choice in choices), default=0)
-    traffic, between, heading = 0, "no traffic between ranks", ["order:"]
+    traffic, between, heading = 0, _ALONE, ["order:"]
     if (comm := getattr(backend, "comm", None)) is not None:
         sent = sum(step.table.sent for step in plan.steps if isinstance(step.table, Transfer))
         by_rank = comm.gather((flops, moved - sum(map(_on_the_wire, plan.steps)), sent, scratch))
@@ -58,9 +65,7 @@ def describe(plan: Plan, backend: Backend) -> Explanation:
         scratch = max(figures[-1] for figures in by_rank)
         between = f"{traffic:,} bytes of traffic between {comm.size} ranks"
         heading = [*(f"product: {name}" for name in plan.methods), f"order on rank {comm.rank}:"]
-    layout = plan.layout
-    kind = f"sparse, {layout.stored_tiles:,} tiles" if layout.sparse else "dense"
-    lines = [f"result: {plan.dtype} {layout.shape}, {kind}, on {backend.device}", *heading]
+    lines = [_result_line(plan.layout, plan.dtype, backend), *heading]
     for number, (step, choice) in enumerate(zip(plan.steps, choices, strict=True), 1):
         detail = f" ({choice.launch.detail})" if choice.launch.detail else ""
         lines += [
@@ -69,12 +74,75 @@ def describe(plan: Plan, backend: Backend) -> Explanation:
             f"     kernel: {choice.kernel}{detail}",
             *(f"     not {name}: {reason}" for name, reason in choice.declined),
         ]
-    lines.append(
+    kernels = tuple(choice.kernel for choice in choices)
+    return _finished(lines, kernels, flops, moved, scratch, between, traffic)
+
+
+def describe_recipe(
+    recipe: Recipe, costs: Sequence[tuple[int, int]], layout: Layout, scratch: int, backend: Backend
+) -> Explanation:
+    """Given the flops and the bytes of each step that runs."""
+    tensors = [(f"x{leaf.operand + 1}", leaf.indices) for leaf in recipe.leaves]
+    lines, steps = (
+        [_result_line(layout, recipe.steps[-1].dtype, backend), "order:"],
+        recipe.steps[: len(costs)],
+    )
+
+    def name(number: int) -> str:
+        return f"{tensors[number][0]}[{','.join(recipe.names[i] for i in tensors[number][1])}]"
+
+    for number, (step, (flops, nbytes)) in enumerate(zip(steps, costs, strict=True), 1):
+        inputs = list(map(name, step.inputs))
+        if isinstance(step, Pair):
+            indices, value = sum(step.groups[:3], ()), " * ".join(inputs)
+        else:
+            formula = step.formula((1 << len(inputs)) - 1)
+            value = (
+                program_text(formula.program, [inputs[n] for n in formula.reads])
+                if formula
+                else "0"
+            )
+            indices, value = (
+                (step.kept, f"{step.op}({value})") if step.op else (step.indices, value)
+            )
+        tensors.append(
+            ("result", tuple(range(recipe.rank)))
+            if number == len(steps)
+            else (f"t{number}", indices)
+        )
+        lines += [
+            f"  {number}. {name(-1)} = {value}",
+            f"     {flops:,} flops, {nbytes:,} bytes",
+            f"     kernel: {kernel_name(step)} (any layout, planned natively)",
+        ]
+    flops, moved = map(sum, zip(*costs, strict=True))
+    return _finished(lines, tuple(map(kernel_name, steps)), flops, moved, scratch, _ALONE, 0)
+
+
+def kernel_name(step: Elementwise | Pair) -> str:
+    return f"small {'contract' if isinstance(step, Pair) else 'reduce' if step.op else 'map'}"
+
+
+def _result_line(layout: Layout, dtype: DType, backend: Backend) -> str:
+    kind = f"sparse, {layout.stored_tiles:,} tiles" if layout.sparse else "dense"
+    return f"result: {dtype} {layout.shape}, {kind}, on {backend.device}"
+
+
+def _finished(
+    lines: list[str],
+    kernels: tuple[str, ...],
+    flops: int,
+    moved: int,
+    scratch: int,
+    between: str,
+    traffic: int,
+) -> Explanation:
+    total = (
         f"total: {flops:,} flops, {moved:,} bytes moved, {scratch:,} bytes of scratch, {between}"
     )
-    text = Explanation("\n".join(lines))
-    text.kernels = tuple(choice.kernel for choice in choices)
-    text.flops, text.bytes, text.scratch, text.traffic = flops, moved, scratch, traffic
+    text = Explanation("\n".join([*lines, total]))
+    text.kernels, text.flops, text.bytes = kernels, flops, moved
+    text.scratch, text.traffic = scratch, traffic
     return text
 
 

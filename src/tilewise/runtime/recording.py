@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tilewise.compute.backend import Backend, Run
 from tilewise.compute.queues import Event, has_queues
 from tilewise.dtypes import DType
-from tilewise.tables import Contraction, GroupedContraction, Table
+from tilewise.tables import Table
 
 # The profiles that are open in any thread. While there is none, running a plan looks no further.
 open_recorders: list["Recorder"] = []
@@ -105,7 +105,7 @@ class Recorder:
 
     def timed(self, backend: Backend, name: str, detail: str, table: Table, run: Run) -> Run:
         """``run``, recorded as a step of the open statement."""
-        dtype = table.dtype if isinstance(table, Contraction | GroupedContraction) else None
+        dtype = getattr(table, "dtype", None)  # which only products have
         record = KernelRecord(name, detail, backend.device, table.flops, table.traffic, dtype)
 
         def recorded(*arguments: Any) -> None:

@@ -12,6 +12,7 @@ from tilewise.errors import within_limits
 from tilewise.ir.printer import program_text, statement_text
 from tilewise.ir.program import Program
 from tilewise.ir.request import Request
+from tilewise.ir.statement import Statement
 from tilewise.plan.statement import analyse
 from tilewise.runtime.explain import Explanation, describe
 from tilewise.runtime.fit import fit
@@ -40,6 +41,10 @@ class Rehearsal:
 
     def lowered(self, program: Program, operands: int) -> None:
         self.stages[f"storage lowered:\n{program_text(program, operands)}"] = None
+
+    def planned(self, part: Explanation, statement: Statement) -> None:
+        self.parts.append(part)
+        self.stages[f"typed:\n{statement_text(statement)}"] = None
 
     def note(self, kernel: str, detail: str, flops: int, nbytes: int) -> None:
         part = Explanation(f"sparse step: {kernel} {detail}, {flops:,} flops")
@@ -91,9 +96,7 @@ class Rehearsed:
                 plan, backend, home = spread.plan(left)
             else:
                 plan = fit(bound, backend, options.settings, options.memory_limit)[0]
-        rehearsal.parts.append(describe(plan, backend))
-        statement = request.statement
-        rehearsal.stages[f"typed:\n{statement_text(statement)}"] = None
+        rehearsal.planned(describe(plan, backend), statement := request.statement)
         rehearsal.stages[f"ordered:\n{statement_text(statement, bound.value)}"] = None
         if rehearsal.is_live:
             with overridden({"rehearsal": None}):

@@ -87,7 +87,8 @@ def _device(step: Step, types: Mapping[int, Any]) -> str:
 def _write(target: Tensor, source: Tensor) -> Tensor:
     free = tuple(range(len(source.layout.shape)))
     value = copy_as(Input(source.dtype, (), 0, free), source.dtype)
-    return evaluate(Statement(value, free, (), copies=True), (), [source], (), target)[0]
+    statement = Statement(value, free, tuple(f"i{axis}" for axis in free), copies=True)
+    return evaluate(statement, (), [source], (), target)[0]
 
 
 class Probe:

@@ -67,7 +67,7 @@ class Axis:
     def sizes(self) -> tuple[int, ...]:
         return tuple(np.diff(self._bounds).tolist())
 
-    @property
+    @cached_property
     def extent(self) -> int:
         return int(self._bounds[-1])
 
@@ -267,8 +267,10 @@ def _make_axis(spec: Any, extent: int, position: int) -> Axis:
 
 @lru_cache(maxsize=256)
 def _even_axis(extent: int, edge: int) -> Axis:
-    # As in Dask, an axis of extent zero has one empty tile.
-    return Axis(np.diff(np.arange(0, max(extent, 1), edge), append=extent))
+    if not extent:
+        return Axis([0])  # as in Dask, one empty tile
+    cuts = np.minimum(np.arange(0, extent + edge, edge, dtype=np.int64), extent)
+    return charged_axis(cuts, *as_charges(None, None, len(cuts) - 1))
 
 
 def tile_number(value: Any, axis: Axis) -> int:

@@ -1,7 +1,11 @@
 """A pattern together with the place of each of its boxes in a buffer."""
 
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from operator import mul
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +37,32 @@ class Blocks:
         """Row-major boxes, end to end."""
         extents = pattern.extents
         return Blocks(pattern, offsets_of(volumes(extents))[:-1], row_major_strides(extents))
+
+    @staticmethod
+    def of_table(table: bytes) -> "Blocks":
+        words, cuts, start = np.frombuffer(table, np.int64), [], 2
+        rank, boxes = words[:2].tolist()
+        for _ in range(rank):
+            cuts.append(words[start + 1 : (start := start + 1 + int(words[start]))])
+        middle = start + boxes * rank
+        pattern = Pattern(tuple(range(rank)), tuple(cuts), words[start:middle].reshape(boxes, rank))
+        return Blocks(
+            pattern, words[middle : middle + boxes], words[middle + boxes :].reshape(boxes, rank)
+        )
+
+    def table(self) -> bytes:
+        """As 64-bit words: the rank and the number of boxes; for each axis the number of its cuts
+        and those; and then the coordinates, the offsets and the strides."""
+        coords, parts = self.pattern.coords, list[Any]()
+        for cuts in self.pattern.cuts:
+            parts += ((len(cuts),), cuts)
+        parts += (coords.ravel(), self.offsets, self.strides.ravel())
+        return np.concatenate([coords.shape[::-1], *parts], dtype=np.int64).tobytes()
+
+    @property
+    def table_bytes(self) -> int:
+        cuts = sum([1 + len(own) for own in self.pattern.cuts])
+        return 8 * (2 + cuts + 2 * self.strides.size + len(self.offsets))
 
     def locate(self, finer: Pattern) -> "Blocks":
         """The places of the boxes of a pattern on a finer grid; offset -1 where there is none.
@@ -93,3 +123,15 @@ class Blocks:
             coords[:, axis], all_cuts[axis] = lead.coords[:, axes[0]], cuts
         candidates = Pattern(pattern.indices, tuple(all_cuts), coords).project(pattern.indices)[0]
         return self.locate(candidates.take(pattern.find(candidates) >= 0))
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(accumulate(shape[:0:-1], mul, initial=1))[::-1] if shape else ()
+
+
+def one_box_table(shape: Sequence[int], offset: int, strides: Sequence[int]) -> bytes:
+    """That of a dense tensor with elements."""
+    words = [len(shape), 1]
+    for extent in shape:
+        words += (2, 0, extent)
+    return array("q", [*words, *[0] * len(shape), offset, *strides]).tobytes()

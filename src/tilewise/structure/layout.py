@@ -8,7 +8,6 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple, TypeVar
@@ -27,10 +26,10 @@ from tilewise.structure.axis import (
     sub_axis,
     tile_count,
 )
-from tilewise.structure.blocks import Blocks
+from tilewise.structure.blocks import Blocks, one_box_table, row_major
 from tilewise.structure.cache import Cache
 from tilewise.structure.lazy import cached_property
-from tilewise.structure.owners import is_spread, reach
+from tilewise.structure.owners import SPAN, is_spread, reach
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, are_equal, digest_of, sorted_union
 from tilewise.structure.rule import Rule
@@ -39,22 +38,52 @@ from tilewise.structure.selection import Runs
 MAX_ELEMENTS = 2**56
 # What the Python objects of a layout take, measured.
 _OBJECT_BYTES, _OBJECT_BYTES_PER_AXIS = 1024, 768
+_SMALL_BYTES = 1 << 20
 
 _Key = TypeVar("_Key", bound=Hashable)
 
 
-@dataclass(frozen=True, eq=False)
 class Layout:
-    """Immutable and interned, so equal layouts are one object. Its indices are the axis numbers."""
+    """Immutable and interned, so equal layouts are one object. Its indices are the axis numbers.
 
-    tiling: Tiling
-    sparse: bool
-    blocks: Blocks
-    rule: Rule | None = None  # which every stored tile obeys
+    It is made from its blocks or from their table, and works out the other only if that is needed.
+    """
+
+    def __init__(
+        self, tiling: Tiling, sparse: bool, blocks: Blocks | bytes, rule: Rule | None = None
+    ) -> None:
+        self.tiling, self.sparse = tiling, sparse
+        self.rule = rule  # which every stored tile obeys
+        vars(self)["blocks" if isinstance(blocks, Blocks) else "table"] = blocks
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks.of_table(self.table)
+
+    @cached_property
+    def table(self) -> bytes:
+        return self.blocks.table()
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether its table is short enough to be kept."""
+        if "table" in vars(self):
+            return len(self.table) <= _SMALL_BYTES
+        return self.blocks.table_bytes <= _SMALL_BYTES
+
+    @cached_property
+    def strided(self) -> tuple[int, tuple[int, ...]] | None:
+        """The offset and the strides, if it is dense, in one piece and not spread."""
+        rank = len(self.tiling)
+        if self.sparse or not self.is_small or len(self.table) != 8 * (3 + 5 * rank):
+            return None
+        words = memoryview(self.table).cast("q")
+        offset, *strides = words[2 + 4 * rank :]
+        return (offset, tuple(strides)) if words[1] == 1 and offset < SPAN else None
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        return tuple(axis.extent for axis in self.tiling)
+        return tuple([axis.extent for axis in self.tiling])
 
     @cached_property
     def elements(self) -> int:
@@ -72,8 +101,12 @@ class Layout:
     @cached_property
     def nbytes(self) -> int:
         """Size of the layout itself."""
-        axes = sum(bounds_of(axis).nbytes + _OBJECT_BYTES_PER_AXIS for axis in self.tiling)
-        return _OBJECT_BYTES + axes + self.blocks.offsets.nbytes + 3 * self.blocks.strides.nbytes
+        axes = sum([bounds_of(axis).nbytes + _OBJECT_BYTES_PER_AXIS for axis in self.tiling])
+        return (
+            _OBJECT_BYTES
+            + axes
+            + (4 * len(self.table) if self.is_small else 4 * self.blocks.strides.nbytes)
+        )
 
     @cached_property
     def is_canonical(self) -> bool:
@@ -97,10 +130,11 @@ class Layout:
     @cached_property
     def signature(self) -> bytes:
         """Equal for equal layouts alone: unlike the digest, it tells charges, spaces and rules."""
-        blocks = self.blocks
-        tables = [*blocks.pattern.cuts, blocks.pattern.coords, blocks.offsets, blocks.strides]
-        facts = [digest_of(tables), repr((self.sparse, self.rule)).encode()]
-        return hashlib.sha256(b"".join([*facts, *map(signature_of, self.tiling)])).digest()
+        table = (
+            self.table if self.is_small else b"large" + hashlib.sha256(self.blocks.table()).digest()
+        )
+        kind = self.rule._signature if self.rule else b"s" if self.sparse else b"d"
+        return b"".join([table, *map(signature_of, self.tiling), kind])
 
     @cached_property
     def _pattern_digest(self) -> bytes:
@@ -121,12 +155,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_lock)
 
 
-def interned(tiling: Tiling, sparse: bool, blocks: Blocks, rule: Rule | None = None) -> Layout:
+def interned(
+    tiling: Tiling, sparse: bool, blocks: Blocks | bytes, rule: Rule | None = None
+) -> Layout:
     """The one layout with these fields."""
     layout = Layout(tiling, sparse, blocks, rule)
     signature = layout.signature
     with _lock:
         return _interned.setdefault(signature, layout)
+
+
+def packed_from_table(
+    tiling: Tiling, sparse: bool, table: bytes, rule: Rule | None, elements: int
+) -> Layout:
+    """Of whole tiles that are coarsened and packed already."""
+    layout = interned(tiling, sparse, table, rule)
+    vars(layout).update(elements=elements, is_canonical=True)
+    return layout
 
 
 def with_blocks(layout: Layout, blocks: Blocks) -> Layout:
@@ -156,11 +201,17 @@ def whole(tiling: Tiling) -> Pattern:
 @lru_cache(maxsize=1024)
 def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | None = None) -> Layout:
     """One block: row-major, unless ``strides`` says otherwise."""
-    pattern = whole(tiling)
-    check_size(pattern)
-    if strides is None or not len(pattern):
+    shape = [axis.extent for axis in tiling]
+    if not 0 < (elements := prod(shape)) <= MAX_ELEMENTS:
+        check_size(pattern := whole(tiling))
         return interned(tiling, False, Blocks.packed(pattern))
-    return interned(tiling, False, Blocks(pattern, np.array([offset]), np.array([strides], int)))
+    if strides is None:
+        return packed_from_table(
+            tiling, False, one_box_table(shape, 0, row_major(shape)), None, elements
+        )
+    layout = interned(tiling, False, one_box_table(shape, offset, strides))
+    vars(layout)["elements"] = elements
+    return layout
 
 
 @lru_cache(maxsize=256)

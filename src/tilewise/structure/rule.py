@@ -17,6 +17,7 @@ from tilewise.structure.axis import (
     moduli_of,
 )
 from tilewise.structure.charges import Charge, Moduli, as_public, group_name, integer_rows, reduced
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, check_boxes, match_keys, shared_keys
 
@@ -38,6 +39,10 @@ class Rule:
         parts = integer_rows([total])[0].tolist()
         object.__setattr__(self, "signs", given)
         object.__setattr__(self, "total", as_public(parts) if any(parts) else 0)
+
+    @cached_property
+    def _signature(self) -> bytes:
+        return repr((self.signs, self.total)).encode()
 
 
 def checked_rule(rule: object, tiling: Tiling) -> Rule:

@@ -18,15 +18,16 @@ from tilewise.structure.axis import (
     default_tiling,
     make_tiling,
 )
-from tilewise.structure.blocks import UNUSED
+from tilewise.structure.blocks import UNUSED, row_major
 from tilewise.structure.layout import Layout, Window, dense_layout, interned, remembered, trimmed
-from tilewise.structure.owners import is_spread
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule, checked_rule, rule_moduli, total_of
 from tilewise.structure.selection import Runs
 
 _UNIT = Axis([1])
+
+Strides: TypeAlias = tuple[int, ...]
 
 
 class View(ABC):
@@ -35,6 +36,10 @@ class View(ABC):
     @abstractmethod
     def of(self, parent: Layout) -> Layout:
         """The view's layout, in the parent's buffer."""
+
+    def of_strided(self, tiling: Tiling, strides: Strides) -> tuple[Tiling, int, Strides] | None:
+        """Of a dense tensor in one piece, where that is simple: tiling, offset and strides."""
+        return None
 
     @property
     def repeats(self) -> bool:
@@ -59,6 +64,9 @@ class Transposed(View):
         tiling = tuple(parent.tiling[axis] for axis in self.order)
         labels = [self.order.index(axis) for axis in range(len(tiling))]
         return _rearranged(parent, labels, tiling)
+
+    def of_strided(self, tiling: Tiling, strides: Strides) -> tuple[Tiling, int, Strides]:
+        return tuple([tiling[n] for n in self.order]), 0, tuple([strides[n] for n in self.order])
 
     def stored_after(self, parent: Layout, written: Layout) -> Pattern:
         return written.blocks.labelled(self.order).pattern.arranged(dict(enumerate(parent.shape)))
@@ -91,6 +99,11 @@ class Reshaped(View):
         blocks = regroup.reshaped(parent.blocks, [axis.extent for axis in self.tiling])
         tiling = tuple(map(refined, self.tiling, blocks.pattern.cuts))
         return interned(tiling, parent.sparse, blocks)
+
+    def of_strided(self, tiling: Tiling, strides: Strides) -> tuple[Tiling, int, Strides] | None:
+        if strides != row_major([axis.extent for axis in tiling]):
+            return None
+        return self.tiling, 0, row_major([axis.extent for axis in self.tiling])
 
 
 @dataclass(frozen=True)
@@ -136,6 +149,18 @@ class Selected(View):
                 tiling[label] = axes[-1]
         picked = Layout(tuple(axes), parent.sparse, blocks, parent.rule)
         return _rearranged(picked, labels, tuple(tiling))
+
+    def of_strided(self, tiling: Tiling, strides: Strides) -> tuple[Tiling, int, Strides] | None:
+        axes, kept, offset = zip(tiling, strides, strict=True), [], 0
+        for pick in self.picks:
+            if pick is None or isinstance(pick, Listed) or not (isinstance(pick, int) or pick):
+                return None
+            axis, stride = next(axes)
+            offset += stride * (pick if isinstance(pick, int) else pick.start)
+            if isinstance(pick, range):
+                own = axis if pick == range(axis.extent) else _axis_of(axis, pick)
+                kept.append((own, stride * (pick.step if len(pick) > 1 else 1)))
+        return tuple([axis for axis, _ in kept]), offset, tuple([stride for _, stride in kept])
 
     @property
     def repeats(self) -> bool:
@@ -190,37 +215,20 @@ def window_of(parent: Layout, view: View) -> Window:
 
 
 def _make_window(parent: Layout, view: View) -> Window:
-    is_one_block = not parent.sparse and len(parent.blocks.offsets) == 1
-    if is_one_block and type(view) is Selected and not parent.rule and not is_spread(parent.blocks):
-        return _window_in_block(parent, view.picks) or trimmed(view.of(parent))
+    if (box := parent.strided) and (found := view.of_strided(parent.tiling, box[1])):
+        tiling, offset, strides = found
+        reaches = [(axis.extent - 1) * stride for axis, stride in zip(tiling, strides, strict=True)]
+        back = sum([reach for reach in reaches if reach < 0])
+        length = 1 + sum(map(abs, reaches))
+        return Window(dense_layout(tiling, -back, strides), box[0] + offset + back, length)
     return trimmed(view.of(parent))
 
 
-def _window_in_block(parent: Layout, picks: Sequence[Pick]) -> Window | None:
-    """The same window by NumPy's arithmetic on strides, which takes a tenth of the time."""
-    start, tiling, steps = int(parent.blocks.offsets[0]), [], []
-    axes = zip(parent.tiling, parent.blocks.strides[0].tolist(), strict=True)
-    for pick in picks:
-        axis, stride = (_UNIT, 0) if pick is None else next(axes)
-        if isinstance(pick, int):
-            start += pick * stride
-        elif isinstance(pick, Listed) or (span := range(1) if pick is None else pick) == range(0):
-            return None
-        else:
-            start += span[0] * stride
-            tiling.append(axis if span == range(axis.extent) else _axis_of(axis, span))
-            steps.append(stride * span.step if len(span) > 1 else stride)
-    reaches = [(axis.extent - 1) * step for axis, step in zip(tiling, steps, strict=True)]
-    below = -sum(reach for reach in reaches if reach < 0)
-    layout = dense_layout(tuple(tiling), below, tuple(steps))
-    return Window(layout, start - below, 1 + sum(map(abs, reaches)))
-
-
-@lru_cache(maxsize=256)
-def _axis_of(axis: Axis, span: range) -> Axis:
-    if len(axis) == 1 and not axis.group and not axis.spaces:
-        return make_tiling(len(span), [len(span)])[0]
-    return Runs.of_range(axis, span).axis
+@lru_cache(maxsize=1024)
+def _axis_of(axis: Axis, pick: range) -> Axis:
+    if len(axis) == 1 and not (axis.spaces or axis.group):
+        return make_tiling(len(pick), [len(pick)])[0]
+    return Runs.of_range(axis, pick).axis
 
 
 def refined(axis: Axis, cuts: Ints) -> Axis:

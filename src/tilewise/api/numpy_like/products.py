@@ -1,6 +1,7 @@
 """NumPy's products, each as one einsum."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,11 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping import concatenate, reshape
 from tilewise.api.shaping.arguments import axis_numbers
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, holding, scalar_if_rank_0
 from tilewise.errors import InvalidError
+from tilewise.notation.einsum import einsum_form, split_arguments
+from tilewise.notation.form import Form, Names
+from tilewise.runtime.evaluate import evaluate
 from tilewise.structure.axis import as_integer
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
@@ -41,16 +45,33 @@ def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: DTypeLike | None = None)
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     """The sum over two lists of axes, or over the last ``axes`` of ``a`` and the first of ``b``."""
-    a, b = as_arrays([a, b])
+    if type(a) is not Array or type(b) is not Array:
+        a, b = as_arrays([a, b])
+    x, y = a._held(), b._held()
+    first, second = x.structure.shape, y.structure.shape
     if isinstance(axes, tuple | list) and len(axes) == 2:
-        left, right = axis_numbers(axes[0], a.ndim), axis_numbers(axes[1], b.ndim)
-    elif 0 <= (count := as_integer(axes, "axes, unless it is a pair,")) <= min(a.ndim, b.ndim):
-        left, right = tuple(range(a.ndim - count, a.ndim)), tuple(range(count))
+        left, right = axis_numbers(axes[0], len(first)), axis_numbers(axes[1], len(second))
+    elif (
+        0
+        <= (count := as_integer(axes, "axes, unless it is a pair,"))
+        <= min(len(first), len(second))
+    ):
+        left, right = tuple(range(len(first) - count, len(first))), tuple(range(count))
     else:
-        raise InvalidError(f"shapes {a.shape} and {b.shape} have no {count} axes to sum over")
-    _check_extents(a, left, b, right)
-    labels = [left[right.index(n)] if n in right else a.ndim + n for n in range(b.ndim)]
-    return einsum(a, range(a.ndim), b, labels)
+        raise InvalidError(f"shapes {first} and {second} have no {count} axes to sum over")
+    if [first[n] for n in left] != [second[n] for n in right]:
+        _check_extents(a, left, b, right)
+    form, names = _tensordot_form(len(first), len(second), left, right)
+    return scalar_if_rank_0(holding(*evaluate(form, names, (x, y), screened=True)))
+
+
+@lru_cache(maxsize=1024)
+def _tensordot_form(
+    first: int, second: int, left: tuple[int, ...], right: tuple[int, ...]
+) -> tuple[Form, Names]:
+    labels = [left[right.index(n)] if n in right else first + n for n in range(second)]
+    subscripts = split_arguments([None, range(first), None, labels])[0]
+    return einsum_form(subscripts, ((2,) * first, (2,) * second))
 
 
 def _check_extents(a: Array, left: Sequence[int], b: Array, right: Sequence[int]) -> None:

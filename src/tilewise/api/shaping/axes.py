@@ -21,6 +21,7 @@ from tilewise.structure.axis import (
     default_tiling,
     make_tiling,
 )
+from tilewise.structure.blocks import row_major
 from tilewise.structure.layout import dense_layout
 from tilewise.structure.regroup import matching_axes
 from tilewise.structure.views import Broadcast, Reshaped, Transposed, refined
@@ -104,6 +105,8 @@ def _kept_axes(tiling: Tiling, shape: tuple[int, ...]) -> dict[int, Axis]:
 
 
 def _reshapes_in_place(source: Tensor, shape: tuple[int, ...]) -> bool:
+    if (box := source.layout.strided) and box[1] == row_major(source.layout.shape):
+        return True
     old, blocks = source.layout.shape, source.layout.blocks
     if source.layout.sparse or len(blocks.pattern) != 1:
         return not source.layout.sparse and not prod(shape)

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from tilewise.compute.backend import Kernel, Launch
 from tilewise.compute.cpu.memory import PooledMemory
 from tilewise.tables import Contraction, GroupedContraction, Map, Reduction
+from tilewise.tables.recipe import Recipe
 
 if TYPE_CHECKING:
     from tilewise.compute.cpu.machine import Machine
     from tilewise.compute.cpu.native.calls import Calls, Place
+    from tilewise.compute.cpu.quick.binding import Planner
 
 
 class CpuBackend(PooledMemory):
@@ -81,6 +83,12 @@ class CpuBackend(PooledMemory):
             calls += [call.moved(((SCALARS, scalars), *places)) for call in launch.run.calls]
             bounds.append(len(calls))
         return Calls(calls, bounds)
+
+    def planner_for(self, recipe: Recipe) -> "Planner":
+        """What plans a recipe natively for each set of layouts, if they are small."""
+        from tilewise.compute.cpu.quick.binding import Planner
+
+        return Planner(self.machine, recipe)
 
     def describe(self) -> dict[str, Any]:
         from tilewise.compute.cpu.contract.blas import describe_blas

@@ -52,7 +52,7 @@ def prepare_small(machine: Machine, table: Contraction, settings: Settings) -> L
         return small_thin(machine, table, terms) or _TOO_LARGE
     if not _is_small(machine, terms, k, batch * (m * k + k * n + m * n) * size):
         return _TOO_LARGE
-    shape, kernel, lister = _kernel(machine, table.dtype)
+    shape, kernel, lister = any_layout_product(machine, table.dtype)
     cycles, swap, columns = min(_arrangements(shape, table, m, n, k))
     rows, (a, b, c) = table.m, table.offsets
     signs = (-1 if table.conj_a else 1, -1 if table.conj_b else 1)
@@ -88,7 +88,7 @@ def prepare_small(machine: Machine, table: Contraction, settings: Settings) -> L
 
 
 @cache
-def _kernel(machine: Machine, dtype: DType) -> tuple[Shape, int, int]:
+def any_layout_product(machine: Machine, dtype: DType) -> tuple[Shape, int, int]:
     shape, sizes = shape_for(machine, dtype), (dtype.itemsize, arithmetic_type(dtype).itemsize)
     return shape, compiled(indirect.contract, shape, dtype), compiled(indirect.list_offsets, *sizes)
 

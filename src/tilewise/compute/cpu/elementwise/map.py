@@ -50,7 +50,7 @@ def small_map(machine: Machine, program: Program, boxes: Boxes) -> Launch:
     tables, count = Tables(), len(boxes.extents)
     plan = Plan(boxes.store(tables, _itemsizes(program)), boxes.rank, tables.add((0, count)))
     return bind(
-        _any_layout(machine, program),
+        any_layout_map(machine, program),
         plan,
         tables,
         inputs=len(strides[0]) - 1,
@@ -65,7 +65,7 @@ def _itemsizes(program: Program) -> tuple[int, ...]:
 
 
 @cache
-def _any_layout(machine: Machine, program: Program) -> int:
+def any_layout_map(machine: Machine, program: Program) -> int:
     program = _canonical(program)
     accesses = (ANY,) * len(operand_types(program))
     lanes = lanes_for(machine, program)

@@ -80,7 +80,7 @@ def small_fold(machine: Machine, fold: Fold) -> Launch:
     axes.remove(last)
     axes.insert(kept - 1 if across else len(axes), last)
     boxes, outputs = _with_totals(fold._replace(boxes=fold.boxes.with_axes(axes)), across)
-    kernel, itemsizes = _any_layout(machine, fold.op, fold.program, fold.scaled)
+    kernel, itemsizes = any_layout_fold(machine, fold.op, fold.program, fold.scaled)
     tables, sizes = Tables(), outputs.sizes
     nbytes = (max(sizes.tolist()) + LINE) * itemsizes[0]  # totals are set in whole vectors
     workspace = nbytes if nbytes > 2 * TOTALS_BYTES else 0
@@ -96,7 +96,7 @@ def small_fold(machine: Machine, fold: Fold) -> Launch:
 
 
 @cache
-def _any_layout(
+def any_layout_fold(
     machine: Machine, op: ReduceOp, program: Program, scaled: bool
 ) -> tuple[int, list[int]]:
     """The kernel, and the size of an element of each operand."""

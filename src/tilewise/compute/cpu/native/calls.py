@@ -56,7 +56,7 @@ class Calls:
     __slots__ = ("_bounds", "_native", "_stretches", "_threads", "calls")
 
     def __init__(self, calls: Sequence[Call], bounds: Sequence[int] = ()) -> None:
-        self.calls, self._native = calls, _runner()
+        self.calls, self._native = calls, list_runner()
         self._bounds = bounds or (0, len(calls))
         self._threads = 1
         self._stretches: list[tuple[bytes, Guard | None]] | None = None  # a part may never run
@@ -153,8 +153,8 @@ def as_words(numbers: Sequence[int]) -> bytes:
 
 
 @cache
-def _runner() -> Callable[[bytes, bytes, bytes, ctypes.c_int64 | None], None]:
-    parameters: list[Any] = [*[ctypes.c_char_p] * 3, ctypes.POINTER(ctypes.c_int64)]
+def list_runner() -> Callable[[bytes, bytes, bytes, ctypes.c_int64 | None], None]:
+    parameters: list[Any] = [*[ctypes.c_void_p] * 3, ctypes.POINTER(ctypes.c_int64)]
     return ctypes.CFUNCTYPE(None, *parameters)(compiled(_run_list))
 
 

@@ -55,7 +55,7 @@ def _load(build: Callable[..., Function], args: tuple[Hashable, ...]) -> int:
         (build.__module__, build.__qualname__, args, _WRITERS, host_target(), libm.edition())
     )
     digest = cached("cpu", key, lambda: hashlib.sha256(function().text(label).encode()).digest())
-    return loaded(label, digest.hex(), lambda name: _compile(function().text(name), label))
+    return loaded(label, digest.hex(), lambda name: object_code(function().text(name), label))
 
 
 def loaded(label: str, description: str, emit: Callable[[str], bytes]) -> int:
@@ -83,7 +83,7 @@ def _toolchain() -> tuple[object, ...]:
     return llvm.llvm_version_info, llvmlite.__version__, source
 
 
-def _compile(text: str, label: str) -> bytes:
+def object_code(text: str, label: str) -> bytes:
     machine, tuning = compiler()
     try:
         module = llvm.parse_assembly(text)

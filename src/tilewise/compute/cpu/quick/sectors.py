@@ -1,0 +1,178 @@
+"""The factors of a product as block matrices, and which of their blocks are worth merging.
+
+As in ``plan.merge``, rows that meet the same inner positions act as one taller row, and likewise
+in the other two directions. That turns each symmetry sector into one product.
+"""
+
+from tilewise.compute.cpu.quick.cells import (
+    KEYS,
+    OFFSET,
+    START,
+    lay_out,
+    mask_of,
+    new_tensor,
+    row_of,
+    volume,
+)
+from tilewise.compute.cpu.quick.words import (
+    ARENA_SLOT,
+    MOST_BYTES,
+    Declined,
+    Words,
+    find,
+    mixed,
+    new_list,
+    new_numbering,
+    new_scratch,
+    number,
+    push,
+    take,
+    zeros,
+)
+
+# A direction: rows, columns or inner positions. Its segments are keys that include the batch.
+SEGMENTS, GROUP, _OWN_MASK, MERGES, _SIZES, _MARKS, _HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = (
+    range(11)
+)
+# Costs in sixteenths of a cycle. Kernels round a matrix's sides up.
+_SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 8, 900
+
+
+def new_direction(w: Words, group: int, batch: int, most: int) -> int:
+    direction = zeros(w, _DIRECTION)
+    w[direction + SEGMENTS], w[direction + GROUP] = new_numbering(w, most), group
+    w[direction + _OWN_MASK] = mask_of(w, group) | mask_of(w, batch)
+    w[direction + _MARKS] = zeros(w, most)
+    return direction
+
+
+def along(w: Words, direction: int, key: int) -> int:
+    """The number of a cell's segment."""
+    return number(w, w[direction + SEGMENTS], key & w[direction + _OWN_MASK])
+
+
+def meeting(w: Words, tensor: int, other: int, mask: int) -> int:
+    """The keys of those cells that meet a cell of another tensor along the indices of a mask."""
+    theirs, own = w[other + KEYS], w[tensor + KEYS]
+    inner, keys = new_numbering(w, w[theirs]), new_list(w, w[own])
+    for cell in range(theirs + 1, theirs + 1 + w[theirs]):
+        number(w, inner, w[cell] & mask)
+    for cell in range(own + 1, own + 1 + w[own]):
+        if find(w, inner, w[cell] & mask) >= 0:
+            push(w, keys, w[cell])
+    if not w[keys]:
+        raise Declined
+    return keys
+
+
+def mark(w: Words, keys: int, side: int, inner: int, salt: int) -> None:
+    """Give each segment a sum of hashes of those that it meets in a factor."""
+    for cell in range(keys + 1, keys + 1 + w[keys]):
+        one, other = along(w, side, w[cell]), along(w, inner, w[cell])
+        w[w[side + _MARKS] + one] += mixed(other)
+        w[w[inner + _MARKS] + other] += mixed(2 * one + salt)
+
+
+def form_runs(w: Words, direction: int) -> int:
+    """Lay segments with equal marks end to end. Returns whether any run has several."""
+    count = w[w[direction + SEGMENTS]]
+    marks, firsts, lasts = new_numbering(w, count), take(w, count), take(w, count)
+    for field in range(_HEADS, NEXT + 1):
+        w[direction + field] = zeros(w, count)
+    w[direction + _SIZES] = take(w, count)
+    for own in range(count):
+        size = volume(w, w[w[direction + SEGMENTS] + 1 + own], w[direction + GROUP])
+        known = w[marks]
+        run = number(w, marks, w[w[direction + _MARKS] + own] & ((1 << 62) - 1))
+        if run == known:
+            w[firsts + run] = own
+        else:
+            w[w[direction + NEXT] + w[lasts + run]] = own
+        head = w[firsts + run]
+        w[lasts + run], w[w[direction + _SIZES] + own], w[w[direction + _HEADS] + own] = (
+            own,
+            size,
+            head,
+        )
+        w[w[direction + _STARTS] + own] = w[w[direction + _TOTALS] + head]
+        w[w[direction + _TOTALS] + head] += size
+    return int(w[marks] < count)
+
+
+def length(w: Words, direction: int, own: int) -> int:
+    """Of the block that a segment starts; 0 if it lies within one."""
+    return int(w[w[direction + (_TOTALS if w[direction + MERGES] else _SIZES)] + own])
+
+
+def head_of(w: Words, direction: int, own: int) -> int:
+    return int(w[w[direction + _HEADS] + own] if w[direction + MERGES] else own)
+
+
+def following(w: Words, direction: int, own: int) -> int:
+    """The next segment of its block; 0 after the last."""
+    return int(w[w[direction + NEXT] + own] if w[direction + MERGES] else 0)
+
+
+def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int) -> int:
+    """Of multiplying the blocks, as the directions now merge, and of copying the factors."""
+    count, total = w[w[inner + SEGMENTS]], 0
+    sums = zeros(w, 4 * count)
+    total += _add_sides(w, a, rows, inner, sums) + _add_sides(w, b, columns, inner, sums + 2)
+    for own in range(count):
+        heights, of_a, widths, of_b = (
+            w[sums + 4 * own],
+            w[sums + 4 * own + 1],
+            w[sums + 4 * own + 2],
+            w[sums + 4 * own + 3],
+        )
+        each_term = heights * widths + _PER_READ * (heights * of_b + widths * of_a)
+        total += (
+            each_term * length(w, inner, own)
+            + _PER_READ * heights * widths
+            + _PER_PAIR * of_a * of_b
+        )
+    return total
+
+
+def _add_sides(w: Words, keys: int, side: int, inner: int, sums: int) -> int:
+    copied = 0
+    for cell in range(keys + 1, keys + 1 + w[keys]):
+        one, other = along(w, side, w[cell]), along(w, inner, w[cell])
+        copied += (
+            _PER_COPIED_CELL
+            + _PER_COPIED * w[w[side + _SIZES] + one] * w[w[inner + _SIZES] + other]
+        )
+        if length(w, side, one) and length(w, inner, other):
+            w[sums + 4 * other] += (length(w, side, one) + _SIDE - 1) & -_SIDE
+            w[sums + 4 * other + 1] += 1
+    return copied if w[side + MERGES] or w[inner + MERGES] else 0
+
+
+def as_matrices(w: Words, cells: int, batch: int, slow: int, fast: int, itemsize: int) -> int:
+    """A tensor in scratch with a list of cells, in which each block is a row-major matrix."""
+    keys, blocks, elements, filled = new_numbering(w, w[cells]), new_numbering(w, w[cells]), 0, 0
+    for cell in range(cells + 1, cells + 1 + w[cells]):
+        number(w, keys, w[cell])
+    tensor = new_tensor(w, ARENA_SLOT, itemsize, w[slow + _OWN_MASK] | w[fast + _OWN_MASK], keys)
+    starts = take(w, w[cells])
+    for cell in range(w[keys]):
+        key, row, known = w[keys + 1 + cell], row_of(w, tensor, cell), w[blocks]
+        one, other = along(w, slow, key), along(w, fast, key)
+        top, left = head_of(w, slow, one), head_of(w, fast, other)
+        block, width = number(w, blocks, top << 30 | left), length(w, fast, left)
+        size = lay_out(w, row, key, batch, length(w, slow, top) * width)
+        if block == known:
+            w[starts + block] = elements
+            elements += size
+        down = w[w[slow + _STARTS] + one] if w[slow + MERGES] else 0
+        w[row + OFFSET] = (
+            w[starts + block]
+            + down * width
+            + (w[w[fast + _STARTS] + other] if w[fast + MERGES] else 0)
+        )
+        height = lay_out(w, row, key, w[slow + GROUP], width) // width
+        filled += volume(w, key, batch) * height * lay_out(w, row, key, w[fast + GROUP], 1)
+    if filled != elements or elements * itemsize > w[MOST_BYTES]:
+        raise Declined  # a block has a gap only if two marks are equal by chance
+    w[tensor + START] = new_scratch(w, elements * itemsize)
+    return tensor

@@ -1,0 +1,321 @@
+"""Small statements, on a back end that plans them natively: a new layout costs microseconds.
+
+All that does not depend on sizes is settled once, in a template. Whether a statement comes this way
+depends on its layouts alone, so its bits never depend on what ran before.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from math import log2, prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilewise.compute.backend import Backend
+from tilewise.compute.scope import Options
+from tilewise.errors import Error
+from tilewise.ir.nodes import Contract, Fold, Mask, Node, Symmetrised, is_multilinear
+from tilewise.ir.request import Request, Spec
+from tilewise.passes.conserve import inferred_rule
+from tilewise.passes.tiling import axis_sources
+from tilewise.plan.recipe import MOST_LEAVES, recipe_of
+from tilewise.plan.statement import analyse
+from tilewise.runtime.explain import Explanation, describe_recipe, kernel_name
+from tilewise.runtime.networks import is_network
+from tilewise.runtime.runner import Outcome, Runner
+from tilewise.runtime.tensor import Tensor, Value
+from tilewise.structure.axis import Axis, moduli_of, same_charges
+from tilewise.structure.blocks import Blocks
+from tilewise.structure.cache import Cache
+from tilewise.structure.layout import Layout, dense_layout, packed_from_table
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.rule import Rule
+from tilewise.tables.recipe import Pair, Recipe
+
+_MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
+_TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
+
+# Makes the request for other layouts of the operands and of the target.
+Requester = Callable[[tuple[Spec, ...], Layout | None], Request]
+
+
+class _Sketch(NamedTuple):
+    """As much of a layout as the order of three or more factors is chosen by."""
+
+    shape: tuple[int, ...]
+    tiles: tuple[int, ...] | None  # None if it is dense
+    halvings: int  # of its density
+
+    def stand_in(self) -> Layout:
+        tiling = tuple(Axis([extent]) for extent in self.shape)
+        if self.tiles is None:
+            return dense_layout(tiling)
+        grid = tuple(map(min, self.tiles, self.shape))
+        cuts = tuple(
+            np.arange(n + 1) * extent // n for n, extent in zip(grid, self.shape, strict=True)
+        )
+        count = min(max(prod(grid) >> self.halvings, 1), _MOST_SKETCHED)
+        coords = np.empty((count, len(grid)), np.int64)
+        rest = np.arange(count) * (min(prod(grid), 1 << 48) // count)
+        for column in reversed(range(len(grid))):
+            rest, coords[:, column] = np.divmod(rest, grid[column])
+        return Layout(tiling, True, Blocks.packed(Pattern(tuple(range(len(grid))), cuts, coords)))
+
+
+@lru_cache(maxsize=4096)
+def _rounded(number: int) -> int:
+    return round(2 ** (round(2 * log2(number)) / 2))
+
+
+def _sketch(layout: Layout) -> _Sketch:
+    shape = tuple(map(_rounded, layout.shape))
+    if not layout.sparse:
+        return _Sketch(shape, None, 0)
+    tiles = tuple([1 << len(axis).bit_length() - 1 for axis in layout.tiling])
+    return _Sketch(shape, tiles, (prod(layout.shape) // layout.elements).bit_length() - 1)
+
+
+class _Template:
+    """A statement on operands of given ranks, types and kinds, and for many factors sketches."""
+
+    def __init__(self, request: Request, backend: Backend, with_target: bool) -> None:
+        statement = request.statement
+        self.request, self.backend, self.dtype = request, backend, statement.value.dtype
+        bound = analyse(request)
+        self.recipe = recipe = recipe_of(bound, with_target)
+        self.is_sparse = bound.sparse
+        self.planner: Any = recipe and backend.planner_for(recipe)  # type: ignore[attr-defined]
+        self.leaves = [leaf.operand for leaf in recipe.leaves] if recipe else []
+        self.sources = axis_sources(request, bound.sparse) if request.target is None else None
+        # The axes that must have equal tiles, as places among the operands and then the target.
+        places: dict[int, list[tuple[int, int]]] = {}
+        for leaf in statement.value.inputs():
+            for axis, index in enumerate(leaf.labels * request.operands[leaf.slot].layout.sparse):
+                places.setdefault(index, []).append((leaf.slot, axis))
+        for axis, index in enumerate(
+            statement.free * (bound.sparse and request.target is not None)
+        ):
+            places.setdefault(index, []).append((-1, axis))
+        self.alike = [(*own[0], *other) for own in places.values() for other in own[1:]]
+        steps = recipe.steps if recipe else ()
+        self.is_one_product = sum(isinstance(step, Pair) for step in steps) == 1
+        self.rules: dict[object, Rule | None] = {}
+
+    def runner(
+        self,
+        specs: tuple[Spec, ...],
+        layouts: list[Layout],
+        target: Layout | None,
+        options: Options,
+    ) -> "Quick | None":
+        tilings = [layout.tiling for layout in layouts]
+        for one, first, other, second in self.alike:
+            mine, theirs = tilings[one][first], tilings[other][second]
+            if mine is not theirs and not same_charges(mine, theirs):
+                return None
+        calls = self.planner.plan([layouts[n].table for n in self.leaves], options.threads)
+        if calls is None or calls.scratch > (options.memory_limit or calls.scratch):
+            return None
+        if calls.scratch > _LITTLE and self.is_one_product:
+            held = calls.elements + sum([layout.elements for layout in layouts])
+            if calls.scratch >= held * self.dtype.itemsize:
+                return None  # the general planner keeps it under that
+        if calls.table is None:
+            assert target is not None
+            return Quick(self, calls, target, in_place=True)
+        if target is None:
+            assert self.sources is not None
+            tiling = tuple([tilings[slot][axis] for slot, axis in self.sources])
+        elif target.shape != _extents(calls.table):
+            return None
+        else:
+            tiling = target.tiling
+        rule = None
+        if self.is_sparse:
+            key = tuple(
+                [x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts]
+            )
+            if key not in self.rules:
+                request = self.request._replace(operands=specs, target=target)
+                self.rules[key] = inferred_rule(request, tiling)
+            rule = self.rules[key]
+            if target is not None and target.rule is not None and target.rule != rule:
+                return None
+        layout = packed_from_table(tiling, self.is_sparse, calls.table, rule, calls.elements)
+        return Quick(self, calls, layout, in_place=False)
+
+
+def _extents(table: bytes) -> tuple[int, ...]:
+    words, extents, place = memoryview(table).cast("q"), [], 1
+    for _ in range(words[0]):
+        place += 1 + words[place + 1]
+        extents.append(words[place])
+    return tuple(extents)
+
+
+class _Unsuited(NamedTuple):
+    needs_sketches: bool
+
+
+_templates: Cache[_Template | _Unsuited] = Cache(
+    least_bytes=32 << 20, most_bytes=256 << 20, spared=64
+)
+
+
+def quick_runner(
+    facts: list[Any],
+    specs: tuple[Spec, ...],
+    target: Any,
+    exists: bool,
+    requester: Requester,
+    backend: Backend,
+    options: Options,
+) -> Runner | None:
+    """``facts`` tell the statement from others, but for its operands and its target's layout."""
+    layouts: list[Any] = [spec.structure for spec in specs]
+    if len(layouts) > MOST_LEAVES:
+        return None
+    for layout, dtype, alias, memory, is_spread in specs:
+        if (
+            type(layout) is not Layout
+            or is_spread
+            or not 0 < layout.elements <= _MOST_ELEMENTS
+            or not layout.is_small
+        ):
+            return None
+        facts += (len(layout.tiling), layout.sparse, dtype, alias, memory)
+    with_target = False
+    if target is not None:
+        if (
+            type(target) is not Layout
+            or target.elements > _MOST_ELEMENTS
+            or not target.is_small
+            or 0 in target.shape
+        ):
+            return None
+        with_target = exists and target.elements > 0
+        facts += (len(target.tiling), target.sparse, exists, with_target)
+        layouts.append(target)
+    found = _templates.get(key := tuple(facts))
+    if found is None:
+        sketches = [
+            _Sketch((2,) * len(x.tiling), (1,) * len(x.tiling) if x.sparse else None, 0)
+            for x in layouts
+        ]
+        found = _template(specs, sketches, target, requester, backend, with_target, is_rough=True)
+        _templates.put(key, found, _TEMPLATE_BYTES)
+    if type(found) is _Unsuited and found.needs_sketches:
+        sketches = list(map(_sketch, layouts[: len(specs)]))
+        sketches += [] if target is None else [_sketch_of_target(target)]
+        if (found := _templates.get(key := (*key, *sketches))) is None:
+            found = _template(
+                specs, sketches, target, requester, backend, with_target, is_rough=False
+            )
+            _templates.put(key, found, _TEMPLATE_BYTES)
+    return found.runner(specs, layouts, target, options) if type(found) is _Template else None
+
+
+def _sketch_of_target(layout: Layout) -> _Sketch:
+    return _Sketch(
+        tuple(map(_rounded, layout.shape)), (1,) * len(layout.tiling) if layout.sparse else None, 0
+    )
+
+
+def _template(
+    specs: tuple[Spec, ...],
+    sketches: Sequence[_Sketch],
+    target: Layout | None,
+    requester: Requester,
+    backend: Backend,
+    with_target: bool,
+    is_rough: bool,
+) -> _Template | _Unsuited:
+    stand_ins = [sketch.stand_in() for sketch in sketches]
+    own = tuple(spec._replace(structure=x) for spec, x in zip(specs, stand_ins, strict=False))
+    try:
+        request = requester(own, target and stand_ins[-1])
+    except Error:  # the general route will raise it, about the real operands
+        return _Unsuited(False)
+    if is_network(request):
+        return _Unsuited(False)
+    nodes, has_blocks = list(request.statement.value.walk()), any(x.layout.sparse for x in own)
+    # What absent tiles do to a product or a least value is settled from the pattern.
+    if any(
+        isinstance(x, Symmetrised | Mask)
+        or (has_blocks and isinstance(x, Fold) and x.op != "largest")
+        for x in nodes
+    ):
+        return _Unsuited(False)
+    if is_rough and any(isinstance(x, Contract) and _factors(x) > 2 for x in nodes):
+        return _Unsuited(True)
+    template = _Template(request, backend, with_target)
+    return template if template.recipe else _Unsuited(False)
+
+
+def _factors(node: Node) -> int:
+    if is_multilinear(node):
+        return sum(map(_factors, node.args))
+    return int(bool(node.free))
+
+
+class Quick:
+    """Runs all of a statement in one native call, which nothing can stop half-way."""
+
+    def __init__(self, template: _Template, calls: Any, layout: Layout, in_place: bool) -> None:
+        self.template, self.calls, self.layout, self.in_place = template, calls, layout, in_place
+        self.nbytes = calls.memory.nbytes + layout.nbytes
+        is_constant = set(map(type, calls.scalars)) <= {bytes}
+        self._constants = b"".join(calls.scalars) if is_constant else None
+
+    def run(
+        self,
+        target: Any,
+        operands: Sequence[Value],
+        numbers: Sequence[complex],
+        options: Options,
+    ) -> Outcome:
+        calls, backend, dtype = self.calls, self.template.backend, self.template.dtype
+        if (rehearsal := options.rehearsal) is not None:
+            rehearsal.planned(self._explanation(), self.template.request.statement)
+            if not rehearsal.is_live:
+                buffer = rehearsal.hollow(self.layout.elements * dtype.itemsize)
+                return target if self.in_place else Tensor(backend, buffer, self.layout, dtype), 0.0
+        if options.cancel is not None:
+            options.cancel.check()
+        if (scalars := self._constants) is None:
+            scalars = b"".join([x if type(x) is bytes else x.value(numbers) for x in calls.scalars])
+        if target is not None and self.in_place:
+            target.forget_measures()
+        else:
+            buffer = backend.allocate(self.layout.elements * dtype.itemsize)
+            target = Tensor(backend, buffer, self.layout, dtype)
+        arena = backend.allocate(calls.scratch) if calls.scratch else target.buffer
+        addresses = [arena.address, target.buffer.address]
+        for operand in operands:
+            addresses.append(operand.buffer.address)
+        if options.recorder is None:
+            calls.run(addresses, scalars)
+            return target, 0.0
+        for step, (own, flops, nbytes) in zip(self._recipe.steps, calls.steps(), strict=False):
+            work = _Work(flops, nbytes, step.dtype if isinstance(step, Pair) else None)
+            options.recorder.timed(backend, kernel_name(step), "", work, own.run)(
+                addresses, scalars
+            )
+        return target, 0.0
+
+    @property
+    def _recipe(self) -> Recipe:
+        assert self.template.recipe is not None
+        return self.template.recipe
+
+    def _explanation(self) -> Explanation:
+        costs = [(flops, nbytes) for _, flops, nbytes in self.calls.steps()]
+        return describe_recipe(
+            self._recipe, costs, self.layout, self.calls.scratch, self.template.backend
+        )
+
+
+class _Work(NamedTuple):
+    flops: int
+    traffic: int
+    dtype: Any  # of a product

@@ -1,0 +1,171 @@
+"""The native planner of small statements, against NumPy and against the general planner."""
+
+import itertools
+import operator
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tilewise as tw
+from scale import SCALE
+
+# Naming a kernel asks for the planner that chooses among kernels.
+GENERAL = {"kernels": {"cpu": ["small map"]}}
+
+
+class Case:
+    """A sum of one or two products on axes with charges, in some of many kinds of layout."""
+
+    def __init__(self, seed):
+        self.rng = rng = np.random.default_rng(seed)
+        self.dtype = rng.choice(["f8", "f8", "c16", "f4", "i8", "c8"])
+        most, self.kind = rng.choice([2, 4, 14]), rng.choice(["dense", "ruled", "ruled", "any"])
+        self.axes = {name: self.axis(most if name in "ijk" else 2) for name in "ijklmn"}
+        self.left = "".join(rng.permutation(list("ijlm"))[: rng.integers(0, 5)])
+        terms = [self.term() for _ in range(rng.choice([1, 1, 2]))]
+        self.expression = reduce(operator.sub, (term for term, _ in terms))
+        self.expected = reduce(operator.sub, (value for _, value in terms))
+
+    def axis(self, most):
+        sizes = self.rng.integers(1, most + 1, self.rng.integers(1, 5))
+        return tw.Axis(sizes, charges=self.rng.integers(-1, 2, len(sizes)))
+
+    def array(self, names):
+        rng, order = self.rng, self.rng.permutation(len(names))
+        is_view = rng.random() < 0.3
+        axes = [self.axes[names[n]] for n in (order if is_view else range(len(names)))]
+        kind = rng.choice(["dense", "ruled", "tiles"]) if self.kind == "any" else self.kind
+        shape, rule = [axis.extent for axis in axes], None
+        x = rng.integers(-3, 4, shape) + (
+            1j * rng.integers(-3, 4, shape) if "c" in self.dtype else 0
+        )
+        if kind == "ruled" and names:
+            rule = tw.Rule(rng.choice([-1, 1], len(names)).tolist())
+            x = x * tw.ones(shape, "i8", tiles=axes, rule=rule).to_numpy()
+        elif kind == "tiles":
+            kept = np.array(rng.random([len(axis) for axis in axes]) < 0.7)
+            x = x * reduce(lambda k, n: k.repeat(axes[n].sizes, n), range(len(axes)), kept)
+        x = np.asarray(x, self.dtype)
+        array = tw.asarray(x, tiles=axes, rule=rule, sparse=kind == "tiles" and bool(names))
+        return array.transpose(np.argsort(order)) if is_view else array
+
+    def term(self):
+        rng, count = self.rng, self.rng.choice([1, 2, 2, 2, 3])
+        names = [""] * count
+        for name in self.left + "kn"[: rng.integers(0, 3) if count > 1 else 0]:
+            copies = 1 + (count > 1 and (name not in self.left or rng.random() < 0.1))
+            for n in rng.permutation(count)[:copies]:
+                names[n] += name
+        names = ["".join(rng.permutation(list(own))) for own in names]
+        arrays, conj = list(map(self.array, names)), rng.random(count) < 0.3
+        parts = [array[",".join(own)] for array, own in zip(arrays, names, strict=True)]
+        product = reduce(
+            operator.mul, (x.conj() if c else x for x, c in zip(parts, conj, strict=True))
+        )
+        values = (
+            x.to_numpy().conj() if c else x.to_numpy() for x, c in zip(arrays, conj, strict=True)
+        )
+        value = np.einsum(f"{','.join(names)}->{self.left}", *values, optimize=True)
+        return (2 * product, 2 * value) if rng.random() < 0.3 else (product, value)
+
+
+def is_quick(expression, names):
+    return "planned natively" in expression.explain(names)
+
+
+@pytest.mark.parametrize("batch", range(3 * SCALE))
+def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, plain_options):
+    taken = 0
+    with tw.options(device="cpu", comm=None):
+        for seed in range(40 * batch, 40 * batch + 40):
+            case = Case(seed)
+            names, results = ",".join(case.left), []
+            taken += is_quick(case.expression, names)
+            old = case.array(case.left)
+            for device in ("cpu", "reference"):
+                moved = case.expression
+                moved = tw.Expression(
+                    moved._form,
+                    tuple(x.to_device(device) if device != "cpu" else x for x in moved._arrays),
+                    moved._scalars,
+                )
+                target = old.to_device(device)
+                target[names] += moved
+                results.append([moved.evaluate(names), target])
+            for ours, theirs, value in zip(
+                *results, (case.expected, case.expected + old.to_numpy()), strict=True
+            ):
+                assert_array_equal(ours.to_numpy(), value, f"seed {seed}")
+                assert ours._contents().layout is theirs._contents().layout, seed
+            if names:
+                assert_allclose(
+                    case.expression.keep(names).norm(),
+                    np.linalg.norm(case.expected.astype("c16")),
+                    1e-12,
+                )
+    assert taken > 10  # the others have no elements, or too many
+
+
+def sites(bond, seed):
+    rng, spin = np.random.default_rng(seed), tw.Axis([1, 1], charges=[-1, 1])
+    bonds = [
+        tw.Axis(rng.integers(bond // 2, bond, n), charges=range(1 - n, n, 2)) for n in (5, 6, 5)
+    ]
+    for left, right in itertools.pairwise(bonds):
+        shape, axes = (left.extent, 2, right.extent), (left, spin, right)
+        yield tw.random(shape, seed, tiles=axes, rule=tw.Rule((1, 1, -1)), device="cpu")
+
+
+def test_the_bits_do_not_depend_on_threads(plain_options):
+    A, B = sites(120, 0)
+    D = tw.random((150, 140), device="cpu", distribution="replicated")
+    for product, names in (A["a,s,b"] * B["b,t,c"], "t,a,s,c"), (D["i,k"] * D["j,k"], "i,j"):
+        assert is_quick(product, names)
+        results = []
+        for threads in (1, 2, 7):
+            with tw.options(threads=threads):
+                results.append(product.evaluate(names).to_numpy())
+        with tw.options(**GENERAL):
+            assert not is_quick(product, names)
+            assert_allclose(results[0], product.evaluate(names).to_numpy(), 1e-12)
+        assert all(np.array_equal(results[0], other) for other in results)
+
+
+def test_threads_plan_side_by_side(plain_options):
+    def difference(seed):
+        A, B = sites(6, seed)
+        return abs(
+            tw.tensordot(A, B, 1).to_numpy() - np.tensordot(A.to_numpy(), B.to_numpy(), 1)
+        ).max()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert max(pool.map(difference, range(60))) < 1e-13
+
+
+def test_an_absent_tile_meets_no_infinity(plain_options):
+    S = tw.asarray(
+        np.kron([[1, 0, 1], [0, 1, 0], [1, 0, 1]], np.ones((2, 2))),
+        tiles=2,
+        sparse=True,
+        device="cpu",
+    )
+    x = np.ones((6, 6))
+    x[2] = np.inf
+    product = S["i,k"] * tw.asarray(x, tiles=2, device="cpu")["k,j"]
+    assert is_quick(product, "i,j")
+    assert_array_equal(product.evaluate("i,j").to_numpy()[:, 0], [4, 4, np.inf, np.inf, 4, 4])
+
+
+def test_a_profile_shows_the_steps_that_explain_does(plain_options):
+    A, B = sites(6, 1)
+    product = 2 * A["a,s,b"] * B["b,t,c"]
+    plan = product.explain("a,s,t,c")
+    with tw.profile() as profile:
+        result = product.evaluate("a,s,t,c")
+    (statement,) = profile.statements
+    assert tuple(kernel.name for kernel in statement.kernels) == plan.kernels
+    assert (statement.flops, statement.bytes) == (plan.flops, plan.bytes)
+    assert_array_equal(result.to_numpy(), product.evaluate("a,s,t,c").to_numpy())
