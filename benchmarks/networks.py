@@ -70,6 +70,12 @@ PROGRAMS = {
     ),
 }
 # fmt: on
+for name in ("ctmrg", "ccd"):
+    plain = PROGRAMS[name]
+    with_jit = {**plain.contestants, "tilewise": (*plain.contestants["tilewise"][:2], (True,))}
+    PROGRAMS[f"{name}-jit"] = plain._replace(
+        title=f"{plain.title}, with tw.jit", target=2, contestants=with_jit
+    )
 
 
 def prepared(program: Program, contestant: str, dry: bool = False):

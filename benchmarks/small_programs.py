@@ -15,37 +15,43 @@ from tilewise import chem
 WATER = Path(ccd.__file__).parent / "molecules" / "h2o_sto3g.fcidump.gz"
 
 
-def ctmrg(xp, bond, steps, beta=0.42):
+def ctmrg(xp, bond, steps, jit=False, beta=0.42):
     """The corner transfer matrix of the square Ising model. ``xp`` names NumPy or tilewise."""
     xp = {"numpy": np, "tilewise": tw}[xp]
     root = np.sqrt([np.cosh(beta), np.sinh(beta)]) * np.array([[1, 1], [1, -1]])
     site = np.einsum("si,sj,sk,sl->ijkl", *[root] * 4)
 
+    def largest(matrix):
+        if jit:  # which cannot look at values
+            return tw.linalg.eigh(matrix, max_rank=bond)
+        values, vectors = xp.linalg.eigh(matrix)
+        kept = np.argsort(-abs(np.asarray(values)))[:bond]
+        return xp.take(values, kept), xp.take(vectors, kept, axis=1)
+
     def step(C, T, a):
         corner = xp.tensordot(xp.tensordot(C, T, (1, 0)), T, (0, 0))
         corner = xp.tensordot(corner, a, ((0, 2), (0, 1))).transpose(1, 2, 0, 3)
-        size = 2 * len(C)
-        values, vectors = xp.linalg.eigh(corner.reshape(size, size))
-        kept = np.argsort(-abs(np.asarray(values)))[:bond]
-        P = xp.take(vectors, kept, axis=1).reshape(len(C), 2, len(kept))
-        C = xp.diag(xp.take(values, kept))
+        values, vectors = largest(corner.reshape(2 * len(C), -1))
+        C, P = xp.diag(values), vectors.reshape(len(C), 2, -1)
         T = xp.tensordot(xp.tensordot(P, T, (0, 0)), a, ((0, 2), (1, 0)))
         T = xp.tensordot(T, P, ((1, 3), (0, 1)))
         T = T + T.transpose(2, 1, 0)
         return C / xp.linalg.norm(C), T / xp.linalg.norm(T)
 
     def run():
-        a = xp.asarray(site)
+        a, advance = xp.asarray(site), tw.jit(step) if jit else step
         C, T = xp.asarray(site[0, 0]), xp.asarray(site[0])
         for _ in range(steps):
-            C, T = step(C, T, a)
+            C, T = advance(C, T, a)
         return lambda: np.sort(abs(np.asarray(C).diagonal()))
 
     return run
 
 
-def our_ccd(iterations):
+def our_ccd(iterations, jit=False):
     water = chem.read_fcidump(WATER)
+    if jit:
+        ccd.residual = tw.jit(ccd.residual)
 
     def run():
         *_, (energy, _) = islice(ccd.ccd(water, tolerance=0), iterations)
