@@ -75,7 +75,8 @@ def test_the_full_order_is_exact(name, counts, options, tuned_device):
 
 
 @pytest.mark.parametrize("name", ["water_stretched", "hydroxyl_uhf"])
-def test_generated_equations_agree_with_the_written_ones(name):
+def test_generated_equations_agree_with_the_written_ones(name, monkeypatch):
+    monkeypatch.setattr(chem.generated, "correction_edge", lambda *_: 3)
     expected = (ENERGIES | OPEN_SHELLS)[name]
     result = chem.cc(load(name), wick.method("CCSD(T)"), frozen=expected["frozen"])
     assert result.e_cc == pytest.approx(expected["e_ccsd"], abs=1e-8)

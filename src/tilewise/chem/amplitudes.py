@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
@@ -101,10 +101,14 @@ def divide_by_gaps(g: Integrals, r: Amplitudes, shift: float = 0.0) -> Amplitude
     return Amplitudes(*(over_gaps(g, x, shift) for x in r))
 
 
-def over_gaps(g: Integrals, x: tw.Array, shift: float = 0.0) -> tw.Array:
+def over_gaps(
+    g: Integrals, x: tw.Array, shift: float = 0.0, ranges: Sequence[slice] = ()
+) -> tw.Array:
+    """``ranges`` are those of the occupied axes, if x is a slice."""
     at, quotient = indices_of(x), tw.Array()
     names = at.split(",")
-    holes = reduce(operator.add, (g.e_occupied[i] for i in names[: x.ndim // 2]))
+    levels = [g.e_occupied[some] for some in ranges] or [g.e_occupied] * (x.ndim // 2)
+    holes = reduce(operator.add, (e[i] for e, i in zip(levels, names, strict=False)))
     particles = reduce(operator.add, (g.e_virtual[a] for a in names[x.ndim // 2 :]))
     quotient[at] = x[at] / (holes - particles + shift)
     return quotient

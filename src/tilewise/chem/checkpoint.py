@@ -53,7 +53,7 @@ class Checkpoint:
         self._ranks = 2
         if method is not None:  # a correction is no part of it, as (T) is none of CCSD's
             self._ranks, solved = max(2, *method.residuals), sorted(method.residuals.items())
-            inner = [] if method.correction else sorted(method.perturbative.items())
+            inner = sorted(method.perturbative.items())
             chosen = [
                 *chosen,
                 np.frombuffer(repr((method.energy, solved, inner)).encode(), np.uint8),

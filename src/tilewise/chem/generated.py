@@ -1,9 +1,10 @@
 """Runs a method whose equations come from Wick's theorem."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import cache, partial, reduce
-from itertools import permutations
+from itertools import combinations_with_replacement, permutations
 
 import numpy as np
 
@@ -11,9 +12,20 @@ import tilewise as tw
 from tilewise.chem import wick
 from tilewise.chem.amplitudes import Amplitudes, Equations, indices_of, over_gaps
 from tilewise.chem.integrals import Blocks, Integrals
+from tilewise.chem.manifolds import amplitude_count
 from tilewise.chem.problem import Problem
 from tilewise.chem.sectors import rule_of
+from tilewise.chem.wick.equations import exchanged, in_slices
 from tilewise.errors import InvalidError
+
+# The elements in a slice of a correction. Each slice of a block-sparse one is planned anew.
+_SLICE = 1 << 24
+
+
+def correction_edge(problem: Problem, rank: int) -> int:
+    """The occupied orbitals along each edge of a slice."""
+    tiles = math.ceil((amplitude_count(problem, rank) / _SLICE) ** (1 / rank))
+    return -(-len(problem.spaces[0]) // max(tiles, 1))
 
 
 class _Arrays(dict[str, tw.Array]):
@@ -32,11 +44,10 @@ class Generated:
     def __init__(self, problem: Problem, method: wick.Method, g: Integrals) -> None:
         self._problem, self._method, self._g = problem, method, g
         self._project = partial(wick.project, spin_free=problem.closed)
-        self._expectation = partial(wick.expectation, spin_free=problem.closed)
         block, spaces = Blocks(problem), dict(zip("ov", problem.spaces, strict=True))
         fock = {"oo": g.foo, "ov": g.fov, "vo": g.fov.T.copy(), "vv": g.fvv}
         self._bare = _Arrays(lambda _, name: block(*map(spaces.__getitem__, name)), fock)
-        self._energy = self._expectation(method.energy)
+        self._energy = wick.expectation(method.energy, spin_free=problem.closed)
         self._residuals = {n: self._project(x, n) for n, x in method.residuals.items()}
         self._sources = {f"t{n}": self._project(x, n) for n, x in method.perturbative.items()}
 
@@ -65,9 +76,26 @@ class Generated:
         )
 
     def correction(self, t: Amplitudes) -> float | None:
-        if self._method.correction is None:
+        if (given := self._method.correction) is None:
             return None
-        return float(self._expectation(self._method.correction)(self._arrays(t)))
+        rank, closed, arrays = given.rank, self._problem.closed, self._arrays(t)
+        ket = wick.excitation(rank, "ket")
+        sides = (
+            wick.derivative(given.left * ket, ket, spin_free=closed),
+            self._project(given.right, rank),
+        )
+        if not all(sides):
+            return 0.0
+        left, right = (in_slices(side, arrays) for side in sides)
+        o, edge, parts = len(self._problem.spaces[0]), correction_edge(self._problem, rank), []
+        for starts in combinations_with_replacement(range(0, o, edge), rank):
+            ranges = [slice(start, start + edge) for start in starts]
+            x, y = over_gaps(self._g, right(ranges), 0.0, ranges), left(ranges)
+            names = tuple((at := indices_of(x)).split(","))
+            if closed:  # the sum over spins
+                y = exchanged(y, names, [list(zip(names[rank:]))], -1, own=2)
+            parts.append(len(set(permutations(starts))) * float(x[at].dot(y[at])))
+        return math.fsum(parts) / math.factorial(rank) * (2 if closed else 1 / math.factorial(rank))
 
     def _arrays(self, t: Amplitudes) -> _Arrays:
         return _Arrays(self._made, dict(zip(t._fields, t, strict=True)))

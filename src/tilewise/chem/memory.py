@@ -8,6 +8,7 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.chem import excitations, fitting, wick
+from tilewise.chem.generated import correction_edge
 from tilewise.chem.hamiltonian import Indices
 from tilewise.chem.host import in_bytes, memory_of, require_host_memory
 from tilewise.chem.iteration import Scheme
@@ -102,6 +103,10 @@ def _generated(problem: Problem, method: wick.Method, history: int) -> int:
     (o, v), order = problem.spaces, problem.group.order
     solved = (history + 8) * amplitude_count(problem, max(method.residuals))
     passing = 5 * amplitude_count(problem, max(method.perturbative, default=1))
+    if method.correction and o:
+        rank = method.correction.rank
+        share = (correction_edge(problem, rank) / len(o)) ** rank
+        passing += int(6 * share * amplitude_count(problem, rank))
     integrals = 3 * (len(o) + len(v)) ** 4 // (order if problem.closed else 2 * order)
     return 8 * (integrals + solved + passing) // tw.world().size
 

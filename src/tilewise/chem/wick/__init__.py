@@ -1,7 +1,7 @@
 """Equations from operators, by Wick's theorem: to print, to evaluate, or to run as a method."""
 
 from tilewise.chem.wick.equations import Equation, derivative, expectation, project
-from tilewise.chem.wick.methods import DRESSED_F, DRESSED_V, F, Method, V, method
+from tilewise.chem.wick.methods import DRESSED_F, DRESSED_V, Correction, F, Method, V, method
 from tilewise.chem.wick.operators import (
     Operator,
     commutator,
@@ -14,6 +14,7 @@ from tilewise.chem.wick.operators import (
 __all__ = [
     "DRESSED_F",
     "DRESSED_V",
+    "Correction",
     "Equation",
     "F",
     "Method",

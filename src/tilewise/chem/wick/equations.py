@@ -1,11 +1,13 @@
 """Equations: derived from operators, printed as LaTeX, and evaluated on arrays."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
-from itertools import chain
+from functools import cached_property, lru_cache, reduce
+from itertools import chain, permutations
+from operator import add
 
 import tilewise as tw
 from tilewise.chem.wick.diagrams import (
@@ -17,7 +19,7 @@ from tilewise.chem.wick.diagrams import (
     exchangeable,
     free_indices,
 )
-from tilewise.chem.wick.factoring import Sum, factored
+from tilewise.chem.wick.factoring import Product, Sum, added, factored, parity
 from tilewise.chem.wick.operators import Operator, Vertex, deexcitation, terms_of
 from tilewise.errors import InvalidError
 
@@ -56,25 +58,11 @@ class Equation:
         return tuple(sorted({x.name for term in self._terms for x in term.factors}))
 
     def __call__(self, arrays: Mapping[str, tw.Array]) -> tw.Array:
-        if not self.names:
-            raise InvalidError("the equation has no term with an array, so nothing gives its shape")
-        try:
-            needed = {name: arrays[name] for name in self.names}
-        except KeyError as error:
-            raise InvalidError(f"the equation needs an array named {error}") from None
         free = free_indices(self.spaces)
-        total, at = self._sum.value(needed), ",".join(free)
-        # The permutations of n members are those of n - 1, each with one of n exchanges.
-        for group in exchangeable(free, self.spin_free):
-            for n in range(1, len(group)):
-                terms = total[at]
-                for member in group[:n]:
-                    swap = dict(zip(member + group[n], group[n] + member, strict=True))
-                    exchanged = total[",".join(swap.get(name, name) for name in free)]
-                    terms = terms + exchanged if self.spin_free else terms - exchanged
-                total = tw.Array()
-                total[at] = terms
-        return total
+        total = added(self._products(arrays), free, {})
+        return exchanged(
+            total, free, exchangeable(free, self.spin_free), 1 if self.spin_free else -1
+        )
 
     def latex(self) -> str:
         """The terms, with repeated indices summed, as lines of an ``aligned`` environment.
@@ -94,9 +82,64 @@ class Equation:
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
 
+    def _products(self, arrays: Mapping[str, tw.Array]) -> list[Product]:
+        if not self.names:
+            raise InvalidError("the equation has no term with an array, so nothing gives its shape")
+        try:
+            needed = {name: arrays[name] for name in self.names}
+        except KeyError as error:
+            raise InvalidError(f"the equation needs an array named {error}") from None
+        return self._sum.terms(needed)
+
     @cached_property
     def _sum(self) -> Sum:
         return factored(self._terms, free_indices(self.spaces), self.spin_free)
+
+
+def exchanged(
+    x: tw.Array, indices: Names, groups: list[list[Names]], sign: int, own: int = 1
+) -> tw.Array:
+    """The sum over each group's permutations, with sign^exchanges · own^(cycles - 1).
+
+    The permutations of n members are those of n - 1, each with one of n - 1 exchanges or none.
+    """
+    at = ",".join(indices)
+    for group in groups:
+        for n in range(1, len(group)):
+            terms = own * x[at]
+            for member in group[:n]:
+                swap = dict(zip(member + group[n], group[n] + member, strict=True))
+                terms += sign * x[",".join(swap.get(name, name) for name in indices)]
+            x = tw.Array()
+            x[at] = terms
+    return x
+
+
+def in_slices(
+    equation: Equation, arrays: Mapping[str, tw.Array]
+) -> Callable[[Sequence[slice]], tw.Array]:
+    """For an equation that is indexed as amplitudes are: its values in ranges of the holes."""
+    products, free = equation._products(arrays), free_indices(equation.spaces)
+    rank = len(free) // 2
+    holes, particles = free[:rank], free[rank:]
+
+    def part(ranges: Sequence[slice]) -> tw.Array:
+        total, alike = tw.Array(), defaultdict(list)
+        for order in permutations(range(rank)):
+            alike[tuple(ranges[n].start for n in order)].append(order)
+        for orders in alike.values():
+            x = added(
+                products, free, {name: ranges[n] for name, n in zip(holes, orders[0], strict=True)}
+            )
+            terms = []
+            for order in orders:
+                moved = [particles[n] for n in order] if equation.spin_free else particles
+                sign = 1 if equation.spin_free else parity(range(rank), order)
+                terms.append(sign * x[",".join([*(holes[n] for n in order), *moved])])
+            total[",".join(free)] += reduce(add, terms)
+        return total if equation.spin_free else exchanged(total, free, [list(zip(particles))], -1)
+
+    return part
 
 
 def expectation(operator: Operator, *, spin_free: bool = False) -> Equation:

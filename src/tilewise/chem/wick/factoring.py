@@ -9,8 +9,8 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, reduce
-from itertools import chain, combinations, permutations, product
-from typing import NamedTuple
+from itertools import chain, combinations, permutations, product, starmap
+from typing import NamedTuple, TypeAlias
 
 import tilewise as tw
 from tilewise.chem.wick.diagrams import Factor, Names, Term, exchangeable
@@ -18,31 +18,44 @@ from tilewise.chem.wick.diagrams import Factor, Names, Term, exchangeable
 # Typical numbers of orbitals, by which the orders of products are compared.
 _EXTENTS = {"o": 10, "v": 50}
 
+# A weight, and arrays with their indices.
+Product: TypeAlias = tuple[float, list[tuple[tw.Array, Names]]]
+
 
 class Sum(NamedTuple):
     indices: Names
     plain: list[Term]  # of one factor or none
     products: list[tuple["Sum", Factor]]
 
-    def value(self, arrays: Mapping[str, tw.Array]) -> tw.Array:
-        terms = [
-            math.prod((_read(x, arrays) for x in t.factors), start=float(t.weight))
-            for t in self.plain
+    def terms(self, arrays: Mapping[str, tw.Array]) -> list[Product]:
+        """With the inner sums computed."""
+        found = [
+            (float(weight), [_read(x, arrays) for x in factors]) for weight, factors in self.plain
         ]
-        terms += [inner.expression(arrays) * _read(last, arrays) for inner, last in self.products]
-        total = tw.Array()
-        total[",".join(self.indices)] = reduce(operator.add, terms)
-        return total
-
-    def expression(self, arrays: Mapping[str, tw.Array]) -> tw.Expression:
-        if len(self.plain) == 1 and not self.products:
-            ((weight, (factor,)),) = self.plain
-            return float(weight) * _read(factor, arrays)
-        return self.value(arrays)[",".join(self.indices)]
+        for inner, last in self.products:
+            parts = inner.terms(arrays)
+            if len(parts) > 1 or len(parts[0][1]) > 1:
+                parts = [(1.0, [(added(parts, inner.indices, {}), inner.indices)])]
+            found.append((parts[0][0], [*parts[0][1], _read(last, arrays)]))
+        return found
 
 
-def _read(factor: Factor, arrays: Mapping[str, tw.Array]) -> tw.Expression:
-    return arrays[factor.name][",".join(factor.indices)]
+def added(terms: list[Product], indices: Names, ranges: Mapping[str, slice]) -> tw.Array:
+    """The sum, in which some of the free indices keep to ranges."""
+
+    def read(array: tw.Array, at: Names) -> tw.Expression:
+        if not ranges.keys().isdisjoint(at):
+            array = array[tuple(ranges.get(name, slice(None)) for name in at)]
+        return array[",".join(at)]
+
+    total = tw.Array()
+    products = (math.prod(starmap(read, factors), start=weight) for weight, factors in terms)
+    total[",".join(indices)] = reduce(operator.add, products)
+    return total
+
+
+def _read(factor: Factor, arrays: Mapping[str, tw.Array]) -> tuple[tw.Array, Names]:
+    return arrays[factor.name], factor.indices
 
 
 def factored(terms: Sequence[Term], free: Names, spin_free: bool, depth: int = 0) -> Sum:
@@ -99,11 +112,11 @@ def _standard(
             for group in groups
         ]
         renamed.update(zip(chain(*chain(*arrivals)), chain(*chain(*groups)), strict=True))
-        sign = math.prod(map(_parity, [*own, *groups], [*orders, *arrivals]))
+        sign = math.prod(map(parity, [*own, *groups], [*orders, *arrivals]))
         standard = factor._replace(indices=tuple(renamed.get(x, x) for x in indices))
         yield standard, renamed, 1 if spin_free else sign
 
 
-def _parity(before: Sequence[Names], after: Sequence[Names]) -> int:
+def parity(before: Sequence[object], after: Sequence[object]) -> int:
     inversions = sum(x > y for x, y in combinations(map(before.index, after), 2))
     return 1 - 2 * (inversions % 2)

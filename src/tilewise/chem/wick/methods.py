@@ -22,6 +22,29 @@ DRESSED_F, DRESSED_V = operator(1, "fdressed"), operator(2, "vdressed")
 _LEVELS = "sdtqph"
 
 
+@dataclass(frozen=True)
+class Correction:
+    """Σ <0|left|μ> <μ|right|0> / (difference of orbital energies), over the determinants of a rank.
+
+    It is summed in slices, so no amplitudes of that rank are stored.
+
+    Examples
+    --------
+    >>> from tilewise.chem import wick
+    >>> wick.Correction(2, wick.V, wick.V).rank  # the energy of MP2
+    2
+    """
+
+    rank: int
+    left: Operator
+    right: Operator
+
+    def __post_init__(self) -> None:
+        excitation(self.rank)
+        if not (isinstance(self.left, Operator) and isinstance(self.right, Operator)):
+            raise InvalidError("a correction's left and right must be operators")
+
+
 @dataclass(frozen=True, eq=False)
 class Method:
     """What ``chem.cc`` runs, in terms of ``F``, ``V``, their dressed forms and amplitudes ``t``.
@@ -39,7 +62,7 @@ class Method:
         For each further rank, the operator whose projection, over the differences of orbital
         energies, gives those amplitudes. They are made anew wherever an equation names them.
     correction
-        Its expectation value is added to the energy at the end.
+        What is added to the energy at the end.
 
     Examples
     --------
@@ -53,13 +76,15 @@ class Method:
     energy: Operator
     residuals: Mapping[int, Operator]
     perturbative: Mapping[int, Operator] = field(default_factory=dict)
-    correction: Operator | None = None
+    correction: Correction | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and self.name.isprintable()):
             raise InvalidError(f"a method's name is a line of text, not {self.name!r}")
-        if not (isinstance(self.energy, Operator) and isinstance(self.correction, Operator | None)):
-            raise InvalidError("a method's energy and correction must be operators")
+        if not (
+            isinstance(self.energy, Operator) and isinstance(self.correction, Correction | None)
+        ):
+            raise InvalidError("a method's energy is an operator, and its correction a Correction")
         for given in (self.residuals, self.perturbative):
             if not isinstance(given, Mapping) or not all(
                 rank in range(1, MOST_RANK + 1) and isinstance(x, Operator)
@@ -85,7 +110,7 @@ def method(name: str) -> Method:
     >>> len(wick.project(wick.method("ccsdt").residuals[3], 3))
     19
     """
-    key, t = name.lower() if isinstance(name, str) else "", {n: excitation(n) for n in range(1, 5)}
+    key, t = name.lower() if isinstance(name, str) else "", {n: excitation(n) for n in range(1, 4)}
     if key == "ccd":
         dressed = similarity(F + V, t[2])
         return Method("CCD", dressed, {2: dressed})
@@ -101,7 +126,9 @@ def method(name: str) -> Method:
         if key == "ccsdt(q)":
             n, source = 4, commutator(V, t[3]) + commutator(source, t[2]) / 2
         bra = deexcitation(n - 2, "t") + deexcitation(n - 1, "t")
-        return Method(key.upper(), energy, _residuals(n - 1), {n: source}, bra * (F + V) * t[n])
+        return Method(
+            key.upper(), energy, _residuals(n - 1), {}, Correction(n, bra * (F + V), source)
+        )
     if key.startswith("ccsd") and _LEVELS.startswith(key[2:]):
         return Method(key.upper(), energy, _residuals(len(key) - 2))
     known = "ccd, ccsd, ccsd(t), cc2, cc3, ccsdt, ccsdt(q), ccsdtq, ccsdtqp and ccsdtqph"
