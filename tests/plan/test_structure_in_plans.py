@@ -89,3 +89,33 @@ def test_generated_tiles_are_screened_by_their_bounds(view):
 def test_bounds_that_make_no_sense_are_refused(bounds):
     with pytest.raises(tw.InvalidError, match="bounds"):
         tw.generated(np.zeros, (4, 4), tiles=2, bounds=bounds)
+
+
+def decaying(rate, size=96, edge=4):
+    tile = np.arange(size) // edge
+    return RNG.normal(size=(size, size)) * rate ** abs(tile[:, None] - tile)
+
+
+@pytest.mark.parametrize(("rate", "skips"), [(0.5, False), (1e-2, True)])
+def test_a_large_product_is_screened_only_where_that_saves_enough(device, rate, skips):
+    a = decaying(rate)
+    A = tw.asarray(a, tiles=4, sparse=True)
+    with tw.options(threshold=1e-8):
+        C = A @ A
+    assert (C.screening_error > 0, C.stored_tiles < 24 * 24) == (skips, skips)
+    assert np.linalg.norm(C.to_numpy() - a @ a) <= C.screening_error + 1e-12
+
+
+def test_screening_follows_the_values_the_scalars_and_the_threshold(device):
+    A = tw.asarray(decaying(0.5), tiles=4, sparse=True)
+    errors = []
+    for rate, factor, threshold in [
+        *((0.1, 1.0, 1e-6), (0.1, 1.0, 1e-6), (0.1, 1e9, 1e-6)),
+        *((0.1, 1e9, 1e3), (0.9, 1e9, 1e3), (0.05, 1.0, 1e-6)),
+    ]:
+        A[...] = a = decaying(rate) if len(errors) in (0, 4, 5) else A.to_numpy()
+        with tw.options(threshold=threshold):
+            C = (factor * A["i,k"] * A["k,j"]).evaluate("i,j")
+        errors.append(C.screening_error)
+        assert np.linalg.norm(C.to_numpy() - factor * a @ a) <= errors[-1] + 1e-12 * factor
+    assert errors[0] == errors[1] > 0 == errors[4]

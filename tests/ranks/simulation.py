@@ -12,7 +12,7 @@ from tilewise.notation.types import typed_statement
 from tilewise.plan.distribute.assign import Ranks
 from tilewise.plan.distribute.lowering import lower_share
 from tilewise.plan.distribute.transfer import Transfer, Wait
-from tilewise.plan.screen import screen
+from tilewise.plan.screen import Screen
 from tilewise.plan.statement import analyse
 from tilewise.runtime.measure import tile_norms
 from tilewise.structure.distribution import spread_layout
@@ -36,7 +36,7 @@ def statement_of(expression, left, distributions, size, threshold=0):
     statement = analyse(Request(typed, specs))
     if threshold:
         norms = [tile_norms(tensor) for tensor in tensors]
-        statement = screen(statement, threshold, expression._scalars, norms.__getitem__).statement
+        statement = Screen(statement)(threshold, expression._scalars, norms.__getitem__).statement
     return statement
 
 

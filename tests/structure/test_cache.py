@@ -79,7 +79,7 @@ def test_changing_statements_leave_memory_flat(monkeypatch):
         return tracemalloc.get_traced_memory()[0]
 
     for name, value in {"least_bytes": MB // 8, "budget": MB // 8, "spared": 0}.items():
-        for cache in (runners, one_rank._variants, screening._bound):
+        for cache in (runners, one_rank._variants, screening._screens):
             monkeypatch.setattr(cache, name, value)
     with tw.options(device="reference"):
         statements(2)

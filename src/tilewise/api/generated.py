@@ -16,7 +16,7 @@ from tilewise.api.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
-from tilewise.plan.screen import Norms
+from tilewise.plan.norms import Norms
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor, allocate, allocate_like

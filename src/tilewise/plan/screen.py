@@ -7,11 +7,11 @@ result. A NaN or an infinity spoils every bound that it enters, so it is never s
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, reduce
 from itertools import accumulate
 from math import inf, prod, sqrt
 from operator import mul
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,22 +19,16 @@ from numpy.typing import NDArray
 from tilewise.ir.nodes import Call, Masked, Node, Operand, Product, Scalar, Shape, Total, is_op
 from tilewise.ir.unwinding import Recursion, unwound
 from tilewise.plan.lower import is_target
+from tilewise.plan.norms import Floats, Norms, Relations
 from tilewise.plan.statement import Bound
-from tilewise.structure.blocks import Blocks
-from tilewise.structure.pattern import Pattern, stacked
+from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import digest_of
-
-Floats: TypeAlias = NDArray[np.float64]
 
 # Covers the rounding in the norms and in the sums of bounds.
 _SAFETY = 1 + 1e-9
-
-
-class Norms(NamedTuple):
-    """An upper bound on the norm of each box of a pattern."""
-
-    pattern: Pattern
-    values: Floats
+# A product of more pairs of tiles than this is screened only where that saves a good share of it.
+_FEW_PAIRS, _LEAST_SHARE, _SURE_SHARE = 4096, 0.25, 0.9
+_WORK_OF_PLANNING = 4000  # the multiply-adds that take as long as planning one pair
 
 
 class Screened(NamedTuple):
@@ -43,23 +37,41 @@ class Screened(NamedTuple):
     error: float
 
 
-def screen(
-    statement: Bound,
-    threshold: float,
-    scalars: Sequence[complex],
-    tile_norms: Callable[[int], Norms],
-) -> Screened:
-    """``tile_norms`` gives the norms of an operand's tiles, by its number."""
-    screener = _Screener(statement, threshold, scalars, cache(tile_norms))
-    with np.errstate(all="ignore"):
-        value = screener.term(statement.value, _spread(statement.value, statement.shape))
-    outcome = tuple(screener.survivors)
-    return Screened(replace(statement, value=value), outcome, screener.error * _SAFETY)
+class Screen:
+    """Screens one statement again and again, and keeps all that the values do not change."""
+
+    def __init__(self, statement: Bound) -> None:
+        self.statement, self.relations = statement, Relations()
+        self._last: tuple[object, dict[int, Floats], Screened] | None = None
+
+    def __call__(
+        self, threshold: float, scalars: Sequence[complex], tile_norms: Callable[[int], Norms]
+    ) -> Screened:
+        """``tile_norms`` gives the norms of an operand's tiles, by its number."""
+        measured, seen, numbers = cache(tile_norms), {}, (threshold, *scalars)
+        if (last := self._last) and last[0] == numbers:
+            pairs = ((old, measured(number).values) for number, old in last[1].items())
+            if all(old is new or np.array_equal(old, new) for old, new in pairs):
+                return last[2]
+
+        def norms(number: int) -> Norms:
+            seen[number] = measured(number).values
+            return measured(number)
+
+        statement = self.statement
+        screener = _Screener(statement, self.relations, threshold, scalars, norms)
+        with np.errstate(all="ignore"):
+            value = screener.term(statement.value, _spread(statement.value, statement.shape))
+        survivors, error = tuple(screener.survivors), screener.error * _SAFETY
+        outcome = Screened(replace(statement, value=value), survivors, error)
+        self._last = numbers, seen, outcome
+        return outcome
 
 
 @dataclass
 class _Screener:
     statement: Bound
+    relations: Relations
     threshold: float
     scalars: Sequence[complex]
     tile_norms: Callable[[int], Norms]
@@ -77,46 +89,67 @@ class _Screener:
         if is_op(node, "add") or passes_on:
             gains = self._gains(node, gain)
             return node.with_args(list(map(self.term, node.args, gains)))
-        node, norms = unwound(self.bounded(node, gain))
+        node, norms = unwound(self.bounded(node, gain, is_term=True))
         if isinstance(node, Product):
             return node
-        small = self._small(norms, gain)
-        self.error += gain * _norm(norms.values[small]) if small.any() else 0.0
-        return Masked(node.dtype, (node,), norms.pattern.take(~small)) if small.any() else node
+        small = norms.values * gain < self.threshold
+        if (left := self._survivors(norms, small)) is None:
+            return node
+        self.error += gain * _norm(norms.values[small])
+        return Masked(node.dtype, (node,), left.pattern)
 
-    def bounded(self, node: Node, gain: float) -> Recursion[tuple[Node, Norms]]:
+    def bounded(
+        self, node: Node, gain: float, is_term: bool = False
+    ) -> Recursion[tuple[Node, Norms]]:
         """Screen the products within a node, and bound what is left of it."""
+        relations = self.relations
         if isinstance(node, Operand):
             return node, self._operand_norms(node)
         if not _is_linear(node):
             constant = self._constant(node)
-            values = np.full(len(node.pattern), inf if constant is None else constant)
-            return node, Norms(node.pattern, values)
+            return node, relations.level(node.pattern, inf if constant is None else constant)
         parts = yield list(map(self.bounded, node.args, self._gains(node, gain)))
         args, norms = zip(*parts, strict=True)
         node = node.with_args(args)
         if is_op(node, "add"):
-            return node, _add(norms, node.shape)
+            return node, relations.added(norms, node.shape)
         if isinstance(node, Total):
             pattern, values = norms[0]
             lengths = pattern.extents[:, pattern.columns(node.summed)].prod(axis=1)
-            return node, _project(Norms(pattern, values * np.sqrt(lengths)), node.shape)
+            return node, relations.projected(Norms(pattern, values * np.sqrt(lengths)), node.shape)
         regions = [node.region] if isinstance(node, Masked) else getattr(node, "regions", ())
-        joined = _multiply([*norms, *(Norms(r, np.ones(len(r))) for r in regions)])
+        joined = reduce(relations.multiplied, [*norms, *(relations.level(r, 1) for r in regions)])
         if not isinstance(node, Product):
             return node, joined
-        small = self._small(joined, gain)
-        if small.any():
-            self.error += gain * _norm(_project(_take(joined, small), node.shape).values)
-            joined = _take(joined, ~small)
-            node = replace(node, pairs=joined.pattern)
-        return node, _project(joined, node.shape)
+        small = joined.values * gain < self.threshold
+        if len(small) > _FEW_PAIRS and not self._pays(joined.pattern, small, node.shape, is_term):
+            small[:] = False
+        if (left := self._survivors(joined, small)) is not None:
+            self.error += gain * _norm(relations.projected(joined.take(small), node.shape).values)
+            node, joined = replace(node, pairs=left.pattern), left
+        return node, relations.projected(joined, node.shape)
 
-    def _small(self, norms: Norms, gain: float) -> NDArray[np.bool_]:
-        small = norms.values * gain < self.threshold
-        left = norms.pattern.take(~small)
-        self.survivors.append(digest_of([*left.cuts, left.coords]) if small.any() else None)
-        return small
+    def _pays(self, pairs: Pattern, small: NDArray[np.bool_], shape: Shape, is_term: bool) -> bool:
+        """Whether leaving pairs out is worth a plan of its own, whose blocks are less regular."""
+        if not small.any():
+            return False
+        sizes = self.relations.volumes(pairs)
+        saved, whole = sizes.sum(where=small), sizes.sum()
+        planning = _WORK_OF_PLANNING * (len(small) - np.count_nonzero(small))
+        if saved >= min(_LEAST_SHARE * whole + planning, _SURE_SHARE * whole):
+            return True
+        if not is_term:
+            return False
+        # Negligible tiles must not pile up in a result, or a loop would fill it in.
+        tiles, needed = self.relations.projected(Norms(pairs, (~small).astype(float)), shape)
+        sizes = self.relations.volumes(tiles)
+        return bool(sizes.sum(where=needed == 0) >= _LEAST_SHARE * sizes.sum())
+
+    def _survivors(self, norms: Norms, small: NDArray[np.bool_]) -> Norms | None:
+        """None if all survive."""
+        left = norms.take(~small) if small.any() else None
+        self.survivors.append(left and digest_of([*left.pattern.cuts, left.pattern.coords]))
+        return left
 
     def _gains(self, node: Node, gain: float) -> list[float]:
         if is_op(node, "add"):
@@ -156,11 +189,7 @@ class _Screener:
         return None
 
     def _operand_norms(self, operand: Operand) -> Norms:
-        tiles, values = self.tile_norms(operand.slot - 1)
-        # With zero strides, an offset still names the tile after a diagonal has been taken.
-        rows = Blocks(tiles, np.arange(len(tiles)), np.zeros_like(tiles.coords))
-        rows = rows.labelled(operand.labels)
-        return Norms(rows.pattern, values[rows.offsets])
+        return self.relations.labelled(self.tile_norms(operand.slot - 1), operand)
 
 
 def _is_linear(node: Node) -> bool:
@@ -178,30 +207,3 @@ def _spread(node: Node, shape: Shape) -> float:
 def _norm(values: Floats) -> float:
     scale = float(values.max(initial=0.0))
     return scale * float(np.linalg.norm(values / scale)) if 0 < scale < inf else scale
-
-
-def _take(norms: Norms, rows: NDArray[np.bool_]) -> Norms:
-    return Norms(norms.pattern.take(rows), norms.values[rows])
-
-
-def _project(norms: Norms, shape: Shape) -> Norms:
-    pattern, rows = norms.pattern.project(shape)
-    return Norms(pattern, np.bincount(rows, norms.values, len(pattern)).astype(float))
-
-
-def _multiply(factors: Sequence[Norms]) -> Norms:
-    pattern, values = factors[0]
-    for factor in factors[1:]:
-        pattern, left, right = pattern.join(factor.pattern)
-        values = values[left] * factor.values[right]
-    return Norms(pattern, values)
-
-
-def _add(terms: Sequence[Norms], shape: Shape) -> Norms:
-    boxes, sources = stacked([term.pattern for term in terms], shape)
-    lengths, values, start = boxes.extents, [], 0
-    for term, rows in zip(terms, sources, strict=True):
-        new = boxes.columns(index for index in shape if index not in term.pattern.indices)
-        values.append(term.values[rows] * np.sqrt(lengths[start : start + len(rows), new].prod(1)))
-        start += len(rows)
-    return _project(Norms(boxes, np.concatenate(values)), shape)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilewise.plan.screen import Norms
+from tilewise.plan.norms import Norms
 from tilewise.plan.tiles import Measure, measure_tiles
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.options import current

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from tilewise.errors import within_limits
 from tilewise.ir.request import Request
-from tilewise.plan.screen import Screened, screen
-from tilewise.plan.statement import Bound, analyse
+from tilewise.plan.screen import Screen, Screened
+from tilewise.plan.statement import analyse
 from tilewise.runtime.measure import tile_norms
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.cache import Cache
 
-_bound: Cache[Bound] = Cache(least_bytes=16 << 20, most_bytes=256 << 20, spared=64)
+_screens: Cache[Screen] = Cache(least_bytes=16 << 20, most_bytes=256 << 20, spared=64)
 
 
 def screened(
@@ -20,6 +20,8 @@ def screened(
     if not request.screened:
         return None
     with within_limits("planning this statement"):
-        if (bound := _bound.get(request)) is None:
-            _bound.put(request, bound := analyse(request), 2 * request.nbytes)
-        return screen(bound, threshold, numbers, lambda n: tile_norms(operands[n]))
+        screen = (known := _screens.get(request)) or Screen(analyse(request))
+        outcome = screen(threshold, numbers, lambda n: tile_norms(operands[n]))
+    if known is None:
+        _screens.put(request, screen, 2 * request.nbytes + screen.relations.nbytes)
+    return outcome

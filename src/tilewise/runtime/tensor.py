@@ -12,7 +12,7 @@ from tilewise.compute.scope import current
 from tilewise.dtypes import BOOL, DType
 from tilewise.errors import TooLargeError
 from tilewise.ir.request import Packing
-from tilewise.plan.screen import Norms
+from tilewise.plan.norms import Norms
 from tilewise.structure.axis import Tiling
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.distribution import Distribution, spread_layout

@@ -29,7 +29,8 @@ from tilewise.ir.program import Place, Program
 from tilewise.ir.request import Packing, Request, cover_of
 from tilewise.passes.folds import merged
 from tilewise.passes.regions import needed_parts
-from tilewise.plan.screen import Norms, screen
+from tilewise.plan.norms import Norms
+from tilewise.plan.screen import Screen
 from tilewise.plan.statement import Bound, analyse
 from tilewise.runtime.measure import tile_norms
 from tilewise.runtime.programs import Running
@@ -218,7 +219,7 @@ def _screened(
         tiles = value.structure.layout.tiles()
         return value.bounds or Norms(tiles, np.full(len(tiles), np.inf))
 
-    left = screen(bound, run.options.threshold, run.numbers, norms)
+    left = Screen(bound)(run.options.threshold, run.numbers, norms)
     run.error += left.error
     return _needed(left.statement, leaves, generated)
 

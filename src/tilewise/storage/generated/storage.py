@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tilewise.plan.screen import Norms
+from tilewise.plan.norms import Norms
 from tilewise.runtime.tensor import Tensor
 from tilewise.storage.base import Storage
 from tilewise.storage.generated.lowering import Box, Slabbed, Source
