@@ -38,10 +38,8 @@ def main():
         generated, written = (
             iteration(hamiltonian, x)[1] for x in (chem.wick.method("ccsd"), "ccsd")
         )
-        print(
-            f"{group}: CCSDT {ours:.3f} s, {theirs / ours:.1f}x PySCF; generated CCSD takes {generated / written:.1f}x the time of the written",
-            flush=True,
-        )
+        print(f"{group}: CCSDT {ours:.3f} s, {theirs / ours:.1f}x as fast as PySCF's")
+        print(f"{group}: generated CCSD takes {generated / written:.1f}x the time of the written")
 
 
 if __name__ == "__main__":
