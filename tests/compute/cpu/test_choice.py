@@ -104,7 +104,11 @@ def test_small_work_stays_on_the_calling_thread():
     assert launch.workspace == 0
 
 
-@pytest.mark.parametrize("sizes", [(400, 400, 400), (24, 10**5, 24), (8, 8, 10**6)], ids=str)
+@pytest.mark.parametrize(
+    "sizes",
+    [(400, 400, 400), (24, 10**5, 24), (8, 8, 10**6), (1, 2000, 2000), (2000, 1, 2000)],
+    ids=str,
+)
 def test_sixteen_threads_find_work_in_any_shape(sizes):
     assert choose(product(*sizes), threads=16).launch.detail.endswith("16 threads")
 

@@ -73,6 +73,7 @@ def test_large_outputs_are_streamed(backend, dtype):
         ("ikb,kjb->ijb", (9, 13, 14, 15), "permuting contract: A, B, C permuted"),
         ("ikb,bkj->bij", (70, 13, 14, 15), "permuting contract: A permuted"),
         ("ikb,kjb->bij", (5, 6, 7, 150), "permuting contract: A, B permuted"),
+        ("ikl,kjm->imlj", (40, 3, 300, 3, 41), "permuting contract: C permuted"),
         ("ki,kj->ij", (5, 7, 7000), "packing contract: split sum"),
     ],
 )

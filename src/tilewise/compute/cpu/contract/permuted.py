@@ -1,8 +1,10 @@
-"""Batches whose members are interleaved in memory: permuted first, so that each lies together.
+"""Products that pack faster, or store faster, once some of their tensors are permuted.
 
-Otherwise every cache line would be fetched once for each member that has an element in it.
+If a batch's members are interleaved, every cache line would be fetched once for each of them. A
+result with no long contiguous run would be scattered again for every block of a long sum.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 from math import ceil
 
@@ -17,18 +19,21 @@ from tilewise.compute.cpu.contract.forms import (
     dims_of,
     relocated,
     sliced,
+    swapped,
     tensor_sizes,
 )
-from tilewise.compute.cpu.contract.micro import shape_for
+from tilewise.compute.cpu.contract.micro import Shape, shape_for
 from tilewise.compute.cpu.contract.moved import with_copies
+from tilewise.compute.cpu.contract.split import dense_parts
+from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.launch import in_turn
 from tilewise.tables import Contraction
 
 
 def prepare_permuted(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:
-    if not (moved := _interleaved(machine, table)):
-        return "no tensor has the members of a large batch interleaved"
+    if not (moved := _worth_moving(machine, table)):
+        return "no large batch is interleaved, and the result would not be scattered twice"
     sizes = tensor_sizes(table)
     if 4 * sum(sizes[tensor] for tensor in moved) < 3 * sum(sizes.values()):
         return _prepare(machine, table, moved, settings)
@@ -39,13 +44,13 @@ def prepare_permuted(machine: Machine, table: Contraction, settings: Settings) -
 def packing_cycles(machine: Machine, table: Contraction) -> float:
     """Roughly what the packing kernel takes, permutations included; fitted to random shapes."""
     shape, sizes, cycles = shape_for(machine, table.dtype), tensor_sizes(table), 0.0
-    for tensor in _interleaved(machine, table):
-        table = relocated(table, tensor, 0)[0]
+    for tensor in _worth_moving(machine, table):
+        table = _moved(shape, table, tensor, 0)[0]
         cycles += 0.17 * sizes[tensor] * _itemsize(table, tensor)
     table, _, scatters = blocking.orient(table, shape)
     for_output = 0.67 * blocking.cycles_per_output(table, shape, scatters)
     for_output += 1.2 * scatters * ceil(table.sizes[3] / shape.depth) + _itemsize(table, C) / 32
-    cycles += 150 * table.sizes[0] + (sizes[A] + sizes[B]) * table.dtype.itemsize / 8
+    cycles += 150 * table.sizes[0] + (sizes[A] + sizes[B]) * table.dtype.itemsize / 7
     return cycles + sizes[C] * for_output
 
 
@@ -53,7 +58,28 @@ def _itemsize(table: Contraction, tensor: int) -> int:
     return (table.out_dtype if tensor == C else table.dtype).itemsize
 
 
-def _interleaved(machine: Machine, table: Contraction) -> list[int]:
+def _worth_moving(machine: Machine, table: Contraction) -> list[int]:
+    moved, shape = interleaved(machine, table), shape_for(machine, table.dtype)
+    long_sum = table.sizes[3] > shape.depth and dense_parts(table) == 1
+    if long_sum and C not in moved and blocking.orient(table, shape)[2]:
+        moved.append(C)
+    return moved
+
+
+def _moved(shape: Shape, table: Contraction, tensor: int, offset: int) -> tuple[Contraction, Boxes]:
+    """A result takes the order of the operands, and has the better side along its vectors."""
+    if tensor != C:
+        return relocated(table, tensor, offset)
+    m, n = (sorted(dims, key=lambda dim: -abs(dim.a + dim.b)) for dims in (table.m, table.n))
+    table = replace(table, m=tuple(m), n=tuple(n))
+    flips = blocking.cycles_per_output(relocated(swapped(table), C, 0)[0], shape, False) < (
+        blocking.cycles_per_output(relocated(table, C, 0)[0], shape, False)
+    )
+    table, box = relocated(swapped(table) if flips else table, C, offset)
+    return swapped(table) if flips else table, box
+
+
+def interleaved(machine: Machine, table: Contraction) -> list[int]:
     """The tensors in which a line holds elements of several members, and no two of any one."""
     _, m, n, k = table.sizes
     if (m * k + k * n + m * n) * LINE <= machine.level2 // 4:
@@ -83,10 +109,10 @@ def _halves(table: Contraction, moved: list[int]) -> list[Contraction]:
 
 
 def _prepare(machine: Machine, table: Contraction, moved: list[int], settings: Settings) -> Launch:
-    boxes, nbytes, original = {}, 0, table
+    boxes, nbytes, original, shape = {}, 0, table, shape_for(machine, table.dtype)
     for tensor in moved:
         size = _itemsize(table, tensor)
-        table, boxes[tensor] = relocated(table, tensor, nbytes // size)
+        table, boxes[tensor] = _moved(shape, table, tensor, nbytes // size)
         nbytes += int(boxes[tensor].sizes[0]) * size // LINE * LINE + LINE
     product = prepare_dense(machine, table, settings)
     return with_copies(machine, original, product, boxes, nbytes, settings.threads)

@@ -27,6 +27,9 @@ _TASKS_EACH = 4
 _BLOCK = 16 << 10  # bytes of the largest tensor, so that the next block fits the first cache too
 _STREAM = 2048  # bytes in a run that the processor prefetches well by itself
 _LISTED = 1024  # the most positions of one group in a block, unless it takes more for reuse
+_MOST_PARTS = 64
+_TERMS_IN_PART = 128  # at least, so that adding the parts costs little
+_LEAST_PART = 1 << 14  # elements
 _MOST_BLOCKS = 1 << 16  # beyond which they grow instead, to keep their table small
 
 
@@ -38,39 +41,35 @@ class Sweep(NamedTuple):
     role: kernel.Role
     lane: Dim
     shape: Shape
-    most_parts: int  # shares of the sum that may be stored apart
+    parts: int  # shares of the sum that are stored apart
     part_stride: int
 
 
-def prepare_blocks(
-    machine: Machine, sweep: Sweep, nanoseconds: float, threads: int
-) -> tuple[Launch, int]:
-    """The launch, and into how many parts it splits the sum."""
-    table, swapped, role, lane, shape, *_ = sweep
-    sizes, tables, (_, _, n, k) = tensor_sizes(table), Tables(), table.sizes
+def count_parts(machine: Machine, sweep: Sweep) -> int:
+    """Enough to occupy many threads, if there are few outputs. The number fixes the bits."""
+    sizes, counts = tensor_sizes(sweep.table), _counts(sweep, _chunks(machine, sweep, 1))
+    most = max(sizes.values()) // max(_TERMS_IN_PART * sizes[C], _LEAST_PART)
+    return max(1, min(most, counts[3], _MOST_PARTS // prod(counts[:3])))
+
+
+def prepare_blocks(machine: Machine, sweep: Sweep, nanoseconds: float, threads: int) -> Launch:
+    table, swapped, role, lane, shape, parts, _ = sweep
+    sizes, tables, (lead, supply) = tensor_sizes(table), Tables(), _supply(machine, sweep)
     itemsizes = [table.dtype.itemsize, table.dtype.itemsize, table.out_dtype.itemsize]
-    lead = max(sizes, key=sizes.__getitem__)
-    nbytes = sizes[lead] * itemsizes[lead - 1]
-    if nbytes <= machine.level2:
-        supply: _Supply = "cached"
-    elif lead == C:
-        supply = "streams" if k <= 4 and not machine.bypasses_caches(nbytes) else "blocks"
-    else:
-        long_runs = lead == A and lane.extent * itemsizes[0] >= _STREAM
-        supply = "streams" if long_runs and n <= 2 else "blocks"
+    threads = useful_threads(threads, nanoseconds)
+    chunks = _chunks(machine, sweep, threads)
     cuts = [
-        cut_group(getattr(table, name), chunks, _leader(name, lead))
-        for name, chunks in zip(GROUPS, _chunks(sweep, lead, sizes[lead], supply), strict=True)
+        cut_group(getattr(table, name), each, _leader(name, lead))
+        for name, each in zip(GROUPS, chunks, strict=True)
     ]
 
     # A task owns its outputs, and takes its blocks as they lie in the largest tensor.
     counts = [len(cut.kind_of) for cut in cuts]
-    numbers, parts = np.indices(counts).reshape(4, -1), min(sweep.most_parts, counts[3])
+    numbers = np.indices(counts).reshape(4, -1)
     offsets = np.sum([cut.offsets[i] for cut, i in zip(cuts, numbers, strict=True)], axis=0)
     part, owners = numbers[3] * parts // counts[3], prod(counts[:3]) * parts
     owner = np.arange(len(part)) // counts[3] + part * prod(counts[:3])
     offsets[:, 2] += part * sweep.part_stride
-    threads = useful_threads(threads, nanoseconds)
     tasks = min(owners, 1 if threads == 1 else _TASKS_EACH * threads)
     task = owner * tasks // owners
     order = np.lexsort((abs(offsets[:, lead - 1]) * (lead == C or supply == "blocks"), task))
@@ -82,9 +81,8 @@ def prepare_blocks(
     lines = np.zeros((3, 2, len(order)), np.int64)
     for tensor, itemsize in zip(sizes, itemsizes, strict=True):
         lines[tensor - 1, 0] = tables.add([0])
-        if supply == "blocks" and 4 * sizes[tensor] > max(
-            sizes[lead], 2 * machine.level2 // itemsize
-        ):
+        least = max(sizes[lead] / 4, machine.level2 / 2 / itemsize)
+        if supply == "blocks" and sizes[tensor] > least:
             moves = np.flatnonzero(np.diff(offsets[:, tensor - 1])) + 1
             lines[tensor - 1][:, moves] = _lines(tables, cuts, kinds[:, moves], tensor, itemsize)
     listings, turns = _listings(tables, sweep, cuts, kinds, itemsizes)
@@ -104,7 +102,7 @@ def prepare_blocks(
         shape, table.dtype, role, prefetches, lane.extent < shape.lanes, follows
     )
     extents = "×".join(str(cut.kinds[0].size) for cut in cuts)
-    launch = bind(
+    return bind(
         compiled(kernel.sweep, variant),
         plan,
         tables,
@@ -114,7 +112,34 @@ def prepare_blocks(
         threads=threads,
         detail=f"{shape.lanes} lanes along {role} in {extents} blocks",
     )
-    return launch, parts
+
+
+def _supply(machine: Machine, sweep: Sweep) -> tuple[int, _Supply]:
+    """The largest tensor, and how it arrives."""
+    sizes, (_, _, n, k), size = (
+        tensor_sizes(sweep.table),
+        sweep.table.sizes,
+        sweep.table.dtype.itemsize,
+    )
+    lead = max(sizes, key=sizes.__getitem__)
+    if sizes[lead] * size <= machine.level2:
+        return lead, "cached"
+    if lead == C:
+        streams = k <= 4 and not machine.bypasses_caches(sizes[C] * size)
+    else:
+        streams = lead == A and n <= 2 and sweep.lane.extent * size >= _STREAM
+    return lead, "streams" if streams else "blocks"
+
+
+def _counts(sweep: Sweep, chunks: list[list[int]]) -> list[int]:
+    """Of the blocks along each group."""
+    return [
+        prod(
+            ceil(dim.extent / chunk)
+            for dim, chunk in zip(getattr(sweep.table, name), each, strict=True)
+        )
+        for name, each in zip(GROUPS, chunks, strict=True)
+    ]
 
 
 def _leader(group: str, lead: int) -> int:
@@ -122,8 +147,11 @@ def _leader(group: str, lead: int) -> int:
     return next(tensor for tensor in (lead, B, A) if group in MEMBERS[tensor])
 
 
-def _chunks(sweep: Sweep, lead: int, elements: int, supply: _Supply) -> list[list[int]]:
-    """For each index its extent in a block: enough for reuse, and then long runs of ``lead``."""
+def _chunks(machine: Machine, sweep: Sweep, threads: int) -> list[list[int]]:
+    """For each index its extent in a block: enough for reuse, and then long runs of the largest
+    tensor. Threads change only those of the outputs, and so no bits.
+    """
+    lead, supply = _supply(machine, sweep)
     table, shape, along_k = sweep.table, sweep.shape, sweep.role == "k"
     dims = {(g, p): dim for g in GROUPS for p, dim in enumerate(getattr(table, g))}
     grains = dict.fromkeys(dims, 1)
@@ -137,9 +165,11 @@ def _chunks(sweep: Sweep, lead: int, elements: int, supply: _Supply) -> list[lis
 
     def grow(index: tuple[str, int], factor: float) -> None:
         """To about so many times the size, in even pieces of whole tiles."""
-        if factor > 1:
+        if factor != 1:
             extent = dims[index].extent
-            grain = grains[index] * (tile[index[0]] if size(index[0]) == 1 else 1)
+            grain = grains[index] * (
+                tile[index[0]] if size(index[0]) == ceil(chunks[index] / grains[index]) else 1
+            )
             chunk = ceil(extent / max(1, round(extent / (chunks[index] * factor))))
             chunks[index] = min(chunk + -chunk % grain, extent)
         while 0 < dims[index].extent % chunks[index] < grains[index]:  # a vector must fit the rest
@@ -159,14 +189,18 @@ def _chunks(sweep: Sweep, lead: int, elements: int, supply: _Supply) -> list[lis
         least = (1, max(shape.vectors, rows), n, max(32 if along_k else 16, 2 * n))
     order = sorted(dims, key=lambda index: abs(dims[index][_leader(index[0], lead)]))
     for index in order:
-        grow(index, least[GROUPS.index(index[0])] / size(index[0]))
-    room = max(room // table.dtype.itemsize, elements // _MOST_BLOCKS)
+        grow(index, max(1, least[GROUPS.index(index[0])] / size(index[0])))
+    room = max(room // table.dtype.itemsize, tensor_sizes(table)[lead] // _MOST_BLOCKS)
     for index in order:
         if (group := index[0]) in MEMBERS[lead]:
             factor = room / prod(map(size, MEMBERS[lead])) / (shape.lanes if in_vectors else 1)
-            grow(index, min(factor, (deepest if group == "k" else _LISTED) / size(group)))
+            grow(index, max(1, min(factor, (deepest if group == "k" else _LISTED) / size(group))))
             if factor < 1.5 or (group != "k" and chunks[index] < dims[index].extent):
                 break
+    outputs = [index for index in order[::-1] if index[0] != "k"]
+    for index in outputs if threads > 1 else ():
+        owners = sweep.parts * prod(ceil(dims[i].extent / chunks[i]) for i in outputs)
+        grow(index, min(1, owners / (2 * threads)))
     return [[chunk for (group, _), chunk in chunks.items() if group == name] for name in GROUPS]
 
 

@@ -17,9 +17,8 @@ from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract.forms import GROUPS, MEMBERS, A, B, C, swapped, tensor_sizes
 from tilewise.compute.cpu.contract.micro import Shape, shape_for
 from tilewise.compute.cpu.contract.moved import with_copies
-from tilewise.compute.cpu.contract.permuted import packing_cycles
-from tilewise.compute.cpu.contract.split import dense_parts
-from tilewise.compute.cpu.contract.sweep.blocks import Sweep, prepare_blocks
+from tilewise.compute.cpu.contract.permuted import interleaved, packing_cycles
+from tilewise.compute.cpu.contract.sweep.blocks import Sweep, count_parts, prepare_blocks
 from tilewise.compute.cpu.contract.sweep.kernel import Role
 from tilewise.compute.cpu.contract.thin import is_thin
 from tilewise.compute.cpu.elementwise.boxes import Boxes
@@ -112,6 +111,11 @@ def _costed(
     counts = {g: prod(index.dim.extent for index in others if index.group == g) for g in GROUPS}
     moved = [t for t in (A, B, C) if role in MEMBERS[t] and not _has_run(run, t)]
     copied = sum(prod(counts[group] for group in MEMBERS[t]) * length for t in moved)
+    # Elements of B that each have a line to themselves are better gathered once.
+    if (sparse := role == "m" and B in interleaved(machine, table)) and sizes[B] < max(
+        sizes.values()
+    ):
+        moved, copied, sparse = [*moved, B], copied + sizes[B], False
 
     full, parts = shape_for(machine, table.dtype), parts_of(table.dtype)
     # A short run takes a narrower vector: one that it fits into, if the rest can be masked.
@@ -126,7 +130,7 @@ def _costed(
     term = 0.85 + sums * (0.44 if min(m * lanes, n) > 32 else 0.36)
     straddling = 0.1 * (length % lanes > 0)  # for a vector that lies in two cache lines
     if role == "m":
-        term += height * straddling
+        term += height * straddling + 0.8 * width * sparse
     else:  # both factors are vectors, and many columns of them overflow the first cache
         term += 0.23 * width + (height + width) * (straddling + 0.25 * (n > 12))
     depth = 256 if sizes[C] > max(sizes[A], sizes[B]) else 100 if sizes[B] > sizes[A] else 48
@@ -165,9 +169,18 @@ def _has_run(run: Sequence[_Index], tensor: int) -> bool:
     return True
 
 
-def prepare_lanes(machine: Machine, original: Contraction, way: Lanes, threads: int) -> Launch:
-    table = swapped(original) if way.swapped else original
-    sizes, parts = tensor_sizes(table), dense_parts(table)
+def prepare_lanes(machine: Machine, table: Contraction, way: Lanes, threads: int) -> Launch:
+    sweep, boxes, nbytes = _laid_out(table, way, 1)
+    if (parts := count_parts(machine, sweep)) > 1:
+        sweep, boxes, nbytes = _laid_out(table, way, parts)
+    product = prepare_blocks(machine, sweep, way.cycles / 3, threads)
+    return with_copies(machine, table, product, boxes, nbytes, threads)
+
+
+def _laid_out(table: Contraction, way: Lanes, parts: int) -> tuple[Sweep, dict[int, Boxes], int]:
+    """With the run as one index; the tensors that are moved for that; and their bytes."""
+    table = swapped(table) if way.swapped else table
+    sizes = tensor_sizes(table)
     lead, count = max(sizes, key=sizes.__getitem__), len(way.run)
     # A moved tensor follows the largest one, with the indices which that lacks next to the run.
     indices = [*way.run, *sorted(way.others, key=lambda index: abs(index.dim[lead]))]
@@ -195,7 +208,4 @@ def prepare_lanes(machine: Machine, original: Contraction, way: Lanes, threads: 
         changes[group] += (Dim(*dim),)
     changes |= {"offsets": tuple(offsets), "accumulate": table.accumulate and C not in boxes}
     sweep = Sweep(replace(table, **changes), way.swapped, way.role, lane, way.shape, parts, stride)
-    product, used = prepare_blocks(machine, sweep, way.cycles / 3, threads)
-    if parts > 1:
-        boxes[C].extents[0, 0] = used
-    return with_copies(machine, original, product, boxes, nbytes, threads)
+    return sweep, boxes, nbytes
