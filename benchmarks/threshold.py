@@ -46,7 +46,7 @@ def main():
         for threshold in THRESHOLDS:
             same, _ = build(B, densities[:1] * 4, threshold)
             changing, K = build(B, densities, threshold)
-            assert tw.norm(K - exact) <= K.screening_error + 1e-12 * tw.norm(exact)
+            assert tw.linalg.norm(K - exact) <= K.screening_error + 1e-12 * tw.linalg.norm(exact)
             rows[-1].append(f"{same / plain:.2f}; {changing / plain:.2f}")
     print(table(["Chain", "Without", *map(str, THRESHOLDS)], rows))
 
