@@ -28,9 +28,11 @@ _REPORTS = 50
 
 def tile_edge(problem: Problem, device: str) -> int:
     (o, v), wanted = problem.spaces, _HOST_SLICE
+    labels = len(np.unique(v.labels))
     if not tw.compute.get_backend(device).on_host:
-        wanted = min(_GPU_SLICE, (memory_of(device) or 0) // 1024)
-    edge = round((wanted * len(np.unique(v.labels))) ** (1 / 3) / len(v))
+        # Each label takes launches of its own. The products fill about a tenth of the card.
+        wanted = min(_GPU_SLICE * labels, (memory_of(device) or 0) // 512)
+    edge = round((wanted * labels) ** (1 / 3) / len(v))
     tiles = -(-len(o) // min(max(edge, 1), _LONGEST_EDGE))
     return -(-len(o) // tiles)
 
