@@ -319,8 +319,7 @@ def _generated(
         solved = first.ccsd(lower, g, state, start)
         if not first.unconverged:
             start, e_ccsd, stages.scheme = solved.t, solved.e_ccsd, first.scheme
-    state = saved or state._replace(t=generated.completed(state.t))
-    state = stages.amplitudes(generated.equations, g, state, start)
+    state = stages.amplitudes(generated.equations, g, saved or state, start)
     correction = None if stages.unconverged else generated.correction(state.t)
     return state, {"e_ccsd": e_ccsd, "e_correction": correction}
 

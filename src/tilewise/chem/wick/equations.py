@@ -59,10 +59,8 @@ class Equation:
 
     def __call__(self, arrays: Mapping[str, tw.Array]) -> tw.Array:
         free = free_indices(self.spaces)
-        total = added(self._products(arrays), free, {})
-        return exchanged(
-            total, free, exchangeable(free, self.spin_free), 1 if self.spin_free else -1
-        )
+        groups, sign = exchangeable(free, self.spin_free), 1 if self.spin_free else -1
+        return exchanged(added(self._products(arrays), free, {}), free, groups, sign)
 
     def latex(self) -> str:
         """The terms, with repeated indices summed, as lines of an ``aligned`` environment.
