@@ -60,6 +60,12 @@ def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
 
 
 @pytest.mark.slow
+def test_jitted_programs_agree_with_plain_ones():
+    run = python("-m", "benchmarks.programs", "--dry")
+    assert run.returncode == 0 and "CCSD" in run.stdout, run.stdout + run.stderr
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("tenpy"), reason="needs the bench extra")
 def test_tensor_networks_agree_with_their_peers():
     programs = ("hubbard", "ctmrg", "circuit")

@@ -15,7 +15,7 @@ _MOST_OPERANDS, _MOST_NODES = 8, 64
 
 
 def fused(program: Program) -> Program:
-    uses = Counter(register for step in program.steps for register in reads(step))
+    uses = Counter[Any](register for step in program.steps for register in reads(step))
     maps: dict[Any, Update] = {}
     steps = []
     for step in program.steps:

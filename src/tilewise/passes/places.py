@@ -4,7 +4,7 @@ After this pass, a statement whose target is a place does overwrite it.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -16,12 +16,15 @@ from tilewise.passes.editing import is_plain, next_register
 from tilewise.structure.layout import Layout
 
 
-def placed(program: Program, duplicate: Callable[[Any], Any]) -> Program:
-    """``duplicate`` copies a value that no statement can, with its very structure."""
+def placed(
+    program: Program, duplicate: Callable[[Any], Any], writable: Iterable[int] = ()
+) -> Program:
+    """``duplicate`` copies a value that no statement can, with its very structure. Of the
+    inputs, only the ``writable`` ones are overwritten."""
     types, registers = dict(program.types), count(next_register(program))
     left = Counter(register for step in program.steps for register in reads(step))
     # An action's result may be a view of its operands, or read-only.
-    owned = {step.result for step in program.steps if isinstance(step, Update)}
+    owned = {step.result for step in program.steps if isinstance(step, Update)}.union(writable)
     owned -= {r for step in program.steps[:-1] if isinstance(step, Action) for r in reads(step)}
     steps: list[Step] = []
 

@@ -7,7 +7,7 @@ it still finds the same.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any, NoReturn
@@ -26,6 +26,7 @@ from tilewise.ir.program import Action, Place, Program, Step, Type, Update
 from tilewise.ir.request import APART, OVERLAPS, SAME, Request, Spec
 from tilewise.notation.form import Form, Names
 from tilewise.passes.editing import compacted
+from tilewise.passes.factoring.gather import MOST_FACTORS
 from tilewise.plan.statement import result_layout
 from tilewise.programs.hollow import (
     Cell,
@@ -37,7 +38,9 @@ from tilewise.programs.hollow import (
 )
 from tilewise.programs.surroundings import checksum
 from tilewise.runtime.evaluate import common_backend, evaluate, lowered, typed_request
+from tilewise.runtime.networks import AlongPath, is_network
 from tilewise.runtime.programs import ProgramRunner
+from tilewise.runtime.runner import Runner
 from tilewise.runtime.steps import Changed, Probe, type_of, unset_like
 from tilewise.runtime.tensor import Packed, Tensor, Value
 from tilewise.structure.blocks import Blocks
@@ -238,11 +241,12 @@ class Trace:
                 self.check_writable(target)
             is_plain = all(isinstance(x, Tensor) and x.spread is None for x in values)
             if is_plain and isinstance(request.target, Layout | None):
-                if (program := lowered(request)) is None:
+                if request.statement.path and len(operands) <= MOST_FACTORS:
+                    request = request._replace(statement=replace(request.statement, path=()))
+                if (runner := _in_steps(request, backend)) is None:
                     return self._plain(request, operands, scalars, target, backend)
                 try:
                     with self.attempt():
-                        runner = ProgramRunner(program, backend, evaluate)
                         return runner.run(target if exists else None, operands, scalars, current())[
                             0
                         ]
@@ -409,6 +413,15 @@ class _Method:
 
     def __call__(self, storage: Any) -> Any:
         return getattr(storage, self.name)(*self.arguments)
+
+
+def _in_steps(request: Request, backend: Any) -> Runner | None:
+    """If the statement runs as several, which the trace had better see one by one."""
+    if is_network(request):
+        along = AlongPath(request, backend, evaluate)
+        return along if along.is_whole else None
+    program = lowered(request)
+    return None if program is None else ProgramRunner(program, backend, evaluate)
 
 
 def _norm(form: Form, operands: int, *given: Any) -> float:

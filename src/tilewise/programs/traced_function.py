@@ -13,7 +13,7 @@ from tilewise.arrays.array import Array
 from tilewise.arrays.derived import Derived
 from tilewise.arrays.traced import NeedsValues, TracedNumber
 from tilewise.compute.scope import Options
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, TooLargeError
 from tilewise.ir.program import Place
 from tilewise.programs import opaque
 from tilewise.programs.interception import intercepted, real_value
@@ -104,7 +104,14 @@ class TracedFunction:
 
     def prepared(self, options: Options) -> Replay:
         if self.replay is None:
-            self.replay = Replay(optimised(self.program, options, self.rearranges), options)
+            try:
+                self.replay = Replay(optimised(self.program, options, self.rearranges), options)
+            except TooLargeError:
+                if not self.rearranges:
+                    raise
+                # The statements as they were written may fit where the new ones do not.
+                self.rearranges = False
+                return self.prepared(options)
         return self.replay
 
     def outside(self) -> list[Array] | None:

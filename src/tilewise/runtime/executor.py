@@ -67,6 +67,7 @@ class Executable:
                 self._alphas.append(scalars[0])
             self.workspaces.append(launch.workspace)
             self.nbytes += max(table.nbytes, launch.nbytes) + _STEP_OVERHEAD
+        self._pauses: set[int] = set()  # the launches after which the host waits
         if not backend.on_host and len(self._calls) > _FEW_STEPS:
             self._pace()
         arena, workspace = plan.arena, max(self.workspaces, default=0)
@@ -97,6 +98,7 @@ class Executable:
             queued += table.flops + _FLOPS_PER_BYTE * table.traffic
             if queued > _FLOPS_BETWEEN_WAITS:
                 call, queued = self._calls[number], 0
+                self._pauses.add(number)
                 self._calls[number] = call._replace(run=partial(then_wait, call.run))
 
     def arguments(self, scalars: Sequence[complex]) -> list[Any] | None:
@@ -151,6 +153,9 @@ class Executable:
         arguments: Sequence[Any],
         cancel: CancelToken | None,
     ) -> None:
+        self._launch(self._calls, target, self._buffers(target, operands, arena), arguments, cancel)
+
+    def _buffers(self, target: Tensor, operands: Sequence[Tensor], arena: Buffer) -> list[Buffer]:
         buffers = [target.buffer]
         for operand in operands:
             buffers.append(operand.buffer)
@@ -158,9 +163,19 @@ class Executable:
             buffers += [arena] * len(self._scratch)
         else:
             buffers += [arena.part(*place) for place in self._scratch]
+        return buffers
+
+    def _launch(
+        self,
+        calls: Sequence[_Call],
+        target: Tensor,
+        buffers: list[Buffer],
+        arguments: Sequence[Any],
+        cancel: CancelToken | None,
+    ) -> None:
         started = finished = 0
         try:
-            for kernel, run, out, inputs, own in self._calls:
+            for kernel, run, out, inputs, own in calls:
                 if cancel is not None:
                     cancel.check()
                 started += 1

@@ -113,6 +113,11 @@ class AlongPath:
         self._each = [call for call, each in zip(calls, varies, strict=False) if each]
         self.nbytes = _STEP_BYTES * len(steps)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it runs in one piece, and under the options that it is given."""
+        return not self.widths and self._limit is None
+
     def _calls(self, product: Node, steps: Sequence[Step]) -> list[_Call]:
         statement, first = self.request.statement, len(product.args)
         # Indices that are summed soonest come first, so a step is mostly a plain matrix product.

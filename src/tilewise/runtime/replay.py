@@ -10,6 +10,7 @@ from tilewise.errors import within_limits
 from tilewise.ir.program import Action, Program, Step, Type, Update, reads
 from tilewise.passes.editing import is_plain, request_of
 from tilewise.runtime.evaluate import lowered
+from tilewise.runtime.networks import is_network
 from tilewise.runtime.steps import run_step
 from tilewise.runtime.stretch import Stretch
 
@@ -53,7 +54,8 @@ def _is_native(step: Step, program: Program, options: Options) -> bool:
         return False
     if not isinstance(step, Update) or not is_plain(step, program.types):
         return False
-    return lowered(request_of(step, program.types, options.memory_limit)) is None
+    request = request_of(step, program.types, options.memory_limit)
+    return not is_network(request) and lowered(request) is None
 
 
 def _grouped(program: Program, options: Options) -> Iterator[Sequence[Step]]:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.scope import Options
 from tilewise.ir.nodes import Operand
 from tilewise.ir.program import Place, Type, Update, reads
@@ -14,11 +16,14 @@ from tilewise.plan.statement import analyse
 from tilewise.plan.steps import Plan, Schedule, Step
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import allowance, fit
+from tilewise.runtime.graphs import Graphed, uses_graphs
 from tilewise.runtime.steps import numbers_of, run_step
 from tilewise.runtime.tensor import Tensor, check_room
 from tilewise.runtime.wording import caller
 from tilewise.structure.layout import dense_layout
 from tilewise.tables import Contraction, GroupedContraction
+
+_TINY = 1024  # bytes
 
 
 class Stretch:
@@ -48,6 +53,7 @@ class Stretch:
         ]
         for _, layout, dtype, _ in self._new:
             check_room(layout.elements, dtype, backend)
+        self._allocate = partial(_pooled, backend) if uses_graphs(backend) else backend.allocate
         self._homes, self._numbers = homes, [x for update in updates for x in update.numbers]
         self._nothing = Tensor(
             backend, backend.allocate(0), dense_layout(()), types[updates[0].result].dtype
@@ -70,7 +76,7 @@ class Stretch:
                 return self._run_each(registers)
         backend, tensors = self.backend, [registers[register] for register in self._inputs]
         for home, layout, dtype, nbytes in self._new:
-            registers[home] = tensor = Tensor(backend, backend.allocate(nbytes), layout, dtype)
+            registers[home] = tensor = Tensor(backend, self._allocate(nbytes), layout, dtype)
             tensors.append(tensor)
         self.executable.run(self._nothing, tensors, arguments, options.cancel)
         for register, home in self._kept:
@@ -129,7 +135,13 @@ class Stretch:
         nothing, first = self._nothing, schedule.first_scratch
         steps = tuple(schedule.steps)
         self.plan = Plan(steps, nothing.layout, nothing.dtype, True, first, schedule.arena())
-        self.executable = Executable(self.plan, self.backend, self._options.settings)
+        kind = Graphed if uses_graphs(self.backend) else Executable
+        self.executable = kind(self.plan, self.backend, self._options.settings)
+
+
+def _pooled(backend: Backend, nbytes: int) -> Buffer:
+    """Tiny blocks are cut from slabs in turn, so their addresses would not soon come again."""
+    return backend.allocate(nbytes) if nbytes >= _TINY else backend.allocate(_TINY).part(0, nbytes)
 
 
 def _bytes(own: Type) -> int:

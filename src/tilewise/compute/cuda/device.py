@@ -20,11 +20,16 @@ from tilewise.compute.cuda.compiler import Code, compile_code, compile_codes
 from tilewise.compute.cuda.context import CardContext, CudaEvent, CudaQueue, copy
 from tilewise.compute.cuda.foreign import View, follows_current_streams, view_of
 from tilewise.compute.cuda.gpu import Grid, Launcher
+from tilewise.compute.cuda.graph import Graph
 from tilewise.compute.cuda.memory import CardMemory
 from tilewise.compute.cuda.sparse import CudaKernels
 from tilewise.compute.once import Once
 from tilewise.compute.queues import Event, Queue
 from tilewise.errors import InvalidError
+
+# CuPy's bindings refuse to call cuBLAS on a stream that is being recorded, and the blocks of a
+# half sum meet on a token that must be new at each launch.
+_NEVER_RECORDED = ("cublas gemm", "permute then gemm", "sliced contract", "cuda half sum")
 
 
 class _Preparing(threading.local):
@@ -41,6 +46,7 @@ class CudaBackend(CardMemory):
         self.ordinal, self.card = ordinal, self.context.card
         self.queue: Queue = CudaQueue(self.context, cupy.cuda.Stream.null)
         self._side_queues: Once[int, CudaQueue] = Once()
+        self._recording = threading.Lock()
         self._functions: Once[Code, c_void_p] = Once()
         self._preparing = _Preparing()
         self.streams: WeakValueDictionary[int, Any] = WeakValueDictionary()  # users' own
@@ -58,6 +64,17 @@ class CudaBackend(CardMemory):
 
     def mark(self) -> Event:
         return CudaEvent(self.context, c_void_p(self.stream), timed=True)
+
+    def can_record(self, kernel: str) -> bool:
+        return kernel not in _NEVER_RECORDED
+
+    def recorded(self, work: Callable[[], None]) -> Callable[[], None]:
+        """A function that queues the launches which ``work`` makes, as one graph."""
+        # The default stream cannot be recorded, nor can one that takes turns with it.
+        queue = self._side_queues.get(-1, lambda: CudaQueue.new(self.context, True))
+        with self._recording:
+            graph = Graph(queue, partial(queue.run, work))
+        return lambda: graph.launch(self.stream)
 
     def upload(self, data: HostBytes) -> Buffer:
         buffer = self.allocate(data.nbytes)

@@ -20,7 +20,7 @@ from tilewise.passes.factoring.terms import Labels, Sum, add_term
 from tilewise.structure.layout import Layout
 
 # Longer products are left to the planner, which has a search for networks.
-_MOST_FACTORS = 6
+MOST_FACTORS = 6
 # Constants beyond this range stay where they stand, since moving them could overflow.
 _LARGEST_WEIGHT = 2.0**24
 _TYPES = ("float32", "float64", "complex64", "complex128")
@@ -132,7 +132,7 @@ class _Reader:
         if is_op(node, "add"):
             return [term for arg in node.args for term in self._sum(arg, free)]
         term = self._product(node, False)
-        if not 0 < len(term.factors) <= _MOST_FACTORS or not _is_moderate(term.weight):
+        if not 0 < len(term.factors) <= MOST_FACTORS or not _is_moderate(term.weight):
             raise _NotPolynomialError
         return [term]
 
@@ -217,14 +217,14 @@ def _substitute_products(values: dict[int, Polynomial], pinned: set[int]) -> Non
     copies: set[int] = set()
     for register, value in values.items():
         for number, term in enumerate(value.terms):
-            weight, symbols, factors = term.weight, term.symbols, []
+            weight, symbols, factors = term.weight, term.symbols, list[tuple[Leaf, Labels]]()
             for position, (leaf, own) in enumerate(term.factors):
                 source, read = _source(leaf, values), leaf.place.register
                 is_alone = uses[read] == 1 and read not in pinned
                 if source and len(source.terms) == 1 and (is_alone or read in copies):
                     (inner,) = source.terms
                     size = len(factors) + len(inner.factors) + len(term.factors) - position - 1
-                    if size <= _MOST_FACTORS and _is_moderate(weight * inner.weight):
+                    if size <= MOST_FACTORS and _is_moderate(weight * inner.weight):
                         new = defaultdict(labels.__next__, zip(source.free, own, strict=True))
                         factors += [(x, tuple(map(new.__getitem__, y))) for x, y in inner.factors]
                         weight, symbols = weight * inner.weight, symbols + inner.symbols
@@ -234,9 +234,9 @@ def _substitute_products(values: dict[int, Polynomial], pinned: set[int]) -> Non
                         continue
                 factors.append((leaf, own))
             value.terms[number] = _Term(weight, symbols, tuple(factors))
-        if len(value.terms) == 1 and _is_linear(term := value.terms[0], value.free):
-            if len(term.symbols) <= _MOST_FACTORS:
-                copies.add(register)
+        is_copy = len(value.terms) == 1 and _is_linear(value.terms[0], value.free)
+        if is_copy and len(value.terms[0].symbols) <= MOST_FACTORS:
+            copies.add(register)
 
 
 def _is_linear(term: _Term, free: Labels) -> bool:
@@ -276,7 +276,7 @@ def _summed(values: dict[int, Polynomial], pinned: set[int], types: Mapping[int,
                 is_merged = _is_linear(term, value.free) and _source(leaf, values) is not None
                 for (own, axes), weight in share.items():
                     own, weight = tuple(sorted([*own, *more])), weight * term.weight
-                    if is_merged and len(own) <= _MOST_FACTORS:
+                    if is_merged and len(own) <= MOST_FACTORS:
                         into = shares[leaf.place.register].setdefault(root, {})  # type: ignore[index]
                         key = own, tuple(axes[value.free.index(label)] for label in labels)
                         into[key] = into.get(key, 0) + weight

@@ -189,7 +189,7 @@ class _Search:
     def _grouped(
         self, total: Sum
     ) -> dict[_Common | None, list[tuple[tuple[Core, Symbols], _Offer]]]:
-        """The terms under each common factor that is worth taking out, and under None the others."""
+        """The terms under each common factor that is worth taking out; under None, the others."""
         offers: dict[_Common, dict[tuple[Core, Symbols], _Offer]] = defaultdict(dict)
         prices: dict[_Common, float] = {}
         alone = {}
@@ -203,8 +203,8 @@ class _Search:
                     offers[common][key] = offer
         costs = {x: {key: offer.cost for key, offer in own.items()} for x, own in offers.items()}
         groups: dict[_Common | None, list[tuple[tuple[Core, Symbols], _Offer]]] = defaultdict(list)
-        for key, common in _assigned(alone, prices, costs).items():
-            groups[common].append((key, offers[common][key] if common else _Offer(0, (), [])))
+        for key, way in _assigned(alone, prices, costs).items():
+            groups[way].append((key, offers[way][key] if way else _Offer(0, (), [])))
         return groups
 
     def _offers(
@@ -280,7 +280,8 @@ class _Search:
                         map(canonical, halves, frees), frees, strict=True
                     )
                 )
-                self._splits[core].append(_Split(_cost_of_pair(extents, *frees, core.rank), sides))
+                cost = _cost_of_pair(extents, frees[0], frees[1], core.rank)
+                self._splits[core].append(_Split(cost, sides))
         return self._splits[core]
 
     def _extents_of(self, factors: Sequence[Factor]) -> dict[int, float]:
@@ -319,7 +320,7 @@ _Key: TypeAlias = tuple[Core, Symbols]
 def _assigned(
     alone: dict[_Key, float], prices: dict[_Common, float], costs: dict[_Common, dict[_Key, float]]
 ) -> dict[_Key, _Common | None]:
-    """Takes the common factor that saves most until none does, and drops those that others ousted."""
+    """Takes the common factor that saves most until none does; drops those that others ousted."""
     best, commons = dict(alone), list(prices)
     ways: dict[_Key, dict[_Common | None, float]] = {key: {None: x} for key, x in alone.items()}
 
