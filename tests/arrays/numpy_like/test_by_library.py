@@ -39,6 +39,7 @@ abs(np.linalg.qr(a).R); np.linalg.pinv(a); np.linalg.pinv(a, np.full(6, 0.4))
 np.linalg.lstsq(a[0], a[1, :, 0])[0]; np.sort(np.linalg.eig(s).eigenvalues); np.linalg.trace(a)
 np.linalg.slogdet(s).logabsdet; np.linalg.tensorsolve(s, s[0]); np.linalg.tensorinv(s, 1)
 abs(np.linalg.eigh(np.triu(s), "U").eigenvectors); np.asarray([1, 2], like=a); np.eye(2, like=a)
+a[m[:0, :0, 0]]
 """.replace("\n", ";").split(";")
 
 

@@ -72,9 +72,7 @@ class Listed:
         self.end = axis
         for part in lists:
             start, self.end = self.end, self.end + width_of(part)
-            if part.dtype.kind == "b" and part.shape != (along := self.shape[start : self.end]):
-                raise BadIndexError(f"a mask of shape {part.shape} does not fit extents {along}")
-            self.lists += entries(part, "indexing")[:-1] if _is_sparse_mask(part) else [part]
+            self.lists += _checked(part, self.shape[start : self.end])
         self.extents = self.shape[axis : self.end]
         self.resident = [part for part in self.lists if isinstance(part, Array)]
 
@@ -194,6 +192,17 @@ class Listed:
         if len(self.extents) == 1:
             return self.view
         return shaping.reshape(self.view, self._shape_with(prod(self.extents)), copy=copy)
+
+
+def _checked(part: Any, extents: tuple[int, ...]) -> Sequence[Any]:
+    """A part of a key, or positions in place of a mask that is empty or sparse."""
+    if part.dtype.kind != "b":
+        return [part]
+    if any(own not in (0, extent) for own, extent in zip(part.shape, extents, strict=True)):
+        raise BadIndexError(f"a mask of shape {part.shape} does not fit extents {extents}")
+    if not part.size:
+        return [np.zeros(0, np.int64)] * part.ndim
+    return entries(part, "indexing")[:-1] if _is_sparse_mask(part) else [part]
 
 
 def _runs_along(numbers: NDArray[Any], axis: int, ndim: int) -> bool:
