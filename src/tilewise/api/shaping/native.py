@@ -34,7 +34,7 @@ def direct(a: Array) -> Tensor | None:
     tensor = a._tensor if type(a) is Array or root_of(a)._storage is None else None
     if tensor is None or tensor.layout.sparse or tensor.spread is not None:
         return None
-    is_one_block = len(tensor.layout.blocks.offsets) <= 1
+    is_one_block = tensor.layout.strided is not None or not tensor.layout.elements
     return tensor if is_one_block and not is_bfloat16(tensor.dtype) and _reaches(tensor) else None
 
 
@@ -172,10 +172,10 @@ def _view(library: Any, tensor: Tensor) -> Any:
 @lru_cache(maxsize=1024)
 def _place(layout: Layout, itemsize: int) -> tuple[int, tuple[int, ...] | None]:
     """The offset and the strides of the one block, in bytes."""
-    blocks = layout.blocks
-    if not len(blocks.offsets):
+    if layout.strided is None:  # it has no elements
         return 0, None
-    return int(blocks.offsets[0]) * itemsize, tuple((blocks.strides[0] * itemsize).tolist())
+    offset, strides = layout.strided
+    return offset * itemsize, tuple(stride * itemsize for stride in strides)
 
 
 def _kept(
