@@ -59,6 +59,7 @@ class HollowStorage:
     """Whatever its class cannot tell from the packing is a step of the program, or needs values."""
 
     buffer: Hollow
+    is_immutable = False  # so that no view keeps a part of it whose step may be taken back
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

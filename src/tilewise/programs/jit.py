@@ -16,7 +16,7 @@ from tilewise.errors import InvalidError, brief
 from tilewise.programs.explaining import explanation
 from tilewise.programs.trace import Untraceable, setting_of
 from tilewise.programs.traced_function import HostArgument, TracedFunction, state_of
-from tilewise.programs.trees import Branch, Leaves, Tree, fixed_values
+from tilewise.programs.trees import Branch, Leaves, Tree, fixed_values, is_hashable
 from tilewise.runtime.explain import Explanation
 from tilewise.runtime.steps import Changed
 
@@ -250,7 +250,7 @@ def _as_array(values: Any, others: list[Any]) -> Array:
 
 def _refuse_unhashable(tree: Tree) -> None:
     for value in fixed_values(tree):
-        if not isinstance(value, Hashable):
+        if not is_hashable(value):
             raise InvalidTypeError(
                 f"tw.jit compares arguments by value, and cannot hash a {type(value).__name__}; "
                 "pass its arrays in a tuple, a list, a dict or a dataclass"

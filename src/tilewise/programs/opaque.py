@@ -39,7 +39,10 @@ _TAKE_NUMBERS = ("_operate", "__setitem__")
 def call(trace: Trace, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
     """Trace through a function if it needs no values, or else record the call."""
     leaves = Leaves(is_traced)
-    is_algebra = function.__module__.startswith("tilewise.linalg")
+    # Factorisations keep tensors of their own from call to call, which must never be hollow.
+    is_algebra = (
+        function.__module__.startswith("tilewise.linalg") and "norm" not in function.__name__
+    )
     is_lazy = any(isinstance(x, Expression) for x in args)
     if not is_algebra:
         has_numbers = function.__name__ not in _TAKE_NUMBERS and _has_numbers((args, keywords))
@@ -160,6 +163,8 @@ def _recorded(trace: Trace, function: Callable[..., Any], tree: Tree, leaves: li
         with trace.holding(*parts):
             found = [trace.found(part, work.borrows) for part in parts]
     assert work.written is not None and work.result is not None
+    if trace.is_attempting and any(getattr(x, "kind", None) is np.ndarray for x in found):
+        raise NeedsValues  # the library's own code would go on to read it
     for number, value in zip(work.written, found[len(work.results) :], strict=True):
         if values[number] is not None:
             trace.check_writable(values[number])

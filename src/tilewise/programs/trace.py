@@ -175,7 +175,7 @@ class Trace:
 
     def probed(self, register: int) -> Any:
         # Within an attempt, what is dead now may come back to life.
-        live = None if self._undoing is not None else {cell.register for cell in self._cells}
+        live = None if self.is_attempting else {cell.register for cell in self._cells}
         try:
             return self._probe.value(register, self.steps, self.types, live)
         except Changed:
@@ -183,6 +183,10 @@ class Trace:
         except Exception:
             self.is_reusable = False
             raise
+
+    @property
+    def is_attempting(self) -> bool:
+        return self._undoing is not None
 
     def change(self, undo: Callable[[], None]) -> None:
         if self._undoing is not None:

@@ -62,7 +62,7 @@ class Leaves:
             return _fixed(value)
         keys, names, parts = opened
         if is_dataclass(value) and not any(map(has_arrays, parts)):
-            if type(value).__hash__ not in (None, object.__hash__):
+            if type(value).__hash__ is not object.__hash__ and is_hashable(value):
                 return _fixed(value)
             is_leaf = is_traced
         return Branch(
@@ -72,6 +72,14 @@ class Leaves:
 
 def is_traced(value: Any) -> bool:
     return isinstance(value, Array | TracedNumber)
+
+
+def is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def has_arrays(value: Any, depth: int = 0) -> bool:

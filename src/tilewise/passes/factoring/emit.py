@@ -154,6 +154,10 @@ class _Writer:
         rank, terms = self.definitions[tensor]
         own = tuple(map(labels.index, self._order_for(factor, beside, order)))
         opened = [part for term in terms for part in self._opened(term, rank)]
+        # A product packs its factors in any case, so it is better not to transpose what is added.
+        added = [x for *_, factors in opened if len(factors) == 1 for x in factors]
+        given = (x for number, x in added if number < len(self.found.leaves) and len(x) == rank)
+        own = next(given, own)
         self._sum(opened, own, dtype, time, register := next(self.registers))
         self.stored[tensor] = (Leaf(Place(register), dtype), own)
 

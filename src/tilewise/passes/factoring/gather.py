@@ -115,11 +115,7 @@ class _Reader:
         }
         value = statement.value
         try:
-            is_zero = isinstance(value, Scalar) and self._number(value)[:2] == (0, ())
-        except _NotPolynomialError:
-            is_zero = False
-        try:
-            terms = [] if is_zero else self._sum(value, statement.free)
+            terms = self._sum(value, statement.free)
         except _NotPolynomialError:
             return
         self.values |= self._found
@@ -127,6 +123,8 @@ class _Reader:
         self.values[update.result] = Polynomial(statement.free, terms, shape, value.dtype, position)
 
     def _sum(self, node: Node, free: Labels) -> list[_Term]:
+        if isinstance(node, Scalar) and self._number(node)[:2] == (0, ()):
+            return []  # as a sum that starts from 0 has it
         if set(node.free) != set(free):  # it is broadcast
             raise _NotPolynomialError
         if is_op(node, "add"):

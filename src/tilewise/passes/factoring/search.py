@@ -29,7 +29,7 @@ from tilewise.passes.factoring.terms import (
 )
 
 # Costs count flops. These are the flops that take as long as moving an element, and as a launch.
-_ELEMENT, _LAUNCH = 16.0, 4000.0
+_ELEMENT, _LAUNCH = 48.0, 8000.0
 
 # weight · symbols · the product of one or two factors, summed over the indices that are not free.
 Term: TypeAlias = tuple[complex, Symbols, tuple[Factor, ...]]
