@@ -138,7 +138,8 @@ class Jitted(Generic[_Parameters, _Result]):
             warn_the_caller(f"tw.jit cannot speed up {self._name}, and {what}", RuntimeWarning)
 
     def _arguments(self, args: Any, keywords: dict[str, Any], options: Options) -> _Arguments:
-        leaves, parts = Leaves(_varies), list[Tree]()
+        leaves = Leaves(_varies)
+        parts: list[Tree] = []
         for place, value in (*enumerate(args), *keywords.items()):
             if type(value) is Array:
                 parts.append(leaves.add(value))
@@ -148,9 +149,10 @@ class Jitted(Generic[_Parameters, _Result]):
                 parts.append(leaves.add(value))
             else:
                 parts.append(leaves.tree(value))
-        found, values, states = leaves.found, [], list[Any]()
+        found, values = leaves.found, []
+        states: list[Any] = []
         for number, leaf in enumerate(found):
-            if isinstance(leaf, np.ndarray):
+            if type(leaf) is not Array and isinstance(leaf, np.ndarray):
                 found[number] = leaf = _as_array(leaf, found)
             if isinstance(leaf, Array):
                 values.append(value := leaf._value)

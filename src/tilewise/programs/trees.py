@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import fields, is_dataclass
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from tilewise.errors import TooLargeError
 from tilewise.notation.form import Form
 
 _DEEPEST = 64
+_ATOMS = frozenset((str, type(None), type, FunctionType, ModuleType))
+# A named tuple's own constructor runs in Python, and every call takes its arguments apart.
+_new: Any = tuple.__new__
 
 
 class Fixed(NamedTuple):
@@ -40,11 +44,12 @@ class Leaves:
 
     def __init__(self, is_leaf: Callable[[Any], bool]) -> None:
         self.found: list[Any] = []
-        self._is_leaf, self._positions = is_leaf, dict[int, int]()
+        self._is_leaf = is_leaf
+        self._positions: dict[int, int] = {}
 
     def add(self, leaf: Any) -> int:
         position = len(self.found)
-        if isinstance(leaf, Array | np.ndarray):
+        if isinstance(leaf, (Array, np.ndarray)):
             position = self._positions.setdefault(id(leaf), position)
         if position == len(self.found):
             self.found.append(leaf)
@@ -53,20 +58,27 @@ class Leaves:
     def tree(
         self, value: Any, is_leaf: Callable[[Any], bool] | None = None, depth: int = 0
     ) -> Tree:
+        if (kind := type(value)) is Array:
+            return self.add(value)
+        if kind in _ATOMS:
+            return _new(Fixed, (kind, value, ""))
         is_leaf = is_leaf or self._is_leaf
+        if (kind is list or kind is tuple) and depth <= _DEEPEST:
+            parts = tuple([self.tree(x, is_leaf, depth + 1) for x in value])
+            return _new(Branch, (kind, (), (), parts))
         if is_leaf(value):
             return self.add(value)
         if depth > _DEEPEST:
             raise TooLargeError(f"tw.jit follows containers {_DEEPEST} deep; does one hold itself?")
         if (opened := _opened(value)) is None:
             return _fixed(value)
-        keys, names, parts = opened
-        if is_dataclass(value) and not any(map(has_arrays, parts)):
+        keys, names, values = opened
+        if is_dataclass(value) and not any(map(has_arrays, values)):
             if type(value).__hash__ is not object.__hash__ and is_hashable(value):
                 return _fixed(value)
             is_leaf = is_traced
         return Branch(
-            type(value), keys, names, tuple([self.tree(x, is_leaf, depth + 1) for x in parts])
+            type(value), keys, names, tuple([self.tree(x, is_leaf, depth + 1) for x in values])
         )
 
 

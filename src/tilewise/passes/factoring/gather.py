@@ -81,7 +81,6 @@ def gathered(program: Program, registers: "count[int]", takes_sparse: bool) -> G
 
 
 def _may_be_polynomial(step: Step, program: Program, takes_sparse: bool) -> bool:
-    """Without a rule, nothing says that tiles are spread evenly, as the costs assume."""
     if not isinstance(step, Update) or step.result in program.checked:
         return False
     value, own = step.statement.value, program.types[step.result]
@@ -95,9 +94,14 @@ def _may_be_polynomial(step: Step, program: Program, takes_sparse: bool) -> bool
     return all(
         isinstance(x.structure, Layout)
         and 0 not in x.structure.shape
-        and not (x.structure.sparse and not (takes_sparse and x.structure.rule))
+        and not (x.structure.sparse and not (takes_sparse and _is_even(x.structure)))
         for x in found
     )
+
+
+def _is_even(layout: Layout) -> bool:
+    """Whether its tiles are spread evenly enough for costs that are counted as if it were dense."""
+    return layout.rule is not None or 2 * layout.elements >= prod(layout.shape)
 
 
 class _Reader:
