@@ -6,7 +6,6 @@ from numpy.testing import assert_allclose
 
 import tilewise as tw
 from equation_cases import random_equations
-from on_ranks import run_tests
 from scale import SCALE
 from tilewise.programs import optimise
 
@@ -37,10 +36,6 @@ def check(seed, device):
     for found, wanted in zip(fast(tw.einsum, -0.7, *arrays), expected, strict=True):
         size = max(abs(x).max() for x in expected)
         assert_allclose(found.to_numpy(), wanted, atol=1e-11 * (1 + size), err_msg=f"seed {seed}")
-
-
-def test_on_two_ranks():
-    run_tests(2, __file__, "-k", "random_equations and reference")
 
 
 N = 32

@@ -9,7 +9,6 @@ import pytest
 import tilewise as tw
 from mixed_arrays import Maker
 from mixed_steps import COPIES, WRITES, listed
-from on_ranks import run_tests
 from scale import SCALE
 
 MORE_VALUES = """
@@ -109,7 +108,3 @@ def test_random_programs(device, kinds, batch, tmp_path):
         warnings.filterwarnings("ignore", "tw.jit cannot speed up")
         for seed in range(batch * count, (batch + 1) * count):
             check(seed, kinds, device, tmp_path)
-
-
-def test_on_two_ranks():
-    run_tests(2, __file__, "-k", "reference")

@@ -57,7 +57,7 @@ class Type(NamedTuple):
     structure: Any  # a layout or a packing
     dtype: DType
     backend: Any
-    ranks: Hashable = None  # how it is spread, if it is
+    ranks: Any = None  # if it is spread: the communicator, the distribution and their tiling
 
 
 Step: TypeAlias = Update | Action

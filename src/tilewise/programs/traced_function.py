@@ -106,10 +106,10 @@ class TracedFunction:
         if self.replay is None:
             try:
                 self.replay = Replay(optimised(self.program, options, self.rearranges), options)
-            except TooLargeError:
+            except (TooLargeError, Changed):
                 if not self.rearranges:
                     raise
-                # The statements as they were written may fit where the new ones do not.
+                # As they were written, the statements may fit, or keep their tiles' owners.
                 self.rearranges = False
                 return self.prepared(options)
         return self.replay

@@ -21,6 +21,7 @@ from tilewise.runtime.steps import numbers_of, run_step
 from tilewise.runtime.tensor import Tensor, check_room
 from tilewise.runtime.wording import caller
 from tilewise.structure.layout import dense_layout
+from tilewise.structure.owners import held_elements
 from tilewise.tables import Contraction, GroupedContraction
 
 _TINY = 1024  # bytes
@@ -37,9 +38,10 @@ class Stretch:
         options: Options,
     ) -> None:
         self.updates, self.types, self._options = updates, types, options
-        self.backend = backend = types[updates[0].result].backend
+        first = types[updates[0].result]
+        self.backend = backend = first.backend
         # The register that first had each one's memory.
-        homes: dict[Any, Any] = {}
+        self._homes = homes = dict[Any, Any]()
         for update in updates:
             into = update.target.register if isinstance(update.target, Place) else update.result
             homes[update.result] = homes.get(into, into)
@@ -47,22 +49,15 @@ class Stretch:
         self.given = {register for register in read if register not in homes}
         self._inputs = [r for r in read if r in self.given and isinstance(types[r], Type)]
         self._kept = [(register, home) for register, home in homes.items() if register not in dead]
+        self._moved = [(register, home) for register, home in self._kept if register != home]
         self._new = [
             (home, types[home].structure, types[home].dtype, _bytes(types[home]))
             for home in dict.fromkeys(home for _, home in self._kept if home not in self.given)
         ]
-        for _, layout, dtype, _ in self._new:
-            check_room(layout.elements, dtype, backend)
         self._allocate = partial(_pooled, backend) if uses_graphs(backend) else backend.allocate
-        self._homes, self._numbers = homes, [x for update in updates for x in update.numbers]
-        self._nothing = Tensor(
-            backend, backend.allocate(0), dense_layout(()), types[updates[0].result].dtype
-        )
-        plans = [self._plan(update, is_fitted=False) for update in updates]
-        self._join(plans)
-        room = allowance(backend, options.memory_limit)
-        if max(self.executable.workspaces, default=0) + max(plan.arena for plan in plans) > room:
-            self._join([self._plan(update, is_fitted=True) for update in updates])
+        self._numbers = [x for update in updates for x in update.numbers]
+        self._nothing = Tensor(backend, backend.allocate(0), dense_layout(()), first.dtype)
+        self.plan, self.executable = self._prepared()
         is_constant = not any(isinstance(x, Place) for x in self._numbers)
         self._arguments = self.executable.arguments(self._numbers) if is_constant else None
 
@@ -70,20 +65,30 @@ class Stretch:
         if (recorder := options.recorder) is not None and not recorder.has_statement():
             with recorder.statement(f"a program of {len(self.updates)} statements", caller()):
                 return self.run(registers, options)
-        if (arguments := self._arguments) is None:
-            arguments = self.executable.arguments(numbers_of(self._numbers, registers))
-            if arguments is None:  # some number is 0, or not finite
-                return self._run_each(registers)
+        if not self._ran_joined(registers, options):
+            return self._run_each(registers)
+        for register, home in self._moved:
+            registers[register] = registers[home] if home in self.given else registers.pop(home)
+            registers[register].forget_measures()
+        return None
+
+    def _ran_joined(self, registers: dict[Any, Any], options: Options) -> bool:
+        """False if some number is 0 or not finite, so that it cannot be folded into a product."""
+        if (arguments := self._arguments or self._arguments_for(registers)) is None:
+            return False
+        self.executable.run(self._nothing, self._tensors(registers), arguments, options.cancel)
+        return True
+
+    def _arguments_for(self, registers: Mapping[Any, Any]) -> list[Any] | None:
+        return self.executable.arguments(numbers_of(self._numbers, registers))
+
+    def _tensors(self, registers: dict[Any, Any]) -> list[Tensor]:
+        """The inputs, and then new memory for what outlives the stretch."""
         backend, tensors = self.backend, [registers[register] for register in self._inputs]
         for home, layout, dtype, nbytes in self._new:
             registers[home] = tensor = Tensor(backend, self._allocate(nbytes), layout, dtype)
             tensors.append(tensor)
-        self.executable.run(self._nothing, tensors, arguments, options.cancel)
-        for register, home in self._kept:
-            if register != home:
-                registers[register] = registers[home] if home in self.given else registers.pop(home)
-                registers[register].forget_measures()
-        return None
+        return tensors
 
     def _run_each(self, registers: dict[Any, Any]) -> None:
         last = {r: update.result for update in self.updates for r in reads(update)}
@@ -93,6 +98,19 @@ class Stretch:
             for register in set(reads(update)) - kept:
                 if last[register] == update.result:
                     del registers[register]
+
+    def _prepared(self) -> tuple[Plan, Executable]:
+        backend, options = self.backend, self._options
+        for _, layout, dtype, _ in self._new:
+            check_room(layout.elements, dtype, backend)
+        kind = Graphed if uses_graphs(backend) else Executable
+        for is_fitted in (False, True):
+            plans = [self._plan(update, is_fitted) for update in self.updates]
+            executable = kind(plan := self._joined(plans), backend, options.settings)
+            needed = max(executable.workspaces, default=0) + max(own.arena for own in plans)
+            if needed <= allowance(backend, options.memory_limit):
+                break
+        return plan, executable
 
     def _plan(self, update: Update, is_fitted: bool) -> Plan:
         options = self._options
@@ -108,14 +126,10 @@ class Stretch:
             if _can_fold(plan, [1.0 if isinstance(x, Place) else x for x in update.numbers]):
                 break
         assert plan is not None
-        assert (
-            plan.in_place
-            if request.target_exists
-            else plan.layout is self.types[update.result].structure
-        )
+        assert plan.in_place if request.target_exists else plan.layout is layout
         return plan
 
-    def _join(self, plans: Sequence[Plan]) -> None:
+    def _joined(self, plans: Sequence[Plan]) -> Plan:
         outer = [*self._inputs, *(home for home, *_ in self._new)]
         slots = {register: 1 + number for number, register in enumerate(outer)}
         schedule, numbers = Schedule(1 + len(slots)), 0
@@ -134,9 +148,7 @@ class Stretch:
             numbers += len(update.numbers)
         nothing, first = self._nothing, schedule.first_scratch
         steps = tuple(schedule.steps)
-        self.plan = Plan(steps, nothing.layout, nothing.dtype, True, first, schedule.arena())
-        kind = Graphed if uses_graphs(self.backend) else Executable
-        self.executable = kind(self.plan, self.backend, self._options.settings)
+        return Plan(steps, nothing.layout, nothing.dtype, True, first, schedule.arena())
 
 
 def _pooled(backend: Backend, nbytes: int) -> Buffer:
@@ -145,7 +157,10 @@ def _pooled(backend: Backend, nbytes: int) -> Buffer:
 
 
 def _bytes(own: Type) -> int:
-    return int(own.structure.elements * own.dtype.itemsize)
+    """That this process holds."""
+    layout, ranks = own.structure, own.ranks
+    held = held_elements(layout.blocks, ranks[0].rank) if ranks else layout.elements
+    return int(held * own.dtype.itemsize)
 
 
 def _can_fold(plan: Plan, numbers: Sequence[complex]) -> bool:
