@@ -82,3 +82,9 @@ def test_ccd_matches_pyscf(tuned_device, output):
 def test_trg_matches_onsager(tuned_device, output):
     printed = output(TRG, "--beta=0.3", "--bond=8", "--device", tuned_device)
     assert abs(float(printed.split()[-1])) < 1e-5
+
+
+def test_a_fermionic_network_gives_slaters_determinant(output):
+    _, amplitude, _, exact = output(EXAMPLES / "free_fermions.py").replace(",", "").split()
+    assert float(amplitude) == pytest.approx(float(exact), abs=1e-11)
+    assert abs(float(exact)) > 0.01

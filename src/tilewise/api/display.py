@@ -9,7 +9,8 @@ import numpy as np
 
 from tilewise.api.raster import shadow
 from tilewise.arrays.array import Array
-from tilewise.structure.axis import Axis
+from tilewise.structure.axis import Axis, moduli_of
+from tilewise.structure.charges import described
 
 # A host array with no more elements than this shows them.
 _SHOWN_ELEMENTS = 64
@@ -74,7 +75,7 @@ def _axis_text(axis: Axis) -> str:
     parts = [f"tiles {listed(axis.sizes)}"]
     parts += [f"{name}: tiles {run.start} to {run.stop - 1}" for name, run in axis.spaces.items()]
     if axis.charges is not None:
-        parts.append(f"{axis.group} charges {listed(axis.charges)}")
+        parts.append(f"{described(moduli_of(axis))} charges {listed(axis.charges)}")
     return "; ".join(parts)
 
 

@@ -1,9 +1,12 @@
 """Gives arrays and expressions those of their methods that are functions built on them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from tilewise.api import display
+from tilewise.api.asarray import asarray
 from tilewise.api.files import pickling
 from tilewise.api.numpy_like import (
     axes,
@@ -27,7 +30,10 @@ from tilewise.arrays.blocks import BlockIndexer
 from tilewise.arrays.calls import guarded
 from tilewise.arrays.expression import Expression as Expression
 from tilewise.arrays.expression import index_names
-from tilewise.notation.form import Labels
+from tilewise.errors import InvalidError
+from tilewise.notation.form import Labels, operand_forms
+from tilewise.structure.axis import Axis, charges_of, moduli_of
+from tilewise.structure.charges import parities
 
 
 def evaluate(self: Expression, names: Labels) -> Array:
@@ -40,6 +46,31 @@ def evaluate(self: Expression, names: Labels) -> Array:
     """
     result = Array()
     result._evaluate(index_names(names), self)
+    return result
+
+
+def twist(self: Expression, names: Labels) -> Expression:
+    """Times −1 where the charge along a fermionic leg is odd, for each of these indices.
+
+    >>> import tilewise as tw
+    >>> leg = tw.Axis((1, 1), charges=(0, 1), fermionic=True)
+    >>> A = tw.ones((2, 2), tiles=leg, rule=tw.Rule((1, -1)))
+    >>> A["i,j"].twist("i").evaluate("i,j").tolist()
+    [[1.0, 0.0], [0.0, -1.0]]
+    """
+    legs: dict[str, tuple[Axis, Any]] = {}
+    for form, array in zip(operand_forms(self._form), self._arrays, strict=True):
+        for name, axis in zip(form.names, cast(Array, array).axes, strict=False):
+            legs |= {name: (axis, array)} if axis.fermionic else {}
+    result = self
+    for name in self._own(index_names(names), "twist"):
+        if name not in legs:
+            raise InvalidError(f'index "{name}" is not a fermionic leg, so it has no twist')
+        axis, array = legs[name]
+        signs = np.repeat(1 - 2 * parities(charges_of(axis), moduli_of(axis)), axis.sizes)
+        like = {"dtype": array.dtype, "device": array.device, "distribution": "replicated"}
+        # A divisor, unlike a factor, never makes an index a summed one.
+        result = result / asarray(signs, tiles=(axis,), **like)[name]
     return result
 
 
@@ -90,6 +121,9 @@ _install(
         "__setstate__": pickling.restore,
     },
 )
-_install(Expression, {"evaluate": evaluate, "__array_function__": protocols.array_function})
+_install(
+    Expression,
+    {"evaluate": evaluate, "twist": twist, "__array_function__": protocols.array_function},
+)
 Expression._applied = staticmethod(functions.applied)
 lend_members()

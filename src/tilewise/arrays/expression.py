@@ -65,6 +65,7 @@ class Expression(Operators):
 
     # These are built on the class, so ``api.methods`` supplies them.
     evaluate: ClassVar[Callable[..., Any]]
+    twist: ClassVar[Callable[..., Expression]]
     __array_function__: ClassVar[Callable[..., Any]]
     _applied: ClassVar[Callable[..., Expression]]
 

@@ -62,6 +62,8 @@ class Options:
     # The trace that ``tw.jit`` is writing, and whether steps run only to show it their structure.
     trace: Any = None
     is_probe: bool = False
+    # If false, fermionic arrays count as their elements, with no signs.
+    graded: bool = True
 
     @cached_property
     def planning(self) -> object:

@@ -9,7 +9,7 @@ from tilewise.ir.statement import Statement
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout
 from tilewise.structure.lazy import cached_property
-from tilewise.structure.rule import Rule
+from tilewise.structure.rule import Rule, is_graded
 
 # How an operand's memory lies to the target's: apart, the same elements in the same places, or
 # any other overlap.
@@ -53,6 +53,10 @@ class Packing(metaclass=Interned):
     @property
     def rule(self) -> Rule | None:
         return None
+
+    @cached_property
+    def is_graded(self) -> bool:
+        return is_graded(self.rule, self.tiling)
 
     @property
     def inner_rank(self) -> int | None:

@@ -7,6 +7,7 @@ import numpy as np
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.linalg._dense import Dense, Library, LinAlgError, adjoint
+from tilewise.linalg._fermions import as_operator
 from tilewise.linalg._kinds import work_on
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._work import COLUMNS, ROWS, Needs
@@ -29,7 +30,8 @@ def expm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
     """
     matrix = Matrix.of(a, "a", rows, columns)
     work = work_on(Needs("expm", paired=True), matrix)
-    return work.matrix(work.each(work.library.expm, work.gather()), (ROWS, COLUMNS), matrix.rule)
+    parts = work.each(work.library.expm, work.gather())
+    return as_operator(work.matrix(parts, (ROWS, COLUMNS), matrix.rule), matrix.split)
 
 
 @guarded
@@ -56,7 +58,7 @@ def sqrtm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         parts = work.each(lambda block: _root(work.library, block, work.scale()), matrices)
     work.widen(parts)
-    return work.matrix(parts, (ROWS, COLUMNS), matrix.rule)
+    return as_operator(work.matrix(parts, (ROWS, COLUMNS), matrix.rule), matrix.split)
 
 
 def _root(library: Library, a: Dense, scale: float) -> Dense:

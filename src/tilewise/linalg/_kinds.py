@@ -8,12 +8,15 @@ from tilewise.errors import InvalidError
 from tilewise.linalg._by_element import ByNest, ByStack
 from tilewise.linalg._by_ranks import ByRanks
 from tilewise.linalg._by_sector import BySector
+from tilewise.linalg._fermions import signed
 from tilewise.linalg._matrix import Matrix
 from tilewise.linalg._work import Needs, Work
 
 
 def work_on(needs: Needs, *operands: Matrix) -> Work:
     a, b = operands[0], operands[-1]
+    if a.tensor.layout.is_graded or b.tensor.layout.is_graded:
+        operands = tuple(signed(needs.function, operands))
     if a.nested is not None or b.nested is not None:
         return ByNest(needs, operands)
     if a is not b and a.batch != b.batch:

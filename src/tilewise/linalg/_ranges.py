@@ -12,6 +12,7 @@ from tilewise.arrays.calls import guarded
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
 from tilewise.linalg._dense import Dense, adjoint
+from tilewise.linalg._fermions import as_operator
 from tilewise.linalg._kinds import right_side_of, work_on
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._rules import gram_rule, inverse_rule, solution_rule
@@ -71,6 +72,7 @@ def pinv(
 
     inverses = work.each(invert, *_by_factor(parts), work.parted(counted))
     result = work.matrix(inverses, (COLUMNS, ROWS), inverse_rule(matrix))
+    result = as_operator(result, len(matrix.order) - matrix.split)
     return (result, _ranks(work, counted)) if return_rank else result
 
 

@@ -10,6 +10,7 @@ from tilewise.arrays.calls import guarded
 from tilewise.dtypes import FLOAT64, real_type
 from tilewise.errors import InvalidError
 from tilewise.linalg._dense import Dense, LinAlgError, adjoint, diagonal
+from tilewise.linalg._fermions import as_operator
 from tilewise.linalg._kinds import right_side_of, work_on
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._rules import inverse_rule, solution_rule
@@ -64,7 +65,8 @@ def inv(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
     work = work_on(Needs("inv", square=True, regular=True, shared_from=3), matrix)
     library = work.library
     parts = work.each(lambda x: library.solve(x, library.identity(x, *x.shape[-2:])), work.gather())
-    return work.matrix(parts, (COLUMNS, ROWS), inverse_rule(matrix))
+    inverse = work.matrix(parts, (COLUMNS, ROWS), inverse_rule(matrix))
+    return as_operator(inverse, len(matrix.order) - matrix.split)
 
 
 @guarded

@@ -13,7 +13,7 @@ import numpy as np
 from tilewise.ir.functions import FUNCTIONS
 from tilewise.ir.nodes import Call, Input, Known, Mask, Node, is_op, is_product, summed_at
 from tilewise.ir.request import Request
-from tilewise.structure.axis import Axis, Tiling, charges_of, same_charges
+from tilewise.structure.axis import Axis, Tiling, charge_flips, charges_of, same_charges
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.charges import Moduli, reduced
 from tilewise.structure.layout import Layout
@@ -110,6 +110,8 @@ class _Inference:
                 total = total - sign * charges_of(axis)[np.argmax(axis.sizes)]
             elif sign and same_charges(self.axes.setdefault(index, axis), axis):
                 signs[index] += sign
+            elif sign and (flips := charge_flips(self.axes[index], axis)):
+                signs[index] += sign * max(flips)
             elif sign:
                 return None
         return _Equation({}, total, moduli).plus(1, _Equation(signs, 0 * total, moduli))

@@ -210,6 +210,10 @@ class Trace:
             if outer is not None:
                 outer += undoing
 
+    def examples(self, scalars: Sequence[Any]) -> list[Any]:
+        """Plain numbers of the same types."""
+        return list(map(_example, scalars))
+
     def check_options(self) -> None:
         now = current()
         if now.threshold or setting_of(now) != setting_of(self.options):
@@ -238,9 +242,7 @@ class Trace:
         backend = common_backend(operands, target if exists else None, current())
         with within_limits("planning this statement"):
             specs = _specs(operands, target if exists else None)
-            request = typed_request(
-                source, left, specs, list(map(_example, scalars)), target, dtype
-            )
+            request = typed_request(source, left, specs, self.examples(scalars), target, dtype)
             if exists:
                 self.check_writable(target)
             is_plain = all(isinstance(x, Tensor) and x.spread is None for x in values)

@@ -24,6 +24,8 @@ from tilewise.notation.form import Form, Names
 from tilewise.notation.pointer import formula
 from tilewise.notation.types import typed_statement
 from tilewise.passes import symmetrisers
+from tilewise.passes.legs import check_legs
+from tilewise.runtime.graded import evaluate_graded
 from tilewise.runtime.networks import AlongPath, is_network
 from tilewise.runtime.one_rank import OnOneRank
 from tilewise.runtime.programs import ProgramRunner
@@ -85,11 +87,15 @@ def evaluate(
     is ``placed`` once its execution space has been heeded.
     """
     options = current()
-    if options.trace is not None:
-        return options.trace.evaluate(source, left, operands, scalars, target, dtype, screened), 0.0
-    if (recorder := options.recorder) is not None and not recorder.has_statement():
+    trace, recorder = options.trace, options.recorder
+    if recorder is not None and trace is None and not recorder.has_statement():
         with recorder.statement(_text(source, left, operands), caller()):
             return evaluate(source, left, operands, scalars, target, dtype, screened, placed)
+    for operand in operands:
+        if operand.structure.is_graded and options.graded and _is_users(source, screened):
+            return _graded(source, left, operands, scalars, target, dtype, screened, options)
+    if trace is not None:
+        return trace.evaluate(source, left, operands, scalars, target, dtype, screened), 0.0
     screened = screened and options.threshold > 0
     facts: list[Any] = [source, left, dtype, screened, placed, options.planning]
     existing, memories = None, {}  # type: ignore[var-annotated]
@@ -127,12 +133,46 @@ def evaluate(
         if runner is None:
             with within_limits("planning this statement"):
                 request = requester(specs, structure)
+                if type(source) is not Statement:
+                    check_legs(request)
                 if screened:
                     request = _with_exact_target(request._replace(screened=True))
                 runner = _runner(request, backend, options, placed, is_spread)
         structures = {spec.structure for spec in specs}
         runners.put(key, runner, runner.nbytes + sum([x.nbytes for x in structures]))
     return runner.run(existing, operands, numbers, options)
+
+
+def _is_users(source: Source, screened: bool) -> bool:
+    """Whether it is written as users mean it, and is not a copy or a step of the library's own."""
+    if type(source) is Form and source.kind == "reduce":
+        return True
+    return screened and type(source) is not Statement
+
+
+def _graded(
+    source: Any,
+    left: Names,
+    operands: Sequence[Value],
+    scalars: Sequence[Any],
+    target: Any,
+    dtype: DType | None,
+    screened: bool,
+    options: Options,
+) -> Outcome:
+    exists = isinstance(target, Tensor | Packed)
+    like, dtype = (target.structure, target.dtype) if exists else (target, dtype)
+    types = _types(scalars if options.trace is None else options.trace.examples(scalars))
+    specs = tuple([Spec(x.structure, x.dtype) for x in operands])
+
+    def typed(form: Form | None) -> Request:
+        common_backend(operands, target if exists else None, options)
+        return _request(form or source, left, types, dtype, exists, specs, like)
+
+    key = (source, left, types, dtype, exists, like, specs)
+    form = source if type(source) is Form else None
+    numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
+    return evaluate_graded(key, form, typed, operands, numbers, target, screened, evaluate)
 
 
 def _alias(operand: Value, target: Value) -> int:
@@ -186,8 +226,12 @@ def typed_request(
     """What :func:`evaluate` would plan for these arguments."""
     types = () if isinstance(source, Statement) else _types(scalars)
     if isinstance(target, Tensor | Packed):
-        return _request(source, left, types, target.dtype, True, operands, target.structure)
-    return _request(source, left, types, dtype, False, operands, target)
+        request = _request(source, left, types, target.dtype, True, operands, target.structure)
+    else:
+        request = _request(source, left, types, dtype, False, operands, target)
+    if not isinstance(source, Statement):
+        check_legs(request)
+    return request
 
 
 def _request(

@@ -17,6 +17,7 @@ from tilewise.errors import Error
 from tilewise.ir.nodes import Contract, Fold, Mask, Node, Symmetrised, is_multilinear
 from tilewise.ir.request import Request, Spec
 from tilewise.passes.conserve import inferred_rule
+from tilewise.passes.legs import mismatch
 from tilewise.passes.tiling import axis_sources
 from tilewise.plan.recipe import MOST_LEAVES, recipe_of
 from tilewise.plan.statement import analyse
@@ -99,6 +100,7 @@ class _Template:
         self.alike = [(*own[0], *other) for own in places.values() for other in own[1:]]
         steps = recipe.steps if recipe else ()
         self.is_one_product = sum(isinstance(step, Pair) for step in steps) == 1
+        self.fits: dict[object, bool] = {}
         self.rules: dict[object, Rule | None] = {}
 
     def runner(
@@ -113,6 +115,13 @@ class _Template:
             mine, theirs = tilings[one][first], tilings[other][second]
             if mine is not theirs and not same_charges(mine, theirs):
                 return None
+        key = tuple([x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts])
+        if any(key):
+            if key not in self.fits:
+                request = self.request._replace(operands=specs)
+                self.fits[key] = mismatch(request, by_arrows=True) is None
+            if not self.fits[key]:
+                return None  # whether these legs fit depends on their charges
         calls = self.planner.plan([layouts[n].table for n in self.leaves], options.threads)
         if calls is None or calls.scratch > (options.memory_limit or calls.scratch):
             return None
@@ -132,9 +141,6 @@ class _Template:
             tiling = target.tiling
         rule = None
         if self.is_sparse:
-            key = tuple(
-                [x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts]
-            )
             if key not in self.rules:
                 request = self.request._replace(operands=specs, target=target)
                 self.rules[key] = inferred_rule(request, tiling)

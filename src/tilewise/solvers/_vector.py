@@ -13,6 +13,7 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.arrays.array import nested_of
+from tilewise.compute.scope import overridden
 from tilewise.runtime.options import current
 from tilewise.solvers import _flat
 from tilewise.solvers._ranks import decided, ranks_of
@@ -173,7 +174,7 @@ def _combined(weights: Sequence[complex], arrays: Sequence[tw.Array]) -> tw.Arra
 def mapped(formula: Callable[..., Any], *vectors: Vector) -> Vector:
     """An elementwise function of expressions, applied to each part."""
     parts = []
-    with unscreened():
+    with overridden({"threshold": 0.0, "graded": False}):
         for arrays in zip(*(vector.parts for vector in vectors), strict=True):
             result = tw.Array()
             result[names_of(arrays[0])] = formula(*map(whole, arrays))

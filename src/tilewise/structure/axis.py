@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence, Set
+from copy import copy
 from functools import lru_cache
 from itertools import islice
 from math import prod
@@ -10,7 +11,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewise.errors import InvalidError, TooLargeError, brief
-from tilewise.structure.charges import Charge, Moduli, as_charges, as_public, group_name
+from tilewise.structure.charges import (
+    Charge,
+    Graded,
+    Moduli,
+    as_charges,
+    as_public,
+    graded,
+    group_name,
+    reduced,
+)
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import Ints, digest_of, offsets_of, sorted_union
 
@@ -38,7 +48,13 @@ class Axis:
     group
         Of the charges: ``"U1"``, the default, ``"Z2"``, ``"Z3"`` and so on, or a product such as
         ``"U1xZ2"``.
+    fermionic
+        Whether tiles of odd charge hold fermions, whose exchange changes a sign. A product group
+        takes a flag for each factor.
     """
+
+    # Of a fused axis, the parts' signs relative to its own, if its charges do not tell them.
+    _arrows: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -47,12 +63,20 @@ class Axis:
         spaces: Mapping[str, range | slice | int] | None = None,
         charges: Iterable[int | Sequence[int]] | None = None,
         group: str | None = None,
+        fermionic: bool | Sequence[bool] = False,
     ) -> None:
         given = _as_sizes(sizes)
         bounds = offsets_of(given.astype(np.int64))
         named = _as_spaces({} if spaces is None else spaces, len(given))
         cuts = bounds if given.all() else sorted_union(bounds)
-        self._set(bounds, cuts, named, *as_charges(charges, group, len(given)))
+        moduli, rows = as_charges(charges, group, len(given))
+        self._set(
+            bounds,
+            cuts,
+            named,
+            graded(moduli, fermionic) if fermionic is not False else moduli,
+            rows,
+        )
 
     def _set(
         self, bounds: Ints, cuts: Ints, spaces: dict[str, range], moduli: Moduli, charges: Ints
@@ -60,6 +84,7 @@ class Axis:
         self._bounds, self._cuts, self._spaces = bounds, cuts, spaces
         self._moduli, self._charges = moduli, charges
         charged = [np.array(self._moduli), self._charges] if self._moduli else []
+        charged += [np.array(moduli.flags)] if type(moduli) is Graded else []
         self._charge_digest = digest_of([self._bounds, *charged])
         self._digest = self._charge_digest + repr(self._spaces).encode()
 
@@ -80,6 +105,13 @@ class Axis:
     def group(self) -> str | None:
         return group_name(self._moduli) if self._moduli else None
 
+    @property
+    def fermionic(self) -> bool | tuple[bool, ...]:
+        """False if no charge counts fermions; else True, or a product group's flags."""
+        if type(self._moduli) is not Graded:
+            return False
+        return len(self._moduli) == 1 or self._moduli.flags
+
     @cached_property
     def charges(self) -> tuple[Charge, ...] | None:
         """One for each tile: a tuple if the group is a product."""
@@ -97,7 +129,8 @@ class Axis:
     def __repr__(self) -> str:
         spaces = f", spaces={self._spaces}" if self._spaces else ""
         charges = f", charges={self.charges}, group={self.group!r}" if self._moduli else ""
-        return f"Axis({self.sizes}{spaces}{charges})"
+        fermionic = f", fermionic={self.fermionic}" if self.fermionic else ""
+        return f"Axis({self.sizes}{spaces}{charges}{fermionic})"
 
 
 Tiling: TypeAlias = tuple[Axis, ...]
@@ -109,6 +142,19 @@ def charged_axis(cuts: Ints, moduli: Moduli, charges: Ints) -> Axis:
     axis = Axis.__new__(Axis)
     axis._set(cuts, cuts, {}, moduli, charges)
     return axis
+
+
+def with_arrows(axis: Axis, arrows: Sequence[int]) -> Axis:
+    """A fused axis that remembers its parts' signs, relative to its own."""
+    if not arrows:
+        return axis
+    marked = copy(axis)
+    marked._arrows, marked._digest = tuple(arrows), axis._digest + repr([*arrows]).encode()
+    return marked
+
+
+def arrows_of(axis: Axis) -> tuple[int, ...]:
+    return axis._arrows
 
 
 def bounds_of(axis: Axis) -> Ints:
@@ -140,6 +186,15 @@ def same_charges(one: Axis, other: Axis) -> bool:
     return one._charge_digest == other._charge_digest
 
 
+def charge_flips(one: Axis, other: Axis) -> set[int]:
+    """Those of +1 and −1 that take each element's charge on one axis to that on the other."""
+    if one._moduli != other._moduli or one.extent != other.extent:
+        return set()
+    starts = sorted_union(one._cuts, other._cuts)[:-1]
+    mine, theirs = (x._charges[x._bounds.searchsorted(starts, "right") - 1] for x in (one, other))
+    return {flip for flip in (1, -1) if np.array_equal(reduced(flip * mine, one._moduli), theirs)}
+
+
 def sub_axis(axis: Axis, tiles: Sequence[int] | Ints, sizes: Ints | None = None) -> Axis:
     """The axis of some tiles, perhaps cut to other sizes; a space that stays a run is kept."""
     numbers = np.asarray(tiles, np.int64)
@@ -153,6 +208,7 @@ def sub_axis(axis: Axis, tiles: Sequence[int] | Ints, sizes: Ints | None = None)
         spaces=spaces,
         charges=axis._charges[numbers] if axis._moduli else None,
         group=axis.group,
+        fermionic=axis.fermionic,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilewise.errors import InvalidError
+from tilewise.errors import InvalidError, brief
 from tilewise.structure.rows import Ints
 
 # The order of each factor of a group; 0 stands for U(1).
@@ -19,6 +19,48 @@ MAX_CHARGE = 2**48
 _FACTOR = re.compile(r"U\(?1\)?|Z_?([1-9][0-9]{0,11})")
 
 
+class Graded(tuple[int, ...]):
+    """Moduli with a flag for each factor whose charge counts fermions."""
+
+    flags: tuple[bool, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Graded and self.flags == other.flags and (*self,) == (*other,)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((*self, *self.flags))
+
+
+def graded(moduli: Moduli, fermionic: Any) -> Moduli:
+    flags = tuple(fermionic) if np.iterable(fermionic) else (fermionic,)
+    if not all(isinstance(flag, int | np.bool_) and flag in (0, 1) for flag in flags):
+        raise InvalidError(f"fermionic is True, False or a tuple of them, not {brief(fermionic)}")
+    if not any(flags):
+        return moduli
+    if not moduli:
+        raise InvalidError("a fermionic axis needs a charge for each tile")
+    if len(flags) != len(moduli):
+        raise InvalidError(
+            f"fermionic takes a flag for each of the {len(moduli)} factors of "
+            f"{group_name(moduli)}, to say which charges count fermions"
+        )
+    if any(flag and order % 2 for flag, order in zip(flags, moduli, strict=True)):
+        raise InvalidError(f"a charge of {group_name(moduli)} is neither even nor odd")
+    result = Graded(moduli)
+    result.flags = tuple(map(bool, flags))
+    return result
+
+
+def parities(rows: Ints, moduli: Moduli) -> Ints:
+    """1 for each charge of an odd number of fermions, and 0 for the others."""
+    flags = moduli.flags if isinstance(moduli, Graded) else (False,) * len(moduli)
+    odd: Ints = rows[..., np.array(flags, bool)].sum(axis=-1) % 2
+    return odd
+
+
 def as_moduli(group: Any) -> Moduli:
     factors = re.split("[X×*]", group.upper()) if isinstance(group, str) else [""]
     matches = [_FACTOR.fullmatch(factor.strip()) for factor in factors]
@@ -29,6 +71,11 @@ def as_moduli(group: Any) -> Moduli:
 
 def group_name(moduli: Moduli) -> str:
     return "x".join(f"Z{order}" if order else "U1" for order in moduli)
+
+
+def described(moduli: Moduli) -> str:
+    """The group's name, for a message."""
+    return "fermionic " * isinstance(moduli, Graded) + group_name(moduli)
 
 
 def as_charges(charges: Any, group: Any, count: int) -> tuple[Moduli, Ints]:

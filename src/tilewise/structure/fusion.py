@@ -1,6 +1,7 @@
 """Axes fused tile by tile: their tiles, charges and rules, and the view that undoes it."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from functools import reduce
 from math import prod
@@ -12,10 +13,12 @@ from tilewise.structure.axis import (
     MAX_EXTENT,
     MAX_TILES_PER_AXIS,
     Axis,
+    arrows_of,
     bounds_of,
     charges_of,
     cuts_of,
     moduli_of,
+    with_arrows,
 )
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.charges import reduced
@@ -37,8 +40,11 @@ def fused_axis(parts: Sequence[Axis], signs: Sequence[int] = ()) -> Axis:
     sizes = reduce(np.multiply.outer, [np.diff(bounds_of(part)) for part in parts]).ravel()
     if not any(signs):
         return Axis(sizes)
-    group = next(part.group for sign, part in zip(signs, parts, strict=True) if sign)
-    return Axis(sizes, charges=_summed_charges(parts, signs), group=group)
+    first = next(part for sign, part in zip(signs, parts, strict=True) if sign)
+    charges = _summed_charges(parts, signs)
+    fused = Axis(sizes, charges=charges, group=first.group, fermionic=first.fermionic)
+    is_plain = -1 not in signs and all(signs)
+    return fused if is_plain or _signs_of(fused, parts) == (*signs,) else with_arrows(fused, signs)
 
 
 def fusing_signs(parts: Sequence[Axis], ruled: Sequence[int]) -> tuple[int, list[int]]:
@@ -46,23 +52,32 @@ def fusing_signs(parts: Sequence[Axis], ruled: Sequence[int]) -> tuple[int, list
     parts' signs relative to it. Outside a rule, charges of one group are simply added."""
     if lead := next((sign for sign in ruled if sign), 0):
         return lead, [sign * lead for sign in ruled]
-    alike = len({part.group for part in parts} - {None}) == 1
+    alike = len(set(map(moduli_of, parts)) - {()}) == 1
     return 0, [int(alike and part.group is not None) for part in parts]
 
 
 def split_rule(rule: Rule, position: int, fused: Axis, parts: Sequence[Axis]) -> Rule | None:
     """The rule for the parts, if some signed sum of their charges gives those of ``fused``."""
-    moduli, lead = moduli_of(fused), rule.signs[position]
-    choices = [(1, -1, 0) if lead and moduli_of(part) == moduli else (0,) for part in parts]
-    if lead and len(fused) != prod(map(len, parts)):
+    lead = rule.signs[position]
+    if (signs := _signs_of(fused, parts) if lead else (0,) * len(parts)) is None:
         return None
-    for signs in itertools.islice(itertools.product(*choices), _MAX_SIGN_CHOICES):
-        if not lead or (
-            any(signs)
-            and np.array_equal(reduced(_summed_charges(parts, signs), moduli), charges_of(fused))
-        ):
-            own = (lead * sign for sign in signs)
-            return Rule([*rule.signs[:position], *own, *rule.signs[position + 1 :]], rule.total)
+    own = (lead * sign for sign in signs)
+    return Rule([*rule.signs[:position], *own, *rule.signs[position + 1 :]], rule.total)
+
+
+def _signs_of(fused: Axis, parts: Sequence[Axis]) -> tuple[int, ...] | None:
+    """Those that the axis remembers, or else the first that give its charges."""
+    if len(fused) != prod(map(len, parts)):
+        return None
+    moduli = moduli_of(fused)
+    choices = [(1, -1, 0) if moduli_of(part) == moduli else (0,) for part in parts]
+    known = arrows_of(fused)
+    suits = len(known) == len(parts) and all(map(operator.contains, choices, known))
+    others = itertools.islice(itertools.product(*choices), _MAX_SIGN_CHOICES)
+    for signs in itertools.chain([known] * suits, others):
+        summed = reduced(_summed_charges(parts, signs), moduli) if any(signs) else None
+        if summed is not None and np.array_equal(summed, charges_of(fused)):
+            return signs
     return None
 
 

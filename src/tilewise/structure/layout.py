@@ -32,7 +32,7 @@ from tilewise.structure.lazy import cached_property
 from tilewise.structure.owners import SPAN, is_spread, reach
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, are_equal, digest_of, sorted_union
-from tilewise.structure.rule import Rule
+from tilewise.structure.rule import Rule, is_graded
 from tilewise.structure.selection import Runs
 
 MAX_ELEMENTS = 2**56
@@ -63,6 +63,10 @@ class Layout:
     @cached_property
     def table(self) -> bytes:
         return self.blocks.table()
+
+    @cached_property
+    def is_graded(self) -> bool:
+        return is_graded(self.rule, self.tiling)
 
     @cached_property
     def is_small(self) -> bool:

@@ -16,7 +16,16 @@ from tilewise.structure.axis import (
     cuts_of,
     moduli_of,
 )
-from tilewise.structure.charges import Charge, Moduli, as_public, group_name, integer_rows, reduced
+from tilewise.structure.charges import (
+    Charge,
+    Graded,
+    Moduli,
+    as_public,
+    described,
+    group_name,
+    integer_rows,
+    reduced,
+)
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints, check_boxes, match_keys, shared_keys
@@ -59,7 +68,8 @@ def checked_rule(rule: object, tiling: Tiling) -> Rule:
             raise InvalidError(f"axis {number} has no charges, so its sign in the rule must be 0")
         if sign and moduli_of(axis) != moduli:
             raise InvalidError(
-                f"axis {number} has charges of {axis.group}, an earlier one of {group_name(moduli)}"
+                f"axis {number} has charges of {described(moduli_of(axis))}, "
+                f"an earlier one of {described(moduli)}"
             )
     if rule.total and np.size(rule.total) != len(moduli):
         raise InvalidError(f"the total {rule.total} is not a charge of {group_name(moduli)}")
@@ -68,6 +78,11 @@ def checked_rule(rule: object, tiling: Tiling) -> Rule:
 
 def rule_moduli(rule: Rule, tiling: Tiling) -> Moduli:
     return next(moduli_of(axis) for sign, axis in zip(rule.signs, tiling, strict=True) if sign)
+
+
+def is_graded(rule: Rule | None, tiling: Tiling) -> bool:
+    """Whether an array with this rule holds fermions."""
+    return rule is not None and type(rule_moduli(rule, tiling)) is Graded
 
 
 def total_of(rule: Rule, moduli: Moduli) -> Ints:

@@ -14,7 +14,7 @@ from tilewise.storage.compressed.storage import Compressed
 from tilewise.storage.diagonal import Diagonal
 from tilewise.storage.nested.storage import Nested
 from tilewise.storage.symmetric.storage import Symmetric
-from tilewise.structure.axis import Axis, Tiling, as_shape, cuts_of
+from tilewise.structure.axis import Axis, Tiling, arrows_of, as_shape, cuts_of, with_arrows
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
@@ -93,7 +93,20 @@ def distrusted(source: object) -> Iterator[None]:
 
 def _axis_facts(axis: Axis) -> Facts:
     spaces = {name: [run.start, run.stop] for name, run in axis.spaces.items()}
-    return {"sizes": axis.sizes, "spaces": spaces, "group": axis.group, "charges": axis.charges}
+    facts = {"sizes": axis.sizes, "spaces": spaces, "group": axis.group, "charges": axis.charges}
+    rare = {"fermionic": axis.fermionic, "arrows": arrows_of(axis)}
+    return facts | {name: value for name, value in rare.items() if value}
+
+
+def _axis(facts: Mapping[str, Any]) -> Axis:
+    axis = Axis(
+        facts["sizes"],
+        spaces={name: range(*run) for name, run in facts["spaces"].items()},
+        charges=facts["charges"],
+        group=facts["group"],
+        fermionic=facts.get("fermionic", False),
+    )
+    return with_arrows(axis, Rule(facts.get("arrows", ())).signs)
 
 
 def _dtype(name: Any) -> DType:
@@ -103,15 +116,7 @@ def _dtype(name: Any) -> DType:
 
 
 def _layout(facts: Mapping[str, Any], boxes: Ints) -> Layout:
-    tiling = tuple(
-        Axis(
-            axis["sizes"],
-            spaces={name: range(*run) for name, run in axis["spaces"].items()},
-            charges=axis["charges"],
-            group=axis["group"],
-        )
-        for axis in facts["axes"]
-    )
+    tiling = tuple(map(_axis, facts["axes"]))
     as_shape([axis.extent for axis in tiling])
     if facts["kind"] == "dense":
         return dense_layout(tiling)

@@ -23,6 +23,7 @@ from tilewise.api.numpy_like.operands import (
 from tilewise.api.shaping import concatenate, reshape
 from tilewise.api.shaping.arguments import axis_numbers
 from tilewise.arrays.array import Array, holding, scalar_if_rank_0
+from tilewise.compute.scope import overridden
 from tilewise.errors import InvalidError
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
@@ -107,7 +108,8 @@ def vdot(a: Any, b: Any) -> Array:
     if a.shape != b.shape:
         a, b = _flat(a), _flat(b)
         _check_extents(a, [0], b, [0])
-    return computed(indexed(a).conj() * indexed(b), ())
+    with overridden({"graded": False}):
+        return computed(indexed(a).conj() * indexed(b), ())
 
 
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:

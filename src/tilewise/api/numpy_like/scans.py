@@ -17,7 +17,7 @@ from tilewise.api.numpy_like.operands import (
     widened,
 )
 from tilewise.api.shaping import broadcast_to, concatenate, reshape
-from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.arguments import axis_number, refuse_fermions
 from tilewise.api.shaping.native import by_library, is_quicker_by_numpy, tiling_like
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.functions import applied
@@ -110,6 +110,7 @@ def accumulate(
 
 
 def _dense(a: Array, dtype: DType) -> Array:
+    refuse_fermions(a, "a running sum or product")
     return holding(convert.converted(a._contents(), dtype, sparse=False))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
+from tilewise.passes.legs import DROPPING_A_RULE
 from tilewise.structure.axis import as_integer
 
 
@@ -45,3 +46,8 @@ def axis_numbers(axes: Any, ndim: int) -> tuple[int, ...]:
     if len(set(numbers)) < len(numbers):
         raise InvalidError(f"an axis stands twice in {numbers}")
     return numbers
+
+
+def refuse_fermions(a: Array, what: str) -> None:
+    if a._structure.is_graded:
+        raise InvalidError(f"{what} has no meaning for a fermionic array; {DROPPING_A_RULE}")

@@ -1,6 +1,6 @@
 """Transposition, broadcasting and reshaping, as NumPy has them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -24,17 +24,24 @@ from tilewise.structure.axis import (
 from tilewise.structure.blocks import row_major
 from tilewise.structure.layout import dense_layout
 from tilewise.structure.regroup import matching_axes
+from tilewise.structure.signs import of_permutation
 from tilewise.structure.views import Broadcast, Reshaped, Transposed, refined
 from tilewise.tensors import convert
-from tilewise.tensors.stores import through
+from tilewise.tensors.signs import with_signs
+from tilewise.tensors.stores import sealed, through
 
 
 def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
-    """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed."""
+    """A view whose axis ``n`` is axis ``axes[n]`` of ``a``; by default the axes are reversed.
+
+    Fermionic legs that change their order give signs, so the result is then a read-only copy.
+    """
     ndim = require_array(a, "transpose").ndim
     order = tuple(reversed(range(ndim))) if axes is None else axis_numbers(axes, ndim)
     if len(order) != ndim:
         raise InvalidError(f"axes {order} must name each of the array's {ndim} axes")
+    if a._structure.is_graded and a.rule and (pairs := of_permutation(a.rule, order)):
+        return holding(sealed(through(with_signs(a._contents(), pairs), Transposed(order))))
     return view_on(a, Transposed(order))
 
 
@@ -70,6 +77,10 @@ def reshape(
     source = a._contents()
     layout = source.layout
     kept = _kept_axes(layout.tiling, extents)
+    if layout.is_graded and _fermionic(kept.values()) != _fermionic(layout.tiling):
+        raise InvalidError(
+            "reshape cannot join or divide fermionic legs; use fuse_axes or split_axis"
+        )
     if tiles is None:
         tiling = tuple(kept.get(n, axis) for n, axis in enumerate(default_tiling(extents)))
     else:
@@ -88,6 +99,10 @@ def reshape(
     if tiles is None:
         tiling = tuple(map(refined, whole, view.layout.blocks.pattern.coarsened().cuts))
     return holding(convert.converted(view, tiling=tiling))
+
+
+def _fermionic(axes: Iterable[Axis]) -> list[Axis]:
+    return [axis for axis in axes if axis.fermionic]
 
 
 def _completed(shape: Any, old: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,8 +1,9 @@
 """Axes fused tile by tile, which keeps each tile whole, and split again."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import prod
+from operator import xor
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from tilewise.structure.axis import Axis, as_shape, cuts_of
 from tilewise.structure.fusion import fused_axis, fused_tiles, fusing_signs
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout
 from tilewise.structure.rule import Rule
+from tilewise.structure.signs import Exchanges, of_contraction, of_permutation
 from tilewise.structure.views import Transposed, Unfused
 from tilewise.tensors import convert
+from tilewise.tensors.signs import with_signs
 from tilewise.tensors.stores import overwrite, through
 
 
@@ -41,6 +44,11 @@ def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
     for position, axes in reversed(list(enumerate(parts))):
         view = through(view, Unfused(position, axes)) if len(axes) > 1 else view
     order = tuple(axis for group in members for axis in group)
+    if layout.rule and layout.is_graded:
+        signs = of_permutation(layout.rule, order)
+        source = with_signs(
+            source, reduce(xor, [_of_fusing(layout.rule, g) for g in members], signs)
+        )
     overwrite(view, through(source, Transposed(order)))
     return holding(result)
 
@@ -63,7 +71,19 @@ def split_axis(a: Array, axis: int, parts: Sequence[Axis | Sequence[int]]) -> Ar
     fused = fused_axis(axes)
     if not np.array_equal(cuts_of(fused), cuts_of(tiling[number])):
         source = convert.converted(source, tiling=(*tiling[:number], fused, *tiling[number + 1 :]))
-    return holding(convert.converted(through(source, Unfused(number, axes))))
+    view = through(source, Unfused(number, axes))
+    if source.layout.is_graded:
+        if view.layout.rule is None:
+            raise InvalidError(f"the fermionic axis {number} was not fused from these parts")
+        if pairs := _of_fusing(view.layout.rule, range(number, number + len(axes))):
+            return holding(with_signs(view, pairs))
+    return holding(convert.converted(view))
+
+
+def _of_fusing(rule: Rule, group: Sequence[int]) -> Exchanges:
+    """A fused bra takes in the signs that summing its legs one by one would give."""
+    legs = [axis for axis in group if rule.signs[axis]]
+    return of_contraction(rule, legs) if legs and rule.signs[legs[0]] < 0 else frozenset()
 
 
 @lru_cache(maxsize=16)

@@ -16,7 +16,7 @@ from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Axis, Tiling, as_shape, charges_of, make_tiling
+from tilewise.structure.axis import Axis, Tiling, as_shape, charges_of, make_tiling, moduli_of
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors.assembly import Piece, assembled
 
@@ -154,10 +154,11 @@ def _joined_axis(axes: Sequence[Axis]) -> Axis:
     """Charges stay if all are of one group, and so does a space that only one of the axes names."""
     sizes = [size for axis in axes for size in axis.sizes]
     distinct = list({id(axis): axis for axis in axes}.values())
-    group = axes[0].group if len({axis.group for axis in distinct}) == 1 else None
+    group = axes[0].group if len(set(map(moduli_of, distinct))) == 1 else None
+    fermionic = bool(group) and axes[0].fermionic
     charges = np.concatenate([charges_of(axis) for axis in axes]) if group else None
     if not any(axis.spaces for axis in distinct):
-        return Axis(sizes, charges=charges, group=group)
+        return Axis(sizes, charges=charges, group=group, fermionic=fermionic)
     uses = Counter(name for axis in axes for name in axis.spaces)
     spaces = {
         name: range(before + run.start, before + run.stop)
@@ -165,4 +166,4 @@ def _joined_axis(axes: Sequence[Axis]) -> Axis:
         for name, run in axis.spaces.items()
         if uses[name] == 1
     }
-    return Axis(sizes, spaces=spaces, charges=charges, group=group)
+    return Axis(sizes, spaces=spaces, charges=charges, group=group, fermionic=fermionic)

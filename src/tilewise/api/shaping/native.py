@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewise.api.numpy_like.sharing import root_of
-from tilewise.api.shaping.arguments import BadIndexError, check_devices
+from tilewise.api.shaping.arguments import BadIndexError, check_devices, refuse_fermions
 from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
@@ -53,6 +53,8 @@ def by_library(
     ``on_host`` is for work that CuPy lacks, or does with other bits each time.
     """
     check_devices(arrays)
+    for a in arrays:
+        refuse_fermions(a, name)
     tensors = [direct(a) or _whole(a, name) for a in arrays]
     device = worker = tensors[0].backend
     if not device.on_host and (on_host or not all(map(_reaches, tensors))):
