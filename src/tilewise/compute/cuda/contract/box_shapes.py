@@ -24,7 +24,9 @@ class Warp(NamedTuple):
     def writers(self, dtype: DType) -> int:
         """Threads that write the result; there are more where the sums leave registers for them."""
         words = 1 if is_half(dtype) else 4 if dtype.kind == "c" else 2
-        return 256 if self.rows * self.columns * self.matrices * words <= 32 * 80 else 128
+        registers = self.rows * self.columns * self.matrices * words // 32
+        few, many = {1: (64, 96), 2: (48, 96), 4: (48, 80)}[words]
+        return 384 if registers <= few else 256 if registers <= many else 128
 
     def counts(self, dtype: DType, swapped: bool) -> tuple[int, ...]:
         """Its positions of the batch, m and n; its reads of four terms; and the block's writers."""
