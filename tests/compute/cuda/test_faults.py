@@ -7,6 +7,7 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 from collections import Counter
 from types import SimpleNamespace
 
@@ -18,9 +19,12 @@ import tilewise as tw
 from cuda_offline import H100, require_nvrtc
 from tilewise.compute import cuda as layer
 from tilewise.compute import selection, transfer
-from tilewise.compute.cuda import driver, functions, nvrtc
+from tilewise.compute.backend import Settings, choose_kernel
+from tilewise.compute.cuda import compiler, driver, functions, nvrtc
 from tilewise.compute.cuda.opening import open_backend
 from tilewise.compute.once import Once
+from tilewise.testing._cases import grouped
+from tilewise.testing._data import generator
 
 pytestmark = pytest.mark.usefixtures("plain_options")
 SOURCE = "__global__ void twice(float* x, int n) { x[n] *= 2; }"
@@ -104,7 +108,8 @@ def fake(monkeypatch):
     ]
     real = {name: sys.modules.pop(name) for name in bound_to_cupy if name in sys.modules}
     monkeypatch.setitem(selection._backends, "cuda", open_backend(0))
-    monkeypatch.setattr(sys.modules[bound_to_cupy[-1]], "compile_code", lambda *_: b"")
+    for module in (sys.modules[bound_to_cupy[-1]], compiler):
+        monkeypatch.setattr(module, "compile_code", lambda *_, **__: b"")
     gc.freeze()  # a collection then skips all that earlier tests left
     yield fake
     gc.collect()
@@ -205,6 +210,46 @@ def test_a_source_is_compiled_once_for_each_full_set_of_options(fake, monkeypatc
     ours, theirs = seen
     assert {"--fmad=true", "--ftz=false", "--gpu-architecture=sm_90a"} <= set(ours)
     assert set(ours) ^ set(theirs) == {"--fmad=true", ours[-1], "-fmad=false", "-arch=sm_80"}
+
+
+def test_the_kernels_of_a_statement_are_compiled_side_by_side(fake, monkeypatch):
+    x = tw.asarray(np.ones((40, 40)), device="cuda")
+    both = threading.Barrier(2, timeout=30)  # which one compilation after another would never pass
+    monkeypatch.setattr(compiler, "compile_code", lambda *_, **__: bytes(both.wait()))
+    loaded = fake.calls["cuModuleLoadData"]
+    (x["i,k"] * x["k,j"] + x["j,i"]).evaluate("i,j")
+    assert fake.calls["cuModuleLoadData"] == loaded + 2
+
+
+def test_a_failed_compilation_refuses_the_statement_before_any_launch(fake, monkeypatch):
+    x = tw.asarray(np.ones((40, 40)), device="cuda")
+
+    def fail(*_, **__):
+        raise tw.CompileError("no room")
+
+    launched = fake.calls["cuLaunchKernelEx"]
+    with monkeypatch.context() as patch, pytest.raises(tw.CompileError, match="no room"):
+        patch.setattr(compiler, "compile_code", fail)
+        (x["i,k"] * x["k,j"] + x["j,i"]).evaluate("i,j")
+    assert fake.calls["cuLaunchKernelEx"] == launched
+    (x["i,k"] * x["k,j"] + x["j,i"]).evaluate("i,j")
+    assert fake.calls["cuLaunchKernelEx"] == launched + 2
+
+
+def test_the_tables_of_a_grouped_product_go_up_in_one_copy_without_a_wait(fake):
+    table = grouped(generator(), "float64", [5, 70], [9, 40], [13, 64], "packed", fill=1).table
+    fake.calls.clear()
+    choose_kernel(selection.get_backend("cuda"), table, Settings())
+    assert fake.calls["cuMemcpyHtoDAsync_v2"] == 1
+    assert not any("Synchronize" in name for name in fake.calls)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_only_a_lone_dense_product_rounds_its_own_sums(fake, dtype):
+    x = tw.asarray(np.ones((40, 40)), device="cuda").astype(dtype)
+    product = 2 * x["i,k"] * x["k,j"]
+    assert "cuda map" not in str(product.explain("i,j"))
+    assert "cuda map" in str((product + x["i,j"]).explain("i,j"))
 
 
 def test_a_compile_error_holds_the_log_and_leaks_nothing(fake, monkeypatch):
