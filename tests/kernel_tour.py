@@ -116,6 +116,10 @@ def _boxes(gpu, rng):
                 case = random_case(rng, dtype, 60, **flags)
                 prepare = partial(random_launch, gpu, rng.spawn(1)[0], case.table, warp)
                 yield Stop(f"box {dtype}", case, prepare)
+        case = contraction(rng, dtype, "akb,kj->jba", (3, 5, 7, 9), **flags)  # ends inside 16 bytes
+        yield Stop(
+            f"box {dtype}", case, partial(random_launch, gpu, rng.spawn(1)[0], case.table, warp)
+        )
     for dtype in ("float32", "complex64"):
         case = contraction(rng, dtype, "akb,kj->jba", (3, 45, 131, 300))
         yield Stop(f"pieces {dtype}", case, partial(pieces_launch, gpu, case.table))

@@ -5,12 +5,9 @@
 template <int BYTES> void copy_async(void* to, const void* from, bool wanted, bool clear) {
   if (wanted) clear ? memset(to, 0, BYTES) : memcpy(to, from, BYTES);
 }
-inline void copy_some(uint32 to, uint64 from, uint32 bytes) {
-  if ((to | from) % 16 || bytes > 16) __builtin_trap();
-  memcpy(shared_memory + to, reinterpret_cast<char*>(from), bytes);
-}
 inline void copy_16(uint32 to, uint64 from, bool wanted) {
-  if (wanted) copy_some(to, from, 16);
+  if (wanted && (to | from) % 16) __builtin_trap();
+  if (wanted) memcpy(shared_memory + to, reinterpret_cast<char*>(from), 16);
 }
 inline void wait_for_all_copies() {}
 inline void prefetch_into_l2(const void*) {}

@@ -39,6 +39,7 @@ struct Meeting {
 };
 static Meeting named_meetings[16], warp_meetings[32];
 static void __syncthreads() { named_meetings[0].attend(blockDim.x); }
+static void __threadfence_block() {}
 static void __syncwarp() { warp_meetings[threadIdx.x / 32].attend(32); }
 
 // What all lanes of the warp have passed.

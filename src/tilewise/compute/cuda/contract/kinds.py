@@ -8,7 +8,13 @@ from numpy.typing import NDArray
 
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import Block
-from tilewise.compute.cuda.contract.route import L2_BYTES_PER_CYCLE, LAUNCH_CYCLES, terms_per_cycle
+from tilewise.compute.cuda.contract.route import (
+    L2_BYTES_PER_CYCLE,
+    LAUNCH_CYCLES,
+    LINE,
+    WIDE_BYTES,
+    terms_per_cycle,
+)
 from tilewise.tables import GroupedContraction
 from tilewise.tables.elementwise import Ints
 
@@ -18,6 +24,8 @@ THIN_BITS = 6  # log2 of the threads in a block of the thin kernel
 THIN_ELEMENTS = 2**31 - (1 << THIN_BITS)  # in one of its outputs, at most
 STEP = 16  # terms in a step of the thin kernel, and of the estimates
 LEAST_STEPS = 8  # in a part of a split sum
+_LEAST_GAIN = 0.03  # for a further launch, whose last jobs leave the card idle
+_SAMPLE = 256  # tiles
 _MIXERS = np.random.default_rng(0).integers(2**62, size=6) * 2 + 1
 
 
@@ -107,6 +115,16 @@ def _thin_cost(shapes: _Shapes, terms: Ints, pairs: Ints) -> _Cost:
     return _Cost(np.ceil(elements * lanes / (1 << THIN_BITS)), cycles, lasts)
 
 
+def _pitched(table: GroupedContraction, nbytes: int) -> float:
+    """The share of the operands in tiles whose rows lie a multiple of ``nbytes`` apart."""
+    shares = []
+    for _, extents, strides in (table.a, table.b):
+        sample = slice(None, None, -(-len(extents) // _SAMPLE))
+        pitches = np.abs(strides[sample, 1:]).max(axis=1) * table.dtype.itemsize
+        shares.append(np.average(pitches % nbytes == 0, weights=extents[sample].prod(axis=1)))
+    return float(sum(shares) / 2)
+
+
 def _warp_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: Block) -> _Cost:
     down, across = np.ceil(shapes.m / block.rows), np.ceil(shapes.n / block.columns)
     rows, columns = np.ceil(shapes.m / 8) / down, np.ceil(shapes.n / 8) / across  # in eights
@@ -117,6 +135,7 @@ def _warp_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: Bl
     alone = 3500 + 800 * (0.5 * shapes.pairs + loads / block.loads) + 4.6 * arithmetic
     in_cache = 7 * loads + 9 * rows * columns  # L1 looks up about a line in each cycle
     cycles = np.cbrt(in_cache**3 + (alone / block.resident) ** 3 + (1.15 * arithmetic) ** 3)
+    cycles *= 1 + 0.25 * _pitched(table, LINE)  # such rows meet in the banks of L1
     # Within a tile, the kernel's offsets have 32 bits.
     if max(np.abs(side.strides).max() for side in (table.a, table.b)) >= 2**31 // 64:
         cycles += np.inf
@@ -128,9 +147,10 @@ def _block_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: B
     arithmetic = area * STEP / terms_per_cycle(card, dtype, vendor=False)
     fetching = (block.rows + block.columns) * STEP * dtype.itemsize / L2_BYTES_PER_CYCLE
     blocks = np.ceil(shapes.m / block.rows) * np.ceil(shapes.n / block.columns)
-    # What lies beyond an edge is left out, which saves about half of its cost.
-    filled = (1 + shapes.m * shapes.n / (blocks * area)) / 2
+    # What lies beyond an edge is left out, which saves about a third of its cost.
+    filled = 0.65 + 0.35 * shapes.m * shapes.n / (blocks * area)
     cycles = 100 + (shapes.steps * np.hypot(arithmetic, fetching) + 0.4 * area) * filled
+    cycles *= 1 + 0.2 * (1 - _pitched(table, WIDE_BYTES))  # narrow copies
     return _Cost(shapes.batch * blocks, cycles, cycles * block.resident)
 
 
@@ -143,6 +163,7 @@ def _choose(cycles: Floats) -> Ints:
         if len(kinds) == 1:
             return choice
         without = [cycles[kinds[kinds != kind]].min(axis=0).sum() for kind in kinds]
-        if min(without) - cycles[kinds].min(axis=0).sum() > LAUNCH_CYCLES:
+        total = cycles[kinds].min(axis=0).sum()
+        if min(without) - total > max(LAUNCH_CYCLES, _LEAST_GAIN * total):
             return choice
         kinds = np.delete(kinds, np.argmin(without))

@@ -29,7 +29,7 @@ from tilewise.tables.build import make_contraction, make_map
 _GROUPS = ((1, 3), (2, 3), (1, 2))  # of A, B and C besides the batch, among batch, m, n and k
 _M, _N, _K = 1, 2, 3
 _HALVES = 8  # in 16 bytes
-_COPY_EFFICIENCY, _HALF_COPY_EFFICIENCY = 0.85, 0.55
+_COPY_EFFICIENCY, _HALF_COPY_EFFICIENCY = 0.85, 0.62
 _ALIGNMENT = 256
 
 

@@ -54,7 +54,14 @@ DEVICE uint32 copy_runs(char* memory, uint32 stage, const T* tensor, uint32 corn
     });
   } else {
     auto carefully = [&](uint32 place, uint64 from, bool wanted) {
-      if (wanted) copy_some(place, from, min(uint64(tensor + runs.elements) - from, 16ull));
+      const uint64 left = uint64(tensor + runs.elements) - from;
+      copy_16(place, from, wanted && left >= 16);
+      if (!wanted || left >= 16) return;
+      // An asynchronous copy would touch all 16 bytes, even if it were told to take fewer.
+      uint16* to = reinterpret_cast<uint16*>(memory + (place - shared_address(memory)));
+#pragma unroll 1
+      for (uint32 i = 0; i < left / 2; i++) to[i] = reinterpret_cast<const uint16*>(from)[i];
+      __threadfence_block();
     };
     share.for_each<2>(memory, runs, [&](const Run(&batch)[2]) {
       copy_piece(batch[0], carefully), copy_piece(batch[1], carefully);

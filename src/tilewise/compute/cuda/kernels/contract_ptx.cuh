@@ -122,11 +122,6 @@ DEVICE void copy_16(uint32 to, uint64 from, bool wanted) {
                ::"r"(to), "l"(from), "r"(uint32(wanted)));
 }
 
-// The same, but only the first `bytes` are read.
-DEVICE void copy_some(uint32 to, uint64 from, uint32 bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
-}
-
 DEVICE void wait_for_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // c += a b for 16 x 16 by 16 x 8 in 16-bit floats. Each word holds two terms where a double of
