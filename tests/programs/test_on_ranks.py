@@ -56,7 +56,16 @@ def test_ranks_that_differ_are_all_told(arrays):
     assert_allclose(fast(*arrays, 3.0).to_numpy(), function(X, Y, 3.0), atol=1e-12)
 
 
+@spread
+def test_a_rank_without_tiles_takes_part_in_steps_that_need_values():
+    fast = tw.jit(lambda a: (2 * a).truncate(1.0))
+    for size in (0.1, 3.0):
+        a = np.pad(np.full((2, 2), size), (0, 2))
+        found = fast(tw.asarray(a, tiles=2, sparse=True, device="reference"))
+        assert_array_equal(found.to_numpy(), 2 * a * (size > 1))
+
+
 def test_on_three_ranks():
     """With the random programs, since starting ranks is slow."""
-    cases = "agreement or differ or (random and reference and not room)"
+    cases = "agreement or differ or without_tiles or (random and reference and not room)"
     assert "skipped" not in run_tests(3, "tests/programs", "-k", cases)

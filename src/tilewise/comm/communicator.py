@@ -23,6 +23,7 @@ from tilewise.comm.desk import Desk
 from tilewise.comm.node import survey
 from tilewise.comm.waiting import Progress, wait
 from tilewise.compute.cards import take_place
+from tilewise.compute.scope import current
 from tilewise.errors import Error, InvalidError, TooLargeError
 from tilewise.structure.owners import MAX_RANKS
 
@@ -100,6 +101,7 @@ class Communicator:
 
         If some rank brings an error, all raise it.
         """
+        _refuse_while_tracing()
         with self.lock:
             if self._closed is not None:
                 raise InvalidError(f"the ranks can no longer work together: {self._closed}")
@@ -110,6 +112,7 @@ class Communicator:
     @contextmanager
     def together(self, subject: str, details: bytes = b"") -> Iterator[Ballot]:
         """Local work, with no collective call in it, that fails on all ranks or on none."""
+        _refuse_while_tracing()
         ballot = Ballot(details)
         try:
             yield ballot
@@ -289,3 +292,9 @@ def _disagreement(subjects: list[str]) -> str:
     if other is None:
         return f"the ranks have different arrays, numbers or options in {subjects[0]}; {_RULE}"
     return f"rank 0 is at {subjects[0]}, but rank {other} is at {subjects[other]}; {_RULE}"
+
+
+def _refuse_while_tracing() -> None:
+    """Collective work is one step of a traced program on all ranks, with tiles or without."""
+    if (trace := current().trace) is not None:
+        trace.refuse()

@@ -17,7 +17,7 @@ from tilewise.notation.form import Form
 _DEEPEST = 64
 _ATOMS = frozenset((str, type(None), type, FunctionType, ModuleType))
 # A named tuple's own constructor runs in Python, and every call takes its arguments apart.
-_new: Any = tuple.__new__
+_new: Callable[..., "Tree"] = tuple.__new__
 
 
 class Fixed(NamedTuple):
