@@ -25,7 +25,7 @@ from tilewise.runtime.explain import Explanation, describe_recipe, kernel_name
 from tilewise.runtime.networks import is_network
 from tilewise.runtime.runner import Outcome, Runner
 from tilewise.runtime.tensor import Tensor, Value
-from tilewise.structure.axis import Axis, moduli_of, same_charges
+from tilewise.structure.axis import make_tiling, moduli_of, same_charges
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout, dense_layout, packed_from_table
@@ -47,8 +47,9 @@ class _Sketch(NamedTuple):
     tiles: tuple[int, ...] | None  # None if it is dense
     halvings: int  # of its density
 
+    @lru_cache(maxsize=512)  # noqa: B019
     def stand_in(self) -> Layout:
-        tiling = tuple(Axis([extent]) for extent in self.shape)
+        tiling = make_tiling(max(self.shape, default=1), self.shape)
         if self.tiles is None:
             return dense_layout(tiling)
         grid = tuple(map(min, self.tiles, self.shape))

@@ -5,6 +5,7 @@ Each exchange of two odd legs gives −1, so a tile's sign is −1 to the power 
 """
 
 from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
 from itertools import combinations
 from typing import TypeAlias
 
@@ -70,6 +71,7 @@ def within(
     of any leg, may be added for free; Gauss's elimination finds the ones that help.
     """
 
+    @cache
     def is_outside(pair: frozenset[int]) -> bool:
         return not any(pair <= host for host in hosts) and bool(pair)
 
