@@ -37,10 +37,12 @@ from tilewise.compute.cpu.quick.words import (
     FLOPS,
     INDICES,
     IS_SPARSE,
+    MOST_BYTES,
     MOST_CELLS,
     MOST_TERMS,
     RECORDS,
     RESULT_INDICES,
+    RESULT_ITEMSIZE,
     TABLES,
     TOP,
     Declined,
@@ -172,6 +174,7 @@ def _list_pairs(w: Words, product: int, a: int, b: int, outputs: int, pairs: int
         if length(w, inner, depth) and length(w, columns, along(w, columns, w[b + cell])):
             w[links + cell], w[heads + depth] = w[heads + depth], cell
     summed, terms, most, largest, thinnest = mask_of(w, w[inner + GROUP]), 0, 0, 0, 0
+    written = 0
     for cell in range(1, w[a] + 1):
         key, depth = w[a + cell], along(w, inner, w[a + cell])
         height = length(w, rows, along(w, rows, key))
@@ -188,9 +191,13 @@ def _list_pairs(w: Words, product: int, a: int, b: int, outputs: int, pairs: int
             terms += own
             if terms > w[MOST_TERMS]:
                 raise Declined
+            written += own // length(w, inner, depth)
             push(w, pairs, number(w, outputs, output) << 32 | cell << 16 | other)
             other = w[links + other]
     if w[pairs] == 1 and thinnest < _THIN and terms > _MOST_THIN_TERMS:
+        raise Declined
+    # The grouped kernel stores an output once for all its pairs, and prefetches the next.
+    if w[pairs] > 1 and written * w[RESULT_ITEMSIZE] > w[MOST_BYTES]:
         raise Declined
     w[FLOPS] += terms * w[w[product + _STEP] + _FLOPS_EACH]
     sort(w, pairs)
