@@ -4,7 +4,8 @@
 
 With --modelled it needs no core for each rank. A stretch between two agreements of the ranks then
 counts as the most processor time that any rank spent in it outside waits. That leaves out the
-network and the sharing of memory bandwidth, so it bounds the real efficiency from above.
+network, and adds the cache misses of ranks that take turns on a core. Run it twice, or the ranks
+also compile their kernels.
 """
 
 import argparse

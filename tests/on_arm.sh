@@ -28,7 +28,8 @@ END
     chmod +x "$arm/python"
 fi
 
-# test_machines.py only imitates other processors, and QEMU 7 fails if a forked child starts threads.
+# test_machines.py only imitates other processors. QEMU 7 fails if a forked child starts threads,
+# and does not pass on the advice that pages are idle.
 [ $# -gt 0 ] || set -- tests/compute/cpu tests/compute/test_conformance.py \
-    -k "not (reference or test_machines or forked)"
+    -k "not (reference or test_machines or forked or idle_pages)"
 PYTHONPATH=$PWD/src exec "$arm/python" -m pytest -q "$@"

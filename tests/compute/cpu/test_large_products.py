@@ -7,6 +7,7 @@ import pytest
 
 import tilewise as tw
 from scale import SCALE
+from tilewise.compute.cpu.native.host import is_arm
 
 
 def random_product(rng):
@@ -53,5 +54,7 @@ def test_a_small_operand_takes_the_order_of_the_large_one(subscripts):
     rng, extents = np.random.default_rng(0), {"a": 5, "b": 13, "c": 6, "d": 22, "e": 18, "f": 3}
     terms = subscripts.partition("->")[0].split(",")
     a, b = (rng.integers(-9, 9, [extents[i] for i in term]).astype(float) for term in terms)
-    assert "permuted" in str(tw.explain(subscripts, a, b))
+    # With Arm's two lanes, a short run of the small operand is swept as it lies.
+    plan = str(tw.explain(subscripts, a, b))
+    assert "permuted" in plan or (is_arm() and "sweeping" in plan)
     assert np.array_equal(tw.einsum(subscripts, a, b).to_numpy(), np.einsum(subscripts, a, b))
