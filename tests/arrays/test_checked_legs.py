@@ -25,12 +25,12 @@ def site(signs, left=BOND, spin=SPIN):
 def test_legs_that_fit_no_rule_are_refused(device, other, message, wrap):
     A, B = site((1, 1, -1)), other()
     overlap = wrap(lambda a, b: (a["a,s,b"].conj() * b["a,s,c"]).evaluate("b,c"))
-    with pytest.raises(tw.InvalidError, match=f"{message}.*retile"):
+    with pytest.raises(tw.InvalidError, match=f"{message}.*tiles=A.tiles"):
         overlap(A, B)
     with pytest.raises(tw.InvalidError):
         (A["a,s,b"] * (2 * B["a,s,b"] - B["a,s,b"])).sum()
     expected = A.to_numpy().reshape(12, 6).T @ B.to_numpy().reshape(12, 6)
-    assert_allclose(overlap(A, B.retile(B.tiles)).to_numpy(), expected)
+    assert_allclose(overlap(A, tw.asarray(B, tiles=B.tiles)).to_numpy(), expected)
 
 
 def test_a_ring_must_fit_all_the_way_round():

@@ -13,7 +13,7 @@ def test_repr_names_what_matters():
         "<tilewise.Array (2, 2) int64 on cpu, dense, 1x1 tiles, 32 bytes:\n[[1 2]\n [3 4]]>"
     )
     assert repr(tw.eye(64, tiles=16, symmetric=(0, 1), sparse=True)) == (
-        "<tilewise.Array (64, 64) float64 on cpu, 4 of 4x4 tiles, 8.0 KiB, symmetric in (0, 1)>"
+        "<tilewise.Array (64, 64) float64 on cpu, 4 of 4x4 tiles, 4.5 KiB, symmetric in (0, 1)>"
     )
 
 

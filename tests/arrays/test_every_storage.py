@@ -126,4 +126,5 @@ def test_a_stopped_statement_leaves_its_target_whole_as_it_was_or_unreadable(kin
                         read()
                 whole[...] = A
                 assert_array_equal(C.to_numpy(), x)
-    assert outcomes == {1, "unreadable", 21}
+    # A symmetric target gets the packed sum of the products in a single pass.
+    assert outcomes == ({1, 21} if kind == "symmetric" else {1, "unreadable", 21})

@@ -20,6 +20,7 @@ import tilewise as tw
 from mutations import altered, pick
 from on_ranks import run_tests
 from scale import SCALE
+from signed_groups import AXES, random_array
 from tilewise import disk
 
 FIXTURES = Path(__file__).parent / "data"
@@ -63,6 +64,19 @@ def special_samples():
     }
 
 
+def packed_samples():
+    """What the files named ``format2`` hold."""
+    rng, eightfold = np.random.default_rng(0), [((1, 0, 2, 3), 1), ((2, 3, 0, 1), 1)]
+    band = {(0, 1): [[2.0]], (5, 900): [[3.0]]}
+    return {
+        "eightfold": random_array(rng, 4, AXES[0], eightfold)[0],
+        "pairs": random_array(rng, 4, AXES[3], [((1, 0, 3, 2), -1)])[0],
+        "triples": random_array(rng, 5, AXES[1], [((1, 0, 2, 3, 4), -1), ((0, 1, 3, 4, 2), 1)])[0],
+        "large cells": tw.ones((70, 70), "int8", symmetric=(0, 1)),
+        "banded": tw.from_tiles(band, (1000, 1000), 1, antisymmetric=(0, 1)),
+    }
+
+
 def assert_same(found, expected):
     if isinstance(expected, dict):
         assert list(found) == list(expected)
@@ -74,10 +88,7 @@ def assert_same(found, expected):
         assert repr(found) == repr(expected)
         for name in ("axes", "dtype", "sparse", "stored_tiles", "rule", "screening_error"):
             assert getattr(found, name) == getattr(expected, name), name
-        assert (found.symmetric, found.antisymmetric) == (
-            expected.symmetric,
-            expected.antisymmetric,
-        )
+        assert found.symmetries == expected.symmetries
         assert values_of(found) == values_of(expected)
 
 
@@ -102,14 +113,23 @@ def test_round_trip(tmp_path, device):
 
 
 @pytest.mark.parametrize(
-    ("name", "made"), [("format1", samples), ("format1_special", special_samples)]
+    ("name", "made"),
+    [("format1", samples), ("format1_special", special_samples), ("format2", packed_samples)],
 )
-def test_format_1_still_opens_and_is_still_written(tmp_path, name, made):
+def test_every_format_still_opens_and_is_still_written(tmp_path, name, made):
     arrays = made()
     assert_same(tw.load(FIXTURES / f"{name}.h5"), arrays)
     assert_same(pickle.loads((FIXTURES / f"{name}.pickle").read_bytes()), arrays)
-    tw.save(tmp_path / "a.h5", arrays)
-    assert datasets_of(tmp_path / "a.h5") == datasets_of(FIXTURES / f"{name}.h5")
+    if name == "format2":
+        tw.save(tmp_path / "a.h5", arrays)
+        assert datasets_of(tmp_path / "a.h5") == datasets_of(FIXTURES / f"{name}.h5")
+        return
+    # Symmetric arrays are now written packed. The others are written as they always were.
+    tw.save(tmp_path / "a.h5", {key: x for key, x in arrays.items() if "symmetric" not in key})
+    found, old = (datasets_of(path) for path in (tmp_path / "a.h5", FIXTURES / f"{name}.h5"))
+    assert {x for key, x in found.items() if key[0].isdecimal()} < set(old.values())
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert file.attrs["version"] == 1
 
 
 def datasets_of(path):
@@ -256,8 +276,8 @@ def test_other_files_are_named_for_what_they_are(tmp_path):
     with pytest.raises(tw.FileError, match="of its own"):
         tw.load(path)
     with h5py.File(path, "r+") as file:
-        file.attrs["version"] = 2
-    with pytest.raises(tw.FileError, match="format version 2"):
+        file.attrs["version"] = 3
+    with pytest.raises(tw.FileError, match="format version 3"):
         tw.load(path)
 
 

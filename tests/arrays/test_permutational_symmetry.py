@@ -7,6 +7,7 @@ import pytest
 
 import tilewise as tw
 from scale import SCALE
+from signed_groups import check_one_group, check_products, check_symmetrisers
 
 EDGES = (2, 0, 1, 3)
 
@@ -32,30 +33,17 @@ def make(rng, rank, symmetric=(), antisymmetric=(), edges=EDGES, **options):
     return array, x
 
 
-def random_operand(rng, rank):
-    axes, groups = rng.permutation(rank).tolist(), ([], [])
-    while len(axes) > 1 and rng.random() < 0.8:
-        size = rng.integers(2, min(3, len(axes)) + 1)
-        groups[rng.integers(2)].append(tuple(axes[:size]))
-        axes = axes[size:]
-    return make(rng, rank, *groups, edges=EDGES if rng.random() < 0.85 else (3, 3))
+@pytest.mark.parametrize("check", [check_products, check_one_group, check_symmetrisers])
+def test_random_groups(check, device):
+    with tw.options(device=device):
+        for seed in range((40 if device == "reference" else 6) * SCALE):
+            check(seed)
 
 
-@pytest.mark.parametrize("seed", range(12 * SCALE))
-def test_random_products(seed):
-    rng = np.random.default_rng(seed)
+def test_a_proof_does_not_rename_indices_that_are_fused():
     with tw.options(device="reference"):
-        operands = [random_operand(rng, rng.integers(2, 5)) for _ in range(rng.integers(1, 4))]
-    inputs = ["".join(rng.choice(list("abcde"), x.ndim, rng.random() < 0.1)) for _, x in operands]
-    once = [name for name in "abcde" if "".join(inputs).count(name) == 1 or rng.random() < 0.1]
-    output = "".join(rng.permutation([name for name in once if name in "".join(inputs)]))
-    subscripts = f"{','.join(inputs)}->{output}"
-    expected = np.einsum(subscripts, *(x for _, x in operands), optimize=True)
-    result = tw.einsum(subscripts, *(array for array, _ in operands))
-    np.testing.assert_array_equal(result.to_numpy(), expected, subscripts)
-    plain = tw.zeros(expected.shape, device="reference")
-    tw.einsum(subscripts, *(array for array, _ in operands), out=plain)
-    np.testing.assert_array_equal(plain.to_numpy(), expected, subscripts)
+        A, a = make(np.random.default_rng(0), 4, (), [(0, 2), (1, 3)])
+        assert (A["a,b,c,d"] + 1).dot(A["a,b,c,d"] + 2) == ((a + 1) * (a + 2)).sum()
 
 
 def test_the_ladder_uses_unique_tiles_alone(device):
@@ -88,7 +76,7 @@ def test_symmetry_is_proved_through_sums_and_quotients():
     expected = (np.einsum("abcd,ic,jd->ijab", v, t, t) + v) / (e[:, None] + e)[..., None, None]
     np.testing.assert_allclose(R.to_numpy(), expected)
     R["i,j,a,b"] += V["i,j,a,c"] * T["c,b"]  # inherited symmetry gives way
-    assert R.antisymmetric == ()
+    assert R.antisymmetric == ((0, 1),)
     np.testing.assert_allclose(R.to_numpy(), expected + v @ t)
 
 
@@ -117,7 +105,7 @@ def test_symmetrisers(device):
     rng = np.random.default_rng(3)
     (X, x), (F, f) = make(rng, 4, device=device), make(rng, 2, device=device)
     both = X["i,j,a,b"].antisymmetrize("i,j", "a,b")
-    assert len(both.explain("i,j,a,b").kernels) == 1
+    assert both.explain("i,j,a,b").flops < x.size
     R = tw.zeros(x.shape, tiles=X.axes, antisymmetric=[(0, 1), (2, 3)], device=device)
     R["i,j,a,b"] += both
     R["i,j,a,b"] -= 2 * (X["i,j,a,c"] * F["c,b"]).antisymmetrize("i,j").antisymmetrize("a,b")

@@ -22,14 +22,14 @@ def test_factors_are_ordered_by_cost():
     assert all(word in plan for word in ("order", "kernel", "flops", "bytes", "traffic"))
 
 
-def test_short_rows_merge_while_the_large_operand_stays():
+def test_packed_pairs_are_multiplied_as_one_matrix_where_they_lie():
     pairs = {"antisymmetric": [(0, 1), (2, 3)]}
     t, V = (
         tw.random((8, 8, 32, 32), tiles=(2, 2, 8, 8), **pairs),
         tw.random((32,) * 4, tiles=8, **pairs),
     )
     plan = (t["i,j,c,d"] * V["a,b,c,d"]).explain("i,j,a,b")
-    assert "100 pairs into 10 blocks" in plan and plan.scratch < V.nbytes
+    assert plan.flops < 1.01 * 2 * 28 * 496**2 and plan.scratch <= t.nbytes
 
 
 def test_terms_go_straight_into_the_target():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.api.declare import AxisGroups, Declared, Symmetry
+from tilewise.api.declare import AxisGroups, Declared, Generators, Symmetry
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType, as_dtype
@@ -37,6 +37,8 @@ def asarray(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
+    tolerance: float | None = None,
 ) -> Array:
     """Make an array from NumPy, CuPy, DLPack, SciPy sparse, nested lists or another array.
 
@@ -59,15 +61,22 @@ def asarray(
     rule
         A conservation rule; only the tiles that it allows are stored.
     symmetric, antisymmetric
-        Groups of axes, as ``[(0, 1), (2, 3)]``; only their unique tiles are stored.
+        Groups of axes, as ``[(0, 1), (2, 3)]``; any two axes of a group may be exchanged.
+    symmetries
+        Generators of any group, each ``(order, sign)`` with ``x.transpose(order) == sign * x``.
+    tolerance
+        By how much ``x`` may miss its rule or a symmetry, relative to its norm; that much is
+        projected away. By default 1e-8, or the rounding of the type if that is more.
     """
     wanted = None if dtype is None else as_dtype(dtype)
     # Memory that may be shared is whole on every rank.
     may_share = not copy and distribution is None
     home = None if isinstance(x, Array) or may_share else home_for(distribution)
     again = partial(asarray, x, dtype, tiles=tiles, sparse=sparse, device=device)
-    if symmetry := Symmetry(rule, symmetric, antisymmetric):
+    if symmetry := Symmetry(rule, symmetric, antisymmetric, symmetries, tolerance):
         plain = again(copy=copy and (True if home else None), distribution=distribution)
+        if tiles is None and home is not None and symmetry.has_groups:
+            plain = plain.retile(None)  # tiles that share it out evenly differ from axis to axis
         if declared := Declared.of(plain.axes, plain.sparse, symmetry):
             _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
             return _copied(declared.from_whole(plain), x, copy)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilewise.api.asarray import on_host
 from tilewise.api.creation import Shape, shape_from
-from tilewise.api.declare import AxisGroups, Declared, Symmetry
+from tilewise.api.declare import AxisGroups, Declared, Generators, Symmetry
 from tilewise.arrays.array import Array
 from tilewise.comm.functions import cross_checked
 from tilewise.compute.backend import Backend
@@ -67,6 +67,7 @@ def from_tiles(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """A sparse array from a mapping of tile numbers to those tiles' values.
 
@@ -81,7 +82,7 @@ def from_tiles(
     types = {as_dtype(tile.dtype) for tile in given.values()}
     wanted = _common_type(types, givers) if dtype is None else as_dtype(dtype)
     given = {index: tile.astype(wanted, copy=False) for index, tile in given.items()}
-    declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
+    declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric, symmetries))
     sparse = sparse or bool(declared)
     if givers is None:
         given = agreed_tiles(home if tiling else None, given)
@@ -126,6 +127,7 @@ def from_function(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """The array with ``function(i, j, …)`` at each position.
 
@@ -140,12 +142,12 @@ def from_function(
         raise InvalidError(f"from_function takes a function, not {type(function).__name__}")
     extents, backend, home = shape_from(shape, tiles), backend_for(device), home_for(distribution)
     symmetry, wanted = (
-        Symmetry(rule, symmetric, antisymmetric),
+        Symmetry(rule, symmetric, antisymmetric, symmetries),
         None if dtype is None else as_dtype(dtype),
     )
     if not sparse:
         check_room(symmetry.least_elements(extents), wanted or BOOL, backend, home)
-    tiling = tiling_for(tiles, extents, sparse, home)
+    tiling = tiling_for(tiles, extents, sparse, symmetry.for_tiles(home))
     declared = Declared.of(tiling, sparse, symmetry)
     if not prod(extents):
         wanted = wanted or as_dtype(_sample(function, list(map(range, extents))).dtype)
@@ -178,6 +180,7 @@ def from_function(
         rule=rule,
         symmetric=symmetric,
         antisymmetric=antisymmetric,
+        symmetries=symmetries,
     )
 
 

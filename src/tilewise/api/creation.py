@@ -12,14 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import on_host
-from tilewise.api.declare import AxisGroups, Declared, Symmetry
+from tilewise.api.declare import AxisGroups, Declared, Generators, Symmetry
 from tilewise.api.uniform import Uniform, fresh_seed
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import as_dtype, kind_of
 from tilewise.errors import InvalidError, within_limits
-from tilewise.notation.form import SCALAR, Form
-from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.tensor import allocate, check_room
+from tilewise.runtime.tensor import check_room
 from tilewise.structure.axis import (
     Axis,
     TileSpec,
@@ -28,9 +26,7 @@ from tilewise.structure.axis import (
     cuts_of,
 )
 from tilewise.structure.distribution import Distribution
-from tilewise.structure.layout import default_layout
 from tilewise.structure.rule import Rule
-from tilewise.tensors import convert
 from tilewise.tensors.local import check_same, home_for
 from tilewise.tensors.scatter import backend_for, filled, from_entries, tiling_for
 
@@ -58,6 +54,7 @@ def full(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """An array with every element ``fill_value``."""
     wanted = None if dtype is None else as_dtype(dtype)
@@ -68,20 +65,13 @@ def full(
         raise InvalidError(f"the fill value must be one number, not {fill_value!r}")
     value = given.astype(as_dtype(given.dtype) if wanted is None else wanted)[()]
     extents, home, backend = shape_from(shape, tiles), home_for(distribution), backend_for(device)
-    symmetry = Symmetry(rule, symmetric, antisymmetric)
+    symmetry = Symmetry(rule, symmetric, antisymmetric, symmetries)
     if value != 0 or not sparse:
         check_room(symmetry.least_elements(extents), value.dtype, backend, home)
-    declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
-    layout = declared.zero if value == 0 else declared.stored
-    tensor = allocate(backend, layout, value.dtype, home)
-    itself = convert.identity(len(extents))
-    if layout.elements and not layout.sparse:
-        evaluate(SCALAR, itself.names, [], [value], tensor)
-    elif layout.elements and tensor.spread is None:
-        evaluate(SCALAR, ("i",), [], [value], tensor.viewed(default_layout((layout.elements,))))
-    elif layout.elements:
-        evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
-    return declared.from_stored(tensor)
+    declared = Declared.of(
+        tiling_for(tiles, extents, sparse, symmetry.for_tiles(home)), sparse, symmetry
+    )
+    return declared.full(value, backend, home)
 
 
 def zeros(
@@ -95,6 +85,7 @@ def zeros(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """An array of zeros; a sparse one stores nothing."""
     return full(
@@ -108,6 +99,7 @@ def zeros(
         rule=rule,
         symmetric=symmetric,
         antisymmetric=antisymmetric,
+        symmetries=symmetries,
     )
 
 
@@ -122,6 +114,7 @@ def ones(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """An array of ones."""
     return full(
@@ -135,6 +128,7 @@ def ones(
         rule=rule,
         symmetric=symmetric,
         antisymmetric=antisymmetric,
+        symmetries=symmetries,
     )
 
 
@@ -152,6 +146,7 @@ def eye(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
     height, width = shape = as_shape((N, N if M is None else M))
@@ -160,8 +155,9 @@ def eye(
     check_same(home, "tw.eye", shift)
     rows = range(max(0, -shift), min(height, width - shift))
     check_room(len(rows) if sparse else height * width, wanted, backend, home)
-    tiling = tiling_for(tiles, shape, sparse, home)
-    declared = Declared.of(tiling, sparse, Symmetry(rule, symmetric, antisymmetric))
+    symmetry = Symmetry(rule, symmetric, antisymmetric, symmetries)
+    tiling = tiling_for(tiles, shape, sparse, symmetry.for_tiles(home))
+    declared = Declared.of(tiling, sparse, symmetry)
     if sparse:
         # Each one stands in a row of a tile, and only the last tile is usually narrower.
         widths = np.diff(cuts_of(tiling[1]))[:-1]
@@ -185,6 +181,7 @@ def random(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
 
@@ -201,9 +198,11 @@ def random(
     ranks = home if extents else None
     check_same(ranks, "tw.random", None if seed is None else int(seed))
     seed = fresh_seed(ranks) if seed is None else seed
-    symmetry = Symmetry(rule, symmetric, antisymmetric)
+    symmetry = Symmetry(rule, symmetric, antisymmetric, symmetries)
     check_room(prod(extents) if rule is None else 0, wanted, backend, home)
-    declared = Declared.of(tiling_for(tiles, extents, sparse, home), sparse, symmetry)
+    declared = Declared.of(
+        tiling_for(tiles, extents, sparse, symmetry.for_tiles(home)), sparse, symmetry
+    )
     return declared.averaged(
         filled(declared.allowed, wanted, backend, home, Uniform(seed, extents).fill)
     )

@@ -1,35 +1,48 @@
 """What constructors are told of an array's symmetry, and the tiles that it leaves to store."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from math import factorial, prod
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass, field, replace
+from math import comb, inf, prod
+from numbers import Real
+from typing import Any, NamedTuple, TypeAlias
 
 from tilewise.arrays.array import Array, holding
+from tilewise.compute.backend import Backend
+from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
+from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure
-from tilewise.runtime.tensor import Tensor, allocate_like, mask_of
+from tilewise.runtime.tensor import Home, Tensor, allocate, check_room, mask_of
 from tilewise.storage.symmetric.check import (
-    among_unique,
+    as_group,
     asymmetry,
     check_sign,
     check_unique,
-    mean,
+    lacking,
     tolerance,
-    unique_part,
+    within_tiles,
 )
+from tilewise.storage.symmetric.moves import packed_tiles
+from tilewise.storage.symmetric.rearrange import Arranged, averaged, own_home, owned, rearranged
 from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.structure.axis import Tiling
+from tilewise.structure.bundles import Arrangement
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
 from tilewise.structure.lazy import cached_property
-from tilewise.structure.permutations import MAX_PERMUTATIONS, Groups, as_groups, unique_pattern
+from tilewise.structure.pattern import intersection
+from tilewise.structure.permutations import Group
 from tilewise.structure.rule import Rule, allowed_pattern, checked_rule, obeying
 from tilewise.tensors import convert
 from tilewise.tensors.reductions import norm_of
 
 AxisGroups: TypeAlias = Sequence[Sequence[int]] | Sequence[int]
+Generators: TypeAlias = Sequence[tuple[Sequence[int], int]]
+
+# Of a norm. The forbidden parts of integrals from quantum-chemistry programs reach 1e-9.
+_TOLERANCE = 1e-8
 
 _allowed: Cache[Layout] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
 
@@ -40,18 +53,26 @@ class Symmetry(NamedTuple):
     rule: Rule | None = None
     symmetric: AxisGroups = ()
     antisymmetric: AxisGroups = ()
+    symmetries: Generators = ()
+    tolerance: float | None = None
 
     @property
     def has_groups(self) -> bool:
-        return any(type(given) is not tuple or given for given in self[1:])
+        return any(type(given) is not tuple or given for given in self[1:4])
 
     def __bool__(self) -> bool:
-        return self.rule is not None or self.has_groups
+        return self.rule is not None or self.has_groups or self.tolerance is not None
+
+    def for_tiles(self, home: Home | None) -> Home | None:
+        """The ranks that the library's own tiles should suit. Permuted axes need equal tiles."""
+        return None if self.has_groups else home
 
     def least_elements(self, shape: Sequence[int]) -> int:
         """A lower bound on what an array without other zeros stores, known before its tiles."""
-        images = min(factorial(len(shape)), MAX_PERMUTATIONS) if self.has_groups else 1
-        return 0 if self.rule is not None else prod(shape) // images
+        if self.rule is not None or not self.has_groups:
+            return 0 if self.rule is not None else prod(shape)
+        # No symmetry leaves fewer than that of all axes of one extent, with signs.
+        return prod(comb(extent, count) for extent, count in Counter(shape).items())
 
 
 @dataclass(frozen=True)
@@ -59,21 +80,22 @@ class Declared:
     tiling: Tiling
     sparse: bool
     rule: Rule | None = None
-    groups: Groups = ()
+    group: Group = field(default_factory=lambda: Group(0))
+    tolerance: float | None = None
 
     @staticmethod
     def of(tiling: Tiling, sparse: bool, given: Symmetry) -> "Declared":
         if not given:
             return Declared(tiling, sparse)
         rule = None if given.rule is None else checked_rule(given.rule, tiling)
-        groups = as_groups(given.symmetric, given.antisymmetric, tiling)
-        for axes, _ in groups:
-            if rule and len({rule.signs[axis] for axis in axes}) > 1:
-                raise InvalidError(f"axes {axes} are one group, so they need one sign in the rule")
-        return Declared(tiling, sparse, rule, groups)
+        group = as_group(tiling, rule, given.symmetries, given.symmetric, given.antisymmetric)
+        share = given.tolerance
+        if share is not None and not (isinstance(share, Real) and 0 <= share < inf):
+            raise InvalidError(f"tolerance must be a finite number, not negative, not {share!r}")
+        return Declared(tiling, sparse, rule, group, share)
 
     def __bool__(self) -> bool:
-        return self.rule is not None or bool(self.groups)
+        return self.rule is not None or bool(self.group)
 
     @cached_property
     def allowed(self) -> Layout:
@@ -89,49 +111,82 @@ class Declared:
     @cached_property
     def stored(self) -> Layout:
         """The unique tiles among those."""
-        if not self.groups:
+        if not self.group:
             return self.allowed
-        if self.rule is None:
-            return sparse_layout(self.tiling, unique_pattern(self.tiling, self.groups))
-        tiles, is_unique = among_unique(self.allowed, self.groups)
-        return sparse_layout(self.tiling, tiles.take(is_unique), self.rule)
+        columns = self._arrangement.columns
+        parts = [replace(x.all_unique_tiles(), indices=axes) for axes, x in columns if x]
+        parts = [self.allowed.blocks.pattern, *parts] if self.rule else parts
+        shape = {n: axis.extent for n, axis in enumerate(self.tiling)}
+        return sparse_layout(self.tiling, intersection(parts).arranged(shape), self.rule)
 
-    @property
-    def zero(self) -> Layout:
-        """Of an array of zeros."""
-        return empty_layout(self.tiling, self.rule) if self.sparse else self.stored
+    def full(self, value: Any, backend: Backend, home: Home | None) -> Array:
+        """With one number in all that is stored."""
+        is_empty = self.sparse and value == 0
+        own, layout = None, empty_layout(self.tiling, self.rule) if is_empty else self.stored
+        if self.group:
+            check_sign(value.dtype, self.group)
+            if value != 0 and self.group.is_signed and prod(layout.shape):
+                raise InvalidError(lacking(min(self.group.generators, key=lambda x: x[1])))
+            own, layout = packed_tiles(layout, self._arrangement)
+            check_room(layout.elements, value.dtype, backend, home)
+            home = home and own_home(home, self.tiling, own)
+        tensor = allocate(backend, layout, value.dtype, home)
+        if layout.elements:
+            itself = convert.identity(len(layout.shape))
+            evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
+        return holding(
+            tensor if own is None else Symmetric.of(Arranged(tensor, own), self.rule, True)
+        )
 
     def from_stored(self, tensor: Tensor) -> Array:
         """The array whose unique tiles these are."""
         tensor = tensor if tensor.layout.rule == self.rule else self._ruled(tensor)
-        if not self.groups:
+        if not self.group:
             return holding(tensor)
-        check_sign(tensor.dtype, self.groups)
-        check_unique(tensor.layout, self.groups)
-        if failure := asymmetry(tensor, self.groups, norm_of(tensor), unique=True):
+        check_sign(tensor.dtype, self.group)
+        check_unique(tensor.layout, self.group)
+        elements, share = within_tiles(tensor.layout, self.group), self._share(tensor.dtype)
+        if failure := asymmetry(tensor, elements, norm_of(tensor), share, unique=True):
             raise InvalidError(failure)
-        return holding(Symmetric(tensor, self.groups))
+        return self._packed(tensor, rearranged(Arranged.plain(tensor), self._arrangement))
 
     def from_whole(self, values: Array) -> Array:
         """The array with all of these values, which nothing else refers to."""
         if self.rule is not None:
             values = holding(self._ruled(values._contents()))
-        if not self.groups:
+        if not self.group:
             return values
-        tensor = values._contents()
-        check_sign(tensor.dtype, self.groups)
-        if failure := asymmetry(tensor, self.groups, norm_of(tensor)):
+        tensor, generators = values._contents(), self.group.generators
+        check_sign(tensor.dtype, self.group)
+        norm, share = norm_of(tensor), self._share(tensor.dtype)
+        if not asymmetry(tensor, generators, norm, min(share, tolerance(tensor.dtype))):
+            return self._packed(tensor, rearranged(Arranged.plain(tensor), self._arrangement))
+        if failure := asymmetry(tensor, generators, norm, share):
             raise InvalidError(failure)
-        return holding(Symmetric(unique_part(tensor, self.groups), self.groups))
+        return self.averaged(tensor)
 
     def averaged(self, tensor: Tensor) -> Array:
-        """The signed mean, over each group's permutations, of a tensor of the allowed tiles."""
-        if not self.groups:
+        """The signed mean, over the group, of a tensor of the allowed tiles."""
+        if not self.group:
             return holding(tensor)
-        names = convert.identity(len(self.tiling)).names
-        unique = allocate_like(tensor, empty_layout(self.tiling, self.rule), tensor.dtype)
-        form, scalars = mean(len(names), self.groups)
-        return holding(evaluate(form, names, [tensor], scalars, Symmetric(unique, self.groups))[0])
+        return self._packed(tensor, averaged(Arranged.plain(tensor), self.group))
+
+    @cached_property
+    def _arrangement(self) -> Arrangement:
+        return Arrangement.packing(self.tiling, self.group)
+
+    def _packed(self, source: Tensor, values: Arranged) -> Array:
+        if (
+            source.home
+            and (home := own_home(source.home, self.tiling, values.arrangement)) != source.home
+        ):
+            values = values._replace(tensor=convert.redistributed(owned(values).tensor, home))
+        return holding(Symmetric.of(values, self.rule, declared=True))
+
+    def _share(self, dtype: DType) -> float:
+        if not (rounding := tolerance(dtype)):
+            return 0.0
+        return max(rounding, _TOLERANCE) if self.tolerance is None else self.tolerance
 
     def _ruled(self, tensor: Tensor) -> Tensor:
         """Without the forbidden tiles, which may hold no more than rounding."""
@@ -139,7 +194,7 @@ class Declared:
         tiles, allowed = obeying(self.rule, self.tiling, tensor.layout.blocks.pattern)
         if not allowed.all():
             stray = convert.converted(tensor, sparse=True, keep=tiles.take(~allowed))
-            limit = tolerance(tensor.dtype) * norm_of(tensor)
+            limit = self._share(tensor.dtype) * norm_of(tensor)
             size = norm_of(stray)
             if size and not size <= limit < float("inf"):
                 raise InvalidError(

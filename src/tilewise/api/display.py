@@ -11,6 +11,7 @@ from tilewise.api.raster import shadow
 from tilewise.arrays.array import Array
 from tilewise.structure.axis import Axis, moduli_of
 from tilewise.structure.charges import described
+from tilewise.structure.permutations import moved_by
 
 # A host array with no more elements than this shows them.
 _SHOWN_ELEMENTS = 64
@@ -54,7 +55,9 @@ def _facts(array: Array) -> list[tuple[str, str]]:
     for name in ("symmetric", "antisymmetric"):
         if groups := getattr(array, name):
             facts.append((name, f"{name} in {' and '.join(map(str, groups))}"))
-    if array._storage is not None and not array._storage.groups:
+    if others := [x for x in array.symmetries if len(moved_by(x[0])) > 2]:
+        facts.append(("symmetries", " and ".join(f"{sign:+} under {x}" for x, sign in others)))
+    if array._storage is not None and not array._storage.group:
         facts.append(("storage", array._storage.kind))
     if array.rule is not None:
         facts.append(("rule", str(array.rule)))

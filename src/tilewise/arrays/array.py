@@ -21,10 +21,14 @@ from tilewise.runtime.options import as_threshold
 from tilewise.runtime.tensor import Tensor, is_torn, tensor_of
 from tilewise.storage.base import Storage
 from tilewise.storage.nested.storage import NEW_NESTED, Nested
+from tilewise.storage.symmetric import lowering, symmetrising  # noqa: F401
+from tilewise.storage.symmetric.rearrange import own_home, relabelled
+from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.storage.torn import Torn
 from tilewise.structure.axis import Axis, TileSpec, make_tiling
 from tilewise.structure.distribution import Distribution
-from tilewise.structure.rule import Rule
+from tilewise.structure.permutations import Group, Signed
+from tilewise.structure.rule import Rule, within_sectors
 from tilewise.tensors import convert, local
 from tilewise.tensors.scatter import backend_for, tile_index
 from tilewise.tensors.stores import sealed
@@ -97,12 +101,18 @@ class Array(NumPyMethods):
     @property
     def symmetric(self) -> tuple[tuple[int, ...], ...]:
         """The groups of axes that are stored as symmetric."""
-        return self._groups(1)
+        return self._group.exchanging(1)
 
     @property
     def antisymmetric(self) -> tuple[tuple[int, ...], ...]:
         """The groups of axes that are stored as antisymmetric."""
-        return self._groups(-1)
+        return self._group.exchanging(-1)
+
+    @property
+    def symmetries(self) -> tuple[Signed, ...]:
+        """Generators of all that is known, each ``(order, sign)`` with
+        ``A.transpose(order) == sign * A``. Equal groups have equal generators."""
+        return self._group.generators
 
     @property
     def stored_tiles(self) -> int:
@@ -169,7 +179,15 @@ class Array(NumPyMethods):
 
     def redistribute(self, distribution: Distribution) -> Array:
         """A copy whose tiles have other owners; "replicated" gives every rank all of them."""
-        return self._copied(lambda t: convert.redistributed(t, local.home_for(distribution, t)))
+        held = self._held()
+
+        def moved(tensor: Tensor) -> Tensor:
+            home = local.home_for(distribution, tensor)
+            if home is not None and isinstance(held, Symmetric):
+                home = own_home(home, self.axes, held.structure.arrangement)
+            return convert.redistributed(tensor, home)
+
+        return self._copied(moved)
 
     def to_numpy(self) -> NDArray[Any]:
         """A dense copy on the host."""
@@ -199,11 +217,21 @@ class Array(NumPyMethods):
         return self._copied(convert.converted)
 
     def retile(self, tiles: TileSpec) -> Array:
-        """A copy with other tiles; a sparse one stores those that are not zero."""
-        tensor, tiling = self._contents(), make_tiling(tiles, self.shape, self.sparse)
+        """A copy with other tiles; a sparse one stores those that are not zero.
+
+        Tiles that stay within sectors keep their charges and the rule. Symmetry is kept among
+        axes that still have equal tiles.
+        """
+        tiling, rule = make_tiling(tiles, self.shape, self.sparse), self.rule
+        if rule is not None:
+            tiling, rule = within_sectors(tiling, self.axes, rule)
+        if self._group and isinstance(held := self._held(), Symmetric):
+            return holding(held.retiled(tiling, rule))
         if self.sparse:
-            return holding(convert.without_zeros(tensor, tiling))
-        return holding(convert.converted(tensor, tiling=tiling))
+            return holding(
+                relabelled(convert.without_zeros(self._contents(), tiling), tiling, rule)
+            )
+        return holding(convert.converted(self._contents(), tiling=tiling))
 
     def truncate(self, threshold: float = 0.0) -> Array:
         """A sparse copy without the tiles that are zero, or whose norm is under ``threshold``."""
@@ -213,8 +241,8 @@ class Array(NumPyMethods):
             return convert.without_zeros(tensor, tensor.layout.tiling, limit)
 
         # A unique tile has the norm of its images, so symmetry stays.
-        if self._storage is not None and self._storage.groups:
-            return self._copied(truncated)
+        if isinstance(storage := self._storage, Symmetric):
+            return holding(storage.by_tiles(truncated) if limit else storage.copied(truncated))
         return holding(truncated(self._contents()))
 
     def item(self) -> Any:
@@ -246,9 +274,9 @@ class Array(NumPyMethods):
     def __hash__(self) -> int:
         return hash(self.item()) if self._is_scalar else object.__hash__(self)
 
-    def _groups(self, sign: int) -> tuple[tuple[int, ...], ...]:
-        groups = () if self._storage is None else self._storage.groups
-        return tuple(group.axes for group in groups if group.sign == sign)
+    @property
+    def _group(self) -> Group:
+        return Group(0) if (storage := self._storage) is None else storage.group
 
     def _real_item(self) -> Any:
         if self.dtype.kind == "c":

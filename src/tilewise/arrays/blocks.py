@@ -73,15 +73,16 @@ class _View(Derived):
     def _is_kept_by(self, storage: Storage) -> bool:
         return storage.kind == "nested"  # whose tiles are its elements
 
-    def _part_of(self, whole: Held) -> Tensor:
+    def _part_of(self, whole: Held) -> Held:
         if not isinstance(whole, Tensor):
-            return sealed(whole.part(self._chosen))
+            part = whole.part(self._chosen)
+            return sealed(part) if isinstance(part, Tensor) else part
         view = whole.viewed(*view_of(whole.layout, self._chosen))
         view.read_only |= self._repeats
         return view
 
     def _whole_with(self, whole: Held, part: Held) -> Held | None:
-        target, result = self._part_of(whole), plain(part)
+        target, result = plain(self._part_of(whole)), plain(part)
         if target.layout.sparse and not target.layout.same_pattern(result.layout):
             return convert.spliced(plain(whole), result, self._chosen)
         convert.write(target, result)

@@ -11,7 +11,9 @@ from tilewise.notation.form import Names
 from tilewise.runtime.options import options
 from tilewise.runtime.tensor import Tensor
 from tilewise.storage.base import Storage
+from tilewise.storage.symmetric.storage import group_of
 from tilewise.structure.layout import Layout, empty_layout
+from tilewise.structure.permutations import Group
 from tilewise.tensors import convert
 
 MAX_DEPTH = 64
@@ -55,6 +57,13 @@ class Derived(Array):
         whole = self._parent._storage
         part = self._part_of(whole) if whole and self._is_kept_by(whole) else None
         return None if isinstance(part, Tensor) else part
+
+    @property
+    def _group(self) -> Group:
+        root = self._computed_from()
+        return (
+            group_of(self._value.structure) if root is not None and root._group else super()._group
+        )
 
     @property
     def _screening_error(self) -> float:  # type: ignore[override]

@@ -16,9 +16,9 @@ from tilewise.dtypes import BOOL, DType, as_dtype
 from tilewise.errors import InvalidError, TooLargeError, brief, clipped
 from tilewise.ir.functions import PREDICATES
 from tilewise.notation.form import (
+    INNER,
     MAX_DEPTH,
     MAX_OPERANDS,
-    NEXT_GROUP,
     SCALAR,
     Form,
     Kind,
@@ -26,8 +26,10 @@ from tilewise.notation.form import (
     Names,
     as_text,
     brackets_of,
+    deal_of,
     mentioned,
     parse_names,
+    permuted_names,
 )
 from tilewise.notation.pointer import formula, pointing
 from tilewise.runtime.explain import Explanation
@@ -35,7 +37,6 @@ from tilewise.runtime.tensor import Tensor
 from tilewise.storage.base import Storage
 from tilewise.storage.explaining import explained
 from tilewise.structure.lazy import cached_property
-from tilewise.structure.permutations import check_order
 from tilewise.tensors.reductions import reduce
 
 
@@ -168,11 +169,15 @@ class Expression(Operators):
         return checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
 
     def symmetrize(self, *groups: Labels) -> Expression:
-        """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``."""
+        """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``.
+
+        Names in brackets move together, as in ``"(i,a),(j,b)"``. With strokes, as in ``"a/b,c"``,
+        there is one term for each way to deal the names out to the parts.
+        """
         return self._symmetrised("symmetrize", groups)
 
     def antisymmetrize(self, *groups: Labels) -> Expression:
-        """The signed sum over permutations within each group: ``"i,j", "a,b"`` is P(ij)P(ab)."""
+        """As :meth:`symmetrize`, with signs: ``"i,j", "a/b,c"`` is P(ij)P(a/bc)."""
         return self._symmetrised("antisymmetrize", groups)
 
     def sum(self, names: Labels | None = None) -> Any:
@@ -235,14 +240,18 @@ class Expression(Operators):
         return self._wrap(kind, bound)
 
     def _symmetrised(self, kind: Kind, given: Sequence[Labels]) -> Expression:
-        groups = [self._own(index_names(text), kind) for text in given]
-        names = [name for group in groups for name in group]
-        if not groups or min(map(len, groups)) < 2 or len(set(names)) < len(names):
+        form = Form(kind, (), tuple(map(as_text, given)))
+        deals, names = list(map(deal_of, form.names)), self._own(permuted_names(form), kind)
+        is_short = any(len(deal) < 2 or not all(deal) for deal in deals)
+        if not deals or is_short or INNER in names or len(set(names)) < len(names):
             raise InvalidError(
                 f'.{kind} takes groups of two or more distinct indices, as in .{kind}("i,j", "a,b")'
             )
-        check_order(groups)
-        return self._wrap(kind, tuple(name for own in groups for name in (NEXT_GROUP, *own))[1:])
+        for text, deal in zip(form.names, deals, strict=True):
+            lengths = {len(unit) for hand in deal for unit in hand}
+            if len(lengths) > 1 or 0 in lengths:
+                raise InvalidError(f"the brackets in {brief(text)} need equally many indices")
+        return self._wrap(kind, form.names)
 
     def _values(self, left: Names | None = None) -> list[Tensor | Storage]:
         values: list[Any] = [array._value for array in self._arrays]

@@ -9,7 +9,7 @@ from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.storage.base import Storage, plain
 from tilewise.structure.layout import Layout, interned, sparse_layout
 from tilewise.structure.views import Pick, Reshaped, Selected, Transposed, View, window_of
-from tilewise.tensors.stores import overwrite, through
+from tilewise.tensors.stores import overwrite, sealed, through
 
 
 def view_on(array: Array, view: View) -> Array:
@@ -77,9 +77,11 @@ class LiveView(Derived):
         if whole.keeps(self._view):
             self._known = (weakref.ref(whole), part) if whole.is_immutable else None
             return part
+        if not isinstance(part, Tensor) and part.group:
+            return part
         # Cut from fewer tiles, it may have kept empty ones that the view does not have.
-        own = plain(part).layout
-        return plain(part).viewed(interned(self.axes, own.sparse, own.blocks, own.rule))
+        own = (part := sealed(plain(part))).layout
+        return part.viewed(interned(self.axes, own.sparse, own.blocks, own.rule))
 
     def _whole_with(self, whole: Held, part: Held) -> Held | None:
         if not isinstance(whole, Tensor):

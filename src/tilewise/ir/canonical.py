@@ -54,12 +54,6 @@ class Speller:
         """With the free indices named by their places in ``free``."""
         return self._spell(node, {index: f"f{n}" for n, index in enumerate(free)}, _NAMINGS)
 
-    def exchange_sign(self, node: Node, free: Sequence[int], one: int, other: int) -> int:
-        """The sign that exchanging two of the free indices gives, or 0 if none is proved."""
-        exchanged = [{one: other, other: one}.get(index, index) for index in free]
-        before, after = self.spell(node, free), self.spell(node, exchanged)
-        return before.sign * after.sign if before.text == after.text else 0
-
     def _spell(self, node: Node, names: Naming, budget: int) -> Spelling:
         summed = summed_at(node)
         fresh = [f"s{len(names) + n}" for n in range(len(summed))]

@@ -8,7 +8,7 @@ products become pairs, and every node has a shape and a pattern.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,9 @@ from tilewise.structure.products import product_pattern
 from tilewise.tables.elementwise import ReduceOp
 
 Shape: TypeAlias = dict[int, int]  # index: extent
+# Hands of units, which are indices that move together. P(a/bc) has two hands, and P(abc) three.
+Deal: TypeAlias = tuple[tuple[tuple[int, ...], ...], ...]
+_Name = TypeVar("_Name")
 
 # Plain recursion is safe in a tree of this height.
 SHORT_TREE = 40
@@ -224,14 +227,23 @@ class Mask(Node):
 
 @dataclass(frozen=True, eq=False)
 class Symmetrised(Node):
-    """The sum of its argument over all permutations within each group of indices."""
+    """The sum of its argument over the ways to deal each group of indices out to its hands."""
 
-    groups: tuple[tuple[int, ...], ...]
-    sign: int  # of an exchange
+    deals: tuple[Deal, ...]
+    sign: int  # of an exchange of two units
 
-    def renamed(self, new: Mapping[int, int]) -> Node:
-        groups = tuple(tuple(new.get(index, index) for index in group) for group in self.groups)
-        return replace(self, args=(self.args[0].renamed(new),), groups=groups)
+    @property
+    def groups(self) -> tuple[tuple[int, ...], ...]:
+        """The indices that take each other's places."""
+        return tuple(own for deal in self.deals for own in zip(*sum(deal, ()), strict=True))
+
+    def renamed(self, new: Mapping[int, int]) -> "Symmetrised":
+        deals = tuple(renamed_deal(deal, lambda i: new.get(i, i)) for deal in self.deals)
+        return replace(self, args=(self.args[0].renamed(new),), deals=deals)
+
+
+def renamed_deal(deal: Iterable[Iterable[Iterable[_Name]]], new: Callable[[_Name], int]) -> Deal:
+    return tuple(tuple(tuple(map(new, unit)) for unit in hand) for hand in deal)
 
 
 @dataclass(frozen=True, eq=False)

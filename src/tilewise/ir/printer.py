@@ -113,7 +113,8 @@ class _Printer:
             op = node.op if isinstance(node, Fold | Total) else "sum"
             return f"{op}[{self.indices(node.summed)}]"
         if isinstance(node, Symmetrised):
-            groups = "; ".join(map(self.indices, node.groups))
+            hands = ([" ".join(map(self.indices, hand)) for hand in deal] for deal in node.deals)
+            groups = "; ".join(map("/".join, hands))
             return f"{'anti' * (node.sign < 0)}symmetrize[{groups}]"
         if isinstance(node, Mask | Masked):
             return "mask"

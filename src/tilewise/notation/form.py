@@ -3,9 +3,9 @@
 Operands and scalars are numbered by their place, left to right, so a form can key a cached plan.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
 from typing import Literal, NamedTuple, TypeAlias
 
 from tilewise.errors import InvalidError, TooLargeError, brief
@@ -33,7 +33,7 @@ Kind: TypeAlias = Literal[
     "keep",  # names are held free
     "mask",  # the first part where the second, an operand, stores tiles
     "astype",  # its part, cast to the target's type whatever is lost
-    "symmetrize",  # its part, over the groups of its names, which NEXT_GROUP parts
+    "symmetrize",  # its part, over the group that each name spells, as "a/b,c"
     "antisymmetrize",
     "dot",  # of two parts with the same free names
     "reduce",  # over all free names; the one name is the reduction's
@@ -43,7 +43,7 @@ Kind: TypeAlias = Literal[
 BINDING = ("total", "einsum", "prod", "min", "max")
 
 SYMMETRISERS = ("symmetrize", "antisymmetrize")
-NEXT_GROUP = "|"
+_UNIT = re.compile(r"\(([^()]*)\)|([^(),]+)")
 # In einsum, the name of an axis of extent 1 that is broadcast against a longer one.
 BROADCAST = ""
 # Stands among the names of a nested array, between the outer ones and the inner.
@@ -121,10 +121,25 @@ def without_inner(names: Names) -> Names:
     return tuple(name for name in names if name != INNER) if INNER in names else names
 
 
-def groups_of(form: Form) -> list[Names]:
+@lru_cache(maxsize=1024)
+def deal_of(text: str) -> tuple[tuple[Names, ...], ...]:
+    """The hands of a symmetriser's group. With no stroke, each name or bracket is one."""
+    check_length(text)
+    hands = []
+    for part in text.split("/"):
+        found = [x for x in _UNIT.finditer(part) if x[0].strip()]
+        if "".join(",".join(x[0] for x in found).split()) != "".join(part.split()):
+            raise InvalidError(
+                f'{brief(text)} is not a group of indices, as "i,j", "a/b,c" or "(i,a),(j,b)"'
+            )
+        hands.append(tuple(parse_names(x[2] or x[1]) for x in found))
+    return tuple(hands) if hands[1:] else tuple((unit,) for unit in hands[0])
+
+
+def permuted_names(form: Form) -> Names:
     """Those of a symmetriser."""
-    runs = groupby(form.names, NEXT_GROUP.__eq__)
-    return [tuple(names) for is_gap, names in runs if not is_gap]
+    hands = (hand for text in form.names for hand in deal_of(text))
+    return tuple(name for hand in hands for unit in hand for name in unit)
 
 
 def brackets_of(product: Form) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tilewise.errors import InvalidError
-from tilewise.notation.form import BROADCAST, INNER, SYMMETRISERS, Form, Names, groups_of
+from tilewise.notation.form import BROADCAST, INNER, SYMMETRISERS, Form, Names
 
 # The target's place beside those of the operands, which count from 0.
 TARGET = -1
@@ -90,7 +90,7 @@ class _Writer:
             if kind == "reduce":
                 self._call(f".{names[0]}", ())
             elif kind in SYMMETRISERS:
-                groups = (f'"{",".join(group)}"' for group in groups_of(form))
+                groups = (f'"{"".join(text.split())}"' for text in names)
                 self.write(f".{kind}({', '.join(groups)})")
             else:
                 self._call(f".{_METHODS.get(kind, kind)}", parts[1:], names)

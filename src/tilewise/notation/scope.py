@@ -12,8 +12,8 @@ from tilewise.notation.form import (
     SYMMETRISERS,
     Form,
     Names,
-    groups_of,
     mentioned,
+    permuted_names,
     without_inner,
 )
 from tilewise.notation.pointer import TARGET, pointing
@@ -135,7 +135,7 @@ class Scope(NamedTuple):
 def _kept(form: Form) -> Names:
     """The names that a form holds free of its own accord."""
     if form.kind in SYMMETRISERS:
-        return sum(groups_of(form), ())
+        return permuted_names(form)
     if form.kind == "mask":
         return without_inner(form.parts[1].names)
     return without_inner(form.names) if form.kind == "keep" else ()

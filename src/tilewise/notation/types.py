@@ -39,10 +39,11 @@ from tilewise.ir.nodes import (
     contract,
     is_multilinear,
     masked,
+    renamed_deal,
     widened,
 )
 from tilewise.ir.statement import Statement
-from tilewise.notation.form import INNER, Form, Names, brackets_of, groups_of, without_inner
+from tilewise.notation.form import INNER, Form, Names, brackets_of, deal_of, without_inner
 from tilewise.notation.pointer import pointing
 from tilewise.notation.scope import Numbering, Scope
 
@@ -155,8 +156,8 @@ class _Typer:
                 sign = 1 if form.kind == "symmetrize" else -1
                 if sign < 0:
                     _refuse_boolean(nominal, "subtracted")
-                groups = tuple(tuple(map(scope.number, group)) for group in groups_of(form))
-                return _Value(nominal, Symmetrised(node.dtype, (node,), groups, sign))
+                deals = tuple(renamed_deal(deal_of(text), scope.number) for text in form.names)
+                return _Value(nominal, Symmetrised(node.dtype, (node,), deals, sign))
         raise AssertionError(form.kind)
 
     def reduction(self, form: Form, name: str, scope: Scope) -> Node:

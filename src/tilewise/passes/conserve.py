@@ -4,7 +4,7 @@ Each operand's rule is a linear equation in the charges of its indices. A produc
 sum of its factors' equations, and those in which the summed indices cancel hold for its result.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -80,7 +80,7 @@ class _Inference:
             return "zero"
         parts = [self.visit(arg) for arg in node.args]
         if is_product(node) or isinstance(node, Mask):
-            return _without(parts, summed_at(node))
+            return _without(parts, summed_at(node), self.axes)
         keeps_zeros = isinstance(node, Call) and FUNCTIONS[node.name].zeros == ((0,),)
         if keeps_zeros or is_op(node, "neg") or is_op(node, "cast"):
             return parts[0]
@@ -117,7 +117,9 @@ class _Inference:
         return _Equation({}, total, moduli).plus(1, _Equation(signs, 0 * total, moduli))
 
 
-def _without(factors: Sequence[_Known], summed: Collection[int]) -> _Known:
+def _without(
+    factors: Sequence[_Known], summed: Collection[int], axes: Mapping[int, Axis]
+) -> _Known:
     """What holds for a product once ``summed`` are gone."""
     if any(factor == "zero" for factor in factors):
         return "zero"
@@ -125,7 +127,7 @@ def _without(factors: Sequence[_Known], summed: Collection[int]) -> _Known:
     result: _Equation | None = None
     summed = set(summed)
     while unused:
-        part = _linked(unused.pop(0), unused, summed)
+        part = _linked(unused.pop(0), unused, summed, axes)
         if part is None:
             continue
         if result is None:
@@ -136,13 +138,16 @@ def _without(factors: Sequence[_Known], summed: Collection[int]) -> _Known:
 
 
 def _linked(
-    equation: _Equation, unused: list[_Equation], summed: Collection[int]
+    equation: _Equation, unused: list[_Equation], summed: Collection[int], axes: Mapping[int, Axis]
 ) -> _Equation | None:
     """Cancel each summed index of an equation against others, which are taken out of ``unused``."""
     while (index := next((i for i in equation.signs if i in summed), None)) is not None:
         position = next((n for n, other in enumerate(unused) if index in other.signs), None)
-        if position is None:
+        if position is not None:
+            other = unused.pop(position)
+        elif (axis := axes[index]).extent == 1:  # whose one charge is an equation too
+            other = _Equation({index: 1}, charges_of(axis)[np.argmax(axis.sizes)], equation.moduli)
+        else:
             return None
-        other = unused.pop(position)
         equation = equation.plus(-1 if equation.signs[index] * other.signs[index] > 0 else 1, other)
     return equation

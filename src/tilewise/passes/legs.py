@@ -8,7 +8,7 @@ from tilewise.ir.request import Request
 from tilewise.structure.axis import Axis, charge_flips, moduli_of, same_charges
 from tilewise.structure.charges import described
 
-DROPPING_A_RULE = "to drop an array's rule on purpose, use A.retile(A.tiles)"
+DROPPING_A_RULE = "to drop an array's rule on purpose, use tw.asarray(A, tiles=A.tiles)"
 
 
 class _Leg(NamedTuple):

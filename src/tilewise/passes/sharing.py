@@ -9,7 +9,7 @@ from tilewise.ir.nodes import SHORT_TREE, Input, Node, Symmetrised
 from tilewise.ir.program import Action, Place, Program, Step, Update, reads
 from tilewise.passes.editing import redirected, type_at
 from tilewise.structure.layout import Layout
-from tilewise.structure.permutations import parity
+from tilewise.structure.permutations import Group
 
 
 def needed_steps(steps: Sequence[Step], wanted: Iterable[Any], effects: bool = False) -> list[Step]:
@@ -52,18 +52,14 @@ def _spelled(update: Update, types: Mapping[int, Any], numbering: dict[Hashable,
 
     def leaf(node: Node, names: Naming) -> Spelling:
         assert isinstance(node, Input)
-        own, sign = [names.get(label, "1") for label in node.labels], 1
-        for axes, exchange_sign in getattr(structures[node.slot], "groups", ()):
-            members = [own[axis] for axis in axes]
-            sign *= parity(members) if exchange_sign < 0 else 1
-            for axis, name in zip(axes, sorted(members), strict=True):
-                own[axis] = name
+        group = getattr(structures[node.slot], "group", Group(0))
+        own, sign = group.arranged([names.get(label, "1") for label in node.labels])
         return Spelling(f"x{number_of(update.operands[node.slot])}[{','.join(own)}]", sign)
 
     statement, value = update.statement, update.statement.value
     numbers = [number_of(x if isinstance(x, Place) else repr(x)) for x in update.numbers]
     structures = [type_at(place, types).structure for place in update.operands]
-    commutes = all(isinstance(x, Layout) or hasattr(x, "groups") for x in structures)
+    commutes = all(isinstance(x, Layout) or hasattr(x, "group") for x in structures)
     if not commutes or value.height > SHORT_TREE or Symmetrised in map(type, value.walk()):
         return value, statement.free, statement.outer, update.operands, *numbers
     return Speller(leaf, numbers).spell(value, statement.free)

@@ -253,9 +253,12 @@ class Trace:
                     return self._plain(request, operands, scalars, target, backend)
                 try:
                     with self.attempt():
-                        return runner.run(target if exists else None, operands, scalars, current())[
-                            0
-                        ]
+                        result = runner.run(
+                            target if exists else None, operands, scalars, current()
+                        )
+                        return (
+                            self.adopted(result[0]) if isinstance(result[0], Packed) else result[0]
+                        )
                 except NeedsValues:
                     pass
         return self._special(request, operands, scalars, target)

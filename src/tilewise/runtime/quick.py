@@ -103,6 +103,8 @@ class _Template:
         self.is_one_product = sum(isinstance(step, Pair) for step in steps) == 1
         self.fits: dict[object, bool] = {}
         self.rules: dict[object, Rule | None] = {}
+        # A leg of extent 1 that is summed against no rule moves its charge into the total.
+        self.summed = [own for index, own in places.items() if index not in statement.free]
 
     def runner(
         self,
@@ -116,6 +118,7 @@ class _Template:
             mine, theirs = tilings[one][first], tilings[other][second]
             if mine is not theirs and not same_charges(mine, theirs):
                 return None
+        key: tuple[object, ...]
         key = tuple([x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts])
         if any(key):
             if key not in self.fits:
@@ -142,6 +145,10 @@ class _Template:
             tiling = target.tiling
         rule = None
         if self.is_sparse:
+            for own in self.summed:
+                if len(own) != 2 or not all(layouts[n].rule for n, _ in own):
+                    axes = [tilings[slot][axis] for slot, axis in own]
+                    key += tuple([axis.charges if axis.extent == 1 else None for axis in axes])
             if key not in self.rules:
                 request = self.request._replace(operands=specs, target=target)
                 self.rules[key] = inferred_rule(request, tiling)

@@ -30,7 +30,7 @@ def typical_element(vector: Vector) -> float:
 
 
 def _structure(array: tw.Array) -> dict[str, Any]:
-    return {"rule": array.rule, "symmetric": array.symmetric, "antisymmetric": array.antisymmetric}
+    return {"rule": array.rule, "symmetries": array.symmetries}
 
 
 def _random(like: tw.Array, seed: int) -> tw.Array:

@@ -15,7 +15,7 @@ from tilewise.ir.program import Place
 from tilewise.runtime.tensor import Packed, Tensor, Value, allocate_like
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, view_of
-from tilewise.structure.permutations import Groups
+from tilewise.structure.permutations import Group
 from tilewise.structure.rule import Rule
 from tilewise.structure.views import Selected, View
 from tilewise.tensors import convert
@@ -24,11 +24,13 @@ from tilewise.tensors.stores import sealed, through
 
 class Storage(Packed):
     kind: ClassVar[str]  # in messages and in files, as "diagonal"
+    since: ClassVar[int] = 1  # the earliest file format that can hold it
     is_immutable: ClassVar[bool] = False  # if so, an assignment replaces it and never changes it
 
     @property
-    def groups(self) -> Groups:
-        return ()
+    def group(self) -> Group:
+        """Of the permutations of the axes that the values are known to be symmetric under."""
+        return Group(len(self.structure.shape))
 
     @property
     def stored_tiles(self) -> int:
@@ -51,8 +53,8 @@ class Storage(Packed):
         tensor if a cast leaves values that it cannot hold."""
         raise NotImplementedError
 
-    def part(self, chosen: tuple[Sequence[int], ...]) -> Tensor:
-        """The tiles chosen along each axis, as a plain tensor that nobody will write to."""
+    def part(self, chosen: tuple[Sequence[int], ...]) -> "Storage | Tensor":
+        """The tiles chosen along each axis, which nobody will write to."""
         whole = self.expanded()
         return whole.viewed(*view_of(whole.layout, chosen))
 
@@ -65,7 +67,7 @@ class Storage(Packed):
             return sealed(through(self.expanded(), view))
         # The whole expansion may be far larger than the tiles that are asked for.
         tiles, within = view.narrowed(self.structure.tiling)
-        return sealed(through(self.part(tiles), within))
+        return sealed(through(plain(self.part(tiles)), within))
 
     def replaced(self, view: View, part: "Storage | Tensor") -> "Storage | Tensor":
         """With new values under a view that it keeps."""

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tilewise.errors import InvalidError
-from tilewise.structure.axis import Axis, Tiling, as_integer, cuts_of, default_tiling
-from tilewise.structure.layout import Layout, tile_numbers, with_blocks
-from tilewise.structure.owners import spread_blocks
+from tilewise.structure.axis import Axis, Tiling, as_integer, bounds_of, cuts_of, default_tiling
+from tilewise.structure.layout import Layout, dense_layout, tile_numbers, with_blocks
+from tilewise.structure.owners import holders, spread_blocks
 from tilewise.structure.partition import (
     by_weight,
     even_cuts,
@@ -62,6 +62,20 @@ def spread_layout(layout: Layout, distribution: Distribution, size: int) -> Layo
     indices = map(tuple, tile_numbers(tiles, layout.tiling).tolist())
     owners = [_checked_owner(distribution(index), index, size) for index in indices]
     return with_blocks(layout, spread_blocks(tiles, np.array(owners, np.int64)))
+
+
+def owner_function(distribution: Distribution, tiling: Tiling, size: int) -> Callable[[Any], int]:
+    """The rank that a distribution gives each tile of a dense array, by its index."""
+    if callable(distribution):
+        return distribution
+    blocks = spread_layout(dense_layout(tiling), distribution, size).blocks
+
+    def owner(index: Sequence[int]) -> int:
+        starts = (int(bounds_of(axis)[n]) for axis, n in zip(tiling, index, strict=True))
+        element = blocks.cropped({n: (at, at + 1) for n, at in enumerate(starts)})
+        return int(holders(element.offsets)[0])
+
+    return owner
 
 
 @lru_cache(maxsize=64)

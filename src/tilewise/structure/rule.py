@@ -116,6 +116,34 @@ def obeying(rule: Rule, tiling: Tiling, pattern: Pattern) -> tuple[Pattern, NDAr
     return tiles, np.count_nonzero(reduced(excess, moduli), axis=1) == 0
 
 
+def within_sectors(new: Tiling, old: Tiling, rule: Rule) -> tuple[Tiling, Rule | None]:
+    """Other tiles with the old charges, if each element of a ruled axis can keep its charge."""
+    axes = list(new)
+    for n in (n for n, sign in enumerate(rule.signs) if sign):
+        held, cuts, axis = _held_charges(old[n]), cuts_of(old[n]), new[n]
+        borders = cuts[1:-1][np.diff(held, axis=0).any(axis=1)]
+        if not len(held) or not np.isin(borders, cuts_of(axis)).all():
+            return new, None
+        charges = held[
+            (cuts.searchsorted(bounds_of(axis)[:-1], "right") - 1).clip(max=len(held) - 1)
+        ]
+        axes[n] = Axis(
+            axis.sizes,
+            spaces=axis.spaces,
+            charges=charges,
+            group=old[n].group,
+            fermionic=old[n].fermionic,
+        )
+        if axis.group:
+            if (
+                moduli_of(axis) != moduli_of(old[n])
+                or (_held_charges(axis) != _held_charges(axes[n])).any()
+            ):
+                return new, None
+            axes[n] = axis
+    return tuple(axes), rule
+
+
 def _held_charges(axis: Axis) -> Ints:
     """The charges of the tiles that hold elements."""
     return charges_of(axis)[np.diff(bounds_of(axis)) > 0]

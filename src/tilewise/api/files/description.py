@@ -1,6 +1,6 @@
 """An array as facts fit for JSON, apart from its stored boxes and their values."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,6 +30,11 @@ class Part(NamedTuple):
 
     tensor: Tensor
     layout: Layout
+    since: int = 1  # the earliest format that can hold its array
+
+
+def version_for(parts: Iterable[Part]) -> int:
+    return max((part.since for part in parts), default=1)
 
 
 def described(array: Array, parts: list[Part]) -> Facts:
@@ -40,6 +45,7 @@ def described(array: Array, parts: list[Part]) -> Facts:
     if (storage := array._storage) is not None:
         own, arrays = storage.saved()
         inner = {name: described(holding(part), parts) for name, part in arrays.items()}
+        parts[-1] = parts[-1]._replace(since=max(parts[-1].since, storage.since))
         return {"kind": storage.kind, **facts, "facts": own, "arrays": inner}
     tensor = array._contents()
     tiling, rule = tensor.layout.tiling, tensor.layout.rule
@@ -47,7 +53,7 @@ def described(array: Array, parts: list[Part]) -> Facts:
         layout = sparse_layout(tiling, tensor.layout.blocks.pattern, rule)
     else:
         layout = dense_layout(tiling)
-    parts.append(Part(tensor, layout))
+    parts.append(Part(tensor, layout, 2 if any(axis.fermionic for axis in tiling) else 1))
     return {
         "kind": "sparse" if layout.sparse else "dense",
         **facts,

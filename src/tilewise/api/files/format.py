@@ -7,7 +7,7 @@ import numpy as np
 from tilewise.dtypes import DType, is_bfloat16
 from tilewise.errors import FileError, TooLargeError
 
-VERSION = 1
+VERSION = 2  # the latest; a file gets the earliest that can hold its arrays
 # Each run of this many bytes of a dataset has a checksum.
 SPAN = 2**22
 CHECKSUM = np.dtype("<u4")
@@ -26,9 +26,9 @@ def check_manifest_size(nbytes: int, source: object) -> None:
 def check_version(version: Any, source: object) -> None:
     if not isinstance(version, int | np.integer):
         raise FileError(f"{source} is damaged: it has no format version")
-    if version != VERSION:
+    if not 1 <= version <= VERSION:
         raise FileError(
-            f"{source} has format version {version}, but this tilewise reads version {VERSION}; "
+            f"{source} has format version {version}, but this tilewise reads up to {VERSION}; "
             "a newer release may read it"
         )
 

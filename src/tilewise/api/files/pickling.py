@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.api.files.description import Part, Source, described, distrusted, rebuilt
-from tilewise.api.files.format import VERSION, check_version
+from tilewise.api.files.description import Part, Source, described, distrusted, rebuilt, version_for
+from tilewise.api.files.format import check_version
 from tilewise.api.files.values import packed_bytes
 from tilewise.arrays.array import Array
 from tilewise.compute.selection import get_backend
@@ -22,7 +22,7 @@ def reduced(array: Array) -> tuple[Any, ...]:
     if any(part.tensor.spread is not None for part in parts):
         raise InvalidError("an array that is spread over ranks cannot be pickled; use tw.save")
     state = {
-        "version": VERSION,
+        "version": version_for(parts),
         "array": facts,
         "device": array.device if parts else "cpu",
         "boxes": [part.layout.blocks.pattern.coords for part in parts],

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 
 from tilewise import disk
-from tilewise.api.files.description import Part, described
+from tilewise.api.files.description import Part, described, version_for
 from tilewise.api.files.format import (
     ALONE,
     CHECKSUM,
@@ -75,9 +75,9 @@ def save(path: str | os.PathLike[str], arrays: Array | Mapping[str, Array]) -> N
             if world.rank == 0:
                 draft = stack.enter_context(disk.drafting(final))
                 if spread or sum(room.nbytes for room in rooms.values()) > _WINDOW:
-                    starts = lay_out(draft, rooms)
+                    starts = lay_out(draft, rooms, version_for(parts))
                 else:
-                    image, starts = image_of(rooms)
+                    image, starts = image_of(rooms, version_for(parts))
         name, draft_name, starts = from_everyone(home, (final.name, draft.name, starts))[0]
         # Hosts may mount one directory at different places, so the draft shows if it is the same.
         draft = final.parent / draft_name

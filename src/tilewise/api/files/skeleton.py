@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewise.api.files.format import VERSION
 from tilewise.disk import call_uninterrupted
 from tilewise.dtypes import DType
 
@@ -26,22 +25,22 @@ class Room(NamedTuple):
         return prod(self.shape) * self.dtype.itemsize
 
 
-def lay_out(path: Path, rooms: Mapping[str, Room]) -> dict[str, int]:
+def lay_out(path: Path, rooms: Mapping[str, Room], version: int) -> dict[str, int]:
     """Write the structure, and return where in the file each dataset starts."""
     with _Patient(path, "r+") as raw:
-        starts = call_uninterrupted(lambda: _create(raw, rooms))
+        starts = call_uninterrupted(lambda: _create(raw, rooms, version))
     if raw.failure is not None:
         raise raw.failure
     return starts
 
 
-def image_of(rooms: Mapping[str, Room]) -> tuple[io.BytesIO, dict[str, int]]:
+def image_of(rooms: Mapping[str, Room], version: int) -> tuple[io.BytesIO, dict[str, int]]:
     """As :func:`lay_out`, but in memory, which spares a small file its many short writes."""
     image = io.BytesIO()
-    return image, call_uninterrupted(lambda: _create(image, rooms))
+    return image, call_uninterrupted(lambda: _create(image, rooms, version))
 
 
-def _create(raw: io.IOBase, rooms: Mapping[str, Room]) -> dict[str, int]:
+def _create(raw: io.IOBase, rooms: Mapping[str, Room], version: int) -> dict[str, int]:
     """Through h5py's low-level calls, which take a fifth of the time of the others."""
     from h5py import File, h5d, h5g, h5p, h5s, h5t
 
@@ -55,7 +54,7 @@ def _create(raw: io.IOBase, rooms: Mapping[str, Room]) -> dict[str, int]:
     # These versions of HDF5's own records have checksums, and libraries since 2016 read them.
     with File(raw, "w", libver=("v110", "v110")) as file:
         file.attrs["format"] = np.bytes_("tilewise")
-        file.attrs["version"] = VERSION
+        file.attrs["version"] = version
         groups, starts = {b"": file.id}, {}
         for name, (shape, dtype) in rooms.items():
             folder, _, leaf = name.encode().rpartition(b"/")

@@ -55,6 +55,10 @@ def elementwise(
 ) -> Any:
     """One of NumPy's ufuncs, with their common keywords."""
     formula: Callable[..., Expression] = partial(applied, name)
+    if name in ("add", "subtract") and dtype is None and where is True:
+        kept = [n for n in range(1 + (name == "add")) if _stays(operands[n], operands[1 - n])]
+        if kept:
+            return fused(lambda x: x, [operands[kept[0]]], out)
     if dtype is not None:
         formula = _in_type(name, operands, as_dtype(dtype))
     if name == "power" and (dtype is None or as_dtype(dtype).kind == "i"):
@@ -68,6 +72,13 @@ def elementwise(
         (where, as_target(out), *operands),
         out,
     )
+
+
+def _stays(x: Any, addend: Any) -> bool:
+    """Whether this adds 0 to a sparse array, as Python's sum does, which must not fill it."""
+    if type(addend) not in (int, float) or addend or not isinstance(x, Array) or x._is_empty:
+        return False
+    return x.sparse and kind_of(x.dtype) in ("fc" if type(addend) is float else "iufc")
 
 
 def _in_type(name: str, operands: Sequence[Any], dtype: DType) -> Callable[..., Expression]:

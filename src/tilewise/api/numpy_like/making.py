@@ -14,9 +14,10 @@ from tilewise.api.numpy_like.operands import as_array, as_arrays, one_of, with_u
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, within_limits
-from tilewise.storage.symmetric.storage import Symmetric
+from tilewise.storage.symmetric.storage import arranged, packed
 from tilewise.structure.axis import TileSpec, as_integer, as_shape
 from tilewise.structure.distribution import Distribution
+from tilewise.structure.permutations import Group
 from tilewise.tensors import foreign
 
 __all__ = [
@@ -70,7 +71,7 @@ def zeros_like(
     They inherit its rule and its symmetry, which give way to values that lack them.
     """
     like = as_array(a)
-    if shape is not None or not (like.rule or like.symmetric or like.antisymmetric):
+    if shape is not None or not (like.rule or like.symmetries):
         return full_like(like, 0, dtype, shape=shape, device=device)
     wanted = like.dtype if dtype is None else as_dtype(dtype)
     nothing = zeros(
@@ -81,9 +82,9 @@ def zeros_like(
         device=like.device if device is None else device,
         rule=like.rule,
     )
-    groups = () if like._storage is None else like._storage.groups
-    groups = tuple(group for group in groups if group.sign > 0 or wanted.kind not in "bu")
-    return holding(Symmetric(nothing._contents(), groups, False)) if groups else nothing
+    kept = (x for x in like.symmetries if x[1] > 0 or wanted.kind not in "bu")
+    group = Group(like.ndim).joined(*kept)
+    return holding(packed(arranged(nothing._held()), group, like.rule)) if group else nothing
 
 
 def ones_like(

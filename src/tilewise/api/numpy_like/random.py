@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tilewise.api import creation
 from tilewise.api.asarray import on_host
-from tilewise.api.declare import AxisGroups, Declared, Symmetry
+from tilewise.api.declare import AxisGroups, Declared, Generators, Symmetry
 from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.arrays.expression import Expression
@@ -37,6 +37,7 @@ def uniform(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """Uniform numbers from ``low`` up to ``high``, in each part if they are complex.
 
@@ -57,7 +58,9 @@ def uniform(
         distribution=distribution,
         rule=rule,
     )
-    return _mapped(lambda u: start + (high - low) * u, numbers, wanted, symmetric, antisymmetric)
+    return _mapped(
+        lambda u: start + (high - low) * u, numbers, wanted, symmetric, antisymmetric, symmetries
+    )
 
 
 def normal(
@@ -74,6 +77,7 @@ def normal(
     rule: Rule | None = None,
     symmetric: AxisGroups = (),
     antisymmetric: AxisGroups = (),
+    symmetries: Generators = (),
 ) -> Array:
     """Normal numbers, which depend on the seed and the element's position alone.
 
@@ -102,7 +106,7 @@ def normal(
         distribution=distribution,
         rule=rule,
     )
-    return _mapped(box_muller, numbers, wanted, symmetric, antisymmetric)
+    return _mapped(box_muller, numbers, wanted, symmetric, antisymmetric, symmetries)
 
 
 def _number(value: Any, name: str, kinds: str = "biuf") -> Any:
@@ -121,8 +125,9 @@ def _mapped(
     dtype: DType,
     symmetric: AxisGroups,
     antisymmetric: AxisGroups,
+    symmetries: Generators,
 ) -> Array:
-    symmetry = Symmetry(numbers.rule, symmetric, antisymmetric)
+    symmetry = Symmetry(numbers.rule, symmetric, antisymmetric, symmetries)
     declared, result = Declared.of(numbers.axes, numbers.sparse, symmetry), Array()
     names = convert.identity(numbers.ndim).names
     with options(threshold=0):
@@ -148,6 +153,7 @@ class _Random(Protocol):
         rule: Rule | None = None,
         symmetric: AxisGroups = (),
         antisymmetric: AxisGroups = (),
+        symmetries: Generators = (),
     ) -> Array: ...
 
 

@@ -1,5 +1,6 @@
 """Axes fused tile by tile, which keeps each tile whole, and split again."""
 
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from math import prod
@@ -10,10 +11,13 @@ import numpy as np
 from tilewise.api.shaping.arguments import axis_number, axis_numbers, require_array
 from tilewise.arrays.array import Array, holding
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import allocate_like
+from tilewise.runtime.tensor import Tensor, allocate_like
+from tilewise.storage.symmetric.rearrange import Arranged
+from tilewise.storage.symmetric.storage import packed
 from tilewise.structure.axis import Axis, as_shape, cuts_of
 from tilewise.structure.fusion import fused_axis, fused_tiles, fusing_signs
 from tilewise.structure.layout import Layout, dense_layout, sparse_layout
+from tilewise.structure.permutations import Group, exchange, product_of
 from tilewise.structure.rule import Rule
 from tilewise.structure.signs import Exchanges, of_contraction, of_permutation
 from tilewise.structure.views import Transposed, Unfused
@@ -50,7 +54,7 @@ def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
             source, reduce(xor, [_of_fusing(layout.rule, g) for g in members], signs)
         )
     overwrite(view, through(source, Transposed(order)))
-    return holding(result)
+    return _with_symmetry(result, _fused_group(a._group, members))
 
 
 @within_limits("split_axis")
@@ -77,7 +81,32 @@ def split_axis(a: Array, axis: int, parts: Sequence[Axis | Sequence[int]]) -> Ar
             raise InvalidError(f"the fermionic axis {number} was not fused from these parts")
         if pairs := _of_fusing(view.layout.rule, range(number, number + len(axes))):
             return holding(with_signs(view, pairs))
-    return holding(convert.converted(view))
+    result, group = convert.converted(view), a._group
+    if group:
+        others = [n for n in range(a.ndim) if n != number]
+        places = [n + (len(axes) - 1) * (n > number) for n in others]
+        group = product_of(len(result.layout.shape), [(places, group.on(others))])
+    return _with_symmetry(result, group)
+
+
+def _with_symmetry(values: Tensor, group: Group) -> Array:
+    return holding(packed(Arranged.plain(values), group, values.layout.rule) if group else values)
+
+
+def _fused_group(group: Group, members: Sequence[tuple[int, ...]]) -> Group:
+    """From the permutations that send each group of axes to another, in its order."""
+    if not group:
+        return group
+    alone = [own[0] for own in members if len(own) == 1]
+    pairs = (pair for pair in itertools.combinations(members, 2) if len({*map(len, pair)}) == 1)
+    orders = [exchange(*pair, group.degree) for pair in pairs]
+    orders += [x for x, _ in (*group.generators, *group.on(alone).placed(alone, group.degree))]
+    kept = []
+    for order in filter(group.sign_of, orders):
+        images = [tuple(order[axis] for axis in own) for own in members]
+        if set(images) == set(members):
+            kept.append((tuple(map(members.index, images)), group.sign_of(order)))
+    return Group(len(members)).joined(*kept) or Group(len(members))
 
 
 def _of_fusing(rule: Rule, group: Sequence[int]) -> Exchanges:

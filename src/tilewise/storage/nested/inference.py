@@ -20,7 +20,7 @@ from tilewise.ir.nodes import (
     masked,
     summed_at,
 )
-from tilewise.passes.symmetrisers import exchanges
+from tilewise.passes.symmetrisers import dealings
 from tilewise.storage.nested.shapes import EXTENTS, Shapes, as_tiles, points
 from tilewise.structure.axis import Axis
 from tilewise.structure.blocks import Blocks
@@ -58,7 +58,8 @@ class Inference:
         if isinstance(node, Symmetrised):
             (own,) = parts
             terms = [
-                _labelled(own, [to.get(i, i) for i in own.indices]) for _, to in exchanges(node)
+                _labelled(own, [to.get(i, i) for i in own.indices])
+                for _, to in dealings(node.deals, node.sign)
             ]
             return node, self._sum(node, terms)
         if not inner and (is_op(node, "recip") or isinstance(node, Call)):

@@ -1,1 +1,1 @@
-"""Conservation rules and permutational symmetry, as users declare and use them."""
+"""Permutational symmetry: arrays that store about their independent elements."""

@@ -1,135 +1,285 @@
-"""Arrays with symmetric or antisymmetric groups of axes, which store only their unique tiles."""
+"""Arrays with a group of signed permutations, which store about their independent elements."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
-from math import sqrt
-from typing import Any
+from functools import lru_cache
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tilewise.errors import InvalidError
-from tilewise.ir.draft import Draft
-from tilewise.ir.nodes import Input, Node, combine, copy_as, is_op, is_zero, masked, uncast, widened
-from tilewise.ir.program import Lowered, Place, Program
-from tilewise.ir.request import SAME, Packing, Request
-from tilewise.ir.statement import Statement
-from tilewise.notation.form import Form
-from tilewise.passes.tiling import tiling_from
-from tilewise.runtime.evaluate import evaluate
-from tilewise.runtime.programs import Running
-from tilewise.runtime.tensor import Tensor, Value
-from tilewise.storage.base import Storage, empty_beside_target
-from tilewise.storage.symmetric.check import (
-    asymmetry,
-    check_sign,
-    check_unique,
-    mean,
-    tolerance,
-    unique_part,
-)
-from tilewise.storage.symmetric.proof import Prover, first_equal
-from tilewise.storage.symmetric.rewrite import Chain, Given, Rewriter, is_worth_listing
-from tilewise.structure.axis import Tiling
-from tilewise.structure.blocks import Blocks
-from tilewise.structure.layout import Layout, empty_layout, sparse_layout, view_of, with_blocks
+from tilewise.ir.program import Lowered
+from tilewise.ir.request import Packing, Request, Structure
+from tilewise.runtime.tensor import Tensor, Value, allocate_like
+from tilewise.storage.base import Storage, plain
+from tilewise.storage.symmetric.check import as_group, check_sign, check_unique, keeps_rule
+from tilewise.storage.symmetric.moves import all_tiles, unique_tiles
+from tilewise.storage.symmetric.rearrange import Arranged, owned, rearranged, relabelled
+from tilewise.structure.axis import Tiling, bounds_of, same_charges
+from tilewise.structure.bundles import Arrangement, Bundle, Column
+from tilewise.structure.layout import Layout, empty_layout, sparse_layout, view_of
 from tilewise.structure.lazy import cached_property
-from tilewise.structure.permutations import (
-    Group,
-    Groups,
-    as_groups,
-    images,
-    permutation_count,
-    unique_pattern,
-)
-from tilewise.structure.rule import Rule
+from tilewise.structure.pattern import Pattern
+from tilewise.structure.permutations import Group, inverse, product_of
+from tilewise.structure.rule import Rule, obeying
+from tilewise.structure.views import Selected, Transposed, View, window_of
 from tilewise.tensors import convert
-from tilewise.tensors.reductions import norm_of, reduce
+from tilewise.tensors.reductions import reduce
+from tilewise.tensors.stores import through
 
 
 @dataclass(frozen=True, eq=False)
 class Unique(Packing):
     layout: Layout
-    groups: Groups
+    arrangement: Arrangement
+    conserved: Rule | None
     # Inherited symmetry gives way to values that lack it; declared symmetry refuses them.
     declared: bool
 
     precedence = 20
+    lowering: ClassVar[Callable[[Request], Lowered]]  # supplied by its own module
+
+    @property
+    def tiling(self) -> Tiling:
+        return self.arrangement.tiling
 
     @property
     def rule(self) -> Rule | None:
-        return self.layout.rule
+        return self.conserved
 
     @cached_property
-    def signed_views(self) -> list[Layout]:
-        """Of all the tiles that equal a unique one, and then of any that negate one."""
-        blocks, signs = images(self.layout.blocks, self.tiling, self.groups, ())
-        kinds = [signs > 0, signs < 0][: 1 + (signs < 0).any()]
-        parts = (
-            Blocks(blocks.pattern.take(n), blocks.offsets[n], blocks.strides[n]) for n in kinds
-        )
-        return [with_blocks(self.layout, part) for part in parts]
+    def group(self) -> Group:
+        factors = ((axes, x.group) for axes, x in self.arrangement.columns if x)
+        return product_of(len(self.tiling), factors)
+
+    @cached_property
+    def outline(self) -> Layout:
+        """Of the unique tiles that are stored, as if each were whole."""
+        return self._layout_of(unique_tiles)
 
     def cover(self) -> Layout:
-        tiles = images(self.layout.blocks, self.tiling, self.groups, ())[0].pattern
-        return sparse_layout(self.tiling, tiles.project(tiles.indices)[0], self.rule)
+        return self._layout_of(all_tiles)
 
     def lower(self, request: Request) -> Lowered:
-        # ``a * X["i,j"] + b * X["j,i"]`` is symmetric only if the numbers are equal.
-        for_equal = lru_cache(maxsize=8)(lambda scalars: _Lowering(request, scalars).program())
-        return lambda numbers: for_equal(first_equal([(type(x), x) for x in numbers]))
+        return Unique.lowering(request)
+
+    def _layout_of(self, tiles: Callable[[Layout, Arrangement, range], Pattern]) -> Layout:
+        axes = range(len(self.tiling))
+        pattern = tiles(self.layout, self.arrangement, axes).project(axes)[0]
+        return sparse_layout(self.tiling, pattern, self.rule)
 
 
 class Symmetric(Storage):
     kind = "symmetric"
+    since = 2
     structure: Unique
 
-    def __init__(self, unique: Tensor, groups: Groups, declared: bool = True) -> None:
-        super().__init__(Unique(unique.layout, groups, declared), unique)
+    @staticmethod
+    def of(values: Arranged, rule: Rule | None, declared: bool = False) -> "Symmetric | Tensor":
+        """For values that have the symmetry of their bundles, and obey the rule."""
+        if not values.arrangement.bundled:
+            return relabelled(values.tensor, values.arrangement.tiling, rule)
+        tensor, arrangement = owned(values)
+        return Symmetric(_packing(tensor.layout, arrangement, rule, declared), tensor)
 
     @property
-    def groups(self) -> Groups:
-        return self.structure.groups
+    def group(self) -> Group:
+        return self.structure.group
+
+    @property
+    def stored_tiles(self) -> int:
+        return self.structure.outline.stored_tiles
 
     def outline(self) -> Layout:
-        return self.tensor.layout
+        return self.structure.outline
 
     def expanded(self) -> Tensor:
-        return self.part(tuple(range(len(axis)) for axis in self.structure.tiling))
+        tiling = self.structure.tiling
+        whole = rearranged(arranged(self), Arrangement.of(tiling)).tensor
+        return relabelled(whole, tiling, self.structure.rule)
 
-    def part(self, chosen: tuple[Sequence[int], ...]) -> Tensor:
-        views = [self.tensor.viewed(*view_of(own, chosen)) for own in self.structure.signed_views]
-        if len(views) == 1:
-            return views[0]
-        whole, like = convert.identity(len(chosen)), empty_layout(views[0].layout.tiling)
-        difference = Form("sum", (whole, Form("minus", (whole,))))
-        return evaluate(difference, whole.names, views, (), like, self.dtype)[0]
+    def part(self, chosen: tuple[Sequence[int], ...]) -> Storage | Tensor:
+        runs = tuple(range(min(x), max(x) + 1) if len(x) else range(0) for x in chosen)
+        bounds = zip(map(bounds_of, self.structure.tiling), runs, strict=True)
+        spans = [range(own[run.start], own[run.stop]) for own, run in bounds]
+        like = view_of(self._blank, runs).layout
+        if all(list(x) == list(run) for x, run in zip(chosen, runs, strict=True)):
+            return self._window(spans, like, like)
+        whole = plain(self._window(spans, like, like))
+        within = (tuple(n - run.start for n in x) for x, run in zip(chosen, runs, strict=True))
+        return whole.viewed(*view_of(whole.layout, tuple(within)))
+
+    def keeps(self, view: View) -> bool:
+        return isinstance(view, Transposed)
+
+    def viewed(self, view: View) -> Storage | Tensor:
+        own = self.structure
+        if isinstance(view, Transposed):
+            return Symmetric(_transposed(own, view), self.tensor)
+        picks = view.picks if isinstance(view, Selected) else [None]
+        spans = [range(x, x + 1) if isinstance(x, int) else x for x in picks]
+        if not all(isinstance(span, range) and span.step == 1 for span in spans):
+            return super().viewed(view)
+        whole, like = (window_of(self._blank, x).layout for x in (Selected(tuple(spans)), view))
+        dropped = [n for n, pick in enumerate(picks) if isinstance(pick, int)]
+        return self._window(spans, whole, like, dropped)  # type: ignore[arg-type]
+
+    def replaced(self, view: View, part: Storage | Tensor) -> Storage | Tensor:
+        assert isinstance(view, Transposed)
+        back = Transposed(inverse((view.order, 1))[0])
+        if isinstance(part, Tensor):
+            return convert.converted(through(part, back))
+        return part.viewed(back)
 
     def copied(self, copy: Callable[[Tensor], Tensor]) -> Storage | Tensor:
-        unique, groups = copy(self.tensor), self.groups
-        if unique.dtype.kind == "b":
-            # A value and its negative are both true.
-            groups = tuple(Group(group.axes, 1) for group in groups)
-        is_signed = any(group.sign < 0 for group in groups)
-        if is_signed and unique.dtype != self.dtype and not _has_negatives(unique):
+        own, values = self.structure, arranged(self)._replace(tensor=copy(self.tensor))
+        if values.tensor.dtype == self.dtype or not self.group.is_signed:
+            return Symmetric.of(values, own.rule, own.declared)
+        if values.tensor.dtype.kind == "b":  # a value and its negative are both true
+            wanted = Arrangement.packing(own.tiling, self.group.unsigned())
+            values = rearranged(arranged(self), wanted)
+            return Symmetric.of(values._replace(tensor=copy(values.tensor)), own.rule, own.declared)
+        if not _has_negatives(values.tensor):
             return copy(self.expanded())
-        return Symmetric(unique, groups, self.structure.declared)
+        return Symmetric.of(values, own.rule, own.declared)
+
+    def retiled(self, tiling: Tiling, rule: Rule | None) -> Storage | Tensor:
+        """Without the tiles that are zero."""
+        colours = (next(n for n, x in enumerate(tiling) if same_charges(x, own)) for own in tiling)
+        target = _arrangement(tiling, self.group.keeping(tuple(colours)))
+        tensor, own = rearranged(arranged(self), target)
+        values = Arranged(convert.without_zeros(tensor, own.fused), own)
+        return Symmetric.of(values, rule, self.structure.declared)
+
+    def by_tiles(self, change: Callable[[Tensor], Tensor]) -> Storage | Tensor:
+        """After a change that needs each unique tile whole, in one tile of a tensor."""
+        own = self.structure
+        columns = (
+            Column(at, x and Bundle(x.axes, x.group, b"")) for at, x in own.arrangement.columns
+        )
+        whole = rearranged(arranged(self), Arrangement(own.tiling, tuple(columns)))
+        values = whole._replace(tensor=change(whole.tensor))
+        return packed(values, self.group, own.rule, own.declared)
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        own = self.structure
+        values = rearranged(arranged(self), Arrangement.packing(own.tiling, self.group))
         facts = {
-            "symmetric": [axes for axes, sign in self.groups if sign > 0],
-            "antisymmetric": [axes for axes, sign in self.groups if sign < 0],
-            "declared": self.structure.declared,
+            "symmetries": self.group.generators,
+            "bundles": _bundle_facts(values.arrangement),
+            "declared": own.declared,
         }
-        return facts, {"unique": self.tensor}
+        blank = allocate_like(self.tensor, self._blank, self.dtype)
+        return facts, {"packed": owned(values).tensor, "axes": blank}
 
     @classmethod
     def restored(cls, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Storage:
-        unique = tensors["unique"]
-        groups = as_groups(facts["symmetric"], facts["antisymmetric"], unique.layout.tiling)
-        check_sign(unique.dtype, groups)
-        check_unique(unique.layout, groups)
-        return cls(unique, groups, bool(facts["declared"]))
+        if "unique" in tensors:  # format 1, which has whole tiles
+            like = tensors["unique"].layout
+            group = as_group(like.tiling, like.rule, (), facts["symmetric"], facts["antisymmetric"])
+            check_unique(like, group)
+            values = Arranged.plain(tensors["unique"])
+        else:
+            like = tensors["axes"].layout
+            group = as_group(like.tiling, like.rule, facts["symmetries"])
+            values = Arranged(tensors["packed"], _listed(like.tiling, group, facts["bundles"]))
+            if values.tensor.layout.tiling != values.arrangement.fused:
+                raise InvalidError("its packed values do not fit its cells")
+        check_sign(values.tensor.dtype, group)
+        result = packed(values, group, like.rule, bool(facts["declared"]))
+        if not isinstance(result, Symmetric):
+            raise InvalidError("it is marked as symmetric, but has no symmetry")
+        if (
+            like.rule
+            and not obeying(like.rule, like.tiling, result.outline().blocks.pattern)[1].all()
+        ):
+            raise InvalidError("it stores tiles that its rule forbids")
+        return result
+
+    @property
+    def _blank(self) -> Layout:
+        return empty_layout(self.structure.tiling, self.structure.rule)
+
+    def _window(
+        self, spans: Sequence[range], whole: Layout, like: Layout, dropped: Sequence[int] = ()
+    ) -> Storage | Tensor:
+        """Runs of elements, with the symmetry that sends each axis to one with the same run."""
+        if not all(spans):
+            return allocate_like(self.tensor, empty_layout(like.tiling, like.rule), self.dtype)
+        colours = tuple(spans.index(x) if len(x) > 1 else ~n for n, x in enumerate(spans))
+        target = _arrangement(whole.tiling, self.group.keeping(colours))
+        corner = tuple(span.start for span in spans)
+        tensor, (_, columns) = rearranged(arranged(self), target, corner=corner)
+        if dropped:
+            extents = zip(columns, tensor.layout.shape, strict=True)
+            picks = (0 if axes[0] in dropped else range(extent) for (axes, _), extent in extents)
+            tensor, kept = (
+                through(tensor, Selected(tuple(picks))),
+                set(range(len(spans))) - {*dropped},
+            )
+            number = sorted(kept).index
+            columns = tuple(Column(tuple(map(number, at)), x) for at, x in columns if at[0] in kept)
+        return Symmetric.of(Arranged(tensor, Arrangement(like.tiling, columns)), like.rule)
+
+
+def arrangement_of(structure: Structure) -> Arrangement:
+    return (
+        structure.arrangement if isinstance(structure, Unique) else Arrangement.of(structure.tiling)
+    )
+
+
+def group_of(structure: Structure) -> Group:
+    return structure.group if isinstance(structure, Unique) else Group(len(structure.shape))
+
+
+def arranged(value: Value) -> Arranged:
+    if isinstance(value, Tensor):
+        return Arranged.plain(value)
+    return Arranged(value.tensor, arrangement_of(value.structure))
+
+
+def packed(
+    values: Arranged, group: Group, rule: Rule | None, declared: bool = False
+) -> Symmetric | Tensor:
+    """Values that have this symmetry; only those in unique tiles are read."""
+    target = _arrangement(values.arrangement.tiling, group)
+    return Symmetric.of(rearranged(values, target), rule, declared)
+
+
+_arrangement = lru_cache(maxsize=256)(Arrangement.packing)
+
+
+@lru_cache(maxsize=256)
+def _packing(layout: Layout, arrangement: Arrangement, rule: Rule | None, declared: bool) -> Unique:
+    own = Unique(layout, arrangement, rule, declared)
+    is_kept = rule is None or keeps_rule(own.group, rule, own.tiling)
+    return own if is_kept else Unique(layout, arrangement, None, declared)
+
+
+@lru_cache(maxsize=256)
+def _transposed(own: Unique, view: Transposed) -> Unique:
+    rule = window_of(empty_layout(own.tiling, own.rule), view).layout.rule
+    return Unique(own.layout, own.arrangement.transposed(view.order), rule, own.declared)
+
+
+def _bundle_facts(arrangement: Arrangement) -> list[dict[str, Any]]:
+    """They let a reader place each value without knowing how cells are chosen."""
+    grids = ((axes, x.cells.pattern) for axes, x in arrangement.columns if x)
+    return [
+        {"axes": list(axes), "cuts": [x.tolist() for x in own.cuts], "cells": own.coords.tolist()}
+        for axes, own in grids
+    ]
+
+
+def _listed(tiling: Tiling, group: Group, facts: Sequence[Mapping[str, Any]]) -> Arrangement:
+    columns = []
+    for (axes, bundle), own in zip(Arrangement.packing(tiling, group).bundled, facts, strict=True):
+        assert bundle is not None
+        rows = np.array(own["cells"], np.int64).reshape(-1, len(axes))
+        columns.append(Column(axes, bundle.for_tiles(rows)))
+    if _bundle_facts(arrangement := Arrangement.of(tiling, columns)) != facts:
+        raise InvalidError("its cells are not those of its symmetry")
+    return arrangement
 
 
 def _has_negatives(values: Tensor) -> bool:
@@ -138,103 +288,3 @@ def _has_negatives(values: Tensor) -> bool:
         return values.dtype.kind != "u"
     least = reduce("min", convert.identity(len(values.layout.shape)), [values])
     return bool(least > np.iinfo(values.dtype).min)
-
-
-class _Lowering:
-    def __init__(self, request: Request, scalars: Sequence[int]) -> None:
-        self.request, self.draft, self.value = request, Draft(request), request.statement.value
-        structures = [spec.structure for spec in request.operands]
-        self.operands = [
-            Given(x.layout, x.groups) if isinstance(x, Unique) else Given(spec.layout, ())
-            for x, spec in zip(structures, request.operands, strict=True)
-        ]
-        self.prover = Prover(request, [given.groups for given in self.operands], scalars)
-        self.rewriter = Rewriter(self.draft, self.operands)
-
-    def program(self) -> Program:
-        draft, own = self.draft, self.request.target
-        if isinstance(own, Unique):
-            return draft.program(self._into(own))
-        if own is None and (groups := self.prover.provable(tiling := self._inherited_tiling())):
-            return draft.program(self._proved(tiling, groups, None))
-        return draft.finish(self.rewriter.visit(self.value))
-
-    def _into(self, own: Unique) -> Place:
-        draft = self.draft
-        if is_zero(self.value) or self.prover.holds(own.groups):
-            return self._proved(own.tiling, own.groups, own)
-        blank = empty_beside_target(draft, own.tiling, own.rule)
-        values = draft.assign(self.rewriter.visit(self.value), blank)
-        if not own.declared:
-            return values
-        operands = [Place(register) for register in range(len(self.operands))]
-        check = partial(_checked, self.request.statement, own.groups)
-        return draft.act("check symmetry", check, values, *operands, takes_run=True)
-
-    def _proved(self, tiling: Tiling, groups: Groups, own: Unique | None) -> Place:
-        """Only the unique tiles are computed, unless listing them would cost more than it saves."""
-        draft, free, value = self.draft, self.request.statement.free, self.value
-        sizes = [(tiling[axes[0]], len(axes)) for axes, _ in groups]
-        target: Place | Layout = empty_layout(tiling)
-        if is_unique := is_zero(value) or is_worth_listing(sizes, self.operands):
-            chains = (Chain(tuple(free[n] for n in x), tiling[x[0]], sign) for x, sign in groups)
-            value = value if is_zero(value) else self._masked(value, tuple(chains), tiling, groups)
-            target = Place(draft.target_place.register, own.layout) if own else target
-        else:
-            value = self.rewriter.visit(value)
-            target = empty_beside_target(draft, tiling, own.rule) if own else target
-        # What is left out of a unique tile is missing from each of its images too.
-        result = draft.assign(value, target, sqrt(permutation_count([g.axes for g in groups])))
-        if not is_unique:
-            result = draft.act("unique tiles", partial(unique_part, groups=groups), result)
-        pack = partial(Symmetric, groups=groups, declared=own is not None and own.declared)
-        return draft.act("as symmetric", pack, result)
-
-    def _masked(
-        self, node: Node, chains: tuple[Chain, ...], tiling: Tiling, groups: Groups
-    ) -> Node:
-        """In the unique tiles. A first term that is the target stays apart, for an update."""
-        if is_op(node, "cast") and is_op(node.args[0], "add"):
-            return node.with_args([self._masked(node.args[0], chains, tiling, groups)])
-        unique = sparse_layout(tiling, unique_pattern(tiling, groups))
-        guide = self.draft.guide(unique, self.request.statement.free)
-        value = self.rewriter.visit(node, chains)
-        if is_op(node, "add") and self._is_target(uncast(node.args[0])):
-            return combine("add", [value.args[0], masked(combine("add", value.args[1:]), guide)])
-        return copy_as(masked(widened(value), guide), node.dtype)
-
-    def _is_target(self, node: Node) -> bool:
-        is_same = isinstance(node, Input) and self.request.operands[node.slot].alias == SAME
-        return is_same and isinstance(node, Input) and node.labels == self.request.statement.free
-
-    def _inherited_tiling(self) -> Tiling:
-        leaves = sorted(self.value.inputs(), key=lambda leaf: not self.operands[leaf.slot].groups)
-        return tiling_from(self.request, leaves)
-
-
-def _checked(
-    statement: Statement, groups: Groups, run: Running, values: Tensor, *operands: Value
-) -> Symmetric:
-    """Values whose symmetry could not be proved, for a target that was declared to have it."""
-    is_pretended = run.options.rehearsal is not None and not run.options.rehearsal.is_live
-    if not is_pretended and asymmetry(values, groups, norm_of(values)):
-        # Terms that nearly cancel leave their own rounding behind, and screening its error, which
-        # counts once as it stands and once exchanged.
-        scale, root = 2 * run.error / (tolerance(values.dtype) or 1), uncast(statement.value)
-        like = empty_layout(values.layout.tiling)
-        for term in root.args if is_op(root, "add") else (root,):
-            alone = Statement(copy_as(term, values.dtype), statement.free, statement.names)
-            scale += norm_of(evaluate(alone, (), operands, run.numbers, like)[0])
-        if failure := asymmetry(values, groups, scale):
-            raise InvalidError(f"{failure}; the target was declared to be")
-        # Tiles on the diagonal are stored whole, and must not keep what is left of either.
-        whole, (form, scalars) = convert.identity(len(like.shape)), mean(len(like.shape), groups)
-        given, values = (
-            values,
-            evaluate(form, whole.names, [values], scalars, convert.emptied(values))[0],
-        )
-        if run.error:
-            run.error += reduce(
-                "norm", Form("sum", (whole, Form("minus", (whole,)))), [given, values]
-            )
-    return Symmetric(unique_part(values, groups), groups)

@@ -1,0 +1,214 @@
+"""Copies values from one arrangement into another, a bundle at a time."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewise.notation.form import SCALAR, Form
+from tilewise.runtime.evaluate import evaluate
+from tilewise.runtime.tensor import Home, Tensor, allocate_like
+from tilewise.storage.symmetric.moves import Corner, Move, Views, target_of, views_of
+from tilewise.structure.axis import Tiling, cuts_of
+from tilewise.structure.bundles import Arrangement, Column
+from tilewise.structure.cache import Cache
+from tilewise.structure.distribution import owner_function
+from tilewise.structure.layout import Layout, interned
+from tilewise.structure.permutations import Group, Order, Signed, linked, moved_by, product_of
+from tilewise.structure.rows import are_equal
+from tilewise.structure.rule import Rule
+from tilewise.structure.views import Selected, Transposed
+from tilewise.tensors import convert
+from tilewise.tensors.stores import through
+
+# A pass over runs shorter than this, of a tensor larger than that, would waste most of each line
+# of the cache. The tensor is transposed first, so that the axes that stay make the runs.
+_SHORT_RUN, _FITS_CACHE = 16, 2**15
+
+_targets: Cache[tuple[Arrangement, Layout]] = Cache(8 << 20, 256 << 20, spared=32)
+_views: Cache[Views] = Cache(32 << 20, 512 << 20, spared=32)
+
+
+class Arranged(NamedTuple):
+    tensor: Tensor
+    arrangement: Arrangement
+
+    @staticmethod
+    def plain(tensor: Tensor) -> "Arranged":
+        return Arranged(tensor, Arrangement.of(tensor.layout.tiling))
+
+
+def rearranged(
+    source: Arranged,
+    target: Arrangement,
+    terms: Sequence[Signed] = (),
+    scale: float = 1,
+    corner: Corner = (),
+) -> Arranged:
+    """``scale · Σ sign · source[x[order] + corner]``, perhaps as a view, of the source too.
+
+    A bundle of the target takes the cells that it keeps, whether or not the values have its
+    symmetry. One of the source that is taken apart must have it.
+    """
+    rank = len(target.tiling)
+    corner, unit = corner or (0,) * rank, ((tuple(range(rank)), 1),)
+    permuted = tuple(sorted({axis for order, _ in terms for axis in moved_by(order)}))
+    stages = _stages(source.arrangement, target, permuted)
+    if any(corner) or source.arrangement.tiling != target.tiling:
+        source = _cropped(source, target.tiling, corner, {n for axes in stages for n in axes})
+    for axes in stages:
+        own = tuple(terms) if permuted and permuted[0] in axes else unit
+        source = _moved(source, target, axes, own, scale if axes is stages[-1] else 1, corner)
+    source = _in_order(source, [column.axes for column in target.columns])
+    if scale != 1 and not stages:
+        whole = convert.identity(len(target.columns))
+        scaled = evaluate(Form("product", (SCALAR, whole)), whole.names, [source.tensor], [scale])
+        source = source._replace(tensor=scaled[0])
+    return Arranged(source.tensor, source.arrangement._replace(tiling=target.tiling))
+
+
+def owned(values: Arranged) -> Arranged:
+    """In a sparse tensor of its own, with the tiles of its arrangement."""
+    tensor, tiling = values.tensor, values.arrangement.fused
+    if tensor.shared or not tensor.layout.sparse or tensor.layout.tiling != tiling:
+        tensor = convert.converted(tensor, tiling=tiling, sparse=True)
+    return Arranged(tensor, values.arrangement)
+
+
+def own_home(home: Home, tiling: Tiling, own: Arrangement) -> Home:
+    """For an arrangement's tensor, since a function or a process grid means the array's tiles."""
+    if (rule := home.distribution) is None or isinstance(rule, str):
+        return home
+    return Home(home.comm, partial(_owner, owner_function(rule, tiling, home.comm.size), own))
+
+
+def _owner(owner_of: Callable[[Order], int], own: Arrangement, index: Order) -> int:
+    numbers = {}
+    for (axes, bundle), tile in zip(own.columns, index, strict=True):
+        numbers[axes[0]] = tile
+        for axis, held in zip(axes, bundle.cells.tiles[tile], strict=True) if bundle else ():
+            numbers[axis] = int(np.flatnonzero(own.tiling[axis].sizes)[held])
+    return owner_of(tuple(numbers[axis] for axis in range(len(numbers))))
+
+
+def averaged(values: Arranged, group: Group) -> Arranged:
+    """The signed mean over a group, through ever larger stabilisers."""
+    tiling, rank = values.arrangement.tiling, group.degree
+    for point in (point for point in reversed(range(rank)) if len(group.chain[point]) > 1):
+        later, level = range(point, rank), group.chain[point]
+        target = Arrangement.packing(tiling, product_of(rank, [(later, group.on(later))]))
+        values = rearranged(values, target, tuple(level.values()), 1 / len(level))
+    return values
+
+
+def relabelled(tensor: Tensor, tiling: Tiling, rule: Rule | None) -> Tensor:
+    """The same memory, on axes with the same tiles, and known to obey a rule."""
+    old = tensor.layout
+    if (old.tiling, old.rule) == (tiling, rule if old.sparse else None):
+        return tensor
+    result = tensor.viewed(_relabelled(old, tiling, rule if old.sparse else None))
+    result.shared, result.base = tensor.shared, tensor.base
+    return result
+
+
+@lru_cache(maxsize=64)
+def _relabelled(layout: Layout, tiling: Tiling, rule: Rule | None) -> Layout:
+    return interned(tiling, layout.sparse, layout.blocks, rule)
+
+
+@lru_cache(maxsize=256)
+def _stages(source: Arrangement, target: Arrangement, permuted: Order) -> list[Order]:
+    """The sets of axes that move together. Those that shrink the tensor most come first."""
+    old, new = source.bundled, target.bundled
+
+    def growth(axes: Order) -> float:
+        own = [[x.group.size for at, x in side if x and at[0] in axes] for side in (old, new)]
+        kept = prod((target.tiling[n].extent + 1) / (source.tiling[n].extent + 1) for n in axes)
+        return kept * prod(own[0]) / prod(own[1])
+
+    sets = linked([permuted, *(column.axes for column in (*old, *new))])
+    idle = {column.axes for column in old if column in new and not {*column.axes} & {*permuted}}
+    return sorted((x for x in sets if not any(set(x) == set(y) for y in idle)), key=growth)
+
+
+def _cropped(source: Arranged, tiling: Tiling, corner: Corner, moving: set[int]) -> Arranged:
+    """With the target's elements and tiles along each plain axis that takes part in no stage."""
+    tensor, (old, columns) = source
+    own = tuple(old[n] if n in moving else axis for n, axis in enumerate(tiling))
+    arrangement = Arrangement(own, columns)
+    spans = [
+        range(axis.extent) if bundle or n in moving else range(corner[n], corner[n] + axis.extent)
+        for ((n, *_), bundle), axis in zip(columns, arrangement.fused, strict=True)
+    ]
+    if tuple(map(len, spans)) != tensor.layout.shape:
+        tensor = through(tensor, Selected(tuple(spans)))
+    cuts = (map(cuts_of, axes) for axes in (tensor.layout.tiling, arrangement.fused))
+    if not all(map(are_equal, *cuts)):
+        tensor = convert.converted(tensor, tiling=arrangement.fused)
+    return Arranged(tensor, arrangement)
+
+
+def _in_order(source: Arranged, wanted: Sequence[Order]) -> Arranged:
+    tensor, (tiling, columns) = source
+    order = tuple(map([column.axes for column in columns].index, wanted))
+    if not moved_by(order):
+        return source
+    arrangement = Arrangement(tiling, tuple(columns[n] for n in order))
+    return Arranged(through(tensor, Transposed(order)), arrangement)
+
+
+def _moved(
+    source: Arranged,
+    goal: Arrangement,
+    axes: Order,
+    terms: tuple[Signed, ...],
+    scale: float,
+    corner: Corner,
+) -> Arranged:
+    (tensor, (tiling, columns)), new = source, [x for x in goal.columns if x.axes[0] in axes]
+    old, staying = ([x for x in columns if (x.axes[0] in axes) is side] for side in (True, False))
+    wanted = [*staying, *new]
+    if columns[-1] not in old or not staying:
+        at = columns.index(old[0])
+        wanted = [*staying[:at], *new, *staying[at:]]
+    elif tensor.layout.elements > _FITS_CACHE and _run(columns[-1], new[-1]) < _SHORT_RUN:
+        tensor, (_, columns) = _in_order(source, [column.axes for column in (*old, *staying)])
+        tensor, wanted = convert.converted(tensor), [*new, *staying]
+    own = tuple(goal.tiling[n] if n in axes else axis for n, axis in enumerate(tiling))
+    move = Move(Arrangement(tiling, columns), Arrangement(own, tuple(wanted)), axes, terms, corner)
+    if (found := _targets.get(key := (move, tensor.layout))) is None:
+        found = target_of(move, tensor.layout)
+        _targets.put(key, found, tensor.layout.nbytes + found[1].nbytes)
+    result = allocate_like(tensor, found[1], tensor.dtype)
+    if result.layout.elements:
+        _fill(result, tensor, move._replace(target=found[0]), scale)
+    return Arranged(result, found[0])
+
+
+def _run(*columns: Column) -> int:
+    """The longest edge of a cell, in the last axis of whichever bundle has the smaller ones."""
+    cuts = (x.cells.pattern.cuts[-1] for _, x in columns if x and x.is_complete)
+    return min((int(np.diff(own).max(initial=1)) for own in cuts), default=_SHORT_RUN)
+
+
+def _fill(result: Tensor, source: Tensor, move: Move, scale: float) -> None:
+    if (views := _views.get(key := (move, source.layout, result.layout))) is None:
+        views = views_of(move, source.layout, result.layout)
+        _views.put(key, views, sum(x.nbytes for x in (views.into, *views.added, *views.subtracted)))
+    whole = convert.identity(len(views.into.shape))
+    operands = [source.viewed(layout) for layout in (*views.added, *views.subtracted)]
+    terms = [whole] * len(views.added) + [Form("minus", (whole,))] * len(views.subtracted)
+    scalars: list[object] = []
+    if terms and not views.added:
+        terms[0] = Form("neg", (whole,))
+    if terms and scale != 1:
+        terms, scalars = [Form("product", (SCALAR, Form("sum", tuple(terms))))], [scale]
+    if views.lacking is not None:
+        terms.append(Form("mask", (SCALAR, whole)))
+        operands.append(result.viewed(views.lacking))
+        scalars.append(np.zeros((), source.dtype)[()])
+    into = result.viewed(views.into)
+    written = evaluate(Form("sum", tuple(terms)), whole.names, operands, scalars, into)[0]
+    assert written is into
