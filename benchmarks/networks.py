@@ -111,6 +111,7 @@ def _measure(program: Program, repeats: int, dry: bool) -> tuple[list[str], bool
     title = program.title.format(*(program.dry_size if dry else program.size))
     times = quantity(ours, "s"), f"{peer} {quantity(best[peer], 's')}", f"{best[peer] / ours:.2f}"
     verdict = f"{difference:.0e}" + ("" if agrees else ", **wrong**")
+    print(f"{title}: {', '.join(times)}, {verdict}", file=sys.stderr, flush=True)
     return [title, *times, f"{program.target:g}", verdict], agrees
 
 

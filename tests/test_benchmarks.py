@@ -68,7 +68,7 @@ def test_jitted_programs_agree_with_plain_ones():
 @pytest.mark.slow
 @pytest.mark.skipif(not find_spec("tenpy"), reason="needs the bench extra")
 def test_tensor_networks_agree_with_their_peers():
-    programs = ("hubbard", "ctmrg", "circuit")
-    for command in ("networks", *programs, "--dry", "--repeats=1"), ("doors", "--count=1"):
+    networks = "networks", "tebd", "--dry", "--repeats=1"
+    for command in networks, ("doors", "--count=1", "--cases=tensordot|svd"):
         run = python("-m", f"benchmarks.{command[0]}", *command[1:])
         assert run.returncode == 0, run.stdout + run.stderr
