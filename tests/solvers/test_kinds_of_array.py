@@ -118,3 +118,21 @@ def test_long_vectors_and_views_of_them(size, stride):
     d, v = tw.asarray(levels), tw.asarray(start).copy()[::stride]
     found = expm_multiply(lambda x: d * x, v, 0.7j).to_numpy()
     np.testing.assert_allclose(found, np.exp(0.7j * levels) * start[::stride], 1e-11)
+
+
+def test_fermionic_vectors():
+    mode = tw.Axis((2, 2), charges=(0, 1), fermionic=True)
+    H = tw.random(seed=0, tiles=(mode,) * 4, rule=tw.Rule((1, 1, -1, -1)))
+    v = tw.random.normal(seed=1, tiles=(mode, mode), rule=tw.Rule((1, 1), 1))
+    stored = v.to_numpy() != 0
+
+    def apply(x):
+        return tw.tensordot(H, x, 2)
+
+    units = np.eye(16).reshape(16, 4, 4)[stored.ravel()]
+    columns = [apply(tw.asarray(unit, tiles=v.axes, rule=v.rule)) for unit in units]
+    matrix, start = np.array([x.to_numpy()[stored] for x in columns]).T, v.to_numpy()[stored]
+    evolved, x = expm_multiply(apply, v, 0.3), gmres(apply, v, tolerance=1e-12).x
+    np.testing.assert_allclose(evolved.to_numpy()[stored], scipy.linalg.expm(0.3 * matrix) @ start)
+    np.testing.assert_allclose(matrix @ x.to_numpy()[stored], start)
+    assert abs(eigs(apply, v).values) == pytest.approx(abs(np.linalg.eigvals(matrix)).max())

@@ -14,9 +14,9 @@ from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
+from tilewise.compute.scope import overridden
 from tilewise.dtypes import COMPLEX128, DType, as_dtype, kind_of
 from tilewise.errors import InvalidError
-from tilewise.runtime.options import options
 from tilewise.structure.axis import TileSpec
 from tilewise.structure.distribution import Distribution
 from tilewise.structure.rule import Rule
@@ -130,7 +130,7 @@ def _mapped(
     symmetry = Symmetry(numbers.rule, symmetric, antisymmetric, symmetries)
     declared, result = Declared.of(numbers.axes, numbers.sparse, symmetry), Array()
     names = convert.identity(numbers.ndim).names
-    with options(threshold=0):
+    with overridden({"threshold": 0.0, "graded": False}):
         u = numbers._indexed(names)
         result._evaluate(names, formula(u).mask(u), dtype)
     return declared.averaged(result._contents())
