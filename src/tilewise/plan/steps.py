@@ -61,11 +61,13 @@ class Schedule:
                     lives[number] = (lives.get(number, (time, time))[0], time)
         placed: dict[int, tuple[int, int]] = {}
         in_use: list[list[tuple[int, int]]] = [[] for _ in self.steps]
+        begun: list[list[tuple[int, int]]] = [[] for _ in self.steps]
         for number in sorted(lives, key=lambda n: -self.sizes[n]):
             born, dies = lives[number]
-            taken = {place for places in in_use[born : dies + 1] for place in places}
+            taken = {place for places in begun[born : dies + 1] for place in places}
+            taken.update(in_use[born])
             placed[number] = (_first_gap(taken, self.sizes[number]), self.sizes[number])
-            for places in in_use[born : dies + 1]:
+            for places in (begun[born], *in_use[born : dies + 1]):
                 places.append(placed[number])
         return tuple(placed.get(number, (0, 0)) for number in range(len(self.sizes)))
 

@@ -1,6 +1,6 @@
 """The passes over a traced program, in order."""
 
-from ast import literal_eval
+import marshal
 from functools import cache, partial
 from hashlib import sha256
 from importlib.resources import files
@@ -41,8 +41,8 @@ def _factored(problem: Problem) -> Any:
     """The problem has no names, and only rough extents, so one answer serves many programs."""
     if sum(len(total) for _, total in problem.sums) < _FEW_TERMS:
         return factored(problem)
-    key = f"{_version_of_search()} {problem!r}"
-    return literal_eval(cached("programs", key, lambda: repr(factored(problem)).encode()).decode())
+    key = f"{_version_of_search()} {marshal.version} {problem!r}"
+    return marshal.loads(cached("programs", key, lambda: marshal.dumps(factored(problem))))
 
 
 @cache
