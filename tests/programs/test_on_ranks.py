@@ -65,7 +65,24 @@ def test_a_rank_without_tiles_takes_part_in_steps_that_need_values():
         assert_array_equal(found.to_numpy(), 2 * a * (size > 1))
 
 
+@spread
+def test_an_operand_is_sent_once_for_all_its_uses():
+    def layers(a, b):
+        for _ in range(6):
+            a = np.tanh(a @ b)
+        return a
+
+    x, ranks = np.tile(X, (8, 1)), tw.world()
+    A, B = (tw.asarray(values, tiles=4, device="reference") for values in (x, Y))
+    fast = tw.jit(layers)
+    assert_allclose(fast(A, B).to_numpy(), layers(x, Y), atol=1e-12)
+    assert tw.explain("ik,kj", A, B).traffic >= Y.nbytes
+    assert 0 < fast.explain(A, B).traffic <= Y.nbytes * (ranks.size - 1)
+
+
 def test_on_three_ranks():
     """With the random programs, since starting ranks is slow."""
-    cases = "agreement or differ or without_tiles or (random and reference and not room)"
+    cases = (
+        "agreement or sent_once or differ or without_tiles or (random and reference and not room)"
+    )
     assert "skipped" not in run_tests(3, "tests/programs", "-k", cases)

@@ -32,7 +32,7 @@ def placed(
         own, result = types[register], next(registers)
         types[result] = own
         if isinstance(own.structure, Layout) and own.ranks is None and own.structure.is_canonical:
-            steps.append(Update(result, (Place(register),), _copy(own), own.structure, 0))
+            steps.append(Update(result, (Place(register),), copy_statement(own), own.structure, 0))
         else:
             steps.append(Action(result, (Place(register),), "copy", duplicate, False))
         return result
@@ -71,7 +71,7 @@ def _overwritable(update: Update) -> Iterator[Place]:
                 yield place
 
 
-def _copy(own: Type) -> Statement:
+def copy_statement(own: Type) -> Statement:
     free = tuple(range(len(own.structure.shape)))
     value = copy_as(Input(own.dtype, (), 0, free), own.dtype)
     return Statement(value, free, tuple(f"i{index}" for index in free), copies=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewise.ir.printer import traced_text
 from tilewise.ir.program import Place, Type, Update
+from tilewise.plan.distribute.transfer import Transfer
 from tilewise.runtime.explain import Explanation
 from tilewise.runtime.loops import LoopRunner
 from tilewise.runtime.replay import Replay
@@ -14,7 +15,9 @@ from tilewise.runtime.stretch import Stretch
 def explanation(replay: Replay, inputs: list[Any], traced_steps: int) -> Explanation:
     program = replay.program
     stretches = list(_stretches(replay, 1))
-    tables = [(step.table, runs) for stretch, runs in stretches for step in stretch.plan.steps]
+    tables: list[tuple[Any, int]] = [
+        (step.table, runs) for stretch, runs in stretches for step in stretch.plan.steps
+    ]
     flops, moved = sum(x.flops * n for x, n in tables), sum(x.traffic * n for x, n in tables)
     launches, batches = sum(n for _, n in tables), sum(n for _, n in stretches)
     peak, others = _peak(replay), sum(isinstance(part, Update) for part in replay.parts)
@@ -28,6 +31,7 @@ def explanation(replay: Replay, inputs: list[Any], traced_steps: int) -> Explana
         lines.append(f"not in those figures: the work of {others:,} statements that run one by one")
     text = Explanation("\n".join(lines))
     text.kernels = tuple(name for x, _ in stretches for name in x.executable.kernels)
+    text.traffic = sum(x.sent * n for x, n in tables if isinstance(x, Transfer))
     text.flops, text.bytes, text.scratch = flops, moved, peak
     return text
 

@@ -1,26 +1,33 @@
 """Replays a traced program. Statements that follow each other become one plan with one arena."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from tilewise.compute.scope import Options
-from tilewise.errors import within_limits
+from tilewise.errors import TooLargeError, within_limits
 from tilewise.ir.program import ANY_RANKS, Action, Place, Program, Step, Type, Update, reads
 from tilewise.passes.editing import request_of, type_at
 from tilewise.runtime.evaluate import lowered
 from tilewise.runtime.networks import is_network
+from tilewise.runtime.resending import traffic_of, with_whole_copies
 from tilewise.runtime.spread_stretch import Share, SpreadStretch, share_of
-from tilewise.runtime.steps import run_step
+from tilewise.runtime.steps import Changed, run_step
 from tilewise.runtime.stretch import Stretch
 from tilewise.structure.layout import Layout
 
 
 class Replay:
     def __init__(self, program: Program, options: Options) -> None:
-        types, shares = dict(program.types), dict[int, Share]()
-        sites = {step.result: _site(step, types, options, shares) for step in program.steps}
+        types, shares, sites = _planned(program, options)
+        traffic = traffic_of(program, shares)
+        if other := with_whole_copies(program, types, shares, traffic, options):
+            with suppress(Changed, TooLargeError):  # its results would move, or it would not fit
+                found = _planned(other, options)
+                if traffic_of(other, found[1]).total() < traffic.total():
+                    program, (types, shares, sites) = other, found
         groups: list[Any] = list(_grouped(program.steps, types, sites))
         steps = tuple(step for group in groups for step in group)
         self.program = program = replace(program, steps=steps, types=types)
@@ -53,6 +60,14 @@ class Replay:
 
 def _run_alone(step: Step, types: Any, registers: dict[Any, Any], options: Options) -> None:
     run_step(step, registers, types)
+
+
+def _planned(
+    program: Program, options: Options
+) -> tuple[dict[int, Any], dict[int, Share], dict[int, Hashable]]:
+    """The registers' types, the plans of the statements on ranks, and each step's site."""
+    types, shares = dict(program.types), dict[int, Share]()
+    return types, shares, {x.result: _site(x, types, options, shares) for x in program.steps}
 
 
 def _site(
