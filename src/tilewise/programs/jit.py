@@ -161,7 +161,7 @@ class Jitted(Generic[_Parameters, _Result]):
                 values.append(leaf)
                 states.append(type(leaf))
         tree = Branch(dict, (*range(len(args)), *keywords), (), tuple(parts))
-        return _Arguments((tree, setting_of(options), *states), tree, found, values)
+        return _Arguments((tree, setting_of(options), options.graded, *states), tree, found, values)
 
 
 class _Bound(partial[Any]):

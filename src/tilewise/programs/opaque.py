@@ -144,6 +144,8 @@ def _recorded(trace: Trace, function: Callable[..., Any], tree: Tree, leaves: li
     name = function.__name__.strip("_")
     if name in ("to_numpy", "tolist", "local_tiles") or function.__qualname__ == "Array.tile":
         raise NeedsValues
+    if current().graded != trace.options.graded:  # so the function that chose that is the step
+        raise NeedsValues
     for value in fixed_values(tree):
         if not isinstance(value, _VALUES):
             raise Untraceable(f"it calls {name} with a {type(value).__name__}")
