@@ -102,6 +102,19 @@ def test_density_fitting(labelled, tuned_device, monkeypatch):
     assert_energies(chem.ccsd(water, triples=True, frozen=1, device=tuned_device), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*not a Hartree-Fock")
+@pytest.mark.parametrize(("counts", "states"), [((2, 1), "ee"), ((2, 2), "ea")])
+def test_fitting_in_slices_keeps_the_rule_of_spin(counts, states, monkeypatch):
+    monkeypatch.setattr(fitting, "_slices", lambda device: (10, 40))
+    fitted, exact = (
+        chem.ccsd(model(counts, 5, seed=1, fitted=x)[0], roots=1, states=states)
+        for x in (True, False)
+    )
+    assert fitted.e_ccsd == pytest.approx(exact.e_ccsd, abs=1e-9)
+    assert fitted.excitations == pytest.approx(exact.excitations, abs=1e-6)
+    assert (fitted.states[0].r2.rule is None) == (exact.states[0].r2.rule is None)
+
+
 @pytest.mark.parametrize("name", ["water_stretched", "hydroxyl_uhf"])
 @pytest.mark.parametrize("labelled", [True, False])
 @pytest.mark.parametrize("edge", [1, 2, 3])

@@ -1,5 +1,8 @@
 """Density-fitted integrals, <pq|rs> = Σ_L B[L,p,r] B[L,q,s].
 
+B is symmetric, but its rule is not. So one of two factors is always read transposed, which gives
+their product the arrows of <pq|rs>.
+
 No block with three or four virtual indices is stored. Their slices are made where they are used.
 """
 
@@ -15,7 +18,7 @@ from tilewise.chem.hamiltonian import Floats, Hamiltonian, Indices, pair_numbers
 from tilewise.chem.orbitals import Space, rotated
 from tilewise.chem.point_group import fitting_basis
 from tilewise.chem.ranks import from_first_rank, spread_from_first_rank
-from tilewise.chem.sectors import axis_of, labelled_axis, rule_of, runs, sampled
+from tilewise.chem.sectors import WITH_SPIN, axis_of, labelled_axis, rule_of, runs, sampled
 
 # The elements in a slice. Small ones repeat fewer integrals, and cost more to launch.
 _HOST_SLICES = 10**5, 1 << 22
@@ -53,7 +56,7 @@ class FittedIntegrals:
             return rotated(sampled(values, axes, (1, 1, -1)), p, q)
 
         self._o, self._v = o, v
-        self.factors = {(p, q): block(p, q) for p, q in ((o, o), (o, v), (v, v))}
+        self.factors = {(p, q): block(p, q) for p, q in product((o, v), repeat=2)}
 
     def ladder(self) -> Callable[[tw.Array], tw.Array]:
         return _Ladder(self.factors[self._v, self._v], self._v)
@@ -61,11 +64,11 @@ class FittedIntegrals:
     def three_virtual(self, closed: bool) -> tw.Array:
         """<ka|cd>, or <ka||cd>, as an operand that a statement generates slab by slab."""
         o, v = self._o, self._v
-        ov, vv, axes = self.factors[o, v], self.factors[v, v], (o.axis, v.axis, v.axis, v.axis)
+        vo, vv, axes = self.factors[v, o], self.factors[v, v], (o.axis, v.axis, v.axis, v.axis)
 
         def slab(k: slice, a: slice, *_: slice) -> tw.Array:
             direct, both = tw.Array(), tw.Array()
-            direct["k,a,c,d"] = ov[:, k]["L,k,c"] * vv[:, a]["L,a,d"]
+            direct["k,a,c,d"] = vo[..., k]["L,c,k"] * vv[:, a]["L,a,d"]
             if closed:
                 return direct
             both["k,a,c,d"] = direct["k,a,c,d"] - direct["k,a,d,c"]
@@ -84,20 +87,15 @@ class FittedIntegrals:
     def block(self, p: Space, q: Space, r: Space, s: Space) -> tw.Array:
         """<pq|rs>."""
         block = tw.Array()
-        block["p,q,r,s"] = self._factor(p, r, "p", "r") * self._factor(q, s, "q", "s")
+        block["p,q,r,s"] = self.factors[r, p]["L,r,p"] * self.factors[q, s]["L,q,s"]
         return block
-
-    def _factor(self, p: Space, q: Space, first: str, second: str) -> tw.Expression:
-        if (p, q) in self.factors:
-            return self.factors[p, q][f"L,{first},{second}"]
-        return self.factors[q, p][f"L,{second},{first}"]
 
 
 class _Ladder:
     """``Integrals.half_ladder``. The virtuals are cut into *parts*, each with some of every label.
 
     Making (ac|bd) costs more than using it, so only an eighth is made: the slices with parts a ≥ c,
-    b ≥ d and (a, c) ≥ (b, d). Each serves for four products, and the mirror image gives the rest.
+    d ≥ b and (a, c) ≥ (d, b). Each serves for four products, and the mirror image gives the rest.
     """
 
     def __init__(self, vv: tw.Array, v: Space) -> None:
@@ -126,13 +124,17 @@ class _Ladder:
         pairs = list(product(range(len(parts)), repeat=2))
         taus = {(c, d): cut.blocks[..., parts[c], parts[d]].copy() for c, d in pairs}
         halves = defaultdict[tuple[int, int], tw.Array](tw.Array)
-        for (b, d), (a, c) in combinations_with_replacement(self._factors, 2):
-            weight, direct, crossed = 0.5 if (a, c) == (b, d) else 1.0, tw.Array(), tw.Array()
-            direct["a,b,c,d"] = weight * self._factors[a, c]["L,a,c"] * self._factors[b, d]["L,b,d"]
+        for (d, b), (a, c) in combinations_with_replacement(self._factors, 2):
+            weight, direct, crossed = 0.5 if (a, c) == (d, b) else 1.0, tw.Array(), tw.Array()
+            direct["a,b,c,d"] = weight * self._factors[a, c]["L,a,c"] * self._factors[d, b]["L,d,b"]
             halves[a, b]["i,j,a,b"] += taus[c, d]["i,j,c,d"] * direct["a,b,c,d"]
             if a != c and b != d:
                 halves[c, d]["i,j,c,d"] += taus[a, b]["i,j,a,b"] * direct["a,b,c,d"]
             if a != c or b != d:
+                if self._axis.group == WITH_SPIN:  # c and a exchange their arrows
+                    axes = [direct.axes[n] for n in (2, 1, 0, 3)]
+                    shape, rule = [axis.extent for axis in axes], rule_of(axes, (1, 1, -1, -1), 0)
+                    crossed = tw.zeros(shape, tiles=axes, rule=rule)
                 crossed["c,b,a,d"] = direct["a,b,c,d"]
             if a != c:
                 halves[c, b]["i,j,c,b"] += taus[a, d]["i,j,a,d"] * crossed["c,b,a,d"]

@@ -33,7 +33,7 @@ class Integrals:
     oovv: tw.Array
     ovov: tw.Array
     ovvv: tw.Array  # if fitted, it stores nothing, and is generated from the next two
-    bov: tw.Array  # the factors B[L, i, a] and B[L, a, b] of a density fitting
+    bvo: tw.Array  # the factors B[L, a, i] and B[L, a, b] of a density fitting
     bvv: tw.Array
     ovvo: tw.Array  # only a closed shell has it
     loovv: tw.Array  # 2 <ij|ab> - <ij|ba>; only a closed shell has it
@@ -48,11 +48,11 @@ class Integrals:
         if not self.fitted:
             return self.ovvv[at] * other
         k, a, c, d = at.split(",")
-        direct = self.bov[f"L,{k},{c}"] * self.bvv[f"L,{a},{d}"] * other
+        direct = self.bvo[f"L,{c},{k}"] * self.bvv[f"L,{a},{d}"] * other
         return (
             direct
             if self.closed
-            else direct - self.bov[f"L,{k},{d}"] * self.bvv[f"L,{a},{c}"] * other
+            else direct - self.bvo[f"L,{d},{k}"] * self.bvv[f"L,{a},{c}"] * other
         )
 
 
@@ -77,13 +77,13 @@ class Blocks:
         return both
 
     def three_virtual(self) -> tuple[tw.Array, tw.Array, tw.Array]:
-        """``ovvv``, ``bov`` and ``bvv``."""
+        """``ovvv``, ``bvo`` and ``bvv``."""
         o, v = self._problem.spaces
         if (fitted := self._fitted) is None:
             return self(o, v, v, v), tw.Array(), tw.Array()
         return (
             fitted.three_virtual(self._problem.closed),
-            fitted.factors[o, v],
+            fitted.factors[v, o],
             fitted.factors[v, v],
         )
 
@@ -105,7 +105,7 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
     if problem.closed:
         ovvo = oovv.transpose(0, 3, 2, 1) if eightfold else block(o, v, v, o)
         loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
-    ovvv, bov, bvv = block.three_virtual()
+    ovvv, bvo, bvv = block.three_virtual()
     return Integrals(
         tw.asarray(o.energies, tiles=[o.axis]),
         tw.asarray(v.energies, tiles=[v.axis]),
@@ -116,7 +116,7 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
         oovv=oovv,
         ovov=block(o, v, o, v),
         ovvv=ovvv,
-        bov=bov,
+        bvo=bvo,
         bvv=bvv,
         ovvo=ovvo,
         loovv=loovv,

@@ -48,8 +48,8 @@ class Operands:
 
         self._g, self._t2, tiles = g, t.t2, range(len(layout.tiles))
         if g.fitted and room < len(tiles) and tw.world().size > 1:  # for each rank to go on alone
-            self._t2, bov, bvv = (x.redistribute("replicated") for x in (t.t2, g.bov, g.bvv))
-            self._g = replace(g, bov=bov, bvv=bvv)
+            self._t2, bvo, bvv = (x.redistribute("replicated") for x in (t.t2, g.bvo, g.bvv))
+            self._g = replace(g, bvo=bvo, bvv=bvv)
         # The last tiles are in the most slices.
         self._kept = {n: self._left(n) for n in (tiles[::-1][:room] if g.fitted else tiles)}
         self._passing: dict[int, list[tw.Array]] = {}
@@ -63,7 +63,7 @@ class Operands:
     def _left(self, number: int) -> list[tw.Array]:
         tile, g, (o, _, v, _) = self._layout.tiles[number], self._g, self._t2.shape
         left, some = self._zeros(len(tile), v, v, self._width), slice(tile.start, tile.stop)
-        g = replace(g, bov=g.bov[:, some]) if g.fitted else replace(g, ovvv=g.ovvv[some])
+        g = replace(g, bvo=g.bvo[..., some]) if g.fitted else replace(g, ovvv=g.ovvv[some])
         left[..., :v]["i,a,b,d"] += g.ovvv_times("i,d,a,b", 1.0)
         left[..., v : v + o]["i,a,b,l"] -= self._t2[some]["i,l,a,b"]
         return [self._picked(left, rows, n) for n, rows in enumerate(self._layout.left[number])]
