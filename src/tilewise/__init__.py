@@ -33,6 +33,7 @@ __all__ = [
     "TooLargeError",
     "asarray",
     "broadcast_to",
+    "checkpoint",
     "compute",
     "configure",
     "diagonal_array",
@@ -47,8 +48,10 @@ __all__ = [
     "fuse_axes",
     "generated",
     "get_options",
+    "grad",
     "inner_shapes",
     "jit",
+    "jvp",
     "load",
     "map_indexed",
     "nested",
@@ -60,8 +63,11 @@ __all__ = [
     "save",
     "split_axis",
     "spy",
+    "stop_gradient",
     "synchronize",
     "transpose",
+    "value_and_grad",
+    "vjp",
     "world",
     "zeros",
 ]
@@ -96,6 +102,7 @@ _NAMES = {
     "api.prefetch": "prefetch",
     "api.shaping": "fuse_axes split_axis",
     "api.spy": "spy",
+    "autodiff.transforms": "checkpoint grad jvp stop_gradient value_and_grad vjp",
     "compute.selection": "synchronize",
     "programs.jit": "jit",
     "runtime.options": "configure get_options options",
@@ -134,6 +141,14 @@ if _typing.TYPE_CHECKING:
     from tilewise.api.spy import spy
     from tilewise.arrays.array import Array
     from tilewise.arrays.expression import Expression
+    from tilewise.autodiff.transforms import (
+        checkpoint,
+        grad,
+        jvp,
+        stop_gradient,
+        value_and_grad,
+        vjp,
+    )
     from tilewise.compute.selection import synchronize
     from tilewise.programs.jit import jit
     from tilewise.runtime.options import configure, get_options, options
@@ -162,7 +177,7 @@ else:
         elif name.startswith("_") or (found := _numpy_like().get(name)) is None:
             raise AttributeError(f"module 'tilewise' has no attribute {name!r}")
         # A small einsum takes so little time that even the guard would show.
-        if not isinstance(found, type) and name != "einsum":
+        if not isinstance(found, type) and name != "einsum" and module != "autodiff.transforms":
             from tilewise.arrays.calls import guarded
 
             found = guarded(found)

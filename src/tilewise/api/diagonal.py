@@ -6,11 +6,13 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import asarray
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.calls import guarded
 from tilewise.storage.diagonal import Diagonal, diagonal_shape
 from tilewise.structure.axis import default_tiling, make_tiling
 from tilewise.tensors import convert
 
 
+@guarded
 def diagonal_array(
     values: Any,
     ndim: int = 2,

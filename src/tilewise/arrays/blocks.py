@@ -78,7 +78,8 @@ class _View(Derived):
             part = whole.part(self._chosen)
             return sealed(part) if isinstance(part, Tensor) else part
         view = whole.viewed(*view_of(whole.layout, self._chosen))
-        view.read_only |= self._repeats
+        if self._repeats:
+            view.read_only = view.repeats = True
         return view
 
     def _whole_with(self, whole: Held, part: Held) -> Held | None:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tilewise.arrays.traced import open_traces
+from tilewise.arrays.traced import open_tapes, open_traces
 from tilewise.compute.scope import current
 from tilewise.errors import InvalidError, within_limits
 
@@ -42,6 +42,8 @@ def guarded(function: _Function) -> _Function:
             elif name in keywords:
                 keywords[name] = _as_flag(keywords[name], name, optional)
         try:
+            if open_tapes and (tape := current().tape) and tape.takes(function, args, keywords):
+                return tape.call(function, call, args, keywords)
             if open_traces and (trace := current().trace) is not None:
                 return trace.call(function, args, keywords)
             return function(*args, **keywords)

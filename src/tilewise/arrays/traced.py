@@ -1,4 +1,4 @@
-"""What the rest of the library has to know of ``tw.jit``'s tracing."""
+"""What the rest of the library has to know of ``tw.jit``'s tracing and of ``tw.grad``."""
 
 import operator
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 
 # In any thread. While there are none, nobody needs to look at the options for one.
 open_traces: list[Any] = []
+open_tapes: list[Any] = []  # of ``tw.grad``
 
 
 class NeedsValues(BaseException):

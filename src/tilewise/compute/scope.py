@@ -62,6 +62,9 @@ class Options:
     # The trace that ``tw.jit`` is writing, and whether steps run only to show it their structure.
     trace: Any = None
     is_probe: bool = False
+    # The innermost tape of ``tw.grad``, and whether a tile that is zero has a derivative to carry.
+    tape: Any = None
+    keeps_zero_tiles: bool = False
     # If false, fermionic arrays count as their elements, with no signs.
     graded: bool = True
 

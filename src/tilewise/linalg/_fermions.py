@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewise.arrays.array import Array, holding
+from tilewise.compute.scope import current
 from tilewise.errors import InvalidError
 from tilewise.linalg._matrix import Matrix
 from tilewise.structure.axis import same_charges
@@ -38,7 +39,7 @@ def _exchanges(function: str, matrix: Matrix) -> Exchanges:
 
 def as_operator(result: Array, rows: int) -> Array:
     """The array that acts in products as this matrix does; its first axes are the rows."""
-    if not (result.rule and result._structure.is_graded):
+    if not (result.rule and result._structure.is_graded and current().graded):
         return result
     pairs = of_contraction(result.rule, range(rows, result.ndim))
     return holding(with_signs(result._contents(), pairs))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewise.api.shaping.axes import broadcast_to
+from tilewise.compute.scope import current
 from tilewise.errors import InvalidError
 from tilewise.linalg._by_element import ByNest, ByStack
 from tilewise.linalg._by_ranks import ByRanks
@@ -15,7 +16,7 @@ from tilewise.linalg._work import Needs, Work
 
 def work_on(needs: Needs, *operands: Matrix) -> Work:
     a, b = operands[0], operands[-1]
-    if a.tensor.layout.is_graded or b.tensor.layout.is_graded:
+    if (a.tensor.layout.is_graded or b.tensor.layout.is_graded) and current().graded:
         operands = tuple(signed(needs.function, operands))
     if a.nested is not None or b.nested is not None:
         return ByNest(needs, operands)

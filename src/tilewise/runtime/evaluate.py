@@ -94,6 +94,8 @@ def evaluate(
     for operand in operands:
         if operand.structure.is_graded and options.graded and _is_users(source, screened):
             return _graded(source, left, operands, scalars, target, dtype, screened, options)
+    if options.tape is not None:
+        return options.tape.evaluate(source, left, operands, scalars, target, dtype, screened)  # type: ignore[no-any-return]
     if trace is not None:
         return trace.evaluate(source, left, operands, scalars, target, dtype, screened), 0.0
     screened = screened and options.threshold > 0

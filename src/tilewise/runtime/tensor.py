@@ -55,8 +55,11 @@ class Tensor:
         "layout",
         "norms",
         "read_only",
+        "repeats",
         "shared",
         "spread",
+        "start",
+        "variables",
     )
 
     def __init__(
@@ -80,6 +83,10 @@ class Tensor:
         self.spread = spread
         self.norms: Norms | None = None
         self.base: Tensor | None = None  # of a view, the tensor that owns the memory
+        self.start = 0  # of a view, the element of that memory from which its offsets count
+        self.repeats = False  # whether it may reach some element twice
+        # What stands for its values on each tape of ``tw.grad`` that follows them.
+        self.variables: dict[int, Any] | None = None
         # Of the values under each layout and address that ranks have compared; a write drops them.
         self.checksums: dict[tuple[Layout, int], int] | None = None
 
@@ -113,7 +120,7 @@ class Tensor:
             nbytes = buffer.nbytes - start * size if length is None else length * size
             buffer = buffer.part(start * size, nbytes)
         view = Tensor(self.backend, buffer, layout, self.dtype, True, self.read_only, self.spread)
-        view.base = self.base or self
+        view.base, view.start, view.repeats = self.base or self, self.start + start, self.repeats
         return view
 
 
@@ -124,6 +131,9 @@ class Packed:
     """Special storage: one tensor, and the packing that says how it stands for the values."""
 
     __slots__ = ("__weakref__", "backend", "buffer", "dtype", "spread", "structure", "tensor")
+
+    base = None
+    variables: dict[int, Any] | None = None  # as a tensor's
 
     def __init__(self, structure: Packing, tensor: Tensor) -> None:
         self.structure, self.tensor = structure, tensor
@@ -136,6 +146,11 @@ Value: TypeAlias = Tensor | Packed
 
 def tensor_of(value: Value) -> Tensor:
     return value if isinstance(value, Tensor) else value.tensor
+
+
+def is_differentiated(*values: Value) -> bool:
+    """Whether ``tw.grad`` is following any of them, so that only statements may read it."""
+    return (tape := current().tape) is not None and any(map(tape.watches, values))
 
 
 def mark_torn(error: BaseException, target: Tensor | None) -> None:

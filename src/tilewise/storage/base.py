@@ -5,14 +5,16 @@ shows the values to everything that is not a statement.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
 
+from tilewise.compute.scope import current
 from tilewise.errors import InvalidError
 from tilewise.ir.draft import Draft
 from tilewise.ir.program import Place
-from tilewise.runtime.tensor import Packed, Tensor, Value, allocate_like
+from tilewise.runtime.tensor import Packed, Tensor, Value, allocate_like, is_differentiated
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import Layout, empty_layout, view_of
 from tilewise.structure.permutations import Group
@@ -26,6 +28,10 @@ class Storage(Packed):
     kind: ClassVar[str]  # in messages and in files, as "diagonal"
     since: ClassVar[int] = 1  # the earliest file format that can hold it
     is_immutable: ClassVar[bool] = False  # if so, an assignment replaces it and never changes it
+
+    def __init_subclass__(cls) -> None:
+        for name in {"expanded", "part", "viewed", "copied"} & vars(cls).keys():
+            setattr(cls, name, _seen_by_tapes(name, vars(cls)[name]))
 
     @property
     def group(self) -> Group:
@@ -84,6 +90,18 @@ class Storage(Packed):
     def restored(cls, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Storage":
         """The inverse of :meth:`saved`. A file may hold anything, so this checks what it gets."""
         raise InvalidError(f"a {cls.kind} array cannot be loaded")
+
+
+def _seen_by_tapes(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+    """``tw.grad`` follows the values that a storage stands for, and not its tensor."""
+
+    @wraps(method)
+    def seen(self: Storage, *arguments: Any) -> Any:
+        if self.variables and is_differentiated(self):
+            return current().tape.shown(self, name, *arguments)
+        return method(self, *arguments)
+
+    return seen
 
 
 def plain(value: Value) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.compute.backend import Backend
-from tilewise.compute.scope import overridden
+from tilewise.compute.scope import current, overridden
 from tilewise.compute.selection import get_backend
 from tilewise.compute.transfer import copied
 from tilewise.dtypes import DType
@@ -16,7 +16,7 @@ from tilewise.errors import within_limits
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import measure, tile_norms
-from tilewise.runtime.tensor import Home, Spread, Tensor, allocate, allocate_like
+from tilewise.runtime.tensor import Home, Spread, Tensor, allocate, allocate_like, is_differentiated
 from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import (
     default_layout,
@@ -76,8 +76,11 @@ def without_zeros(source: Tensor, tiling: Tiling, threshold: float = 0.0) -> Ten
         # The places of the elements stay, unless the new tiles reach into absent ones.
         source = retiled(source, tiling) or converted(source, tiling=tiling)
     if threshold:
-        tiles, norms = tile_norms(source)
+        with overridden({"tape": None}):
+            tiles, norms = tile_norms(source)
         kept = ~(norms < threshold)
+    elif current().keeps_zero_tiles or is_differentiated(source):
+        return converted(source, sparse=True)  # a tile that is zero may still have a derivative
     else:
         tiles, kept = source.layout.tiles(), measure(source, "nonzero")
     return converted(source, sparse=True, keep=tiles.take(kept))

@@ -8,11 +8,13 @@ from tilewise.compute.scope import current
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.measure import LEAST_SAFE_SQUARE
-from tilewise.runtime.tensor import Value
+from tilewise.runtime.tensor import Value, is_differentiated
 from tilewise.tensors.convert import identity
 
 
 def reduce(name: str, form: Form, operands: Sequence[Value], scalars: Sequence[Any] = ()) -> Any:
+    if is_differentiated(*operands):
+        return current().tape.reduce(name, form, operands, scalars)
     if (trace := current().trace) is not None:
         return trace.reduce(name, form, operands, scalars)
     value = number_in(evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0])

@@ -17,7 +17,8 @@ from tilewise.tensors import convert
 
 def through(tensor: Tensor, view: View) -> Tensor:
     result = tensor.viewed(*window_of(tensor.layout, view))
-    result.read_only |= view.repeats
+    if view.repeats:
+        result.read_only = result.repeats = True
     return result
 
 

@@ -96,6 +96,7 @@ def _joined_bytes(arrays: list[Array], first: Tensor, axis: int, stacked: bool) 
         and t.dtype is dtype
         and t.backend is backend
         and t.spread is None
+        and t.variables is None
     ]
     if len(alike) < len(arrays):
         return None

@@ -17,7 +17,7 @@ from tilewise.dtypes import FLOAT32, DType, as_dtype, is_bfloat16
 from tilewise.errors import BackendUnavailableError, Error, InvalidError, TooLargeError
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Tensor, allocate, is_differentiated
 from tilewise.structure.axis import Axis, Tiling, default_tiling, make_tiling
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors import convert
@@ -33,6 +33,8 @@ def direct(a: Array) -> Tensor | None:
     """The array's tensor, if its device's library can work on that where it lies."""
     tensor = a._tensor if type(a) is Array or root_of(a)._storage is None else None
     if tensor is None or tensor.layout.sparse or tensor.spread is not None:
+        return None
+    if is_differentiated(tensor):
         return None
     is_one_block = tensor.layout.strided is not None or not tensor.layout.elements
     return tensor if is_one_block and not is_bfloat16(tensor.dtype) and _reaches(tensor) else None
@@ -77,6 +79,8 @@ def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> No
     """``work(library, *views)``, which writes to the first; all must be :func:`direct`."""
     check_devices([target, *arrays])
     tensors = [a._contents() for a in (target, *arrays)]
+    if (tape := current().tape) is not None:
+        tape.release_all(tensors[0])
     tensors[0].forget_measures()
     _called(name, work, tensors)
     target._store(None, 0.0)

@@ -1,0 +1,1 @@
+"""Differentiation: a tape of the statements that a function runs, and the adjoint of each."""

@@ -1,0 +1,350 @@
+"""Writes down each statement that depends on what is differentiated, as it runs.
+
+Tapes nest. Each does its own work under the one around it, which so sees the way back as ordinary
+statements: that gives the higher orders.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import lru_cache, partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from tilewise.arrays.array import Array, holding, scalar_if_rank_0
+from tilewise.arrays.functions import applied
+from tilewise.arrays.traced import TracedNumber
+from tilewise.autodiff.adjoint import is_inexact
+from tilewise.autodiff.entries import (
+    Assignment,
+    Entry,
+    Primitive,
+    Read,
+    Saved,
+    Segment,
+    adjoint_for,
+)
+from tilewise.autodiff.guard import no_derivative
+from tilewise.autodiff.pairs import in_pairs
+from tilewise.autodiff.rules import RULES, Arguments, Rule
+from tilewise.autodiff.variables import Part, Variable, copied, like
+from tilewise.compute.scope import current, overridden
+from tilewise.dtypes import DType, promote, real_type
+from tilewise.ir.request import Spec
+from tilewise.ir.statement import Statement
+from tilewise.notation.form import Form, Names
+from tilewise.runtime.evaluate import evaluate, typed_request
+from tilewise.runtime.runner import Outcome
+from tilewise.runtime.tensor import Packed, Tensor, Value, tensor_of
+from tilewise.storage.base import Storage
+from tilewise.structure.cache import Cache
+from tilewise.structure.views import Transposed
+from tilewise.tensors import convert
+
+_serials = count()
+_statements: Cache[list[tuple[Statement, list[int]]]] = Cache(
+    least_bytes=8 << 20, most_bytes=64 << 20, spared=128
+)
+_signature = lru_cache(maxsize=None)(inspect.signature)
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.serial, self.outer = next(_serials), current().tape
+        self.entries: list[Entry] = []
+        self._saved: dict[int, dict[Any, Saved]] = {}  # by the ``id`` of the memory's owner
+        self._segment: Segment | None = None
+
+    def outside(self) -> AbstractContextManager[None]:
+        return overridden({"tape": self.outer})
+
+    def watches(self, value: Value) -> bool:
+        """Whether this tape or one around it follows the value, or a storage that holds it."""
+        variables = (value.base or value).variables
+        if not variables:
+            return False
+        return self.serial in variables or (self.outer is not None and self.outer.watches(value))
+
+    def follow(self, value: Value) -> Part:
+        """A new variable for all the memory that a value shows."""
+        owner = value.base or value
+        if getattr(owner, "kind", "") == "nested":
+            raise no_derivative("a nested array")
+        variable = Variable(owner)
+        variable.segment = self._segment
+        self._mark(owner, variable)
+        return Part(variable, value)
+
+    def part(self, value: Value) -> Part | None:
+        variables = (value.base or value).variables
+        if not variables or self.serial not in variables:
+            return None
+        if (variable := variables[self.serial]) is None:
+            raise no_derivative("this use of the elements that special storage holds")
+        return Part(variable, value)
+
+    def release(self, value: Value) -> None:
+        """The memory is about to be written, or to leave the tape's sight."""
+        for saved in self._saved.pop(id(tensor_of(value).base or tensor_of(value)), {}).values():
+            saved.detach()
+
+    def release_all(self, value: Value) -> None:
+        """For a write that is no statement, which the tapes around this one do not see either."""
+        with self.outside():
+            self.release(value)
+        if self.outer is not None:
+            self.outer.release_all(value)
+
+    @contextmanager
+    def checkpoint(self) -> Iterator[None]:
+        if self._segment is not None:
+            yield
+            return
+        self._segment = Segment()
+        self.entries.append(self._segment)
+        try:
+            yield
+        finally:
+            self._segment = None
+
+    def evaluate(
+        self,
+        source: Any,
+        left: Names,
+        operands: Sequence[Value],
+        scalars: Sequence[Any],
+        target: Any,
+        dtype: DType | None,
+        screened: bool,
+    ) -> Outcome:
+        exists = isinstance(target, Tensor | Packed)
+        with self.outside():
+            is_constant = not any(map(self.part, operands)) and not (exists and self.part(target))
+            if is_constant:
+                if exists:
+                    self.release(target)
+                return evaluate(source, left, operands, scalars, target, dtype, screened)
+            *first, last = _typed(source, left, operands, scalars, target, dtype, screened)
+            numbers = [x.item() if isinstance(x, np.generic) else x for x in scalars]
+            values = list(operands)
+            for statement, slots in first:
+                values.append(self._run(statement, [values[n] for n in slots], numbers)[0])
+            return self._run(last[0], [values[n] for n in last[1]], numbers, target, screened)
+
+    def reduce(self, name: str, form: Form, operands: Sequence[Value], scalars: Any) -> Any:
+        """An array of rank 0, since a number could not be followed."""
+        total = holding(evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0])
+        if not is_inexact(total.dtype):
+            return total.item()
+        value = total[""]
+        if name == "norm":
+            # A norm has the gradient 0 at 0, as in PyTorch.
+            root = applied("sqrt", applied("where", value == 0, 1.0, value))
+            value = applied("where", value == 0, 0.0, root)
+        if name.endswith("norm"):
+            # Python's float would not widen the arrays that it meets either.
+            narrow = real_type(promote([x.dtype for x in operands]))
+            with overridden({"threshold": 0.0}):
+                return value.astype(promote([narrow, np.dtype(np.float32)])).evaluate("")
+        return scalar_if_rank_0(total)
+
+    def shown(self, storage: Storage, name: str, *arguments: Any) -> Any:
+        """A method by which special storage shows its values."""
+        if name == "expanded":
+            return copied(storage, like(storage.structure))
+        if name == "copied":
+            return self._copied(storage, *arguments)
+        if name == "viewed" and isinstance(view := arguments[0], Transposed):
+            operand = convert.identity(len(view.order))
+            with overridden({"graded": False}):
+                return evaluate(operand, tuple(operand.names[n] for n in view.order), [storage])[0]
+        return getattr(Storage, name)(storage, *arguments)
+
+    def takes(self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> bool:
+        """Whether a call of a public function is one step."""
+        if (rule := RULES.get(_name(function))) is None:
+            return False
+        arrays = (x for x in (*args, *keywords.values()) if isinstance(x, Array))
+        is_watched = any(not x._is_empty and self.watches(_root(x)) for x in arrays)
+        return is_watched and rule.applies(_bound(function, args, keywords))
+
+    def call(self, function: Callable[..., Any], public: Any, args: Any, keywords: Any) -> Any:
+        rule, given = RULES[_name(function)], _bound(function, args, keywords)
+        names = [name for name, x in given.items() if isinstance(x, Array)]
+        values = [
+            given[name]._held() if rule.keeps_storage else given[name]._contents() for name in names
+        ]
+        others, graded = given | dict.fromkeys(names), {"graded": current().graded}
+
+        def run(values: Sequence[Any]) -> Any:
+            with overridden({"keeps_zero_tiles": True, **graded}):
+                return public(**others | dict(zip(names, map(holding, values), strict=True)))
+
+        with self.outside():
+            result = run(values)
+            outputs = _arrays(result)
+            for array, value in zip(outputs, _owned(outputs, values), strict=True):
+                array._value = None
+                array._store(value, array.screening_error)
+            if any(map(self.part, values)):
+                self._primitive(
+                    values,
+                    [x._held() for x in outputs],
+                    lambda values: _owned(_arrays(run(values)), values),
+                    partial(_by_rule, rule, others | graded, names),
+                    rule.reads_values,
+                )
+        return result
+
+    def _copied(self, storage: Storage, copy: Callable[[Tensor], Tensor]) -> Value:
+        def run(values: Sequence[Any]) -> list[Value]:
+            return [values[0].copied(copy)]
+
+        with self.outside():
+            results = run([storage])
+            if self.part(storage):
+                rule = partial(_by_rule, RULES["to_device"], {}, ["x"])
+                self._primitive([storage], results, run, rule, False)
+        return results[0]
+
+    def _primitive(
+        self, values: list[Any], results: list[Any], run: Any, rule: Any, reads_values: bool
+    ) -> None:
+        operands = [self._read(x, self.part(x), reads_values) for x in values]
+        parts = [self.follow(x) if is_inexact(x.dtype) else None for x in results]
+        outputs = [self._read(*x, reads_values) for x in zip(results, parts, strict=True)]
+        self._add(Primitive(operands, outputs, run, rule))
+
+    def _run(
+        self,
+        statement: Statement,
+        operands: list[Value],
+        numbers: Sequence[Any],
+        target: Any = None,
+        screened: bool = False,
+    ) -> Outcome:
+        parts, exists = list(map(self.part, operands)), isinstance(target, Tensor | Packed)
+        described = [Read(x.structure, part) for x, part in zip(operands, parts, strict=True)]
+        plan = adjoint_for(statement, described, len(numbers))
+        if plan.steps and any(getattr(x, "kind", "") == "nested" for x in operands):
+            raise no_derivative("a statement on nested arrays")
+        owner: Any = exists and (target.base or target)
+        is_view = exists and owner is not target
+        is_partial = is_view and (target.structure is not owner.structure or target.start > 0)
+        varies = bool(plan.steps or (is_partial and self.part(target)))
+        reads = [
+            self._read(x, part, n in plan.needs) if varies else None
+            for n, (x, part) in enumerate(zip(operands, parts, strict=True))
+        ]
+        rest = self._read(owner, self.part(owner), False) if varies and is_partial else None
+        if exists:
+            self.release(target)
+        result, error = evaluate(statement, (), operands, numbers, target, None, screened)
+        if result is not target and (result.base or any(result is x for x in operands)):
+            result = _own(result)
+        if varies:
+            self._add(Assignment(statement, reads, numbers, self.follow(result), rest, screened))  # type: ignore[arg-type]
+        elif result is target:
+            self._forget(owner)
+        return result, error
+
+    def _read(self, value: Value, part: Part | None, is_needed: bool) -> Read:
+        segment = self._segment
+        if segment is not None:
+            is_needed = part is None or part.variable.segment is not segment
+        if not is_needed:
+            return Read(value.structure, part)
+        owner = tensor_of(value).base or tensor_of(value)
+        if owner.shared and isinstance(value, Tensor):  # others can write to it unseen
+            return Read(value.structure, part, Saved(convert.converted(value)))
+        known = self._saved.setdefault(id(owner), {})
+        if (key := (value.structure, getattr(value, "start", 0))) not in known:
+            known[key] = Saved(value)
+        return Read(value.structure, part, known[key])
+
+    def _add(self, entry: Entry) -> None:
+        (self._segment or self).entries.append(entry)
+
+    def _mark(self, owner: Any, variable: Variable | None) -> None:
+        owner.variables = (owner.variables or {}) | {self.serial: variable}
+        if isinstance(owner, Packed):
+            self._mark(owner.tensor.base or owner.tensor, None)
+
+    def _forget(self, owner: Any) -> None:
+        (owner.variables or {}).pop(self.serial, None)
+        if isinstance(owner, Packed):
+            self._forget(owner.tensor.base or owner.tensor)
+
+
+def _typed(
+    source: Any,
+    left: Names,
+    operands: Sequence[Value],
+    scalars: Sequence[Any],
+    target: Any,
+    dtype: DType | None,
+    screened: bool,
+) -> list[tuple[Statement, list[int]]]:
+    examples = [x.kind(1) if isinstance(x, TracedNumber) else x for x in scalars]
+    specs = tuple([Spec(x.structure, x.dtype) for x in operands])
+    own = (target.structure, target.dtype) if isinstance(target, Tensor | Packed) else target
+    # A bound on what screening leaves out holds for a whole statement only.
+    is_whole = (screened and current().threshold > 0) or current().memory_limit is not None
+    key = (source, left, specs, own, dtype, is_whole, *map(type, examples))
+    if (found := _statements.get(key)) is None:
+        statement = typed_request(source, left, specs, examples, target, dtype).statement
+        found = [(statement, list(range(len(specs))))] if is_whole else in_pairs(statement, specs)
+        _statements.put(key, found, 2048 + sum(x.structure.nbytes for x in specs))
+    return found
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", "")
+
+
+def _bound(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Arguments:
+    bound = _signature(function).bind(*args, **keywords)
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def _root(array: Any) -> Value:
+    while (parent := getattr(array, "_parent", None)) is not None:
+        array = parent
+    return array._held()  # type: ignore[no-any-return]
+
+
+def _arrays(result: Any) -> list[Array]:
+    return list(result) if isinstance(result, tuple) else [result]
+
+
+def _own(value: Any) -> Any:
+    return (
+        convert.converted(value) if isinstance(value, Tensor) else value.copied(convert.converted)
+    )
+
+
+def _owned(arrays: list[Array], operands: Sequence[Value]) -> list[Any]:
+    """Each in memory of its own."""
+    values = [x._held() for x in arrays]
+    return [_own(x) if x.base or any(x is y for y in operands) else x for x in values]
+
+
+def _by_rule(
+    rule: Rule, others: Arguments, names: list[str], entry: Primitive, found: list[Value | None]
+) -> list[Value | None]:
+    def arrays(reads: list[Read]) -> list[Any]:
+        return [holding(x.get()) if rule.reads_values else x.part for x in reads]  # type: ignore[arg-type]
+
+    given = others | dict(zip(names, arrays(entry.operands), strict=True))
+    gradients = [x and holding(x) for x in found]  # type: ignore[arg-type]
+    if rule.reads_values:
+        # Products check the legs of their factors, so a gradient needs its array's rule.
+        gradients = [
+            x and holding(read.part.variable.laid_out(x))  # type: ignore[union-attr]
+            for x, read in zip(found, entry.outputs, strict=True)
+        ]
+    result = rule.pull(given, arrays(entry.outputs), gradients)
+    return [result[name]._held() if name in result else None for name in names]
