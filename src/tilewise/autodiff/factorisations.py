@@ -34,7 +34,8 @@ _where: Any = np.where
 
 def _svd(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
     if not given["compute_uv"]:
-        results = list(linalg.svd(**dict(given, compute_uv=True, full_matrices=False)))
+        given.update(compute_uv=True, full_matrices=False)
+        results = list(linalg.svd(**given))
         gradients = [None, gradients[0], None]
     if given["method"] != "exact":
         raise no_derivative("a randomized svd")
@@ -68,9 +69,9 @@ def _svd(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -
 def _eigh(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
     if given["b"] is not None:
         raise no_derivative("eigh of a pair of matrices")
-    if given["eigvals_only"]:
+    if given.pop("eigvals_only"):
         results, gradients = (
-            list(linalg.eigh(**dict(given, eigvals_only=False))),
+            list(linalg.eigh(**given)),
             [*gradients, None],
         )
     w, v = results[0], Matrix(results[1], a.batch, a.rows)
@@ -130,8 +131,8 @@ def _inv(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -
 
 
 def _solve(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
-    asked = given["trans" if "trans" in given else "transposed"]
-    turn: int = {"N": 0, "T": 1, "C": 2}.get(asked, asked)
+    asked: Any = given["trans" if "trans" in given else "transposed"]
+    turn = "NTC".index(asked) if isinstance(asked, str) else int(asked)
     system = (a, a.T, a.H)[turn]
     x, by_x = (Matrix(z[0], a.batch, system.columns) for z in (results, gradients))
     is_triangular, is_unit = "trans" in given, bool(given.get("unit_diagonal"))

@@ -56,7 +56,7 @@ class Jitted(Generic[_Parameters, _Result]):
 
     def __call__(self, /, *args: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
         options = current()
-        if options.trace is not None or options.threshold or getattr(options, "tape", None):
+        if options.trace is not None or options.threshold or options.tape:
             return self._function(*args, **keywords)
         given = self._arguments(args, keywords, options)
         try:

@@ -5,7 +5,7 @@ The statements before it and those after it are then optimised apart.
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any
 
@@ -15,14 +15,14 @@ from tilewise.arrays.array import Array, holding
 from tilewise.arrays.derived import Derived
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.traced import NeedsValues, TracedNumber
-from tilewise.compute.scope import current
+from tilewise.compute.scope import current, overridden
 from tilewise.ir.program import Place
 from tilewise.notation.form import Form
 from tilewise.programs.hollow import cell_of
 from tilewise.programs.trace import Trace, Untraceable
 from tilewise.programs.trees import Leaves, Tree, fixed_values, is_traced, rebuilt
 from tilewise.runtime.steps import Changed, duplicate
-from tilewise.runtime.tensor import Tensor, tensor_of
+from tilewise.runtime.tensor import Packed, Tensor, is_differentiated, tensor_of
 from tilewise.structure.axis import Axis
 from tilewise.structure.rule import Rule
 from tilewise.tensors.convert import identity
@@ -39,12 +39,8 @@ _TAKE_NUMBERS = ("_operate", "__setitem__")
 def call(trace: Trace, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
     """Trace through a function if it needs no values, or else record the call."""
     leaves = Leaves(is_traced)
-    # Factorisations keep tensors of their own from call to call, which must never be hollow.
-    is_algebra = (
-        function.__module__.startswith("tilewise.linalg") and "norm" not in function.__name__
-    )
     is_lazy = any(isinstance(x, Expression) for x in args)
-    if not is_algebra:
+    if not _is_algebra(function):
         has_numbers = function.__name__ not in _TAKE_NUMBERS and _has_numbers((args, keywords))
         try:
             if has_numbers and not is_lazy:
@@ -70,6 +66,11 @@ def assign(array: Array, value: Any) -> None:
         array._evaluate(names, holding(value)._indexed(names))
     else:
         array._store(value, 0.0)
+
+
+def _is_algebra(function: Callable[..., Any]) -> bool:
+    """Factorisations keep tensors of their own from call to call, which must never be hollow."""
+    return function.__module__.startswith("tilewise.linalg") and "norm" not in function.__name__
 
 
 def _has_numbers(value: Any) -> bool:
@@ -99,12 +100,14 @@ class _Call:
     result: Tree | None = None
     results: Sequence[bool | None] = ()
     borrows: bool = False  # whether the result shows an argument's memory
+    graded: bool = field(default_factory=lambda: current().graded)
 
     def __call__(self, *values: Any) -> list[Any]:
         is_first = self.written is None
         given = [self._argument(number, x) for number, x in enumerate(values)]
         args, keywords = rebuilt(self.arguments, given)
-        result = self.function(*args, **keywords)
+        with overridden({"graded": self.graded, "tape": None}):
+            result = self.function(*args, **keywords)
         written = [n for n, x in enumerate(given) if getattr(x, "is_written", False)]
         leaves = Leaves(
             lambda x: isinstance(x, Array | np.ndarray | np.generic | int | float | complex)
@@ -144,17 +147,17 @@ def _recorded(trace: Trace, function: Callable[..., Any], tree: Tree, leaves: li
     name = function.__name__.strip("_")
     if name in ("to_numpy", "tolist", "local_tiles") or function.__qualname__ == "Array.tile":
         raise NeedsValues
-    if current().graded != trace.options.graded:  # so the function that chose that is the step
-        raise NeedsValues
+    if current().graded != trace.options.graded and not _is_algebra(function):
+        raise NeedsValues  # so the function that chose that is the step
     for value in fixed_values(tree):
         if not isinstance(value, _VALUES):
             raise Untraceable(f"it calls {name} with a {type(value).__name__}")
         if isinstance(value, np.ndarray):
             trace.rely_on(value)
-    if getattr(current(), "tape", None) is not None:
-        raise Untraceable(f"it differentiates through {name}")
     trace.check_options()
     values: list[Any] = [x._value if isinstance(x, Array) else x for x in leaves]
+    if is_differentiated(*(x for x in values if isinstance(x, Tensor | Packed))):
+        raise Untraceable(f"it differentiates through {name}")
     work = _Call(function, tree, [x._is_scalar if isinstance(x, Array) else None for x in leaves])
     places = [trace.constant(None) if x is None else trace.place(x) for x in values]
     register = trace.act(name, work, *places, has_effect=True)
