@@ -130,6 +130,11 @@ def test_many_shapes_share_few_kernels_and_bounded_workspace(dtype):
     assert len(gpu.codes) <= 40
 
 
+def test_a_large_product_is_not_left_to_a_stack_of_narrow_gemms():
+    choice = choose(OfflineGpu(compiles=False), table_of("float64", "dfae,cebf->dcba", (72,) * 6))
+    assert choice.kernel == "permute then gemm" and "in a batch" not in choice.launch.detail
+
+
 def test_copies_of_all_three_tensors_are_made_in_halves():
     table = table_of("float64", "ikac,kbcj->ijab", (160, 160, 160, 30, 30, 30))
     choice = choose(OfflineGpu(compiles=False), table)

@@ -18,7 +18,7 @@ from tilewise.compute.cuda.contract.route import (
     terms_per_cycle,
 )
 from tilewise.compute.cuda.gpu import Gpu
-from tilewise.dtypes import COMPLEX128, FLOAT64, is_half
+from tilewise.dtypes import COMPLEX128, FLOAT32, FLOAT64, is_half
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import Gemm, as_gemm
 
@@ -82,7 +82,7 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
         memory * 1.05 * memory_cycles(card, table.traffic),
     )
     if terms and gemm.batch > 1:  # it then never splits a sum
-        busy = overlapped(1.1 * busy, gemm.k * arithmetic * _LONE_TILE / rate)
+        busy = overlapped((1.27 if dtype == FLOAT32 else 1.1) * busy, gemm.k * arithmetic * _LONE_TILE / rate)
     return LAUNCH_CYCLES + overlapped(busy, _CALL_CYCLES)
 
 

@@ -31,6 +31,7 @@ _M, _N, _K = 1, 2, 3
 _HALVES = 8  # in 16 bytes
 _COPY_EFFICIENCY, _HALF_COPY_EFFICIENCY = 0.85, 0.62
 _ALIGNMENT = 256
+_LARGE_FLOPS = 2e10
 
 
 def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
@@ -38,16 +39,18 @@ def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | 
         return reason
     # Sums that are rounded would else have taken twice the room of C.
     budget = sum(_nbytes(table, slot) for slot in (A, B, C)) + table.rounds * _nbytes(table, C)
-    if route := _cheapest(gpu, table, settings, budget):
-        return route
-    # Copies of all three tensors would take too much room, so two halves take turns in it.
-    if outputs := table.batch + table.m + table.n:
+    routes = [_cheapest(gpu, table, settings, budget)]
+    # Copies of all three tensors would take too much room, so two halves take turns in it. In a
+    # large product that can also beat a poor GEMM on fewer copies.
+    outputs = table.batch + table.m + table.n
+    if outputs and (routes[0] is None or table.flops > _LARGE_FLOPS):
         pieces = halves(table, max(outputs, key=lambda dim: abs(dim.c)))
         first, second = (_cheapest(gpu, piece, settings, budget) for piece in pieces)
         if first and second:
             cycles = first.cycles + second.cycles
-            return Route(cycles, lambda: in_turn([first.build(), second.build()]))
-    return "its copies would be larger than the operands and the result"
+            routes.append(Route(cycles, lambda: in_turn([first.build(), second.build()])))
+    best = min(filter(None, routes), key=lambda route: route.cycles, default=None)
+    return best or "its copies would be larger than the operands and the result"
 
 
 def _nbytes(table: Contraction, slot: int) -> int:
