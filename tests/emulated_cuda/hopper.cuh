@@ -15,10 +15,6 @@ struct Barrier {
   void arrive() { missing--, settle(); }
   void arrive_after_copies() { arrive(); }
   void arrive_expecting(int count) { bytes += count, arrive(); }
-  void arrive_as_warp() {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) arrive();
-  }
   void wait(uint32 parity) { wait_until([&] { return phase != parity; }); }
 };
 

@@ -71,6 +71,8 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
         rate *= _TF32_SPEED_UP
     is_coarse = is_half(dtype) or (dtype == COMPLEX128 and max(gemm.m, gemm.n) > _TILE)
     edge = 2 * _TILE if is_coarse else _TILE
+    if is_half(dtype) and gemm.batch > 1 and not table.batch:  # each reads all of one operand again
+        edge *= 2
     terms = gemm.batch * round_up(gemm.m, edge) * round_up(gemm.n, edge) * (gemm.k + 16)
     tiles = gemm.batch * ceil_div(gemm.m, edge) * ceil_div(gemm.n, edge)
     if min(gemm.m, gemm.n) == 1:  # it has kernels for vectors
@@ -82,7 +84,8 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
         memory * 1.05 * memory_cycles(card, table.traffic),
     )
     if terms and gemm.batch > 1:  # it then never splits a sum
-        busy = overlapped((1.27 if dtype == FLOAT32 else 1.1) * busy, gemm.k * arithmetic * _LONE_TILE / rate)
+        busy *= 1.27 if dtype == FLOAT32 else 1.1
+        busy = overlapped(busy, gemm.k * arithmetic * _LONE_TILE / rate)
     return LAUNCH_CYCLES + overlapped(busy, _CALL_CYCLES)
 
 

@@ -114,13 +114,13 @@ DEVICE void multiply(const Shape& shape, Shared& shared, char* memory, Out alpha
       shared.filled[ring.stage].wait(ring.parity);
       const Header header = shared.headers[ring.stage];
       warp.add_stage(header.start, header.terms);
-      shared.emptied[ring.stage].arrive_as_warp();
+      shared.emptied[ring.stage].arrive();
     }
     warp.scale(alpha);
     if (shape.shares) meet_some(32 * shape.warps);
     shared.written[sheet.stage].wait(sheet.parity ^ 1);
     warp.fill_sheet(shape.sheet_start + sheet.stage * shape.sheet_bytes);
-    shared.laid[sheet.stage].arrive_as_warp();
+    shared.laid[sheet.stage].arrive();
     sheet.advance(shape.sheets);
   }
 }
@@ -188,7 +188,7 @@ DEVICE void write(const Shape& shape, Shared& shared, const char* memory, Stored
       if (narrow) write_runs<1, false>(memory, sheet, box, shape.c, share, flags);
       else write_runs<WIDE, false>(memory, sheet, box, shape.c, share, flags);
     }
-    shared.written[ring.stage].arrive_as_warp();
+    shared.written[ring.stage].arrive();
     ring.advance(shape.sheets);
   }
 }
@@ -204,11 +204,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
   if (threadIdx.x < MOST_STAGES) {
     shared.filled[threadIdx.x].reset(COPIERS + 1);
-    shared.emptied[threadIdx.x].reset(shape.warps);
+    shared.emptied[threadIdx.x].reset(32 * shape.warps);
   }
   if (threadIdx.x < MOST_SHEETS) {
-    shared.laid[threadIdx.x].reset(shape.warps);
-    shared.written[threadIdx.x].reset(WRITERS / 32);
+    shared.laid[threadIdx.x].reset(32 * shape.warps);
+    shared.written[threadIdx.x].reset(WRITERS);
   }
   if (threadIdx.x == 0) *reinterpret_cast<uint4*>(memory + shape.zero) = {};
   __syncthreads();

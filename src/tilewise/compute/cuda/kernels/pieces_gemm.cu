@@ -124,7 +124,7 @@ DEVICE void multiply(const Shape& shape, Shared& shared, char* memory, char* c, 
       split_a(reinterpret_cast<float4*>(memory + B_STAGES * B_BYTES + a.stage * A_BYTES), pieces);
 #pragma unroll
       for (int i = 0; i < 12; i++) pin(pieces[i / 4][i % 4]);
-      shared.a_emptied[a.stage].arrive_as_warp();
+      shared.a_emptied[a.stage].arrive();
       shared.b_filled[b.stage].wait(b.parity);
       shared.turn[group].wait(turn.parity ^ !group);
 
@@ -139,12 +139,12 @@ DEVICE void multiply(const Shape& shape, Shared& shared, char* memory, char* c, 
         multiply_add(sums, pieces[OF_A[i / 4]][i % 4], slice, i > 0);
       }
       commit_products();
-      shared.turn[!group].arrive_as_warp();
+      shared.turn[!group].arrive();
       wait_for_products<0>();
       pin(sums);
 #pragma unroll
       for (int i = 0; i < 12; i++) pin(pieces[i / 4][i % 4]);
-      shared.b_emptied[b.stage].arrive_as_warp();
+      shared.b_emptied[b.stage].arrive();
 #pragma unroll
       for (int i = 0; i < 64; i++) total[i] += sums[i];
       a.advance(A_STAGES), b.advance(B_STAGES), turn.advance(1);
@@ -159,12 +159,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   __shared__ Shared shared;
   char* memory = dynamic + -shared_address(dynamic) % 1024;  // as the swizzle needs
   if (threadIdx.x < B_STAGES) {
-    shared.b_filled[threadIdx.x].reset(1), shared.b_emptied[threadIdx.x].reset(WORKERS / 32);
+    shared.b_filled[threadIdx.x].reset(1), shared.b_emptied[threadIdx.x].reset(WORKERS);
   }
   if (threadIdx.x < A_STAGES) {
-    shared.a_filled[threadIdx.x].reset(1), shared.a_emptied[threadIdx.x].reset(WORKERS / 32);
+    shared.a_filled[threadIdx.x].reset(1), shared.a_emptied[threadIdx.x].reset(WORKERS);
   }
-  if (threadIdx.x < 2) shared.turn[threadIdx.x].reset(4);
+  if (threadIdx.x < 2) shared.turn[threadIdx.x].reset(WORKERS / 2);
   fence_for_copies();
   __syncthreads();
   wait_for_previous_kernel();
