@@ -1,13 +1,15 @@
 """Symmetric and antisymmetric groups of axes, and symmetrisers, against dense NumPy."""
 
 import itertools
+from math import comb, factorial
 
 import numpy as np
 import pytest
 
 import tilewise as tw
+from on_ranks import run_tests
 from scale import SCALE
-from signed_groups import check_one_group, check_products, check_symmetrisers
+from signed_groups import check, check_one_group, check_products, check_symmetrisers, shuffled
 
 EDGES = (2, 0, 1, 3)
 
@@ -33,11 +35,11 @@ def make(rng, rank, symmetric=(), antisymmetric=(), edges=EDGES, **options):
     return array, x
 
 
-@pytest.mark.parametrize("check", [check_products, check_one_group, check_symmetrisers])
-def test_random_groups(check, device):
+@pytest.mark.parametrize("check_seed", [check_products, check_one_group, check_symmetrisers])
+def test_random_groups(check_seed, device):
     with tw.options(device=device):
         for seed in range((40 if device == "reference" else 6) * SCALE):
-            check(seed)
+            check_seed(seed)
 
 
 def test_a_proof_does_not_rename_indices_that_are_fused():
@@ -235,3 +237,159 @@ def test_a_cast_keeps_antisymmetry_only_if_the_type_has_the_negatives(dtype, kep
     cast = tw.asarray(x, tiles=1, antisymmetric=(0, 1), device="reference").astype(dtype)
     assert bool(cast.antisymmetric) == kept
     np.testing.assert_array_equal(cast.astype(float).to_numpy(), x.astype(dtype))
+
+
+EIGHTFOLD, PAIRS = [((1, 0, 2, 3), 1), ((2, 3, 0, 1), 1)], [(0, 1), (2, 3)]
+TRIPLES, T3 = [(0, 1, 2), (3, 4, 5)], "i,j,k,a,b,c"
+
+
+@pytest.mark.parametrize(
+    ("shape", "symmetry", "independent"),
+    [
+        ((24,) * 4, {"symmetries": EIGHTFOLD}, comb(comb(25, 2) + 1, 2)),
+        ((5, 5, 19, 19), {"symmetries": [((1, 0, 3, 2), 1)]}, comb(96, 2)),
+        ((8, 8, 8, 20, 20, 20), {"antisymmetric": TRIPLES}, comb(8, 3) * comb(20, 3)),
+        ((500, 500), {"symmetric": (0, 1)}, comb(501, 2)),
+        ((14,) * 10, {"antisymmetric": range(10)}, comb(14, 10)),
+    ],
+)
+def test_an_array_takes_about_its_independent_elements(shape, symmetry, independent):
+    A = tw.zeros(shape, device="reference", **symmetry)
+    assert independent <= A.nbytes / 8 <= 1.1 * independent
+    assert A[list("abcdefghij"[: len(shape)])].norm() == 0
+
+
+def test_rank_10_lists_no_group():
+    vectors, names = np.random.default_rng(0).normal(size=(10, 11)), list("abcdefghij")
+    with tw.options(device="reference"):
+        wedge = tw.asarray(vectors[0])
+        for n, vector in enumerate(vectors[1:], 1):
+            product, wedge = wedge[names[:n]] * tw.asarray(vector)[names[n]], tw.Array()
+            wedge[names[: n + 1]] = product.antisymmetrize(f"{','.join(names[:n])}/{names[n]}")
+    assert (wedge.antisymmetric, wedge.nbytes) == ((tuple(range(10)),), 8 * 11)
+    volume = np.linalg.det(vectors @ vectors.T)
+    assert wedge[names].norm() ** 2 == pytest.approx(factorial(10) * volume)
+    assert wedge[1, 0, 2, 3, 4, 5, 6, 7, 8, 9].item() == pytest.approx(
+        -np.linalg.det(vectors[:, :10])
+    )
+
+
+def test_sums_and_norms_read_the_packed_values_where_they_lie():
+    with tw.options(device="reference"):
+        A = tw.random((12,) * 4, antisymmetric=PAIRS)
+        with tw.profile() as profile:
+            A["i,j,a,b"].norm()
+    assert "map" not in str(profile)
+    assert (A["i,j,a,b"] - A["j,i,a,b"]).explain("i,j,a,b").flops <= 2 * 66**2
+
+
+@pytest.mark.parametrize("limit", [None, 600_000])
+def test_triples_under_a_memory_limit(limit, device):
+    with tw.options(device=device):
+        t = tw.random((5, 5, 5, 12, 12, 12), 0, tiles=6, antisymmetric=TRIPLES)
+        W, u, R = tw.random((5, 12, 12, 5), 1, tiles=4), tw.random((5, 12), 2), tw.zeros_like(t)
+    whole, doubles = t.to_numpy(), tw.Array()
+    with tw.options(memory_limit=limit):
+        R[T3] = (W["m,a,e,i"] * t["m,j,k,e,b,c"]).antisymmetrize("i/j,k", "a/b,c")
+        doubles["i,j,a,b"] = u["k,c"] * t[T3]
+        largest = t[T3].max()
+    x = np.einsum("maei,mjkebc->ijkabc", W.to_numpy(), whole, optimize=True)
+    check(R, shuffled(shuffled(x, [[(0,)], [(1,), (2,)]], -1), [[(3,)], [(4,), (5,)]], -1))
+    check(doubles, np.einsum("kc,ijkabc->ijab", u.to_numpy(), whole))
+    assert (R.antisymmetric, R.tiles, largest) == (tuple(TRIPLES), t.tiles, whole.max())
+    assert (doubles.antisymmetric, doubles.tiles[2]) == (tuple(PAIRS), (6, 6))
+
+
+def test_symmetry_survives_where_it_holds(device):
+    spaces = {"o": range(2), "v": range(2, 4)}
+    axis = tw.Axis((1, 1, 2, 2), spaces=spaces, charges=(0, 1, 0, 1), group="Z2")
+    G = tw.random(tiles=[axis] * 4, rule=tw.Rule((1,) * 4), symmetries=EIGHTFOLD, device=device)
+    g = G.to_numpy()
+    for same, x in (
+        (sum([G, G]), 2 * g),
+        (G - 0, g),
+        (G.T, g.T),
+        (-G / 2, -g / 2),
+        (G.retile(1), g),
+    ):
+        check(same, x)
+        assert (same.symmetries, same.rule) == (G.symmetries, G.rule)
+    check(ovov := G.blocks["o", "v", "o", "v"], g[:2, 2:, :2, 2:])
+    assert (ovov.symmetries, ovov.rule) == ((((2, 3, 0, 1), 1),), G.rule)
+    assert G.blocks["o", "o", "v", "v"].symmetric == G[:2, :2, 2:, 2:].symmetric == tuple(PAIRS)
+    assert G.retile((2, 2, 3, 3)).symmetric == tuple(PAIRS)
+    assert G.retile(3).rule is None
+    matrix, half = tw.fuse_axes(G, (0, 1), (2, 3)), tw.fuse_axes(G, (0, 1))
+    assert (matrix.symmetric, half.symmetric) == (((0, 1),), ((1, 2),))
+    check(back := tw.split_axis(half, 0, G.axes[:2]), g)
+    assert (back.symmetric, back.rule) == (((2, 3),), G.rule)
+    G.transpose(1, 0, 3, 2)["p,q,r,s"] *= 2
+    check(G, 2 * g)
+
+
+@pytest.mark.parametrize("charge", [1, 3])
+def test_summing_a_leg_of_extent_1_moves_its_charge_into_the_total(charge):
+    end, spin = tw.Axis((1,), charges=(charge,)), tw.Axis((1, 1), charges=(1, -1))
+    A = tw.ones(tiles=(end, spin, tw.Axis((1, 1), charges=(0, 2))), rule=tw.Rule((1, 1, -1)))
+    assert tw.einsum("asb->sb", A).rule == tw.Rule((1, -1), -charge)
+
+
+def test_traced_functions_keep_and_make_symmetry(device):
+    def step(t, W):
+        R = tw.Array()
+        R["i,j,a,b"] = (W["i,k,a,c"] * W["k,j,c,b"]).antisymmetrize("i,j", "a,b")
+        R["i,j,a,b"] += t["i,j,c,d"] * t["c,d,a,b"]
+        return R.transpose(2, 3, 0, 1), t.blocks[2:, 2:]["i,j,a,b"].norm()
+
+    rng, traced = np.random.default_rng(0), tw.jit(step)
+    for _ in range(3):
+        given = make(rng, 4, (), PAIRS, device=device)[0], make(rng, 4, device=device)[0]
+        (found, norm), (expected, expected_norm) = traced(*given), step(*given)
+        check(found, expected.to_numpy())
+        assert (found.antisymmetric, norm) == (tuple(PAIRS), pytest.approx(expected_norm))
+
+
+def test_a_constructor_projects_away_what_its_tolerance_allows():
+    x = np.array([[1, 1 + 1e-9], [1, 1.0]])
+    np.testing.assert_array_equal(tw.asarray(x, symmetric=(0, 1)).to_numpy(), (x + x.T) / 2)
+    with pytest.raises(tw.InvalidError, match="not symmetric"):
+        tw.asarray(x, symmetric=(0, 1), tolerance=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("symmetries", "message"),
+    [
+        ([((1, 2, 0), -1)], "contradict"),
+        ([((1, 1, 0), 1)], "not a permutation"),
+        ([((1, 0, 2), 2)], r"\+1 or -1"),
+        ((1, 0, 2), "pairs of a permutation and a sign"),
+        ([((1, 2, 0), 1)], r"not symmetric under \(1, 2, 0\)"),
+    ],
+)
+def test_bad_generators_are_refused(symmetries, message):
+    with pytest.raises(tw.InvalidError, match=message):
+        tw.from_function(lambda i, j, k: i + 2.0 * j, (3, 3, 3), symmetries=symmetries)
+
+
+@pytest.mark.parametrize("text", ["i/", "(i,j),k", "(i,j", "i,,j", "i/i", "(),()"])
+def test_bad_symmetrisers_are_refused(text):
+    with pytest.raises(tw.InvalidError):
+        tw.ones((2, 2, 2))["i,j,k"].symmetrize(text)
+
+
+def test_a_distribution_speaks_of_the_arrays_own_tiles():
+    def owner(index):
+        seen.append(index)
+        return index[1] % tw.world().size
+
+    if tw.get_options()["comm"] is None:
+        pytest.skip("runs on the ranks that test_on_two_ranks starts")
+    x, seen = np.add.outer(range(6), range(6)), []
+    S = tw.asarray(x, tiles=2, symmetric=(0, 1), distribution=("cyclic", (2, 1)))
+    check(S.redistribute(owner), x)
+    assert set(seen) == set(itertools.combinations_with_replacement(range(3), 2))
+
+
+@pytest.mark.slow
+def test_on_two_ranks():
+    run_tests(2, __file__, "-k", "cpu or distribution")

@@ -24,7 +24,7 @@ from tilewise.storage.symmetric.check import (
     tolerance,
     within_tiles,
 )
-from tilewise.storage.symmetric.moves import packed_tiles
+from tilewise.storage.symmetric.moves import moved_tiles
 from tilewise.storage.symmetric.rearrange import Arranged, averaged, own_home, owned, rearranged
 from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.structure.axis import Tiling
@@ -127,7 +127,7 @@ class Declared:
             check_sign(value.dtype, self.group)
             if value != 0 and self.group.is_signed and prod(layout.shape):
                 raise InvalidError(lacking(min(self.group.generators, key=lambda x: x[1])))
-            own, layout = packed_tiles(layout, self._arrangement)
+            own, layout = moved_tiles(layout, Arrangement.of(self.tiling), self._arrangement)
             check_room(layout.elements, value.dtype, backend, home)
             home = home and own_home(home, self.tiling, own)
         tensor = allocate(backend, layout, value.dtype, home)

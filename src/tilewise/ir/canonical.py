@@ -89,6 +89,8 @@ class Speller:
         head = _head(node, names)
         if isinstance(node, Mask):
             return Spelling(f"{head}({' '.join(texts)})", signs[0])
+        if is_op(node, "abs") or is_op(node, "abs2"):
+            return Spelling(f"{head}({texts[0]})")
         if _is_odd(node):
             return Spelling(f"{head}({' '.join(sorted(texts))})", prod(signs))
         return Spelling(f"{head}({' '.join(part.signed for part in parts)})")

@@ -42,6 +42,7 @@ from tilewise.structure.rows import (
 # With more unique tiles than this, as in a long banded matrix, only those in use are listed.
 _MOST_LISTED = 2**18
 # Cells are halved while they hold this many times the independent elements, up to so many cells.
+# Files hold the cells that this chooses, so a change here needs a way to convert theirs.
 _HALVINGS = ((1.2, 2**17), (1.09, 2**14), (1.04, 2**12))
 # A result is computed in boxes that hold this many times the cells, or have this edge.
 _REGION_EXCESS, _LEAST_REGION_EDGE = 1.25, 8

@@ -7,7 +7,7 @@ often as it has images, and for a pair that only one factor is symmetric in,
     Σ_cd X[cd]·Y[cd] = ½ Σ_cd X[cd]·(Y[cd] ± Y[dc])    if X[dc] = ±X[cd].
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
@@ -38,6 +38,7 @@ from tilewise.ir.request import Structure, cover_of
 from tilewise.runtime.tensor import Tensor, Value, tensor_of
 from tilewise.storage.symmetric.proof import Prover
 from tilewise.storage.symmetric.rearrange import Arranged, rearranged
+from tilewise.storage.symmetric.slabs import in_slabs, slabs_for
 from tilewise.structure.axis import Tiling, cuts_of
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.bundles import Arrangement, Bundle, Column
@@ -77,6 +78,7 @@ class Fuser:
     draft: Draft
     arrangements: Sequence[Arrangement]  # of each operand
     prover: Prover
+    has_slabs: bool = False  # whose finer tiles a result must not take
     _places: dict[object, Place] = field(default_factory=dict)
 
     def fused(self, members: Order, bundle: Bundle, folded: Input | None = None) -> Fused:
@@ -195,14 +197,18 @@ class Fuser:
                 if n not in tiling or not are_equal(cuts_of(axis), cuts_of(tiling[n])):
                     tiling[n] = axis
         target = Arrangement.of(tuple(tiling[n] for n in range(len(labels))), list(columns))
+        layout = structure if isinstance(structure, Layout) else structure.layout
         if set(target.columns) == set(source.columns) and not folds:
-            target = source
-            place = Place(
-                leaf.slot, structure if isinstance(structure, Layout) else structure.layout
-            )
-        elif (place := self._places.get(key := (leaf.slot, target, *folds))) is None:  # type: ignore[assignment]
+            target, place = source, Place(leaf.slot, layout)
+        elif (key := (leaf.slot, target, *folds)) in self._places:
+            place = self._places[key]
+        else:
+            is_copy = not folds and len(labels) == len(leaf.labels)
+            limit = self.draft.request.memory_limit if is_copy else None
+            make: Callable[[Value], Value] = partial(_prepared, source, target, tuple(folds))
+            if slabs := slabs_for(layout, source, target, leaf.dtype.itemsize, limit):
+                make, self.has_slabs = partial(in_slabs, slabs, source, target), True
             label = "repack" if source.bundled and mine else "pack" if mine else "unpack"
-            make = partial(_prepared, source, target, tuple(folds))
             place = self._places[key] = self.draft.act(label, make, Place(leaf.slot))
         own = [columns.get(column, labels[column.axes[0]]) for column in target.columns]
         read = self.draft.moved(leaf, place, own)

@@ -8,7 +8,7 @@ from tilewise.errors import InvalidError
 from tilewise.ir.draft import Draft
 from tilewise.ir.nodes import Node, cast, combine, copy_as, is_op, is_zero, masked, uncast, widened
 from tilewise.ir.program import Lowered, Place, Program
-from tilewise.ir.request import Request
+from tilewise.ir.request import Request, Structure
 from tilewise.ir.statement import Statement
 from tilewise.notation.form import Form
 from tilewise.passes.conserve import inferred_rule, result_rule
@@ -82,8 +82,11 @@ class _Lowering:
             return self._plain(inherited_tiling(self.request, True), None)
         return self._plain(tiling, empty_beside_target(self.draft, tiling, own.rule))
 
-    def _plain(self, tiling: Tiling, target: object) -> Place:
-        result = self.draft.assign(self.fuser.visit(self.value), target)  # type: ignore[arg-type]
+    def _plain(self, tiling: Tiling, target: Place | Structure | None) -> Place:
+        value = self.fuser.visit(self.value)
+        if target is None and self.fuser.has_slabs and tiling:
+            target = empty_layout(tiling)
+        result = self.draft.assign(value, target)
         if (rule := self._rule(tiling)) is None:
             return result
         old = [target] if isinstance(target, Place) else []

@@ -88,11 +88,13 @@ def target_of(move: Move, source: Layout) -> tuple[Arrangement, Layout]:
     return own, sparse_layout(own.fused, tiles.project(index_of(x, rank) for x in columns)[0])
 
 
-def packed_tiles(layout: Layout, wanted: Arrangement) -> tuple[Arrangement, Layout]:
-    """What packing a plain tensor would store."""
-    axes, plain = tuple(range(len(layout.shape))), Arrangement.of(layout.tiling)
-    bundled = sum((column.axes for column in wanted.bundled), ())
-    return target_of(Move(plain, wanted, bundled, ((axes, 1),), (0,) * len(axes)), layout)
+def moved_tiles(
+    layout: Layout, source: Arrangement, target: Arrangement
+) -> tuple[Arrangement, Layout]:
+    """What a copy in another arrangement would store."""
+    axes = tuple(range(len(source.tiling)))
+    moving = sorted({n for column in (*source.bundled, *target.bundled) for n in column.axes})
+    return target_of(Move(source, target, tuple(moving), ((axes, 1),), (0,) * len(axes)), layout)
 
 
 def views_of(move: Move, source: Layout, target: Layout) -> Views:

@@ -7,26 +7,43 @@ form one class, and classes are merged two at a time: P(abcd) of a plain tensor 
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from math import factorial, prod
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewise.dtypes import DType, kind_of
 from tilewise.ir.draft import Draft
-from tilewise.ir.nodes import Deal, Input, Node, Symmetrised, cast, combine, is_op, signed_sum
+from tilewise.ir.nodes import (
+    Deal,
+    Input,
+    Node,
+    Symmetrised,
+    cast,
+    combine,
+    is_op,
+    masked,
+    signed_sum,
+)
 from tilewise.ir.program import Program
 from tilewise.ir.request import Request, Structure
 from tilewise.ir.statement import Statement
 from tilewise.passes import symmetrisers
 from tilewise.passes.symmetrisers import dealings, term_count, written_out
+from tilewise.passes.tiling import tiling_from
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Value, tensor_of
+from tilewise.storage.symmetric.proof import Prover
 from tilewise.storage.symmetric.rearrange import rearranged
+from tilewise.storage.symmetric.slabs import LEAST_CUT_BYTES
 from tilewise.storage.symmetric.storage import Symmetric, Unique, arranged, group_of
-from tilewise.structure.axis import Tiling, same_charges
+from tilewise.structure.axis import Tiling, cuts_of, same_charges
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.bundles import Arrangement
-from tilewise.structure.layout import Layout
+from tilewise.structure.layout import Layout, sparse_layout
+from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import (
     Group,
     Signed,
@@ -59,13 +76,20 @@ def lower(request: Request) -> Program | None:
         if is_plain and term_count(node.deals) <= _ONE_PASS:
             return written_out(node, draft)
         (inner,), free = node.args, node.free
-        if isinstance(inner, Input) and inner.labels == free and UNUSED not in free:
-            place = draft.places[inner.slot]
-        else:
-            place = draft.update(inner, free)
         deals = node.renamed({index: n for n, index in enumerate(free)}).deals
-        place = draft.act("symmetrise", partial(_symmetrised, deals, node.sign), place)
-        return draft.read(place, node.dtype, free)
+        total: list[Node] = []
+        for part in _parts(inner, draft):
+            if isinstance(part, Input) and part.labels == free and UNUSED not in free:
+                place = draft.places[part.slot]
+            else:
+                place = draft.update(part, free)
+            place = draft.act("symmetrise", partial(_symmetrised, deals, node.sign), place)
+            if total:
+                place = draft.update(
+                    combine("add", [*total, draft.read(place, node.dtype, free)]), free
+                )
+            total = [draft.read(place, node.dtype, free)]
+        return total[0]
 
     core = value.args[0] if is_op(value, "cast") and is_op(value.args[0], "add") else value
     terms, total = list(core.args) if is_op(core, "add") else [core], list[Node]()
@@ -86,6 +110,26 @@ def lower(request: Request) -> Program | None:
 
 
 symmetrisers.into_packed = lower
+
+
+def _parts(node: Node, draft: Draft) -> list[Node]:
+    """Their sum is the argument. It is cut between tiles if it would take half of the limit."""
+    request, leaves, free = draft.request, list(node.inputs()), node.free
+    if request.memory_limit is None or not node.args or not all(map(draft.structure, leaves)):
+        return [node]
+    groups = [group_of(spec.structure) for spec in request.operands]
+    tiling = tiling_from(request._replace(statement=replace(request.statement, free=free)), leaves)
+    group = Prover(request, groups, ()).provable(node, free, tiling)
+    nbytes = node.dtype.itemsize * prod(axis.extent for axis in tiling) // group.size
+    moving = {n for points, _ in group.factors for n in points}
+    at = max(set(range(len(free))) - moving, key=lambda n: len(cuts_of(tiling[n])), default=None)
+    if at is None or nbytes <= max(request.memory_limit // 2, LEAST_CUT_BYTES):
+        return [node]
+    cuts = cuts_of(tiling[at])
+    count = min(len(cuts) - 1, -(-2 * nbytes // max(request.memory_limit, 1)))
+    runs = np.array_split(np.arange(len(cuts) - 1)[:, None], count)
+    guides = (sparse_layout((tiling[at],), Pattern((0,), (cuts,), run)) for run in runs)
+    return [masked(node, draft.guide(guide, [free[at]])) for guide in guides]
 
 
 class _Pass(NamedTuple):
