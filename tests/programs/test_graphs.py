@@ -15,9 +15,7 @@ from tilewise.compute.reference import ReferenceBackend
 RNG = np.random.default_rng(0)
 
 
-@pytest.fixture(autouse=True)
-def _with_graphs(monkeypatch, plain_options):
-    monkeypatch.setenv("TILEWISE_CUDA_GRAPHS", "1")
+pytestmark = pytest.mark.usefixtures("plain_options")
 
 
 class Block(Buffer):

@@ -5,7 +5,6 @@ one is recorded when a run meets addresses and scalars for the second time. The 
 same either way, and so are the bits.
 """
 
-import os
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import groupby
@@ -13,6 +12,7 @@ from typing import Any
 
 from tilewise.compute.backend import Backend, Buffer, Settings
 from tilewise.compute.cancel import CancelToken
+from tilewise.compute.scope import Options
 from tilewise.plan.steps import Plan
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.tensor import Tensor
@@ -23,8 +23,8 @@ _FEW_LAUNCHES = 3
 _MOST_FLOPS, _MOST_BYTES = 1 << 30, 1 << 26
 
 
-def uses_graphs(backend: Backend) -> bool:
-    return os.environ.get("TILEWISE_CUDA_GRAPHS") == "1" and hasattr(type(backend), "recorded")
+def uses_graphs(backend: Backend, options: Options) -> bool:
+    return options.memory == "device" and hasattr(type(backend), "recorded")
 
 
 class Graphed(Executable):

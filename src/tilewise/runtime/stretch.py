@@ -54,7 +54,9 @@ class Stretch:
             (home, types[home].structure, types[home].dtype, _bytes(types[home]))
             for home in dict.fromkeys(home for _, home in self._kept if home not in self.given)
         ]
-        self._allocate = partial(_pooled, backend) if uses_graphs(backend) else backend.allocate
+        self._allocate = (
+            partial(_pooled, backend) if uses_graphs(backend, options) else backend.allocate
+        )
         self._numbers = [x for update in updates for x in update.numbers]
         self._nothing = Tensor(backend, backend.allocate(0), dense_layout(()), first.dtype)
         self.plan, self.executable = self._prepared()
@@ -103,7 +105,7 @@ class Stretch:
         backend, options = self.backend, self._options
         for _, layout, dtype, _ in self._new:
             check_room(layout.elements, dtype, backend)
-        kind = Graphed if uses_graphs(backend) else Executable
+        kind = Graphed if uses_graphs(backend, options) else Executable
         for is_fitted in (False, True):
             plans = [self._plan(update, is_fitted) for update in self.updates]
             executable = kind(plan := self._joined(plans), backend, options.settings)

@@ -27,9 +27,9 @@ from tilewise.compute.once import Once
 from tilewise.compute.queues import Event, Queue
 from tilewise.errors import InvalidError
 
-# CuPy's bindings refuse to call cuBLAS on a stream that is being recorded, and the blocks of a
-# half sum meet on a token that must be new at each launch.
-_NEVER_RECORDED = ("cublas gemm", "permute then gemm", "sliced contract", "cuda half sum")
+# Kernels whose launches depend on their arguments alone. CuPy's bindings refuse to call cuBLAS on a
+# stream that is being recorded, and a half sum needs a new token at each launch.
+_RECORDED = ("cuda map", "cuda reduce", "direct contract", "thin contract", "box contract")
 
 
 class _Preparing(threading.local):
@@ -66,7 +66,7 @@ class CudaBackend(CardMemory):
         return CudaEvent(self.context, c_void_p(self.stream), timed=True)
 
     def can_record(self, kernel: str) -> bool:
-        return kernel not in _NEVER_RECORDED
+        return kernel in _RECORDED
 
     def recorded(self, work: Callable[[], None]) -> Callable[[], None]:
         """A function that queues the launches which ``work`` makes, as one graph."""
