@@ -5,13 +5,17 @@ Tensors are shared both ways, not copied, and the work follows PyTorch's current
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tilewise.api.asarray import asarray
+from tilewise.api.creation import zeros
 from tilewise.api.einsum import einsum as _einsum
+from tilewise.arrays.array import Array
+from tilewise.autodiff.transforms import vjp
 from tilewise.errors import InvalidError
 from tilewise.notation.einsum import Subscripts, einsum_form, split_arguments
 from tilewise.notation.form import BROADCAST
@@ -49,7 +53,7 @@ def einsum(*arguments: Any) -> Tensor:
         for x, term in zip(operands, terms, strict=True)
     ]
     kept = tuple(tuple(label for label in term if label >= 0) for term in terms)
-    return _product(kept, output, tensors)
+    return _applied(_Map(kept, output), tensors)
 
 
 def _labels(
@@ -77,88 +81,92 @@ def _common_type(operands: Sequence[Tensor]) -> torch.dtype:
     return torch.get_autocast_dtype(device) if lowers and len(operands) > 1 else dtype
 
 
-def _product(terms: Sequence[_Labels], output: _Labels, operands: Sequence[Tensor]) -> Tensor:
-    result: Tensor = _Product.apply(tuple(terms), output, *operands)
+@dataclass(frozen=True)
+class _Map:
+    """An einsum, or an adjoint of one. Either is linear in each operand."""
+
+    terms: tuple[_Labels, ...]
+    output: _Labels
+    # Each adjoint exchanges the result for one operand, which had this shape.
+    adjoints: tuple[tuple[int, tuple[int, ...]], ...] = ()
+
+    def __call__(self, arrays: Sequence[Array], out: Array | None = None) -> Array:
+        if not self.adjoints:
+            pairs = (item for pair in zip(arrays, self.terms, strict=True) for item in pair)
+            return _einsum(*pairs, self.output, out=out)
+        (n, shape), inner = self.adjoints[-1], replace(self, adjoints=self.adjoints[:-1])
+        # The derivative is the same everywhere, and at an array with no tiles the value is free.
+        tiles, like = [max(extent, 1) for extent in shape], arrays[n]
+        nothing = zeros(shape, like.dtype, tiles=tiles, sparse=bool(shape), device=like.device)
+        pull = vjp(lambda x: inner([*arrays[:n], x, *arrays[n + 1 :]]), nothing, confined=False)[1]
+        gradient: Array = pull(arrays[n])[0]
+        if out is not None:
+            out[...] = gradient
+        return gradient
+
+    def shape(self, operands: Sequence[Tensor]) -> Sequence[int]:
+        if self.adjoints:
+            return self.adjoints[-1][1]
+        pairs = zip(self.terms, operands, strict=True)
+        extents = {label: n for term, x in pairs for label, n in zip(term, x.shape, strict=True)}
+        return [extents[label] for label in self.output]
+
+    def batched(self, size: int) -> "_Map":
+        """With one more axis in front of every array."""
+        batch = 1 + max((label for term in self.terms for label in term), default=0)
+        terms = tuple((batch, *term) for term in self.terms)
+        return _Map(terms, (batch, *self.output), tuple((n, (size, *x)) for n, x in self.adjoints))
+
+
+def _applied(function: _Map, operands: Sequence[Tensor]) -> Tensor:
+    result: Tensor = _Function.apply(function, *operands)
     return result
 
 
-class _Product(torch.autograd.Function):  # type: ignore[misc]
+class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(terms: Sequence[_Labels], output: _Labels, *operands: Tensor) -> Tensor:
-        extents = {
-            label: extent
-            for term, x in zip(terms, operands, strict=True)
-            for label, extent in zip(term, x.shape, strict=True)
-        }
+    def forward(function: _Map, *operands: Tensor) -> Tensor:
         # As in PyTorch, a number on the host may stand beside tensors on a card.
         device = max(operands, key=lambda x: x.device.type != "cpu").device
         operands = tuple(x if x.ndim else x.to(device) for x in operands)
-        result = operands[0].new_empty([extents[label] for label in output], device=device)
+        result = operands[0].new_empty(function.shape(operands), device=device)
         with options(device="cpu", threshold=0, comm=None):
-            arrays = [_shared(x) for x in operands]
-            pairs = (item for pair in zip(arrays, terms, strict=True) for item in pair)
-            _einsum(*pairs, output, out=_shared(result))
+            function([_shared(x) for x in operands], _shared(result))
         return result
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.terms, ctx.output, *operands = inputs
+        ctx.function, *operands = inputs
         ctx.save_for_backward(*operands)
         ctx.save_for_forward(*operands)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        operands, needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        own = (
-            _gradient(ctx.terms, ctx.output, operands, n, gradients[0]) if is_needed else None
-            for n, is_needed in enumerate(needed)
-        )
-        return None, None, *own
+        operands, function = ctx.saved_tensors, ctx.function
+
+        def gradient(n: int) -> Tensor:
+            adjoint = replace(function, adjoints=(*function.adjoints, (n, (*operands[n].shape,))))
+            return _applied(adjoint, [*operands[:n], gradients[0], *operands[n + 1 :]])
+
+        return None, *(gradient(n) if x else None for n, x in enumerate(ctx.needs_input_grad[1:]))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         operands = ctx.saved_tensors
         return sum(
-            _product(ctx.terms, ctx.output, [*operands[:n], tangent, *operands[n + 1 :]])
-            for n, tangent in enumerate(tangents[2:])
+            _applied(ctx.function, [*operands[:n], tangent, *operands[n + 1 :]])
+            for n, tangent in enumerate(tangents[1:])
             if tangent is not None
         )
 
     @staticmethod
-    def vmap(
-        info: Any, in_dims: Sequence[Any], terms: Sequence[_Labels], output: _Labels, *operands: Any
-    ) -> tuple[Tensor, int]:
-        batch = 1 + max((label for term in terms for label in term), default=0)
-        batched = [
-            term if axis is None else (*term[:axis], batch, *term[axis:])
-            for term, axis in zip(terms, in_dims[2:], strict=True)
+    def vmap(info: Any, in_dims: Sequence[Any], function: _Map, *operands: Any) -> Any:
+        stacks = [
+            x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+            for x, axis in zip(operands, in_dims[1:], strict=True)
         ]
-        return _product(batched, (batch, *output), operands), 0
+        return _applied(function.batched(info.batch_size), stacks), 0
 
 
 def _shared(x: Tensor) -> Any:
     return asarray(x.detach().resolve_conj().resolve_neg(), copy=None)
-
-
-def _gradient(
-    terms: Sequence[_Labels], output: _Labels, operands: Sequence[Tensor], n: int, gradient: Tensor
-) -> Tensor:
-    """The result's gradient times the other operands, under the indices of operand ``n``."""
-    others = [m for m in range(len(terms)) if m != n]
-    factor_terms = [output, *(terms[m] for m in others)]
-    known = {label for term in factor_terms for label in term}
-    extents = dict(zip(terms[n], operands[n].shape, strict=True))
-    reached = tuple(label for label in extents if label in known)
-    result = _product(factor_terms, reached, [gradient, *(operands[m].conj() for m in others)])
-    # An index that this operand alone has was summed, so its gradient is the same all along it.
-    result = result.reshape([extents[label] if label in known else 1 for label in extents])
-    result = result.expand(list(extents.values()))
-    if len(extents) == len(terms[n]):
-        return result
-    # A repeated index read a diagonal, which is the only part that has a gradient.
-    positions = {
-        label: torch.arange(extent, device=result.device).view(-1, *[1] * (len(extents) - 1 - axis))
-        for axis, (label, extent) in enumerate(extents.items())
-    }
-    diagonal = tuple(positions[label] for label in terms[n])
-    return result.new_zeros(operands[n].shape).index_put(diagonal, result)

@@ -121,7 +121,8 @@ class Assignment:
                 kept.append(evaluate(statement, (), given, numbers)[0])
             else:
                 part: Any = parts[slot]
-                gradients.add(part, evaluate(statement, (), given, numbers, part.target)[0])
+                target = part.target(gradients.is_confined)
+                gradients.add(part, evaluate(statement, (), given, numbers, target)[0])
 
     def redo(self) -> None:
         variable, operands = self.written.variable, [x.get() for x in self.operands]
@@ -217,4 +218,4 @@ def fitted(values: Value, part: Part, is_confined: bool = True) -> Any:
     if is_confined and part.structure.sparse:
         form, operands = Form("mask", (form, operand)), [values, part.guide]
     form = Form("astype", (form,))
-    return evaluate(form, operand.names, operands, (), part.target, dtype)[0]
+    return evaluate(form, operand.names, operands, (), part.target(is_confined), dtype)[0]

@@ -39,6 +39,8 @@ def in_pairs(statement: Statement, operands: Sequence[Spec]) -> list[tuple[State
         ):
             return node
         bound = [ordered(x, operands) for x in factors]
+        if any(not len(x.pattern) for x in bound):  # any order is free, but not on the way back
+            return node
         is_sparse = any(x.sparse for x in bound)
         for positions in (statement.path or cheapest_path(bound, summed))[:-1]:
             chosen = [factors[n] for n in positions]

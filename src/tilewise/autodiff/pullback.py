@@ -18,9 +18,10 @@ from tilewise.autodiff.variables import Gradients, Part, copied, fill, like
 from tilewise.compute.scope import overridden
 from tilewise.errors import InvalidError
 from tilewise.programs.trees import Branch, Fixed, Leaves, Tree, rebuilt
-from tilewise.runtime.tensor import Tensor, Value, allocate_like
+from tilewise.runtime.tensor import Tensor, Value, allocate, allocate_like, is_differentiated
 from tilewise.storage.diagonal import Diagonal
-from tilewise.structure.layout import packed_layout
+from tilewise.structure.layout import interned, packed_layout
+from tilewise.structure.rule import Rule, checked_rule
 
 _asarray = guarded(asarray)
 
@@ -53,7 +54,7 @@ class Pullback:
         self._arguments = Branch(tuple, (), (), tuple(_argument(leaves, x) for x in arguments))
         arrays = [_variable(x) for x in leaves.found]
         # Special storage is needed again, to give the gradient its like.
-        self._models = [_filled(x, 0.0) if x._storage is not None else None for x in arrays]
+        self._models = [_filled(x, 0.0) if x._storage and is_confined else None for x in arrays]
         tape = Tape()
         self._inputs = [tape.follow(x._held()) for x in arrays]
         with watching(tape):
@@ -96,8 +97,10 @@ class Pullback:
 
     def _gradient(self, values: Any, part: Part, model: Array | None) -> Array:
         variable = part.variable
-        if not self._is_confined and values is not None:
-            return holding(values)
+        if not self._is_confined and (values is not None or variable.structure.sparse):
+            nothing = like(variable.structure, False)
+            values = values or allocate(variable.backend, nothing, variable.dtype)
+            return holding(_with_arrows_of(values, variable.structure.rule))
         if model is None:
             return holding(variable.laid_out(values, variable.dtype))
         names = tuple(f"i{axis}" for axis in range(model.ndim))
@@ -174,6 +177,18 @@ def _seed(given: Any, part: Part) -> Value | None:
             f"a gradient or a tangent has shape {array.shape}, and its array {part.structure.shape}"
         )
     return array._held()
+
+
+def _with_arrows_of(values: Any, rule: Rule | None) -> Any:
+    """A rule that is inferred may be the negative of the one that its array is known by."""
+    own = values.structure.rule
+    if not (rule and own and isinstance(values, Tensor)) or any(np.add(own.signs, rule.signs)):
+        return values
+    if is_differentiated(values):  # a view would confine its own gradient
+        return values
+    layout = values.layout
+    turned = checked_rule(Rule(rule.signs, np.negative(own.total).tolist()), layout.tiling)
+    return copied(values.viewed(interned(layout.tiling, True, layout.blocks, turned)))
 
 
 def _filled(array: Array, number: float) -> Array:

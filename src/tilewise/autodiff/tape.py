@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from tilewise.api.numpy_like.sharing import root_of
 from tilewise.arrays.array import Array, holding, scalar_if_rank_0
 from tilewise.arrays.functions import applied
-from tilewise.arrays.traced import TracedNumber
+from tilewise.arrays.traced import TracedNumber, open_tapes
 from tilewise.autodiff.adjoint import is_inexact
 from tilewise.autodiff.entries import (
     Assignment,
@@ -167,11 +168,14 @@ class Tape:
         if (rule := RULES.get(_name(function))) is None:
             return False
         arrays = (x for x in (*args, *keywords.values()) if isinstance(x, Array))
-        is_watched = any(not x._is_empty and self.watches(_root(x)) for x in arrays)
+        is_watched = any(not x._is_empty and self.watches(root_of(x)._held()) for x in arrays)
         return is_watched and rule.applies(_bound(function, args, keywords))
 
     def call(self, function: Callable[..., Any], public: Any, args: Any, keywords: Any) -> Any:
-        rule, given = RULES[_name(function)], _bound(function, args, keywords)
+        return self.apply(RULES[_name(function)], public, _bound(function, args, keywords))
+
+    def apply(self, rule: Rule, public: Any, given: Arguments) -> Any:
+        """``public(**given)`` as one step."""
         names = [name for name, x in given.items() if isinstance(x, Array)]
         values = [
             given[name]._held() if rule.keeps_storage else given[name]._contents() for name in names
@@ -278,6 +282,21 @@ class Tape:
             self._forget(owner.tensor.base or owner.tensor)
 
 
+class Barrier(Tape):
+    """Stands for all tapes within a function that brings its own rule, and lets nothing vary."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.outer = None
+
+    def watches(self, value: Value) -> bool:
+        return any(tape.serial in ((value.base or value).variables or ()) for tape in open_tapes)
+
+    def part(self, value: Value) -> None:
+        if self.watches(value):
+            raise no_derivative("what a function of tw.linear closes over")
+
+
 def _typed(
     source: Any,
     left: Names,
@@ -308,12 +327,6 @@ def _bound(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) ->
     bound = _signature(function).bind(*args, **keywords)
     bound.apply_defaults()
     return dict(bound.arguments)
-
-
-def _root(array: Any) -> Value:
-    while (parent := getattr(array, "_parent", None)) is not None:
-        array = parent
-    return array._held()  # type: ignore[no-any-return]
 
 
 def _arrays(result: Any) -> list[Array]:

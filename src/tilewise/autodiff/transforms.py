@@ -1,4 +1,4 @@
-"""``grad``, ``value_and_grad``, ``vjp``, ``jvp``, ``checkpoint`` and ``stop_gradient``."""
+"""The public functions of differentiation."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -11,6 +11,8 @@ from tilewise.api import Array
 from tilewise.api.numpy_like.making import ones_like
 from tilewise.arrays.calls import InvalidTypeError
 from tilewise.autodiff.pullback import Pullback, is_leaf
+from tilewise.autodiff.rules import Rule
+from tilewise.autodiff.tape import Barrier
 from tilewise.compute.scope import current, overridden
 from tilewise.errors import InvalidError, brief
 from tilewise.programs.trees import Leaves, rebuilt
@@ -163,6 +165,34 @@ def checkpoint(function: Callable[_Parameters, _Result]) -> Callable[_Parameters
             return function(*args, **keywords)
 
     return call
+
+
+def linear(
+    function: Callable[[Array], Array], adjoint: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    """A linear function of one array, which is differentiated by its ``adjoint`` and not by its
+    steps. Both may so do anything with the values, as an FFT or another library does.
+
+    >>> import tilewise as tw
+    >>> shift = tw.linear(lambda x: tw.roll(x, 1), lambda x: tw.roll(x, -1))
+    >>> tw.grad(lambda x: shift(x)[0])(tw.ones(3)).tolist()
+    [0.0, 0.0, 1.0]
+    """
+    _check_callable(function)
+    _check_callable(adjoint)
+
+    def pull(given: dict[str, Any], _: Any, gradients: list[Array]) -> dict[str, Array]:
+        with overridden({"graded": given["graded"]}):
+            return {"x": linear(adjoint, function)(gradients[0])}
+
+    def taped(x: Array) -> Array:
+        if (tape := current().tape) is not None:
+            return tape.apply(Rule(pull, reads_values=False), taped, {"x": x})  # type: ignore[no-any-return]
+        copy = x.copy()
+        with overridden({"tape": Barrier()}):
+            return function(copy)
+
+    return lambda x: function(x) if current().tape is None else taped(x)
 
 
 def stop_gradient(x: Any) -> Any:

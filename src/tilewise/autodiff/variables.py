@@ -5,7 +5,7 @@ picks the view's part of it, so no kind of view needs a rule of its own.
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import Layout, dense_layout, empty_layout, interned, packed_layout
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.pattern import Pattern
+from tilewise.structure.rule import Rule
 from tilewise.tensors import convert
 from tilewise.tensors.stores import overwrite
 
@@ -94,10 +95,11 @@ class Part:
         own = self.variable
         return own.entries or mask_of(own.backend, packed_layout(cover_of(self.structure)))
 
-    @cached_property
-    def target(self) -> Layout | None:
+    def target(self, is_confined: bool) -> Layout | None:
         """For a statement that gives its gradient."""
-        return None if self.variable.entries else like(self.structure)
+        if self.variable.entries:
+            return None
+        return like(self.structure, is_confined)
 
 
 class Gradients:
@@ -123,7 +125,7 @@ class Gradients:
             self._found[variable] = values
         elif part.is_whole:
             # Special storage may not suit the sum.
-            target = old if isinstance(old, Tensor) else part.target
+            target = old if isinstance(old, Tensor) else part.target(self.is_confined)
             self._found[variable] = evaluate(*_sum(rank), [old, values], (), target)[0]  # type: ignore[list-item]
         else:
             self._found[variable] = whole = self.laid_out(variable, old)
@@ -138,10 +140,14 @@ class Gradients:
         return variable.laid_out(values)
 
 
-def like(structure: Structure) -> Layout:
+@lru_cache(maxsize=1024)
+def _target(tiling: Tiling, sparse: bool, rule: Rule | None) -> Layout:
+    return empty_layout(tiling, rule) if sparse else dense_layout(tiling)
+
+
+def like(structure: Structure, keeps_rule: bool = True) -> Layout:
     """The target that gives a new plain tensor with these tiles."""
-    tiling = structure.tiling
-    return empty_layout(tiling, structure.rule) if structure.sparse else dense_layout(tiling)
+    return _target(structure.tiling, structure.sparse, structure.rule if keeps_rule else None)
 
 
 def copied(value: Value, target: Any = None, dtype: DType | None = None) -> Any:

@@ -4,16 +4,13 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import tilewise as tw
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.orbitals import Space
 from tilewise.chem.sectors import sampled
-
-# Makes an empty array; or, when the equations are being differentiated, a symbol for one.
-New: TypeAlias = Callable[[], tw.Array]
 
 
 class Amplitudes(tuple[tw.Array, ...]):
@@ -63,9 +60,9 @@ class Method(NamedTuple):
     """The equations for one kind of reference."""
 
     mp2_energy: Callable[[Integrals, Amplitudes], float]
-    energy: Callable[[Integrals, Amplitudes, New], tw.Array]
+    energy: Callable[[Integrals, Amplitudes], tw.Array]
     # The projections of exp(-T) H exp(T) on singles and doubles, which vanish at the solution.
-    residuals: Callable[[Integrals, Amplitudes, New], Amplitudes]
+    residuals: Callable[[Integrals, Amplitudes], Amplitudes]
     # The part that has the amplitudes' permutational symmetry.
     projected: Callable[[Amplitudes], Amplitudes]
     # Λ as the literature normalises it, from the multipliers z of E + Σ z·residuals.

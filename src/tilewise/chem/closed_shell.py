@@ -2,11 +2,11 @@
 
 The intermediates are those of Hirata, Podeszwa, Tobita and Bartlett (2004), with the rings
 regrouped as Koch and co-workers' C and D terms, which take four o³v³ products. No intermediate
-has more than two virtual indices. Repeated indices are summed, and ``new()`` is ``tw.Array()``.
+has more than two virtual indices. Repeated indices are summed.
 """
 
 import tilewise as tw
-from tilewise.chem.amplitudes import Amplitudes, Method, New
+from tilewise.chem.amplitudes import Amplitudes, Method
 from tilewise.chem.integrals import Integrals
 
 
@@ -14,9 +14,9 @@ def mp2_energy(g: Integrals, t: Amplitudes) -> float:
     return float(2 * g.fov["i,a"].dot(t.t1["i,a"]) + g.loovv["i,j,a,b"].dot(t.t2["i,j,a,b"]))
 
 
-def energy(g: Integrals, t: Amplitudes, new: New) -> tw.Array:
+def energy(g: Integrals, t: Amplitudes) -> tw.Array:
     t1, t2 = t
-    e = new()
+    e = tw.Array()
     e[""] = (
         2 * g.fov["i,a"] * t1["i,a"]
         + g.loovv["i,j,a,b"] * t2["i,j,a,b"]
@@ -25,10 +25,10 @@ def energy(g: Integrals, t: Amplitudes, new: New) -> tw.Array:
     return e
 
 
-def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
+def residuals(g: Integrals, t: Amplitudes) -> Amplitudes:
     """Each array the size of the doubles is made late and freed early, so that few coexist."""
     t1, t2 = t
-    tau, Y, W = new(), new(), new()
+    tau, Y, W = tw.Array(), tw.Array(), tw.Array()
     tau["i,j,a,b"] = t2["i,j,a,b"] + t1["i,a"] * t1["j,b"]
 
     # The ladders. Half of the doubles' residual is mirrored at the end.
@@ -43,7 +43,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     half["i,j,a,b"] += 0.5 * W["k,l,i,j"] * tau["k,l,a,b"]
 
     # The dressed Fock matrix.
-    Fov, Foo, Fvv, looov = new(), new(), new(), new()
+    Fov, Foo, Fvv, looov = tw.Array(), tw.Array(), tw.Array(), tw.Array()
     looov["k,l,i,c"] = 2 * g.ooov["k,l,i,c"] - g.ooov["l,k,i,c"]
     Fov["k,c"] = g.fov["k,c"] + g.loovv["k,l,c,d"] * t1["l,d"]
     Foo["k,i"] = (
@@ -55,7 +55,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     Fvv["a,c"] = g.fvv["a,c"] - g.fov["k,c"] * t1["k,a"] - g.loovv["k,l,d,c"] * tau["k,l,d,a"]
     del tau
 
-    u, r1 = new(), new()
+    u, r1 = tw.Array(), tw.Array()
     u["i,j,a,b"] = 2 * t2["i,j,a,b"] - t2["i,j,b,a"]
     r1["i,a"] = (
         g.fov["i,a"]
@@ -71,14 +71,14 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     )
 
     # The singles' dressing of <ka|cd> and <kl|ic>. Y has brought it to the singles already.
-    X, J, Q = new(), new(), new()
+    X, J, Q = tw.Array(), tw.Array(), tw.Array()
     X["k,a,c,i"] = g.ovvv_times("k,a,c,d", t1["i,d"])
     J["k,a,i,c"] = g.ovvv_times("k,a,d,c", t1["i,d"])
     Q["k,l,i,c"] = g.ooov["k,l,i,c"] + g.oovv["k,l,d,c"] * t1["i,d"]
     Fvv["a,c"] += 2 * J["k,a,l,c"] * g.unit["k,l"] - X["k,a,c,l"] * g.unit["k,l"]
 
     # The rings, with each particle-hole pair side by side so that the products are plain GEMMs.
-    C, D, ring = new(), new(), new()
+    C, D, ring = tw.Array(), tw.Array(), tw.Array()
     D["i,a,k,c"] = (
         2 * (g.ovvo["k,a,c,i"] + X["k,a,c,i"])
         - (g.ovov["k,a,i,c"] + J["k,a,i,c"])
@@ -101,7 +101,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     del C, J
 
     # All that a last t1[k,a] closes.
-    Z, r2 = new(), new()
+    Z, r2 = tw.Array(), tw.Array()
     Z["i,j,k,b"] = (
         g.ooov["i,j,k,b"]
         + g.ovov["k,b,i,c"] * t1["j,c"]

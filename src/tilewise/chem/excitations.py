@@ -7,7 +7,7 @@ the exact search also follows a random vector, which has a part of every state.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import zip_longest
@@ -26,7 +26,7 @@ from tilewise.solvers import ConvergenceError, DavidsonResult, davidson
 
 _ROUGH_RESIDUAL = 5e-3
 
-_Operator: TypeAlias = Callable[..., list[tw.Array]]
+_Operator: TypeAlias = Callable[..., Sequence[tw.Array]]
 
 
 class Root(NamedTuple):
@@ -62,7 +62,7 @@ def lowest_roots(
     report: Callable[[int, int, float, float], object],
 ) -> tuple[list[Root], bool]:
     """The roots, and whether they converged. ``report`` gets label, iteration, root, residual."""
-    jacobian, sectors = cc.residuals_by(cc.amplitudes), _sectors(cc.g, manifold, roots)
+    jacobian, sectors = cc.jacobian(), _sectors(cc.g, manifold, roots)
     (o, v), estimates = manifold.problem.spaces, np.sort(np.hstack([s.estimates for s in sectors]))
     # The solver's tolerance is relative, and a root may be zero. So all are lifted to about 1.
     lift = 1 - float(estimates[0])

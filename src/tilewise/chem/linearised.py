@@ -1,49 +1,74 @@
-"""The CCSD equations as a graph, to be differentiated at their solution."""
+"""The derivatives of the CCSD equations at their solution."""
 
-from collections.abc import Sequence
-from dataclasses import fields
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 import tilewise as tw
-from tilewise.chem.amplitudes import Amplitudes, Method, New
-from tilewise.chem.derivatives import Node, Program, Symbol, gradient, mapped, tangent
+from tilewise.chem.amplitudes import Amplitudes, Method
 from tilewise.chem.integrals import Integrals
+
+Arrays: TypeAlias = Sequence[tw.Array]
+# Takes arrays in any irrep and of any spin. What does not depend on them has been computed once.
+LinearMap: TypeAlias = Callable[..., Arrays]
 
 
 class Linearised:
-    """The nodes of the Lagrangian L = E + Σ z·residuals, as a function of t, z and f."""
+    """The Lagrangian L = E + Σ z·residuals is a function of t, z and the Fock matrix's blocks f."""
 
     def __init__(self, method: Method, g: Integrals, t: Amplitudes) -> None:
-        self.method, self.g = method, g
-        self._known: dict[Node, tw.Array] = {}
-        symbols: dict[str, Any] = {f.name: self._input(getattr(g, f.name)) for f in fields(g)}
-        symbols |= {"eightfold": g.eightfold, "fitted": g.fitted, "closed": g.closed}
-        symbols["half_ladder"] = lambda tau: Symbol(mapped(g.half_ladder, tau.node))
-        t1, t2, z1, z2 = self._input(t.t1), self._input(t.t2), Symbol(), Symbol()
-        arguments = Integrals(**symbols), cast(Amplitudes, (t1, t2)), cast(New, Symbol)
-        r1, r2 = cast(tuple[Symbol, Symbol], method.residuals(*arguments))
-        energy, lagrangian = cast(Symbol, method.energy(*arguments)), Symbol()
-        lagrangian[""] = z1["i,a"] * r1["i,a"] + z2["i,j,a,b"] * r2["i,j,a,b"]
+        self.method, self.g, self.t, self.f = method, g, t, (g.foo, g.fov, g.fvv)
+        self._ladder = tw.linear(g.half_ladder, g.half_ladder)
 
-        self.amplitudes = [t1.node, t2.node]
-        self.multipliers = [z1.node, z2.node]
-        self.fock: list[Node] = [symbols[name].node for name in ("foo", "fov", "fvv")]
-        self.residuals = [r1.node, r2.node]
-        self.constraint = lagrangian.node
-        self.lagrangian = Node("", energy.node.terms + lagrangian.node.terms)
+    def jacobian(self) -> LinearMap:
+        """From a change of t, that of the residuals."""
+        return _forward(lambda *t: self._equations(*t, *self.f)[1:], self.t)
 
-    def program(self, outputs: Sequence[Node], arguments: Sequence[Node]) -> Program:
-        return Program(outputs, arguments, self._known)
+    def drive(self) -> LinearMap:
+        """From a change of f, that of the residuals."""
+        return _forward(lambda *f: self._equations(*self.t, *f)[1:], self.f)
 
-    def residuals_by(self, inputs: Sequence[Node]) -> Program:
-        """The change of the residuals, as a function of the changes of some inputs."""
-        changes = {node: Node() for node in inputs}
-        return self.program(tangent(self.residuals, changes), list(changes.values()))
+    def transposed_jacobian(self) -> LinearMap:
+        return _backward(lambda *t: self._equations(*t, *self.f)[1:], self.t)[1]
 
-    def transposed_jacobian(self) -> Program:
-        return self.program(gradient(self.constraint, self.amplitudes), self.multipliers)
+    def slope_by_amplitudes(self) -> LinearMap:
+        """From z, ∂L/∂t."""
+        return partial(_backward(lambda *t: self._equations(*t, *self.f), self.t)[1], self._one)
 
-    def _input(self, value: tw.Array) -> Symbol:
-        symbol = Symbol()
-        self._known[symbol.node] = value
-        return symbol
+    def slope_by_fock(self, z: Amplitudes) -> Arrays:
+        return _backward(partial(self._equations, *self.t), self.f)[1](self._one, *z)
+
+    def curvature(self, z: Amplitudes) -> LinearMap:
+        """From changes of t and f, those of ∂L/∂t and ∂L/∂f. None stands for no change."""
+        return _backward(
+            lambda *x: _backward(self._equations, x)[1](self._one, *z), (*self.t, *self.f)
+        )[1]
+
+    @property
+    def _one(self) -> tw.Array:
+        return tw.ones((), device=self.t.t1.device)
+
+    def _equations(self, *arrays: tw.Array) -> Arrays:
+        """The energy and the residuals, from t and f."""
+        *t, foo, fov, fvv = arrays
+        g = replace(self.g, foo=foo, fov=fov, fvv=fvv, half_ladder=self._ladder)
+        return self.method.energy(g, Amplitudes(*t)), *self.method.residuals(g, Amplitudes(*t))
+
+
+def _backward(function: Callable[..., Arrays], at: Arrays) -> tuple[Arrays, LinearMap]:
+    """The values, and the transpose of the derivative."""
+    values, pull = tw.vjp(function, *at, confined=False)
+
+    def transposed(*arrays: tw.Array) -> Arrays:
+        if all(x is None or x.dtype.kind != "c" for x in arrays):
+            return pull(arrays)
+        real, imaginary = pull([x.real for x in arrays]), pull([x.imag for x in arrays])
+        return [x + 1j * y for x, y in zip(real, imaginary, strict=True)]
+
+    return values, transposed
+
+
+def _forward(function: Callable[..., Arrays], at: Arrays) -> LinearMap:
+    values, transposed = _backward(function, at)
+    return _backward(transposed, values)[1]

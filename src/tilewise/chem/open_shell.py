@@ -2,11 +2,11 @@
 
 The integrals are antisymmetrised, and spin is a charge, so only tiles that conserve it are stored.
 The Fock matrix enters whole, which suits any determinant. Their W[a,b,e,f] is never formed: its
-terms go to the ladder, to W and to Z. Repeated indices are summed, and ``new()`` is ``tw.Array()``.
+terms go to the ladder, to W and to Z. Repeated indices are summed.
 """
 
 import tilewise as tw
-from tilewise.chem.amplitudes import Amplitudes, Method, New
+from tilewise.chem.amplitudes import Amplitudes, Method
 from tilewise.chem.integrals import Integrals
 
 
@@ -14,9 +14,9 @@ def mp2_energy(g: Integrals, t: Amplitudes) -> float:
     return float(g.fov["i,a"].dot(t.t1["i,a"]) + g.oovv["i,j,a,b"].dot(t.t2["i,j,a,b"]) / 4)
 
 
-def energy(g: Integrals, t: Amplitudes, new: New) -> tw.Array:
+def energy(g: Integrals, t: Amplitudes) -> tw.Array:
     t1, t2 = t
-    e = new()
+    e = tw.Array()
     e[""] = (
         g.fov["i,a"] * t1["i,a"]
         + 0.25 * g.oovv["i,j,a,b"] * t2["i,j,a,b"]
@@ -25,9 +25,9 @@ def energy(g: Integrals, t: Amplitudes, new: New) -> tw.Array:
     return e
 
 
-def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
+def residuals(g: Integrals, t: Amplitudes) -> Amplitudes:
     t1, t2 = t
-    tau, X, Y, Q = new(), new(), new(), new()
+    tau, X, Y, Q = tw.Array(), tw.Array(), tw.Array(), tw.Array()
     tau["i,j,a,b"] = t2["i,j,a,b"] + t1["i,a"] * t1["j,b"] - t1["i,b"] * t1["j,a"]
 
     # The only two passes over <mb||ef>, and the singles' dressing of <mn||je>.
@@ -36,7 +36,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     Q["m,n,j,e"] = g.ooov["m,n,j,e"] + g.oovv["m,n,f,e"] * t1["j,f"]
 
     # The dressed Fock matrix.
-    Fov, Foo, Fvv = new(), new(), new()
+    Fov, Foo, Fvv = tw.Array(), tw.Array(), tw.Array()
     Fov["m,e"] = g.fov["m,e"] + g.oovv["m,n,e,f"] * t1["n,f"]
     Foo["m,i"] = (
         g.foo["m,i"]
@@ -48,7 +48,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         g.fvv["a,e"] - X["m,a,e,n"] * g.unit["m,n"] - 0.5 * t2["m,n,a,f"] * g.oovv["m,n,e,f"]
     )
 
-    r1 = new()
+    r1 = tw.Array()
     r1["i,a"] = (
         g.fov["i,a"]
         + g.fvv["a,e"] * t1["i,e"]
@@ -61,7 +61,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     Fvv["a,e"] -= t1["m,a"] * Fov["m,e"]
 
     # The ring, the hole-hole ladder, and all that a last t1[m,a] closes.
-    ring, W, Z = new(), new(), new()
+    ring, W, Z = tw.Array(), tw.Array(), tw.Array()
     ring["j,b,m,e"] = (
         X["m,b,e,j"]
         - g.ovov["m,b,j,e"]
@@ -75,7 +75,7 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
     )
     Z["i,j,m,b"] = 0.5 * g.ooov["i,j,m,b"] + 0.25 * Y["i,j,m,b"] - g.ovov["m,b,j,e"] * t1["i,e"]
 
-    quarter = new()
+    quarter = tw.Array()
     quarter["i,j,a,b"] = (
         0.25 * g.oovv["i,j,a,b"]
         + 0.5 * g.half_ladder(tau)["i,j,a,b"]
@@ -86,18 +86,18 @@ def residuals(g: Integrals, t: Amplitudes, new: New) -> Amplitudes:
         - 0.5 * g.ovvv_times("j,e,a,b", t1["i,e"])
         - Z["i,j,m,b"] * t1["m,a"]
     )
-    return Amplitudes(r1, _antisymmetrised(quarter, new))
+    return Amplitudes(r1, _antisymmetrised(quarter))
 
 
-def _antisymmetrised(x: tw.Array, new: New) -> tw.Array:
+def _antisymmetrised(x: tw.Array) -> tw.Array:
     """P(ij) P(ab) x."""
-    y = new()
+    y = tw.Array()
     y["i,j,a,b"] = (x["i,j,a,b"] + x["j,i,b,a"]) - (x["j,i,a,b"] + x["i,j,b,a"])
     return y
 
 
 def projected(x: Amplitudes) -> Amplitudes:
-    x2 = _antisymmetrised(x.t2, tw.Array)
+    x2 = _antisymmetrised(x.t2)
     x2["i,j,a,b"] /= 4
     return Amplitudes(x.t1, x2)
 

@@ -5,14 +5,12 @@ linear response function is a second derivative (Koch and Jørgensen, 1990).
 """
 
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import TypeAlias
 
 import numpy as np
 
 import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, divide_by_gaps
-from tilewise.chem.derivatives import Node, gradient, tangent
 from tilewise.chem.determinant import Determinant
 from tilewise.chem.excitations import Root
 from tilewise.chem.hamiltonian import Floats
@@ -28,14 +26,14 @@ Solve: TypeAlias = Callable[
 
 
 def solve_multipliers(cc: Linearised, start: Amplitudes, solve: Solve) -> Amplitudes:
-    slope = cc.program(gradient(cc.lagrangian, cc.amplitudes), cc.multipliers)
+    slope = cc.slope_by_amplitudes()
     return solve("Lambda", lambda z: cc.method.projected(Amplitudes(*slope(*z))), start, 0.0)
 
 
 def density(problem: Problem, cc: Linearised, z: Amplitudes) -> Floats:
     """Symmetrised, over the Hamiltonian's orbitals: summed over spins if closed, else by spin."""
     reference, (o, v) = problem.reference, problem.spaces
-    blocks = cc.program(gradient(cc.lagrangian, cc.fock), cc.multipliers)(*z)
+    blocks = cc.slope_by_fock(z)
     whole = sum(
         p.coefficients @ block.to_numpy() @ q.coefficients.T
         for block, (p, q) in zip(blocks, [(o, o), (o, v), (v, v)], strict=True)
@@ -58,12 +56,7 @@ def polarizabilities(
     dipole, spaces = problem.hamiltonian.dipole, problem.spaces
     if dipole is None or not frequencies:
         return None
-    jacobian, drive = cc.residuals_by(cc.amplitudes), cc.residuals_by(cc.fock)
-    first, second = ({node: Node() for node in cc.amplitudes + cc.fock} for _ in range(2))
-    curvature = cc.program(
-        tangent(tangent([cc.lagrangian], first), second),
-        [*cc.multipliers, *first.values(), *second.values()],
-    )
+    jacobian, drive, curvature = cc.jacobian(), cc.drive(), cc.curvature(z)
 
     def response(name: str, operator: Sequence[tw.Array], omega: float) -> list[tw.Array]:
         """(A - ω) t + ξ = 0, where ξ is what the operator adds to the residuals."""
@@ -83,8 +76,10 @@ def polarizabilities(
             solved = {
                 (x, w): response("xyz"[x], parts[x], w) for x in parts for w in {omega, -omega}
             }
-            for x, y in product(parts, repeat=2):
-                tensor[x, y] -= float(*curvature(*z, *solved[x, -omega], *solved[y, omega]))
+            for x in parts:
+                change = curvature(*solved[x, -omega])
+                for y in parts:
+                    tensor[x, y] -= _dot(change, solved[y, omega])
     return (alpha + alpha.swapaxes(1, 2)) / 2
 
 
@@ -92,25 +87,24 @@ def oscillator_strengths(
     problem: Problem, cc: Linearised, z: Amplitudes, roots: Sequence[Root]
 ) -> list[float | None]:
     """⅔ ω Σ <0|μ|k> <k|μ|0>, between EOM's left and right states (Stanton and Bartlett, 1993)."""
-    drive, strengths = cc.residuals_by(cc.fock), list[float | None]()
-    by_t, by_f = ({node: Node() for node in nodes} for nodes in (cc.amplitudes, cc.fock))
-    commutator = cc.program(
-        tangent(tangent([cc.lagrangian], by_t), by_f),
-        [*cc.multipliers, *by_t.values(), *by_f.values()],
-    )
+    drive, curvature, strengths = cc.drive(), cc.curvature(z), list[float | None]()
     for omega, label, right, left in roots:
         if left is None or (dipole := problem.hamiltonian.dipole) is None:
             strengths.append(None)
             continue
-        total = 0.0
+        total, commutator = 0.0, curvature(*right, None, None, None)[2:]
         for operator in _dipole_parts(problem, dipole, label).values():
             xi, outer = Amplitudes(*drive(*operator)), tw.Array()
             # <Λ|μ̄ R|0> is the commutator, and R acting after μ̄; the reference's part of R is -z·R.
             outer["i,j,a,b"] = (2 if problem.closed else 4) * right.t1["i,a"] * xi.t1["j,b"]
             later = z.t2["i,j,a,b"].dot(outer["i,j,a,b"]) - z.dot(right) * z.dot(xi)
-            total += (float(*commutator(*z, *right, *operator)) + later) * left.dot(xi)
+            total += (_dot(commutator, operator) + later) * left.dot(xi)
         strengths.append(float(2 / 3 * omega * total))
     return strengths
+
+
+def _dot(xs: Sequence[tw.Array], ys: Sequence[tw.Array]) -> float:
+    return float(sum(tw.vdot(x, y) for x, y in zip(xs, ys, strict=True)))
 
 
 def _dipole_parts(problem: Problem, dipole: Floats, irrep: int) -> dict[int, Sequence[tw.Array]]:

@@ -8,7 +8,6 @@ from itertools import islice
 
 import numpy as np
 
-import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, Equations, Method
 from tilewise.chem.checkpoint import State
 from tilewise.chem.events import Event, Iteration, TriplesSlices
@@ -52,8 +51,8 @@ class Stages:
     ) -> State:
         equations = Equations(
             "CCSD",
-            lambda t: method.energy(g, t, tw.Array),
-            lambda t: method.residuals(g, t, tw.Array),
+            lambda t: method.energy(g, t),
+            lambda t: method.residuals(g, t),
         )
         return self.amplitudes(equations, g, state, guess)
 
