@@ -283,6 +283,16 @@ def test_sums_and_norms_read_the_packed_values_where_they_lie():
     assert (A["i,j,a,b"] - A["j,i,a,b"]).explain("i,j,a,b").flops <= 2 * 66**2
 
 
+def test_a_large_symmetric_matrix_is_read_where_it_lies(device):
+    rng = np.random.default_rng(0)
+    (S, s), v = make(rng, 2, [(0, 1)], edges=(500, 330), device=device), rng.normal(size=830)
+    V = tw.asarray(v, device=device)
+    assert "unpack" not in (S["i,j"] * V["j"]).explain("i")
+    check(S @ V, s @ v)
+    check(scaled := S * V, s * v)
+    assert scaled.tiles == S.tiles
+
+
 @pytest.mark.parametrize("limit", [None, 600_000])
 def test_triples_under_a_memory_limit(limit, device):
     with tw.options(device=device):

@@ -36,6 +36,7 @@ from tilewise.ir.nodes import (
 from tilewise.ir.program import Place
 from tilewise.ir.request import Structure, cover_of
 from tilewise.runtime.tensor import Tensor, Value, tensor_of
+from tilewise.storage.symmetric.moves import unpacked_view
 from tilewise.storage.symmetric.proof import Prover
 from tilewise.storage.symmetric.rearrange import Arranged, rearranged
 from tilewise.storage.symmetric.slabs import in_slabs, slabs_for
@@ -78,7 +79,7 @@ class Fuser:
     draft: Draft
     arrangements: Sequence[Arrangement]  # of each operand
     prover: Prover
-    has_slabs: bool = False  # whose finer tiles a result must not take
+    has_finer_tiles: bool = False  # than its operands, which a result must not take
     _places: dict[object, Place] = field(default_factory=dict)
 
     def fused(self, members: Order, bundle: Bundle, folded: Input | None = None) -> Fused:
@@ -200,6 +201,8 @@ class Fuser:
         layout = structure if isinstance(structure, Layout) else structure.layout
         if set(target.columns) == set(source.columns) and not folds:
             target, place = source, Place(leaf.slot, layout)
+        elif not mine and (view := unpacked_view(layout, source)):
+            place, self.has_finer_tiles = Place(leaf.slot, view), True
         elif (key := (leaf.slot, target, *folds)) in self._places:
             place = self._places[key]
         else:
@@ -207,7 +210,7 @@ class Fuser:
             limit = self.draft.request.memory_limit if is_copy else None
             make: Callable[[Value], Value] = partial(_prepared, source, target, tuple(folds))
             if slabs := slabs_for(layout, source, target, leaf.dtype.itemsize, limit):
-                make, self.has_slabs = partial(in_slabs, slabs, source, target), True
+                make, self.has_finer_tiles = partial(in_slabs, slabs, source, target), True
             label = "repack" if source.bundled and mine else "pack" if mine else "unpack"
             place = self._places[key] = self.draft.act(label, make, Place(leaf.slot))
         own = [columns.get(column, labels[column.axes[0]]) for column in target.columns]

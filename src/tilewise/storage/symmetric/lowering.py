@@ -84,7 +84,7 @@ class _Lowering:
 
     def _plain(self, tiling: Tiling, target: Place | Structure | None) -> Place:
         value = self.fuser.visit(self.value)
-        if target is None and self.fuser.has_slabs and tiling:
+        if target is None and self.fuser.has_finer_tiles and tiling:
             target = empty_layout(tiling)
         result = self.draft.assign(value, target)
         if (rule := self._rule(tiling)) is None:

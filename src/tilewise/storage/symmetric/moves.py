@@ -18,6 +18,8 @@ from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import Order, Signed
 from tilewise.structure.rows import Ints, distinct, row_keys, row_major_strides, sorted_union
 
+_LARGE_CELL = 2**10  # elements
+
 # For each axis, the element of the source at which the target begins.
 Corner: TypeAlias = tuple[int, ...]
 
@@ -92,9 +94,24 @@ def moved_tiles(
     layout: Layout, source: Arrangement, target: Arrangement
 ) -> tuple[Arrangement, Layout]:
     """What a copy in another arrangement would store."""
+    return target_of(_copy(source, target), layout)
+
+
+def unpacked_view(layout: Layout, source: Arrangement) -> Layout | None:
+    """All the elements where they lie, if none has a sign and the cells are large."""
+    (_, bundle), *others = source.bundled
+    if others or bundle is None or bundle.group.is_signed or not layout.elements:
+        return None
+    if bundle.cells.axis.extent < _LARGE_CELL * len(bundle.cells.pattern):
+        return None
+    move = _copy(source, Arrangement.of(source.tiling))
+    return views_of(move, layout, target_of(move, layout)[1]).added[0]
+
+
+def _copy(source: Arrangement, target: Arrangement) -> Move:
     axes = tuple(range(len(source.tiling)))
     moving = sorted({n for column in (*source.bundled, *target.bundled) for n in column.axes})
-    return target_of(Move(source, target, tuple(moving), ((axes, 1),), (0,) * len(axes)), layout)
+    return Move(source, target, tuple(moving), ((axes, 1),), (0,) * len(axes))
 
 
 def views_of(move: Move, source: Layout, target: Layout) -> Views:
