@@ -16,7 +16,7 @@ test-slow: .venv/.test
 
 # Every test that starts ranks, with those ranks on two hosts that only TCP joins.
 test-hosts: .venv/.test
-	$(BIN)/python tests/hosts.py $(BIN)/pytest -q tests/ranks/across_hosts.py $$(grep -rl --include='test_*.py' --exclude=test_scalapack.py '^from on_ranks' tests)
+	$(BIN)/python tests/hosts.py $(BIN)/pytest -q tests/comm/across_hosts.py $$(grep -rl --include='test_*.py' --exclude=test_scalapack.py '^from support.ranks' tests)
 	MPIR_CVAR_CH4_NETMOD=ofi $(BIN)/python tests/hosts.py $(BIN)/pytest -q tests/linalg/test_scalapack.py
 
 lint: .venv/.lint

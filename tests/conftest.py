@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import tilewise as tw
-from lazy_device import lazy_device
+from support.lazy_device import lazy_device
 from tilewise.api import uniform
 from tilewise.compute.selection import get_backend
 from tilewise.errors import BackendUnavailableError

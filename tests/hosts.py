@@ -1,7 +1,7 @@
 """Runs a command among test hosts made on this machine; in it, plain mpiexec spreads over them.
 
     python tests/hosts.py mpiexec -n 4 tilewise ccsd FILE
-    python tests/hosts.py --hosts 3 --delay 1 --rate 100 pytest tests/ranks/across_hosts.py
+    python tests/hosts.py --hosts 3 --delay 1 --rate 100 pytest tests/comm/across_hosts.py
 
 Each host has its own name, processes, /dev/shm and kernel cache, and a network device that leads
 only to the other hosts. The rest of the file system is shared. All of it lives in Linux namespaces

@@ -17,7 +17,7 @@ from unittest import mock
 
 import numpy as np
 
-from box_cases import pieces_launch, random_case, random_launch
+from support.box_cases import pieces_launch, random_case, random_launch
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.contract import bundles

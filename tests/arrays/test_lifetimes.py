@@ -10,7 +10,7 @@ from types import ModuleType
 import pytest
 
 import tilewise as tw
-from mixed_steps import Scene
+from support.mixed_steps import Scene
 from tilewise.compute import Buffer
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from expression_cases import Generator, random_array
-from scale import SCALE
+from support.expression_cases import Generator, random_array
+from support.scale import SCALE
 
 TYPES = [
     ["float64"],

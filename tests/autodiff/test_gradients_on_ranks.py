@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from on_ranks import run_tests
+from support.ranks import run_tests
 
 
 @pytest.mark.slow

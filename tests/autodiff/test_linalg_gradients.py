@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from derivative_check import charged, check, dense
+from support.derivative_check import charged, check, dense
 from tilewise import linalg
 
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import tilewise as tw
-from derivative_check import charged, check, dense, normal, sparse
+from support.derivative_check import charged, check, dense, normal, sparse
 from tilewise.autodiff.slopes import PULLBACKS, SLOPES
 from tilewise.ir.functions import FUNCTIONS, PREDICATES
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from derivative_check import assert_close, charged, dense, loss_of, sparse
+from support.derivative_check import assert_close, charged, dense, loss_of, sparse
 
 
 def arrays(*makers, seed=0):

@@ -18,7 +18,7 @@ from chem.molecules import (
     model,
     transformed,
 )
-from cuda_offline import require_nvrtc
+from support.cuda_offline import require_nvrtc
 from tilewise import chem
 from tilewise.chem import fitting, host, memory
 from tilewise.chem.triples import energy, slices

@@ -7,8 +7,8 @@ import pytest
 
 import tilewise as tw
 from chem.molecules import DATA, ENERGIES, assert_energies, load
-from mutations import pick
-from scale import SCALE
+from support.mutations import pick
+from support.scale import SCALE
 from tilewise import chem
 
 NAME = "water_stretched"

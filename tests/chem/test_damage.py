@@ -8,8 +8,8 @@ import pytest
 
 import tilewise as tw
 from chem.molecules import WATER, path_of, text_of
-from mutations import damaged, pick
-from scale import SCALE
+from support.mutations import damaged, pick
+from support.scale import SCALE
 from tilewise import chem
 from tilewise.chem.fcidump import reader
 from tilewise.cli import main

@@ -5,7 +5,7 @@ import pytest
 
 import tilewise as tw
 from chem.molecules import OPEN_SHELLS, assert_energies, model
-from on_ranks import launch
+from support.ranks import launch
 from tilewise import chem
 
 pytest.importorskip("pyscf")

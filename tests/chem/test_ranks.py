@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from on_ranks import launch
+from support.ranks import launch
 
 SCRIPT = """
 import json

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from chem.molecules import ENERGIES, WATER, path_of
-from on_ranks import launch
+from support.ranks import launch
 from tilewise.cli import main
 
 

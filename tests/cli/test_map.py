@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tilewise as tw
-from logic_cases import ascii_aiger
+from support.logic_cases import ascii_aiger
 from tilewise.cli import main
 
 LIBRARY = """

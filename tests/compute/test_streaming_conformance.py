@@ -1,7 +1,7 @@
 """The hardest topics of the conformance suite on the streaming back end, with too little room."""
 
 import tilewise as tw
-from lazy_device import lazy_device
+from support.lazy_device import lazy_device
 from tilewise.compute.streaming.backend import StreamingBackend
 
 

@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import (
+from support.linalg_cases import (
     SEEDS,
     allowed,
     as_matrix,

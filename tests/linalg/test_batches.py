@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import close, noise
+from support.linalg_cases import close, noise
 
 
 def product(*factors):

@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import SEEDS, as_matrix, close, square
+from support.linalg_cases import SEEDS, as_matrix, close, square
 
 
 def hermitian(m):

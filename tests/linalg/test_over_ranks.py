@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from on_ranks import run_tests
+from support.ranks import run_tests
 from tilewise.linalg._host import Host
 from tilewise.linalg._truncation import Truncation
 

@@ -9,8 +9,8 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import block_diagonal, check_orthonormal, close, noise
-from on_ranks import launch, run_tests
+from support.linalg_cases import block_diagonal, check_orthonormal, close, noise
+from support.ranks import launch, run_tests
 
 SPREAD = pytest.mark.skipif("tw.world().size == 1", reason="runs under mpiexec")
 # Ranks that outnumber the cores must not spin while they wait for each other.

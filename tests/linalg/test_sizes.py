@@ -8,8 +8,8 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from cuda_offline import require_nvrtc
-from linalg_cases import block_diagonal, noise, with_spectrum
+from support.cuda_offline import require_nvrtc
+from support.linalg_cases import block_diagonal, noise, with_spectrum
 from tilewise.compute.cuda.compiler import compile_source
 
 TYPES = [np.float64, np.complex128, np.float32, np.complex64]

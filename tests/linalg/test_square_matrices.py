@@ -3,7 +3,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import SEEDS, as_matrix, block_diagonal, close, deficient, noise, square
+from support.linalg_cases import SEEDS, as_matrix, block_diagonal, close, deficient, noise, square
 
 
 def same_set(found, expected):

@@ -3,7 +3,15 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import SEEDS, as_matrix, check_orthonormal, close, deficient, rectangular, square
+from support.linalg_cases import (
+    SEEDS,
+    as_matrix,
+    check_orthonormal,
+    close,
+    deficient,
+    rectangular,
+    square,
+)
 from tilewise.structure.layout import packed_layout
 
 

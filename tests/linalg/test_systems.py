@@ -3,7 +3,16 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from linalg_cases import SEEDS, allowed, as_matrix, by_element, close, noise, shape_of, square
+from support.linalg_cases import (
+    SEEDS,
+    allowed,
+    as_matrix,
+    by_element,
+    close,
+    noise,
+    shape_of,
+    square,
+)
 
 
 def positive(m):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import CELLS, WIDE_CELLS, CancelsAfter, cut_problem
-from logic_oracles import CutOracle, every_assignment, simulate_gates
-from scale import SCALE
+from support.logic_cases import CELLS, WIDE_CELLS, CancelsAfter, cut_problem
+from support.logic_oracles import CutOracle, every_assignment, simulate_gates
+from support.scale import SCALE
 from tilewise import logic
 
 OUTPUTS = ("cut_sizes", "cut_leaves", "cut_truths", "matches", "operands", "arrivals", "flows")

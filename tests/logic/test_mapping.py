@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import (
+from support.logic_cases import (
     CELLS,
     WIDE_CELLS,
     ascii_aiger,
@@ -18,8 +18,8 @@ from logic_cases import (
     random_circuit,
     random_library,
 )
-from logic_oracles import simulate_aiger, simulate_blif
-from scale import SCALE
+from support.logic_oracles import simulate_aiger, simulate_blif
+from support.scale import SCALE
 from tilewise import logic
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import ascii_aiger, binary_aiger, random_circuit, random_library
-from mutations import damaged
-from scale import SCALE
+from support.logic_cases import ascii_aiger, binary_aiger, random_circuit, random_library
+from support.mutations import damaged
+from support.scale import SCALE
 from tilewise import logic
 from tilewise.logic.mapping import genlib
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import tilewise as tw
-from cuda_offline import require_nvrtc
+from support.cuda_offline import require_nvrtc
 from tilewise.compute import cuda
 from tilewise.logic.cuda_site import options_of, source_of
 from tilewise.logic.cuts.task import cut_kernel

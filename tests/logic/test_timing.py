@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from logic_cases import CancelsAfter, random_arcs, random_arrivals, timing_problem
-from logic_oracles import timing_oracle
-from scale import SCALE
+from support.logic_cases import CancelsAfter, random_arcs, random_arrivals, timing_problem
+from support.logic_oracles import timing_oracle
+from support.scale import SCALE
 from tilewise import logic
 from tilewise.logic import EARLY, FALL, LATE, RISE, Arcs, Carry, Table, TimingProblem
 

@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewise as tw
-from scale import SCALE
+from support.scale import SCALE
 
 NAMES = ["i", "j", "k", "α", "名", "_0", "i0", "int"]
 NOISE = [*",,,; \t\n\0.-><'\"1*\u00a0\u0301\u200b\ud800，😀", "...", "->", "", "ij", "i" * 300]

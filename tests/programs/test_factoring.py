@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewise as tw
-from equation_cases import random_equations
-from scale import SCALE
+from support.equation_cases import random_equations
+from support.scale import SCALE
 from tilewise.programs import optimise
 
 RNG = np.random.default_rng(0)

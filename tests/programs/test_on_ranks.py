@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from on_ranks import run_tests
+from support.ranks import run_tests
 
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 12)) / 4
 spread = pytest.mark.skipif(tw.world().size == 1, reason="runs on the ranks that another starts")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from mixed_arrays import Maker
-from mixed_steps import COPIES, WRITES, listed
-from scale import SCALE
+from support.mixed_arrays import Maker
+from support.mixed_steps import COPIES, WRITES, listed
+from support.scale import SCALE
 
 MORE_VALUES = """
 a @ b + c @ b; (a @ b) @ c - a @ (b @ c).T; x * a + b / y; a * a["i,j"].dot(b["j,i"]); a.T; a[::-1]

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewise as tw
-from scale import SCALE
+from support.scale import SCALE
 from tilewise.runtime.evaluate import runners
 from tilewise.structure import layout
 from tilewise.structure.pattern import Pattern

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from lazy_device import LazyDevice, lazy_device
+from support.lazy_device import LazyDevice, lazy_device
 from tilewise.compute import CopyError
 
 pytestmark = pytest.mark.usefixtures("plain_options")

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tilewise as tw
-from expression_cases import Generator, random_array
-from scale import SCALE
+from support.expression_cases import Generator, random_array
+from support.scale import SCALE
 from tilewise.plan.lower import Lowering, lower
 from tilewise.runtime import fit, launches
 

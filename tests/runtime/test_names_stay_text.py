@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 import tilewise as tw
-from cuda_offline import OfflineGpu
+from support.cuda_offline import OfflineGpu
 from tilewise.compute.backend import Settings
 from tilewise.compute.cpu.native import jit
 from tilewise.compute.cpu.native.function import Function

@@ -11,7 +11,7 @@ import opt_einsum
 import pytest
 
 import tilewise as tw
-from scale import SCALE
+from support.scale import SCALE
 
 
 def network(seed, factors, dtype=float):

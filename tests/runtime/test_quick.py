@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from scale import SCALE
+from support.scale import SCALE
 
 # Naming a kernel asks for the planner that chooses among kernels.
 GENERAL = {"kernels": {"cpu": ["small map"]}}

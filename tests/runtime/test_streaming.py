@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from lazy_device import LazyQueue, lazy_device
-from scale import SCALE
+from support.lazy_device import LazyQueue, lazy_device
+from support.scale import SCALE
 from tilewise.compute import AllocationError, CopyError, transfer
 
 pytestmark = pytest.mark.usefixtures("plain_options")

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
-from lazy_device import lazy_device
-from scale import SCALE
+from support.lazy_device import lazy_device
+from support.scale import SCALE
 from tilewise.compute import LaunchError
 from tilewise.runtime import executor, lanes
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from scale import SCALE
-from solver_cases import KINDS, guesses, operator
+from support.scale import SCALE
+from support.solver_cases import KINDS, guesses, operator
 from tilewise.solvers import ConvergenceError, davidson, eigs
 
 N = 16

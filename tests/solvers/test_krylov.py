@@ -7,8 +7,8 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
-from scale import SCALE
-from solver_cases import KINDS, Counted, normal, operator
+from support.scale import SCALE
+from support.solver_cases import KINDS, Counted, normal, operator
 from tilewise.solvers import ConvergenceError, expm_multiply, gmres
 
 N = 24

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from expression_cases import random_values
-from scale import SCALE
+from support.expression_cases import random_values
+from support.scale import SCALE
 from tilewise.compute.host import HostMemory
 from tilewise.compute.sparse import sparse_kernels
 

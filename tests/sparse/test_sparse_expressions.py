@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from expression_cases import Generator, random_values
-from scale import SCALE
+from support.expression_cases import Generator, random_values
+from support.scale import SCALE
 from tilewise.storage.compressed import sampling
 
 TYPES = (["float64"], ["float32", "complex128"], ["int64"], ["int32", "float64"])

@@ -6,7 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
-from cuda_offline import require_nvrtc
+from support.cuda_offline import require_nvrtc
 from tilewise.api.sparse import kernel_views
 from tilewise.compute.cuda import sparse as kernels
 from tilewise.storage.compressed.indices import Runs

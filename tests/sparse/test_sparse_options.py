@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import tilewise as tw
-from lazy_device import lazy_device
+from support.lazy_device import lazy_device
 from tilewise.compute.sparse.host import ScipyKernels
 from tilewise.storage.compressed import storage
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from scale import SCALE
+from support.scale import SCALE
 from tilewise.compute.cpu.native.host import is_arm
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from scale import SCALE
+from support.scale import SCALE
 from tilewise.compute import selection
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cpu import CpuBackend

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from scale import SCALE
+from support.scale import SCALE
 from tilewise.compute import selection
 from tilewise.compute.cpu import CpuBackend
 from tilewise.compute.cpu.contract import scheme, tasks

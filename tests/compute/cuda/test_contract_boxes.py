@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from box_cases import best_launches, pieces_launch, random_case, random_launch
+from support.box_cases import best_launches, pieces_launch, random_case, random_launch
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda.contract import blocks, box, permuted
 from tilewise.compute.cuda.contract.box_shapes import warps

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from box_cases import best_launches, pieces_launch, random_case, random_launch
-from cuda_offline import H100
-from emulated_cuda import EmulatedGpu
+from support.box_cases import best_launches, pieces_launch, random_case, random_launch
+from support.cuda_offline import H100
+from support.emulated_cuda import EmulatedGpu
 from tilewise.compute.backend import Settings
 from tilewise.compute.cuda.contract import blocks
 from tilewise.compute.cuda.contract.box_shapes import Warp

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from cuda_offline import A100, B200, H20, H100, L40S, T4, OfflineGpu
+from support.cuda_offline import A100, B200, H20, H100, L40S, T4, OfflineGpu
 from tilewise.compute.backend import Buffer, Settings, choose_kernel
 from tilewise.compute.cuda import contract
 from tilewise.compute.cuda.contract import blocks, box, bundles, jobs

@@ -16,7 +16,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
-from cuda_offline import H100, require_nvrtc
+from support.cuda_offline import H100, require_nvrtc
 from tilewise.compute import cuda as layer
 from tilewise.compute import selection, transfer
 from tilewise.compute.backend import Settings, choose_kernel

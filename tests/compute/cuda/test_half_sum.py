@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from cuda_offline import A100, OfflineGpu
+from support.cuda_offline import A100, OfflineGpu
 from tilewise.compute.backend import Launch, Settings, choose_kernel
 from tilewise.compute.cuda.half_sum import prepare_half_sum
 from tilewise.compute.selection import get_backend

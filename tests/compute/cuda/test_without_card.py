@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 import pytest
 
-from cuda_offline import A100, CARDS, H100, OfflineGpu, require_nvrtc
+from support.cuda_offline import A100, CARDS, H100, OfflineGpu, require_nvrtc
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda import driver, nvrtc
 from tilewise.compute.cuda.compiler import Code, compile_code

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 import tilewise as tw
-from cuda_offline import H100, OfflineGpu, require_nvrtc
 from kernel_tour import queue_sparse, stops
+from support.cuda_offline import H100, OfflineGpu, require_nvrtc
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda import catalogue, portable
 from tilewise.compute.cuda.compiler import compile_code

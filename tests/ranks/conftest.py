@@ -1,7 +1,0 @@
-"""The plans that are checked here are those of the benchmarks."""
-
-import sys
-
-from on_ranks import ROOT
-
-sys.path.append(str(ROOT))

@@ -1,0 +1,1 @@
+"""Cases, oracles and stand-ins that several tests share."""
