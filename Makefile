@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test test-slow test-hosts lint
+.PHONY: demo test test-slow test-hosts lint docs
 
 demo: .venv/.base
 	$(BIN)/tilewise ccsd examples/molecules/h2o_ccpvdz.fcidump.gz --triples
@@ -24,6 +24,10 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual as a site in site/. A broken link or a page left out of the menu is an error.
+docs: .venv/.docs
+	$(BIN)/mkdocs build
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tilewise needs Python 3.11 or later; name one with make PYTHON=...")'

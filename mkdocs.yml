@@ -1,0 +1,76 @@
+site_name: tilewise
+site_description: Dense and block-sparse tiled tensor algebra on CPUs, GPUs and MPI clusters
+strict: true
+use_directory_urls: false  # so that the pages can also be opened as files
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
+
+theme:
+  name: material
+  font: false  # the default fonts would be fetched from the internet
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      toc_depth: 3
+
+plugins:
+  - search
+
+nav:
+  - index.md
+  - tutorial.md
+  - Coming from:
+      - numpy.md
+      - tiledarray.md
+  - For chemists:
+      - ccsd.md
+      - pyscf.md
+      - wick.md
+      - nested.md
+      - fcidump.md
+  - For physicists:
+      - symmetry.md
+      - fermions.md
+  - Scaling up:
+      - gpu.md
+      - clusters.md
+      - programs.md
+      - profiling.md
+      - performance.md
+  - Look up:
+      - arrays.md
+      - expressions.md
+      - structure.md
+      - linalg.md
+      - solvers.md
+      - sparse.md
+      - files.md
+      - settings.md
+      - logic.md
+  - Reference:
+      - reference.md
+  - Internals:
+      - architecture.md
+      - backends.md
+      - tasks.md
+      - cpu-kernels.md
+      - cuda-layer.md
+      - cuda-kernels.md
+      - cuda-contractions.md
+      - portable-gpu.md
