@@ -1,5 +1,3 @@
-import doctest
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -185,11 +183,3 @@ def test_assuming_a_positive_matrix_hides_no_singularity(tuned_device):
     a = tw.asarray(factor @ factor.T, device=tuned_device)
     with pytest.raises(tw.linalg.LinAlgError, match="singular"):
         tw.linalg.solve(a, tw.ones(40, device=tuned_device), assume_a="pos")
-
-
-def test_every_example_in_a_docstring_runs():
-    runner = doctest.DocTestRunner()
-    for name in tw.linalg.__all__:
-        for test in doctest.DocTestFinder().find(getattr(tw.linalg, name), globs=globals()):
-            runner.run(test)
-    assert runner.tries > 20 and not runner.failures

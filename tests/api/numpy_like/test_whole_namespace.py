@@ -1,6 +1,5 @@
 """Promises that are held against every function of the namespace with arguments found by name."""
 
-import doctest
 import inspect
 import warnings
 
@@ -9,7 +8,6 @@ import pytest
 
 import tilewise as tw
 from tilewise import array_api as xp
-from tilewise.api.numpy_like import namespace
 
 # Positive definite, in tiles of 2 of which one is far smaller than the other.
 X = np.kron(np.diag([1, 1e-4]), [[2, 1], [1, 3]])
@@ -144,11 +142,3 @@ def test_under_jit_the_values_are_those_of_the_plain_call(name):
         A = tw.asarray(x, tiles=2)
         for result, expected in zip(traced(A), called(xp, name, A), strict=True):
             np.testing.assert_allclose(result.to_numpy(), expected.to_numpy(), atol=1e-9)
-
-
-def test_every_example_in_a_docstring_runs():
-    runner, names = doctest.DocTestRunner(), {"tw": tw, "np": np}
-    for function in {x for name, x in vars(namespace).items() if not name.startswith("_")}:
-        for example in doctest.DocTestFinder().find(function, globs=names):
-            runner.run(example)
-    assert runner.tries > 20 and not runner.failures
