@@ -60,6 +60,12 @@ def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_benchmark_of_gradients_runs():
+    run = python("-m", "benchmarks.gradients", "--sizes", "8")
+    assert run.returncode == 0 and "A truncated SVD" in run.stdout, run.stderr
+
+
+@pytest.mark.slow
 def test_jitted_programs_agree_with_plain_ones():
     run = python("-m", "benchmarks.programs", "--dry")
     assert run.returncode == 0 and "CCSD" in run.stdout, run.stdout + run.stderr

@@ -84,6 +84,12 @@ def test_trg_matches_onsager(tuned_device, output):
     assert abs(float(printed.split()[-1])) < 1e-5
 
 
+@pytest.mark.slow
+def test_peps_reaches_the_known_energy_of_bonds_of_two(tuned_device, output):
+    printed = output(EXAMPLES / "peps.py", "--device", tuned_device)
+    assert float(printed.split()[-1]) == pytest.approx(-0.6602, abs=5e-5)
+
+
 def test_a_fermionic_network_gives_slaters_determinant(output):
     _, amplitude, _, exact = output(EXAMPLES / "free_fermions.py").replace(",", "").split()
     assert float(amplitude) == pytest.approx(float(exact), abs=1e-11)

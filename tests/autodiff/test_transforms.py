@@ -4,12 +4,13 @@ import dataclasses
 import gc
 import math
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import tilewise as tw
-from support.derivative_check import assert_close, charged, dense, loss_of, sparse
+from support.derivative_check import assert_close, charged, check, dense, loss_of, sparse
 
 
 def arrays(*makers, seed=0):
@@ -82,6 +83,11 @@ WAYS_OUT = {
     "pair": lambda x: tw.linalg.eigh(x, x)[0].sum(),
     "completed basis": lambda x: tw.linalg.qr(x[:, :1])[0].sum(),
     "solver": lambda x: tw.solvers.cg(lambda v: x @ v, x[0]).x.sum(),
+    "generated": lambda x: (tw.generated(lambda *box: x[box], (2, 2)) * x).sum(),
+    "closed over": lambda x: tw.linear(lambda y: y * x, lambda y: y * x)(x).sum(),
+    "thread": lambda x: ThreadPoolExecutor(1).submit(lambda: x.sum()).result(),
+    "compressed": lambda x: tw.sparse.asarray(x).sum(),
+    "nested": lambda x: tw.nested([x, x])["i;a,b"].norm(),
     "symmetric": lambda x: tw.asarray(x, symmetric=[(0, 1)]).to_numpy().sum(),
 }
 
@@ -129,7 +135,9 @@ def test_a_constant_that_numpy_overwrites_meanwhile():
         weights = tw.full(3, 2.0)
         y = x * weights
         weights[[0, 2]] = tw.asarray([5.0, 7.0])
-        return (y * weights).sum()
+        z = y * weights
+        np.asarray(weights)[:] = 0
+        return z.sum()
 
     assert tw.grad(loss)(tw.ones(3)).tolist() == [10, 4, 14]
 
@@ -198,6 +206,21 @@ def test_checkpoints_keep_only_their_ends():
     (plain, expected), (lean, found) = peak(lambda f: f), peak(tw.checkpoint)
     assert_close(found, expected, 1e-13)
     assert len(calls) == 24 and lean < 0.75 * plain
+
+
+def test_a_linear_function_with_its_own_adjoint():
+    matrix = np.random.default_rng(0).normal(size=(3, 4))
+    product = tw.linear(
+        lambda x: tw.asarray(matrix @ x.to_numpy()), lambda y: tw.asarray(matrix.T @ y.to_numpy())
+    )
+    check(lambda x: tw.sin(product(x * x)), dense(4))
+
+
+def test_numpys_functions_are_followed():
+    def function(a):
+        return np.linalg.solve(a, np.linalg.inv(a).T), np.linalg.svd(a).S, np.linalg.det(a)
+
+    check(function, dense(3, 3), second=False, tolerance=1e-4)
 
 
 def test_gradients_in_other_sectors():

@@ -1,7 +1,9 @@
 """``generated``: from the user's function to boxes of an array."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,6 +16,7 @@ from tilewise.api.declare import Declared, Symmetry
 from tilewise.api.resident import as_resident, boxes_of, check_cast, visiting
 from tilewise.api.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.traced import open_tapes
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError
 from tilewise.plan.norms import Norms
@@ -95,7 +98,9 @@ def generated(
         raise InvalidError(f"slab_bytes cannot be negative, as {slab_bytes} is")
     backend, home = backend_for(device), home_for()
     nothing = allocate(backend, empty_layout(tiling), as_dtype(dtype), home)
-    source = _Source(function, layout, nothing, uncut, per_tile, local or per_tile)
+    source = _Source(
+        partial(_called, function), layout, nothing, uncut, per_tile, local or per_tile
+    )
     sharers = home.comm.node.ranks if home is not None and backend.on_host else 1
     limit = min(from_everyone(home, allowance(backend, None) // sharers))
     norms = None if bounds is None else _norms(bounds, layout, nothing)
@@ -211,3 +216,9 @@ def _snapped(span: range, axis: Axis) -> range:
     return range(
         cuts[cuts.searchsorted(span.start, "right") - 1], cuts[cuts.searchsorted(span.stop)]
     )
+
+
+def _called(function: Callable[..., Any], *box: slice) -> Any:
+    """A statement calls it where ``tw.grad`` does not look."""
+    with next((tape.barrier() for tape in tuple(open_tapes)), nullcontext()):
+        return function(*box)

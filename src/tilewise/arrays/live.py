@@ -75,7 +75,9 @@ class LiveView(Derived):
             return self._known[1]
         part = whole.viewed(self._view)
         if whole.keeps(self._view):
-            self._known = (weakref.ref(whole), part) if whole.is_immutable else None
+            self._known = (
+                (weakref.ref(whole), part) if whole.is_immutable and not whole.variables else None
+            )
             return part
         if not isinstance(part, Tensor) and part.group:
             return part

@@ -37,6 +37,7 @@ _HAVE_NO_SLOPE = frozenset(
         "searchsorted",
     ]
 )
+_LIBRARY = ("tilewise.", "contextlib", "threading", "concurrent.")
 _SLOTS: dict[Any, Any] = {kind: vars(kind)["buffer"] for kind in (Tensor, Packed)}
 _lock = threading.Lock()
 
@@ -72,15 +73,29 @@ def _checked(slot: Any) -> property:
             # Under ``tw.jit`` there is no memory, and the trace refuses whoever wants it.
             if options.tape is not None and options.trace is None and options.tape.watches(value):
                 _refuse()
+            elif options.tape is None:
+                _refuse_other_threads((value.base or value).variables)
         return slot.__get__(value)
 
     return property(read, slot.__set__)
 
 
+def _refuse_other_threads(variables: dict[int, Any]) -> None:
+    """A new thread starts with no options, and so with no tape. The library's own may do that."""
+    threads = {tape.thread for tape in tuple(open_tapes) if tape.serial in variables}
+    if not threads or threading.get_ident() in threads:
+        return
+    frame: Any = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY):
+        frame = frame.f_back
+    if frame:
+        raise no_derivative("work in another thread")
+
+
 def _refuse() -> None:
     frame: Any = sys._getframe(2)
     name = "this"
-    while frame and frame.f_globals.get("__name__", "").startswith(("tilewise.", "contextlib")):
+    while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY):
         if (own := frame.f_code.co_name) in _HAVE_NO_SLOPE:
             return
         if frame.f_globals["__name__"].startswith("tilewise.autodiff"):

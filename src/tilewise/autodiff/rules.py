@@ -53,3 +53,12 @@ RULES: dict[str, Rule] = {
     "diagonal_array": Rule(_of_diagonal, reads_values=False),
     **{name: Rule(pull) for name, pull in factorisations.PULLBACKS.items()},
 }
+
+
+# Other modules have functions of the same names.
+_HOMES = ("tilewise.linalg.", "tilewise.arrays.", "tilewise.api.asarray", "tilewise.api.diagonal")
+
+
+def rule_of(function: Callable[..., Any]) -> Rule | None:
+    rule = RULES.get(getattr(function, "__name__", ""))
+    return rule if rule and function.__module__.startswith(_HOMES) else None

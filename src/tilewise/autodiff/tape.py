@@ -5,6 +5,7 @@ statements: that gives the higher orders.
 """
 
 import inspect
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
@@ -29,7 +30,7 @@ from tilewise.autodiff.entries import (
 )
 from tilewise.autodiff.guard import no_derivative
 from tilewise.autodiff.pairs import in_pairs
-from tilewise.autodiff.rules import RULES, Arguments, Rule
+from tilewise.autodiff.rules import RULES, Arguments, Rule, rule_of
 from tilewise.autodiff.variables import Part, Variable, copied, like
 from tilewise.compute.scope import current, overridden
 from tilewise.dtypes import DType, promote, real_type
@@ -54,12 +55,17 @@ _signature = lru_cache(maxsize=None)(inspect.signature)
 class Tape:
     def __init__(self) -> None:
         self.serial, self.outer = next(_serials), current().tape
+        self.thread = threading.get_ident()
         self.entries: list[Entry] = []
         self._saved: dict[int, dict[Any, Saved]] = {}  # by the ``id`` of the memory's owner
         self._segment: Segment | None = None
 
     def outside(self) -> AbstractContextManager[None]:
         return overridden({"tape": self.outer})
+
+    def barrier(self) -> AbstractContextManager[None]:
+        """For a user's function that runs within one step."""
+        return overridden({"tape": Barrier()})
 
     def watches(self, value: Value) -> bool:
         """Whether this tape or one around it follows the value, or a storage that holds it."""
@@ -139,14 +145,13 @@ class Tape:
         total = holding(evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0])
         if not is_inexact(total.dtype):
             return total.item()
-        value = total[""]
+        value, narrow = total[""], real_type(promote([x.dtype for x in operands]))
         if name == "norm":
             # A norm has the gradient 0 at 0, as in PyTorch.
             root = applied("sqrt", applied("where", value == 0, 1.0, value))
             value = applied("where", value == 0, 0.0, root)
-        if name.endswith("norm"):
+        if name == "norm" or (name == "squared_norm" and narrow != total.dtype):
             # Python's float would not widen the arrays that it meets either.
-            narrow = real_type(promote([x.dtype for x in operands]))
             with overridden({"threshold": 0.0}):
                 return value.astype(promote([narrow, np.dtype(np.float32)])).evaluate("")
         return scalar_if_rank_0(total)
@@ -165,14 +170,14 @@ class Tape:
 
     def takes(self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> bool:
         """Whether a call of a public function is one step."""
-        if (rule := RULES.get(_name(function))) is None:
+        if (rule := rule_of(function)) is None:
             return False
         arrays = (x for x in (*args, *keywords.values()) if isinstance(x, Array))
         is_watched = any(not x._is_empty and self.watches(root_of(x)._held()) for x in arrays)
         return is_watched and rule.applies(_bound(function, args, keywords))
 
     def call(self, function: Callable[..., Any], public: Any, args: Any, keywords: Any) -> Any:
-        return self.apply(RULES[_name(function)], public, _bound(function, args, keywords))
+        return self.apply(RULES[function.__name__], public, _bound(function, args, keywords))
 
     def apply(self, rule: Rule, public: Any, given: Arguments) -> Any:
         """``public(**given)`` as one step."""
@@ -283,7 +288,7 @@ class Tape:
 
 
 class Barrier(Tape):
-    """Stands for all tapes within a function that brings its own rule, and lets nothing vary."""
+    """Stands for all tapes within a function that they cannot see into, and lets nothing vary."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -294,7 +299,7 @@ class Barrier(Tape):
 
     def part(self, value: Value) -> None:
         if self.watches(value):
-            raise no_derivative("what a function of tw.linear closes over")
+            raise no_derivative("what the function of tw.linear or tw.generated closes over")
 
 
 def _typed(
@@ -317,10 +322,6 @@ def _typed(
         found = [(statement, list(range(len(specs))))] if is_whole else in_pairs(statement, specs)
         _statements.put(key, found, 2048 + sum(x.structure.nbytes for x in specs))
     return found
-
-
-def _name(function: Callable[..., Any]) -> str:
-    return getattr(function, "__name__", "")
 
 
 def _bound(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Arguments:

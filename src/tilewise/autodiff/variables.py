@@ -52,7 +52,7 @@ class Variable:
         assert isinstance(layout, Layout)
         if self.home:
             return allocate_as_placed(self.backend, layout, dtype, self.home)
-        if layout is packed_layout(layout):
+        if layout is _pattern_of(layout):
             return allocate(self.backend, layout, dtype)
         blocks = layout.blocks
         reaches = ((blocks.pattern.extents - 1) * blocks.strides.clip(0)).sum(axis=1)
@@ -93,7 +93,7 @@ class Part:
     def guide(self) -> Value:
         """For a mask with its pattern."""
         own = self.variable
-        return own.entries or mask_of(own.backend, packed_layout(cover_of(self.structure)))
+        return own.entries or mask_of(own.backend, _pattern_of(self.structure))
 
     def target(self, is_confined: bool) -> Layout | None:
         """For a statement that gives its gradient."""
@@ -138,6 +138,11 @@ class Gradients:
         if variable.structure.sparse and not self.is_confined:
             raise InvalidError("a view of a sparse array has derivatives only within its pattern")
         return variable.laid_out(values)
+
+
+@lru_cache(maxsize=256)
+def _pattern_of(structure: Structure) -> Layout:
+    return packed_layout(cover_of(structure))
 
 
 @lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from tilewise.arrays.array import Array
 from tilewise.compute import dlpack
+from tilewise.compute.scope import current
 from tilewise.dtypes import is_bfloat16
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
@@ -134,6 +135,8 @@ def _lent(a: Array) -> Tensor | None:
     if len(tensor.layout.blocks.pattern) > 1 or tensor.spread is not None:
         return None
     owner = root._contents()
+    if (tape := current().tape) is not None:
+        tape.release_all(owner)
     owner.shared, owner.norms = True, None
     (owner.base or owner).shared = True
     return tensor
