@@ -51,6 +51,7 @@ nav:
       - gpu.md
       - clusters.md
       - programs.md
+      - gradients.md
       - profiling.md
       - performance.md
   - Look up:

@@ -27,9 +27,24 @@ _Labels = tuple[int, ...]
 
 
 def einsum(*arguments: Any) -> Tensor:
-    """Takes what ``torch.einsum`` takes: an equation and tensors, or a list of them, or sublists.
+    """Contract PyTorch's tensors on tilewise's kernels, in place of `torch.einsum`.
 
-    Operands of different types are promoted.
+    Autograd, forward mode and `torch.vmap` work through it, to any order.
+
+    Args:
+        *arguments: What `torch.einsum` takes: an equation and tensors, an equation and a list of
+            them, or tensors and sublists in turn. Operands of different types are promoted.
+
+    Returns:
+        A new tensor on the operands' device.
+
+    Examples:
+        >>> import torch
+        >>> from tilewise.torch import einsum
+        >>> x = torch.tensor([1.0, 2.0], requires_grad=True)
+        >>> einsum("i,i->", x, x).backward()
+        >>> x.grad.tolist()
+        [2.0, 4.0]
     """
     if len(arguments) == 2 and isinstance(arguments[0], str) and not torch.is_tensor(arguments[1]):
         arguments = (

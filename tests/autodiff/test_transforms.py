@@ -87,7 +87,7 @@ WAYS_OUT = {
     "closed over": lambda x: tw.linear(lambda y: y * x, lambda y: y * x)(x).sum(),
     "thread": lambda x: ThreadPoolExecutor(1).submit(lambda: x.sum()).result(),
     "compressed": lambda x: tw.sparse.asarray(x).sum(),
-    "nested": lambda x: tw.nested([x, x])["i;a,b"].norm(),
+    "nested": lambda x: tw.nested({(0,): x, (1,): x})["i;a,b"].norm(),
     "symmetric": lambda x: tw.asarray(x, symmetric=[(0, 1)]).to_numpy().sum(),
 }
 

@@ -1,7 +1,6 @@
 """``generated``: from the user's function to boxes of an array."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -220,5 +219,6 @@ def _snapped(span: range, axis: Axis) -> range:
 
 def _called(function: Callable[..., Any], *box: slice) -> Any:
     """A statement calls it where ``tw.grad`` does not look."""
-    with next((tape.barrier() for tape in tuple(open_tapes)), nullcontext()):
-        return function(*box)
+    for tape in open_tapes[:1]:
+        return tape.unseen(function, *box)
+    return function(*box)

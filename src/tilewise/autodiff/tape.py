@@ -63,9 +63,14 @@ class Tape:
     def outside(self) -> AbstractContextManager[None]:
         return overridden({"tape": self.outer})
 
-    def barrier(self) -> AbstractContextManager[None]:
-        """For a user's function that runs within one step."""
-        return overridden({"tape": Barrier()})
+    @staticmethod
+    def unseen(function: Callable[..., Any], *args: Any) -> Any:
+        """Call a user's function within one step, where nothing that it reads may vary."""
+        with overridden({"tape": (barrier := Barrier())}):
+            if not isinstance(result := function(*args), Array):
+                return result
+            barrier.part(value := result._held())
+            return holding(value)
 
     def watches(self, value: Value) -> bool:
         """Whether this tape or one around it follows the value, or a storage that holds it."""

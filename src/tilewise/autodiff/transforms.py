@@ -12,7 +12,7 @@ from tilewise.api.numpy_like.making import ones_like
 from tilewise.arrays.calls import InvalidTypeError
 from tilewise.autodiff.pullback import Pullback, is_leaf
 from tilewise.autodiff.rules import Rule
-from tilewise.autodiff.tape import Barrier
+from tilewise.autodiff.tape import Tape
 from tilewise.compute.scope import current, overridden
 from tilewise.errors import InvalidError, brief
 from tilewise.programs.trees import Leaves, rebuilt
@@ -24,12 +24,22 @@ _Result = TypeVar("_Result")
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
-    """A function that gives both the value and the gradient; the parameters are :func:`grad`'s.
+    """Make a function that gives both the value and the gradient, from one run.
 
-    >>> import tilewise as tw
-    >>> value, gradient = tw.value_and_grad(lambda x: (x * x).sum())(tw.asarray([1.0, 2.0]))
-    >>> float(value), gradient.tolist()
-    (5.0, [2.0, 4.0])
+    Args:
+        function: Gives one real number, as for `grad`.
+        argnums: The position of the argument to differentiate by; or several, for a tuple of
+            gradients.
+        has_aux: If true, `function` returns `(value, other)`, and the result is
+            `((value, other), gradient)`.
+
+    Returns:
+        A function with the same parameters, which returns `(value, gradient)`.
+
+    Examples:
+        >>> value, gradient = tw.value_and_grad(lambda x: (x * x).sum())(tw.asarray([1.0, 2.0]))
+        >>> float(value), gradient.tolist()
+        (5.0, [2.0, 4.0])
     """
     _check_callable(function)
     numbers = list(argnums) if isinstance(argnums, Sequence) else [argnums]
@@ -67,26 +77,26 @@ def value_and_grad(
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
-    """The function that gives the gradient of one whose value is a real number.
+    """Make the function that gives the gradient of one whose value is a real number.
 
     A gradient has its array's tiles, pattern, rule and symmetry. That of a complex array is
-    ``∂L/∂Re + i·∂L/∂Im``, as in PyTorch, so its negative descends.
+    `∂L/∂Re + i·∂L/∂Im`, as in PyTorch, so its negative descends. Loops and branches are followed as
+    they run. A step that has no derivative raises `InvalidError`.
 
-    Parameters
-    ----------
-    function
-        It gets copies of the arguments that are differentiated. Those may be arrays, numbers, and
-        tuples, lists, dicts and dataclasses of them.
-    argnums
-        The position of the argument; or several, for a tuple of gradients.
-    has_aux
-        If true, the function returns ``(value, other)``, and the result is ``(gradient, other)``.
+    Args:
+        function: It gets copies of the arguments that are differentiated. Those may be arrays,
+            numbers, and tuples, lists, dicts and dataclasses of them.
+        argnums: The position of the argument to differentiate by; or several, for a tuple of
+            gradients.
+        has_aux: If true, `function` returns `(value, other)`, and the result is
+            `(gradient, other)`.
 
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> tw.grad(lambda x: x["i"].norm())(tw.asarray([3.0, 4.0])).round(9).tolist()
-    [0.6, 0.8]
+    Returns:
+        A function with the same parameters. Each gradient is arranged as its argument is.
+
+    Examples:
+        >>> tw.grad(lambda x: x["i"].norm())(tw.asarray([3.0, 4.0])).round(9).tolist()
+        [0.6, 0.8]
     """
     both = value_and_grad(function, argnums, has_aux)
 
@@ -101,22 +111,22 @@ def grad(
 def vjp(
     function: Callable[..., Any], *arrays: Any, confined: bool = True
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
-    """The function's value, and the function that takes a gradient of that to those of the arrays.
+    """Run a function, and give the adjoint of its Jacobian as a function.
 
-    The second can be called many times, and is linear, so its own ``vjp`` applies the Jacobian.
+    Args:
+        function: Gives arrays or numbers, alone or in tuples, lists, dicts and dataclasses.
+        *arrays: Its arguments, all of which are differentiated.
+        confined: If false, gradients are not held to their arrays' patterns, rules and symmetry,
+            so they can lie in other sectors of charge.
 
-    Parameters
-    ----------
-    confined
-        If false, gradients are not held to their arrays' patterns, rules and symmetry, so they can
-        lie in other sectors of charge.
+    Returns:
+        The value, and a function that takes a gradient of the value to a tuple with those of the
+        `arrays`. That function can be called many times, and can itself be differentiated.
 
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> y, pull = tw.vjp(lambda x: x * x, tw.asarray([1.0, 2.0]))
-    >>> pull(tw.ones(2))[0].tolist()
-    [2.0, 4.0]
+    Examples:
+        >>> y, pull = tw.vjp(lambda x: x * x, tw.asarray([1.0, 2.0]))
+        >>> pull(tw.ones(2))[0].tolist()
+        [2.0, 4.0]
     """
     _check_callable(function)
     pullback = Pullback(function, arrays, is_confined=confined)
@@ -126,13 +136,20 @@ def vjp(
 def jvp(
     function: Callable[..., Any], arrays: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[Any, Any]:
-    """The function's value, and its derivative as the ``arrays`` change along the ``tangents``.
+    """Run a function, and give its derivative along a direction.
 
-    Only the part of a tangent that has its array's pattern and symmetry counts.
+    Args:
+        function: Gives arrays or numbers, alone or in tuples, lists, dicts and dataclasses.
+        arrays: A tuple or a list of its arguments.
+        tangents: How each argument changes, arranged as `arrays` is. Only the part of a tangent
+            that has its array's pattern and symmetry counts.
 
-    >>> import tilewise as tw
-    >>> tw.jvp(lambda x: x * x, [tw.asarray([1.0, 2.0])], [tw.ones(2)])[1].tolist()
-    [2.0, 4.0]
+    Returns:
+        The value, and its derivative, which is arranged alike.
+
+    Examples:
+        >>> tw.jvp(lambda x: x * x, [tw.asarray([1.0, 2.0])], [tw.ones(2)])[1].tolist()
+        [2.0, 4.0]
     """
     if not isinstance(arrays, tuple | list) or not isinstance(tangents, tuple | list):
         raise InvalidTypeError("jvp takes a tuple of arguments and a tuple of their tangents")
@@ -144,14 +161,21 @@ def jvp(
 
 
 def checkpoint(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
-    """The same function, whose intermediates are computed again for a derivative and not stored.
+    """Have a function's intermediates computed again for a derivative, instead of stored.
 
-    Its Python code still runs only once.
+    Put it on the step of a long iteration: then only what enters each step is kept.
 
-    >>> import tilewise as tw
-    >>> step = tw.checkpoint(lambda x: tw.sin(2 * x))
-    >>> float(tw.grad(lambda x: step(step(x)))(0.0))
-    4.0
+    Args:
+        function: Any function. Its statements run a second time on the way back, but its Python
+            code does not.
+
+    Returns:
+        A function with the same parameters and values.
+
+    Examples:
+        >>> step = tw.checkpoint(lambda x: tw.sin(2 * x))
+        >>> float(tw.grad(lambda x: step(step(x)))(0.0))
+        4.0
     """
     _check_callable(function)
 
@@ -170,13 +194,21 @@ def checkpoint(function: Callable[_Parameters, _Result]) -> Callable[_Parameters
 def linear(
     function: Callable[[Array], Array], adjoint: Callable[[Array], Array]
 ) -> Callable[[Array], Array]:
-    """A linear function of one array, which is differentiated by its ``adjoint`` and not by its
-    steps. Both may so do anything with the values, as an FFT or another library does.
+    """Make a linear function differentiable to any order, by giving its adjoint.
 
-    >>> import tilewise as tw
-    >>> shift = tw.linear(lambda x: tw.roll(x, 1), lambda x: tw.roll(x, -1))
-    >>> tw.grad(lambda x: shift(x)[0])(tw.ones(3)).tolist()
-    [0.0, 0.0, 1.0]
+    Neither function is looked into, so both may hand the values to another library.
+
+    Args:
+        function: Takes one array and gives one. It must not close over what is differentiated.
+        adjoint: Applies the conjugate transpose of `function`.
+
+    Returns:
+        A function with the values of `function`.
+
+    Examples:
+        >>> shift = tw.linear(lambda x: tw.roll(x, 1), lambda x: tw.roll(x, -1))
+        >>> tw.grad(lambda x: shift(x)[0])(tw.ones(3)).tolist()
+        [0.0, 0.0, 1.0]
     """
     _check_callable(function)
     _check_callable(adjoint)
@@ -188,19 +220,23 @@ def linear(
     def taped(x: Array) -> Array:
         if (tape := current().tape) is not None:
             return tape.apply(Rule(pull, reads_values=False), taped, {"x": x})  # type: ignore[no-any-return]
-        copy = x.copy()
-        with overridden({"tape": Barrier()}):
-            return function(copy)
+        return Tape.unseen(function, x.copy())  # type: ignore[no-any-return]
 
     return lambda x: function(x) if current().tape is None else taped(x)
 
 
 def stop_gradient(x: Any) -> Any:
-    """A copy that counts as constant: of an array, or of each in a tuple, list, dict or dataclass.
+    """Make a copy that counts as constant for every derivative.
 
-    >>> import tilewise as tw
-    >>> float(tw.grad(lambda x: x * float(tw.stop_gradient(x)))(3.0))
-    3.0
+    Args:
+        x: An array, or a tuple, list, dict or dataclass of arrays.
+
+    Returns:
+        The copy, arranged as `x` is. Its values can be read out, as by `float`.
+
+    Examples:
+        >>> float(tw.grad(lambda x: x * float(tw.stop_gradient(x)))(3.0))
+        3.0
     """
     leaves = Leaves(lambda value: isinstance(value, Array))
     tree = leaves.tree(x)

@@ -37,7 +37,7 @@ class _Arguments(NamedTuple):
 
 
 class Jitted(Generic[_Parameters, _Result]):
-    """A function that runs as one optimised program; :func:`jit` makes it."""
+    """A function that runs as one optimised program; `jit` makes it."""
 
     def __init__(self, function: Callable[_Parameters, _Result], static: tuple[str, ...]) -> None:
         update_wrapper(self, function, updated=())
@@ -183,30 +183,28 @@ def jit(
 
 
 def jit(function: Any = None, *, static_argnames: str | Iterable[str] = ()) -> Any:
-    """A function that gives the same values, but runs all its statements as one optimised program.
+    """Make a function run all its statements as one optimised program.
 
     The first call with arrays of some shapes traces the function. Later calls replay the program
-    and run none of its Python code. The result has an ``explain`` method that takes the same
-    arguments. ``jit`` also serves as a decorator, with or without arguments.
+    and run none of its Python code. `jit` also serves as a decorator, with or without arguments.
 
-    Parameters
-    ----------
-    function
-        It may take arrays, numbers, and tuples, lists, dicts and dataclasses of them. Any other
-        argument is compared by value.
-    static_argnames
-        The parameters whose numbers are fixed in the program, so that the function can branch on
-        them. Each new value is traced anew.
+    Args:
+        function: It may take arrays, numbers, and tuples, lists, dicts and dataclasses of them.
+            Any other argument is compared by value. It cannot branch on the values of arrays.
+        static_argnames: The parameters whose numbers are fixed in the program, so that the
+            function can branch on them. Each new value is traced anew.
 
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> @tw.jit
-    ... def energy(A, B, X, weight):
-    ...     return weight * (A @ X + B @ X).sum()
-    >>> A = tw.ones((2, 2))
-    >>> float(energy(A, A, A, 0.5))
-    8.0
+    Returns:
+        A function with the same values, up to rounding. Its method `explain` takes the same
+        arguments, and gives the optimised program with its flops and its peak memory.
+
+    Examples:
+        >>> @tw.jit
+        ... def energy(A, B, X, weight):
+        ...     return weight * (A @ X + B @ X).sum()
+        >>> A = tw.ones((2, 2))
+        >>> float(energy(A, A, A, 0.5))
+        8.0
     """
     names = [static_argnames] if isinstance(static_argnames, str) else static_argnames
     names = list(names) if isinstance(names, Iterable) else [names]
