@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,14 @@ import tilewise as tw
 ROOT = Path(__file__).parents[1]
 SOURCE = Path(tw.__file__).parent
 OPTIONAL = {"cupy", "matplotlib", "mpi4py", "pyscf", "torch"}
+# These compile many kernels, which the tests of their packages then find in the cache.
+SLOW = (
+    "chem.driver",
+    "chem.dropin",
+    "logic.cuts.task",
+    "logic.mapping.mapper",
+    "logic.timing.task",
+)
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -31,7 +40,10 @@ def examples():
             for name, line, text in docstrings(ast.parse(source), module):
                 example = doctest.DocTestParser().get_doctest(text, {}, name, str(path), line)
                 if example.examples:
-                    yield pytest.param(example, id=name)
+                    marks = [pytest.mark.slow] if name.startswith(SLOW) else []
+                    # --gpu-only selects tests by their names.
+                    suffix = "-cuda" if re.search(">>>.*cuda", text) else ""
+                    yield pytest.param(example, id=name + suffix, marks=marks)
 
 
 class Runner(doctest.DocTestRunner):

@@ -6,7 +6,15 @@ from contextlib import contextmanager
 
 
 class Error(Exception):
-    """Base of every tilewise error."""
+    """The base of every tilewise error. Each kind has a ``code`` that never changes.
+
+    Examples:
+        >>> try:
+        ...     tw.zeros(-1)
+        ... except tw.Error as error:
+        ...     print(error.code)
+        INVALID
+    """
 
     code = "ERROR"
 
@@ -21,7 +29,7 @@ class InvalidError(Error, ValueError):
 
 
 class FileError(InvalidError, OSError):
-    """A file cannot be read or written, or is damaged. What it held before a save is whole."""
+    """A file cannot be read or written, or is damaged. A failed save leaves the old file whole."""
 
     code = "FILE"
 
@@ -84,7 +92,7 @@ class LaunchError(DeviceError):
 
 
 class BackendFaultError(DeviceError):
-    """A back end raised an exception that is none of tilewise's, which is this one's cause."""
+    """A back end raised an exception of another library, which is this error's cause."""
 
     code = "BACKEND_FAULT"
 

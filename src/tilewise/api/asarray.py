@@ -40,33 +40,35 @@ def asarray(
     symmetries: Generators = (),
     tolerance: float | None = None,
 ) -> Array:
-    """Make an array from NumPy, CuPy, DLPack, SciPy sparse, nested lists or another array.
+    """Make an array from a NumPy, CuPy, DLPack, SciPy sparse or tilewise array, or from lists.
 
-    Parameters
-    ----------
-    tiles
-        One edge for all axes, or for each axis an edge, a list of sizes or an :class:`Axis`.
-    sparse
-        Whether tiles of zeros are left out. By default, only if ``x`` is sparse.
-    device
-        By default a GPU's or tilewise's array stays where it is, and others go to the ``device``
-        option's.
-    copy
-        False shares the memory of a dense ``x`` or raises; None shares it if it can.
-    distribution
-        Which rank of the ``comm`` option holds each tile: "blocked", "cyclic", "balanced",
-        "replicated", a name with a process grid as ``("cyclic", (2, 3))``, or a function from a
-        tile's index to a rank. Every rank must give the same ``x``. By default a tilewise array
-        keeps its owners, and shared memory is replicated.
-    rule
-        A conservation rule; only the tiles that it allows are stored.
-    symmetric, antisymmetric
-        Groups of axes, as ``[(0, 1), (2, 3)]``; any two axes of a group may be exchanged.
-    symmetries
-        Generators of any group, each ``(order, sign)`` with ``x.transpose(order) == sign * x``.
-    tolerance
-        By how much ``x`` may miss its rule or a symmetry, relative to its norm; that much is
-        projected away. By default 1e-8, or the rounding of the type if that is more.
+    Args:
+        x: The values.
+        dtype: The type of the elements; by default that of ``x``.
+        tiles: One tile size for all axes, or for each axis a size, a list of sizes or an ``Axis``.
+            By default a tile holds about 2²⁰ elements, or 2¹² in a sparse array.
+        sparse: Whether tiles of zeros are left out. By default they are only if ``x`` is sparse.
+        device: Where the array lives, such as ``"cpu"`` or ``"cuda:1"``. By default a GPU array or
+            a tilewise array stays where it is, and others follow the ``device`` option.
+        copy: False shares the memory of a dense ``x`` or raises an error. None shares it if it can.
+        distribution: Which rank of the ``comm`` option holds each tile: ``"blocked"``,
+            ``"cyclic"``, ``"balanced"``, ``"replicated"``, a name with a process grid as in
+            ``("cyclic", (2, 3))``, or a function from a tile's index to a rank. Every rank must
+            give the same ``x``. By default a tilewise array keeps its owners, and shared memory is
+            replicated.
+        rule: A conservation rule. Only the tiles that it allows are stored.
+        symmetric: Groups of axes, such as ``[(0, 1), (2, 3)]``. Any two axes of a group may be
+            exchanged.
+        antisymmetric: Groups of axes whose exchange changes the sign.
+        symmetries: Generators of any permutational symmetry. Each is a pair ``(order, sign)`` with
+            ``x.transpose(order) == sign * x``.
+        tolerance: By how much ``x`` may miss its rule or symmetry, relative to its norm. That much
+            is projected away. By default it is 1e-8, or the rounding of the type if that is more.
+
+    Examples:
+        >>> A = tw.asarray(np.eye(4), tiles=2, sparse=True)
+        >>> A.tiles, A.stored_tiles
+        (((2, 2), (2, 2)), 2)
     """
     wanted = None if dtype is None else as_dtype(dtype)
     # Memory that may be shared is whole on every rank.

@@ -69,10 +69,27 @@ def from_tiles(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """A sparse array from a mapping of tile numbers to those tiles' values.
+    """Make a block-sparse array from the values of its tiles.
 
-    With groups of axes, only unique tiles are given. Every rank gives all tiles; or, if ``local``
-    is true, each gives tiles of its own, which then go to their owners.
+    Args:
+        blocks: A mapping from each tile's index to its values. With a permutational symmetry, only
+            the unique tiles are given.
+        shape: The extent of each axis.
+        tiles: The tile sizes, as in ``asarray``.
+        dtype: The type of the elements; by default that of the values.
+        sparse: If false, the array is dense, with zeros in the tiles that are not given.
+        device: Where the array lives; by default the ``device`` option decides.
+        distribution: Which rank holds each tile, as in ``asarray``.
+        local: Whether each rank gives different tiles, which are then sent to their owners.
+            Otherwise every rank gives all tiles.
+        rule: A conservation rule. Only the tiles that it allows are stored.
+        symmetric: Groups of axes that may be exchanged, as in ``asarray``.
+        antisymmetric: Groups of axes whose exchange changes the sign.
+        symmetries: Generators of any other permutational symmetry, as in ``asarray``.
+
+    Examples:
+        >>> tw.from_tiles({(0, 1): [[5.0, 6.0]]}, shape=(2, 4), tiles=(1, 2)).tolist()
+        [[0.0, 0.0, 5.0, 6.0], [0.0, 0.0, 0.0, 0.0]]
     """
     home, backend = home_for(distribution), backend_for(device)
     givers = home_for("blocked") if local else None
@@ -129,14 +146,28 @@ def from_function(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """The array with ``function(i, j, …)`` at each position.
+    """Make the array that has ``function(i, j, …)`` at each position.
 
-    The function gets NumPy arrays of integers, all of one shape, which need not have the array's
-    rank. It is called on a few tiles at a time, and only on those that this rank holds and that a
-    symmetry leaves to store. By default the array takes the type of its values.
+    Args:
+        function: It gets NumPy arrays of integer positions, all of one shape, which need not have
+            the array's rank. It is called on a few tiles at a time, and only on those that this
+            rank stores.
+        shape: The extent of each axis. It may be left out if ``tiles`` has an ``Axis`` for each.
+        dtype: The type of the elements; by default that of the function's values.
+        tiles: The tile sizes, as in ``asarray``.
+        sparse: Whether tiles of zeros are left out.
+        device: Where the array lives; by default the ``device`` option decides.
+        distribution: Which rank holds each tile, as in ``asarray``.
+        local: Whether each rank may give a function of its own. Otherwise each call is repeated on
+            the next rank and compared, unless the functions' code and data show that they agree.
+        rule: A conservation rule. Only the tiles that it allows are stored.
+        symmetric: Groups of axes that may be exchanged, as in ``asarray``.
+        antisymmetric: Groups of axes whose exchange changes the sign.
+        symmetries: Generators of any other permutational symmetry, as in ``asarray``.
 
-    Ranks must give the same function. Unless its code and data show that they do, each call is
-    repeated on the next rank to compare. With ``local``, each may give its own, and none is.
+    Examples:
+        >>> tw.from_function(lambda i, j: 10.0 * i + j, (2, 3)).tolist()
+        [[0.0, 1.0, 2.0], [10.0, 11.0, 12.0]]
     """
     if not callable(function):
         raise InvalidError(f"from_function takes a function, not {type(function).__name__}")

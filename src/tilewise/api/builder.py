@@ -25,12 +25,22 @@ from tilewise.tensors.scatter import host_for, placed, tile_index
 
 @with_guarded_methods
 class Builder:
-    """Collects tiles for ``array``, and writes them when its ``with`` block ends without an error.
+    """Collect tiles for an array, and write them all when the ``with`` block ends without an error.
 
-    ``builder[0, 2] = values`` replaces a tile, and ``builder.add((0, 2), values)`` adds to one. A
-    sparse array gains tiles and loses those set to zero, at the cost of one copy for them all.
+    ``builder[0, 2] = values`` replaces a tile, and ``add`` adds to one. A sparse array gains the
+    new tiles and loses those that are set to zero, at the cost of one copy for them all.
 
-    Over ranks, all give the same tiles; with ``local``, each gives different ones.
+    Args:
+        array: The array to change.
+        local: Whether each rank gives different tiles. Otherwise all ranks give the same ones.
+
+    Examples:
+        >>> H = tw.zeros((2, 2), tiles=1, sparse=True)
+        >>> with tw.Builder(H) as builder:
+        ...     builder[0, 0] = 1.0
+        ...     builder.add((0, 0), 0.5)
+        >>> H.tolist(), H.stored_tiles
+        ([[1.5, 0.0], [0.0, 0.0]], 1)
     """
 
     @guarded
@@ -65,7 +75,12 @@ class Builder:
         tiles[numbers] = (True, tile)
 
     def add(self, index: Index | int, values: Any) -> None:
-        """Add to a tile: to its values in the array, or to those that were given for it here."""
+        """Add to a tile's values in the array, or to those that this builder was given for it.
+
+        Args:
+            index: The tile's number along each axis.
+            values: An array of the tile's shape, or a number.
+        """
         tiles, numbers, tile = self._read(index, values)
         replaces, before = tiles.get(numbers, (False, None))
         tiles[numbers] = (replaces, tile if before is None else before + tile)

@@ -56,7 +56,7 @@ def full(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """An array with every element ``fill_value``."""
+    """As ``numpy.full``, with the further keywords of ``asarray``."""
     wanted = None if dtype is None else as_dtype(dtype)
     if fill_value is None:
         raise InvalidError("full needs a fill value")
@@ -87,7 +87,11 @@ def zeros(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """An array of zeros; a sparse one stores nothing."""
+    """As ``numpy.zeros``, with the further keywords of ``asarray``.
+
+    A sparse array of zeros stores nothing. Here and in the other constructors, the shape may be
+    left out if ``tiles`` has an ``Axis`` for each axis.
+    """
     return full(
         shape,
         0.0,
@@ -116,7 +120,7 @@ def ones(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """An array of ones."""
+    """As ``numpy.ones``, with the further keywords of ``asarray``."""
     return full(
         shape,
         1.0,
@@ -148,7 +152,7 @@ def eye(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """An ``N`` by ``M`` matrix with ones on the ``k``-th diagonal above the main one."""
+    """As ``numpy.eye``, with the further keywords of ``asarray``."""
     height, width = shape = as_shape((N, N if M is None else M))
     home, backend, wanted = home_for(distribution), backend_for(device), as_dtype(dtype)
     shift = max(-height, min(width, as_integer(k, "k")))
@@ -183,11 +187,29 @@ def random(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """Uniform numbers in [0, 1), which depend on the seed and the element's position alone.
+    """Draw uniform numbers in [0, 1), which depend only on the seed and the element's position.
 
-    In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``. Tiles that a
-    rule forbids are zero, and groups of axes are averaged over their signed permutations.
-    With no seed, each call and each worker process gets other numbers, the same on every run.
+    In float64 they are those of ``numpy.random.default_rng(seed).random(shape)``. Tiles that a rule
+    forbids are zero, and a symmetry is imposed by averaging over its signed permutations.
+    ``random.uniform`` and ``random.normal`` draw from those distributions.
+
+    Args:
+        shape: The extent of each axis. It may be left out if ``tiles`` has an ``Axis`` for each.
+        seed: With None, each call and each worker process gets other numbers, which are the same on
+            every run.
+        dtype: A floating-point or complex type; by default float64.
+        tiles: The tile sizes, as in ``asarray``.
+        sparse: Whether tiles of zeros are left out.
+        device: Where the array lives; by default the ``device`` option decides.
+        distribution: Which rank holds each tile, as in ``asarray``.
+        rule: A conservation rule. Only the tiles that it allows are stored.
+        symmetric: Groups of axes that may be exchanged, as in ``asarray``.
+        antisymmetric: Groups of axes whose exchange changes the sign.
+        symmetries: Generators of any other permutational symmetry, as in ``asarray``.
+
+    Examples:
+        >>> tw.random(3, seed=0).tolist() == np.random.default_rng(0).random(3).tolist()
+        True
     """
     wanted, backend = as_dtype(dtype), backend_for(device)
     if kind_of(wanted) not in "fc":

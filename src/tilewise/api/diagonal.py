@@ -21,9 +21,19 @@ def diagonal_array(
     tiles: Any = None,
     device: str | None = None,
 ) -> Array:
-    """The array with ``values[i]`` at ``[i, i, …]`` and zero elsewhere; it stores only the values.
+    """Make an array that has ``values[i]`` at ``[i, i, …]``, and stores only those values.
 
-    ``tiles`` is an edge, a list of sizes or an :class:`Axis`, and holds for every axis.
+    Args:
+        values: The diagonal, as a vector.
+        ndim: The number of axes.
+        dtype: The type of the elements; by default that of the values.
+        tiles: A tile size, a list of sizes or an ``Axis``, which holds for every axis.
+        device: Where the array lives, as in ``asarray``.
+
+    Examples:
+        >>> D = tw.diagonal_array([1.0, 2.0])
+        >>> D.tolist(), D.nbytes
+        ([[1.0, 0.0], [0.0, 2.0]], 16)
     """
     vector = asarray(values, dtype, device=device, copy=None)
     shape = diagonal_shape(vector.shape, ndim)

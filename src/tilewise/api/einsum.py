@@ -34,28 +34,21 @@ def einsum(
     casting: str = "same_kind",
     optimize: Any = True,
 ) -> Array:
-    """Evaluate ``numpy.einsum``'s notation, in either of its forms.
+    """Evaluate a sum of products in the notation of ``numpy.einsum``.
 
-    Parameters
-    ----------
-    out
-        An array to write into: tilewise's, or one whose memory :func:`asarray` can share.
-    dtype
-        The result's type. Sums run in at least that.
-    casting
-        NumPy's rule for the conversions to ``dtype`` and to the type of ``out``.
-    order
-        Accepted for NumPy's sake; the library picks the layout.
-    optimize
-        A path to follow, as NumPy, opt_einsum or cotengra gives it, or cotengra's tree. With a
-        truth value or the name of a search, the library picks the order of the products.
+    Args:
+        *arguments: The subscripts and then the operands, or operands and lists of labels in turn.
+        out: An array to write into: a tilewise array, or one whose memory ``asarray`` can share.
+        dtype: The type of the result. Sums run in at least that precision.
+        order: It is accepted for NumPy's sake, but the library picks the layout.
+        casting: NumPy's rule for the conversions to ``dtype`` and to the type of ``out``.
+        optimize: A path to follow, as NumPy, opt_einsum or cotengra gives it, or cotengra's tree.
+            With a truth value or the name of a search, the library picks the order of the products.
 
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> A, v = tw.ones((2, 2)), tw.ones(2)
-    >>> tw.einsum("ij,jk,k", A, A, v, optimize=[(1, 2), (0, 1)]).to_numpy().tolist()
-    [4.0, 4.0]
+    Examples:
+        >>> A, v = tw.ones((2, 2)), tw.ones(2)
+        >>> tw.einsum("ij,jk,k", A, A, v).tolist()
+        [4.0, 4.0]
     """
     if order is not None and not (isinstance(order, str) and order in _ORDERS):
         raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {brief(order)}")
@@ -90,7 +83,21 @@ def einsum(
 def explain(
     *arguments: Any, out: Any = None, dtype: DTypeLike | None = None, optimize: Any = True
 ) -> Explanation:
-    """How :func:`einsum` would work: the order, the kernels, the flops and the bytes."""
+    """Describe how ``einsum`` would compute a result, without computing it.
+
+    Args:
+        *arguments: The subscripts and operands, as in ``einsum``.
+        out: The array that would be written.
+        dtype: The type of the result.
+        optimize: A path to follow, as in ``einsum``.
+
+    Returns:
+        A text with the order of the work and its kernels, which has the figures as attributes.
+
+    Examples:
+        >>> tw.explain("ij,jk", tw.ones((2, 3)), tw.ones((3, 4))).flops
+        48
+    """
     product, left = _parse(arguments, optimize)
     target = None if out is None else as_target(out)._value
     wanted = None if dtype is None else as_dtype(dtype)

@@ -43,18 +43,21 @@ def foreach(
     index: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """The array whose tiles are ``function(a, b, …)`` of the arrays' tiles, cut as the first is.
+    """Make the array whose tiles are ``function(a, b, …)`` of the tiles of other arrays.
 
-    Tiles are NumPy arrays on the host and CuPy arrays on a card, and each rank takes its own. The
-    function returns a tile of the same shape, or None for zeros.
+    Args:
+        function: It gets NumPy arrays on the host and CuPy arrays on a GPU, and each rank takes its
+            own tiles. It returns a tile of the same shape, or None for zeros.
+        *arrays: The operands. The result is tiled as the first is.
+        pattern: ``"union"`` visits the tiles that any operand stores, with zeros for absent ones.
+            ``"intersection"`` visits those that all operands store.
+        index: Whether the function gets the tile's index as its first argument.
+        dtype: The type of the result; by default that of the tiles that the function returns.
 
-    Parameters
-    ----------
-    pattern
-        Whether to visit the tiles that any of the arrays stores, absent ones being zeros, or only
-        those that all of them store.
-    index
-        If true, the function first gets the tile's numbers, as a tuple.
+    Examples:
+        >>> A = tw.asarray([1.0, 2.0, 3.0, 4.0], tiles=2)
+        >>> tw.foreach(lambda tile: tile[::-1], A).tolist()
+        [2.0, 1.0, 4.0, 3.0]
     """
     _check(function, arrays, pattern)
     if any(map(nested_of, arrays)):
@@ -84,9 +87,20 @@ def foreach_inplace(
     pattern: Which = "union",
     index: bool = False,
 ) -> None:
-    """As :func:`foreach`, but the function changes its first tile, or returns a new value for it.
+    """Change an array tile by tile. If the function raises an error, the array stays as it was.
 
-    It works on a copy, so if it raises, ``target`` stays as it was.
+    Args:
+        function: As in ``foreach``, but it changes its first tile or returns a new value for it.
+        target: The array to change, whose tile comes first.
+        *others: Further operands.
+        pattern: Which tiles to visit, as in ``foreach``.
+        index: Whether the function gets the tile's index as its first argument.
+
+    Examples:
+        >>> A = tw.ones(4, tiles=2)
+        >>> tw.foreach_inplace(lambda index, tile: index[0] * tile, A, index=True)
+        >>> A.tolist()
+        [0.0, 0.0, 1.0, 1.0]
     """
     arrays = (target, *others)
     _check(function, arrays, pattern)
@@ -117,10 +131,18 @@ def map_indexed(
     pattern: Which = "union",
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """The array with ``function((i, j, …), a, b, …)`` at each element of the visited tiles.
+    """Make the array that has ``function((i, j, …), a, b, …)`` at each visited element.
 
-    Positions and values come as vectors of one length, of many tiles at a time and in no fixed
-    order. All else is as in :func:`foreach`.
+    Args:
+        function: It gets positions and values as vectors of one length, from many tiles at a time
+            and in no fixed order.
+        *arrays: The operands. The result is tiled as the first is.
+        pattern: Which tiles to visit, as in ``foreach``.
+        dtype: The type of the result; by default that of the function's values.
+
+    Examples:
+        >>> tw.map_indexed(lambda at, x: x + at[0], tw.ones(3)).tolist()
+        [1.0, 2.0, 3.0]
     """
     _check(function, arrays, pattern)
     tensors = _tensors(arrays)

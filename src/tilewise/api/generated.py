@@ -57,28 +57,31 @@ def generated(
     local: bool = False,
     device: str | None = None,
 ) -> Array:
-    """An operand that stores nothing: a statement computes it slab by slab, under ``memory_limit``.
+    """Make an operand that stores nothing, and that each statement computes slab by slab.
 
-    Parameters
-    ----------
-    function
-        Gets a slice for each axis, always of whole tiles, and returns those elements as a NumPy,
-        CuPy or tilewise array. It must give the same values whenever it is asked.
-    pattern, rule
-        Only the tiles that this array stores, and that this rule allows, can be other than zero.
-    bounds
-        An array with one element for each tile: an upper bound on its Frobenius norm. Under a
-        threshold, tiles that matter too little are then never asked for.
-    whole
-        Axes that the function always gets in full.
-    slab_bytes
-        The most that a slab should take; by default 1 GiB. It never takes more than half of
-        ``memory_limit``, unless a single tile does.
-    per_tile
-        Whether the function is asked for one tile at a time. That implies ``local``.
-    local
-        Whether each rank asks only for its own part of a slab. If not, all ask for all of it, so
-        the function may itself run statements on spread arrays.
+    Args:
+        function: It gets a slice of whole tiles for each axis, and returns those elements as a
+            NumPy, CuPy or tilewise array. It must give the same values whenever it is asked.
+        shape: The extent of each axis. It may be left out if ``tiles`` has an ``Axis`` for each.
+        dtype: The type of the elements; by default float64.
+        tiles: The tile sizes, as in ``asarray``.
+        pattern: An array of the same shape. Only the tiles that it stores can be nonzero.
+        rule: A conservation rule. Only the tiles that it allows can be nonzero.
+        bounds: An array with an upper bound on the Frobenius norm of each tile. Under a threshold,
+            tiles that matter too little are then never asked for.
+        whole: The axes that the function always gets in full.
+        slab_bytes: The most that a slab should take; by default 1 GiB. A slab never takes more than
+            half of ``memory_limit``, unless a single tile does.
+        per_tile: Whether the function is asked for one tile at a time. That implies ``local``.
+        local: Whether each rank asks only for its own part of a slab. Otherwise all ranks ask for
+            all of it, so the function may itself run statements on distributed arrays.
+        device: Where the slabs are used; by default the ``device`` option decides.
+
+    Examples:
+        >>> x = np.arange(4.0)
+        >>> G = tw.generated(lambda rows, columns: np.outer(x[rows], x[columns]), (4, 4), tiles=2)
+        >>> (G["i,j"] * tw.ones(4)["j"]).evaluate("i").tolist()
+        [0.0, 6.0, 12.0, 18.0]
     """
     if not callable(function):
         raise InvalidError(f"generated takes a function, not {type(function).__name__}")

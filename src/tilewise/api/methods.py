@@ -37,12 +37,15 @@ from tilewise.structure.charges import parities
 
 
 def evaluate(self: Expression, names: Labels) -> Array:
-    """A new array with these indices, as if this expression were assigned to ``tw.Array()``.
+    """Compute a new array, as an assignment of this expression to ``tw.Array()`` would.
 
-    >>> import tilewise as tw
-    >>> A = tw.ones((2, 3))
-    >>> (A["i,k"] * A["j,k"]).evaluate("i,j").shape
-    (2, 2)
+    Args:
+        names: The indices of the result, such as ``"i,j"``.
+
+    Examples:
+        >>> A = tw.ones((2, 3))
+        >>> (A["i,k"] * A["j,k"]).evaluate("i,j").shape
+        (2, 2)
     """
     result = Array()
     result._evaluate(index_names(names), self)
@@ -50,13 +53,16 @@ def evaluate(self: Expression, names: Labels) -> Array:
 
 
 def twist(self: Expression, names: Labels) -> Expression:
-    """Times −1 where the charge along a fermionic leg is odd, for each of these indices.
+    """Multiply by −1 wherever the charge along a fermionic leg is odd.
 
-    >>> import tilewise as tw
-    >>> leg = tw.Axis((1, 1), charges=(0, 1), fermionic=True)
-    >>> A = tw.ones((2, 2), tiles=leg, rule=tw.Rule((1, -1)))
-    >>> A["i,j"].twist("i").evaluate("i,j").tolist()
-    [[1.0, 0.0], [0.0, -1.0]]
+    Args:
+        names: The indices of the legs to twist.
+
+    Examples:
+        >>> leg = tw.Axis((1, 1), charges=(0, 1), fermionic=True)
+        >>> A = tw.ones((2, 2), tiles=leg, rule=tw.Rule((1, -1)))
+        >>> A["i,j"].twist("i").evaluate("i,j").tolist()
+        [[1.0, 0.0], [0.0, -1.0]]
     """
     legs: dict[str, tuple[Axis, Any]] = {}
     for form, array in zip(operand_forms(self._form), self._arrays, strict=True):

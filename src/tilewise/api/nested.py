@@ -35,17 +35,20 @@ def nested(
     device: str | None = None,
     local: bool = False,
 ) -> Array:
-    """A tensor of tensors, written ``T["i,j;a,b"]``. Its elements have one rank and any extents.
+    """Make a tensor of tensors, whose indices are written as in ``T["i,j;a,b"]``.
 
-    Parameters
-    ----------
-    elements
-        A mapping from outer positions to arrays, or a NumPy array of objects with None for an
-        absent element.
-    shape
-        The outer shape; by default the least that holds the positions.
-    local
-        Whether each rank gives only its own elements.
+    Args:
+        elements: A mapping from outer positions to arrays, or a NumPy array of objects with None
+            for an absent element. All elements have one rank, but their extents may differ.
+        shape: The outer shape; by default the smallest that holds the positions.
+        dtype: The type of the numbers; by default that of the elements.
+        device: Where the array lives; by default the ``device`` option decides.
+        local: Whether each rank gives only its own elements.
+
+    Examples:
+        >>> T = tw.nested({0: np.ones(2), 1: np.ones(3)})
+        >>> (T["i;a"] * T["i;a"]).evaluate("i").tolist()
+        [2.0, 3.0]
     """
     if isinstance(elements, np.ndarray) and elements.dtype == object:
         shape = elements.shape if shape is None else shape
@@ -101,7 +104,15 @@ def owners_of(layout: Layout, outer: int, owners: Mapping[Index, int]) -> Ints:
 
 
 def inner_shapes(a: Array) -> dict[tuple[int, ...], tuple[int, ...]]:
-    """The shape of each element of a nested array, by its outer position."""
+    """Return the shape of each element of a nested array, by its outer position.
+
+    Args:
+        a: A nested array.
+
+    Examples:
+        >>> tw.inner_shapes(tw.nested({0: np.ones(2), 1: np.ones(3)}))
+        {(0,): (2,), (1,): (3,)}
+    """
     own = nested_of(a) if isinstance(a, Array) else None
     if own is None:
         raise InvalidError("inner_shapes takes a nested array")

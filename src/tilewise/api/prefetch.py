@@ -6,9 +6,16 @@ from tilewise.errors import InvalidError
 
 
 def prefetch(array: Array, to: str) -> None:
-    """Queue the move of an array's pages to ``"host"`` or ``"device"``; its values stay the same.
+    """Queue the move of an array's pages between the host and its GPU. Its values stay the same.
 
-    The array must have been made under ``memory="unified"``.
+    Args:
+        array: An array that was made on a GPU under the option ``memory="unified"``.
+        to: ``"host"`` or ``"device"``.
+
+    Examples:
+        >>> with tw.options(memory="unified"):
+        ...     A = tw.ones(4, device="cuda")
+        >>> tw.prefetch(A, "host")
     """
     if not isinstance(to, str) or to not in ("host", "device"):
         raise InvalidError(f'an array is prefetched to "host" or "device", not to {to!r}')

@@ -21,10 +21,19 @@ def spy(
     axes: tuple[int, int] = (0, 1),
     ax: Any = None,
 ) -> Any:
-    """Plot each stored tile's norm, or the rank that holds it, and return matplotlib's axes.
+    """Plot the stored tiles of an array with matplotlib, and return the plot's axes.
 
-    Of more than two ``axes``, a cell shows the largest value along the others. The norms of a
-    spread array need all its ranks.
+    Args:
+        array: The array. The norms of a distributed array need a call on all its ranks.
+        show: ``"norms"`` colours each tile by its norm, and ``"owners"`` by the rank that holds it.
+        axes: The two axes of the array to show. A cell has the largest value along the others.
+        ax: The matplotlib axes to draw on; by default the current ones.
+
+    Examples:
+        >>> from matplotlib.figure import Figure
+        >>> figure = Figure()
+        >>> ax = tw.spy(tw.eye(4, tiles=2, sparse=True), ax=figure.subplots())
+        >>> figure.savefig("tiles.png")
     """
     if not isinstance(array, Array):
         raise InvalidError(f"spy takes a tilewise array, not a {type(array).__name__}")

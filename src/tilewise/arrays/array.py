@@ -42,8 +42,15 @@ _ZERO = Form("literal", (SCALAR,), ("0",))
 class Array(NumPyMethods):
     """A tiled tensor, dense or block-sparse, on one device.
 
-    ``Array()`` is empty, and takes its shape, tiling, type and device from what is first assigned
-    to it. :func:`asarray`, :func:`zeros` and their kin make arrays with contents.
+    ``Array()`` is empty, and takes its shape, tiles, type and device from its first assignment.
+    ``asarray``, ``zeros`` and the other constructors make arrays that have values. Indexing with
+    names gives an ``Expression``. Indexing with numbers, and the operators, work as in NumPy.
+
+    Examples:
+        >>> A, C = tw.asarray([[1.0, 2.0], [3.0, 4.0]]), tw.Array()
+        >>> C["i,j"] = A["i,k"] * A["k,j"]
+        >>> C.tolist()
+        [[7.0, 10.0], [15.0, 22.0]]
     """
 
     # Pickles name the class by its module, so that must be the one that will last.
@@ -75,7 +82,7 @@ class Array(NumPyMethods):
 
     @property
     def device(self) -> str:
-        """Where the elements lie, as "cpu" or "cuda:1"; card 0 is "cuda"."""
+        """Where the array lives, such as ``"cpu"`` or ``"cuda:1"``. Card 0 is ``"cuda"``."""
         return self._held().backend.device
 
     @property
@@ -110,8 +117,11 @@ class Array(NumPyMethods):
 
     @property
     def symmetries(self) -> tuple[Signed, ...]:
-        """Generators of all that is known, each ``(order, sign)`` with
-        ``A.transpose(order) == sign * A``. Equal groups have equal generators."""
+        """Generators of the array's known permutational symmetry.
+
+        Each is a pair ``(order, sign)`` with ``A.transpose(order) == sign * A``. Equal groups have
+        equal generators.
+        """
         return self._group.generators
 
     @property
@@ -122,13 +132,13 @@ class Array(NumPyMethods):
 
     @property
     def nbytes(self) -> int:
-        """The size of the stored elements."""
+        """The size of the stored elements in bytes, over all ranks."""
         tensor = tensor_of(self._held())
         return tensor.layout.elements * tensor.dtype.itemsize
 
     @property
     def screening_error(self) -> float:
-        """A bound on the norm of all that the last statement to write here left out."""
+        """A bound on the norm of all that the ``threshold`` left out of the last write."""
         return self._screening_error
 
     @overload
@@ -165,20 +175,45 @@ class Array(NumPyMethods):
             self._evaluate(left, right)
 
     def tile(self, index: tuple[int, ...] | int) -> NDArray[Any]:
-        """A copy of one tile's values; zeros if it is absent."""
+        """Return a NumPy copy of one tile, which is zeros if the tile is absent.
+
+        Args:
+            index: The tile's number along each axis.
+
+        Examples:
+            >>> tw.asarray([1.0, 2.0, 3.0], tiles=2).tile(1)
+            array([3.])
+        """
         tile: Array = self.blocks[tile_index(index, self.axes)]
         return tile.to_numpy()
 
     def owner(self, index: tuple[int, ...] | int) -> int | None:
-        """The rank that holds a tile; None if every rank does, or none."""
+        """Return the rank that holds a tile, or None if every rank does or none does.
+
+        Args:
+            index: The tile's number along each axis.
+
+        Examples:
+            >>> tw.ones(4, tiles=2).owner(1) is None  # The array is not distributed.
+            True
+        """
         return local.owner_of(self._contents(), tile_index(index, self.axes))
 
     def local_tiles(self) -> dict[tuple[int, ...], NDArray[Any]]:
-        """A copy of each stored tile that this rank holds, by its index, unless it is empty."""
+        """Return NumPy copies of the stored tiles that this rank holds, but for empty ones."""
         return local.held_tiles(self._contents())
 
     def redistribute(self, distribution: Distribution) -> Array:
-        """A copy whose tiles have other owners; "replicated" gives every rank all of them."""
+        """Return a copy whose tiles have other owners.
+
+        Args:
+            distribution: The new owners, as in ``asarray``. ``"replicated"`` gives every rank all
+                tiles.
+
+        Examples:
+            >>> tw.ones(4, tiles=2).redistribute("replicated").local_tiles()
+            {(0,): array([1., 1.]), (1,): array([1., 1.])}
+        """
         held = self._held()
 
         def moved(tensor: Tensor) -> Tensor:
@@ -190,12 +225,21 @@ class Array(NumPyMethods):
         return self._copied(moved)
 
     def to_numpy(self) -> NDArray[Any]:
-        """A dense copy on the host."""
+        """Return a dense NumPy copy on the host."""
         held = self._held()
         return convert.to_numpy(held) if isinstance(held, Tensor) else held.to_numpy()
 
     def to_device(self, device: str, *, stream: None = None) -> Array:
-        """A copy on ``device``. The array API's ``stream`` can only be None."""
+        """Return a copy on a device.
+
+        Args:
+            device: The device, such as ``"cpu"`` or ``"cuda:1"``.
+            stream: It is accepted for the array API's sake, and must be None.
+
+        Examples:
+            >>> tw.ones(2).to_device("cuda").device
+            'cuda'
+        """
         if stream is not None:
             raise InvalidError("to_device takes no stream; the copy follows all queued work")
         backend = backend_for(device)
@@ -217,10 +261,17 @@ class Array(NumPyMethods):
         return self._copied(convert.converted)
 
     def retile(self, tiles: TileSpec) -> Array:
-        """A copy with other tiles; a sparse one stores those that are not zero.
+        """Return a copy with other tiles. A sparse array stores those that are not zero.
 
-        Tiles that stay within sectors keep their charges and the rule. Symmetry is kept among
-        axes that still have equal tiles.
+        Tiles that stay within sectors keep their charges and the rule. Symmetry is kept among axes
+        that still have equal tiles.
+
+        Args:
+            tiles: The new tile sizes, as in ``asarray``.
+
+        Examples:
+            >>> tw.ones(5).retile(2).tiles
+            ((2, 2, 1),)
         """
         tiling, rule = make_tiling(tiles, self.shape, self.sparse), self.rule
         if rule is not None:
@@ -234,7 +285,15 @@ class Array(NumPyMethods):
         return holding(convert.converted(self._contents(), tiling=tiling))
 
     def truncate(self, threshold: float = 0.0) -> Array:
-        """A sparse copy without the tiles that are zero, or whose norm is under ``threshold``."""
+        """Return a sparse copy without the tiles that are zero or small.
+
+        Args:
+            threshold: A tile is dropped if its Frobenius norm is under this.
+
+        Examples:
+            >>> tw.asarray([1.0, 1e-9], tiles=1).truncate(1e-6).stored_tiles
+            1
+        """
         limit = as_threshold(threshold)
 
         def truncated(tensor: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from tilewise.tensors.stores import sealed
 
 
 class BlockIndexer:
-    """What ``A.blocks`` gives. An axis takes tile numbers (one, a slice or a list) or a space."""
+    """What ``A.blocks`` gives. Its key has a tile number, slice, list or space for each axis."""
 
     __iter__ = None
 

@@ -60,7 +60,18 @@ _new_form = partial(tuple.__new__, Form)
 
 @with_guarded_methods
 class Expression(Operators):
-    """What ``A["i,j"]`` gives, and what operators and functions make of that and of numbers."""
+    """A formula on arrays with named indices, which is computed only when assigned or reduced.
+
+    ``A["i,j"]`` is an expression, and so is what operators and elementwise functions make of
+    expressions and numbers. A product sums over each index that two factors share, unless the left
+    side of the assignment has it too.
+
+    Examples:
+        >>> x, y = tw.asarray([1.0, 2.0]), tw.Array()
+        >>> y["i"] = 2 * x["i"] + x["i"] * x["i"]
+        >>> y.tolist()
+        [3.0, 8.0]
+    """
 
     __slots__ = ("_arrays", "_depth", "_form", "_scalars")
 
@@ -149,7 +160,15 @@ class Expression(Operators):
         return self._operate("imag", self)
 
     def astype(self, dtype: DTypeLike) -> Expression:
-        """Converted as by ``numpy.ndarray.astype``."""
+        """Convert the values as ``numpy.ndarray.astype`` does.
+
+        Args:
+            dtype: The new type.
+
+        Examples:
+            >>> tw.asarray([1.5])["i"].astype("int64").evaluate("i").tolist()
+            [1]
+        """
         return self._wrap("cast", (as_dtype(dtype).name,))
 
     def conj(self) -> Expression:
@@ -157,11 +176,29 @@ class Expression(Operators):
         return self._wrap("conj")
 
     def keep(self, names: Labels) -> Expression:
-        """Hold these names free, though they are repeated."""
+        """Keep indices free that a product would otherwise sum over.
+
+        Args:
+            names: The indices, such as ``"i,j"``.
+
+        Examples:
+            >>> x = tw.asarray([1.0, 2.0])
+            >>> (x["i"] * x["i"]).keep("i").max()
+            4.0
+        """
         return self._wrap("keep", self._own(index_names(names), "keep"))
 
     def mask(self, pattern: Expression) -> Expression:
-        """This expression in the tiles that ``pattern``, as in ``S["i,j"]``, stores; else zero."""
+        """Compute this expression only in the tiles that another array stores. The rest is zero.
+
+        Args:
+            pattern: That array with its indices, such as ``S["i,j"]``.
+
+        Examples:
+            >>> S = tw.eye(2, tiles=1, sparse=True)
+            >>> tw.full((2, 2), 3.0)["i,j"].mask(S["i,j"]).evaluate("i,j").tolist()
+            [[3.0, 0.0], [0.0, 3.0]]
+        """
         if not isinstance(pattern, Expression) or pattern._form.kind != "operand":
             raise InvalidError('a mask is one array with its indices, as in .mask(S["i,j"])')
         self._own(pattern._form.names, "mask")
@@ -169,27 +206,72 @@ class Expression(Operators):
         return checked(form, self._arrays + pattern._arrays, self._scalars, self._depth + 1)
 
     def symmetrize(self, *groups: Labels) -> Expression:
-        """The sum over all permutations within each group of indices, as ``"i,j", "a,b"``.
+        """Sum this expression over permutations of its indices, with no normalising factor.
 
-        Names in brackets move together, as in ``"(i,a),(j,b)"``. With strokes, as in ``"a/b,c"``,
-        there is one term for each way to deal the names out to the parts.
+        Args:
+            *groups: The indices to permute among themselves, such as ``"i,j", "a,b"``. Names in
+                brackets move together, as in ``"(i,a),(j,b)"``. With slashes, as in ``"a/b,c"``,
+                there is one term for each way to share the names among the parts.
+
+        Examples:
+            >>> A = tw.asarray([[1.0, 2.0], [5.0, 0.0]])
+            >>> A["i,j"].symmetrize("i,j").evaluate("i,j").tolist()
+            [[2.0, 7.0], [7.0, 0.0]]
         """
         return self._symmetrised("symmetrize", groups)
 
     def antisymmetrize(self, *groups: Labels) -> Expression:
-        """As :meth:`symmetrize`, with signs: ``"i,j", "a/b,c"`` is P(ij)P(a/bc)."""
+        """Sum this expression over permutations of its indices, each with its sign.
+
+        Args:
+            *groups: The indices to permute, as in ``symmetrize``. So ``"i,j", "a/b,c"`` is the
+                operator P(ij)P(a/bc).
+
+        Examples:
+            >>> A = tw.asarray([[1.0, 2.0], [5.0, 0.0]])
+            >>> R = A["i,j"].antisymmetrize("i,j").evaluate("i,j")
+            >>> R.to_numpy()[1].tolist(), R.antisymmetric
+            ([3.0, 0.0], ((0, 1),))
+        """
         return self._symmetrised("antisymmetrize", groups)
 
     def sum(self, names: Labels | None = None) -> Any:
-        """With names, the expression summed over those; without, the sum of all, as a number."""
+        """Return the sum of all elements as a number, or the sums along some indices.
+
+        Args:
+            names: The indices to sum over. With them, the result is an expression.
+
+        Examples:
+            >>> A = tw.ones((2, 3))
+            >>> A["i,j"].sum(), A["i,j"].sum("j").evaluate("i").tolist()
+            (6.0, [3.0, 3.0])
+        """
         return self._reduce("sum") if names is None else self._along("total", names)
 
     def dot(self, other: Expression) -> Any:
-        """``Σ self·other`` over the free names, which must be the same on both sides."""
+        """Return ``Σ self·other`` over the free indices, as a number.
+
+        Args:
+            other: An expression with the same free indices.
+
+        Examples:
+            >>> x = tw.asarray([1.0, 2.0])
+            >>> x["i"].dot(x["i"])
+            5.0
+        """
         return self._paired(other, "dot")._reduce("dot")
 
     def inner(self, other: Expression) -> Any:
-        """``Σ conj(self)·other`` over the free names, which must be the same on both sides."""
+        """Return ``Σ conj(self)·other`` over the free indices, as a number.
+
+        Args:
+            other: An expression with the same free indices.
+
+        Examples:
+            >>> x = tw.asarray([1.0, 2.0])
+            >>> x["i"].inner(x["i"])
+            5.0
+        """
         return self._paired(other, "inner")._reduce("inner")
 
     def norm(self) -> float:
@@ -197,19 +279,43 @@ class Expression(Operators):
         return cast(float, self._reduce("norm"))
 
     def squared_norm(self) -> float:
-        """``Σ |x|²``."""
+        """The square of the Frobenius norm."""
         return cast(float, self._reduce("squared_norm"))
 
     def prod(self, names: Labels | None = None) -> Any:
-        """The product of all elements; with names, the expression of the products over those."""
+        """Return the product of all elements as a number, or the products along some indices.
+
+        Args:
+            names: The indices to multiply along. With them, the result is an expression.
+
+        Examples:
+            >>> tw.asarray([2.0, 3.0])["i"].prod()
+            6.0
+        """
         return self._reduce("prod") if names is None else self._along("prod", names)
 
     def min(self, names: Labels | None = None) -> Any:
-        """The least element; with names, the expression of the least ones over those."""
+        """Return the smallest element as a number, or the minima along some indices.
+
+        Args:
+            names: The indices to reduce. With them, the result is an expression.
+
+        Examples:
+            >>> tw.asarray([2.0, 3.0])["i"].min()
+            2.0
+        """
         return self._reduce("min") if names is None else self._along("min", names)
 
     def max(self, names: Labels | None = None) -> Any:
-        """The greatest element; with names, the expression of the greatest ones over those."""
+        """Return the largest element as a number, or the maxima along some indices.
+
+        Args:
+            names: The indices to reduce. With them, the result is an expression.
+
+        Examples:
+            >>> tw.asarray([2.0, 3.0])["i"].max()
+            3.0
+        """
         return self._reduce("max") if names is None else self._along("max", names)
 
     def abs_min(self) -> Any:
@@ -221,7 +327,16 @@ class Expression(Operators):
         return self._reduce("abs_max")
 
     def explain(self, names: Labels) -> Explanation:
-        """How a new array with these indices would be computed from this expression."""
+        """Describe how ``evaluate`` would compute this expression, without computing it.
+
+        Args:
+            names: The indices of the result.
+
+        Examples:
+            >>> A = tw.ones((3, 3))
+            >>> (A["i,k"] * A["k,j"]).explain("i,j").flops
+            54
+        """
         left = index_names(names)
         return explained(self._form, left, self._values(left), self._scalars)
 

@@ -22,22 +22,46 @@ def host_bytes(nbytes: int) -> HostBytes:
 
 
 class Buffer:
-    """Untyped memory on one device, aligned at least to the elements that it holds."""
+    """Untyped memory on one device, aligned at least to the elements that it holds.
+
+    Args:
+        memory: The back end's own flat array of bytes, which keeps them alive. On the host it is a
+            NumPy array.
+        address: A number by which overlaps are found. It need not be a pointer, but the ranges of
+            live allocations must be apart.
+        nbytes: The number of bytes.
+
+    Examples:
+        >>> memory = np.arange(8, dtype=np.uint8)
+        >>> tw.compute.Buffer(memory, memory.ctypes.data, 8).part(2, 3).memory.tolist()
+        [2, 3, 4]
+    """
 
     __slots__ = ("__weakref__", "address", "memory", "nbytes")
 
     def __init__(self, memory: Any, address: int, nbytes: int) -> None:
-        self.memory = memory  # a flat array of bytes, NumPy's on the host; it keeps them alive
+        self.memory = memory
         self.address = address
         self.nbytes = nbytes
 
     def part(self, start: int, nbytes: int) -> "Buffer":
-        """A window on these bytes."""
+        """Return a window on these bytes, made by slicing ``memory``.
+
+        Args:
+            start: The first byte of the window.
+            nbytes: Its length.
+        """
         return Buffer(self.memory[start : start + nbytes], self.address + start, nbytes)
 
 
 class Settings(NamedTuple):
-    """The options that kernels depend on."""
+    """The options that kernels depend on.
+
+    Attributes:
+        threads: How many CPU threads a kernel may use.
+        deterministic: If true, the same table, settings and data must give the same bits.
+        tf32: If true, float32 products may use TF32.
+    """
 
     threads: int = 1
     deterministic: bool = True
@@ -53,17 +77,43 @@ Run: TypeAlias = Callable[[Buffer, Sequence[Buffer], Sequence[Any], Buffer], Non
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel made ready for one table."""
+    """A kernel that has been prepared for one table.
+
+    Args:
+        run: The function ``run(out, inputs, scalars, workspace)`` that does the work, on buffers
+            and NumPy scalars. It is called many times, and from several threads at once.
+        detail: The variant that was chosen, for ``explain``.
+        workspace: The bytes of scratch that ``run`` needs. They come aligned, may hold anything,
+            and count against ``memory_limit``.
+        nbytes: The bytes that the launch keeps for as long as its plan is cached.
+
+    Examples:
+        >>> def copy(out, inputs, scalars, workspace):
+        ...     out.memory[:] = inputs[0].memory
+        >>> launch = tw.compute.Launch(copy, detail="whole buffers")
+    """
 
     run: Run
-    detail: str = ""  # the variant that was chosen, for ``explain``
-    workspace: int = 0  # bytes of scratch that ``run`` needs; they come aligned, holding anything
-    nbytes: int = 0  # bytes that the launch keeps for as long as its plan is cached
+    detail: str = ""
+    workspace: int = 0
+    nbytes: int = 0
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One way to run one kind of table. ``prepare`` declines by returning its reason."""
+    """One way to run one kind of table.
+
+    Args:
+        name: The name that ``explain`` shows and the ``kernels`` option takes.
+        takes: The class of the tables that it is offered.
+        prepare: The function ``prepare(table, settings)``, which sees no data. It returns a
+            ``Launch``, or declines by returning its reason as a string.
+
+    Examples:
+        >>> def prepare(table, settings):
+        ...     return "this kernel takes no table yet"
+        >>> kernel = tw.compute.Kernel("my product", tw.compute.Contraction, prepare)
+    """
 
     name: str
     takes: type[Table]
@@ -71,14 +121,24 @@ class Kernel:
 
 
 class Backend(Hashable, Protocol):
-    """Memory on one device, and an ordered list of kernels that work on it.
+    """The protocol of a back end: memory on one device, and kernels that work on it.
 
     Queued work runs in order, and memory that is dropped is not reused ahead of it. Kernels on host
     memory end before they return. Several threads may call any member at once.
+
+    Attributes:
+        device: Its name, which is the kind alone for number 0, and else as in ``"torch:1"``.
+        on_host: Whether its buffers hold NumPy arrays, which tilewise then reads and writes
+            directly.
+
+    Examples:
+        >>> backend = tw.compute.get_backend("cpu")
+        >>> backend.download(backend.upload(np.arange(3, dtype=np.uint8))).tolist()
+        [0, 1, 2]
     """
 
     device: str
-    on_host: bool  # whether its buffers hold NumPy arrays
+    on_host: bool
 
     @property
     def capacity(self) -> int:
@@ -86,16 +146,29 @@ class Backend(Hashable, Protocol):
 
     @property
     def kernels(self) -> Sequence[Kernel]:
-        """In the order in which they are offered a table."""
+        """Its kernels, in the order in which they are offered a table."""
 
     def allocate(self, nbytes: int) -> Buffer:
-        """Uninitialised memory, possibly none, aligned to 16 bytes; raises ``TooLargeError``."""
+        """Return uninitialised memory that is aligned to 16 bytes, or raise ``TooLargeError``.
+
+        Args:
+            nbytes: The number of bytes, which may be 0.
+        """
 
     def upload(self, data: HostBytes) -> Buffer:
-        """A copy of contiguous host bytes."""
+        """Return a new buffer with a copy of bytes from the host.
+
+        Args:
+            data: A flat ``uint8`` array. It may be read-only or unaligned, and may change once the
+                call returns.
+        """
 
     def download(self, buffer: Buffer) -> HostBytes:
-        """A copy on the host, made after all queued work has ended."""
+        """Return a new, writable ``uint8`` array on the host, after all queued work has ended.
+
+        Args:
+            buffer: The bytes to copy.
+        """
 
     def synchronize(self) -> None:
         """Wait for queued work, and raise its errors."""

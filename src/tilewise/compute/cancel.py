@@ -4,7 +4,15 @@ from tilewise.errors import CancelledError
 
 
 class CancelToken:
-    """Work that was given this token stops at its next step once :meth:`cancel` is called."""
+    """A switch that stops work at its next step. The ``cancel`` option and tasks take one.
+
+    Examples:
+        >>> token = tw.compute.CancelToken()
+        >>> token.cancel()
+        >>> token.check()
+        Traceback (most recent call last):
+        tilewise.errors.CancelledError: the work was cancelled
+    """
 
     def __init__(self) -> None:
         self._cancelled = False

@@ -36,16 +36,28 @@ def available_memory() -> int:
 
 
 class HostMemory:
-    """The memory half of a back end whose buffers are NumPy arrays."""
+    """The memory half of a ``Backend`` whose buffers are NumPy arrays.
+
+    A subclass adds only ``device``, ``describe`` and ``kernels``.
+
+    Examples:
+        >>> tw.compute.HostMemory().allocate(16).address % 64
+        0
+    """
 
     on_host = True
 
     @property
     def capacity(self) -> int:
+        """The machine's memory in bytes, or the limit of its container if that is less."""
         return total_memory()
 
     def allocate(self, nbytes: int) -> Buffer:
-        """Uninitialised memory, aligned to 64 bytes."""
+        """Return uninitialised memory that is aligned to 64 bytes.
+
+        Args:
+            nbytes: The number of bytes.
+        """
         try:
             memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
         except (MemoryError, ValueError, OverflowError) as error:
@@ -55,13 +67,21 @@ class HostMemory:
         return Buffer(memory[start : start + nbytes], address + start, nbytes)
 
     def upload(self, data: HostBytes) -> Buffer:
-        """A copy of contiguous bytes."""
+        """Return a new buffer with a copy of some bytes.
+
+        Args:
+            data: A flat ``uint8`` array.
+        """
         buffer = self.allocate(data.nbytes)
         buffer.memory[:] = data
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:
-        """A copy of a buffer's bytes."""
+        """Return a copy of a buffer's bytes.
+
+        Args:
+            buffer: The bytes to copy.
+        """
         return np.array(buffer.memory)
 
     def synchronize(self) -> None:

@@ -26,13 +26,24 @@ _WORD = struct.Struct("q").pack
 
 
 class HostKernel:
-    """A Python function that Numba compiles, with the functions it calls, on first use.
+    """Compile a Python function of loops with Numba on first use, with the functions it calls.
 
-    All of them annotate each parameter and the result: as ``int``, ``float``, ``bool``,
-    ``NDArray[np.uint32]`` and the like, or a ``NamedTuple`` of those. An array arrives as a bare
-    pointer to its first element: ``a[i]`` is an unchecked 64-bit integer or float, and ``a[i:]``
-    is another pointer. Globals are numbers, tuples or such functions. A kernel returns an ``int``
-    or None, neither allocates nor raises, and never fuses a multiplication with an addition.
+    Calling the kernel runs it on this thread, without the interpreter's lock. An array arrives as a
+    bare pointer to its first element: ``a[i]`` is a 64-bit integer or float with no check of
+    bounds, and ``a[i:]`` is another pointer. Globals are numbers, tuples or such functions. A
+    kernel neither allocates nor raises, and never fuses a multiplication with an addition.
+
+    Args:
+        function: It returns an ``int`` or None. It and all that it calls annotate each parameter
+            and the result as ``int``, ``float``, ``bool``, ``NDArray[np.uint32]`` and the like, or
+            as a ``NamedTuple`` of those.
+
+    Examples:
+        >>> @tw.compute.HostKernel
+        ... def square(x: int) -> int:
+        ...     return x * x
+        >>> square(3)
+        9
     """
 
     def __init__(self, function: Callable[..., int | None]) -> None:
@@ -45,10 +56,14 @@ class HostKernel:
         return int(self._whole(_pack(self._kinds, arguments), 0, 0, 0))
 
     def spread(self, ranges: ArrayLike, threads: int, *arguments: Any) -> None:
-        """Run ``function(begin, end, thread, *arguments)`` for rows ``(begin, end, after)``.
+        """Run ``function(begin, end, thread, *arguments)`` for many ranges on the thread pool.
 
-        A row's range starts once ``after`` items, those of rows before it, are finished.
-        ``thread`` is under ``threads``, and no two calls that overlap have the same.
+        Args:
+            ranges: Rows ``(begin, end, after)``. A row's range starts once ``after`` items of the
+                rows before it are finished.
+            threads: The number of threads. ``thread`` is less than this, and differs between calls
+                that overlap.
+            *arguments: The function's further arguments.
         """
         from tilewise.compute.cpu.jitted.ordered import run_in_order
 

@@ -62,9 +62,24 @@ if hasattr(os, "register_at_fork"):
 
 
 def register(kind: str, opener: Opener) -> None:
-    """Make ``device=kind`` and ``device=f"{kind}:{n}"`` mean ``opener(0)`` and ``opener(n)``.
+    """Add a kind of device, so that ``device=kind`` and ``device=f"{kind}:{n}"`` can name it.
 
     An installed package does the same with an entry point in the group ``tilewise.backends``.
+
+    Args:
+        kind: A lower-case word.
+        opener: A function from a device's number to its ``Backend``. It is called once, at the
+            device's first use.
+
+    Examples:
+        >>> class Borrowing(tw.compute.HostMemory):
+        ...     device, kernels = "borrowing", tw.compute.get_backend("reference").kernels
+        ...
+        ...     def describe(self):
+        ...         return {}
+        >>> tw.compute.register("borrowing", lambda number: Borrowing())
+        >>> tw.ones(3, device="borrowing")["i"].sum()
+        3.0
     """
     if not isinstance(kind, str) or not _KIND.fullmatch(kind):
         raise InvalidError(f"a kind of device is a lower-case word, not {kind!r}")
@@ -87,7 +102,15 @@ def canonical_device(name: object) -> str:
 
 
 def get_backend(device: str) -> Backend:
-    """The one back end of a device; raises ``BackendUnavailableError`` if it is not usable."""
+    """Return the one back end of a device, or raise ``BackendUnavailableError``.
+
+    Args:
+        device: The device's name, such as ``"cpu"`` or ``"cuda:1"``.
+
+    Examples:
+        >>> tw.compute.get_backend("cpu").on_host
+        True
+    """
     if isinstance(device, str):
         device = own_card(device) if device in _GPUS else device
         if device in _backends:
@@ -110,9 +133,19 @@ def get_backend(device: str) -> Backend:
 
 
 def prepare(device: str = "gpu") -> Future[Backend]:
-    """In the background, open and test a device and then compile its commonest kernels.
+    """Open and test a device in the background, and then compile its commonest kernels.
 
     That happens once. The device's first use waits for the test, and for the kernels that it needs.
+
+    Args:
+        device: The device's name. ``"gpu"`` means the first usable card.
+
+    Returns:
+        A future of the device's back end.
+
+    Examples:
+        >>> tw.compute.prepare("reference").result().device
+        'reference'
     """
     name, settings, future = canonical_device(device), current().settings, Future[Backend]()
 
@@ -130,7 +163,11 @@ def prepare(device: str = "gpu") -> Future[Backend]:
 
 
 def synchronize() -> None:
-    """Wait for the work queued on every device, and raise its errors."""
+    """Wait for the work that is queued on every device, and raise its errors.
+
+    Examples:
+        >>> tw.synchronize()
+    """
     for backend in list(_backends.values()):
         backend.synchronize()
 

@@ -20,7 +20,19 @@ _State = TypeVar("_State")
 
 
 class Context:
-    """What an implementation is given: its device, precision, threads and stream."""
+    """What a task's implementation is given when it is opened.
+
+    Attributes:
+        device: The device that was chosen.
+        precision: The name of the precision that was chosen.
+
+    Examples:
+        >>> opener = tw.compute.Implementation(lambda problem, context: context.precision)
+        >>> task = tw.compute.Task("report", {"exact": "no rounding"}, {"cpu": opener})
+        >>> with task.open(None) as handle, handle.use() as state:
+        ...     print(state)
+        exact
+    """
 
     def __init__(self, backend: Backend, precision: str, cancel: CancelToken | None) -> None:
         self.device, self.precision = backend.device, precision
@@ -54,24 +66,39 @@ class Context:
 
 @dataclass(frozen=True)
 class Implementation(Generic[_Problem, _State]):
-    """``open(problem, context)`` makes the resident state, in one of ``precisions``."""
+    """How one kind of device runs a ``Task``.
+
+    Args:
+        open: The function ``open(problem, context)``, which returns the state that stays on the
+            device. That may be any object.
+        precisions: The names of the precisions that it has; by default all of the task's.
+
+    Examples:
+        >>> on_cpu = tw.compute.Implementation(lambda values, context: np.array(values), ["exact"])
+    """
 
     open: Callable[[_Problem, Context], _State]
-    precisions: Sequence[str] | None = None  # None means all of the task's
+    precisions: Sequence[str] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Task(Generic[_Problem, _State]):
-    """An operation that several kinds of device implement.
+    """An operation other than tensor algebra, with an implementation for each kind of device.
 
-    Parameters
-    ----------
-    precisions
-        For each precision's name, what it promises. The first is the default.
-    implementations
-        By kind of device, such as ``"cpu"`` and ``"cuda"``.
-    validate
-        Raises if a problem is unfit, before any device is touched.
+    Args:
+        name: The name by which messages call it.
+        precisions: For each precision's name, what it promises. The first is the default.
+        implementations: An ``Implementation`` for each kind of device, such as ``"cpu"`` and
+            ``"cuda"``.
+        validate: A function that raises an error if a problem is unfit, before any device is
+            touched.
+
+    Examples:
+        >>> on_cpu = tw.compute.Implementation(lambda values, context: np.array(values))
+        >>> task = tw.compute.Task("total", {"exact": "no rounding"}, {"cpu": on_cpu})
+        >>> with task.open([1, 2]) as handle, handle.use() as state:
+        ...     print(state.sum())
+        3
     """
 
     name: str
@@ -98,7 +125,17 @@ class Task(Generic[_Problem, _State]):
         precision: str | None = None,
         cancel: CancelToken | None = None,
     ) -> "Handle[_State]":
-        """Put ``problem`` on a device, by default the ``device`` option's, and on no other."""
+        """Put a problem on a device, and return its ``Handle``.
+
+        If that device has no implementation in that precision, the result is an
+        ``UnsupportedError``, and no other device is tried.
+
+        Args:
+            problem: What the implementation's ``open`` gets.
+            device: The device; by default the ``device`` option decides.
+            precision: The name of a precision; by default the task's first.
+            cancel: A token that stops the work.
+        """
         precision = next(iter(self.precisions)) if precision is None else self._check(precision)
         if cancel is not None and not isinstance(cancel, CancelToken):
             raise InvalidError(f"cancel takes a tilewise.compute.CancelToken, not {cancel!r}")
@@ -129,7 +166,20 @@ class Task(Generic[_Problem, _State]):
 
 
 class Handle(Generic[_State]):
-    """A task that is open on one problem. Its data stays on the device until it is closed."""
+    """A task that is open on one problem. Its data stays on the device until it is closed.
+
+    Attributes:
+        device: The device that holds the data.
+        precision: The name of the precision that was chosen.
+
+    Examples:
+        >>> on_cpu = tw.compute.Implementation(lambda values, context: np.array(values))
+        >>> with tw.compute.Task("hold", {"exact": ""}, {"cpu": on_cpu}).open([1]) as handle:
+        ...     handle.device
+        'cpu'
+        >>> handle.closed
+        True
+    """
 
     def __init__(self, name: str, backend: Backend, context: Context, state: _State) -> None:
         self.device, self.precision = context.device, context.precision

@@ -29,22 +29,14 @@ from tilewise.structure.axis import as_integer
 
 @guarded
 def svdvals(a: Any) -> Array:
-    """The singular values, from the greatest down.
-
-    >>> tw.linalg.svdvals(tw.asarray([[0.0, 2.0], [3.0, 0.0]])).round(9).tolist()
-    [3.0, 2.0]
-    """
+    """As ``numpy.linalg.svdvals``: the singular values, from the largest down."""
     values: Array = svd(as_array(a), compute_uv=False, sort=True)
     return values
 
 
 @guarded
 def eigvalsh(a: Any, *, lower: bool = True, check_hermitian: bool = True) -> Array:
-    """The rising eigenvalues of a Hermitian matrix; the keywords are those of :func:`eigh`.
-
-    >>> tw.linalg.eigvalsh(tw.asarray([[0.0, 1.0], [1.0, 0.0]])).round(9).tolist()
-    [-1.0, 1.0]
-    """
+    """As ``numpy.linalg.eigvalsh``, but with the keywords of ``eigh``."""
     values: Array = eigh(
         as_array(a), lower=lower, eigvals_only=True, sort=True, check_hermitian=check_hermitian
     )
@@ -53,11 +45,7 @@ def eigvalsh(a: Any, *, lower: bool = True, check_hermitian: bool = True) -> Arr
 
 @guarded
 def eigvals(a: Any) -> Array:
-    """The eigenvalues of any square matrix, as complex numbers in no order.
-
-    >>> tw.linalg.eigvals(tw.asarray([[2.0]])).tolist()
-    [(2+0j)]
-    """
+    """As ``numpy.linalg.eigvals``, but the values are always complex."""
     values: Array = eig(as_array(a), right=False)
     return values
 
@@ -66,20 +54,7 @@ def eigvals(a: Any) -> Array:
 def norm(
     x: Any, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Array:
-    """A norm of vectors or matrices, as in NumPy; by default that of all the elements.
-
-    Parameters
-    ----------
-    ord
-        Any number for vectors. For matrices "fro", "nuc", ±1, ±2 or ±inf.
-    axis
-        One for vectors, or two for matrices.
-
-    Examples
-    --------
-    >>> round(tw.linalg.norm(tw.asarray([[0.0, 2.0], [3.0, 0.0]]), "nuc"), 9)
-    5.0
-    """
+    """As ``numpy.linalg.norm``: by default the norm of all the elements."""
     a = as_array(x)
     axes = chosen_axes(axis, a.ndim)
     if len(axes) != 2 or not np.isscalar(ord) or ord not in (2, -2, "nuc"):
@@ -91,32 +66,20 @@ def norm(
 
 @guarded
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
-    """The :func:`norm` along the last two axes.
-
-    >>> float(tw.linalg.matrix_norm(tw.ones((2, 2))))
-    2.0
-    """
+    """As ``numpy.linalg.matrix_norm``: the ``norm`` along the last two axes."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
 @guarded
 def vector_norm(x: Any, *, axis: Axes = None, keepdims: bool = False, ord: float = 2) -> Array:
-    """The :func:`norm` of vectors that lie along any number of axes; by default along all.
-
-    >>> float(tw.linalg.vector_norm(tw.ones((2, 2)), ord=1))
-    4.0
-    """
+    """As ``numpy.linalg.vector_norm``: the ``norm`` of vectors along any number of axes."""
     return reductions.norm(x, ord, axis, keepdims, of_vectors=True)
 
 
 @guarded
 @exact
 def cond(x: Any, p: float | str | None = None) -> Array:
-    """The condition number in the norm of order ``p``; by default by the singular values.
-
-    >>> float(tw.linalg.cond(tw.asarray([[1.0, 0.0], [0.0, 4.0]])))
-    4.0
-    """
+    """As ``numpy.linalg.cond``: the condition number in the norm of order ``p``."""
     a = as_array(x)
     if p not in (None, 2, -2):
         product: Array = matrix_norm(a, ord=p) * matrix_norm(inv(a), ord=p)
@@ -130,13 +93,7 @@ def cond(x: Any, p: float | str | None = None) -> Array:
 @guarded
 @exact
 def matrix_rank(a: Any, tol: Any = None, *, rtol: Any = None) -> Array:
-    """How many singular values are above ``tol``, or above ``rtol`` times the greatest.
-
-    By default ``rtol`` is the precision of the type times the longer side.
-
-    >>> int(tw.linalg.matrix_rank(tw.ones((3, 3))))
-    1
-    """
+    """As ``numpy.linalg.matrix_rank``, without its keyword ``hermitian``."""
     array = xp.atleast_2d(a)
     if tol is not None and rtol is not None:
         raise InvalidError("matrix_rank takes tol or rtol, not both")
@@ -150,11 +107,7 @@ def matrix_rank(a: Any, tol: Any = None, *, rtol: Any = None) -> Array:
 @guarded
 @exact
 def matrix_power(a: Any, n: int) -> Array:
-    """The product of ``n`` copies of a square matrix, or of its inverse if ``n`` is negative.
-
-    >>> tw.linalg.matrix_power(tw.asarray([[1, 1], [1, 0]]), 10).tolist()
-    [[89, 55], [55, 34]]
-    """
+    """As ``numpy.linalg.matrix_power``: an integer power of a square matrix."""
     array, count = as_array(a), as_integer(n, "the power")
     if array.ndim < 2 or array.shape[-1] != array.shape[-2]:
         raise InvalidError(f"only square matrices have powers, and the shape is {array.shape}")
@@ -171,11 +124,7 @@ def matrix_power(a: Any, n: int) -> Array:
 
 @guarded
 def multi_dot(arrays: Sequence[Any]) -> Array:
-    """The product of a chain of matrices in its cheapest order; its ends may be vectors.
-
-    >>> float(tw.linalg.multi_dot([tw.ones(2), tw.ones((2, 3)), tw.ones(3)]))
-    6.0
-    """
+    """As ``numpy.linalg.multi_dot``: a chain of matrices multiplied in its cheapest order."""
     given = as_arrays(list(arrays)) if np.iterable(arrays) and len(arrays) > 1 else []
     ends = [x.ndim for x in given[:1] + given[-1:]]
     if not given or not set(ends) <= {1, 2} or any(x.ndim != 2 for x in given[1:-1]):

@@ -21,9 +21,15 @@ from tilewise.structure.axis import as_integer
 
 
 class EighResult(tuple[Array, Array]):
-    """``w, v``. ``discarded`` is the share of ``Σ w²`` that truncation left out.
+    """The pair ``w, v`` of eigenvalues and eigenvectors that ``eigh`` returns.
 
-    For a batch it is a NumPy array, with a share for each matrix.
+    Attributes:
+        discarded: The share of ``Σ w²`` that truncation left out. For a batch it is a NumPy array,
+            with a share for each matrix.
+
+    Examples:
+        >>> round(tw.linalg.eigh(tw.asarray(np.diag([1.0, 3.0])), max_rank=1).discarded, 6)
+        0.1
     """
 
     discarded: Any
@@ -52,32 +58,30 @@ def eigh(
     sort: bool | None = None,
     check_hermitian: bool = True,
 ) -> Any:
-    """``w, v`` with ``a·v[:, k] = w[k]·b·v[:, k]``, for Hermitian ``a`` and ``b``, ``b`` positive.
+    """Solve ``a·v[:, k] = w[k]·b·v[:, k]`` for a Hermitian matrix, and return ``w, v``.
 
-    Parameters
-    ----------
-    eigvals_only
-        Whether to return ``w`` alone.
-    type
-        As in SciPy, 2 solves ``a·b·v = w·v``, and 3 solves ``b·a·v = w·v``.
-    subset_by_index, subset_by_value
-        Keep the values from a first to a last, counted from the least over all sectors; or those
-        above one bound and up to another.
-    max_rank, max_discarded, degeneracy
-        Keep the values of largest magnitude, as :func:`svd` does. They still come in rising order.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
-    sort
-        Whether ``w`` rises throughout, or only within each sector, which then is one tile. By
-        default it rises throughout unless ``a`` has a rule.
-    check_hermitian, lower
-        Without the check, only the ``lower`` triangle or only the upper one counts, as in SciPy.
+    Args:
+        a: The Hermitian matrix, or a batch of them.
+        b: A positive definite matrix; by default the identity.
+        lower: Whether the lower or the upper triangle is read if ``check_hermitian`` is false.
+        eigvals_only: Whether to return ``w`` alone.
+        type: As in SciPy, 2 solves ``a·b·v = w·v``, and 3 solves ``b·a·v = w·v``.
+        subset_by_index: The first and last eigenvalue to keep, counted from the smallest over all
+            sectors.
+        subset_by_value: Two bounds. The values above the first and up to the second are kept.
+        max_rank: How many values of largest magnitude to keep. They still come in rising order.
+        max_discarded: The share of ``Σ w²`` that may be left out, as in ``svd``.
+        degeneracy: The relative gap within a multiplet that is kept whole, as in ``svd``.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+        sort: Whether ``w`` rises throughout, or only within each sector, which then is one tile. By
+            default it rises throughout unless ``a`` has a rule.
+        check_hermitian: Whether a matrix that is not Hermitian is an error.
 
-    Examples
-    --------
-    >>> w, v = tw.linalg.eigh(tw.asarray(np.diag([1.0, -3.0, 2.0])), max_rank=2)
-    >>> w.to_numpy()
-    array([-3.,  2.])
+    Examples:
+        >>> w, v = tw.linalg.eigh(tw.asarray(np.diag([1.0, -3.0, 2.0])), max_rank=2)
+        >>> w.tolist()
+        [-3.0, 2.0]
     """
     operands = _operands(a, b, rows, columns)
     if as_integer(type, "the type of eigh") not in (1, 2, 3):
@@ -143,24 +147,23 @@ def eig(
     rows: Axes = None,
     columns: Axes = None,
 ) -> Any:
-    """``w, v`` with ``a·v[:, k] = w[k]·b·v[:, k]``, for any square ``a`` and ``b``.
+    """Solve ``a·v[:, k] = w[k]·b·v[:, k]`` for any square matrix, and return ``w, v``.
 
-    The values are complex, in no order but that of their sectors. The vectors have norm 1, and are
-    real if ``a``, ``b`` and all values are.
+    The values are complex, and in no order but that of their sectors. The vectors have norm 1, and
+    are real if ``a``, ``b`` and all values are.
 
-    Parameters
-    ----------
-    left, right
-        Which vectors follow ``w`` in the result. With neither, the result is ``w`` alone. The left
-        ones obey ``vᴴ·a = w·vᴴ·b``.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
+    Args:
+        a: The matrix, or a batch of them.
+        b: A second matrix; by default the identity.
+        left: Whether the left vectors follow ``w`` in the result. They obey ``vᴴ·a = w·vᴴ·b``.
+        right: Whether the right vectors come last. With no vectors, the result is ``w`` alone.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> w, v = tw.linalg.eig(tw.asarray([[0.0, -1.0], [1.0, 0.0]]))
-    >>> w.to_numpy()
-    array([0.+1.j, 0.-1.j])
+    Examples:
+        >>> w, v = tw.linalg.eig(tw.asarray([[0.0, -1.0], [1.0, 0.0]]))
+        >>> w.to_numpy()
+        array([0.+1.j, 0.-1.j])
     """
     work = work_on(Needs("eig", (left, right), paired=True), *_operands(a, b, rows, columns))
     matrices = work.gather()

@@ -15,18 +15,18 @@ from tilewise.linalg._work import COLUMNS, ROWS, Needs
 
 @guarded
 def expm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
-    """The matrix exponential. It keeps the rule of ``a`` if that conserves the charge.
+    """Return the matrix exponential, which has the axes of the rows first.
 
-    Parameters
-    ----------
-    rows, columns
-        The numbers of the axes on each side. One of them is enough. The result has the rows first.
+    It keeps the rule of ``a`` if that conserves the charge.
 
-    Examples
-    --------
-    >>> tw.linalg.expm(tw.asarray([[0.0, 2.0], [0.0, 0.0]])).to_numpy()
-    array([[1., 2.],
-           [0., 1.]])
+    Args:
+        a: A square matrix, or a batch of them.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+
+    Examples:
+        >>> tw.linalg.expm(tw.asarray([[0.0, 2.0], [0.0, 0.0]])).tolist()
+        [[1.0, 2.0], [0.0, 1.0]]
     """
     matrix = Matrix.of(a, "a", rows, columns)
     work = work_on(Needs("expm", paired=True), matrix)
@@ -36,20 +36,19 @@ def expm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
 
 @guarded
 def sqrtm(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
-    """The principal square root. That of a real matrix is complex if an eigenvalue is negative.
+    """Return the principal square root, which has the axes of the rows first.
 
-    A Hermitian matrix that is semi-definite but for rounding has a Hermitian root.
+    The root of a real matrix is complex if an eigenvalue is negative. A Hermitian matrix that is
+    semi-definite but for rounding has a Hermitian root.
 
-    Parameters
-    ----------
-    rows, columns
-        The numbers of the axes on each side. One of them is enough. The result has the rows first.
+    Args:
+        a: A square matrix, or a batch of them.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> tw.linalg.sqrtm(tw.asarray([[4.0, 5.0], [0.0, 9.0]])).to_numpy()
-    array([[2., 1.],
-           [0., 3.]])
+    Examples:
+        >>> tw.linalg.sqrtm(tw.asarray([[4.0, 5.0], [0.0, 9.0]])).to_numpy().round(9).tolist()
+        [[2.0, 1.0], [0.0, 3.0]]
     """
     matrix = Matrix.of(a, "a", rows, columns)
     work = work_on(Needs("sqrtm", paired=True), matrix)

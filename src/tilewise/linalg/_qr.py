@@ -20,26 +20,24 @@ def qr(
     rows: Axes = None,
     columns: Axes = None,
 ) -> tuple[Array, ...]:
-    """``Q, R`` with ``a[rows, columns] = Σ Q[rows, k]·R[k, columns]``, and ``R`` upper triangular.
+    """Return ``Q, R`` with ``a = Σ Q[rows, k]·R[k, columns]``, where ``R`` is upper triangular.
 
     If ``a`` has a rule, each sector is one tile of ``k``, and ``R`` is triangular within it.
 
-    Parameters
-    ----------
-    mode
-        ``"full"`` for a square ``Q``, ``"economic"``, or ``"r"`` for ``(R,)`` alone. The default is
-        ``"full"``, as in SciPy, only for a matrix given without ``rows``, ``columns`` or a rule.
-    positive
-        Whether the diagonal of ``R`` is real and not negative, which makes the factors of a matrix
-        of full rank unique.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        mode: ``"full"`` for a square ``Q``, ``"economic"``, or ``"r"`` for ``(R,)`` alone. The
+            default is ``"full"``, as in SciPy, only for a matrix that is given without ``rows``,
+            ``columns`` or a rule.
+        positive: Whether the diagonal of ``R`` is real and not negative, which makes the factors of
+            a matrix of full rank unique.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> Q, R = tw.linalg.qr(tw.asarray([[3.0], [4.0]]), mode="economic", positive=True)
-    >>> R.to_numpy()
-    array([[5.]])
+    Examples:
+        >>> Q, R = tw.linalg.qr(tw.asarray([[3.0], [4.0]]), mode="economic", positive=True)
+        >>> R.to_numpy()
+        array([[5.]])
     """
     return _orthogonalised("qr", a, mode, positive, rows, columns)
 
@@ -53,18 +51,19 @@ def lq(
     rows: Axes = None,
     columns: Axes = None,
 ) -> tuple[Array, ...]:
-    """``L, Q`` with ``a[rows, columns] = Σ L[rows, k]·Q[k, columns]``, and ``L`` lower triangular.
+    """Return ``L, Q`` with ``a = Σ L[rows, k]·Q[k, columns]``, where ``L`` is lower triangular.
 
-    Parameters
-    ----------
-    mode, positive, rows, columns
-        As in :func:`qr`. The mode ``"l"`` gives ``(L,)`` alone.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        mode: As in ``qr``, but ``"l"`` gives ``(L,)`` alone.
+        positive: Whether the diagonal of ``L`` is real and not negative.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> L, Q = tw.linalg.lq(tw.asarray([[3.0, 4.0]]), mode="economic", positive=True)
-    >>> Q.to_numpy()
-    array([[0.6, 0.8]])
+    Examples:
+        >>> L, Q = tw.linalg.lq(tw.asarray([[3.0, 4.0]]), mode="economic", positive=True)
+        >>> Q.to_numpy()
+        array([[0.6, 0.8]])
     """
     return _orthogonalised("lq", a, mode, positive, rows, columns)[::-1]
 

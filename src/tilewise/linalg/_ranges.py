@@ -44,23 +44,21 @@ def pinv(
     rows: Axes = None,
     columns: Axes = None,
 ) -> Any:
-    """The pseudo-inverse, whose axes are those of the columns of ``a`` and then those of its rows.
+    """Return the pseudo-inverse, whose axes are those of the columns and then those of the rows.
 
-    Parameters
-    ----------
-    atol, rtol
-        Singular values up to ``atol + rtol·largest``, over all sectors, count as zero. As in SciPy,
-        they are by default 0, and the precision of the type times the longer side.
-    return_rank
-        Whether to return the number of the other values too.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        atol: Singular values up to ``atol + rtol·largest``, over all sectors, count as zero. By
+            default it is 0.
+        rtol: By default it is the precision of the type times the longer side, as in SciPy.
+        return_rank: Whether to return the number of the remaining singular values too.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> tw.linalg.pinv(tw.asarray([[2.0, 0.0], [0.0, 0.0]])).to_numpy()
-    array([[0.5, 0. ],
-           [0. , 0. ]])
+    Examples:
+        >>> tw.linalg.pinv(tw.asarray([[2.0, 0.0], [0.0, 0.0]])).to_numpy()
+        array([[0.5, 0. ],
+               [0. , 0. ]])
     """
     matrix = Matrix.of(a, "a", rows, columns)
     cutoff = _Cutoff(_tolerance(atol, "atol") or 0.0, _tolerance(rtol, "rtol"))
@@ -80,24 +78,25 @@ def pinv(
 def lstsq(
     a: Array, b: Array, cond: float | None = None, *, rows: Axes = None, columns: Axes = None
 ) -> tuple[Array, Array, Any, Array]:
-    """``x, residues, rank, s``: the least ``x`` that brings ``a·x`` nearest to ``b``.
+    """Find the ``x`` of least norm that brings ``a·x`` nearest to ``b``.
 
-    ``residues`` are the squared norms of the columns of ``b − a·x``. As in SciPy they are empty
-    unless ``a`` is tall and of full rank, but a batch always has them. ``s`` is as in :func:`svd`.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        b: The right-hand sides.
+        cond: Singular values up to this share of the largest count as zero. By default it is the
+            precision of the type times the longer side, as in NumPy.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Parameters
-    ----------
-    cond
-        Singular values up to this share of the largest count as zero. By default it is the
-        precision of the type times the longer side, as in NumPy.
-    rows, columns
-        The numbers of the axes of ``a`` on each side. One of them is enough.
+    Returns:
+        ``x, residues, rank, s``. The residues are the squared norms of the columns of ``b − a·x``.
+            As in SciPy they are empty unless ``a`` is tall and of full rank, but a batch always has
+            them. ``s`` is as in ``svd``.
 
-    Examples
-    --------
-    >>> x, residues, rank, s = tw.linalg.lstsq(tw.ones((2, 1)), tw.asarray([1.0, 3.0]))
-    >>> x.to_numpy().round(12), round(float(residues), 12), rank
-    (array([2.]), 2.0, 1)
+    Examples:
+        >>> x, residues, rank, s = tw.linalg.lstsq(tw.ones((2, 1)), tw.asarray([1.0, 3.0]))
+        >>> x.to_numpy().round(12), round(float(residues), 12), rank
+        (array([2.]), 2.0, 1)
     """
     matrix, cutoff = Matrix.of(a, "a", rows, columns), _Cutoff(0.0, _tolerance(cond, "cond"))
     plain = rows is None and columns is None
@@ -124,21 +123,19 @@ def lstsq(
 def null_space(
     a: Array, rcond: float | None = None, *, rows: Axes = None, columns: Axes = None
 ) -> Array:
-    """An orthonormal basis of the vectors that ``a`` takes to zero: its columns, then a new axis.
+    """Return an orthonormal basis of the null space, with the columns' axes and then a new one.
 
-    Parameters
-    ----------
-    rcond
-        Singular values up to this share of the largest count as zero. By default it is the
-        precision of the type times the longer side.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        rcond: Singular values up to this share of the largest count as zero. By default it is the
+            precision of the type times the longer side.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> abs(tw.linalg.null_space(tw.asarray([[3.0, 4.0]])).to_numpy())
-    array([[0.8],
-           [0.6]])
+    Examples:
+        >>> abs(tw.linalg.null_space(tw.asarray([[3.0, 4.0]])).to_numpy())
+        array([[0.8],
+               [0.6]])
     """
     cutoff = _Cutoff(0.0, _tolerance(rcond, "rcond"))
     # They are the conjugates of the transpose's left vectors, and get the opposite signs in a rule.
@@ -164,24 +161,22 @@ def null_space(
 def polar(
     a: Array, side: str = "right", *, rows: Axes = None, columns: Axes = None
 ) -> tuple[Array, Array]:
-    """``u, p`` with ``a = u·p``: ``u`` is the nearest isometry, and ``p`` positive semi-definite.
+    """Return ``u, p`` with ``a = u·p``: the nearest isometry, and a positive semi-definite matrix.
 
-    If ``a`` has a rule, ``u`` has it too, and is an isometry within each charge.
+    If ``a`` has a rule, ``u`` has it too, and is an isometry within each charge. ``u`` has the axes
+    of the rows first. ``p`` has those of the columns twice, or on the left those of the rows.
 
-    Parameters
-    ----------
-    side
-        ``"left"`` gives ``a = p·u``, still with ``u`` first.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough. ``u`` has the rows first, and
-        ``p`` has the columns twice, or on the left the rows twice.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        side: ``"left"`` gives ``a = p·u``, still with ``u`` first.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> u, p = tw.linalg.polar(tw.asarray([[0.0, 2.0], [-3.0, 0.0]]))
-    >>> p.to_numpy()
-    array([[3., 0.],
-           [0., 2.]])
+    Examples:
+        >>> u, p = tw.linalg.polar(tw.asarray([[0.0, 2.0], [-3.0, 0.0]]))
+        >>> p.to_numpy()
+        array([[3., 0.],
+               [0., 2.]])
     """
     if not isinstance(side, str) or side not in ("left", "right"):
         raise InvalidError(f'the side of polar is "left" or "right", not {side!r}')

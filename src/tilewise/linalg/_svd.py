@@ -18,9 +18,16 @@ from tilewise.structure.axis import as_integer
 
 
 class SVDResult(tuple[Array, Array, Array]):
-    """``U, s, Vh``. ``discarded`` is the share of ``Σ s²`` that truncation left out.
+    """The factors ``U, s, Vh`` that ``svd`` returns.
 
-    For a batch it is a NumPy array, with a share for each matrix.
+    Attributes:
+        discarded: The share of ``Σ s²`` that truncation left out. For a batch it is a NumPy array,
+            with a share for each matrix.
+
+    Examples:
+        >>> found = tw.linalg.svd(tw.asarray([[3.0, 0.0], [0.0, 4.0]]), max_rank=1)
+        >>> found.s.tolist(), round(found.discarded, 2)
+        ([4.0], 0.36)
     """
 
     discarded: Any
@@ -62,35 +69,30 @@ def svd(
     iterations: int = 2,
     seed: int = 0,
 ) -> Any:
-    """``U, s, Vh`` with ``a[rows, columns] = Σ U[rows, k]·s[k]·Vh[k, columns]``; or ``s`` alone.
+    """Return the singular value decomposition ``a = Σ U[rows, k]·s[k]·Vh[k, columns]``.
 
-    Parameters
-    ----------
-    full_matrices
-        Whether ``U`` and ``Vh`` are square. By default they are, as in SciPy, only for a plain
-        matrix: one given without ``rows``, ``columns``, a rule or truncation.
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
-    max_rank, max_discarded
-        Keep the largest values over all sectors: at most ``max_rank``, and no more than are needed
-        to lose at most the share ``max_discarded`` of ``Σ s²``, but at least one.
-    degeneracy
-        Neighbouring values that differ by at most this share of their size are one multiplet, and
-        a truncation drops a multiplet that it would split.
-    sort
-        Whether ``s`` falls throughout, or only within each sector, which then is one tile. By
-        default it falls throughout unless ``a`` has a rule.
-    method
-        ``"randomized"`` approximates the ``max_rank`` largest values from a random sketch, which
-        is far quicker if they are few. ``discarded`` still gives the error exactly.
-    iterations, seed
-        Of that method: the power iterations that sharpen the sketch, and its random numbers.
+    Args:
+        a: The array, which is read as a matrix or a batch of them.
+        full_matrices: Whether ``U`` and ``Vh`` are square. By default they are, as in SciPy, only
+            for a matrix that is given without ``rows``, ``columns``, a rule or truncation.
+        compute_uv: If false, the result is ``s`` alone.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+        max_rank: How many of the largest values to keep at most, over all sectors.
+        max_discarded: The share of ``Σ s²`` that may be left out. At least one value is kept.
+        degeneracy: Neighbouring values that differ by at most this share of their size are one
+            multiplet, and a truncation drops a multiplet that it would split.
+        sort: Whether ``s`` falls throughout, or only within each sector, which then is one tile. By
+            default it falls throughout unless ``a`` has a rule.
+        method: ``"randomized"`` approximates the ``max_rank`` largest values from a random sketch,
+            which is far quicker if they are few. ``discarded`` still gives the error exactly.
+        iterations: The number of power iterations that sharpen the sketch.
+        seed: The seed of the sketch.
 
-    Examples
-    --------
-    >>> found = tw.linalg.svd(tw.asarray([[3.0, 0.0], [0.0, 4.0]]), max_rank=1)
-    >>> found.s.to_numpy(), round(found.discarded, 2)
-    (array([4.]), 0.36)
+    Examples:
+        >>> U, s, Vh = tw.linalg.svd(tw.random((2, 3, 4), seed=0), rows=(0, 1), max_rank=2)
+        >>> U.shape, s.shape, Vh.shape
+        ((2, 3, 2), (2,), (2, 4))
     """
     matrix = Matrix.of(a, "a", rows, columns)
     truncation = Truncation.of(max_rank, max_discarded, degeneracy)

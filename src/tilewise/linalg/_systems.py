@@ -34,14 +34,18 @@ def cholesky(
     columns: Axes = None,
     check_hermitian: bool = True,
 ) -> Array:
-    """The upper triangular ``U`` with ``a = Uᴴ·U``; if ``lower``, the ``L`` with ``a = L·Lᴴ``.
+    """Return the upper triangular ``U`` with ``a = Uᴴ·U``, which has the axes of the rows first.
 
-    Parameters
-    ----------
-    rows, columns
-        The numbers of the axes on each side. One of them is enough. The result has the rows first.
-    check_hermitian
-        If false, only the triangle that ``lower`` names counts, as in SciPy.
+    Args:
+        a: A Hermitian positive definite matrix, or a batch of them.
+        lower: Whether to return the lower triangular ``L`` with ``a = L·Lᴴ`` instead.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+        check_hermitian: If false, only the triangle that ``lower`` names is read, as in SciPy.
+
+    Examples:
+        >>> tw.linalg.cholesky(tw.asarray([[4.0, 2.0], [2.0, 10.0]])).tolist()
+        [[2.0, 1.0], [0.0, 3.0]]
     """
     matrix = Matrix.of(a, "a", rows, columns)
     needs = Needs(
@@ -60,7 +64,17 @@ def cholesky(
 
 @guarded
 def inv(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
-    """The inverse, whose axes are those of the columns of ``a`` and then those of its rows."""
+    """Return the inverse, whose axes are those of the columns of ``a`` and then those of its rows.
+
+    Args:
+        a: A square matrix, or a batch of them.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+
+    Examples:
+        >>> tw.linalg.inv(tw.asarray([[2.0, 1.0], [2.0, 2.0]])).tolist()
+        [[1.0, -0.5], [-1.0, 1.0]]
+    """
     matrix = Matrix.of(a, "a", rows, columns)
     work = work_on(Needs("inv", square=True, regular=True, shared_from=3), matrix)
     library = work.library
@@ -80,17 +94,21 @@ def solve(
     rows: Axes = None,
     columns: Axes = None,
 ) -> Array:
-    """The ``x`` with ``Σ a[rows, columns]·x[columns, …] = b[rows, …]``.
+    """Return the ``x`` with ``Σ a[rows, columns]·x[columns, …] = b[rows, …]``.
 
-    Parameters
-    ----------
-    assume_a
-        ``"gen"``, ``"sym"``, ``"her"`` or ``"pos"``, which solves through Cholesky's factor. What
-        is assumed is checked, and both triangles count, so ``lower`` changes nothing.
-    transposed
-        Whether to solve with the transpose of ``a``.
-    rows, columns
-        The numbers of the axes of ``a`` on each side. One of them is enough.
+    Args:
+        a: A square matrix, or a batch of them.
+        b: The right-hand sides.
+        lower: It is accepted for SciPy's sake, but both triangles are read.
+        assume_a: ``"gen"``, ``"sym"``, ``"her"``, or ``"pos"`` to solve through Cholesky's factor.
+            The assumption is checked.
+        transposed: Whether to solve with the transpose of ``a``.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+
+    Examples:
+        >>> tw.linalg.solve(tw.asarray([[2.0, 1.0], [2.0, 2.0]]), tw.ones(2)).tolist()
+        [0.5, 0.0]
     """
     if not isinstance(assume_a, str | None) or assume_a not in _KINDS:
         raise InvalidError(f'assume_a is "gen", "sym", "her" or "pos", not {assume_a!r}')
@@ -126,15 +144,21 @@ def solve_triangular(
     rows: Axes = None,
     columns: Axes = None,
 ) -> Array:
-    """As :func:`solve`, with only the upper triangle of ``a``, or the ``lower`` one.
+    """Return the ``x`` with ``a·x = b``, reading only one triangle of ``a``.
 
-    Parameters
-    ----------
-    trans
-        0 or ``"N"`` solves with ``a``, 1 or ``"T"`` with its transpose, and 2 or ``"C"`` with its
-        conjugate transpose.
-    unit_diagonal
-        Whether to take the diagonal for ones.
+    Args:
+        a: A square matrix, or a batch of them.
+        b: The right-hand sides.
+        trans: 0 or ``"N"`` solves with ``a``, 1 or ``"T"`` with its transpose, and 2 or ``"C"``
+            with its conjugate transpose.
+        lower: Whether to read the lower triangle and not the upper one.
+        unit_diagonal: Whether to assume ones on the diagonal.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+
+    Examples:
+        >>> tw.linalg.solve_triangular(tw.asarray([[1.0, 1.0], [0.0, 2.0]]), tw.ones(2)).tolist()
+        [0.5, 0.5]
     """
     if not isinstance(trans, int | str | np.integer) or trans not in _TRANSPOSITIONS:
         raise InvalidError(f'trans is 0, 1, 2, "N", "T" or "C", not {trans!r}')
@@ -157,18 +181,19 @@ def solve_triangular(
 
 @guarded
 def slogdet(a: Array, *, rows: Axes = None, columns: Axes = None) -> tuple[Array, Array]:
-    """The determinant's sign or phase, and the logarithm of its size: 0 and -inf if it is zero.
+    """Return the sign or phase of the determinant, and the logarithm of its magnitude.
 
-    Parameters
-    ----------
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
+    For a determinant of zero they are 0 and -inf.
 
-    Examples
-    --------
-    >>> sign, size = tw.linalg.slogdet(tw.asarray([[0.0, 1.0], [1.0, 0.0]]))
-    >>> float(sign), float(size)
-    (-1.0, 0.0)
+    Args:
+        a: A square matrix, or a batch of them.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
+
+    Examples:
+        >>> sign, size = tw.linalg.slogdet(tw.asarray([[0.0, 1.0], [1.0, 0.0]]))
+        >>> float(sign), float(size)
+        (-1.0, 0.0)
     """
     work, found = _determinants("slogdet", a, rows, columns)
     signs, sizes = [sign for sign, _ in found], [size for _, size in found]
@@ -177,17 +202,16 @@ def slogdet(a: Array, *, rows: Axes = None, columns: Axes = None) -> tuple[Array
 
 @guarded
 def det(a: Array, *, rows: Axes = None, columns: Axes = None) -> Array:
-    """The determinant. One that its type cannot hold is an error; :func:`slogdet` gives it.
+    """Return the determinant. One that overflows its type is an error, and needs ``slogdet``.
 
-    Parameters
-    ----------
-    rows, columns
-        The numbers of the axes on each side. One of them is enough.
+    Args:
+        a: A square matrix, or a batch of them.
+        rows: The axes that form the matrix's rows. Either side is enough.
+        columns: The axes that form its columns.
 
-    Examples
-    --------
-    >>> round(float(tw.linalg.det(tw.asarray([[1, 2], [3, 4]]))), 12)
-    -2.0
+    Examples:
+        >>> round(float(tw.linalg.det(tw.asarray([[1.0, 2.0], [3.0, 4.0]]))), 12)
+        -2.0
     """
     work, found = _determinants("det", a, rows, columns)
 

@@ -21,23 +21,16 @@ _ALONE = "no traffic between ranks"
 class Explanation(str):
     """The text of a plan, with its figures as attributes.
 
-    Attributes
-    ----------
-    kernels : tuple of str
-        The kernel of each step, in order.
-    flops : int
-        Arithmetic operations; a complex multiply-add counts as eight.
-    bytes : int
-        Bytes that the steps must read and write.
-    scratch : int
-        Bytes of memory needed beyond the operands and the result.
-    traffic : int
-        Bytes sent between ranks.
-    stages : str
-        The statement as each pass leaves it, with every sum and conversion spelled out.
+    For distributed arrays the steps are this rank's, ``scratch`` is the most that any rank needs,
+    and the other figures are sums over all ranks.
 
-    For spread arrays the steps are this rank's, ``scratch`` is the most that a rank needs, and the
-    other figures are sums over all ranks.
+    Attributes:
+        kernels: The kernel of each step, in order.
+        flops: The arithmetic operations. A complex multiply-add counts as eight.
+        bytes: The bytes that the steps must read and write.
+        scratch: The bytes of memory needed beyond the operands and the result.
+        traffic: The bytes sent between ranks.
+        stages: The statement as each pass leaves it, with every sum and conversion spelled out.
     """
 
     kernels: tuple[str, ...]

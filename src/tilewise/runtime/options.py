@@ -26,43 +26,45 @@ MAX_STREAMS = 16
 
 
 def configure(**settings: Any) -> None:
-    """Set options for the whole process; see :func:`options` for their names."""
+    """Set options for the whole process.
+
+    Args:
+        **settings: Any of the keywords of ``options``. One that is left out keeps its value.
+
+    Examples:
+        >>> tw.configure(threads=1)
+        >>> tw.get_options()["threads"]
+        1
+    """
     set_for_process(_checked(settings))
 
 
 def options(**settings: Any) -> AbstractContextManager[None]:
     """Set options for a ``with`` block, in the current thread or task.
+    Keyword Args:
+        device (str): Where new arrays live; by default ``"cpu"``.
+        execution_space (str | None): ``"host"`` runs statements on device arrays through the CPU's
+            kernels. A device, such as ``"cuda"``, streams statements on host arrays through it.
+        memory (str): ``"unified"`` gives new arrays on a GPU memory that the host can address too.
+        streams (int): The number of GPU streams on which independent statements overlap.
+        threads (int | None): The number of CPU threads. None means the usable cores.
+        threshold (float): Work is skipped if the bound on its Frobenius norm is under this.
+        memory_limit (int | None): The bytes of scratch memory that a statement may use. It is
+            sliced to fit. None means a quarter of the device's memory.
+        deterministic (bool): If false, kernels may use atomics where those are faster.
+        tf32 (bool): If true, float32 products on a GPU may use TF32.
+        kernels (dict | None): For each kind of device, the names of the kernels to try first, as
+            ``explain`` shows them.
+        cancel (CancelToken | None): Once it is cancelled, statements stop at their next step.
+        comm (Intracomm | None): The mpi4py communicator over which new arrays are distributed. Its
+            first use is collective.
+        distribution (str | tuple | Callable | None): Which rank holds each tile of a new array, as
+            in ``asarray``.
 
-    Parameters
-    ----------
-    device : str
-        Where new arrays live.
-    execution_space : str or None
-        ``"host"`` runs statements on device arrays through the CPU's kernels. A device, such as
-        ``"cuda"``, streams statements on host arrays through it.
-    memory : str
-        ``"unified"`` gives new arrays on a GPU memory that the host addresses too.
-    streams : int
-        GPU streams, on which independent statements overlap.
-    threads : int or None
-        CPU threads; None means the usable cores.
-    threshold : float
-        Work whose Frobenius norm bound is under this is skipped.
-    memory_limit : int or None
-        Bytes of scratch that a statement may use; it is sliced to fit. None means a quarter of
-        the device's memory.
-    deterministic : bool
-        If false, kernels may use atomics where those are faster.
-    tf32 : bool
-        If true, float32 products on a GPU may use TF32.
-    kernels : mapping or None
-        For each kind of device, the names of the kernels to try first, as ``explain`` shows them.
-    cancel : tilewise.compute.CancelToken or None
-        Once it is cancelled, statements stop at their next step.
-    comm : mpi4py.MPI.Intracomm or None
-        The ranks over which new arrays are spread. Its first use is collective.
-    distribution : str, tuple, function or None
-        How the tiles of new arrays get their owners; see :func:`asarray`.
+    Examples:
+        >>> with tw.options(threshold=1e-8):
+        ...     tw.get_options()["threshold"]
+        1e-08
     """
     return _block(_checked(settings))
 
@@ -81,7 +83,12 @@ def _block(values: dict[str, Any]) -> Iterator[None]:
 
 
 def get_options() -> dict[str, Any]:
-    """The options in force in this thread or task, in a form that :func:`options` takes."""
+    """Return the options in force in this thread or task, in a form that ``options`` takes.
+
+    Examples:
+        >>> tw.get_options()["device"]
+        'cpu'
+    """
     values = {name: getattr(current(), name) for name in _CHECKS}
     return {**values, "kernels": {kind: list(names) for kind, names in values["kernels"]}}
 

@@ -18,28 +18,24 @@ _HEADINGS = ("calls", "host ms", "kernel ms", "GFLOP/s", "GB/s", "of roof", "sta
 
 
 class Profile:
-    """What ran in a :func:`profile` block. Printing it gives :meth:`table`."""
+    """What ran in a ``profile`` block. Printing it shows its ``table``."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._settings = recorder, current().settings
 
     @property
     def statements(self) -> list[StatementRecord]:
-        """In order: ``text``, ``where``, ``seconds``, ``host_seconds``, ``flops``, ``bytes``, and
-        ``kernels``, which have ``name``, ``detail``, ``device``, ``seconds``, ``flops``, ``bytes``.
-        """
+        """A record of each statement, in the order in which they ran."""
         self._recorder.settle()
         return list(self._recorder.statements)
 
     def table(self, *, kernels: bool = True, roof: bool = True) -> str:
-        """A row for each statement, slowest first, with its repeats added up.
+        """Return a table with a row for each statement, slowest first, with its repeats added up.
 
-        Parameters
-        ----------
-        kernels
-            Whether each kernel gets a row under its statement.
-        roof
-            Whether to give the share of the roof, which takes a moment to measure the first time.
+        Args:
+            kernels: Whether each kernel gets a row under its statement.
+            roof: Whether to compare with the device's peak rates, which take a moment to measure
+                the first time.
         """
         alike: dict[tuple[str, str], list[StatementRecord]] = defaultdict(list)
         for statement in (statements := self.statements):
@@ -62,7 +58,11 @@ class Profile:
         return "\n".join("  ".join([*map(str.rjust, row, widths), row[-1]]) for row in rows)
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
-        """Write a file for ``chrome://tracing`` or Perfetto: a track for each thread and stream."""
+        """Write a trace for ``chrome://tracing`` or Perfetto, with a track per thread and stream.
+
+        Args:
+            path: The JSON file to write.
+        """
         tracks: dict[str, int] = {}
         events: list[dict[str, Any]] = []
 
@@ -119,7 +119,14 @@ class Profile:
 def profile() -> Iterator[Profile]:
     """Record the statements that this thread or task runs in a ``with`` block.
 
-    Kernels on a GPU are timed by events, so they stay queued as they would be.
+    Kernels on a GPU are timed by events, so they stay queued as they would be otherwise.
+
+    Examples:
+        >>> A = tw.ones((3, 3))
+        >>> with tw.profile() as p:
+        ...     C = (A["i,k"] * A["k,j"]).evaluate("i,j")
+        >>> p.statements[0].flops
+        54
     """
     recorder = Recorder(current().recorder)
     open_recorders.append(recorder)

@@ -20,25 +20,46 @@ _MOST_PENDING = 2048
 
 @dataclass
 class KernelRecord:
-    """One step of a statement. Times are in seconds, from the start of the profile."""
+    """One step of a profiled statement.
+
+    Attributes:
+        name: The kernel's name.
+        detail: The variant that was chosen.
+        device: Where it ran.
+        flops: Its arithmetic operations.
+        bytes: The bytes that it had to read and write.
+        dtype: The type of a product's operands, or else None.
+        stream: Its GPU stream, or None where the calling thread waits for each kernel.
+        start: The seconds from the start of the profile.
+        seconds: How long it ran.
+    """
 
     name: str
     detail: str
     device: str
     flops: int
     bytes: int
-    dtype: DType | None  # of a product's operands
-    stream: int | None = None  # None where the calling thread waits for each kernel
+    dtype: DType | None
+    stream: int | None = None
     start: float = 0.0
     seconds: float = 0.0
 
 
 @dataclass
 class StatementRecord:
-    """One statement. ``host_seconds`` is how long its call took, planning and compiling too."""
+    """One profiled statement.
 
-    text: str  # its formula
-    where: str  # the file and line that ran it
+    Attributes:
+        text: Its formula.
+        where: The file and line that ran it.
+        thread: The thread that ran it.
+        start: The seconds from the start of the profile.
+        host_seconds: How long its call took, with planning and compiling.
+        kernels: Its steps.
+    """
+
+    text: str
+    where: str
     thread: int
     start: float
     host_seconds: float = 0.0
@@ -51,10 +72,12 @@ class StatementRecord:
 
     @property
     def flops(self) -> int:
+        """The arithmetic operations of its kernels."""
         return sum(kernel.flops for kernel in self.kernels)
 
     @property
     def bytes(self) -> int:
+        """The bytes that its kernels had to read and write."""
         return sum(kernel.bytes for kernel in self.kernels)
 
 

@@ -23,8 +23,19 @@ _MAX_RANK = 16384
 
 @dataclass(frozen=True)
 class CPResult:
-    """``T[i,j,…] ≈ Σ weights[r]·factors[0][i,r]·factors[1][j,r]·…``, with falling weights and
-    columns of norm 1. ``error`` is the norm of the difference, over that of ``T``."""
+    """What ``cp_als`` found: ``T[i,j,…] ≈ Σ weights[r]·factors[0][i,r]·factors[1][j,r]·…``.
+
+    Attributes:
+        weights: The weight of each product, from the largest down.
+        factors: A matrix for each axis, whose columns have norm 1.
+        error: The norm of the difference, relative to that of ``T``.
+        iterations: The number of sweeps.
+        converged: Whether the tolerance, or the error that was asked for, was met.
+
+    Examples:
+        >>> tw.solvers.cp_als(tw.ones((2, 2)), 1).to_array().to_numpy().round(6).tolist()
+        [[1.0, 1.0], [1.0, 1.0]]
+    """
 
     weights: tw.Array
     factors: tuple[tw.Array, ...]
@@ -38,7 +49,7 @@ class CPResult:
         return self.weights.shape[0]
 
     def to_array(self) -> tw.Array:
-        """The sum, in full."""
+        """Return the sum of the products as one array."""
         array = tw.Array()
         array[names(len(self.factors))] = self.weights["r"] * _product(self.factors)
         return array
@@ -62,21 +73,23 @@ def cp_als(
     seed: int = 0,
     strict: bool = True,
 ) -> CPResult | tuple[CPResult, ...]:
-    """Write a tensor as a sum of outer products. Each array of a tuple gets a result of its own.
+    """Write a tensor as a sum of outer products, by alternating least squares.
 
-    Parameters
-    ----------
-    rank, error
-        One of them: the number of products; or the relative error, to reach which the rank is
-        raised, up to ``max_rank``.
-    tolerance
-        A rank has converged when a sweep changes the relative error by no more than this.
-    max_iterations
-        The most sweeps at one rank.
-    seed
-        Of the random factors with which it starts.
-    strict
-        Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
+    Args:
+        tensor: An array, or a tuple of arrays that each get a result of their own.
+        rank: The number of products. Give either this or ``error``.
+        error: The relative error to reach by raising the rank.
+        max_rank: The highest rank to try with ``error``.
+        tolerance: A rank has converged when a sweep changes the relative error by no more than
+            this.
+        max_iterations: The most sweeps at one rank.
+        seed: The seed of the random factors with which it starts.
+        strict: Whether a failure to converge raises ``ConvergenceError``, or only sets
+            ``converged``.
+
+    Examples:
+        >>> tw.solvers.cp_als(tw.ones((2, 2)), error=1e-6).rank
+        1
     """
     if (rank is None) == (error is None) or (rank is not None and max_rank is not None):
         raise tw.InvalidError("cp_als takes either a rank, or an error and perhaps a max_rank")

@@ -15,9 +15,19 @@ from tilewise.solvers._vector import V, Vector, combination, finite
 
 @with_guarded_methods
 class DIIS:
-    """Speeds up a fixed-point iteration by combining its last ``size`` iterates.
+    """Speed up a fixed-point iteration by direct inversion in the iterative subspace.
 
-    With ``damping`` d, each iterate enters as ``(1 - d)·iterate + d·(the result before it)``.
+    Args:
+        size: How many of the latest iterates are combined.
+        damping: Each iterate enters with this share of the previous result mixed in.
+
+    Examples:
+        >>> diis, x = tw.solvers.DIIS(), tw.zeros(1)
+        >>> for _ in range(2):
+        ...     new = 0.9 * x + 1
+        ...     x = diis.update(new, error=new - x)
+        >>> round(x.item(), 6)
+        10.0
     """
 
     @guarded
@@ -44,7 +54,12 @@ class DIIS:
         self._overlaps: NDArray[Any] = np.zeros((0, 0))
 
     def update(self, iterate: V, error: Any) -> V:
-        """Remember copies of both, and return the combination of iterates with the least error."""
+        """Remember an iterate, and return the combination of iterates with the least error.
+
+        Args:
+            iterate: An array or a tuple of arrays. It is copied.
+            error: Its error, which may have other shapes. It is copied too.
+        """
         new = Vector.of(iterate, "the iterate")
         residual = Vector.of(error, "the error", self._errors[-1] if self._errors else None)
         residual = residual.as_precise_as(residual)
@@ -71,7 +86,7 @@ class DIIS:
         return cast(V, Vector(self._extrapolated().parts, new.container).unwrapped())
 
     def state(self) -> dict[str, tw.Array]:
-        """All that is remembered, in a form that ``tw.save`` takes. Do not write to the arrays."""
+        """Return all that is remembered, in a form that ``tw.save`` takes. Do not write to it."""
         state = {
             "overlaps": tw.asarray(self._overlaps, distribution="replicated"),
             "scales": tw.asarray(np.array(self._scales), distribution="replicated"),
@@ -82,7 +97,11 @@ class DIIS:
         return state
 
     def restore(self, state: Mapping[str, tw.Array]) -> None:
-        """Go on from a ``state()``, whose arrays are kept. Other keys are ignored."""
+        """Continue from an earlier state.
+
+        Args:
+            state: What ``state`` returned. Its arrays are kept, and other keys are ignored.
+        """
         if not isinstance(state, Mapping) or not isinstance(state.get("overlaps"), tw.Array):
             raise tw.InvalidError('this is no state of a DIIS: it lacks the array "overlaps"')
         overlaps = state["overlaps"].to_numpy()

@@ -31,8 +31,20 @@ _ORDERS: dict[str, Callable[[Any], Any]] = {
 
 @dataclass(frozen=True)
 class DavidsonResult(Generic[V]):
-    """What :func:`davidson` or :func:`eigs` found: values, the most wanted first, and right vectors
-    of norm 1. ``iterations`` leaves out the search for missed roots."""
+    """What ``davidson`` or ``eigs`` found.
+
+    Attributes:
+        values: The eigenvalues, the most wanted first.
+        vectors: Their right eigenvectors, each of norm 1.
+        residual_norms: ``‖A·x - value·x‖`` for each.
+        iterations: The number of steps, without the search for missed roots.
+        converged: Whether every root met the tolerance.
+
+    Examples:
+        >>> found = tw.solvers.davidson(tw.asarray(np.diag([1.0, 2.0])), tw.ones(2))
+        >>> abs(found.vectors[0].to_numpy()).round(6).tolist()
+        [1.0, 0.0]
+    """
 
     values: NDArray[Any]
     vectors: list[V]
@@ -57,38 +69,33 @@ def davidson(
     callback: Callback | None = None,
     strict: bool = True,
 ) -> DavidsonResult[V]:
-    """The ``roots`` eigenvalues of least real part, and their vectors.
+    """Find the eigenvalues of least real part and their vectors, by Davidson's method.
 
-    Parameters
-    ----------
-    operator
-        A function that returns ``A·x``, or ``A`` as an array with twice the indices of a guess.
-    guesses
-        A list of vectors, at least ``roots`` of them independent; or one vector.
-    roots
-        By default, as many as there are guesses.
-    diagonal, preconditioner
-        The diagonal of ``A``; or a function of a residual and the real part of its value, which
-        returns about ``(A - value)⁻¹·residual``.
-    tolerance
-        A root has converged when ``‖A·x - value·x‖ ≤ tolerance·|value|``. The width of the
-        spectrum stands in for ``|value|`` if it is smaller.
-    max_subspace
-        The most vectors in the basis, each held with its product. By default ``16 + 8·roots``.
-    explore
-        Whether to make sure, from a random vector with the rule and symmetry of the guesses, that
-        no lower root was missed. Without it, the roots are those that the guesses lead to.
-    callback
-        Gets the number of each iteration, its values, and the norms of their residuals.
-    strict
-        Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
+    Args:
+        operator: A function that returns ``A·x``, or ``A`` as an array with twice the axes of a
+            guess.
+        guesses: One vector, or a list of which at least ``roots`` are independent. A vector is an
+            array or a tuple of arrays.
+        roots: How many eigenvalues to find; by default as many as there are guesses.
+        hermitian: Whether the operator is Hermitian.
+        diagonal: The diagonal of ``A``, to precondition with.
+        preconditioner: In place of ``diagonal``, a function of a residual and the real part of its
+            value, which returns about ``(A - value)⁻¹·residual``.
+        tolerance: A root has converged when ``‖A·x - value·x‖ ≤ tolerance·|value|``. The width of
+            the spectrum stands in for ``|value|`` if it is smaller.
+        max_iterations: The most steps, each with a product for every root that has not converged.
+        max_subspace: The most vectors in the basis, each held with its product. By default it is
+            ``16 + 8·roots``.
+        explore: Whether to check, from a random vector with the rule and symmetry of the guesses,
+            that no lower root was missed. Otherwise the roots are those that the guesses lead to.
+        callback: It gets the number of each iteration, its values, and their residuals' norms.
+        strict: Whether a failure to converge raises ``ConvergenceError``, or only sets
+            ``converged``.
 
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> H = tw.asarray([[2.0, 1.0], [1.0, 2.0]])
-    >>> tw.solvers.davidson(H, tw.ones(2)).values.round(6).tolist()
-    [1.0]
+    Examples:
+        >>> H = tw.asarray([[2.0, 1.0], [1.0, 2.0]])
+        >>> tw.solvers.davidson(H, tw.ones(2)).values.round(6).tolist()
+        [1.0]
     """
     starts, accuracy = _guesses(guesses), Accuracy(relative(tolerance))
     problem = Problem(as_function(operator, "the operator"), hermitian, _ORDERS["SR"], accuracy)
@@ -112,26 +119,27 @@ def eigs(
     callback: Callback | None = None,
     strict: bool = True,
 ) -> DavidsonResult[V]:
-    """The ``roots`` eigenvalues of largest magnitude of any operator, and their right vectors.
+    """Find the eigenvalues at one end of any operator's spectrum, and their right vectors.
 
-    The other keywords are those of :func:`davidson`.
+    Args:
+        operator: A function that returns ``A·x``, or ``A`` as an array with twice the axes of a
+            guess.
+        guesses: A vector, or a list of them. One is enough for any number of roots.
+        roots: How many eigenvalues to find.
+        which: ``"LM"`` for the largest magnitudes, ``"LR"`` for the largest real parts, or ``"SR"``
+            for the smallest real parts.
+        tolerance: The relative residual at which a root has converged, as in ``davidson``.
+        max_iterations: The most steps, as in ``davidson``.
+        max_subspace: The most vectors in the basis, as in ``davidson``.
+        explore: Whether to check that no better root was missed, as in ``davidson``.
+        callback: It gets the number of each iteration, its values, and their residuals' norms.
+        strict: Whether a failure to converge raises ``ConvergenceError``, or only sets
+            ``converged``.
 
-    Parameters
-    ----------
-    operator
-        A function that returns ``A·x``, or ``A`` as an array with twice the indices of a guess.
-    guesses
-        A vector, or a list of them. One is enough for any number of roots.
-    which
-        ``"LM"`` for the largest magnitudes, ``"LR"`` for the largest real parts, or ``"SR"`` for
-        the smallest real parts.
-
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> T = tw.asarray([[1.0, 2.0], [0.0, -3.0]])
-    >>> tw.solvers.eigs(T, tw.ones(2)).values.round(6).tolist()
-    [-3.0]
+    Examples:
+        >>> T = tw.asarray([[1.0, 2.0], [0.0, -3.0]])
+        >>> tw.solvers.eigs(T, tw.ones(2)).values.round(6).tolist()
+        [-3.0]
     """
     if not isinstance(which, str) or which not in _ORDERS:
         raise tw.InvalidError(f'which is "LM", "LR" or "SR", not {which!r}')

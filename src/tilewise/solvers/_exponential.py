@@ -29,7 +29,20 @@ _SHORTER = 0.7  # a step that was too long is tried again at this share
 
 @dataclass(frozen=True)
 class Evolution(Generic[V]):
-    """How far :func:`expm_multiply` came: ``x`` is ``exp(t·A)·v`` to about the share ``error``."""
+    """How far ``expm_multiply`` has come, as its callback is told.
+
+    Attributes:
+        x: The vector ``exp(t·A)·v``.
+        t: The time that has been reached.
+        error: An estimate of the relative error of ``x``.
+        iterations: The number of products with ``A`` so far.
+
+    Examples:
+        >>> steps = []
+        >>> x = tw.solvers.expm_multiply(tw.eye(2), tw.ones(2), t=0.5, callback=steps.append)
+        >>> steps[-1].t
+        0.5
+    """
 
     x: V
     t: complex
@@ -48,28 +61,25 @@ def expm_multiply(
     max_subspace: int = 30,
     callback: Callable[[Evolution[V]], object] | None = None,
 ) -> V:
-    """``exp(t·A)·v``, for any operator ``A`` and a real or complex ``t``.
+    """Return ``exp(t·A)·v`` for any operator ``A``, by a Krylov method.
 
-    Parameters
-    ----------
-    operator
-        A function that returns ``A·x``, or ``A`` as an array with twice the indices of ``v``.
-    tolerance
-        The error allowed, as a share of the result's norm. Rounding may set a higher one.
-    max_iterations
-        The most products with ``A``. Falling short of ``t`` raises :class:`ConvergenceError`.
-    max_subspace
-        The most vectors in the basis. If they do not reach ``t``, it takes several steps.
-    callback
-        Gets an :class:`Evolution` after each step, with the estimate of the error so far.
+    Args:
+        operator: A function that returns ``A·x``, or ``A`` as an array with twice the axes of
+            ``v``.
+        v: An array or a tuple of arrays.
+        t: A real or complex number.
+        tolerance: The error allowed, relative to the result's norm. Rounding may set a higher one.
+        max_iterations: The most products with ``A``. Falling short of ``t`` raises
+            ``ConvergenceError``.
+        max_subspace: The most vectors in the basis. If they do not reach ``t``, it takes several
+            steps.
+        callback: It gets an ``Evolution`` after each step.
 
-    Examples
-    --------
-    >>> import numpy as np, tilewise as tw
-    >>> H = tw.asarray([[0.0, 1.0], [1.0, 0.0]])
-    >>> psi = tw.solvers.expm_multiply(H, tw.asarray([1.0, 0.0]), t=-1j * np.pi / 3)
-    >>> (abs(psi.to_numpy()) ** 2).round(6).tolist()
-    [0.25, 0.75]
+    Examples:
+        >>> H = tw.asarray([[0.0, 1.0], [1.0, 0.0]])
+        >>> psi = tw.solvers.expm_multiply(H, tw.asarray([1.0, 0.0]), t=-np.log(2))
+        >>> psi.to_numpy().round(6).tolist()
+        [1.25, -0.75]
     """
     check_callback(callback)
     apply, x, t = as_function(operator, "the operator"), Vector.of(v, "v"), _time(t)

@@ -19,7 +19,19 @@ from tilewise.solvers._vector import Operator, V, Vector, as_function, combinati
 
 @dataclass(frozen=True)
 class CGResult(Generic[V]):
-    """What :func:`cg` found. ``residual_norm`` is ``‖b - A·x‖``, measured anew at the end."""
+    """What ``cg`` found.
+
+    Attributes:
+        x: The solution, in the form of ``b``.
+        residual_norm: ``‖b - A·x‖``, measured anew at the end.
+        iterations: The number of steps.
+        converged: Whether the tolerance was met.
+
+    Examples:
+        >>> found = tw.solvers.cg(tw.eye(2), tw.ones(2))
+        >>> found.converged, found.iterations
+        (True, 1)
+    """
 
     x: V
     residual_norm: float
@@ -28,7 +40,12 @@ class CGResult(Generic[V]):
 
 
 class GMRESResult(CGResult[V]):
-    """What :func:`gmres` found, under the same names."""
+    """What ``gmres`` found, with the attributes of a ``CGResult``.
+
+    Examples:
+        >>> tw.solvers.gmres(tw.eye(2), tw.ones(2)).converged
+        True
+    """
 
 
 _Result = TypeVar("_Result", bound=CGResult[Any])
@@ -47,25 +64,25 @@ def cg(
     callback: Callable[[int, float], object] | None = None,
     strict: bool = True,
 ) -> CGResult[V]:
-    """Solve ``A·x = b`` for a Hermitian positive definite ``A``, to ``‖b - A·x‖ ≤ tolerance·‖b‖``.
+    """Solve ``A·x = b`` by conjugate gradients, for a Hermitian positive definite ``A``.
 
-    Parameters
-    ----------
-    operator
-        A function that returns ``A·x``, or ``A`` as an array with twice the indices of ``b``.
-    diagonal, preconditioner
-        The diagonal of ``A``, to divide by; or an operator near ``A⁻¹``, positive definite too.
-    callback
-        Gets the number of each iteration, and its estimate of the residual's norm.
-    strict
-        Whether not converging raises :class:`ConvergenceError`, or only sets ``converged``.
+    Args:
+        operator: A function that returns ``A·x``, or ``A`` as an array with twice the axes of
+            ``b``.
+        b: The right-hand side, as an array or a tuple of arrays.
+        x0: The first guess; by default zero.
+        diagonal: The diagonal of ``A``, to precondition with.
+        preconditioner: A positive definite operator near ``A⁻¹``, in place of ``diagonal``.
+        tolerance: The solver stops once ``‖b - A·x‖ ≤ tolerance·‖b‖``.
+        max_iterations: The most steps, each with one product.
+        callback: It gets the number of each iteration, and the estimate of the residual's norm.
+        strict: Whether a failure to converge raises ``ConvergenceError``, or only sets
+            ``converged``.
 
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> A = tw.asarray([[2.0, 1.0], [1.0, 2.0]])
-    >>> tw.solvers.cg(A, tw.asarray([3.0, 0.0])).x.to_numpy().round(6).tolist()
-    [2.0, -1.0]
+    Examples:
+        >>> A = tw.asarray([[2.0, 1.0], [1.0, 2.0]])
+        >>> tw.solvers.cg(A, tw.asarray([3.0, 0.0])).x.to_numpy().round(6).tolist()
+        [2.0, -1.0]
     """
     run = _Run(operator, b, x0, diagonal, preconditioner, tolerance, max_iterations, callback)
     while run.goes_on:
@@ -95,27 +112,26 @@ def gmres(
     callback: Callable[[int, float], object] | None = None,
     strict: bool = True,
 ) -> GMRESResult[V]:
-    """Solve ``A·x = b`` for any operator ``A``, to ``‖b - A·x‖ ≤ tolerance·‖b‖``.
+    """Solve ``A·x = b`` by restarted GMRES, for any operator ``A``.
 
-    The other keywords are those of :func:`cg`.
+    Args:
+        operator: A function that returns ``A·x``, or ``A`` as an array with twice the axes of
+            ``b``.
+        b: The right-hand side, as an array or a tuple of arrays.
+        x0: The first guess; by default zero.
+        diagonal: The diagonal of ``A``, to precondition with.
+        preconditioner: Any linear operator near ``A⁻¹``, in place of ``diagonal``.
+        tolerance: The solver stops once ``‖b - A·x‖ ≤ tolerance·‖b‖``.
+        max_iterations: The most steps over all restarts, each with one product.
+        restart: The most vectors in the basis.
+        callback: It gets the number of each iteration, and the estimate of the residual's norm.
+        strict: Whether a failure to converge raises ``ConvergenceError``, or only sets
+            ``converged``.
 
-    Parameters
-    ----------
-    operator
-        A function that returns ``A·x``, or ``A`` as an array with twice the indices of ``b``.
-    diagonal, preconditioner
-        The diagonal of ``A``, to divide by; or any linear operator near ``A⁻¹``.
-    max_iterations
-        The most steps over all restarts, each with one product.
-    restart
-        The most vectors in the basis.
-
-    Examples
-    --------
-    >>> import tilewise as tw
-    >>> A = tw.asarray([[0.0, 1.0], [-2.0, 0.0]])
-    >>> tw.solvers.gmres(A, tw.ones(2)).x.to_numpy().round(6).tolist()
-    [-0.5, 1.0]
+    Examples:
+        >>> A = tw.asarray([[0.0, 1.0], [-2.0, 0.0]])
+        >>> tw.solvers.gmres(A, tw.ones(2)).x.to_numpy().round(6).tolist()
+        [-0.5, 1.0]
     """
     room = count(restart, "restart")
     run = _Run(operator, b, x0, diagonal, preconditioner, tolerance, max_iterations, callback)

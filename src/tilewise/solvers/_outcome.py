@@ -8,7 +8,18 @@ from tilewise.errors import Error, InvalidError
 
 
 class ConvergenceError(Error):
-    """A solver stopped short of its tolerance. ``result`` holds what it had reached."""
+    """A solver stopped short of its tolerance.
+
+    Attributes:
+        result: What the solver had reached.
+
+    Examples:
+        >>> try:
+        ...     tw.solvers.cg(tw.asarray(np.diag([1.0, 2.0])), tw.ones(2), max_iterations=1)
+        ... except tw.solvers.ConvergenceError as error:
+        ...     print(error.result.converged)
+        False
+    """
 
     code = "NOT_CONVERGED"
 

@@ -18,26 +18,23 @@ def ranks_of(array: tw.Array) -> "Communicator | None":
 
 
 def decided(arrays: Any, function: Callable[..., _Value], *arguments: Any) -> _Value:
-    """``function(*arguments)``, computed by the first rank alone and sent to the others.
+    """Call a function on the first rank alone, and send its result to the other ranks.
 
     LAPACK rounds differently on different processors. So whatever the host computes and then uses
-    in a statement or a branch, such as weights, pivots or a test of convergence, goes through here.
+    in a statement or a branch, such as weights, pivots or a test of convergence, should go through
+    this function.
 
-    Parameters
-    ----------
-    arrays
-        An array or a sequence of arrays, whose ranks share the decision. If none is spread, the
-        function is simply called.
-    function
-        It must not use spread arrays, and its result must be fit to pickle. If it raises an error,
-        all ranks do.
+    Args:
+        arrays: An array or a sequence of arrays, whose ranks share the decision. If none is
+            distributed, the function is simply called.
+        function: It must not use distributed arrays, and its result must be fit to pickle. If it
+            raises an error, all ranks do.
+        *arguments: The function's arguments.
 
-    Examples
-    --------
-    >>> import numpy as np, tilewise as tw
-    >>> A = tw.eye(3)
-    >>> tw.solvers.decided(A, np.linalg.eigvalsh, A.to_numpy()).tolist()
-    [1.0, 1.0, 1.0]
+    Examples:
+        >>> A = tw.eye(3)
+        >>> tw.solvers.decided(A, np.linalg.eigvalsh, A.to_numpy()).tolist()
+        [1.0, 1.0, 1.0]
     """
     listed = (arrays,) if isinstance(arrays, tw.Array) else arrays
     comm = next(filter(None, map(ranks_of, listed)), None)

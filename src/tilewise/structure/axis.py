@@ -35,22 +35,22 @@ _MOST_CHOSEN_TILES = 2**22
 
 
 class Axis:
-    """The tiles along one axis.
+    """The tiles along one axis, with optional names and charges. Its ``len`` counts the tiles.
 
-    Parameters
-    ----------
-    sizes
-        Of the tiles, in order. A size may be zero.
-    spaces
-        Names for runs of tiles, as ``{"occ": range(0, 2)}``; ``A.blocks["occ"]`` then views one.
-    charges
-        For each tile an integer, or a tuple with one for each factor of the group.
-    group
-        Of the charges: ``"U1"``, the default, ``"Z2"``, ``"Z3"`` and so on, or a product such as
-        ``"U1xZ2"``.
-    fermionic
-        Whether tiles of odd charge hold fermions, whose exchange changes a sign. A product group
-        takes a flag for each factor.
+    Args:
+        sizes: The size of each tile, in order. A size may be zero.
+        spaces: Names for runs of tiles, such as ``{"occ": range(0, 2)}``. ``A.blocks["occ"]`` is
+            then a view of those tiles.
+        charges: An integer for each tile, or a tuple with one for each factor of the group.
+        group: The group of the charges: ``"U1"``, which is the default, ``"Z2"``, ``"Z3"`` and so
+            on, or a product such as ``"U1xZ2"``.
+        fermionic: Whether tiles of odd charge hold fermions, whose exchange changes a sign. A
+            product group takes a flag for each factor.
+
+    Examples:
+        >>> orbitals = tw.Axis((2, 3, 4), spaces={"occ": range(0, 1), "vir": range(1, 3)})
+        >>> tw.zeros(tiles=(orbitals, orbitals)).blocks["occ", "vir"].shape
+        (2, 7)
     """
 
     # Of a fused axis, the parts' signs relative to its own, if its charges do not tell them.
@@ -90,10 +90,12 @@ class Axis:
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
+        """The size of each tile."""
         return tuple(np.diff(self._bounds).tolist())
 
     @cached_property
     def extent(self) -> int:
+        """The number of elements along the axis."""
         return int(self._bounds[-1])
 
     @property
@@ -103,6 +105,7 @@ class Axis:
 
     @property
     def group(self) -> str | None:
+        """The name of the group of the charges, or None if there are no charges."""
         return group_name(self._moduli) if self._moduli else None
 
     @property
@@ -114,7 +117,7 @@ class Axis:
 
     @cached_property
     def charges(self) -> tuple[Charge, ...] | None:
-        """One for each tile: a tuple if the group is a product."""
+        """The charge of each tile, which is a tuple if the group is a product."""
         return tuple(map(as_public, self._charges.tolist())) if self._moduli else None
 
     def __len__(self) -> int:

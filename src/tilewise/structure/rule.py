@@ -33,9 +33,16 @@ from tilewise.structure.rows import Ints, check_boxes, match_keys, shared_keys
 
 @dataclass(frozen=True, init=False)
 class Rule:
-    """A tile is allowed if ``Σ sign · charge = total``, summed over the axes.
+    """A conservation rule, which allows the tiles whose charges obey ``Σ sign · charge = total``.
 
-    Each sign is +1, −1, or 0 for an axis that takes no part. A total of 0 suits any group.
+    Args:
+        signs: For each axis +1, −1, or 0 if the axis takes no part.
+        total: The total charge, which is a tuple for a product group. A total of 0 suits any group.
+
+    Examples:
+        >>> spin = tw.Axis((1, 1), charges=(1, -1))
+        >>> tw.ones(tiles=(spin, spin), rule=tw.Rule((1, 1))).tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
     """
 
     signs: tuple[int, ...]

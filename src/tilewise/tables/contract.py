@@ -43,7 +43,14 @@ class _Product:
 
 
 class Dim(NamedTuple):
-    """One index: its extent and its stride in A, B and C, zero in a tensor that lacks it."""
+    """One index of a ``Contraction``. Its stride is zero in a tensor that lacks it.
+
+    Attributes:
+        extent: The number of its values.
+        a: Its stride in A, in elements.
+        b: Its stride in B.
+        c: Its stride in C.
+    """
 
     extent: int
     a: int
@@ -53,24 +60,37 @@ class Dim(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Contraction(_Product):
-    """``C[batch, m, n] = α Σ_k A[batch, m, k] B[batch, k, n]`` on three strided tensors.
+    """The table of ``C[batch, m, n] = α Σ_k A[batch, m, k] B[batch, k, n]`` on strided tensors.
 
-    Each of the four groups has any number of indices, or none. They are listed slowest first: by
-    their strides in A for ``k``, and in C for the others. No extent is 1, and indices that are
-    contiguous with each other in all three tensors have been fused.
+    The inputs are A and B, and the one scalar is α, which is finite and not zero. Each of the four
+    groups has any number of indices, or none. They are listed slowest first: by their strides in A
+    for ``k``, and in C for the others. No extent is 1, and indices that are contiguous with each
+    other in all three tensors have been fused.
+
+    Attributes:
+        dtype: The type of both A and B.
+        conj_a: Whether A is conjugated.
+        conj_b: Whether B is conjugated.
+        accumulate: Whether the result is added to C. If not, C may hold anything, even NaN.
+        batch: The indices of all three tensors.
+        m: The indices of A and C.
+        n: The indices of B and C.
+        k: The summed indices.
+        offsets: The first element of A, B and C in their buffers.
+        rounds: Whether C has the 16-bit type of A and B, to which each sum is rounded once. Such a
+            table never accumulates, and only a back end with a true ``rounds_sums`` is given one.
     """
 
     batch: tuple[Dim, ...]
     m: tuple[Dim, ...]
     n: tuple[Dim, ...]
     k: tuple[Dim, ...]
-    offsets: tuple[int, int, int]  # of A, B and C
-    # Whether C has the 16-bit type of A and B, to which each sum is rounded once. Such a table
-    # never accumulates, and only a back end with a true ``rounds_sums`` is given one.
+    offsets: tuple[int, int, int]
     rounds: bool = False
 
     @property
     def out_dtype(self) -> DType:
+        """The type of C."""
         return self.dtype if self.rounds else self.sum_dtype
 
     @property
@@ -93,11 +113,17 @@ class Contraction(_Product):
 
 
 class Matrices(NamedTuple):
-    """Strided stacks of matrices in one buffer, each of a shape of its own."""
+    """Strided stacks of matrices in one buffer, each with a shape of its own.
 
-    offsets: Ints  # (stacks,)
-    extents: Ints  # (stacks, 3): batch, rows, columns
-    strides: Ints  # (stacks, 3); meaningless where the extent is 1
+    Attributes:
+        offsets: The first element of each stack.
+        extents: For each stack, the length of its batch, its rows and its columns.
+        strides: Likewise, in elements. A stride is meaningless where its extent is 1.
+    """
+
+    offsets: Ints
+    extents: Ints
+    strides: Ints
 
     @property
     def elements(self) -> int:
@@ -106,16 +132,29 @@ class Matrices(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GroupedContraction(_Product):
-    """``c[j] = α Σ_p a[pair_a[p]] @ b[pair_b[p]]`` for ``p`` from ``first[j]`` to ``first[j + 1]``.
+    """The table of a block-sparse product, ``c[j] = α Σ_p a[pair_a[p]] @ b[pair_b[p]]``.
 
-    Every output has at least one pair, and every stack of ``a`` and ``b`` is in one. Outputs that
-    use the same row of A's tiles are neighbours, in the order of B's columns.
+    The inputs and α are as in a ``Contraction``. Every output has at least one pair, and every
+    stack of ``a`` and ``b`` is in one. Outputs that use the same row of A's tiles are neighbours,
+    in the order of B's columns.
+
+    Attributes:
+        dtype: The type of both A and B.
+        conj_a: Whether A is conjugated.
+        conj_b: Whether B is conjugated.
+        accumulate: Whether the result is added to C. If not, C may hold anything, even NaN.
+        a: The stacks of A, of shape (batch, m, k).
+        b: The stacks of B, of shape (batch, k, n).
+        c: The stacks of C, of shape (batch, m, n).
+        first: Output ``j`` sums the pairs from ``first[j]`` up to ``first[j + 1]``.
+        pair_a: The stack of A in each pair.
+        pair_b: The stack of B in each pair.
     """
 
-    a: Matrices  # batch, m, k
-    b: Matrices  # batch, k, n
-    c: Matrices  # batch, m, n
-    first: Ints  # (outputs + 1,)
+    a: Matrices
+    b: Matrices
+    c: Matrices
+    first: Ints
     pair_a: NDArray[np.int32]
     pair_b: NDArray[np.int32]
     gathered: int = 0  # bytes of scratch that already hold copies of the operands or the result

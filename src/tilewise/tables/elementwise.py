@@ -14,11 +14,17 @@ ReduceOp: TypeAlias = Literal["sum", "prod", "min", "max"]
 
 
 class Placement(NamedTuple):
-    """Where one operand keeps each box: element ``x`` of box ``n`` is at
-    ``offsets[n] + strides[n] @ x``."""
+    """Where an operand keeps its boxes.
 
-    offsets: Ints  # (boxes,)
-    strides: Ints  # (boxes, rank)
+    Element ``x`` of box ``n`` is at ``offsets[n] + strides[n] @ x``.
+
+    Attributes:
+        offsets: The first element of each box.
+        strides: The strides in elements, of shape (boxes, rank).
+    """
+
+    offsets: Ints
+    strides: Ints
 
     def take(self, rows: Ints | NDArray[np.bool_]) -> "Placement":
         return Placement(self.offsets[rows], self.strides[rows])
@@ -52,9 +58,15 @@ class _Boxes:
 
 @dataclass(frozen=True, eq=False)
 class Map(_Boxes):
-    """``out[x] = program(inputs[x], scalars)`` in every box.
+    """The table of ``out[x] = program(inputs[x], scalars)`` in each of a list of strided boxes.
 
-    The last axis is the output's fastest. An update lists the output among the inputs.
+    Attributes:
+        program: The formula, as a tuple of ``Instruction``. The last has the output's type.
+        extents: An array of shape (boxes, rank). The rank is at least 1, and the last axis is the
+            output's fastest.
+        out: Where the output keeps the boxes.
+        inputs: Where each input keeps them. An update lists the output here too, and a fill has no
+            input.
     """
 
     @property
@@ -64,18 +76,26 @@ class Map(_Boxes):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(_Boxes):
-    """``out[x] = op over y and over a group of boxes of program(inputs[x, y], scalars)``.
+    """The table of ``out[x] = op over y and a group of boxes of program(inputs[x, y], scalars)``.
 
-    ``x`` runs over the first ``kept`` axes, which may be none, and ``y`` over the others, of which
-    there is at least one; the output's strides along ``y`` are zero. Boxes ``first[j]`` to
-    ``first[j + 1]`` form a group, which shares its kept extents and its place in the output.
     The output is overwritten. It has the program's type, which is never a 16-bit float, nor complex
-    for ``min`` and ``max``; these two return NaN if they meet one.
+    for ``min`` and ``max``.
+
+    Attributes:
+        program: The formula, as in a ``Map``.
+        extents: An array of shape (boxes, rank).
+        out: Where the output keeps the boxes. Its strides along ``y`` are zero.
+        inputs: Where each input keeps them.
+        op: ``"sum"``, ``"prod"``, ``"min"`` or ``"max"``. The last two return NaN if they meet one.
+        kept: How many leading axes ``x`` runs over, which may be none. ``y`` runs over the others,
+            of which there is at least one.
+        first: Boxes ``first[j]`` up to ``first[j + 1]`` form a group, which shares its kept extents
+            and its place in the output.
     """
 
     op: ReduceOp
     kept: int
-    first: Ints  # (groups + 1,)
+    first: Ints
 
     @property
     def flops(self) -> int:

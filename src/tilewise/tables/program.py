@@ -26,28 +26,17 @@ _LONGEST_TEXT = 600
 
 
 class Instruction(NamedTuple):
-    """One value of type ``dtype``, computed as NumPy would.
+    """One step of a map's or a reduction's formula, which is computed as NumPy would.
 
-    ======================  ===================================================================
-    ``input``, ``scalar``   the input or the scalar whose number is ``args[0]``
-    ``zero``                0
-    ``constant``            the Python number ``args[0]``, which is neither complex nor NaN
-    ``cast``                ``astype``: to bool is ``!= 0``; complex to real keeps the real part
-    ``neg``, ``conj``       of a number, and of a complex number
-    ``abs``, ``abs2``       ``|x|`` without overflow, and ``|x|²``; real for complex ``x``
-    ``add``, ``mul``        integers wrap round; on booleans they are *or* and *and*
-    ``sub``, ``div``        of numbers, and of floats or complex numbers
-    ``real``, ``imag``      the parts of a complex number, which ``complex`` joins
-    ``where``               ``args[1]`` where the boolean ``args[0]`` holds, else ``args[2]``
-    ``MATH``                of floats; ``pow`` also of signed integers, the second not negative
-    ``COMPARISONS``         of integers or floats, giving booleans
-    ``BITWISE``             of integers or booleans
-    ``SHIFTS``              of integers, by fewer places than they have
-    ``quotient``            of signed integers, rounded towards 0; the divisor is not 0 or -1
-    ======================  ===================================================================
+    The manual's page on writing a back end lists the operations. Both arguments of a binary
+    operation have one type. Only ``input``, ``zero`` and ``cast`` meet the 16-bit floats.
 
-    From ``cast`` on, ``args`` are positions of earlier instructions. Both arguments of a binary
-    operation have one type. Only ``input``, ``zero`` and ``cast`` meet the 16-bit float types.
+    Attributes:
+        op: The name of the operation.
+        dtype: The type of its value.
+        args: The positions of earlier instructions. For ``input`` and ``scalar`` it holds the
+            operand's number instead, and for ``constant`` a Python number that is neither complex
+            nor NaN.
     """
 
     op: Op

@@ -22,14 +22,24 @@ Fill = Callable[[Index, NDArray[Any]], None]
 
 
 class World(NamedTuple):
-    """This process's number among the ranks, and how many they are."""
+    """This process's place among the MPI ranks.
+
+    Attributes:
+        rank: Its number, from 0.
+        size: The number of ranks.
+    """
 
     rank: int
     size: int
 
 
 def world() -> World:
-    """This process's rank, and the number of ranks, in the communicator of the ``comm`` option."""
+    """Return this process's rank and the number of ranks in the ``comm`` option's communicator.
+
+    Examples:
+        >>> tw.world()
+        World(rank=0, size=1)
+    """
     return world_of(common_home())
 
 

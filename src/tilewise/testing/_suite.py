@@ -34,20 +34,21 @@ def suite(
     dtypes: Iterable[DTypeLike] | None = None,
     large: bool = True,
 ) -> type:
-    """A class of tests for one device; assign it to a name in a pytest file.
+    """Return a class of tests for a back end, which pytest collects under any name.
 
     The device is opened by the first test that runs. If it is not usable, the tests fail.
 
-    Parameters
-    ----------
-    topics
-        Some of "memory", "map", "arithmetic", "functions", "reduce", "contract", "grouped",
-        "far_addresses", "statements" and "sparse", which is optional; by default all.
-    dtypes
-        The element types to test; by default all. A 16-bit float brings float32 with it, and a
-        complex type the type of its parts.
-    large
-        False leaves out the cases that are sized to cross the blocks of tuned kernels.
+    Args:
+        device: The device's name.
+        topics: Some of ``"memory"``, ``"map"``, ``"arithmetic"``, ``"functions"``, ``"reduce"``,
+            ``"contract"``, ``"grouped"``, ``"far_addresses"``, ``"statements"`` and the optional
+            ``"sparse"``; by default all.
+        dtypes: The element types to test; by default all. A 16-bit float brings float32 with it,
+            and a complex type the type of its parts.
+        large: False leaves out the cases that are sized to cross the blocks of tuned kernels.
+
+    Examples:
+        >>> TestCpu = tw.testing.suite("cpu", topics=["memory"], dtypes=["float64"])
     """
     wanted = TOPICS if topics is None else _listed(topics, "topics")
     for topic in wanted:

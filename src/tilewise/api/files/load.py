@@ -38,9 +38,18 @@ _WINDOW = 4 * SPAN
 
 @within_limits("load")
 def load(path: str | os.PathLike[str], *, device: str | None = None) -> Any:
-    """The array, or the dict of arrays, that :func:`save` wrote.
+    """Read the array, or the dictionary of arrays, that ``save`` wrote.
 
-    They go to ``device``, by default the option's, and are spread over the ranks of ``comm``.
+    With the ``comm`` option, all ranks call this and the arrays are distributed over them.
+
+    Args:
+        path: The file.
+        device: Where the arrays go; by default the ``device`` option decides.
+
+    Examples:
+        >>> tw.save("x.h5", tw.ones(2))
+        >>> tw.load("x.h5").tolist()
+        [1.0, 1.0]
     """
     name, backend = as_path(path), backend_for(device)
     home = common_home()

@@ -38,10 +38,19 @@ _WINDOW = 2**24
 
 @within_limits("save")
 def save(path: str | os.PathLike[str], arrays: Array | Mapping[str, Array]) -> None:
-    """Write an array, or arrays by name, to an HDF5 file.
+    """Write arrays to an HDF5 file, with their tiles, charges and symmetry.
 
-    Whatever goes wrong, and whenever, an earlier file at ``path`` stays whole. With the ``comm``
-    option or a spread array, all ranks call this, on a file system that they share.
+    Whatever goes wrong, an earlier file at the same path stays whole. With the ``comm`` option or a
+    distributed array, all ranks call this, on a file system that they share.
+
+    Args:
+        path: The file.
+        arrays: An array, or a mapping from names to arrays.
+
+    Examples:
+        >>> tw.save("amplitudes.h5", {"t1": tw.ones((2, 3))})
+        >>> tw.load("amplitudes.h5")["t1"].shape
+        (2, 3)
     """
     given, parts = disk.as_path(path), list[Part]()
     manifest = json.dumps(_contents(arrays, parts)).encode()

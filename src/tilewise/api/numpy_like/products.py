@@ -148,16 +148,29 @@ def kron(a: Any, b: Any) -> Array:
 
 
 def matvec(a: Array, x: Any) -> Any:
-    """``A @ x`` for a vector or a matrix, which makes a matrix an operator for SciPy's solvers.
+    """Return ``A @ x``. This method makes a matrix an operator for SciPy's solvers.
 
-    The product is NumPy's array if ``x`` is.
+    Args:
+        x: A vector or a matrix. If it is a NumPy array, so is the product.
+
+    Examples:
+        >>> tw.asarray([[1.0, 2.0]]).matvec(np.ones(2))
+        array([3.])
     """
     product = as_array(a) @ as_array(x, as_array(a))
     return product.to_numpy() if isinstance(x, np.ndarray) else product
 
 
 def rmatvec(a: Array, x: Any) -> Any:
-    """As :meth:`matvec`, with the conjugate transpose."""
+    """Return the product of the conjugate transpose with ``x``, for SciPy's solvers.
+
+    Args:
+        x: A vector or a matrix. If it is a NumPy array, so is the product.
+
+    Examples:
+        >>> tw.asarray([[1.0, 2.0]]).rmatvec(np.ones(1))
+        array([1., 2.])
+    """
     matrix = as_array(a)
     product = matrix.mT @ conjugated(as_array(x, matrix))
     product = bounded_as(conjugated(product), product)

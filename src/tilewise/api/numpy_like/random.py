@@ -39,10 +39,10 @@ def uniform(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """Uniform numbers from ``low`` up to ``high``, in each part if they are complex.
+    """As ``numpy.random.uniform``, with the further keywords of ``tw.random``.
 
-    In float64 they are those of ``numpy.random.default_rng(seed).uniform``, but for rounding.
-    The other keywords are those of ``tw.random``.
+    In float64 the numbers are those of ``numpy.random.default_rng(seed).uniform``, but for
+    rounding. Both parts of a complex number lie between the bounds.
     """
     wanted, low, high = as_dtype(dtype), _number(low, "low"), _number(high, "high")
     if not np.isfinite(float(high) - low):
@@ -79,9 +79,9 @@ def normal(
     antisymmetric: AxisGroups = (),
     symmetries: Generators = (),
 ) -> Array:
-    """Normal numbers, which depend on the seed and the element's position alone.
+    """As ``numpy.random.normal``, with the further keywords of ``tw.random``.
 
-    The parts of a complex one share the variance. The other keywords are those of ``tw.random``.
+    The two parts of a complex number share the variance.
     """
     wanted = as_dtype(dtype)
     scale = _number(scale, "scale")

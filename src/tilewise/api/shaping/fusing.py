@@ -28,13 +28,21 @@ from tilewise.tensors.stores import overwrite, through
 
 @within_limits("fuse_axes")
 def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
-    """A copy with one axis for each group of axes, in the place of the group's first.
+    """Copy an array, with each group of axes joined into one axis, tile by tile.
 
-    The fused axis has one tile for each tuple of the group's tiles, in row-major order, and a tile
-    holds its elements in row-major order. So the stored tiles stay as they are, but the order of
-    the elements is not that of :func:`reshape`, unless all axes but the first have a single tile.
+    The new axis has a tile for each tuple of the group's tiles. Both the tiles and the elements
+    within a tile are in row-major order. So stored tiles stay whole, but the order of the elements
+    differs from that of ``reshape``, unless all axes but the first have a single tile. Charges add,
+    each with its sign in the array's rule relative to the first axis of the group.
 
-    Charges add, each with its sign in the array's rule relative to the group's first.
+    Args:
+        a: The array.
+        *groups: The numbers of the axes to join. The new axis takes the place of the first.
+
+    Examples:
+        >>> A = tw.asarray([[0.0, 1.0, 2.0, 3.0], [4.0, 5.0, 6.0, 7.0]], tiles=2)
+        >>> tw.fuse_axes(A, (0, 1)).tolist()
+        [0.0, 1.0, 4.0, 5.0, 2.0, 3.0, 6.0, 7.0]
     """
     source = require_array(a, "fuse_axes")._contents()
     layout, ndim = source.layout, a.ndim
@@ -59,8 +67,18 @@ def fuse_axes(a: Array, *groups: Sequence[int]) -> Array:
 
 @within_limits("split_axis")
 def split_axis(a: Array, axis: int, parts: Sequence[Axis | Sequence[int]]) -> Array:
-    """The inverse of :func:`fuse_axes`: a copy with ``parts``, each an :class:`Axis` or a list of
-    tile sizes, in place of one axis."""
+    """Copy an array, with an axis that ``fuse_axes`` made split into its parts again.
+
+    Args:
+        a: The array.
+        axis: The number of the axis to split.
+        parts: The axes that were fused, each as an ``Axis`` or a list of tile sizes.
+
+    Examples:
+        >>> A = tw.ones((2, 4), tiles=2)
+        >>> tw.split_axis(tw.fuse_axes(A, (0, 1)), 0, A.axes).shape
+        (2, 4)
+    """
     source = require_array(a, "split_axis")._contents()
     number, tiling = axis_number(axis, a.ndim), source.layout.tiling
     if not np.iterable(parts) or not (given := list(parts)):

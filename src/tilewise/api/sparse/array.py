@@ -53,10 +53,15 @@ class _ByStorage(type):
 
 @with_guarded_methods
 class SparseArray(Array, metaclass=_ByStorage):
-    """An array that stores single elements; :func:`asarray` makes one.
+    """An array that stores single elements, as ``tw.sparse.asarray`` makes it.
 
-    It takes part in expressions, ``einsum``, operators and functions as any array does, and their
+    It takes part in expressions, ``einsum``, operators and functions as any array does. Their
     results are sparse again wherever zeros stay zeros.
+
+    Examples:
+        >>> S = 2 * tw.sparse.asarray(np.eye(2))
+        >>> isinstance(S, tw.sparse.SparseArray), (S @ tw.ones(2)).tolist()
+        (True, [2.0, 2.0])
     """
 
     __slots__ = ()
@@ -106,7 +111,15 @@ class SparseArray(Array, metaclass=_ByStorage):
         return holding(sealed(self._storage.format.data(self._storage.entries)))
 
     def with_data(self, data: Any) -> SparseArray:
-        """An array of the same pattern and device, with a copy of these in place of ``data``."""
+        """Return an array with the same pattern and device, and other values.
+
+        Args:
+            data: The new values, in the order and shape of the attribute ``data``. They are copied.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(2)).with_data([3.0, 4.0]).tolist()
+            [[3.0, 0.0], [0.0, 4.0]]
+        """
         format, entries = self._storage.format, self._storage.entries
         with options(comm=None):
             given = whole(as_tiled(data, device=self.device, sparse=False)._contents())
@@ -116,12 +129,29 @@ class SparseArray(Array, metaclass=_ByStorage):
         return as_sparse(Compressed(format, format.with_data(entries, given)))
 
     def asformat(self, format: str, blocksize: tuple[int, int] | None = None) -> SparseArray:
-        """A copy in another format; "bsr" needs a ``blocksize`` that divides the shape."""
+        """Return a copy in another format.
+
+        Args:
+            format: ``"csr"``, ``"csc"``, ``"coo"`` or ``"bsr"``.
+            blocksize: The shape of a block for ``"bsr"``. It must divide the array's shape.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(4)).asformat("bsr", (2, 2)).nnz
+            8
+        """
         chosen = chosen_format(self._storage.format, format, blocksize, self.shape)
         return as_sparse(Compressed.of(chosen, self._storage.entries))
 
     def redistribute(self, distribution: Distribution) -> Array:
-        """A block-sparse copy with these owners; for "replicated", a copy of this kind."""
+        """Return a block-sparse copy that is distributed over ranks.
+
+        Args:
+            distribution: The owners, as in ``tw.asarray``. ``"replicated"`` gives a plain copy.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(2)).redistribute("replicated").format
+            'csr'
+        """
         if as_distribution(distribution) == "replicated":
             return self.copy()
         return self.to_tiled().redistribute(distribution)
@@ -135,12 +165,28 @@ class SparseArray(Array, metaclass=_ByStorage):
         return to_scipy(self._storage)
 
     def to_dense(self, tiles: TileSpec = None) -> Array:
-        """A dense copy on the same device."""
+        """Return a dense copy on the same device.
+
+        Args:
+            tiles: The tile sizes, as in ``tw.asarray``.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(4)).to_dense(2).stored_tiles
+            4
+        """
         tiling = None if tiles is None else make_tiling(tiles, self.shape)
         return holding(tiled.as_dense(self._storage.by_rows, tiling))
 
     def to_tiled(self, tiles: TileSpec = None) -> Array:
-        """A block-sparse copy on the same device, with the tiles that are not zero."""
+        """Return a block-sparse copy on the same device, with the tiles that are not zero.
+
+        Args:
+            tiles: The tile sizes, as in ``tw.asarray``.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(4)).to_tiled(2).stored_tiles
+            2
+        """
         tiling = None if tiles is None else make_tiling(tiles, self.shape, True)
         return holding(tiled.as_tiles(self._storage.by_rows.pruned(), tiling))
 
@@ -150,19 +196,34 @@ class SparseArray(Array, metaclass=_ByStorage):
         return (*(np.array(points.coordinates(axis)) for axis in axes), convert.to_numpy(values))
 
     def map(self, function: Callable[..., Expression], *others: Array) -> Array:
-        """``function`` of each element and of those of ``others``, which have the same shape.
+        """Apply a function to each element.
 
-        It is called once, on index expressions. The result is sparse if the operands are, and the
-        function of zeros is zero.
+        The result is sparse if the operands are, and the function takes zeros to zero.
+
+        Args:
+            function: It is called once, on index expressions, so it is made of operators and
+                ufuncs.
+            *others: Further operands of the same shape.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(2)).map(lambda x: 2 * x).tolist()
+            [[2.0, 0.0], [0.0, 2.0]]
         """
         return self._computed(self._mapped(function, others), self._names())
 
     def map_reduce(
         self, function: Callable[..., Expression], op: str = "sum", axis: int | None = None
     ) -> Any:
-        """The "sum", "prod", "min" or "max" of ``function`` of the elements, stored or not.
+        """Reduce a function of all elements, stored or not, without making a dense copy.
 
-        Over all axes it is a number. No dense copy is made, whatever the function of zero is.
+        Args:
+            function: The function, as in ``map``.
+            op: ``"sum"``, ``"prod"``, ``"min"`` or ``"max"``.
+            axis: The axis to reduce. With None, all are reduced to a number.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(2)).map_reduce(lambda x: 2 * x)
+            4.0
         """
         if not isinstance(op, str) or op not in _REDUCTIONS:
             raise InvalidError(f"op is one of {', '.join(_REDUCTIONS)}, not {op!r}")
@@ -174,23 +235,63 @@ class SparseArray(Array, metaclass=_ByStorage):
         return self._computed(reduce(names[axis]), tuple(n for n in names if n != names[axis]))
 
     def norm(self, ord: float | str | None = None) -> float:
-        """As ``numpy.linalg.norm``, but for the matrix norms that need singular values."""
+        """Return a norm, as ``numpy.linalg.norm`` does.
+
+        Args:
+            ord: Any order for a vector. For a matrix it is ``"fro"``, ±1 or ±inf.
+
+        Examples:
+            >>> tw.sparse.asarray(np.eye(4)).norm()
+            2.0
+        """
         return norm(self, ord)
 
     def is_symmetric(self, tolerance: float = 0.0) -> bool:
-        """Whether no element differs from its mirror image by more than ``tolerance``."""
+        """Return whether the matrix equals its transpose.
+
+        Args:
+            tolerance: By how much an element may differ.
+
+        Examples:
+            >>> tw.sparse.asarray(np.tri(2)).is_symmetric()
+            False
+        """
         return self._mirrors(self._indexed(("j", "i")), tolerance)
 
     def is_hermitian(self, tolerance: float = 0.0) -> bool:
-        """Whether no element differs from its conjugated image by more than ``tolerance``."""
+        """Return whether the matrix equals its conjugate transpose.
+
+        Args:
+            tolerance: By how much an element may differ.
+
+        Examples:
+            >>> tw.sparse.asarray(np.tri(2)).is_hermitian()
+            False
+        """
         return self._mirrors(self._indexed(("j", "i")).conj(), tolerance)
 
     def is_upper_triangular(self, k: int = 0) -> bool:
-        """Whether all elements below diagonal ``k`` are zero."""
+        """Return whether all elements below a diagonal are zero.
+
+        Args:
+            k: How far that diagonal lies above the main one.
+
+        Examples:
+            >>> tw.sparse.asarray(np.tri(2)).is_upper_triangular(k=-1)
+            True
+        """
         return bool((self._diagonals() >= as_integer(k, "k")).all())
 
     def is_lower_triangular(self, k: int = 0) -> bool:
-        """Whether all elements above diagonal ``k`` are zero."""
+        """Return whether all elements above a diagonal are zero.
+
+        Args:
+            k: How far that diagonal lies above the main one.
+
+        Examples:
+            >>> tw.sparse.asarray(np.tri(2)).is_lower_triangular()
+            True
+        """
         return bool((self._diagonals() <= as_integer(k, "k")).all())
 
     def is_diagonal(self) -> bool:
@@ -198,7 +299,7 @@ class SparseArray(Array, metaclass=_ByStorage):
         return not self._diagonals().any()
 
     def kernel_view(self) -> np.void:
-        """The argument for a kernel's ``tilewise::Csr<T>`` or its kin; see :func:`cuda_header`.
+        """Return the argument for a CUDA kernel's parameter of a type from ``cuda_header``.
 
         It is valid until this array is dropped or assigned to.
         """

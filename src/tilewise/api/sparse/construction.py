@@ -28,18 +28,20 @@ def asarray(
     dtype: DTypeLike | None = None,
     blocksize: tuple[int, int] | None = None,
 ) -> SparseArray:
-    """A sparse copy of SciPy's or CuPy's sparse array, or of anything that ``tw.asarray`` takes.
+    """Make an array that is sparse element by element.
 
-    Parameters
-    ----------
-    format
-        "csr", "csc", "coo" or "bsr". By default that of ``x`` if it has one of these; else "csr"
-        for a matrix and "coo" for any other rank.
-    device
-        By default a GPU's or tilewise's array stays where it is, and others go to the ``device``
-        option's.
-    blocksize
-        For "bsr", unless ``x`` has one.
+    Args:
+        x: A sparse array of SciPy or CuPy, or anything that ``tw.asarray`` takes. It is copied.
+        format: ``"csr"``, ``"csc"``, ``"coo"`` or ``"bsr"``. By default it is that of ``x`` if that
+            has one of these, or else ``"csr"`` for a matrix and ``"coo"`` for any other rank.
+        device: Where the array lives, as in ``tw.asarray``.
+        dtype: The type of the elements; by default that of ``x``.
+        blocksize: The shape of a block for ``"bsr"``, unless ``x`` has one.
+
+    Examples:
+        >>> S = tw.sparse.asarray(np.eye(3))
+        >>> S.format, S.nnz
+        ('csr', 3)
     """
     wanted = None if dtype is None else as_dtype(dtype)
     if (issparse := foreign.loaded("cupyx.scipy.sparse", "issparse")) and issparse(x):

@@ -14,7 +14,14 @@ _views: WeakKeyDictionary[Compressed, tuple[np.void, list[Buffer]]] = WeakKeyDic
 
 
 def cuda_header() -> str:
-    """The C++ that declares ``tilewise::Csr<T>`` and its kin; put it before a kernel's source."""
+    """Return the C++ that declares ``tilewise::Csr<T>`` and the views of the other formats.
+
+    Put it before the source of a kernel that takes a ``SparseArray.kernel_view``.
+
+    Examples:
+        >>> source = tw.sparse.cuda_header() + "__global__ void f(tilewise::Csr<double> a) {}"
+        >>> kernel = tw.compute.cuda.function(source, "f")
+    """
     return (files(__package__) / "kernel_views.cuh").read_text(encoding="utf-8")
 
 

@@ -14,9 +14,22 @@ from tilewise.errors import CopyError, InvalidError
 
 
 class DeviceArray:
-    """A C-ordered array on a card. Its copies are queued on the stream that made it.
+    """A C-ordered array on a card, as a ``Stream`` makes it. Its copies are queued on that stream.
 
     ``x[start:stop]`` is a view of some rows, so ``x[a:b].read()`` brings back only those.
+
+    Attributes:
+        stream: The stream that made it.
+        shape: The extent of each axis.
+        dtype: The type of its numbers or records.
+        address: The pointer to its first element.
+        nbytes: Its size in bytes.
+        size: The number of its elements.
+
+    Examples:
+        >>> x = tw.compute.cuda.new_stream().upload([1.0, 2.0, 3.0])
+        >>> x[1:].read().tolist()
+        [2.0, 3.0]
     """
 
     def __init__(
@@ -41,7 +54,11 @@ class DeviceArray:
         return DeviceArray(self.stream, part, (count, *self.shape[1:]), self.dtype)
 
     def read(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
-        """The values, once the stream's work has ended and its errors have been raised."""
+        """Wait for the stream, raise its errors, and return the values on the host.
+
+        Args:
+            out: A NumPy array of the same shape and type to write into; by default a new one.
+        """
         if out is None:
             out = host_bytes(self.nbytes).view(self.dtype).reshape(self.shape)
         elif not isinstance(out, np.ndarray) or (out.shape, out.dtype) != (self.shape, self.dtype):
@@ -53,7 +70,11 @@ class DeviceArray:
         return out
 
     def write(self, values: ArrayLike) -> None:
-        """Replace the values by others of the same shape, which are free to change on return."""
+        """Wait for the stream, and replace the values.
+
+        Args:
+            values: Host values of the same shape. They may change once the call returns.
+        """
         given = self._typed(values)
         if given.shape != self.shape:
             raise InvalidError(f"values of shape {given.shape} cannot fill shape {self.shape}")
@@ -61,7 +82,11 @@ class DeviceArray:
         transfer.to_device(self.stream._backend, self.stream._queue, self._buffer, given)
 
     def fill(self, value: Any) -> None:
-        """Queue the setting of every element to ``value``."""
+        """Queue the setting of every element.
+
+        Args:
+            value: One number or record.
+        """
         element = self._typed(value)
         if element.shape:
             raise InvalidError(f"fill takes one value, not an array of shape {element.shape}")

@@ -69,9 +69,18 @@ def compile_codes(codes: Sequence[Code], card: Card) -> list[bytes]:
 
 
 def compile_source(source: str, options: Sequence[str] = (), *, architecture: str) -> bytes:
-    """Machine code for a card such as ``"sm_90a"``. It needs NVRTC, but no card and no driver.
+    """Compile CUDA C++ to machine code. This needs NVRTC, but no card and no driver.
 
-    Raises ``CompileError`` with the compiler's log.
+    A ``CompileError`` holds the compiler's log.
+
+    Args:
+        source: CUDA C++.
+        options: Options for NVRTC, as in ``function``.
+        architecture: The kind of card, such as ``"sm_90a"``.
+
+    Examples:
+        >>> tw.compute.cuda.compile_source("__global__ void f() {}", architecture="sm_90a")[1:4]
+        b'ELF'
     """
     full = full_options(options, architecture)
     if not isinstance(source, str) or "\0" in source:

@@ -20,7 +20,17 @@ _MOST_THREADS = 1024
 
 
 class Function:
-    """A kernel on one card; a :class:`Stream` launches it."""
+    """A kernel on one card, as ``function`` makes it. A ``Stream`` launches it.
+
+    Attributes:
+        name: The kernel's name in its source.
+        device: The card.
+
+    Examples:
+        >>> kernel = tw.compute.cuda.function("__global__ void f(double* x) { *x = 1; }", "f")
+        >>> kernel.resident_blocks(32) > 0
+        True
+    """
 
     def __init__(self, backend: "CudaBackend", module: c_void_p, name: str, symbol: str) -> None:
         self.name, self.device = name, backend.device
@@ -29,7 +39,12 @@ class Function:
         self._sizes = driver.parameter_sizes(self._handle)
 
     def resident_blocks(self, threads: int, shared: int = 0) -> int:
-        """How many blocks the card runs at once, which is the most that may run ``together``."""
+        """Return how many blocks the card runs at once, and so may run ``together``.
+
+        Args:
+            threads: The threads of a block.
+            shared: The bytes of dynamic shared memory of a block.
+        """
         if not 0 < (threads := as_integer(threads, "threads")) <= _MOST_THREADS:
             raise InvalidError(f"a block has from 1 to {_MOST_THREADS:,} threads, not {threads}")
         shared = as_shared(shared, self._backend.card)
@@ -47,10 +62,18 @@ _functions: Once[tuple[str, bytes, str], Function] = Once()
 def function(
     source: str, name: str, options: Sequence[str] = (), *, device: str = "cuda"
 ) -> Function:
-    """The ``__global__`` function ``name`` of ``source``, compiled for the card itself.
+    """Compile and load a kernel. A source is compiled once for each full set of options.
 
-    A source is compiled once for each full set of options. Ours round ``/`` and ``sqrt`` exactly,
-    keep subnormals and allow FMA; the caller's, such as ``"--fmad=false"``, override them.
+    Args:
+        source: CUDA C++.
+        name: The name of a ``__global__`` function that is no template and is in no namespace.
+        options: Options for NVRTC, such as ``"--fmad=false"``. They override the defaults, which
+            round ``/`` and ``sqrt`` exactly, keep subnormal numbers and allow FMA.
+        device: The card, such as ``"cuda"`` or ``"cuda:1"``.
+
+    Examples:
+        >>> tw.compute.cuda.function("__global__ void f(double* x) { *x = 1; }", "f").name
+        'f'
     """
     if not isinstance(name, str) or not (name.isidentifier() and name.isascii()):
         raise InvalidError(f"a kernel's name is an identifier, not {name!r}")

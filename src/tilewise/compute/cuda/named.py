@@ -23,19 +23,42 @@ def card_named(device: str) -> "CudaBackend":
 
 
 def describe(device: str = "cuda") -> dict[str, Any]:
-    """Facts about a card and its software, fit for JSON."""
+    """Return a card's name, capability and sizes and its software's versions, fit for JSON.
+
+    Args:
+        device: The card, such as ``"cuda"`` or ``"cuda:1"``.
+
+    Examples:
+        >>> facts = tw.compute.cuda.describe()
+    """
     return card_named(device).describe()
 
 
 def mem_info(device: str = "cuda") -> tuple[int, int]:
-    """A card's free and total bytes. What the pools hold idle counts as free."""
+    """Return a card's free and total bytes. What the pools hold idle counts as free.
+
+    Args:
+        device: The card, such as ``"cuda"`` or ``"cuda:1"``.
+
+    Examples:
+        >>> free, total = tw.compute.cuda.mem_info()
+    """
     return card_named(device).memory_info()
 
 
 def pinned(shape: Any, dtype: DTypeLike = np.float64, *, device: str = "cuda") -> NDArray[Any]:
-    """An uninitialised NumPy array in page-locked memory, which the card copies directly.
+    """Return an uninitialised NumPy array in page-locked memory, which a card copies directly.
 
     The memory is cached as usual, so the host reads it at full speed.
+
+    Args:
+        shape: The extent of each axis.
+        dtype: A type of numbers or of records.
+        device: The card, such as ``"cuda"`` or ``"cuda:1"``.
+
+    Examples:
+        >>> tw.compute.cuda.pinned((2, 3)).shape
+        (2, 3)
     """
     extents, element = as_shape(shape), plain_dtype(dtype)
     memory = card_named(device).pinned(prod(extents) * element.itemsize)

@@ -25,18 +25,44 @@ _RELAXED_CAPTURE = 2  # a member of CUstreamCaptureMode
 
 
 def new_stream(device: str = "cuda") -> "Stream":
-    """A stream that runs beside tilewise's statements and other streams."""
+    """Return a ``Stream`` that runs beside tilewise's statements and other streams.
+
+    Args:
+        device: The card, such as ``"cuda"`` or ``"cuda:1"``.
+
+    Examples:
+        >>> tw.compute.cuda.new_stream().full(2, 1, np.float64).read().tolist()
+        [1.0, 1.0]
+    """
     return Stream(card_named(device))
 
 
 class Stream(QueuedWork):
-    """Work that runs in order, queued by one thread at a time.
+    """Work on a card that runs in order, and that one thread at a time may queue.
 
-    It keeps the arrays of its queued work alive, so they may be dropped at any time.
+    ``new_stream`` makes one. It keeps the arrays of its queued work alive, so they may be dropped
+    at any time.
+
+    Attributes:
+        device: The card.
+        address: The driver's ``CUstream``.
+
+    Examples:
+        >>> source = "__global__ void shift(double* x, double by) { x[threadIdx.x] += by; }"
+        >>> shift, stream = tw.compute.cuda.function(source, "shift"), tw.compute.cuda.new_stream()
+        >>> x = stream.upload([1.0, 2.0])
+        >>> stream.launch(shift, 1, 2, x, np.float64(0.5))
+        >>> x.read().tolist()
+        [1.5, 2.5]
     """
 
     def empty(self, shape: Any, dtype: DTypeLike) -> DeviceArray:
-        """An uninitialised array, from the pool."""
+        """Return an uninitialised array from the pool.
+
+        Args:
+            shape: The extent of each axis.
+            dtype: A type of numbers or of records.
+        """
         extents, element = as_shape(shape), plain_dtype(dtype)
         self._refuse_capture("allocate")
         if self._allocated > _MOST_ALLOCATED:
@@ -47,13 +73,24 @@ class Stream(QueuedWork):
         return DeviceArray(self, buffer, extents, element)
 
     def full(self, shape: Any, value: Any, dtype: DTypeLike) -> DeviceArray:
-        """An array in which every element is ``value``."""
+        """Return an array that has one value throughout.
+
+        Args:
+            shape: The extent of each axis.
+            value: The value.
+            dtype: A type of numbers or of records.
+        """
         array = self.empty(shape, dtype)
         array.fill(value)
         return array
 
     def upload(self, values: ArrayLike, dtype: DTypeLike | None = None) -> DeviceArray:
-        """A copy of host values, which are free to change on return."""
+        """Return a copy of host values on the card.
+
+        Args:
+            values: The values. They may change once the call returns.
+            dtype: The type of the copy; by default that of the values.
+        """
         try:
             given = np.asarray(values)
         except (TypeError, ValueError) as error:
@@ -71,11 +108,18 @@ class Stream(QueuedWork):
         shared: int = 0,
         together: bool = False,
     ) -> None:
-        """Queue a kernel; a grid of no blocks does nothing.
+        """Queue a kernel.
 
-        Arguments are NumPy scalars or records, which have the parameters' own types; device arrays,
-        ours or any with ``__cuda_array_interface__``; and None for a null pointer. ``shared`` is
-        the bytes of dynamic shared memory. Blocks that run ``together`` may wait for each other.
+        Args:
+            function: The kernel.
+            blocks: The number of blocks, or up to three extents. No blocks means no launch.
+            threads: The threads of a block, likewise.
+            *arguments: NumPy scalars or records of the parameters' own types, since Python's
+                numbers have no size. A pointer is a ``DeviceArray``, a dense ``tw.Array``, any
+                array with ``__cuda_array_interface__``, or None.
+            shared: The bytes of dynamic shared memory.
+            together: Whether the blocks may wait for each other. There may then be at most
+                ``Function.resident_blocks`` of them.
         """
         self.bind(function, threads, *arguments, shared=shared, together=together)(blocks)
 
@@ -87,10 +131,15 @@ class Stream(QueuedWork):
         shared: int = 0,
         together: bool = False,
     ) -> Callable[..., None]:
-        """Check and lay out a launch once, for ``launch(blocks, *numbers)`` to queue many times.
+        """Check a launch once, and return a function ``launch(blocks, *numbers)`` that queues it.
 
-        Where an argument is a real or integer NumPy type, such as ``np.int32``, each launch gives
-        a number for it.
+        Args:
+            function: The kernel.
+            threads: The threads of a block.
+            *arguments: As in ``launch``. A real or integer NumPy type, such as ``np.int32``, leaves
+                that number for each launch to give.
+            shared: The bytes of dynamic shared memory.
+            together: Whether the blocks may wait for each other.
         """
         if not isinstance(function, Function) or function.device != self.device:
             raise InvalidError(f"a stream on {self.device} cannot launch {function!r}")
@@ -99,9 +148,10 @@ class Stream(QueuedWork):
         return BoundLaunch(self, function, config, arguments)
 
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
-        """Record the launches and fills that ``work`` queues here, without running them.
+        """Record work as a CUDA graph, and return a function that queues it for about one launch.
 
-        Each call of the result queues them all, for about the cost of one launch.
+        Args:
+            work: A function that queues launches and fills on this stream. They do not run yet.
         """
         self._refuse_capture("capture")
         if not callable(work):
@@ -130,7 +180,11 @@ class Stream(QueuedWork):
         return replay
 
     def wait_for(self, other: "Stream") -> None:
-        """Hold back later work until what ``other`` has been given so far has ended."""
+        """Hold back later work until what another stream has been given so far has ended.
+
+        Args:
+            other: That stream.
+        """
         if not isinstance(other, Stream):
             raise InvalidError(f"a stream can wait for another stream, not for {other!r}")
         self._refuse_capture("wait for another")

@@ -15,29 +15,58 @@ __all__ = ["Csr", "SparseKernels", "Vector", "sparse_kernels"]
 
 
 class SparseKernels(Protocol):
-    """A back end's attribute ``sparse``. Results are fresh, and their bits repeat.
+    """The protocol of a back end's optional attribute ``sparse``, which serves ``tw.sparse``.
 
-    No vector is empty, nor any result but the last method's. A vector with a ``width`` is a
-    row-major matrix of that many columns. The last three methods never get 16-bit floats, and their
-    arithmetic is that of the three primitives.
+    Results are new memory, and their bits repeat. No vector is empty, nor any result but that of
+    ``multiply_sparse``. A vector with a ``width`` is a row-major matrix of that many columns.
+    ``reduce`` and the products never get 16-bit floats, and their arithmetic is that of the tables.
     """
 
     def gather(self, source: Vector, picks: Vector, width: int) -> Buffer:
-        """``out[p] = source[picks[p]]``, row by row."""
+        """Return ``out[p] = source[picks[p]]``, row by row.
+
+        Args:
+            source: The rows to pick from.
+            picks: The number of each row to copy.
+            width: The length of a row.
+        """
 
     def scatter(self, source: Vector, places: Vector, size: int) -> Buffer:
-        """``size`` zeros, but for ``out[places[p]] = source[p]``; the places are distinct."""
+        """Return zeros, but for ``out[places[p]] = source[p]``.
+
+        Args:
+            source: The values.
+            places: Their positions, which are distinct.
+            size: The length of the result.
+        """
 
     def reduce(self, values: Vector, starts: Vector, op: ReduceOp, width: int) -> Buffer:
-        """``out[s] = op over values[starts[s]:starts[s + 1]]``, row by row; no run is empty."""
+        """Return ``out[s] = op over values[starts[s]:starts[s + 1]]``, row by row.
+
+        Args:
+            values: The rows to reduce.
+            starts: The bounds of the runs of rows. No run is empty.
+            op: ``"sum"``, ``"prod"``, ``"min"`` or ``"max"``.
+            width: The length of a row.
+        """
 
     def multiply(self, matrix: Csr, dense: Vector, width: int) -> Buffer:
-        """``matrix @ dense``, both of one type."""
+        """Return ``matrix @ dense``.
+
+        Args:
+            matrix: The sparse factor.
+            dense: The dense factor, of the same type.
+            width: Its number of columns.
+        """
 
     def multiply_sparse(self, a: Csr, b: Csr) -> Csr | None:
-        """``a @ b``; in all three, columns rise within a row. It may leave out zeros.
+        """Return ``a @ b``, perhaps without its zeros. In all three, columns rise within a row.
 
-        None declines, and the product is then made of ``gather`` and ``reduce``.
+        Returning None declines, and the product is then made of ``gather`` and ``reduce``.
+
+        Args:
+            a: The left factor.
+            b: The right factor.
         """
 
 

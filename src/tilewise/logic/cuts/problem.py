@@ -27,32 +27,32 @@ MAX_MATCHES = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class CutProblem:
-    """An and-inverter graph, cells, and the table of the functions that the cells compute.
+    """An and-inverter graph, cells, and a table of the functions that they compute.
 
-    A literal is twice a node's number, plus one if it is inverted. Arrays are held as ``uint32``.
+    A literal is twice a node's number, plus one if it is inverted. All numbers must fit ``uint32``.
 
-    Parameters
-    ----------
-    levels : (depth + 1,)
-        The first node of each level, then the number of nodes. Level 0 is the inputs.
-    fanins : (nodes - inputs, 2)
-        The two literals, of earlier levels, that each further node is the conjunction of.
-    functions : (matches, 2)
-        Low and high word of a truth table over six leaves, in ascending order.
-    cells : (matches,)
-        The cell that computes each function.
-    wiring : (matches,)
-        Four bits for each pin, the first pin lowest: twice its leaf, plus one if it is inverted.
-    pins, areas : (cells,)
-        Each cell's number of inputs and its area.
-    delays : (cells, 6)
-        The delay from each pin.
-    inverter : int or None
-        The cell that inverts, if there is one.
-    max_cuts : int
-        Cuts that each node keeps, from 1 to 16.
-    max_leaves : int
-        Leaves that a cut may have, from 2 to 6.
+    Args:
+        levels: The first node of each level, and then the number of nodes, which is at most 2²⁵.
+            Level 0 is the inputs.
+        fanins: For each further node, the two literals of earlier levels whose conjunction it is.
+        functions: For each row of the table, the low and high word of a truth table over six
+            leaves, in ascending order. It depends on just the first k leaves if its cell has k
+            pins.
+        cells: For each row, the cell that computes its function.
+        wiring: For each row, four bits for each pin, the first pin lowest. They hold twice the
+            pin's leaf, plus one if it is inverted.
+        pins: Each cell's number of inputs.
+        areas: Each cell's area.
+        delays: The delay from each pin, of shape (cells, 6). A delay times twice the graph's depth
+            must fit 32 bits.
+        inverter: The cell that inverts, if there is one.
+        max_cuts: How many cuts each node keeps, from 1 to 16.
+        max_leaves: How many leaves a cut may have, from 2 to 6.
+
+    Examples:
+        >>> nand = dict(functions=[[0x77777777] * 2], cells=[0], wiring=[0x20])
+        >>> cells = dict(pins=[2], areas=[32], delays=[[10, 10, 0, 0, 0, 0]])
+        >>> one_gate = tw.logic.CutProblem(levels=[0, 2, 3], fanins=[[0, 2]], **nand, **cells)
     """
 
     levels: ArrayLike

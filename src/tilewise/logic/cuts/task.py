@@ -64,7 +64,7 @@ _TASK = Task(
 
 
 class CutPasses(LevelHandle[_ResidentCuts]):
-    """An open cut task; see :func:`open_cuts`."""
+    """An open cut task, as ``open_cuts`` returns it. A ``with`` block closes it at its end."""
 
     def run(
         self,
@@ -75,16 +75,14 @@ class CutPasses(LevelHandle[_ResidentCuts]):
     ) -> None:
         """Find every node's cuts, and a cell for each of its polarities.
 
-        Parameters
-        ----------
-        primary : "delay" or "area"
-            Whether arrival or area flow is the primary cost. The other is the secondary.
-        required : (nodes, 2), optional
-            The time by which each literal should arrive. A choice that is late ranks behind all
-            that are not, by how late it is, and yields to the last pass's if that is less late.
-        references : (nodes, 2), optional
-            In sixteenths, how many readers share each literal's area flow. By default, its node's
-            fanouts in the graph.
+        Args:
+            primary: ``"delay"`` or ``"area"`` says whether arrival or area flow is the primary
+                cost. The other is the secondary.
+            required: The time by which each literal should arrive, of shape (nodes, 2), with
+                ``NONE`` for no limit. A late choice ranks behind all that are in time, by how late
+                it is, and yields to the last pass's if that is less late.
+            references: How many readers share each literal's area flow, in sixteenths, of shape
+                (nodes, 2). By default they are its node's fanouts.
         """
         if not isinstance(primary, str) or primary not in ("delay", "area"):
             raise InvalidError(f'the primary cost is "delay" or "area", not {primary!r}')
@@ -102,7 +100,22 @@ class CutPasses(LevelHandle[_ResidentCuts]):
             state.is_current = True
 
     def read(self, name: str, nodes: ArrayLike | None = None) -> NDArray[Any]:
-        """One of the last pass's outputs, with a row for each of ``nodes``, by default all."""
+        """Return one of the last pass's outputs, with a row for each node.
+
+        | Output | A node's row | Meaning |
+        |---|---|---|
+        | ``cut_sizes`` | max_cuts | The number of leaves of each cut, best cut first, or 0. |
+        | ``cut_leaves`` | max_cuts × 6 | Its leaves, ascending. Unused places are 0. |
+        | ``cut_truths`` | max_cuts | Its truth table. |
+        | ``matches`` | 2 | A row of the table, ``INPUT``, ``INVERTED``, or ``NONE`` for no match. |
+        | ``operands`` | 2 × 6 | The literals that the match reads, in the order of the leaves. |
+        | ``arrivals`` | 2 | The arrival of each polarity, which is ``NONE`` where the match is. |
+        | ``flows`` | 2 | The area flow of each polarity. |
+
+        Args:
+            name: The output's name.
+            nodes: The nodes to read; by default all.
+        """
         values = super().read(name, nodes)
         return values.view(np.uint64) if name == "cut_truths" else values
 
@@ -110,7 +123,22 @@ class CutPasses(LevelHandle[_ResidentCuts]):
 def open_cuts(
     problem: CutProblem, device: str | None = None, *, cancel: CancelToken | None = None
 ) -> CutPasses:
-    """Validate ``problem`` and put a copy on ``device``, by default the ``device`` option's."""
+    """Validate a problem of cut enumeration and matching, and put a copy of it on a device.
+
+    Args:
+        problem: The graph and the cells.
+        device: The device; by default the ``device`` option decides.
+        cancel: A token that stops a pass between levels.
+
+    Examples:
+        >>> nand = dict(functions=[[0x77777777] * 2], cells=[0], wiring=[0x20])
+        >>> cells = dict(pins=[2], areas=[32], delays=[[10, 10, 0, 0, 0, 0]])
+        >>> problem = tw.logic.CutProblem([0, 2, 3], [[0, 2]], **nand, **cells)
+        >>> with tw.logic.open_cuts(problem) as cuts:
+        ...     cuts.run("delay")
+        ...     print(cuts.read("arrivals")[2, 1])
+        10
+    """
     return open_checked_cuts(check_cuts(problem), device, cancel)
 
 

@@ -21,7 +21,17 @@ _BLANK = re.compile(rb"\s*")
 
 @within_limits("read_aiger")
 def read_aiger(path: FileName) -> Circuit:
-    """Read an ``.aag`` or ``.aig`` file, which may be gzipped. Its content tells which it is."""
+    r"""Read a circuit in the ASCII or the binary AIGER format, which are told apart by content.
+
+    Args:
+        path: The file, which may be gzipped.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("and.aag").write_text("aag 3 2 0 1 1\n2\n4\n6\n6 2 4\n")
+        >>> tw.logic.read_aiger("and.aag").fanins.tolist()
+        [[2, 4]]
+    """
     with reading(path, MAX_BYTES) as data:
         return _parse(data, as_path(path).name.partition(".")[0])
 

@@ -28,7 +28,14 @@ _KEYWORD = re.compile(r"\s(?:PIN|GATE)\s")
 
 @dataclass(frozen=True)
 class Pin:
-    """An input of a cell, with the kind of its timing arc and its block delays."""
+    """An input of a cell.
+
+    Attributes:
+        name: Its name.
+        kind: The kind of its timing arc: ``POSITIVE``, ``NEGATIVE`` or ``NON_UNATE``.
+        rise: Its block delay to a rising output.
+        fall: Its block delay to a falling output.
+    """
 
     name: str
     kind: int
@@ -38,7 +45,15 @@ class Pin:
 
 @dataclass(frozen=True)
 class Cell:
-    """A gate. Its ``function`` is a truth table of 64 bits, in which pin k is variable k."""
+    """A gate of a library.
+
+    Attributes:
+        name: Its name.
+        area: Its area.
+        output: The name of its output.
+        pins: Its inputs.
+        function: A truth table of 64 bits, in which pin k is variable k.
+    """
 
     name: str
     area: float
@@ -49,15 +64,30 @@ class Cell:
 
 @dataclass(frozen=True)
 class Library:
-    """The cells that can be used, and the names of those that are ``ignored``."""
+    """A library of gates, as ``read_genlib`` returns it.
+
+    Attributes:
+        cells: The cells that can be used.
+        ignored: The names of latches, and of cells with several outputs or over six inputs.
+    """
 
     cells: tuple[Cell, ...]
-    ignored: tuple[str, ...]  # latches, and cells with several outputs or over six inputs
+    ignored: tuple[str, ...]
 
 
 @within_limits("read_genlib")
 def read_genlib(path: FileName) -> Library:
-    """Read a library of gates, which may be gzipped."""
+    """Read a library of gates in the genlib format.
+
+    Args:
+        path: The file, which may be gzipped.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("cells.genlib").write_text("GATE inv 1 O=!a; PIN * INV 1 999 0.9 0 0.9 0")
+        >>> [cell.name for cell in tw.logic.read_genlib("cells.genlib").cells]
+        ['inv']
+    """
     with reading(path, MAX_BYTES) as data:
         reader = _Reader(re.sub(r"#[^\n]*", "", as_text(data)).replace("\\\n", " \n"))
         try:

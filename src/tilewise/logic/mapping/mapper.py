@@ -24,17 +24,32 @@ from tilewise.text import quoted
 
 @dataclass(frozen=True)
 class Step:
-    """A net on the critical path, with the cell that drives it and the edge that arrives."""
+    """A net on the critical path.
+
+    Attributes:
+        net: Its name.
+        cell: The cell that drives it, or None at an input or a latch.
+        edge: ``"rise"`` or ``"fall"``.
+        arrival: When that edge arrives.
+    """
 
     net: str
-    cell: str | None  # None at an input or a latch
-    edge: str  # "rise" or "fall"
+    cell: str | None
+    edge: str
     arrival: float
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Mapping:
-    """A mapped circuit. Area and delay are in the library's units, and latches add to neither."""
+    """A mapped circuit, as ``map_circuit`` returns it.
+
+    Attributes:
+        area: The area of its cells, in the library's units. Latches add none.
+        delay: The delay of its longest path, in the library's units. Latches add none.
+        cells: The number of its cells.
+        latches: The number of its latches.
+        critical_path: The nets on the longest path, from its start.
+    """
 
     area: float
     delay: float
@@ -47,7 +62,11 @@ class Mapping:
     _names: NDArray[Any] = field(repr=False)
 
     def write_blif(self, path: FileName) -> None:
-        """Write the mapped circuit. A file is replaced whole or not at all."""
+        """Write the mapped circuit as BLIF.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+        """
         write_text(path, blif_parts(self._model, self._netlist, self._names, self._initial_values))
 
 
@@ -55,10 +74,25 @@ class Mapping:
 def map_circuit(
     circuit: Circuit, library: Library, *, device: str | None = None, max_cuts: int | None = None
 ) -> Mapping:
-    """Map for delay, then recover area under the required times that this delay sets.
+    r"""Map a circuit to cells for the least delay, and then recover area within that delay.
 
-    The result is the same on every device and for any number of threads. ``max_cuts`` is 8 by
-    default, or 16 if the library has cells of more than four inputs.
+    The result is the same on every device and for any number of threads.
+
+    Args:
+        circuit: What ``read_aiger`` returned.
+        library: What ``read_genlib`` returned.
+        device: The device; by default the ``device`` option decides.
+        max_cuts: How many cuts each node keeps. By default it is 8, or 16 if the library has cells
+            of more than four inputs.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("and.aag").write_text("aag 3 2 0 1 1\n2\n4\n6\n6 2 4\n")
+        >>> _ = Path("cells.genlib").write_text("GATE and2 3 O=a*b; PIN * NONINV 1 999 2 0 2 0")
+        >>> circuit, library = tw.logic.read_aiger("and.aag"), tw.logic.read_genlib("cells.genlib")
+        >>> mapping = tw.logic.map_circuit(circuit, library)
+        >>> mapping.area, mapping.delay
+        (3.0, 2.0)
     """
     if not isinstance(circuit, Circuit) or not isinstance(library, Library):
         raise InvalidError(

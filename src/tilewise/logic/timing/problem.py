@@ -39,23 +39,21 @@ NO_ARRIVAL = np.array([[np.inf], [-np.inf]])  # for each bound
 
 @dataclass(frozen=True, eq=False)
 class Arcs:
-    """A row for each arc. A single number stands for all rows.
+    """The arcs of a ``TimingProblem``. Each field has a row for each arc, or one number for all.
 
-    Parameters
-    ----------
-    sources : (arcs,)
-        A node of an earlier level than the arc's target.
-    kinds : (arcs,)
-        ``WIRE``, ``POSITIVE``, ``NEGATIVE`` or ``NON_UNATE``.
-    tables : (arcs, 4)
-        A cell's tables for the delay of a rising and of a falling output, then for their
-        transitions. A wire has none, and hands its transition on.
-    delays : (arcs,)
-        A wire's delay; for a cell it is added to the table's.
-    carries : (arcs,)
-        Which of the problem's lists of carries applies, or -1 if every tag passes as it is.
-    related : (arcs,)
-        The node whose load a ``"related_load"`` axis reads, or -1.
+    Args:
+        sources: A node of an earlier level than the arc's target.
+        kinds: ``WIRE``, which hands on its edge and its transition, or for a cell ``POSITIVE``,
+            ``NEGATIVE`` or ``NON_UNATE``.
+        tables: The numbers of a cell's four tables: the delay of a rising and of a falling output,
+            and then their transitions. A wire has none.
+        delays: A wire's delay. For a cell it is added to the table's.
+        carries: Which of the problem's lists of carries applies. With -1 every tag passes
+            unchanged, and with a list only those that it names.
+        related: The node whose load a ``"related_load"`` axis reads, or -1.
+
+    Examples:
+        >>> wires = tw.logic.Arcs(sources=[0, 1], delays=[0.25, 0.5])
     """
 
     sources: ArrayLike
@@ -68,19 +66,27 @@ class Arcs:
 
 @dataclass(frozen=True, eq=False)
 class TimingProblem:
-    """A levelised graph. Times end in two axes: ``EARLY`` or ``LATE``, then ``RISE`` or ``FALL``.
+    """A levelised timing graph, for ``open_timing``.
 
-    Parameters
-    ----------
-    levels : (depth + 1,)
-        The first node of each level, then the number of nodes. Level 0 is the start nodes.
-    targets : (arcs,)
-        The node that each arc leads to, in ascending order. Every node past level 0 has an arc.
-    loads : (nodes, 2)
-        For a rising and a falling edge.
-    arrivals : (starts, tags, 2, 2)
-        Where a tag does not arrive, the early time is ``inf`` and the late one ``-inf``.
-    transitions : (starts, 2, 2)
+    Times end in two axes: ``EARLY`` or ``LATE``, and then ``RISE`` or ``FALL``. A single number may
+    stand for a whole array of known shape.
+
+    Args:
+        levels: The first node of each level, and then the number of nodes, which is at most 2²⁵.
+            Level 0 is the start nodes.
+        targets: The node that each arc leads to, in ascending order. Every node past level 0 has an
+            arc.
+        arcs: The other fields of the arcs.
+        tables: The tables that the arcs name.
+        carries: The lists of carries that the arcs name.
+        tags: The number of tags, from 1 to 64. Arcs times tags is at most 2³⁰.
+        loads: The load of each node for a rising and a falling edge, of shape (nodes, 2).
+        arrivals: The times of the start nodes, of shape (starts, tags, 2, 2). Where a tag does not
+            arrive, the early time is ``inf`` and the late one ``-inf``.
+        transitions: The transitions of the start nodes, of shape (starts, 2, 2).
+
+    Examples:
+        >>> chain = tw.logic.TimingProblem([0, 1, 2, 3], [1, 2], tw.logic.Arcs([0, 1], delays=0.5))
     """
 
     levels: ArrayLike

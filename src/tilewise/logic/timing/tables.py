@@ -23,9 +23,14 @@ HEADER_WORDS = 2 + 2 * MAX_AXES
 class Table:
     """Delays or output transitions, interpolated and extrapolated linearly along each axis.
 
-    ``axes`` has up to three pairs of a variable and its ascending points. The variables are
-    ``"transition"``, at the arc's source; ``"load"``, at its target; and ``"related_load"``, at
-    another node that the arc names.
+    Args:
+        values: An array with a value at each point of the axes.
+        axes: Up to three pairs of a variable and up to 256 ascending points. The variables are
+            ``"transition"`` at the arc's source, ``"load"`` at its target, and ``"related_load"``
+            at another node that the arc names.
+
+    Examples:
+        >>> delay = tw.logic.Table([0.1, 0.3], axes=[("load", [0.0, 1.0])])
     """
 
     values: ArrayLike
@@ -34,7 +39,20 @@ class Table:
 
 @dataclass(frozen=True)
 class Carry:
-    """Takes tag ``source`` into tag ``target``: shifted, then held within the window."""
+    """How an arc takes one tag's arrivals into another tag, as a latch does.
+
+    Early data waits for the window, and data that misses it borrows no more than the window's end.
+
+    Args:
+        source: The tag at the arc's source.
+        target: The tag at its target.
+        shift: What is first added to the arrivals.
+        opens: The start of the window within which they are then held.
+        closes: The end of that window.
+
+    Examples:
+        >>> latch = tw.logic.Carry(source=0, target=1, shift=-1.0, opens=0.0, closes=0.5)
+    """
 
     source: int
     target: int

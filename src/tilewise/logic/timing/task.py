@@ -38,17 +38,32 @@ _TASK = Task(
 
 @dataclass(frozen=True)
 class Statistics:
-    """What a pass did. Start nodes are not counted."""
+    """What a timing pass did. Start nodes are not counted.
 
-    recomputed: int  # nodes
-    changed: int  # nodes, of those, at which a time came out different
-    arcs: int  # into the recomputed nodes
+    Attributes:
+        recomputed: The number of nodes that were computed again.
+        changed: The number of those at which a time came out different.
+        arcs: The number of arcs into the recomputed nodes.
+        seconds: How long the pass took.
+    """
+
+    recomputed: int
+    changed: int
+    arcs: int
     seconds: float
 
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """A row for each node from a start node on. The first has the arc -1."""
+    """A timing path. Each field has an entry for each node, from a start node on.
+
+    Attributes:
+        nodes: The nodes.
+        tags: The tag at each.
+        edges: ``RISE`` or ``FALL`` at each.
+        arcs: The arc that leads to each, which is -1 for the first.
+        arrivals: The arrival at each.
+    """
 
     nodes: Longs
     tags: Longs
@@ -58,10 +73,17 @@ class Path:
 
 
 class Timing(LevelHandle[ResidentTiming]):
-    """An open timing task; see :func:`open_timing`."""
+    """An open timing task, as ``open_timing`` returns it. A ``with`` block closes it at its end."""
 
     def run(self, *, full: bool = False) -> Statistics:
-        """Recompute the forward cone that the changes alter; the first pass does every node."""
+        """Recompute the nodes that the changes since the last pass can alter.
+
+        The bits are those of a full pass, which the first one is. A time that overflows is an
+        error.
+
+        Args:
+            full: Whether to recompute every node.
+        """
         with self._handle.use() as state:
             began = time.perf_counter()
             tallies = state.run(bool(full))
@@ -69,13 +91,23 @@ class Timing(LevelHandle[ResidentTiming]):
         return Statistics(tallies[RECOMPUTED], tallies[CHANGED], tallies[ARCS], seconds)
 
     def set_loads(self, nodes: ArrayLike, loads: ArrayLike) -> None:
-        """Replace these nodes' loads, each for a rising and a falling edge."""
+        """Replace the loads of some nodes.
+
+        Args:
+            nodes: The nodes.
+            loads: For each, the load of a rising and of a falling edge.
+        """
         with self._handle.use() as state:
             rows = _distinct(nodes, "nodes", state.nodes)
             state.set_loads(rows, as_floats(loads, "loads", (len(rows), 2)))
 
     def set_arcs(self, numbers: ArrayLike, arcs: Arcs) -> None:
-        """Replace whole arcs. Their targets stay."""
+        """Replace whole arcs, with their sources. Their targets stay.
+
+        Args:
+            numbers: The arcs' positions in the problem.
+            arcs: Their new fields.
+        """
         with self._handle.use() as state:
             rows = _distinct(numbers, "numbers", len(state.frame.targets))
             state.set_arcs(rows, *check_arcs(state.frame, arcs, state.frame.targets[rows]))
@@ -87,7 +119,13 @@ class Timing(LevelHandle[ResidentTiming]):
         arrivals: ArrayLike | None = None,
         transitions: ArrayLike | None = None,
     ) -> None:
-        """Replace the arrivals or the transitions of start nodes."""
+        """Replace the times of some start nodes.
+
+        Args:
+            nodes: The start nodes.
+            arrivals: Their new arrivals, of shape (nodes, tags, 2, 2).
+            transitions: Their new transitions, of shape (nodes, 2, 2).
+        """
         with self._handle.use() as state:
             rows, tags = _distinct(nodes, "nodes", state.starts), state.frame.tags
             shape = (len(rows), 2, 2)
@@ -98,9 +136,14 @@ class Timing(LevelHandle[ResidentTiming]):
             )
 
     def read(self, name: str, nodes: ArrayLike | None = None) -> NDArray[Any]:
-        """One of the last pass's outputs, with a row for each of ``nodes``, by default all.
+        """Return one of the last pass's outputs, with a row for each node.
 
-        Predecessors have a last axis of the arc and the tag and edge at its source, or of -1.
+        Args:
+            name: ``"arrivals"`` has rows of shape (tags, 2, 2), and ``"transitions"`` of shape (2,
+                2). ``"arrival_predecessors"`` and ``"transition_predecessors"`` add an axis with
+                the arc that set each time and the tag and edge at its source, or -1. Ties go to the
+                first arc, then the rising edge, then the first carry.
+            nodes: The nodes to read; by default all.
         """
         with self._handle.use() as state:
             values, tags = super().read(name, nodes), state.frame.tags
@@ -111,7 +154,14 @@ class Timing(LevelHandle[ResidentTiming]):
         return parts
 
     def path(self, node: int, edge: int, *, tag: int = 0, bound: int = LATE) -> Path:
-        """The path that set one arrival."""
+        """Return the path that set one arrival.
+
+        Args:
+            node: The node at which it ends.
+            edge: ``RISE`` or ``FALL``.
+            tag: The tag.
+            bound: ``EARLY`` or ``LATE``.
+        """
         with self._handle.use() as state:
             state.require_current()
             shape = (state.nodes, state.frame.tags, 2, 2)
@@ -131,7 +181,21 @@ def open_timing(
     precision: str = "float64",
     cancel: CancelToken | None = None,
 ) -> Timing:
-    """Validate ``problem`` and put a copy on ``device``, by default the ``device`` option's."""
+    """Validate a problem of static timing analysis, and put a copy of it on a device.
+
+    Args:
+        problem: The graph and its tables.
+        device: The device; by default the ``device`` option decides.
+        precision: ``"float64"`` gives the same bits on the CPU and on CUDA. ``"float32"``, on CUDA
+            only, interpolates the tables in that type, and stays within 1e-4 ns or 2e-5 of a time.
+        cancel: A token that stops a pass between levels.
+
+    Examples:
+        >>> chain = tw.logic.TimingProblem([0, 1, 2, 3], [1, 2], tw.logic.Arcs([0, 1], delays=0.5))
+        >>> with tw.logic.open_timing(chain) as timing:
+        ...     timing.run().recomputed, timing.path(2, tw.logic.RISE).arrivals.tolist()
+        (2, [0.0, 0.5, 1.0])
+    """
     return Timing(_TASK.open(check_timing(problem), device, precision=precision, cancel=cancel))
 
 
