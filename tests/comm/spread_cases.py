@@ -17,6 +17,7 @@ from tilewise.compute.backend import Buffer
 from tilewise.compute.reference import ReferenceBackend
 from tilewise.plan.distribute import lowering, panels
 from tilewise.runtime import replicas
+from tilewise.storage.compressed.entries import Entries
 from tilewise.structure.cache import Cache
 
 COMM = MPI.COMM_WORLD
@@ -508,3 +509,19 @@ def test_ranks_share_the_cores(monkeypatch):
         assert 1 <= tw.get_options()["threads"] <= max(1, max(COMM.allgather(cores)) // neighbours)
     with tw.options(threads=3), tw.options(comm=COMM):
         assert tw.get_options()["threads"] == 3
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+def test_a_large_sparse_matrix_times_a_vector_is_divided_by_rows(format, monkeypatch):
+    matrix = scipy.sparse.random_array((3000, 2000), density=0.02, rng=0, format="csr")
+    x = np.linspace(-1, 1, 2000)
+    S, v = tw.sparse.asarray(matrix, format), tw.asarray(x, tiles=100, distribution="blocked")
+    counts, product = [], Entries.times_dense
+
+    def counted(entries, *arguments):
+        counts.append(len(entries.points))
+        return product(entries, *arguments)
+
+    monkeypatch.setattr(Entries, "times_dense", counted)
+    np.testing.assert_allclose((S @ v).to_numpy(), matrix @ x, atol=1e-12)
+    assert 0 < sum(counts) < 1.05 * matrix.nnz / tw.world().size

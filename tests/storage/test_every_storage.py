@@ -128,3 +128,74 @@ def test_a_stopped_statement_leaves_its_target_whole_as_it_was_or_unreadable(kin
                 assert_array_equal(C.to_numpy(), x)
     # A symmetric target gets the packed sum of the products in a single pass.
     assert outcomes == ({1, 21} if kind == "symmetric" else {1, "unreadable", 21})
+
+
+WITHOUT_ARGUMENTS = """all any argmax argmin argsort conj conjugate copy cumprod cumsum diagonal
+flatten item max mean min nonzero prod ravel round sort squeeze std sum tolist trace transpose
+var"""
+METHODS = {
+    **dict.fromkeys(WITHOUT_ARGUMENTS.split(), ()),
+    **dict.fromkeys(["T", "mT", "real", "imag", "shape", "ndim", "size", "dtype", "itemsize"]),
+    **{"astype": ("c8",), "clip": (0.5, 2), "dot": (np.ones(4),), "fill": (3,), "repeat": (2, 0)},
+    **{"reshape": (2, 8), "swapaxes": (0, 1), "take": ([3, 0], 1), "searchsorted": (1,)},
+}
+# Those that NumPy lacks, with what they give for a matrix x.
+OWN_METHODS = {
+    "matvec": ((np.ones(4),), lambda x: x.sum(1)),
+    "rmatvec": ((np.ones(4),), lambda x: x.sum(0)),
+    "norm": ((), np.linalg.norm),
+    "retile": ((3,), np.copy),
+    "redistribute": (("replicated",), np.copy),
+    "to_device": (("reference",), np.copy),
+    "to_numpy": ((), np.copy),
+    "truncate": ((1e-9,), None),
+    "tile": (((0, 0),), None),
+    "owner": (((0, 0),), None),
+    "local_tiles": ((), None),
+}
+
+
+def used(array, name, arguments):
+    found = getattr(array, name) if arguments is None else getattr(array, name)(*arguments)
+    return array if found is None else found
+
+
+def as_numpy(found):
+    if isinstance(found, tuple):
+        return [as_numpy(part) for part in found]
+    return found.to_numpy() if isinstance(found, tw.Array) else found
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "view", "nested"])
+def test_every_method_gives_numpys_value_or_refuses_with_a_reason(kind):
+    x = np.diag([1.0, -2, 3, 4])
+    make = {
+        "view": lambda x: tw.asarray(np.pad(x, 1), tiles=2)[1:-1, 1:-1],
+        "nested": lambda x: tw.nested({(0, 0): x, (1, 1): x[:2]}),
+        **KINDS,
+    }[kind]
+    names = [name for name in dir(tw.Array) if name[0] != "_" and hasattr(tw.ones((1, 1)), name)]
+    refused = set()
+    for name in names:
+        arguments, oracle = OWN_METHODS.get(name) or (METHODS.get(name), None)
+        assert (arguments is not None) == callable(getattr(tw.Array, name)), f"list {name} here"
+        with tw.options(device="reference"):
+            A = make(x)
+            try:
+                found = as_numpy(used(A, name, arguments))
+            except tw.Error as error:
+                assert len(str(error).split()) > 3, name
+                refused.add(name)
+                continue
+        if kind != "nested" and (oracle or name in METHODS):
+            expected = oracle(x) if oracle else used(x.copy(), name, arguments)
+            assert found == expected if name == "dtype" else np.allclose(found, expected), name
+    # NumPy refuses the first two for a matrix, and the others write to the array or to its tiles.
+    assert kind == "nested" or refused <= {
+        "item",
+        "searchsorted",
+        "fill",
+        "sort",
+        "truncate",
+        "tile",
+    }

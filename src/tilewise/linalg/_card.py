@@ -17,6 +17,7 @@ from cupy_backends.cuda.libs import cublas, cusolver
 
 from tilewise.compute.backend import Buffer
 from tilewise.compute.selection import get_backend
+from tilewise.compute.side_by_side import Job, in_turn, side_by_side
 from tilewise.dtypes import DType
 from tilewise.errors import DeviceError
 from tilewise.linalg import _batches, _native
@@ -24,7 +25,6 @@ from tilewise.linalg._dense import Dense, Library, cost_of
 from tilewise.linalg._host import LETTERS, Host, check_status
 from tilewise.linalg._pade import pade_expm
 from tilewise.linalg._polar import polar_svds
-from tilewise.linalg._threads import Job, in_turn, side_by_side
 from tilewise.structure.rows import Ints
 
 _STREAMS = 8

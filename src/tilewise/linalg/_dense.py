@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.compute.backend import Backend, Buffer
+from tilewise.compute.side_by_side import Job
 from tilewise.dtypes import DType, real_type
 from tilewise.errors import InvalidError
-from tilewise.linalg._threads import Job
 from tilewise.structure.rows import Ints
 
 Dense: TypeAlias = Any  # a NumPy or CuPy array

@@ -13,11 +13,11 @@ from threadpoolctl import ThreadpoolController
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cpu.contract.blas import _thread_count, _ThreadCount, find_blas
 from tilewise.compute.host import address_of
+from tilewise.compute.side_by_side import Job, in_turn, side_by_side
 from tilewise.dtypes import DType
 from tilewise.errors import TooLargeError
 from tilewise.linalg import _native
 from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectrum, cost_of
-from tilewise.linalg._threads import Job, in_turn, side_by_side
 from tilewise.runtime.options import current
 from tilewise.structure.rows import Ints
 

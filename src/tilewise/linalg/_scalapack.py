@@ -9,12 +9,12 @@ import scipy.linalg
 
 from tilewise.comm.communicator import Communicator
 from tilewise.compute.backend import Backend
+from tilewise.compute.side_by_side import Job
 from tilewise.dtypes import real_type
 from tilewise.linalg._blacs import INFO, Build, Cycle, Workspace
 from tilewise.linalg._dense import Columns, Dense, Spectrum, adjoint
 from tilewise.linalg._host import Host, blas_threads
 from tilewise.linalg._shared import Deal, Shared
-from tilewise.linalg._threads import Job
 from tilewise.runtime.options import current
 
 

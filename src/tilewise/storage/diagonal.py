@@ -23,6 +23,7 @@ from tilewise.ir.program import Place, Program
 from tilewise.ir.request import Packing, Request
 from tilewise.runtime.tensor import Tensor, Value, allocate_like
 from tilewise.storage.base import Storage, empty_beside_target, plain
+from tilewise.storage.compressed.lowering import Listed
 from tilewise.structure.axis import Tiling, as_integer, as_shape
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.layout import Layout, empty_layout, sparse_layout
@@ -114,7 +115,9 @@ def _packed(ndim: int, vector: Value) -> Diagonal:
     return Diagonal(plain(vector), ndim)
 
 
-def _expanded(ndim: int, diagonal: Diagonal) -> Tensor:
+def _expanded(ndim: int, like: Listed | None, diagonal: Diagonal) -> Any:
+    if like is not None:
+        return like.diagonal(diagonal.tensor, ndim)
     return Diagonal(diagonal.tensor, ndim).expanded()
 
 
@@ -159,5 +162,8 @@ def _collapsed(node: Node, draft: Draft) -> Node:
     labels = tuple(dict.fromkeys(node.labels))
     if len(labels) == 1:
         return draft.moved(node, Place(node.slot, own.layout), labels)
-    tiles = draft.act("expand", partial(_expanded, len(labels)), Place(node.slot))
+    # Beside an array that stores single elements, tiles would be far larger than the result.
+    structures = (draft.request.target, *(spec.structure for spec in draft.request.operands))
+    listed = next((x for x in structures if isinstance(x, Listed)), None)
+    tiles = draft.act("expand", partial(_expanded, len(labels), listed), Place(node.slot))
     return draft.moved(node, tiles, labels)

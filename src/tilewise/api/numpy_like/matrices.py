@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.creation import zeros
@@ -23,6 +24,8 @@ from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form
 from tilewise.runtime.tensor import check_room
+from tilewise.storage.compressed import slices
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer
 from tilewise.tensors.local import home_for
 from tilewise.tensors.scatter import backend_for
@@ -66,6 +69,8 @@ def diag(v: Any, k: int = 0) -> Array:
         return diagonal(a, shift)
     if a.ndim != 1:
         raise InvalidError(f"diag takes a vector or a matrix, not shape {a.shape}")
+    if isinstance(own := a._storage, Compressed):
+        return holding(own.holding(slices.on_diagonal(own.entries, 2, shift)))
     size = len(a) + abs(shift)
     if not shift and (a.sparse or a.axes[0].group):
         matrix = holding(diagonal_array(a)._contents()).copy()
@@ -97,6 +102,9 @@ def _triangle(test: str, a: Array, k: int) -> Array:
     if not a.ndim:
         raise InvalidError("an array of rank 0 has no triangle")
     a = broadcast_to(a, a.shape * 2) if a.ndim == 1 else a
+    if isinstance(own := a._storage, Compressed):
+        is_kept = getattr(np, test)(slices.diagonals(own.entries), as_integer(k, "k"))
+        return holding(own.holding(own.entries.where(is_kept)))
     diagonals: Expression = positions_along(a, a.ndim - 1) - positions_along(a, a.ndim - 2)
     inside = applied(test, diagonals, as_integer(k, "k"))
     result = computed(applied("where", inside, indexed(a), False), names_of(a.ndim))

@@ -42,7 +42,9 @@ def _replaced(x: Expression, fill: Any) -> Expression:
 @exact
 def _filled(a: Any, fill: Any) -> Array:
     array = as_array(a)
-    result: Array = array if _is_exact(array) else fused(_replaced, [array, fill])
+    # An absent element is no NaN, so it stays absent whatever the fill is.
+    formula = (lambda x, y: _replaced(x, y).mask(x)) if array.sparse else _replaced
+    result: Array = array if _is_exact(array) else fused(formula, [array, fill])
     return result
 
 
@@ -197,7 +199,7 @@ def _variance(
         return plain(a, axis, dtype, out, ddof, keepdims)
     along, working = Along(a, axis), arithmetic_type(a.dtype)
     # The mean in place of each NaN changes neither the mean nor the sum of squares.
-    filled = _filled(a, nanmean(a, axis, working, keepdims=True))
+    filled = _filled(a, reductions.unlisted(nanmean(a, axis, working, keepdims=True)))
     squares = reductions.var(filled, axis, ddof=along.length - 1)._indexed(along.kept)
     freedom = _count(a, axis) - as_real(ddof, "ddof")
     variance = applied("where", freedom > 0, squares / freedom, nan)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewise.api.asarray import asarray
 from tilewise.api.numpy_like.operands import (
+    as_array,
     computed,
     delivered,
     indexed,
@@ -22,6 +23,8 @@ from tilewise.arrays.array import Array, scalar_if_rank_0
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
+from tilewise.storage.compressed.ordering import first_extremes
+from tilewise.storage.compressed.storage import Compressed
 
 __all__ = ["argmax", "argmin"]
 
@@ -32,18 +35,21 @@ _ROW = 2**14
 
 def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first least element or NaN, along an axis or in the flattened array."""
-    return _position("min", plain(a), axis, out, keepdims)
+    return _position("min", as_array(a), axis, out, keepdims)
 
 
 def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first greatest element or NaN, as :func:`argmin` gives it."""
-    return _position("max", plain(a), axis, out, keepdims)
+    return _position("max", as_array(a), axis, out, keepdims)
 
 
 def _position(kind: Extreme, a: Array, axis: int | None, out: Any, keepdims: bool) -> Array:
     number = None if axis is None else axis_number(axis, a.ndim)
     axes = tuple(range(a.ndim)) if number is None else (number,)
-    if is_quicker_by_numpy(a) and a.size and a.dtype.kind != "c":
+    if isinstance(own := a._storage, Compressed) and a.size and a.dtype.kind != "c":
+        found = first_extremes(own.entries, axes, getattr(np, f"{kind}imum"))
+        result = scalar_if_rank_0(asarray(found, device=a.device, distribution="replicated"))
+    elif is_quicker_by_numpy(a := plain(a)) and a.size and a.dtype.kind != "c":
         kept = tuple(x for n, x in enumerate(a.axes) if n not in axes)
         find = partial(getattr(np, f"arg{kind}"), axis=number)
         result = by_library(f"arg{kind}", lambda _, x: find(x), a, tiling=lambda _: kept)

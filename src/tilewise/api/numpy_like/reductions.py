@@ -37,6 +37,8 @@ from tilewise.dtypes import (
 )
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Kind
+from tilewise.storage.compressed import tiled
+from tilewise.storage.compressed.storage import Compressed
 
 __all__ = [
     "all",
@@ -74,7 +76,7 @@ class Along:
 
     def stored(self, values: Expression) -> Expression:
         """A reduction's values, computed once for use in a later statement."""
-        return computed(values, self.kept)._indexed(self.kept)
+        return unlisted(computed(values, self.kept))._indexed(self.kept)
 
     def result(self, values: Expression, out: Any = None, keepdims: bool = False) -> Array:
         result = computed(values, self.kept)
@@ -248,7 +250,8 @@ def _mean(along: Along, dtype: DType) -> Expression:
 def _variance(
     a: Any, axis: Axes, dtype: DTypeLike | None, ddof: float
 ) -> tuple[Along, Expression, DType]:
-    along, ddof = Along(plain(a), axis), as_real(ddof, "ddof")
+    is_listed = isinstance((a := as_array(a))._storage, Compressed) and a.size
+    along, ddof = Along(a if is_listed else plain(a), axis), as_real(ddof, "ddof")
     own = _inexact(along.array.dtype)
     wanted = own if dtype is None else as_dtype(dtype)
     working = arithmetic_type(wanted if kind_of(wanted) == kind_of(own) else own)
@@ -257,13 +260,19 @@ def _variance(
     total = along.over("total", squares.mask(along.values))
     if along.array.sparse:
         ones = Expression(Form("mask", (SCALAR, along.values._form)), (along.array,), (1,))
-        absent = along.length - along.over("total", ones).astype(FLOAT64)
-        total = total + applied("abs2", centre) * absent.astype(real_type(working))
+        absent = along.length - along.stored(along.over("total", ones)).astype(FLOAT64)
+        total = along.stored(total) + applied("abs2", centre) * absent.astype(real_type(working))
     return (
         along,
         _divided(total, along.length - ddof),
         real_type(wanted) if dtype is None else wanted,
     )
+
+
+def unlisted(a: Array) -> Array:
+    """Dense, if it stores single elements: broadcast against others, those would all be listed."""
+    own = a._storage
+    return holding(tiled.as_dense(own.by_rows)) if isinstance(own, Compressed) else a
 
 
 def plain(a: Any) -> Array:

@@ -23,6 +23,7 @@ from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.functions import applied
 from tilewise.dtypes import DType, arithmetic_type, as_dtype, sum_type
 from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import check_room
 from tilewise.structure.axis import as_integer
 from tilewise.tensors import convert
 
@@ -111,6 +112,8 @@ def accumulate(
 
 def _dense(a: Array, dtype: DType) -> Array:
     refuse_fermions(a, "a running sum or product")
+    held = a._held()
+    check_room(a.size, dtype, held.backend, held.spread.home_for(()) if held.spread else None)
     return holding(convert.converted(a._contents(), dtype, sparse=False))
 
 

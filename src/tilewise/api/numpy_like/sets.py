@@ -6,14 +6,17 @@ Of a sparse array they read only what it stores.
 from typing import Any, NamedTuple
 
 from tilewise.api.asarray import asarray
+from tilewise.api.creation import zeros
 from tilewise.api.numpy_like.axes import ravel, stack
 from tilewise.api.numpy_like.operands import as_array, as_arrays, computed, indexed, names_of
 from tilewise.api.numpy_like.stored import entries, stores_less
 from tilewise.api.shaping.arguments import axis_number
 from tilewise.api.shaping.native import by_library, spread_like, tiling_like
-from tilewise.arrays.array import Array
+from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import is_bfloat16
 from tilewise.errors import InvalidError
+from tilewise.storage.compressed.storage import Compressed
+from tilewise.storage.compressed.values import whole
 from tilewise.structure.axis import as_integer
 
 __all__ = [
@@ -118,17 +121,17 @@ def unique(
     """
     array = as_array(ar)
     number = None if axis is None else axis_number(axis, array.ndim)
-    zeros, source = 0, array
+    absent, source = 0, array
     if stores_less(array) and not (return_index or return_inverse) and axis is None:
         source = entries(array, "unique")[-1]
-        zeros = array.size - source.size
+        absent = array.size - source.size
 
     def work(library: Any, x: Any) -> Any:
-        x = library.concatenate([x, library.zeros(1, x.dtype)]) if zeros else x
+        x = library.concatenate([x, library.zeros(1, x.dtype)]) if absent else x
         flags = return_index, return_inverse, return_counts
         found = library.unique(x, *flags, axis=number, equal_nan=equal_nan)
-        if zeros and return_counts:
-            return found[0], found[1] + (found[0] == 0) * (zeros - 1)
+        if absent and return_counts:
+            return found[0], found[1] + (found[0] == 0) * (absent - 1)
         return found if any(flags) else [found]
 
     values, *others = by_library("unique", work, source, on_host=axis is not None)
@@ -166,6 +169,11 @@ def isin(
     [True, False, True]
     """
     array, among = as_arrays([element, test_elements])
+    among = unique(among) if stores_less(among) else among
+    if isinstance(own := array._storage, Compressed):
+        stored = isin(holding(own.entries.values), among, False, invert)._contents()
+        if not isin(zeros((), array.dtype, device=array.device), among, False, invert):
+            return holding(own.holding(own.entries._replace(values=whole(stored)).pruned()))
     found = by_library(
         "isin",
         lambda library, x, tests: library.isin(x, tests, assume_unique, invert),

@@ -1,12 +1,13 @@
 """Sorting, searching and quantiles. They need whole lines, so they gather what is spread."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilewise.api.asarray import asarray, on_host
-from tilewise.api.numpy_like.axes import listed, ravel
+from tilewise.api.numpy_like.axes import flip, listed, ravel
 from tilewise.api.numpy_like.operands import (
     Axes,
     as_array,
@@ -17,10 +18,16 @@ from tilewise.api.numpy_like.operands import (
     with_unit_axes,
 )
 from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.indexing import check_positions
 from tilewise.api.shaping.native import Work, by_library, spread_like, tiling_like
-from tilewise.arrays.array import Array, scalar_if_rank_0
+from tilewise.arrays.array import Array, holding, scalar_if_rank_0
 from tilewise.dtypes import FLOAT64, kind_of, promote
 from tilewise.errors import InvalidError
+from tilewise.storage.compressed import ordering
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.points import check_count
+from tilewise.storage.compressed.storage import Compressed
+from tilewise.structure.axis import as_integer
 
 __all__ = [
     "argpartition",
@@ -66,7 +73,7 @@ def sort(
     >>> tw.sort([3, 1, 2], descending=True).tolist()
     [3, 2, 1]
     """
-    return _arranged("sort", a, axis, _sorter("sort", kind, stable, descending))
+    return _arranged("sort", a, axis, _sorter("sort", kind, stable, descending), descending)
 
 
 def argsort(
@@ -98,8 +105,13 @@ def partition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
     >>> int(tw.partition([3, 1, 2], 1)[1])
     2
     """
-    places = on_host(kth).tolist()
-    return _arranged("partition", a, axis, lambda library, x, n: library.partition(x, places, n))
+    places, array = on_host(kth).tolist(), as_array(a)
+    if _listed(array):
+        extent = array.size if axis is None else array.shape[axis_number(axis, array.ndim)]
+        check_positions(np.array([as_integer(n, "kth") for n in np.ravel(places)]), extent)
+    return _arranged(
+        "partition", array, axis, lambda library, x, n: library.partition(x, places, n)
+    )
 
 
 def argpartition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
@@ -131,15 +143,24 @@ def _sorter(name: str, kind: str | None, stable: bool | None, descending: bool) 
     return work
 
 
-def _arranged(name: str, a: Any, axis: int | None, work: Work) -> Array:
+def _arranged(name: str, a: Any, axis: int | None, work: Work, descending: bool = False) -> Array:
     array = ravel(a) if axis is None else as_array(a)
     number = axis_number(0 if axis is None else axis, array.ndim)
+    if not name.startswith("arg") and (own := _listed(array)):
+        rising = holding(own.holding(ordering.sorted_along(own.entries, [number])))
+        return flip(rising, number).copy() if descending else rising
     found = by_library(
         name, lambda library, x: work(library, x, number), array, tiling=tiling_like(array, number)
     )
     if not name.startswith("arg"):
         found = asarray(found, array.dtype, sparse=array.sparse, copy=None)
     return spread_like(found, array)
+
+
+def _listed(a: Array) -> Compressed | None:
+    """The storage of an array of single entries, which are sorted without the zeros."""
+    own = a._storage
+    return own if isinstance(own, Compressed) and a.size and a.dtype.kind != "c" else None
 
 
 def lexsort(keys: Any) -> Array:
@@ -266,29 +287,51 @@ def _quantiles(
     if not length and kind_of(dtype) != "f":
         raise InvalidError(f"no elements have no {method} quantile")
 
+    def of_lines(library: Any, missing: Any, take: Callable[[Any], Any]) -> Any:
+        shares = library.asarray(given.reshape(1, -1).astype(FLOAT64) / whole)
+        found = _between(library, take, shares * library.maximum(length - 1 - missing, 0), method)
+        if not skips_nan and found.dtype.kind == "f":
+            found = library.where(missing, np.nan, found)
+        return found.T.reshape((*given.shape, *shape))
+
+    # CuPy's own quantiles take no heed of NaN.
     def work(library: Any, x: Any) -> Any:
         if not length:
             return library.full((*given.shape, *shape), np.nan)
         lines = library.sort(x.transpose(*kept, *axes).reshape(-1, length))
-        shares = library.asarray(given.reshape(1, -1).astype(FLOAT64) / whole)
-        found = _between(library, lines, shares, method, skips_nan)
-        return found.T.reshape((*given.shape, *shape))
+        missing = library.isnan(lines).sum(1, keepdims=True)
+        return of_lines(library, missing, partial(library.take_along_axis, lines, axis=1))
 
-    result = scalar_if_rank_0(by_library("quantile", work, array).astype(dtype, copy=False))
+    if own := _listed(array):
+        check_count(array.size // length * given.size)
+        with np.errstate(all="ignore"):
+            values = of_lines(np, *_sparse_lines(ordering.sorted_along(own.entries, axes), length))
+        found = asarray(values, device=array.device, distribution="replicated")
+    else:
+        found = by_library("quantile", work, array)
+    result = scalar_if_rank_0(found.astype(dtype, copy=False))
     return with_unit_axes(result, [given.ndim + n for n in axes]) if keepdims else result
 
 
-def _between(library: Any, lines: Any, shares: Any, method: str, skips_nan: bool) -> Any:
-    """For each sorted line and each share. CuPy's own quantiles take no heed of NaN."""
-    missing = library.isnan(lines).sum(1, keepdims=True)
-    place = shares * library.maximum(lines.shape[1] - 1 - missing, 0)
+def _sparse_lines(entries: Entries, length: int) -> tuple[Any, Callable[[Any], Any]]:
+    """The number of NaN in each line, and a function that takes elements from each."""
+    keys, values = entries.points.keys, ordering.on_host(entries)
+    count = int(np.prod(entries.points.shape)) // length
+    missing = np.bincount(keys[np.isnan(values)] // length, minlength=count)
+    keys, values = np.append(keys, count * length), np.append(values, np.zeros(1, values.dtype))
+
+    def take(places: Any) -> Any:
+        wanted = places + length * np.arange(count)[:, None]
+        nearest = keys.searchsorted(wanted)
+        return values[np.where(keys[nearest] == wanted, nearest, -1)]
+
+    return missing[:, None], take
+
+
+def _between(library: Any, take: Callable[[Any], Any], place: Any, method: str) -> Any:
+    """The values at places in sorted lines, which may lie between two elements."""
     if rounding := _ROUNDINGS[method]:
-        place = getattr(library, rounding)(place)
-    low, high = (
-        library.take_along_axis(lines, end(place).astype(np.int64), 1)
-        for end in (library.floor, library.ceil)
-    )
-    if not rounding:
-        weight = 0.5 if method == "midpoint" else place % 1
-        low = library.where(low == high, low, low * (1 - weight) + high * weight)
-    return low if skips_nan or lines.dtype.kind != "f" else library.where(missing, np.nan, low)
+        return take(getattr(library, rounding)(place).astype(np.int64))
+    low, high = (take(end(place).astype(np.int64)) for end in (library.floor, library.ceil))
+    weight = 0.5 if method == "midpoint" else place % 1
+    return library.where(low == high, low, low * (1 - weight) + high * weight)

@@ -12,6 +12,8 @@ from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.arrays.live import view_on
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor, allocate_like
+from tilewise.storage.compressed import slices
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import (
     Axis,
     TileSpec,
@@ -74,6 +76,9 @@ def reshape(
     extents = _completed(shape, old)
     if not copy and tiles is None and extents == old and not nested_of(a):
         return view_on(a, Transposed(tuple(range(len(old)))))
+    may_list = extents and tiles is None and copy is not False
+    if may_list and isinstance(own := a._storage, Compressed):
+        return holding(own.holding(slices.reshaped(own.entries, extents)))
     source = a._contents()
     layout = source.layout
     kept = _kept_axes(layout.tiling, extents)

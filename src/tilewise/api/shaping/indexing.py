@@ -11,6 +11,7 @@ from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import as_expression
 from tilewise.arrays.live import view_on
 from tilewise.errors import InvalidError, within_limits
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer, as_shape, make_tiling
 from tilewise.structure.rows import Ints
 from tilewise.structure.views import Listed, Pick, Selected
@@ -85,14 +86,16 @@ def take(a: Array, indices: Any, axis: int | None = None) -> Array:
         a, axis = reshape(require_array(a, "take"), -1, copy=None), 0
     number = axis_number(axis, require_array(a, "take").ndim)
     chosen = _element_numbers(indices, a.shape[number])
-    view = picked(a, chosen.ravel(), number)._contents()
+    rows = picked(a, chosen.ravel(), number)
+    shape = (*a.shape[:number], *chosen.shape, *a.shape[number + 1 :])
+    if isinstance(a._storage, Compressed):
+        return reshape(rows, shape)
+    view = rows._contents()
     tiling = list(view.layout.tiling)
     if not a.sparse and tiling[number].group is None:
         tiling[number] = make_tiling(max((1, *a.tiles[number])), [chosen.size])[0]
     result = holding(convert.converted(view, tiling=tuple(tiling)))
-    if chosen.ndim == 1:
-        return result
-    return reshape(result, (*a.shape[:number], *chosen.shape, *a.shape[number + 1 :]))
+    return result if chosen.ndim == 1 else reshape(result, shape)
 
 
 def check_positions(numbers: Any, extent: int) -> None:

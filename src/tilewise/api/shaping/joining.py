@@ -16,6 +16,9 @@ from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import promote
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import Tensor
+from tilewise.storage.compressed import slices, tiled
+from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import Axis, Tiling, as_shape, charges_of, make_tiling, moduli_of
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors.assembly import Piece, assembled
@@ -37,6 +40,12 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     if (joined := _joined_directly(given, number, "concatenate")) is not None:
         return joined
     check_devices(given)
+    if own := next((a._storage for a in given if isinstance(a._storage, Compressed)), None):
+        _check_fit([a.shape for a in given], number)
+        dtype = promote({a.dtype for a in given})
+        return holding(
+            own.holding(slices.joined([_entries(a).typed(dtype) for a in given], number))
+        )
     parts = [a._contents() for a in given]
     layouts = tuple(part.layout for part in parts)
     tiling = _joined_tiling(layouts, number, stacked=False)
@@ -55,6 +64,11 @@ def stack(arrays: Iterable[Array], axis: int = 0) -> Array:
         return joined
     _check_fit([a.shape for a in given], None)
     return concatenate([sliced(a, (slice(None),) * number + (None,)) for a in given], number)
+
+
+def _entries(a: Array) -> Entries:
+    own = a._storage
+    return own.entries if isinstance(own, Compressed) else tiled.from_tensor(a._contents())
 
 
 def _listed(arrays: Iterable[Array], function: str) -> list[Array]:

@@ -23,7 +23,7 @@ from tilewise.dtypes import BOOL, kind_of
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, operand_form
 from tilewise.runtime.options import options
-from tilewise.storage.compressed import tiled
+from tilewise.storage.compressed import slices, tiled
 from tilewise.storage.compressed.formats import chosen_format
 from tilewise.storage.compressed.storage import Compressed
 from tilewise.storage.compressed.values import whole
@@ -344,9 +344,7 @@ class SparseArray(Array, metaclass=_ByStorage):
     def _diagonals(self) -> Ints:
         """The diagonal of each element that is not zero."""
         self._require_matrix()
-        entries = self._storage.entries.pruned()
-        row, column = map(entries.points.coordinates, entries.axes((0, 1)))
-        return column - row
+        return slices.diagonals(self._storage.entries.pruned())
 
     def _require_matrix(self) -> None:
         if self.ndim != 2:

@@ -12,13 +12,17 @@ from tilewise.dtypes import BOOL, DType
 from tilewise.runtime.tensor import Tensor
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.indices import Indices, Runs
-from tilewise.storage.compressed.points import Axes, Picked, Points, grouped, keys_of
+from tilewise.storage.compressed.points import (
+    ROWS_PER_ENTRY,
+    Axes,
+    Picked,
+    Points,
+    grouped,
+    keys_of,
+)
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.rows import Ints
 from tilewise.tensors import convert
-
-# A table with a number for each row is worth making for up to this many rows an entry.
-_ROWS_PER_ENTRY = 16
 
 
 class Entries(NamedTuple):
@@ -144,7 +148,7 @@ def _by_kernel(
 ) -> tuple[Points, Tensor] | None:
     counts = len(a.points), len(b.points)
     sides = prod(shape[:rows]), prod(b.points.shape[:inner]), prod(shape[rows:])
-    if not all(counts) or max(sides) > _ROWS_PER_ENTRY * sum(counts):
+    if not all(counts) or max(sides) > ROWS_PER_ENTRY * sum(counts):
         return None
 
     def compressed(x: Entries, leading: int) -> tuple[Runs, Indices, Tensor]:
@@ -155,8 +159,8 @@ def _by_kernel(
     if found is None:
         return None
     starts, columns, values = found
-    row = np.repeat(np.arange(sides[0]), np.diff(starts))
-    return Points(shape, keys_of((row, columns), sides[::2], len(row))), values
+    keys = np.repeat(np.arange(sides[0]) * sides[2], np.diff(starts))
+    return Points(shape, np.add(keys, columns, out=keys)), values
 
 
 def _by_pairs(a: Entries, b: Entries, inner: int, shape: tuple[int, ...]) -> tuple[Points, Tensor]:

@@ -5,7 +5,7 @@ product can still evaluate it at its own entries alone. What is left goes to the
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -21,10 +21,13 @@ from tilewise.ir.nodes import (
     is_op,
     is_product,
     summed_at,
+    uncast,
     zero,
 )
 from tilewise.ir.program import Place, Program
 from tilewise.ir.request import Packing, Request
+from tilewise.runtime.fit import allowance
+from tilewise.runtime.tensor import Tensor
 from tilewise.storage.base import empty_beside_target, plain
 from tilewise.storage.compressed import room, tiled
 from tilewise.storage.compressed.entries import Entries
@@ -36,6 +39,7 @@ from tilewise.storage.compressed.sampling import points_of, sampled
 from tilewise.storage.compressed.shares import require_same_leaves
 from tilewise.storage.compressed.terms import Sparse, Terms
 from tilewise.structure.blocks import UNUSED
+from tilewise.structure.layout import Layout
 
 
 class Listed(Packing):
@@ -44,6 +48,10 @@ class Listed(Packing):
     format: Format
     order: tuple[int, ...]  # of the axes in the keys
     magnitude: int  # the number of entries has so many bits
+
+    def diagonal(self, vector: Tensor, ndim: int) -> Any:
+        """A diagonal array in storage of this kind."""
+        raise NotImplementedError
 
 
 class Lowering:
@@ -74,8 +82,6 @@ class Lowering:
             result = draft.places[value.slot]  # type: ignore[attr-defined]
         else:
             result = draft.assign(self._root(value), draft.target)
-        if request.memory_limit is None:
-            return draft.program(result)
         most, itemsize = terms.size(statement.free), statement.value.dtype.itemsize
         return draft.program(
             result, partial(_room, request.memory_limit, terms.result_bytes, most, itemsize)
@@ -120,8 +126,14 @@ class Lowering:
     def _term(self, node: Node) -> Node:
         """A term's sign waits for the pass that adds it."""
         if is_op(node, "neg"):
-            return node.with_args([self._simplified(node.args[0])])
-        return self._simplified(node)
+            return node.with_args([self._term(node.args[0])])
+        term, terms = self._simplified(node), self.terms
+        # Tiles that hold a few scattered entries each would be far larger than the entries.
+        layout = terms.layouts.get(leaf.slot) if isinstance(leaf := uncast(term), Input) else None
+        if layout and layout.sparse and leaf.free and not isinstance(self.request.target, Layout):
+            assert isinstance(leaf, Input)
+            return terms.leaf(terms.typed(terms.listed(leaf), term.dtype))
+        return term
 
     def _operand(self, leaf: Input) -> Input:
         draft, own, labels = self.draft, self.draft.structure(leaf), leaf.labels
@@ -214,8 +226,11 @@ def _require_same(*operands: Any) -> None:
 
 
 def _room(
-    limit: int, result_bytes: int, most: int, itemsize: int, operands: Sequence[Any]
+    limit: int | None, result_bytes: int, most: int, itemsize: int, operands: Sequence[Any]
 ) -> AbstractContextManager[None]:
     """A step may well make the result, which ``memory_limit`` leaves out of account."""
+    if not operands:
+        return nullcontext()
     counts = (len(x.entries.points) for x in operands if isinstance(x.structure, Listed))
+    limit = allowance(operands[0].backend, limit)
     return room.limited(limit, max(result_bytes, min(max(counts, default=0), most) * itemsize))

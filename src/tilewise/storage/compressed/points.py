@@ -9,10 +9,13 @@ import numpy as np
 
 from tilewise.compute.host import total_memory
 from tilewise.errors import TooLargeError
+from tilewise.storage.compressed import loops
 from tilewise.storage.compressed.indices import Indices, Runs
-from tilewise.structure.rows import Ints, is_rising, sorted_union, spread
+from tilewise.structure.rows import Ints, is_rising, spread
 
 MAX_ELEMENTS = 2**63 - 1
+# A table with a number for each row is worth making for up to this many rows an entry.
+ROWS_PER_ENTRY = 16
 _BYTES_PER_PAIR = 48  # while pairs are listed and sorted
 
 _Known = TypeVar("_Known")
@@ -96,6 +99,12 @@ class Points:
             return Picked(None, None)
 
         def make() -> Picked:
+            rank, columns = len(order), prod(self.shape[order[0] :])
+            if order == tuple(n % rank for n in range(order[0], order[0] + rank)) and (
+                0 < columns <= ROWS_PER_ENTRY * len(self)
+            ):
+                keys, picks = loops.transposed(self.keys, prod(self.shape[: order[0]]), columns)
+                return Picked(Points(self.extents(order), keys), _picks(picks, len(self)))
             keys = self.keys_over(order)
             if is_rising(keys):
                 return Picked(Points(self.extents(order), keys), None)
@@ -106,10 +115,17 @@ class Points:
 
     def union(self, other: "Points") -> "Points":
         def make() -> Points | bool:
-            keys = sorted_union(self.keys, other.keys)
+            keys, *places = loops.merged(self.keys, other.keys)
             is_new = len(keys) > max(len(self), len(other))
-            return Points(self.shape, keys) if is_new else len(keys) == len(self)
+            union = Points(self.shape, keys) if is_new else max(self, other, key=len)
+            # A sum asks next where the points of each term lie in the union.
+            for part, own in zip((self, other), places, strict=True):
+                if len(part) < len(union):
+                    joined = Joined(Points(self.shape, part.keys), Indices(own, len(keys)), None)
+                    union._known_with.setdefault(part, {})["joined", axes] = joined
+            return union if is_new else len(keys) == len(self)
 
+        axes = tuple(range(len(self.shape)))
         found = other is self or self.remember("union", make, other)
         return found if isinstance(found, Points) else self if found else other
 

@@ -18,6 +18,7 @@ from tilewise.storage.compressed import room
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.indices import Indices
+from tilewise.storage.compressed.points import Points
 from tilewise.structure.axis import Axis, Tiling, bounds_of
 from tilewise.structure.distribution import spread_layout
 from tilewise.structure.layout import dense_layout
@@ -61,6 +62,29 @@ def times_slabs(
     with together(factor.home, "a sparse product"):
         own = entries.times_dense(_own_slab(factor, axis), shared, kept)
     return _joined(own, factor.spread, shape, axis + len(kept) - len(shared), sizes)
+
+
+def times_by_rows(
+    entries: Entries, vector: Tensor, spread: Spread, shared: Sequence[int], kept: Sequence[int]
+) -> Tensor:
+    """``entries.times_dense``, where each rank takes rows with an equal share of the entries."""
+    own, comm = entries.leading(kept), spread.comm
+    points, shape = own.points, own.points.shape[: len(kept)]
+
+    def share() -> tuple[list[int], Points, slice]:
+        step, count = prod(points.shape[1:]), min(comm.size, shape[0])
+        firsts = points.keys[np.arange(1, count) * len(points) // count] // step
+        cuts = np.unique([0, *firsts, shape[0]])
+        low, high = cuts[np.minimum([comm.rank, comm.rank + 1], len(cuts) - 1)].tolist()
+        span = slice(*points.keys.searchsorted([low * step, high * step]).tolist())
+        mine = Points((high - low, *points.shape[1:]), points.keys[span] - low * step)
+        return np.diff(cuts).tolist(), mine, span
+
+    with together(Home(comm, None), "a sparse product"):
+        sizes, mine, span = points.remember(("share", comm.rank, comm.size), share)
+        rows = Entries(mine, own.indices, dense.window_on(own.values, span))
+        product = rows.times_dense(vector, shared, kept)
+    return _joined(product, spread, shape, 0, sizes)
 
 
 def gathered_from_slabs(

@@ -1,12 +1,17 @@
-"""Transposes and slices of entries, whose indices are the numbers of their axes."""
+"""Moves, joins and slices of entries, whose indices are the numbers of their axes."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
 
 import numpy as np
 
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.indices import Indices
-from tilewise.storage.compressed.points import Points, keys_of
-from tilewise.structure.rows import Ints, match_keys
+from tilewise.storage.compressed.points import Points, checked_shape, keys_of
+from tilewise.structure.blocks import UNUSED
+from tilewise.structure.rows import Ints, match_keys, spread
 from tilewise.structure.views import Listed, Pick
 
 
@@ -14,22 +19,82 @@ def transposed(entries: Entries, order: tuple[int, ...]) -> Entries:
     return entries._replace(indices=tuple(map(order.index, entries.indices)))
 
 
+def by_rows(entries: Entries) -> Entries:
+    return entries.ordered(range(len(entries.indices)))
+
+
+def reshaped(entries: Entries, shape: tuple[int, ...]) -> Entries:
+    entries = by_rows(entries)
+    return Entries.of(Points(shape, entries.points.keys), entries.values)
+
+
+def broadcast(entries: Entries, shape: tuple[int, ...]) -> Entries:
+    own = dict(enumerate(entries.shape, len(shape) - len(entries.indices)))
+    labels = [axis if extent == shape[axis] else UNUSED for axis, extent in own.items()]
+    return entries.labelled(labels).extended(dict(enumerate(shape)))
+
+
+def joined(parts: Sequence[Entries], axis: int) -> Entries:
+    """End to end along an axis. They have one type."""
+    order = (axis, *(n for n in range(len(parts[0].indices)) if n != axis))
+    parts = [part.ordered(order) for part in parts]
+    rest = parts[0].points.shape[1:]
+    starts = list(accumulate((part.points.shape[0] for part in parts), initial=0))
+    shape = checked_shape((starts[-1], *rest))
+    keys = [x.points.keys + start * prod(rest) for x, start in zip(parts, starts, strict=False)]
+    values = dense.concatenated(*(part.values for part in parts))
+    return Entries(Points(shape, np.concatenate(keys)), order, values)
+
+
+def on_diagonal(vector: Entries, ndim: int, offset: int = 0) -> Entries:
+    """``offset`` counts the diagonals of a matrix, upwards from the main one."""
+    shape = checked_shape([vector.shape[0] + abs(offset)] * ndim)
+    places = [vector.points.keys + max(-offset, 0)] * (ndim - 1)
+    places.append(vector.points.keys + max(offset, 0))
+    return Entries.of(Points(shape, keys_of(places, shape, len(vector.points))), vector.values)
+
+
+def diagonals(entries: Entries) -> Ints:
+    """For each entry, its place on the last axis less that on the one before."""
+    rank = len(entries.indices)
+    row, column = map(entries.points.coordinates, entries.axes((rank - 2, rank - 1)))
+    return column - row
+
+
 def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
-    axes = iter(entries.axes(range(len(entries.indices))))
-    chosen, places, shape = np.arange(len(entries.points)), list[Ints](), list[int]()
+    points, rank = entries.points, len(entries.indices)
+    axes, given = iter(entries.axes(range(rank))), [pick for pick in picks if pick is not None]
+    chosen, places, shape = _in_rows(points, given[entries.indices[0]]), list[Ints](), list[int]()
     for pick in picks:
         if pick is None:
             places, shape = [*places, np.zeros_like(chosen)], [*shape, 1]
             continue
-        kept, place = _matched(entries.points.coordinates(next(axes))[chosen], pick)
-        chosen, places = chosen[kept], [numbers[kept] for numbers in places]
+        axis = next(axes)
+        place = (
+            points.keys[chosen] // (prod(points.shape[axis + 1 :]) or 1) % (points.shape[axis] or 1)
+        )
+        if pick != range(points.shape[axis]):
+            kept, place = _matched(place, pick)
+            chosen, places = chosen[kept], [numbers[kept] for numbers in places]
         if not isinstance(pick, int):
             places.append(place)
             shape.append(len(pick.numbers if isinstance(pick, Listed) else pick))
     keys = keys_of(places, shape, len(chosen))
     order = np.argsort(keys, kind="stable")
-    values = dense.gathered(entries.values, Indices(chosen[order], len(entries.points)))
+    values = dense.gathered(entries.values, Indices(chosen[order], len(points)))
     return Entries.of(Points(shape, keys[order]), values)
+
+
+def _in_rows(points: Points, pick: int | range | Listed) -> Ints:
+    """The positions of the points that a pick along their first axis may take, by bisection."""
+    step = prod(points.shape[1:])
+    if isinstance(pick, Listed):
+        firsts = np.unique(pick.numbers) * step
+        starts, ends = points.keys.searchsorted([firsts, firsts + step])
+        return spread(starts, ends - starts)[1]
+    outer = [pick] if isinstance(pick, int) else [*pick[:1], *pick[-1:]]
+    bounds = min(outer, default=0) * step, (max(outer, default=-1) + 1) * step
+    return np.arange(*points.keys.searchsorted(bounds).tolist())
 
 
 def replaced(whole: Entries, picks: tuple[Pick, ...], part: Entries) -> Entries:

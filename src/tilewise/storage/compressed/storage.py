@@ -24,7 +24,7 @@ from tilewise.structure.axis import Axis, Tiling, as_shape
 from tilewise.structure.layout import Layout, default_layout, full_layout
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import is_rising
-from tilewise.structure.views import Selected, Transposed, View
+from tilewise.structure.views import Broadcast, Selected, Transposed, View
 from tilewise.tensors import convert
 from tilewise.tensors.stores import sealed
 
@@ -55,6 +55,9 @@ class _Formatted(Listed):
 
     def cover(self) -> Layout:
         return full_layout(tuple(Axis([extent]) for extent in self.extents), sparse=False)
+
+    def diagonal(self, vector: Tensor, ndim: int) -> "Compressed":
+        return _nearest(self.format, slices.on_diagonal(tiled.from_tensor(vector), ndim))
 
     def lower(self, request: Request) -> Lowered:
         programs: dict[str | None, Program] = {}
@@ -99,7 +102,11 @@ class Compressed(Storage):
 
     @property
     def by_rows(self) -> Entries:
-        return self.entries.ordered(range(len(self.shape)))
+        return slices.by_rows(self.entries)
+
+    def holding(self, entries: Entries) -> "Compressed":
+        """Other entries, in this format if it suits them; blocks are not kept."""
+        return _nearest(Format("csr") if self.format.blocksize else self.format, entries)
 
     def expanded(self) -> Tensor:
         with within_limits("storing a sparse array in tiles"):
@@ -120,13 +127,15 @@ class Compressed(Storage):
         )
 
     def keeps(self, view: View) -> bool:
-        return isinstance(view, Selected | Transposed)
+        return isinstance(view, Selected | Transposed | Broadcast)
 
     def viewed(self, view: View) -> Storage | Tensor:
         format = self.format
         if isinstance(view, Transposed):
             format = format.transposed() if view.order == (1, 0) else format
             return _nearest(format, slices.transposed(self.entries, view.order))
+        if isinstance(view, Broadcast):
+            return self.holding(slices.broadcast(self.entries, view.shape))
         if not isinstance(view, Selected):
             return super().viewed(view)
         if view.picks == tuple(map(range, self.shape)):
@@ -134,9 +143,11 @@ class Compressed(Storage):
         entries = slices.selected(self.entries, view.picks)
         if not entries.indices:
             return sealed(tiled.as_dense(entries))
-        return _nearest(Format("csr") if format.blocksize else format, entries)
+        return self.holding(entries)
 
     def replaced(self, view: View, part: Storage | Tensor) -> Storage:
+        if isinstance(view, Broadcast):
+            raise InvalidError("a broadcast array is read-only; write to a .copy() of it")
         assert isinstance(part, Compressed) and isinstance(view, Selected | Transposed)
         if isinstance(view, Transposed):
             back = tuple(map(view.order.index, range(len(view.order))))

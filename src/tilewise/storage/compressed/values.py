@@ -1,6 +1,7 @@
 """Dense tensors as a back end's sparse kernels take and give them."""
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any, NamedTuple
 
@@ -66,13 +67,13 @@ def blank(backend: Backend, shape: Sequence[int], dtype: DType, step: str) -> Te
     return room.counted(shaped(backend, backend.allocate(nbytes), shape, dtype))
 
 
-def concatenated(first: Tensor, second: Tensor) -> Tensor:
-    """Of two vectors of one type."""
-    split, rest = first.layout.elements, second.layout.elements
-    both = blank(first.backend, (split + rest,), first.dtype, "joining entries")
-    convert.write(window_on(both, slice(0, split)), first)
-    convert.write(window_on(both, slice(split, split + rest)), second)
-    return both
+def concatenated(*vectors: Tensor) -> Tensor:
+    """Of vectors of one type."""
+    ends = list(accumulate((vector.layout.elements for vector in vectors), initial=0))
+    joined = blank(vectors[0].backend, ends[-1:], vectors[0].dtype, "joining entries")
+    for vector, span in zip(vectors, pairwise(ends), strict=True):
+        convert.write(window_on(joined, slice(*span)), vector)
+    return joined
 
 
 def window_on(vector: Tensor, window: slice) -> Tensor:

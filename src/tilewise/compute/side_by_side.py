@@ -1,4 +1,4 @@
-"""Runs sectors side by side. Sizes alone decide how, so that every run gives the same bits."""
+"""Runs calls of other libraries side by side, if they let go of the interpreter's lock."""
 
 import os
 from collections import deque
@@ -9,7 +9,7 @@ from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeAlias
 
-from tilewise.runtime.options import current
+from tilewise.compute.scope import current
 
 Job: TypeAlias = Callable[[], Any]
 
@@ -20,7 +20,7 @@ MOST_WORKERS = 32
 @cache
 def _pool() -> ThreadPoolExecutor:
     """Its threads last, since each has its own handles to a card's libraries."""
-    return ThreadPoolExecutor(MOST_WORKERS, "tilewise.linalg")
+    return ThreadPoolExecutor(MOST_WORKERS, "tilewise")
 
 
 if hasattr(os, "register_at_fork"):
