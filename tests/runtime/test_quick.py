@@ -33,17 +33,20 @@ class Case:
         sizes = self.rng.integers(1, most + 1, self.rng.integers(1, 5))
         return tw.Axis(sizes, charges=self.rng.integers(-1, 2, len(sizes)))
 
-    def array(self, names):
+    def array(self, names, arrows=None):
+        """With ``arrows``, each leg points against the last one of its name."""
         rng, order = self.rng, self.rng.permutation(len(names))
-        is_view = rng.random() < 0.3
-        axes = [self.axes[names[n]] for n in (order if is_view else range(len(names)))]
+        is_view, arrows = rng.random() < 0.3, {} if arrows is None else arrows
+        stored = [names[n] for n in order] if is_view else names
+        axes = [self.axes[name] for name in stored]
+        arrows |= {name: -arrows.get(name, int(rng.choice([-1, 1]))) for name in names}
         kind = rng.choice(["dense", "ruled", "tiles"]) if self.kind == "any" else self.kind
         shape, rule = [axis.extent for axis in axes], None
         x = rng.integers(-3, 4, shape) + (
             1j * rng.integers(-3, 4, shape) if "c" in self.dtype else 0
         )
         if kind == "ruled" and names:
-            rule = tw.Rule(rng.choice([-1, 1], len(names)).tolist())
+            rule = tw.Rule([arrows[name] for name in stored])
             x = x * tw.ones(shape, "i8", tiles=axes, rule=rule).to_numpy()
         elif kind == "tiles":
             kept = np.array(rng.random([len(axis) for axis in axes]) < 0.7)
@@ -60,7 +63,8 @@ class Case:
             for n in rng.permutation(count)[:copies]:
                 names[n] += name
         names = ["".join(rng.permutation(list(own))) for own in names]
-        arrays, conj = list(map(self.array, names)), rng.random(count) < 0.3
+        arrows = {} if rng.random() < 0.5 else None
+        arrays, conj = [self.array(own, arrows) for own in names], rng.random(count) < 0.3
         parts = [array[",".join(own)] for array, own in zip(arrays, names, strict=True)]
         product = reduce(
             operator.mul, (x.conj() if c else x for x, c in zip(parts, conj, strict=True))
@@ -76,22 +80,36 @@ def is_quick(expression, names):
     return "planned natively" in expression.explain(names)
 
 
+def on_reference(expression):
+    arrays = tuple(x.to_device("reference") for x in expression._arrays)
+    return tw.Expression(expression._form, arrays, expression._scalars)
+
+
+def refusal(expression, names):
+    try:
+        expression.evaluate(names)
+    except tw.InvalidError as error:
+        return str(error)
+    return None
+
+
 @pytest.mark.parametrize("batch", range(3 * SCALE))
 def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, plain_options):
-    taken = 0
+    taken = charged = 0
     with tw.options(device="cpu", comm=None):
         for seed in range(40 * batch, 40 * batch + 40):
             case = Case(seed)
-            names, results = ",".join(case.left), []
-            taken += is_quick(case.expression, names)
+            names, results, general = ",".join(case.left), [], on_reference(case.expression)
+            message = refusal(general, names)
+            assert refusal(case.expression, names) == message, seed
+            if message is not None:
+                assert "the product obeys no rule" in message, seed
+                continue
+            if is_quick(case.expression, names):
+                taken += 1
+                charged += sum(x.rule is not None for x in case.expression._arrays) > 1
             old = case.array(case.left)
-            for device in ("cpu", "reference"):
-                moved = case.expression
-                moved = tw.Expression(
-                    moved._form,
-                    tuple(x.to_device(device) if device != "cpu" else x for x in moved._arrays),
-                    moved._scalars,
-                )
+            for device, moved in ("cpu", case.expression), ("reference", general):
                 target = old.to_device(device)
                 target[names] += moved
                 results.append([moved.evaluate(names), target])
@@ -107,6 +125,19 @@ def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, 
                     1e-12,
                 )
     assert taken > 10  # the others have no elements, or too many
+    assert charged > 3
+
+
+def test_both_planners_refuse_a_wrong_arrow_after_a_right_one(plain_options):
+    axis = tw.Axis([2, 1, 2], charges=[-1, 0, 1])
+    A, B = (
+        tw.ones((5, 5, 5), tiles=axis, rule=tw.Rule(signs), device="cpu")
+        for signs in ((1, 1, -1), (1, 1, 1))
+    )
+    assert is_quick(A["i,k,n"] * A["j,n,k"], "i,j")
+    wrong = A["i,k,n"] * B["j,n,k"]
+    assert "the wrong arrow" in refusal(wrong, "i,j")
+    assert refusal(wrong, "i,j") == refusal(on_reference(wrong), "i,j")
 
 
 def sites(bond, seed):
