@@ -92,7 +92,9 @@ def test_no_rule_is_claimed_that_does_not_hold():
     axis = tw.Axis((1, 2, 2), charges=(-1, 0, 1))
     A, B = ruled((axis, axis), (1, -1)), ruled((axis, axis), (1, -1), total=1)
     other = ruled((tw.Axis((1, 2, 2), charges=(1, 0, 0)),) * 2, (1, -1))
-    dense = tw.random((5, 5))
+    with pytest.raises(tw.InvalidError, match='"k" of operands 1 and 2 has other sectors'):
+        tw.einsum("ik,kj", A, other)
+    dense, other = tw.random((5, 5)), tw.asarray(other, tiles=other.tiles)
     for expression in (A["i,j"] + B["i,j"], A["i,k"] * dense["k,j"], A["i,k"] * other["k,j"]):
         result = tw.Array()
         result["i,j"] = expression

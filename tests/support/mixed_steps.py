@@ -15,6 +15,7 @@ import numpy as np
 
 import tilewise as tw
 from support.mixed_arrays import Held, Maker, check_claims
+from tilewise.passes.legs import DROPPING_A_RULE
 
 # The value's axes are the names that were asked for. The type is the one that NumPy gives, step by
 # step, and the value has it too, except that a statement computes float16 in float32.
@@ -129,6 +130,7 @@ class Scene(Maker):
         try:
             for _ in range(steps):
                 self.extent, self.scale, self.single, self.half_rounding = {}, 1.0, False, 1e-3
+                self.with_rules = 0
                 with np.errstate(all="ignore"):
                     step = self.rng.choice(kinds)
                     step()
@@ -163,6 +165,7 @@ class Scene(Maker):
             rank = self.rng.choice([1, 2, 2, 2, 2, 3, 3, 4])
             held = self.new(self.rng.choices(self.extents, k=rank) if shape is None else shape)
         self.single |= is_single(held.model.dtype)
+        self.with_rules += held.array.rule is not None
         return held
 
     def name(self, extent=None):
@@ -423,6 +426,8 @@ class Scene(Maker):
         )
 
     def attempt(self, act, *reasons):
+        # Arrays are picked by their extents alone, so two with rules may have legs that do not fit.
+        reasons += (DROPPING_A_RULE,) if self.with_rules > 1 else ()
         try:
             act()
         except tw.Error as error:
