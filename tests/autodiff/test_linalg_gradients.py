@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from support.derivative_check import charged, check, dense
+from support.derivative_check import charged, check, dense, loss_of
 from tilewise import linalg
 
 
@@ -39,6 +39,27 @@ def by_triangle(a):
     return (v * w**2) @ adjoint(v), linalg.cholesky(a + 9 * tw.eye(4), True, check_hermitian=False)
 
 
+def by_pair(a, **wishes):
+    w, v = linalg.eigh(a + adjoint(a), positive(a * a), **wishes)
+    return w, (v * tw.sin(w)[..., None, :]) @ adjoint(v)
+
+
+def by_eig(a):
+    w, left, right = linalg.eig(a, left=True)
+    return *((v * w[..., None, :]) @ adjoint(v) for v in (left, right)), (
+        linalg.eigvals(a) ** 3
+    ).sum()
+
+
+def by_null_space(a):
+    basis = linalg.null_space(a)
+    return basis @ adjoint(basis)
+
+
+def of_rank_two(a):
+    return a[:, :2] @ a[:2]
+
+
 CASES = {
     "svd": (by_svd, (5, 3)),
     "wide svd": (lambda a: by_svd(a, full_matrices=False), (3, 5)),
@@ -66,8 +87,21 @@ CASES = {
     "stack of systems": (lambda a: linalg.solve(a, a[0, 0] ** 2), (2, 3, 3)),
     "triangular": (lambda a: linalg.solve_triangular(a, a * a, "C", unit_diagonal=True), (4, 4)),
     "determinants": (lambda a: (linalg.det(a), *linalg.slogdet(a)), (2, 3, 3)),
+    "pair": (by_pair, (4, 4)),
+    "part of a pair": (lambda a: by_pair(a, subset_by_index=(1, 2), check_hermitian=False), (4, 4)),
+    "eig": (by_eig, (4, 4)),
+    "expm": (lambda a: (linalg.expm(a / 2), 1e9 * linalg.expm(1e-9 * a)[0, 0, 1]), (2, 3, 3)),
+    "sqrtm": (lambda a: (linalg.sqrtm(positive(a)), linalg.sqrtm(a + 6 * tw.eye(4))), (4, 4)),
+    "pinv": (lambda a: (linalg.pinv(a), linalg.pinv(a.T, return_rank=True)[0]), (5, 3)),
+    "pinv of low rank": (lambda a: linalg.pinv(of_rank_two(a)), (5, 3)),
+    "pinv with a cutoff": (lambda a: linalg.pinv(a, rtol=0.6), (2, 5, 4)),
+    "polar": (lambda a: (*linalg.polar(a), *linalg.polar(a, "left")), (5, 3)),
+    "wide polar": (lambda a: linalg.polar(a, rows=1), (2, 3, 2)),
+    "lstsq": (lambda a: linalg.lstsq(a[:, :3], a[:, 2:] ** 2), (5, 4)),
+    "stack of fits": (lambda a: linalg.lstsq(a, a[0, :, 0] ** 2, 0.6)[:2], (2, 5, 3)),
+    "null space": (by_null_space, (2, 5)),
 }
-TO_SECOND_ORDER = ("truncated svd", "truncated eigh", "qr", "cholesky", "solve")
+TO_SECOND_ORDER = ("expm", "pinv", "truncated svd", "truncated eigh", "qr", "cholesky", "solve")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -99,12 +133,20 @@ BY_SECTOR = {
     "cholesky": lambda a: linalg.cholesky(gram(a)),
     "inv": lambda a: linalg.inv(gram(a)),
     "solve": lambda a: linalg.solve(gram(a), gram(a * a), rows=0),
+    "expm": lambda a: linalg.expm(gram(a) / 9),
+    "sqrtm": lambda a: linalg.sqrtm(gram(a)),
+    "pinv": lambda a: linalg.pinv(a, rows=(1, 0)),
+    "polar": lambda a: linalg.polar(a, rows=(1, 0)),
+    "lstsq": lambda a: linalg.lstsq(a, a * a, rows=(0, 1))[0],
+    "eig": lambda a: (linalg.eigvals(gram(a)) ** 2).sum(),
+    "pair": lambda a: linalg.eigh(gram(a), linalg.expm(gram(a) / 9))[0],
 }
 
 
 @pytest.mark.parametrize(
     ("name", "fermionic"),
-    [(x, False) for x in BY_SECTOR] + [(x, True) for x in ("svd", "eigh", "wide qr")],
+    [(x, False) for x in BY_SECTOR]
+    + [(x, True) for x in ("svd", "eigh", "wide qr", "inv", "expm", "pinv", "pair")],
 )
 def test_sectors(name, fermionic):
     leg = tw.Axis([2, 1, 2], charges=[-1, 0, 1], fermionic=fermionic)
@@ -133,3 +175,12 @@ def test_degenerate_values_where_the_gauge_does_not_matter():
         ahead, behind = (float(loss(tw.asarray(a + h * direction))) for h in (1e-5, -1e-5))
         slope = np.vdot(tw.grad(loss)(a).to_numpy(), direction)
         assert slope == pytest.approx((ahead - behind) / 2e-5, abs=1e-7)
+
+
+@pytest.mark.parametrize("function", [linalg.expm, linalg.sqrtm, linalg.pinv, linalg.polar])
+def test_functions_of_a_matrix_are_exact_at_equal_values(function):
+    rng = np.random.default_rng(0)
+    a, direction, loss = np.diag([2.0, 2.0, 1.0]), rng.normal(size=(3, 3)), loss_of(function)
+    ahead, behind = (float(loss(tw.asarray(a + h * direction))) for h in (1e-5, -1e-5))
+    slope = np.vdot(tw.grad(loss)(a).to_numpy(), direction)
+    assert slope == pytest.approx((ahead - behind) / 2e-5, abs=1e-7)

@@ -5,19 +5,18 @@ left out. A truncation is differentiated exactly, with the part that it discarde
 """
 
 import operator
-from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tilewise import linalg
 from tilewise.api.numpy_like import namespace as xp
 from tilewise.arrays.array import Array, holding
-from tilewise.arrays.expression import Expression
 from tilewise.arrays.live import view_on
 from tilewise.autodiff.guard import no_derivative
-from tilewise.autodiff.matrices import Matrix
+from tilewise.autodiff.matrices import Found, Given, Matrix, Pull, over, rounding, total, where
+from tilewise.autodiff.matrix_functions import PULLS, by_pseudo_inverse
 from tilewise.compute.scope import overridden
 from tilewise.linalg._fermions import as_operator, signed
 from tilewise.linalg._kinds import right_side_of
@@ -27,12 +26,8 @@ from tilewise.structure.layout import Layout, packed_layout
 from tilewise.structure.views import Transposed
 from tilewise.tensors.stores import overwrite
 
-_Given: TypeAlias = dict[str, Any]
-_Found: TypeAlias = dict[str, Array]
-_where: Any = np.where
 
-
-def _svd(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
+def _svd(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
     if not given["compute_uv"]:
         given.update(compute_uv=True, full_matrices=False)
         results = list(linalg.svd(**given))
@@ -46,52 +41,86 @@ def _svd(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -
     if by_u is None and by_v is None:
         return {"a": terms[0].array}
     by_u, by_v = by_u or 0 * u, by_v or 0 * v
-    left, right, limit = u.H @ by_u, v.H @ by_v, _rounding(a, s)
+    left, right, limit = u.H @ by_u, v.H @ by_v, rounding(a, s)
     row, column = a.along(s, "r"), a.along(s, "c")
     turn_u, turn_v = (x.elements - x.H.elements for x in (left, right))
-    core = (turn_u + turn_v) * _over(2 * (column - row), limit)
-    core = left.of(core + (turn_u - turn_v) * _over(2 * (column + row), limit))
+    core = (turn_u + turn_v) * over(2 * (column - row), limit)
+    core = left.of(core + (turn_u - turn_v) * over(2 * (column + row), limit))
     # What leaves the span of the vectors, first as if all other values were zero.
     out_u, out_v = by_u - u @ left, by_v - v @ right
-    x, y = (z.of(z.elements * _over(column, limit)) for z in (out_u, out_v))
+    x, y = (z.of(z.elements * over(column, limit)) for z in (out_u, out_v))
     if given["max_rank"] is not None or given["max_discarded"] is not None:
         all_u, all_s, all_vh = linalg.svd(a.array, False, **a.sides)
         every_u, every_v = Matrix(all_u, a.batch, a.rows), Matrix(all_vh, a.batch, 1).H
         p, q, other = every_u.H @ out_u, every_v.H @ out_v, a.along(all_s, "r")
-        weight = other * _over(column - other, limit) * _over(column + other, limit)
-        ratio = other * _over(column, limit)
+        weight = other * over(column - other, limit) * over(column + other, limit)
+        ratio = other * over(column, limit)
         more_x = every_u @ p.of((p.elements * ratio + q.elements) * weight)
         more_y = every_v @ q.of((q.elements * ratio + p.elements) * weight)
         x, y = x + more_x - u @ (u.H @ more_x), y + more_y - v @ (v.H @ more_y)
-    return {"a": _total([*terms, (u @ core + x) @ v.H, u @ y.H])}
+    return {"a": total([*terms, (u @ core + x) @ v.H, u @ y.H]).array}
 
 
-def _eigh(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
-    if given["b"] is not None:
-        raise no_derivative("eigh of a pair of matrices")
+def _eigh(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
+    if given["b"] is not None and given["type"] != 1:
+        raise no_derivative(f"eigh of type {given['type']}")
     if given.pop("eigvals_only"):
-        results, gradients = (
-            list(linalg.eigh(**given)),
-            [*gradients, None],
-        )
+        results, gradients = list(linalg.eigh(**given)), [*gradients, None]
     w, v = results[0], Matrix(results[1], a.batch, a.rows)
-    terms = [] if gradients[0] is None else [v.times(gradients[0])]
+    terms, of_metric = [] if gradients[0] is None else [v.times(gradients[0])], []
     if gradients[1] is not None:
-        by_v, limit = Matrix(gradients[1], a.batch, a.rows), _rounding(a, w)
+        by_v, limit = Matrix(gradients[1], a.batch, a.rows), rounding(a, w)
         inside, column = v.H @ by_v, a.along(w, "c")
         turn = inside.elements - inside.H.elements
-        terms.append(v @ inside.of(turn * _over(2 * (column - a.along(w, "r")), limit)))
+        terms.append(v @ inside.of(turn * over(2 * (column - a.along(w, "r")), limit)))
+        of_metric = [] if given["b"] is None else [0.5 * (v @ inside)]
         if w.shape[-1] < a.shape[0]:
-            reading = {name: given[name] for name in ("lower", "check_hermitian")}
-            all_w, all_v = linalg.eigh(a.array, **a.sides, **reading)
-            every, limit = Matrix(all_v, a.batch, a.rows), _rounding(a, all_w)
-            out = every.H @ (by_v - v @ inside)
-            more = every @ out.of(out.elements * _over(column - a.along(all_w, "r"), limit))
-            terms.append(more - v @ (v.H @ more))
-    return {"a": _hermitian(reduce(operator.add, terms) @ v.H, given)}
+            reading = {name: given[name] for name in ("a", "b", "rows", "columns", "lower")}
+            all_w, all_v = linalg.eigh(**reading, check_hermitian=given["check_hermitian"])
+            every, limit = Matrix(all_v, a.batch, a.rows), rounding(a, all_w)
+            dual = v if given["b"] is None else _metric(given) @ v
+            out = every.H @ (by_v - dual @ inside)
+            more = every @ out.of(out.elements * over(column - a.along(all_w, "r"), limit))
+            terms.append(more - v @ (dual.H @ more))
+    found = {"a": _hermitian((change := total(terms)) @ v.H, given)}
+    if given["b"] is not None:
+        found["b"] = _hermitian(-1 * total([change.times(w), *of_metric]) @ v.H, given)
+    return found
 
 
-def _qr(name: str, a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
+def _metric(given: Given) -> Matrix:
+    b = _as_matrix(given["b"], given)[0]
+    if given["check_hermitian"]:
+        return b
+    half = (b if given["lower"] else b.H).lower(0.5)
+    return half + half.H
+
+
+def _eig(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
+    """The left vectors are the right ones of the adjoint. The phase of each is gauge."""
+    if given["b"] is not None:
+        raise no_derivative("eig of a pair of matrices")
+    sides = [side for side in ("left", "right") if given[side]]
+    if not sides:
+        sides, results = ["right"], linalg.eig(**given | {"right": True})
+    terms, by_w = [], gradients[0]
+    for number, side in enumerate(sides, 1):
+        v, by_v = Matrix(results[number], a.batch, a.rows), [*gradients, None][number]
+        w, by_w = (x if x is None or side == "right" else x.conj() for x in (results[0], by_w))
+        parts = [] if by_w is None else [v.times(by_w.conj()).H]
+        if by_v is not None:
+            inside = v.H @ Matrix(by_v, a.batch, a.rows)
+            turn = inside - (v.H @ v).times(inside.diagonal().real)
+            gaps = (a.along(w, "c") - a.along(w, "r")).conj()
+            parts.append(turn.of(turn.elements * over(gaps, rounding(a, w))) @ v.H)
+        if parts:
+            term = v.H.solve(total(parts))
+            terms.append(term if side == "right" else term.H)
+        by_w = None
+    return {"a": total(terms).stored()}
+
+
+def _qr(name: str, a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
     if len(results) == 1:
         mode = "full" if _is_plain(given) or given["mode"] == "full" else "economic"
         results = list(getattr(linalg, name)(**given | {"mode": mode}))
@@ -109,7 +138,7 @@ def _qr(name: str, a: Matrix, given: _Given, results: list[Array], gradients: li
     inside = q.H @ by_q
     whole = inside + r @ by_r.H
     turn = (whole - whole.H).lower(0.5)
-    lateness = r.of(_where(r.elements != 0, r.shape[1] - r.positions("c"), 0))
+    lateness = r.of(where(r.elements != 0, r.shape[1] - r.positions("c"), 0))
     start = lateness.elements.max([f"c{n}" for n in range(r.columns)])
     pivots = r.of((lateness.elements == start) & (lateness.elements > 0))
     pivots = r.of(pivots.elements.astype(r.array.dtype))
@@ -118,19 +147,14 @@ def _qr(name: str, a: Matrix, given: _Given, results: list[Array], gradients: li
     return {"a": (gradient if name == "qr" else gradient.T).stored()}
 
 
-def _cholesky(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
+def _cholesky(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
     low, by_low = (Matrix(x[0], a.batch, a.rows) for x in (results, gradients))
     low, by_low = (low, by_low) if given["lower"] else (low.H, by_low.H)
     half = low.H.solve((low.H @ by_low).lower(0.5), lower=False)
     return {"a": _hermitian(low.H.solve(half.H, lower=False), given)}
 
 
-def _inv(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
-    y, by_y = (Matrix(x[0], a.batch, a.columns) for x in (results, gradients))
-    return {"a": (-1 * (y.H @ by_y @ y.H)).array}
-
-
-def _solve(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
+def _solve(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
     asked: Any = given["trans" if "trans" in given else "transposed"]
     turn = "NTC".index(asked) if isinstance(asked, str) else int(asked)
     system = (a, a.T, a.H)[turn]
@@ -149,7 +173,30 @@ def _solve(a: Matrix, given: _Given, results: list[Array], gradients: list[Any])
     return {"a": by_a.stored(), "b": _unbroadcast(by_b.array, given["b"].shape)}
 
 
-def _determinant(a: Matrix, given: _Given, results: list[Array], gradients: list[Any]) -> _Found:
+def _lstsq(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
+    by_x, by_squares, by_s = gradients
+    x = Matrix(results[0], a.batch, a.columns)
+    shape = *a.array.shape[: a.batch + a.rows], *x.array.shape[a.batch + a.columns :]
+    b = Matrix(xp.broadcast_to(given["b"], shape), a.batch, a.rows)
+    by_x, by_a, by_b = [] if by_x is None else [Matrix(by_x, a.batch, a.columns)], [], []
+    if by_squares is not None and by_squares.size:
+        weights = 2 * by_squares[[*x.names("b"), *x.names("c")]]
+        by_b.append(rest := b.of((b - a @ x).elements * weights))
+        by_a.append(-1 * (rest @ x.H))
+        by_x.append(-1 * (a.H @ rest))
+    if by_x:
+        y = Matrix(linalg.pinv(a.array, rtol=given["cond"], **a.sides), a.batch, a.columns)
+        by_a.append(by_pseudo_inverse(a, y, total(by_x) @ b.H, bool(given["cond"])))
+        by_b.append(y.H @ total(by_x))
+    if by_s is not None:
+        sides = {name: given[name] for name in ("rows", "columns")}
+        u, _, vh = linalg.svd(given["a"], False, **sides)
+        by_a.append(Matrix(u, a.batch, a.rows).times(by_s) @ Matrix(vh, a.batch, 1))
+    found = {"a": total(by_a).stored()} if by_a else {}
+    return found | ({"b": _unbroadcast(total(by_b).array, given["b"].shape)} if by_b else {})
+
+
+def _determinant(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) -> Found:
     weights = [] if gradients[0] is None else [gradients[0] * results[0].conj()]
     if len(results) == 2:  # the phase, and the logarithm of the size
         weights = [(x - x.conj()) / 2 for x in weights] + [
@@ -160,25 +207,8 @@ def _determinant(a: Matrix, given: _Given, results: list[Array], gradients: list
     return {"a": inverse.of(inverse.elements * weight).array}
 
 
-def _is_plain(given: _Given) -> bool:
+def _is_plain(given: Given) -> bool:
     return given["rows"] is None and given["columns"] is None and given["a"].rule is None
-
-
-def _total(terms: list[Matrix]) -> Array:
-    return terms[0].of(reduce(operator.add, [x.elements for x in terms])).array
-
-
-def _rounding(a: Matrix, values: Array) -> Expression:
-    """The gap under which two values count as equal."""
-    eps = float(np.finfo(values.dtype).eps) ** 0.8
-    largest = linalg.vector_norm(values, axis=-1, ord=np.inf)
-    return (eps * largest)._indexed(tuple(f"b{n}" for n in range(a.batch)))  # type: ignore[no-any-return]
-
-
-def _over(x: Expression, limit: Expression) -> Expression:
-    """``1 / x``, or 0 if that is rounding. No branch is infinite, or the next order would be."""
-    is_gap = abs(x) > limit
-    return _where(is_gap, 1 / _where(is_gap, x, 1), 0)  # type: ignore[no-any-return]
 
 
 def _leading(x: Matrix, gradient: Array | None, count: int, is_free: bool = True) -> Any:
@@ -199,7 +229,7 @@ def _leading(x: Matrix, gradient: Array | None, count: int, is_free: bool = True
     return cut(x, slice(count)), by_x and cut(by_x, slice(count))
 
 
-def _hermitian(x: Matrix, given: _Given) -> Array:
+def _hermitian(x: Matrix, given: Given) -> Array:
     """The gradient by a Hermitian matrix, or by the one triangle that stood for it."""
     if given["check_hermitian"]:
         return x.of(0.5 * (x.elements + x.H.elements)).array
@@ -219,48 +249,59 @@ def _with_rule(values: Tensor, layout: Layout) -> Tensor:
     return result
 
 
+def _as_matrix(array: Array, given: Given) -> tuple[Matrix, Transposed]:
+    """As the call split it; and the view that gives a gradient the array's order of axes."""
+    split = Split.of(array, "a", given["rows"], given["columns"])
+    order = (*split.outer, *split.order)
+    matrix = Matrix(view_on(array, Transposed(order)), len(split.outer), split.split)
+    return matrix, Transposed(tuple(np.argsort(order).tolist()))
+
+
 def _of_arrays(
     name: str,
-    pull: Callable[..., _Found],
-    given: _Given,
+    pull: Pull,
+    given: Given,
     results: list[Array],
     gradients: list[Any],
-) -> _Found:
+) -> Found:
     """A function of fermionic arrays is that of their elements, with signs before and after."""
     sides = given["rows"], given["columns"]
     is_graded = given.pop("graded") and given["a"]._structure.is_graded
 
-    def with_signs(arrays: _Given) -> _Given:
+    def with_signs(arrays: Given) -> Given:
         if not is_graded:
             return arrays
         splits = [Split.of(arrays["a"], "a", *sides)]
         splits = [splits[0].transposed()] if given.get("transposed") else splits
         splits += [right_side_of(splits[0], arrays["b"], False)] if name == "solve" else []
+        if name == "eigh" and arrays.get("b") is not None:
+            splits.append(Split.of(arrays["b"], "b", *sides))
         turned = zip("ab", signed(name, splits), strict=False)
         return arrays | {key: holding(x.tensor) for key, x in turned}
 
     given = with_signs(given)
-    split = Split.of(given["a"], "a", *sides)
-    order = (*split.outer, *split.order)
-    a = Matrix(view_on(given["a"], Transposed(order)), len(split.outer), split.split)
-    if is_graded and name == "inv":
+    a, back = _as_matrix(given["a"], given)
+    if is_graded and name in ("inv", "pinv", "expm", "sqrtm"):
+        rows = a.columns if name.endswith("inv") else a.rows
         with overridden({"graded": True}):
-            results, gradients = ([as_operator(x[0], a.columns)] for x in (results, gradients))
+            results, gradients = ([as_operator(x[0], rows)] for x in (results, gradients))
     found = pull(a, given, results, gradients)
-    found["a"] = view_on(found["a"], Transposed(tuple(np.argsort(order).tolist())))
+    found |= {key: view_on(x, back) for key, x in found.items() if key == "a" or name == "eigh"}
     if is_graded:
         layouts = {key: packed_layout(given[key]._contents().layout) for key in found}
         found = {key: holding(_with_rule(x._contents(), layouts[key])) for key, x in found.items()}
     return with_signs(found)
 
 
-_OF_MATRICES: dict[str, Callable[..., _Found]] = {
+_OF_MATRICES: dict[str, Pull] = {
     "svd": _svd,
     "eigh": _eigh,
     "qr": partial(_qr, "qr"),
     "lq": partial(_qr, "lq"),
     "cholesky": _cholesky,
-    "inv": _inv,
+    "eig": _eig,
+    "lstsq": _lstsq,
+    **PULLS,
     **dict.fromkeys(("solve", "solve_triangular"), _solve),
     **dict.fromkeys(("det", "slogdet"), _determinant),
 }

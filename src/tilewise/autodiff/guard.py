@@ -32,6 +32,7 @@ _HAVE_NO_SLOPE = frozenset(
         "argsort",
         "argwhere",
         "flatnonzero",
+        "isin",
         "lexsort",
         "nonzero",
         "searchsorted",

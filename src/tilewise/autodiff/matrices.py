@@ -1,8 +1,11 @@
 """Arrays as matrices, over any split of their axes, for the derivatives of factorisations."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,6 +13,13 @@ from tilewise import linalg
 from tilewise.api.asarray import asarray
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import Expression
+from tilewise.compute.scope import overridden
+
+Given: TypeAlias = dict[str, Any]  # the arguments of a call
+Found: TypeAlias = dict[str, Array]  # the gradients of some of them
+# From the matrix, the arguments, the results, and their gradients or None.
+Pull: TypeAlias = Callable[["Matrix", Given, list[Array], list[Any]], Found]
+where: Any = np.where
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,14 @@ class Matrix:
     def elements(self) -> Expression:
         return self.at("r", "c")
 
+    def names(self, sides: str) -> list[str]:
+        counts = {"b": self.batch, "r": self.rows, "c": self.columns}
+        return [name for side in sides for name in _names(side, counts[side])]
+
+    def diagonal(self) -> Array:
+        """Of a matrix with one axis on each side."""
+        return self.at("r", "r").evaluate(self.names("br"))
+
     def at(self, rows: str, columns: str) -> Expression:
         sides = _names(rows, self.rows), _names(columns, self.columns)
         first, second = sides[::-1] if self.is_turned else sides
@@ -89,7 +107,7 @@ class Matrix:
     def lower(self, diagonal: float) -> "Matrix":
         """The triangle, with this share of the diagonal."""
         offset, x = self.positions("r") - self.positions("c"), self.elements
-        return self.of(np.where(offset > 0, x, np.where(offset == 0, diagonal * x, 0)))  # type: ignore[arg-type]
+        return self.of(where(offset > 0, x, where(offset == 0, diagonal * x, 0)))
 
     def solve(self, right: "Matrix", lower: bool | None = None) -> "Matrix":
         """``lower`` is for a triangular matrix."""
@@ -110,6 +128,25 @@ class Matrix:
 
     def __rmul__(self, number: complex) -> "Matrix":
         return self.of(number * self.elements)
+
+
+def total(terms: list[Matrix]) -> Matrix:
+    first, *others = terms
+    return first.of(reduce(operator.add, [x.elements for x in terms])) if others else first
+
+
+def rounding(a: Matrix, values: Array) -> Expression:
+    """The gap under which two values count as equal."""
+    eps = float(np.finfo(values.dtype).eps) ** 0.8
+    with overridden({"tape": None}):
+        largest = linalg.vector_norm(values, axis=-1, ord=np.inf)
+    return eps * largest._indexed(tuple(a.names("b")))
+
+
+def over(x: Expression, limit: Expression) -> Expression:
+    """``1 / x``, or 0 if that is rounding. No branch is infinite, or the next order would be."""
+    is_gap = abs(x) > limit
+    return where(is_gap, 1 / where(is_gap, x, 1), 0)  # type: ignore[no-any-return]
 
 
 def _names(letter: str, count: int) -> tuple[str, ...]:

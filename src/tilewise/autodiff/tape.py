@@ -336,7 +336,7 @@ def _bound(function: Callable[..., Any], args: Any, keywords: dict[str, Any]) ->
 
 
 def _arrays(result: Any) -> list[Array]:
-    return list(result) if isinstance(result, tuple) else [result]
+    return [x for x in (result if isinstance(result, tuple) else [result]) if isinstance(x, Array)]
 
 
 def _own(value: Any) -> Any:
