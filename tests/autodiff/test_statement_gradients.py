@@ -171,3 +171,39 @@ def test_a_compressed_gradient_is_never_dense():
     gradient = tw.grad(lambda s: (s["i,j"] * x["j"] * x["i"]).sum())(s)
     assert float(gradient.max()) == (n - 1.0) * (n - 2.0)
     assert gradient.nbytes == s.nbytes
+
+
+def ragged(rng):
+    shapes = {(0, 0): (2, 3), (0, 1): (2, 3), (1, 1): (4, 3)}
+    return tw.nested({position: normal(rng, shape) for position, shape in shapes.items()})
+
+
+def of_nested(t, w):
+    u, v = tw.Array(), t.copy()
+    u["i,j;b,c"] = t["i,j;a,b"] * t["i,j;a,c"] * w["i,j"]
+    u["i,j;b,c"] += tw.sin(u)["i,j;c,b"]
+    v[0, 1] = v[0, 0] ** 2
+    traces = (u["i,j;b,b"] * w["j,i"]).evaluate("i")
+    return u["i,j;b,c"].norm() + (traces**2).sum() + v["i,j;a,b"].dot(t["i,j;a,b"]) + t[1, 1].var()
+
+
+def test_nested_arrays():
+    rng = np.random.default_rng(0)
+    arrays, directions = ([ragged(rng), dense(2, 2)(rng)] for _ in range(2))
+    gradient = tw.grad(of_nested, (0, 1))
+
+    def along(found):
+        return found[0]["i,j;a,b"].dot(directions[0]["i,j;a,b"]) + (found[1] * directions[1]).sum()
+
+    def difference(function):
+        ends = ([x + h * d for x, d in zip(arrays, directions, strict=True)] for h in (1e-5, -1e-5))
+        ahead, behind = (float(function(*end)) for end in ends)
+        return pytest.approx((ahead - behind) / 2e-5, rel=1e-6)
+
+    assert tw.inner_shapes(gradient(*arrays)[0]) == tw.inner_shapes(arrays[0])
+    assert float(along(gradient(*arrays))) == difference(of_nested)
+    assert float(along(tw.grad(tw.checkpoint(of_nested), (0, 1))(*arrays))) == difference(of_nested)
+    curvature = along(tw.jvp(gradient, arrays, directions)[1])
+    assert float(curvature) == difference(lambda *xs: along(gradient(*xs)))
+    with pytest.warns(RuntimeWarning, match="differentiates a nested array"):
+        assert float(along(tw.jit(gradient)(*arrays))) == difference(of_nested)

@@ -13,6 +13,7 @@ import numpy as np
 from tilewise import linalg
 from tilewise.api.numpy_like import namespace as xp
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.calls import guarded
 from tilewise.arrays.live import view_on
 from tilewise.autodiff.guard import no_derivative
 from tilewise.autodiff.matrices import Found, Given, Matrix, Pull, over, rounding, total, where
@@ -224,9 +225,16 @@ def _leading(x: Matrix, gradient: Array | None, count: int, is_free: bool = True
         part = whole.array[(*[slice(None)] * axis, columns)]
         return Matrix(part, x.batch, x.rows, x.is_turned, x.is_conjugate)
 
-    if is_free and by_x is not None and xp.any(cut(by_x, slice(count, None)).array):
-        raise no_derivative("a vector that only completes the basis of a full svd or qr")
+    if is_free and by_x is not None:
+        with overridden({"tape": None}):
+            _refuse_if_used(xp.any(cut(by_x, slice(count, None)).array))
     return cut(x, slice(count)), by_x and cut(by_x, slice(count))
+
+
+@guarded  # so that under ``tw.jit`` it is a step of each replay
+def _refuse_if_used(is_used: Array) -> None:
+    if is_used:
+        raise no_derivative("a vector that only completes the basis of a full svd or qr")
 
 
 def _hermitian(x: Matrix, given: Given) -> Array:

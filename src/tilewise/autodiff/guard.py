@@ -99,6 +99,8 @@ def _refuse() -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY):
         if (own := frame.f_code.co_name) in _HAVE_NO_SLOPE:
             return
+        if frame.f_code.co_qualname == "Nested.__init__":  # whose memory is behind this check too
+            return
         if frame.f_globals["__name__"].startswith("tilewise.autodiff"):
             break
         if own not in ("call", "inner") and (own.endswith("__") or own[0].isalpha()):

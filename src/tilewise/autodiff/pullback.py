@@ -7,19 +7,27 @@ import numpy as np
 
 from tilewise.api.asarray import asarray
 from tilewise.api.diagonal import diagonal_array
-from tilewise.arrays.array import Array, holding, scalar_if_rank_0
+from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
 from tilewise.arrays.calls import guarded
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.autodiff.adjoint import is_inexact
 from tilewise.autodiff.entries import fitted, pull_back
 from tilewise.autodiff.guard import watching
 from tilewise.autodiff.tape import Tape
-from tilewise.autodiff.variables import Gradients, Part, copied, fill, like
+from tilewise.autodiff.variables import Gradients, Part, copied, fill, followed, like
 from tilewise.compute.scope import overridden
 from tilewise.errors import InvalidError
 from tilewise.programs.trees import Branch, Fixed, Leaves, Tree, rebuilt
-from tilewise.runtime.tensor import Tensor, Value, allocate, allocate_like, is_differentiated
+from tilewise.runtime.tensor import (
+    Tensor,
+    Value,
+    allocate,
+    allocate_like,
+    is_differentiated,
+    tensor_of,
+)
 from tilewise.storage.diagonal import Diagonal
+from tilewise.storage.nested.storage import Nested
 from tilewise.structure.layout import interned, packed_layout
 from tilewise.structure.rule import Rule, checked_rule
 
@@ -54,9 +62,12 @@ class Pullback:
         self._arguments = Branch(tuple, (), (), tuple(_argument(leaves, x) for x in arguments))
         arrays = [_variable(x) for x in leaves.found]
         # Special storage is needed again, to give the gradient its like.
-        self._models = [_filled(x, 0.0) if x._storage and is_confined else None for x in arrays]
+        self._models = [
+            _filled(x, 0.0) if x._storage and (is_confined or nested_of(x)) else None
+            for x in arrays
+        ]
         tape = Tape()
-        self._inputs = [tape.follow(x._held()) for x in arrays]
+        self._inputs = [tape.follow(followed(x._held())) for x in arrays]
         with watching(tape):
             result = function(*rebuilt(self._arguments, arrays))
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -67,7 +78,7 @@ class Pullback:
                 raise InvalidError("the function gave an index expression; reduce or assign it")
             results = _Apart(is_leaf)
             self._results = results.tree(self.value)
-            values = [x._held() if isinstance(x, Array) else None for x in results.found]
+            values = [followed(x._held()) if isinstance(x, Array) else None for x in results.found]
         self._found, self._entries = results.found, tape.entries
         self._outputs = [None if x is None else tape.part(x) for x in values]
         for value in values if is_reused else ():
@@ -77,9 +88,8 @@ class Pullback:
     def __call__(self, gradient: Any) -> tuple[Any, ...]:
         given = _matched(self._results, gradient)
         gradients = Gradients(self._is_confined)
-        seeds = [
-            (part, _seed(x, part)) for part, x in zip(self._outputs, given, strict=True) if part
-        ]
+        outputs = zip(self._outputs, given, self._found, strict=True)
+        seeds = [(part, _seed(x, part, result)) for part, x, result in outputs if part]
         with overridden({"graded": False, "threshold": 0.0}):
             for part, seed in seeds:
                 if seed is not None:
@@ -97,6 +107,8 @@ class Pullback:
 
     def _gradient(self, values: Any, part: Part, model: Array | None) -> Array:
         variable = part.variable
+        if model is not None and (own := nested_of(model)):
+            return holding(Nested(variable.laid_out(values, variable.dtype), own.shapes))
         if not self._is_confined and (values is not None or variable.structure.sparse):
             nothing = like(variable.structure, False)
             values = values or allocate(variable.backend, nothing, variable.dtype)
@@ -167,9 +179,16 @@ def _matched(tree: Tree, given: Any) -> list[Any]:
     return [x for pair in zip(tree.parts, parts, strict=True) for x in _matched(*pair)]
 
 
-def _seed(given: Any, part: Part) -> Value | None:
+def _seed(given: Any, part: Part, result: Array) -> Value | None:
     if given is None:
         return None
+    if own := nested_of(result):
+        if not isinstance(given, Array) or getattr(nested_of(given), "shapes", 0) != own.shapes:
+            raise InvalidError("a nested array's gradient or tangent needs elements of its shapes")
+        # Equal shapes may still lie on other inner axes.
+        laid_out = _filled(result, 0.0)
+        laid_out += given
+        return tensor_of(laid_out._held())
     device = part.variable.backend.device
     array = given if isinstance(given, Array) else _asarray(given, device=device, copy=None)
     if array.shape != part.structure.shape:
@@ -194,7 +213,12 @@ def _with_arrows_of(values: Any, rule: Rule | None) -> Any:
 def _filled(array: Array, number: float) -> Array:
     """With this number wherever the array stores elements."""
     with overridden({"tape": None}):
-        return array._copied(lambda tensor: _filled_tensor(tensor, number))
+        return _filled_like(array, number)
+
+
+@guarded  # so that ``tw.jit`` makes it one step for special storage
+def _filled_like(array: Array, number: float) -> Array:
+    return array._copied(lambda tensor: _filled_tensor(tensor, number))
 
 
 def _filled_tensor(tensor: Tensor, number: float) -> Tensor:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.numpy_like.sharing import root_of
-from tilewise.arrays.array import Array, holding, scalar_if_rank_0
+from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
 from tilewise.arrays.functions import applied
 from tilewise.arrays.traced import TracedNumber, open_tapes
 from tilewise.autodiff.adjoint import is_inexact
@@ -31,16 +31,18 @@ from tilewise.autodiff.entries import (
 from tilewise.autodiff.guard import no_derivative
 from tilewise.autodiff.pairs import in_pairs
 from tilewise.autodiff.rules import RULES, Arguments, Rule, rule_of
-from tilewise.autodiff.variables import Part, Variable, copied, like
+from tilewise.autodiff.variables import Part, Variable, copied, followed, like
 from tilewise.compute.scope import current, overridden
 from tilewise.dtypes import DType, promote, real_type
 from tilewise.ir.request import Spec
 from tilewise.ir.statement import Statement
 from tilewise.notation.form import Form, Names
-from tilewise.runtime.evaluate import evaluate, typed_request
+from tilewise.runtime.evaluate import common_backend, evaluate, lowered, typed_request
+from tilewise.runtime.programs import ProgramRunner
 from tilewise.runtime.runner import Outcome
 from tilewise.runtime.tensor import Packed, Tensor, Value, tensor_of
 from tilewise.storage.base import Storage
+from tilewise.storage.nested.storage import Elements
 from tilewise.structure.cache import Cache
 from tilewise.structure.views import Transposed
 from tilewise.tensors import convert
@@ -82,8 +84,6 @@ class Tape:
     def follow(self, value: Value) -> Part:
         """A new variable for all the memory that a value shows."""
         owner = value.base or value
-        if getattr(owner, "kind", "") == "nested":
-            raise no_derivative("a nested array")
         variable = Variable(owner)
         variable.segment = self._segment
         self._mark(owner, variable)
@@ -132,8 +132,13 @@ class Tape:
         screened: bool,
     ) -> Outcome:
         exists = isinstance(target, Tensor | Packed)
+        values = [*operands, target] if exists else list(operands)
+        is_constant = not any(map(self.part, values))
+        if not is_constant and any(
+            isinstance(x, Elements) for x in (target, *(x.structure for x in values))
+        ):
+            return _on_tensors(source, left, operands, scalars, target, dtype)
         with self.outside():
-            is_constant = not any(map(self.part, operands)) and not (exists and self.part(target))
             if is_constant:
                 if exists:
                     self.release(target)
@@ -187,6 +192,8 @@ class Tape:
     def apply(self, rule: Rule, public: Any, given: Arguments) -> Any:
         """``public(**given)`` as one step."""
         names = [name for name, x in given.items() if isinstance(x, Array)]
+        if any(nested_of(given[name]) for name in names):
+            raise no_derivative(f"{public.__name__} of a nested array")
         values = [
             given[name]._held() if rule.keeps_storage else given[name]._contents() for name in names
         ]
@@ -242,8 +249,6 @@ class Tape:
         parts, exists = list(map(self.part, operands)), isinstance(target, Tensor | Packed)
         described = [Read(x.structure, part) for x, part in zip(operands, parts, strict=True)]
         plan = adjoint_for(statement, described, len(numbers))
-        if plan.steps and any(getattr(x, "kind", "") == "nested" for x in operands):
-            raise no_derivative("a statement on nested arrays")
         owner: Any = exists and (target.base or target)
         is_view = exists and owner is not target
         is_partial = is_view and (target.structure is not owner.structure or target.start > 0)
@@ -274,7 +279,7 @@ class Tape:
         if owner.shared and isinstance(value, Tensor):  # others can write to it unseen
             return Read(value.structure, part, Saved(convert.converted(value)))
         known = self._saved.setdefault(id(owner), {})
-        if (key := (value.structure, getattr(value, "start", 0))) not in known:
+        if (key := (value.structure, value.start)) not in known:
             known[key] = Saved(value)
         return Read(value.structure, part, known[key])
 
@@ -305,6 +310,23 @@ class Barrier(Tape):
     def part(self, value: Value) -> None:
         if self.watches(value):
             raise no_derivative("what the function of tw.linear or tw.generated closes over")
+
+
+def _on_tensors(
+    source: Any,
+    left: Names,
+    operands: Sequence[Value],
+    scalars: Sequence[Any],
+    target: Any,
+    dtype: DType | None,
+) -> Outcome:
+    """A statement on nested arrays, as the statements that it is lowered to."""
+    existing = target if isinstance(target, Tensor | Packed) else None
+    backend = common_backend([followed(x) for x in operands], followed(existing), current())
+    specs = tuple(Spec(x.structure, x.dtype) for x in operands)
+    program: Any = lowered(typed_request(source, left, specs, scalars, target, dtype))
+    numbers = [x.item() if isinstance(x, np.generic) else x for x in scalars]
+    return ProgramRunner(program, backend, evaluate).run(existing, operands, numbers, current())
 
 
 def _typed(

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewise.compute.scope import overridden
+from tilewise.compute.scope import current, overridden
 from tilewise.dtypes import DType, arithmetic_type
 from tilewise.errors import InvalidError
 from tilewise.ir.request import Structure, cover_of
 from tilewise.notation.form import SCALAR, Form
+from tilewise.programs.trace import Untraceable
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import (
     Home,
@@ -138,6 +139,15 @@ class Gradients:
         if variable.structure.sparse and not self.is_confined:
             raise InvalidError("a view of a sparse array has derivatives only within its pattern")
         return variable.laid_out(values)
+
+
+def followed(value: Any) -> Any:
+    """What has the variable: a nested array's tensor, and else the value itself."""
+    if type(value) is Tensor or not getattr(value, "is_transparent", False):
+        return value
+    if current().trace is not None:
+        raise Untraceable("it differentiates a nested array")
+    return value.tensor
 
 
 @lru_cache(maxsize=256)

@@ -70,7 +70,8 @@ def assign(array: Array, value: Any) -> None:
 
 def _is_algebra(function: Callable[..., Any]) -> bool:
     """Factorisations keep tensors of their own from call to call, which must never be hollow."""
-    return function.__module__.startswith("tilewise.linalg") and "norm" not in function.__name__
+    home = function.__module__
+    return home.startswith("tilewise.linalg") and home != "tilewise.linalg._derived"
 
 
 def _has_numbers(value: Any) -> bool:
@@ -147,7 +148,11 @@ def _recorded(trace: Trace, function: Callable[..., Any], tree: Tree, leaves: li
     name = function.__name__.strip("_")
     if name in ("to_numpy", "tolist", "local_tiles") or function.__qualname__ == "Array.tile":
         raise NeedsValues
-    if current().graded != trace.options.graded and not _is_algebra(function):
+    if (
+        current().graded != trace.options.graded
+        and trace.is_attempting
+        and not _is_algebra(function)
+    ):
         raise NeedsValues  # so the function that chose that is the step
     for value in fixed_values(tree):
         if not isinstance(value, _VALUES):

@@ -132,7 +132,7 @@ class Packed:
 
     __slots__ = ("__weakref__", "backend", "buffer", "dtype", "spread", "structure", "tensor")
 
-    base = None
+    base, start = None, 0
     variables: dict[int, Any] | None = None  # as a tensor's
 
     def __init__(self, structure: Packing, tensor: Tensor) -> None:

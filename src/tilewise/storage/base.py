@@ -28,9 +28,12 @@ class Storage(Packed):
     kind: ClassVar[str]  # in messages and in files, as "diagonal"
     since: ClassVar[int] = 1  # the earliest file format that can hold it
     is_immutable: ClassVar[bool] = False  # if so, an assignment replaces it and never changes it
+    # If so, only statements and views touch its tensor, and ``tw.grad`` follows that instead.
+    is_transparent: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        for name in {"expanded", "part", "viewed", "copied"} & vars(cls).keys():
+        showing = set() if cls.is_transparent else {"expanded", "part", "viewed", "copied"}
+        for name in showing & vars(cls).keys():
             setattr(cls, name, _seen_by_tapes(name, vars(cls)[name]))
 
     @property

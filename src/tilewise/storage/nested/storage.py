@@ -52,11 +52,15 @@ NEW_NESTED = Elements(empty_layout(()), None)
 
 
 class Nested(Storage):
-    kind = "nested"
+    kind, is_transparent = "nested", True
 
     def __init__(self, tensor: Tensor, shapes: Shapes) -> None:
         super().__init__(Elements(tensor.layout, shapes), tensor)
         self.shapes = shapes
+
+    @property
+    def variables(self) -> dict[int, Any] | None:  # type: ignore[override]
+        return (self.tensor.base or self.tensor).variables
 
     @property
     def stored_tiles(self) -> int:
@@ -222,7 +226,7 @@ class _Lowering:
 
 
 def _packed(shapes: Shapes, layout: Layout, result: Tensor, old: Nested | None = None) -> Nested:
-    if old is not None and result.buffer is old.buffer:
+    if old is not None and (result.base or result) is (old.tensor.base or old.tensor):
         return old
     return Nested(conformed(result, layout), shapes)
 
