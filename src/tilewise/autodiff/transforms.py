@@ -9,18 +9,19 @@ import numpy as np
 
 from tilewise.api import Array
 from tilewise.api.numpy_like.making import ones_like
-from tilewise.arrays.calls import InvalidTypeError
+from tilewise.arrays.calls import InvalidTypeError, guarded
 from tilewise.autodiff.pullback import Pullback, is_leaf
 from tilewise.autodiff.rules import Rule
 from tilewise.autodiff.tape import Tape
 from tilewise.compute.scope import current, overridden
 from tilewise.errors import InvalidError, brief
-from tilewise.programs.trees import Leaves, rebuilt
+from tilewise.programs.trees import Fixed, Leaves, rebuilt
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
+@guarded
 def value_and_grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., tuple[Any, Any]]:
@@ -74,6 +75,7 @@ def value_and_grad(
     return both
 
 
+@guarded
 def grad(
     function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -108,6 +110,7 @@ def grad(
     return gradient
 
 
+@guarded
 def vjp(
     function: Callable[..., Any], *arrays: Any, confined: bool = True
 ) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
@@ -133,6 +136,7 @@ def vjp(
     return pullback.value, pullback
 
 
+@guarded
 def jvp(
     function: Callable[..., Any], arrays: Sequence[Any], tangents: Sequence[Any]
 ) -> tuple[Any, Any]:
@@ -160,6 +164,7 @@ def jvp(
     return pullback.value, transposed(tuple(tangents))[0]
 
 
+@guarded
 def checkpoint(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """Have a function's intermediates computed again for a derivative, instead of stored.
 
@@ -191,6 +196,7 @@ def checkpoint(function: Callable[_Parameters, _Result]) -> Callable[_Parameters
     return call
 
 
+@guarded
 def linear(
     function: Callable[[Array], Array], adjoint: Callable[[Array], Array]
 ) -> Callable[[Array], Array]:
@@ -225,6 +231,7 @@ def linear(
     return lambda x: function(x) if current().tape is None else taped(x)
 
 
+@guarded
 def stop_gradient(x: Any) -> Any:
     """Make a copy that counts as constant for every derivative.
 
@@ -240,6 +247,8 @@ def stop_gradient(x: Any) -> Any:
     """
     leaves = Leaves(lambda value: isinstance(value, Array))
     tree = leaves.tree(x)
+    if isinstance(tree, Fixed) and not (x is None or is_leaf(x)):
+        raise InvalidTypeError(f"stop_gradient takes arrays or numbers, not {brief(x)}")
     with overridden({"tape": None}):
         copies = [array.copy() for array in leaves.found]
     for copy, array in zip(copies, leaves.found, strict=True):

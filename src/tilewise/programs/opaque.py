@@ -38,6 +38,8 @@ _TAKE_NUMBERS = ("_operate", "__setitem__")
 
 def call(trace: Trace, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
     """Trace through a function if it needs no values, or else record the call."""
+    if function.__module__ == "tilewise.autodiff.transforms":  # they run the user's own code
+        return function(*args, **keywords)
     leaves = Leaves(is_traced)
     is_lazy = any(isinstance(x, Expression) for x in args)
     if not _is_algebra(function):
@@ -51,12 +53,7 @@ def call(trace: Trace, function: Callable[..., Any], args: Any, keywords: dict[s
             if is_lazy:
                 raise
     tree = leaves.tree((args, keywords))
-    return _recorded(
-        trace,
-        function,
-        tree,
-        leaves.found,
-    )
+    return _recorded(trace, function, tree, leaves.found)
 
 
 def assign(array: Array, value: Any) -> None:
