@@ -4,7 +4,7 @@ strict: true
 use_directory_urls: false  # so that the pages can also be opened as files
 hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 
 theme:
@@ -31,6 +31,24 @@ markdown_extensions:
 
 plugins:
   - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: ["docs/interface.py:AtRunTime"]
+            docstring_options: {warn_missing_types: false}
+            docstring_section_style: list
+            filters: public
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_overloads: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 
 nav:
   - index.md
@@ -65,7 +83,17 @@ nav:
       - settings.md
       - logic.md
   - Reference:
-      - reference.md
+      - reference/index.md
+      - reference/arrays.md
+      - reference/expressions.md
+      - reference/options.md
+      - reference/numpy.md
+      - reference/linalg.md
+      - reference/solvers.md
+      - reference/sparse.md
+      - reference/chem.md
+      - reference/logic.md
+      - reference/compute.md
   - Internals:
       - architecture.md
       - backends.md

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import reference
-
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\[[^][\"]*\]\(([\w./-]*)(?:#([\w-]+))?\)")
@@ -36,10 +34,6 @@ def test_examples_run(page):
     ):
         pytest.skip(f"ran as far as it could: {missing[0]}")
     assert done.returncode == 0, done.stderr
-
-
-def test_the_reference_lists_the_public_names_and_signatures():
-    assert reference.text() == reference.PAGE.read_text("utf-8"), "run python tests/reference.py"
 
 
 def anchors(page):

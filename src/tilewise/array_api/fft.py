@@ -89,7 +89,7 @@ fft2, ifft2, rfft2, irfft2 = (
 def fftfreq(
     n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None
 ) -> Array:
-    """The frequencies of :func:`fft` for ``n`` samples that lie ``d`` apart."""
+    """The frequencies of ``fft`` for ``n`` samples that lie ``d`` apart."""
     return asarray(np.fft.fftfreq(*_sampling(n, d)), dtype, device=device, copy=None)
 
 
@@ -97,7 +97,7 @@ def fftfreq(
 def rfftfreq(
     n: int, /, d: float = 1.0, *, dtype: DTypeLike | None = None, device: str | None = None
 ) -> Array:
-    """The frequencies of :func:`rfft` for ``n`` samples that lie ``d`` apart."""
+    """The frequencies of ``rfft`` for ``n`` samples that lie ``d`` apart."""
     return asarray(np.fft.rfftfreq(*_sampling(n, d)), dtype, device=device, copy=None)
 
 
@@ -116,7 +116,7 @@ def fftshift(x: Any, /, axes: Axes = None) -> Array:
 
 @guarded
 def ifftshift(x: Any, /, axes: Axes = None) -> Array:
-    """The inverse of :func:`fftshift`."""
+    """The inverse of ``fftshift``."""
     return _shifted(as_array(x), axes, -1)
 
 

@@ -135,7 +135,7 @@ def eig(a: Any, /) -> EigResult:
 
 @guarded
 def eigvals(a: Any, /) -> Array:
-    """The eigenvalues, as :func:`eig` gives them."""
+    """The eigenvalues, as ``eig`` gives them."""
     return _real_if_it_can_be(linalg.eigvals(a), as_array(a))
 
 
@@ -153,7 +153,7 @@ def eigh(a: Any, /, UPLO: str = "L") -> EigResult:
 
 @guarded
 def eigvalsh(a: Any, /, UPLO: str = "L") -> Array:
-    """The eigenvalues, as :func:`eigh` gives them."""
+    """The eigenvalues, as ``eigh`` gives them."""
     return linalg.eigvalsh(a, lower=_is_lower(UPLO), check_hermitian=False)
 
 

@@ -1,4 +1,9 @@
-"""Back ends, which supply memory and kernels; tasks; and in ``cuda``, users' own kernels."""
+"""Back ends, which supply memory and kernels; tasks; and in ``cuda``, users' own kernels.
+
+Attributes:
+    Table: The type of a ``Map``, ``Reduction``, ``Contraction`` or ``GroupedContraction``.
+    Program: The type of a formula, which is a tuple of ``Instruction`` that ends in its result.
+"""
 
 import importlib as _importlib
 import typing as _typing

@@ -40,6 +40,9 @@ class HostMemory:
 
     A subclass adds only ``device``, ``describe`` and ``kernels``.
 
+    Attributes:
+        on_host: It is always true.
+
     Examples:
         >>> tw.compute.HostMemory().allocate(16).address % 64
         0

@@ -43,6 +43,12 @@ State = TypeVar("State", bound=Resident)
 
 
 class LevelHandle(Generic[State]):
+    """What the handles of both tasks have in common.
+
+    Attributes:
+        device: The device that holds the data.
+    """
+
     def __init__(self, handle: Handle[State]) -> None:
         self._handle = handle
         self.device = handle.device

@@ -26,10 +26,7 @@ MAX_STREAMS = 16
 
 
 def configure(**settings: Any) -> None:
-    """Set options for the whole process.
-
-    Args:
-        **settings: Any of the keywords of ``options``. One that is left out keeps its value.
+    """Set options for the whole process. It takes the keywords of ``options``.
 
     Examples:
         >>> tw.configure(threads=1)
@@ -41,25 +38,25 @@ def configure(**settings: Any) -> None:
 
 def options(**settings: Any) -> AbstractContextManager[None]:
     """Set options for a ``with`` block, in the current thread or task.
-    Keyword Args:
-        device (str): Where new arrays live; by default ``"cpu"``.
-        execution_space (str | None): ``"host"`` runs statements on device arrays through the CPU's
-            kernels. A device, such as ``"cuda"``, streams statements on host arrays through it.
-        memory (str): ``"unified"`` gives new arrays on a GPU memory that the host can address too.
-        streams (int): The number of GPU streams on which independent statements overlap.
-        threads (int | None): The number of CPU threads. None means the usable cores.
-        threshold (float): Work is skipped if the bound on its Frobenius norm is under this.
-        memory_limit (int | None): The bytes of scratch memory that a statement may use. It is
-            sliced to fit. None means a quarter of the device's memory.
-        deterministic (bool): If false, kernels may use atomics where those are faster.
-        tf32 (bool): If true, float32 products on a GPU may use TF32.
-        kernels (dict | None): For each kind of device, the names of the kernels to try first, as
-            ``explain`` shows them.
-        cancel (CancelToken | None): Once it is cancelled, statements stop at their next step.
-        comm (Intracomm | None): The mpi4py communicator over which new arrays are distributed. Its
-            first use is collective.
-        distribution (str | tuple | Callable | None): Which rank holds each tile of a new array, as
-            in ``asarray``.
+
+    Args:
+        device: Where new arrays live; by default ``"cpu"``.
+        execution_space: ``"host"`` runs statements on device arrays through the CPU's kernels. A
+            device, such as ``"cuda"``, streams statements on host arrays through it.
+        memory: ``"unified"`` gives new arrays on a GPU memory that the host can address too.
+        streams: The number of GPU streams on which independent statements overlap.
+        threads: The number of CPU threads. None means the usable cores.
+        threshold: Work is skipped if the bound on its Frobenius norm is under this.
+        memory_limit: The bytes of scratch memory that a statement may use. It is sliced to fit.
+            None means a quarter of the device's memory.
+        deterministic: If false, kernels may use atomics where those are faster.
+        tf32: If true, float32 products on a GPU may use TF32.
+        kernels: For each kind of device, the names of the kernels to try first, as ``explain``
+            shows them.
+        cancel: Once it is cancelled, statements stop at their next step.
+        comm: The mpi4py communicator over which new arrays are distributed. Its first use is
+            collective.
+        distribution: Which rank holds each tile of a new array, as in ``asarray``.
 
     Examples:
         >>> with tw.options(threshold=1e-8):

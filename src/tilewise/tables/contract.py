@@ -169,7 +169,7 @@ class GroupedContraction(_Product):
 
     @property
     def depths(self) -> Ints:
-        """The length of the whole sum behind each output."""
+        # The length of the whole sum behind each output.
         return np.add.reduceat(self.a.extents[:, 2][self.pair_a], self.first[:-1])
 
     @property

@@ -43,7 +43,7 @@ class _Boxes:
 
     @property
     def traffic(self) -> int:
-        """Bytes read and written, an element that is broadcast within a box counted once."""
+        # Bytes read and written, an element that is broadcast within a box counted once.
         types = (self.program[-1].dtype, *slot_types(self.program, "input"))
         return sum(
             int(volumes(np.where(place.strides != 0, self.extents, 1)).sum()) * dtype.itemsize
@@ -52,7 +52,7 @@ class _Boxes:
 
     @property
     def nbytes(self) -> int:
-        """Size of the table itself."""
+        # The size of the table itself.
         return self.extents.nbytes + (1 + len(self.inputs)) * sum(a.nbytes for a in self.out)
 
 

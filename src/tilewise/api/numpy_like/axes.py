@@ -189,7 +189,7 @@ def atleast_2d(a: Any) -> Array:
 
 
 def atleast_3d(a: Any) -> Array:
-    """The array, or a view of its :func:`atleast_2d` with a third axis."""
+    """The array, or a view of its ``atleast_2d`` with a third axis."""
     array = atleast_2d(a)
     return with_unit_axes(array, range(array.ndim, 3))
 

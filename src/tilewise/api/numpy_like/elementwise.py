@@ -231,7 +231,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
-    """Whether all elements are close, as :func:`isclose` has it."""
+    """Whether all elements are close, as ``isclose`` has it."""
     return _none(partial(applied, "is_apart"), [a, b, *_reals(rtol, atol), equal_nan])
 
 

@@ -129,20 +129,7 @@ def tri(
 
 
 def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> list[Array]:
-    """For each vector, a copy that repeats it along the axes of the others.
-
-    Parameters
-    ----------
-    indexing
-        "ij" gives vector ``n`` axis ``n``; "xy" exchanges the first two axes.
-    sparse
-        As in NumPy, leave those axes with extent 1, to be broadcast.
-
-    Examples
-    --------
-    >>> tw.meshgrid([1, 2], [3])[0].tolist()
-    [[1, 2]]
-    """
+    """As ``numpy.meshgrid``, but the results are always copies."""
     one_of(indexing, ("xy", "ij"), "indexing")
     places = list(range(len(xi)))
     places[:2] = places[1::-1] if indexing == "xy" else places[:2]

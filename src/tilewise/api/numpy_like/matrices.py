@@ -55,7 +55,7 @@ def trace(
     dtype: DTypeLike | None = None,
     out: Any = None,
 ) -> Array:
-    """The sum of a :func:`diagonal`."""
+    """The sum of a ``diagonal``."""
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 

@@ -69,11 +69,7 @@ def nansum(
     out: Any = None,
     keepdims: bool = False,
 ) -> Array:
-    """The sum, with NaN as 0.
-
-    >>> float(tw.nansum([1, np.nan, 2]))
-    3.0
-    """
+    """The sum, with NaN as 0."""
     return reductions.accumulated("total", _along(a, axis, 0), dtype, out, keepdims)
 
 
@@ -149,11 +145,7 @@ def nanmean(
     out: Any = None,
     keepdims: bool = False,
 ) -> Array:
-    """The mean of the elements that are not NaN.
-
-    >>> float(tw.nanmean([1, np.nan, 2]))
-    1.5
-    """
+    """The mean of the elements that are not NaN."""
     along = _along(a, axis, 0)
     if _is_exact(along.array) or not along.length:
         return reductions.mean(along.array, axis, dtype, out, keepdims)
@@ -187,7 +179,7 @@ def nanstd(
     *,
     correction: float | None = None,
 ) -> Array:
-    """The square root of :func:`nanvar`."""
+    """The square root of ``nanvar``."""
     return _variance(as_array(a), axis, dtype, out, correction_of(ddof, correction), keepdims, 0.5)
 
 

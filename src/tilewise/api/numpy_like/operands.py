@@ -118,7 +118,7 @@ def unscreened() -> AbstractContextManager[Any]:
 
 
 def exact(function: _Function) -> _Function:
-    """The function with all its steps :func:`unscreened`."""
+    """The function with all its steps ``unscreened``."""
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:

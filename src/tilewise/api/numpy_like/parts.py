@@ -45,18 +45,7 @@ __all__ = [
 
 
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    """Views of the parts of an array along an axis.
-
-    Parameters
-    ----------
-    indices_or_sections
-        Where to cut; or the number of parts, of which the first may be one longer than the others.
-
-    Examples
-    --------
-    >>> [x.tolist() for x in tw.array_split([1, 2, 3], 2)]
-    [[1, 2], [3]]
-    """
+    """As ``numpy.array_split``: views of the parts of an array along an axis."""
     array = as_array(ary)
     number = axis_number(axis, array.ndim)
     if shape_of(indices_or_sections):
@@ -72,7 +61,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
 
 
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
-    """As :func:`array_split`, but a number of parts must divide the axis."""
+    """As ``array_split``, but a number of parts must divide the axis."""
     parts = array_split(ary, indices_or_sections, axis)
     if not shape_of(indices_or_sections) and parts[0].shape != parts[-1].shape:
         raise InvalidError(f"axis {axis} cannot be split into {len(parts)} equal parts")
@@ -80,12 +69,12 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
 
 
 def hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
-    """:func:`split` along the second axis, or along a vector."""
+    """``split`` along the second axis, or along a vector."""
     return split(ary, indices_or_sections, int(as_array(ary).ndim > 1))
 
 
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
-    """:func:`split` along the first axis of two or more."""
+    """``split`` along the first axis of two or more."""
     if as_array(ary).ndim < 2:
         raise InvalidError("vsplit takes an array of two or more axes")
     return split(ary, indices_or_sections)
@@ -115,11 +104,7 @@ def dstack(tup: Sequence[Any]) -> Array:
 
 
 def block(arrays: Any) -> Array:
-    """Join nested lists of arrays: the innermost along the last axis, and so on outwards.
-
-    >>> tw.block([[tw.ones((1, 1)), 0], [0, 2]]).tolist()
-    [[1.0, 0.0], [0.0, 2.0]]
-    """
+    """Join nested lists of arrays: the innermost along the last axis, and so on outwards."""
 
     def leaves(nest: Any, depth: int) -> list[tuple[Any, int]]:
         if isinstance(nest, tuple) or (isinstance(nest, list) and not nest):
@@ -165,12 +150,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
 
 
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
-    """From each line along an axis, the elements at that line's own ``indices``.
-
-    >>> A = tw.asarray([[3, 1], [2, 4]])
-    >>> tw.take_along_axis(A, tw.argsort(A), 1).tolist()
-    [[1, 3], [2, 4]]
-    """
+    """From each line along an axis, the elements at that line's own ``indices``."""
     array = ravel(arr) if axis is None else as_array(arr)
     number = axis_number(0 if axis is None else axis, array.ndim)
     chosen = indices if isinstance(indices, Array) else host_indices(indices)

@@ -39,7 +39,7 @@ def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool =
 
 
 def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
-    """The position of the first greatest element or NaN, as :func:`argmin` gives it."""
+    """The position of the first greatest element or NaN, as ``argmin`` gives it."""
     return _position("max", as_array(a), axis, out, keepdims)
 
 

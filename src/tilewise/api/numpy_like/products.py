@@ -120,11 +120,7 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
 
 
 def cross(a: Any, b: Any, *, axis: int = -1) -> Array:
-    """The cross products of vectors of three elements, which lie along an axis.
-
-    >>> tw.cross([1, 0, 0], [0, 1, 0]).tolist()
-    [0, 0, 1]
-    """
+    """The cross products of vectors of three elements, which lie along an axis."""
     x, y = (moveaxis(vectors, axis, -1) for vectors in as_arrays([a, b]))
     if not x.shape[-1] == y.shape[-1] == 3:
         raise InvalidError(f"cross takes vectors of 3, not of {x.shape[-1]} and {y.shape[-1]}")

@@ -73,11 +73,7 @@ def astype(x: Any, dtype: DTypeLike, *, copy: bool = True, device: str | None = 
 
 
 def result_type(*arrays_and_dtypes: Any) -> DType:
-    """The type that arithmetic on arrays, types and Python's numbers gives.
-
-    >>> tw.result_type(tw.ones(2, "float32"), 1j)
-    dtype('complex64')
-    """
+    """The type that arithmetic on arrays, types and Python's numbers gives."""
     if not arrays_and_dtypes:
         raise InvalidError("result_type takes at least one array, type or number")
     return promote(

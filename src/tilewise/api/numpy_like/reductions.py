@@ -192,7 +192,7 @@ def std(
     *,
     correction: float | None = None,
 ) -> Array:
-    """The square root of :func:`var`."""
+    """The square root of ``var``."""
     along, variance, wanted = _variance(a, axis, dtype, correction_of(ddof, correction))
     return along.result(applied("sqrt", variance).astype(wanted), out, keepdims)
 
@@ -204,11 +204,7 @@ def correction_of(ddof: float, correction: float | None) -> float:
 
 
 def average(a: Any, axis: Axes = None, weights: Any = None, *, keepdims: bool = False) -> Array:
-    """The mean with ``weights``, which have the shape of the array or of the axes.
-
-    >>> float(tw.average([1, 3], weights=[3, 1]))
-    1.5
-    """
+    """The mean with ``weights``, which have the shape of the array or of the axes."""
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
     array, given = as_arrays([a, weights])

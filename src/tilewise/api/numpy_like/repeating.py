@@ -41,20 +41,7 @@ def _integers(value: Any, what: str) -> list[int]:
 
 
 def roll(a: Any, shift: int | Sequence[int], axis: Axes = None) -> Array:
-    """A copy whose elements have moved along some axes; those that leave one end enter the other.
-
-    Parameters
-    ----------
-    shift
-        How far they move, for all the axes or for each.
-    axis
-        None rolls the flattened array.
-
-    Examples
-    --------
-    >>> tw.roll([1, 2, 3], 1).tolist()
-    [3, 1, 2]
-    """
+    """As ``numpy.roll``: a copy whose elements have moved round along some axes."""
     array, shifts = as_array(a), _integers(shift, "a shift")
     if axis is None:
         return shaping.reshape(roll(ravel(array), shifts, 0), array.shape, copy=None)
@@ -80,20 +67,7 @@ def roll(a: Any, shift: int | Sequence[int], axis: Axes = None) -> Array:
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
-    """A copy with each element several times in a row.
-
-    Parameters
-    ----------
-    repeats
-        How often, for all the elements along the axis or for each.
-    axis
-        None repeats those of the flattened array.
-
-    Examples
-    --------
-    >>> tw.repeat([1, 2], [1, 3]).tolist()
-    [1, 2, 2, 2]
-    """
+    """As ``numpy.repeat``: a copy with each element several times in a row."""
     array, counts = ravel(a) if axis is None else as_array(a), on_host(repeats)
     number = axis_number(0 if axis is None else axis, array.ndim)
     extent = array.shape[number]
@@ -119,11 +93,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
 
 
 def tile(A: Any, reps: int | Sequence[int]) -> Array:
-    """Copies of the whole array side by side, ``reps`` of them along each of the last axes.
-
-    >>> tw.tile([1, 2], (2, 2)).tolist()
-    [[1, 2, 1, 2], [1, 2, 1, 2]]
-    """
+    """Copies of the whole array side by side, ``reps`` of them along each of the last axes."""
     counts, given = as_shape(reps), as_array(A)
     array = with_unit_axes(given, range(len(counts) - given.ndim))
     along = {n: k for n, k in enumerate(counts, array.ndim - len(counts)) if k != 1}
@@ -143,21 +113,10 @@ def tile(A: Any, reps: int | Sequence[int]) -> Array:
 
 
 def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> Array:
-    """A copy with more elements at the ends of its axes.
+    """As ``numpy.pad``: a copy with more elements at the ends of its axes.
 
-    Parameters
-    ----------
-    pad_width
-        How many: one number, a pair for before and after, or a pair for each axis.
-    mode
-        "constant", with ``constant_values`` given as the widths are; or "edge", "reflect",
-        "symmetric" or "wrap". NumPy's other modes and keywords are worked out on the host, for
-        which an array that is spread over ranks is gathered.
-
-    Examples
-    --------
-    >>> tw.pad([1, 2], (1, 2), "edge").tolist()
-    [1, 1, 2, 2, 2]
+    The modes "constant", "edge", "reflect", "symmetric" and "wrap" run on the device. NumPy's other
+    modes and keywords are worked out on the host, for which a distributed array is gathered.
     """
     a = as_array(array)
     one_of(mode, _MODES, "the mode")
@@ -211,11 +170,7 @@ def _between_constants(a: Array, axis: int, widths: Sequence[int], values: Any) 
 
 
 def sliding_window_view(x: Any, window_shape: int | Sequence[int], axis: Axes = None) -> Array:
-    """Every window of a shape, whose axes come last. The result is a read-only copy.
-
-    >>> tw.sliding_window_view([1, 2, 3], 2).tolist()
-    [[1, 2], [2, 3]]
-    """
+    """Every window of a shape, whose axes come last. The result is a read-only copy."""
     array, sizes = as_array(x), as_shape(window_shape)
     given = range(array.ndim) if axis is None else _integers(axis, "an axis")
     axes = [axis_number(n, array.ndim) for n in given]

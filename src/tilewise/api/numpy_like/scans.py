@@ -52,7 +52,7 @@ def cumulative_sum(
     out: Any = None,
     include_initial: bool = False,
 ) -> Array:
-    """As :func:`cumsum`, but only a vector needs no axis. ``include_initial`` puts 0 first."""
+    """As ``cumsum``, but only a vector needs no axis. ``include_initial`` puts 0 first."""
     return _cumulative("add", as_array(x), axis, dtype, out, 0 if include_initial else None)
 
 
@@ -64,7 +64,7 @@ def cumulative_prod(
     out: Any = None,
     include_initial: bool = False,
 ) -> Array:
-    """As :func:`cumprod`, but only a vector needs no axis. ``include_initial`` puts 1 first."""
+    """As ``cumprod``, but only a vector needs no axis. ``include_initial`` puts 1 first."""
     return _cumulative("multiply", as_array(x), axis, dtype, out, 1 if include_initial else None)
 
 

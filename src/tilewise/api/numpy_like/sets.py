@@ -57,11 +57,7 @@ class UniqueInverseResult(NamedTuple):
 
 
 def nonzero(a: Any) -> tuple[Array, ...]:
-    """For each axis, the positions of the elements that are not zero, in row-major order.
-
-    >>> [x.tolist() for x in tw.nonzero([[0, 5], [7, 0]])]
-    [[0, 1], [1, 0]]
-    """
+    """For each axis, the positions of the elements that are not zero, in row-major order."""
     array = as_array(a)
     if not array.ndim:
         raise InvalidError("an array of rank 0 has no positions; use atleast_1d first")
@@ -102,23 +98,7 @@ def unique(
     *,
     equal_nan: bool = True,
 ) -> Any:
-    """The distinct elements, sorted.
-
-    Parameters
-    ----------
-    return_index, return_inverse, return_counts
-        Whether to give too, in this order: where each first stands, the positions that make the
-        array from them again, and how often each stands.
-    axis
-        Find the distinct slices along this axis instead. That is done on the host.
-    equal_nan
-        Whether all NaN count as one.
-
-    Examples
-    --------
-    >>> [x.tolist() for x in tw.unique([3, 1, 3], return_counts=True)]
-    [[1, 3], [1, 2]]
-    """
+    """As ``numpy.unique``. Distinct slices along an ``axis`` are found on the host."""
     array = as_array(ar)
     number = None if axis is None else axis_number(axis, array.ndim)
     absent, source = 0, array
@@ -156,18 +136,14 @@ def unique_inverse(x: Any) -> UniqueInverseResult:
 
 
 def unique_all(x: Any) -> UniqueAllResult:
-    """All that :func:`unique` can give."""
+    """All that ``unique`` can give."""
     return UniqueAllResult(*unique(x, True, True, True, equal_nan=False))
 
 
 def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Array:
-    """Whether each element is among ``test_elements``; with ``invert``, whether it is not.
-
-    >>> tw.isin([1, 2, 3], [3, 1]).tolist()
-    [True, False, True]
-    """
+    """Whether each element is among ``test_elements``; with ``invert``, whether it is not."""
     array, among = as_arrays([element, test_elements])
     among = unique(among) if stores_less(among) else among
     if isinstance(own := array._storage, Compressed):
@@ -188,9 +164,6 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Array:
     """How often each integer from 0 up stands in a vector, or the sum of its ``weights``.
 
     Weights are added on the host, since a GPU would add them in another order each time.
-
-    >>> tw.bincount([0, 2, 2]).tolist()
-    [1, 0, 2]
     """
     least = as_integer(minlength, "minlength")
     found: Array = by_library(

@@ -57,22 +57,7 @@ def sort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> Array:
-    """A sorted copy, with NaN last. An array that is spread over ranks is gathered for it.
-
-    Parameters
-    ----------
-    axis
-        None sorts the flattened array.
-    kind, stable
-        Equal elements keep their order if ``stable``, or if the kind is "stable" or "mergesort".
-    descending
-        Whether the greatest comes first.
-
-    Examples
-    --------
-    >>> tw.sort([3, 1, 2], descending=True).tolist()
-    [3, 2, 1]
-    """
+    """As ``numpy.sort``, with ``descending`` too. A distributed array is gathered for it."""
     return _arranged("sort", a, axis, _sorter("sort", kind, stable, descending), descending)
 
 
@@ -84,11 +69,7 @@ def argsort(
     stable: bool | None = None,
     descending: bool = False,
 ) -> Array:
-    """The positions that would :func:`sort` an array, as a dense one.
-
-    >>> tw.argsort([3, 1, 2]).tolist()
-    [1, 2, 0]
-    """
+    """The positions that would ``sort`` an array, as a dense one."""
     return _arranged("argsort", a, axis, _sorter("argsort", kind, stable, descending))
 
 
@@ -100,11 +81,7 @@ def sort_method(
 
 
 def partition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
-    """A copy whose ``kth`` element is in its sorted place, with no greater one before it.
-
-    >>> int(tw.partition([3, 1, 2], 1)[1])
-    2
-    """
+    """A copy whose ``kth`` element is in its sorted place, with no greater one before it."""
     places, array = on_host(kth).tolist(), as_array(a)
     if _listed(array):
         extent = array.size if axis is None else array.shape[axis_number(axis, array.ndim)]
@@ -115,11 +92,7 @@ def partition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
 
 
 def argpartition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
-    """The positions that would :func:`partition` an array.
-
-    >>> int(tw.argpartition([3, 1, 2], 0)[0])
-    1
-    """
+    """The positions that would ``partition`` an array."""
     places = on_host(kth).tolist()
     return _arranged(
         "argpartition", a, axis, lambda library, x, n: library.argpartition(x, places, n)
@@ -164,11 +137,7 @@ def _listed(a: Array) -> Compressed | None:
 
 
 def lexsort(keys: Any) -> Array:
-    """The positions that sort vectors by the last of them, then by the one before, and so on.
-
-    >>> tw.lexsort([[2, 1, 0], [0, 0, 1]]).tolist()
-    [1, 0, 2]
-    """
+    """The positions that sort vectors by the last of them, then by the one before, and so on."""
     rows = listed(keys)
     if any(row.ndim != 1 or row.shape != rows[0].shape for row in rows):
         raise InvalidError("lexsort takes one or more vectors of one length")
@@ -185,20 +154,7 @@ def lexsort(keys: Any) -> Array:
 
 
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Array:
-    """Where each of ``v`` would go in the sorted vector ``a``.
-
-    Parameters
-    ----------
-    side
-        Whether it goes to the "left" or the "right" of equal elements.
-    sorter
-        The positions that sort ``a``, if it is not sorted.
-
-    Examples
-    --------
-    >>> tw.searchsorted([1, 2, 2, 3], [2, 5], "right").tolist()
-    [3, 4]
-    """
+    """As ``numpy.searchsorted``: where each of ``v`` would go in a sorted vector."""
     line, values = as_arrays([a, v])
     one_of(side, ("left", "right"), "the side")
     if line.ndim != 1:
@@ -220,46 +176,33 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Arra
 def quantile(
     a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
-    """The values under which the shares ``q`` of the elements lie; NaN if one of them is.
-
-    Parameters
-    ----------
-    q
-        From 0 to 1. Its axes come first in the result.
-    method
-        What to give between two elements: "linear", "lower", "higher", "nearest" or "midpoint".
-
-    Examples
-    --------
-    >>> tw.quantile([1, 2, 3, 5], [0.5, 1]).tolist()
-    [2.5, 5.0]
-    """
+    """As ``numpy.quantile``, by the method "linear", "lower", "higher", "nearest" or "midpoint"."""
     return _quantiles(a, q, 1, axis, method, keepdims, skips_nan=False)
 
 
 def nanquantile(
     a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
-    """As :func:`quantile`, of the elements that are not NaN."""
+    """As ``quantile``, of the elements that are not NaN."""
     return _quantiles(a, q, 1, axis, method, keepdims, skips_nan=True)
 
 
 def percentile(
     a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
-    """As :func:`quantile`, with ``q`` from 0 to 100."""
+    """As ``quantile``, with ``q`` from 0 to 100."""
     return _quantiles(a, q, 100, axis, method, keepdims, skips_nan=False)
 
 
 def nanpercentile(
     a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False
 ) -> Array:
-    """As :func:`percentile`, of the elements that are not NaN."""
+    """As ``percentile``, of the elements that are not NaN."""
     return _quantiles(a, q, 100, axis, method, keepdims, skips_nan=True)
 
 
 def median(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Array:
-    """The :func:`quantile` of one half."""
+    """The ``quantile`` of one half."""
     return quantile(a, 0.5, axis, keepdims=keepdims)
 
 

@@ -14,13 +14,20 @@ _UNSEEN, _OPEN = NONE, NONE - 1
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """An and-inverter graph, with ``levels`` and ``fanins`` as a ``CutProblem`` takes them.
+    """An and-inverter graph, as ``read_aiger`` returns it.
 
-    Node 0 is constant false, which only outputs read, and the inputs follow it. ``outputs`` are
-    literals. The names go by the numbers of the ports that have one.
+    Node 0 is constant false, which only outputs read, and the inputs follow it. The graph is the
+    logic between the latches: their present values are its last inputs, and their next values its
+    last outputs.
 
-    The graph is the logic between the latches: their present values are its last inputs, and their
-    next values its last outputs. ``latches`` has the initial value of each: 0, 1, or 2 for none.
+    Attributes:
+        name: The circuit's name, from that of its file.
+        levels: The first node of each level, as a ``CutProblem`` takes it.
+        fanins: The two literals of each gate, as a ``CutProblem`` takes them.
+        outputs: The literal of each output.
+        input_names: The names of the inputs that have one, by their numbers.
+        output_names: Likewise for the outputs.
+        latches: The initial value of each latch: 0, 1, or 2 for none.
     """
 
     name: str
@@ -33,7 +40,7 @@ class Circuit:
 
     @property
     def inputs(self) -> int:
-        """Their number, with the latches."""
+        """The number of inputs, with the latches."""
         return int(self.levels[1]) - 1
 
 
