@@ -36,7 +36,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: ["docs/interface.py:AtRunTime"]
+            extensions: [dataclasses, "docs/interface.py:AtRunTime"]
             docstring_options: {warn_missing_types: false}
             docstring_section_style: list
             filters: public

@@ -97,11 +97,14 @@ def _inspect_class(kind, thing):
             # A function that also serves as a method has another name for this parameter.
             kind[name].parameters[0].name = "self"
     if not issubclass(thing, Exception | str):  # These have no signature.
-        kind.extra["tilewise"]["constructor"] = _function(kind.name, thing)
+        kind.extra["tilewise"]["constructor"] = _function("__init__", thing)
     # The objects of a class without ``Args`` are made by tilewise, so its signature is not shown.
-    shown = described(kind, "parameters")
-    kind.set_member("__init__", _function("__init__", thing if shown else lambda: None))
-    kind["__init__"].docstring = None
+    for base in [kind, *kind.mro()]:
+        if not described(base, "parameters"):
+            base.members.pop("__init__", None)
+    if described(kind, "parameters"):
+        kind.set_member("__init__", _function("__init__", thing))
+        kind["__init__"].docstring = None
 
 
 def _function(name, thing):
@@ -135,7 +138,7 @@ def _drop_annotations(function):
 
 @cache
 def loaded():
-    extensions = griffe.load_extensions(AtRunTime)
+    extensions = griffe.load_extensions("dataclasses", AtRunTime)
     return griffe.load("tilewise", search_paths=[SOURCE.parent], extensions=extensions)
 
 
