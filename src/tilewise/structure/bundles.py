@@ -42,8 +42,7 @@ from tilewise.structure.rows import (
 # With more unique tiles than this, as in a long banded matrix, only those in use are listed.
 _MOST_LISTED = 2**18
 # Cells are halved while they hold this many times the independent elements, up to so many cells.
-# Files hold the cells that this chooses, so a change here needs a way to convert theirs.
-_HALVINGS = ((1.2, 2**17), (1.09, 2**14), (1.04, 2**12))
+_HALVINGS = ((1.4, 2**20), (1.2, 2**18), (1.09, 2**14), (1.04, 2**12))
 # A result is computed in boxes that hold this many times the cells, or have this edge.
 _REGION_EXCESS, _LEAST_REGION_EDGE = 1.25, 8
 
@@ -63,6 +62,7 @@ class Bundle:
     axes: Tiling  # with neither spaces nor empty tiles
     group: Group
     listed: bytes | None = None  # the numbers of the unique tiles in use, if they are not all
+    edge: int | None = None  # of the cells of a file, if they are not those that would be chosen
 
     @staticmethod
     def of(axes: Sequence[Axis], group: Group) -> "Bundle":
@@ -153,6 +153,11 @@ class Bundle:
             needed = comb(self.axes[0].extent + (len(cuts) - 1) * (sign > 0), len(cuts))
         if self.listed is not None:
             return cuts, self._surviving(rows, cuts)
+        if self.edge is not None:
+            cuts = self._cuts(self.edge)
+            if (rows := self._least_boxes(cuts, MAX_BOXES)) is None:
+                raise TooLargeError(f"a group of axes can have at most {MAX_BOXES:,} cells")
+            return cuts, rows
         for edge in list(self._edges())[1:]:
             size = volumes(Pattern(tuple(range(len(cuts))), cuts, rows).extents).sum(dtype=float)
             excess = size / needed if needed else inf

@@ -118,9 +118,11 @@ def views_of(move: Move, source: Layout, target: Layout) -> Views:
     given, into = _cells(source, move.source, move.axes), _cells(target, move.target, move.axes)
     into = _shifted(into, move)
     into = into.locate(into.pattern.regrid(_common_grid(move, given.pattern, into.pattern))[0])
-    grid = into.pattern
-    found = [_located(move, given, grid, term) for term in move.terms]
-    offsets, strides, signs = map(np.stack, zip(*found, strict=True))
+    grid, columns = _numbered(into.pattern, move.axes)
+    found = (_located(move, given, into.pattern, term) for term in move.terms)
+    narrowed = ((offsets, strides[:, columns], signs) for offsets, strides, signs in found)
+    offsets, strides, signs = map(np.stack, zip(*narrowed, strict=True))
+    into = Blocks(grid, into.offsets, into.strides[:, columns])
     tiling = tuple(Axis(np.diff(cuts)) for cuts in grid.cuts)
 
     def view(rows: Ints, offsets: Ints, strides: Ints) -> Layout:
@@ -138,6 +140,19 @@ def views_of(move: Move, source: Layout, target: Layout) -> Views:
     lacking = view(empty, into.offsets[empty], into.strides[empty]) if len(empty) else None
     whole = view(np.arange(len(grid)), into.offsets, into.strides)
     return Views(whole, list(signed(1)), list(signed(-1)), lacking)
+
+
+def _numbered(grid: Pattern, axes: Order) -> tuple[Pattern, list[int]]:
+    """Single elements go by one number in place of one for each axis, which makes tables narrow.
+
+    Also gives the columns that are left.
+    """
+    own, columns = grid.columns(axes), list(range(len(grid.indices)))
+    if not len(grid) or any(len(grid.cuts[n]) <= grid.cuts[n][-1] for n in own):
+        return grid, columns
+    first, numbers = distinct(row_keys(grid.coords[:, own], [grid.grid[n] for n in own]))
+    single = Pattern((axes[0],), (np.arange(len(first) + 1),), numbers[:, None])
+    return _replaced(grid, axes, single), [n for n in columns if n == min(own) or n not in own]
 
 
 def _located(move: Move, given: Blocks, grid: Pattern, term: Signed) -> tuple[Ints, Ints, Ints]:

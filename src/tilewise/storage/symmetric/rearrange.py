@@ -26,6 +26,8 @@ from tilewise.tensors.stores import through
 # A pass over runs shorter than this, of a tensor larger than that, would waste most of each line
 # of the cache. The tensor is transposed first, so that the axes that stay make the runs.
 _SHORT_RUN, _FITS_CACHE = 16, 2**15
+# A bundle that would be taken apart into more boxes than this is opened one axis at a time.
+_MOST_BOXES = 2**13
 
 _targets: Cache[tuple[Arrangement, Layout]] = Cache(8 << 20, 256 << 20, spared=32)
 _views: Cache[Views] = Cache(32 << 20, 512 << 20, spared=32)
@@ -55,6 +57,10 @@ def rearranged(
     rank = len(target.tiling)
     corner, unit = corner or (0,) * rank, ((tuple(range(rank)), 1),)
     permuted = tuple(sorted({axis for order, _ in terms for axis in moved_by(order)}))
+    while not permuted and (opened := _opened(source.arrangement, target)):
+        own_corner = tuple(x * (n == opened.axis) for n, x in enumerate(corner))
+        source = rearranged(source, opened.arrangement, corner=own_corner)
+        corner = tuple(x - y for x, y in zip(corner, own_corner, strict=True))
     stages = _stages(source.arrangement, target, permuted)
     if any(corner) or source.arrangement.tiling != target.tiling:
         source = _cropped(source, target.tiling, corner, {n for axes in stages for n in axes})
@@ -116,6 +122,42 @@ def relabelled(tensor: Tensor, tiling: Tiling, rule: Rule | None) -> Tensor:
 @lru_cache(maxsize=64)
 def _relabelled(layout: Layout, tiling: Tiling, rule: Rule | None) -> Layout:
     return interned(tiling, layout.sparse, layout.blocks, rule)
+
+
+class _Opened(NamedTuple):
+    arrangement: Arrangement
+    axis: int  # which has left its bundle, and is already that of the target
+
+
+@lru_cache(maxsize=256)
+def _opened(source: Arrangement, target: Arrangement) -> _Opened | None:
+    """A step on the way, if it saves tables: they list r boxes for each cell, in place of r!."""
+    kept = {axis for column in target.bundled for axis in column.axes}
+    for column in source.bundled:
+        (axes, bundle), others = column, [x for x in source.bundled if x is not column]
+        assert bundle is not None
+        if not bundle.is_complete or not (loose := set(axes) - kept) or not bundle.cells.starts[-1]:
+            continue
+        shares = {n: target.tiling[n].extent / source.tiling[n].extent for n in axes}
+        left = prod(x.group.size for at, x in target.columns if x and at[0] in axes)
+        growth = prod(shares.values()) * bundle.group.size / left
+        if (boxes := growth * len(bundle.cells.pattern)) <= _MOST_BOXES:
+            continue
+        # The last axis leaves first, so that those that have left make long runs.
+        axis = min(loose, key=lambda n: (shares[n], -n))
+        points = [n for n, own in enumerate(axes) if own != axis]
+        group = bundle.group.on(points)
+        if not group or 2 * shares[axis] * bundle.group.size / group.size > growth:
+            continue
+        tiling = tuple(target.tiling[n] if n == axis else x for n, x in enumerate(source.tiling))
+        group = product_of(len(tiling), [([axes[n] for n in points], group)])
+        rest = Arrangement.packing(tiling, group).bundled
+        # Smaller groups may have finer cells, and then the step would list more.
+        grids = [x.cells.pattern for _, x in rest if x and x.is_complete]
+        pieces = shares[axis] * max([*bundle.cells.pattern.grid, *(max(x.grid) for x in grids)])
+        if len(grids) == len(rest) and 2 * pieces * prod(map(len, grids)) <= boxes:
+            return _Opened(Arrangement.of(tiling, others + rest), axis)
+    return None
 
 
 @lru_cache(maxsize=256)

@@ -1,7 +1,7 @@
 """Arrays with a group of signed permutations, which store about their independent elements."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -276,7 +276,11 @@ def _listed(tiling: Tiling, group: Group, facts: Sequence[Mapping[str, Any]]) ->
     for (axes, bundle), own in zip(Arrangement.packing(tiling, group).bundled, facts, strict=True):
         assert bundle is not None
         rows = np.array(own["cells"], np.int64).reshape(-1, len(axes))
-        columns.append(Column(axes, bundle.for_tiles(rows)))
+        bundle = bundle.for_tiles(rows)
+        if bundle.is_complete and len(rows) != len(bundle.cells.pattern):
+            longest = max(int(np.diff(cuts).max()) for cuts in own["cuts"])
+            bundle = replace(bundle, edge=1 << (longest - 1).bit_length())
+        columns.append(Column(axes, bundle))
     if _bundle_facts(arrangement := Arrangement.of(tiling, columns)) != facts:
         raise InvalidError("its cells are not those of its symmetry")
     return arrangement
