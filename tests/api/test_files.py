@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -22,6 +23,7 @@ from support.ranks import run_tests
 from support.scale import SCALE
 from support.signed_groups import AXES, random_array
 from tilewise import disk
+from tilewise.structure.bundles import Arrangement, Column
 
 FIXTURES = Path(__file__).parent / "data"
 TYPES = ["bool", "int8", "uint64", "float16", "bfloat16", "float32", "complex64", "complex128"]
@@ -77,6 +79,22 @@ def packed_samples():
     }
 
 
+def charged_samples():
+    """What the files named ``format2_charged`` hold: fermions, and fused axes with their arrows."""
+    mode = tw.Axis((1, 2), charges=(0, 1), fermionic=True)
+    spinful = tw.Axis((1, 1, 2), charges=[(0, 0), (1, 1), (1, -1)], fermionic=(True, False))
+    charged, neutral = tw.Axis((1, 2), charges=(0, 1)), tw.Axis((2,), charges=(0,))
+    odd = tw.random(tiles=[mode] * 3, rule=tw.Rule((1, -1, 1), 1), dtype=complex, seed=1)
+    plain = tw.random(tiles=(charged, neutral, charged), rule=tw.Rule((1, -1, -1)), seed=2)
+    return {
+        "odd": odd,
+        "spinful": tw.random(tiles=[spinful] * 2, rule=tw.Rule((1, -1)), seed=3),
+        "fused fermions": tw.fuse_axes(odd, (1, 2)),
+        "weights": tw.asarray([1.0, 2, 3], tiles=[mode]),
+        "arrows": tw.fuse_axes(plain, (0, 1)),
+    }
+
+
 def assert_same(found, expected):
     if isinstance(expected, dict):
         assert list(found) == list(expected)
@@ -114,13 +132,18 @@ def test_round_trip(tmp_path, device):
 
 @pytest.mark.parametrize(
     ("name", "made"),
-    [("format1", samples), ("format1_special", special_samples), ("format2", packed_samples)],
+    [
+        ("format1", samples),
+        ("format1_special", special_samples),
+        ("format2", packed_samples),
+        ("format2_charged", charged_samples),
+    ],
 )
 def test_every_format_still_opens_and_is_still_written(tmp_path, name, made):
     arrays = made()
     assert_same(tw.load(FIXTURES / f"{name}.h5"), arrays)
     assert_same(pickle.loads((FIXTURES / f"{name}.pickle").read_bytes()), arrays)
-    if name == "format2":
+    if name.startswith("format2"):
         tw.save(tmp_path / "a.h5", arrays)
         assert datasets_of(tmp_path / "a.h5") == datasets_of(FIXTURES / f"{name}.h5")
         return
@@ -130,6 +153,29 @@ def test_every_format_still_opens_and_is_still_written(tmp_path, name, made):
     assert {x for key, x in found.items() if key[0].isdecimal()} < set(old.values())
     with h5py.File(tmp_path / "a.h5") as file:
         assert file.attrs["version"] == 1
+
+
+def test_what_a_reader_of_format_1_would_misread_gets_format_2(tmp_path):
+    for name, array in (charged_samples() | packed_samples()).items():
+        tw.save(tmp_path / "a.h5", array)
+        with h5py.File(tmp_path / "a.h5") as file:
+            assert file.attrs["version"] == array.__reduce__()[2]["version"] == 2, name
+    parts = [tw.Axis((1, 2), charges=(0, 1)), tw.Axis((2,), charges=(0,))]
+    fused = tw.load(FIXTURES / "format2_charged.h5")["arrows"]
+    assert tw.split_axis(fused, 0, parts).rule == tw.Rule((1, -1, -1))
+
+
+def test_packed_values_load_whatever_cells_their_writer_chose(monkeypatch):
+    x = np.subtract.outer(np.arange(9.0) ** 2, np.arange(9.0) ** 2)
+    array = tw.asarray(x, tiles=((4, 5),) * 2, antisymmetric=(0, 1))
+    tiling, ((axes, bundle),) = array._structure.arrangement
+    coarse = Arrangement(tiling, (Column(axes, replace(bundle, edge=4)),))
+    with monkeypatch.context() as patch:
+        patch.setattr(Arrangement, "packing", lambda *_: coarse)
+        state = pickle.dumps(array)
+    assert len(state) != len(pickle.dumps(array))
+    assert_same(loaded := pickle.loads(state), array)
+    assert loaded.nbytes == array.nbytes
 
 
 def datasets_of(path):

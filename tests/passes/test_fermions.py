@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from support.fermion_oracle import Dense, random_array, random_axis
+from support.ranks import run_tests
 
 GROUPS = ["Z2", "U1", "U1xZ2"]
 LEG = tw.Axis((2, 2), charges=(0, 1), group="Z2", fermionic=True)
@@ -67,6 +68,47 @@ def test_random_networks(device, seed):
 def test_random_networks_under_jit(device, seed):
     text, arrays, expected = check_network(seed)
     same(tw.jit(lambda x, *xs: x * tw.einsum(text, *xs))(3.0, *arrays), 3 * expected.values)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_path_gives_the_same_values(device, seed):
+    rng = np.random.default_rng(seed)
+    arrays, free = network(rng, 3 + seed % 2, GROUPS[seed % 3])
+    factors = [Dense.of(*pair) for pair in arrays]
+    for host in rng.integers(len(arrays), size=rng.integers(3)):
+        (array, names), own = arrays[host], factors[host]
+        weights = rng.random(array.shape[-1])
+        factors[host] = own._replace(values=own.values * weights)
+        arrays.append((tw.asarray(weights), names[-1:]))
+    text = ",".join("".join(names) for _, names in arrays) + "->" + "".join(free)
+    path, left = [], len(arrays)
+    while left > 1:
+        path.append(tuple(rng.permutation(left)[: rng.integers(1, 4)].tolist()))
+        left -= len(path[-1]) - 1
+    found = tw.einsum(text, *(array for array, _ in arrays), optimize=path)
+    same(found, dense_product(factors, free))
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "path"),
+    [
+        ("ij,jk,kl->il", [(0,), (0, 1), (0, 1)]),
+        ("ij,jk,kl,k->il", [(0, 3), (0, 1), (0, 1)]),
+        ("ij,jk,kl,lm->im", [(1, 2, 3), (0, 1)]),
+    ],
+)
+def test_a_path_is_followed_whatever_its_steps(subscripts, path):
+    wide = tw.Axis((20, 20), charges=(0, 1), group="Z2", fermionic=True)
+    terms = subscripts.split("->")[0].split(",")
+    arrays = [
+        tw.ones(tiles=[LEG if term == "ij" else wide, wide], rule=tw.Rule((1, -1)))
+        if len(term) == 2
+        else tw.ones(40)
+        for term in terms
+    ]
+    # The path multiplies the large matrices first, which the library never would.
+    given, own = (tw.explain(subscripts, *arrays, optimize=x).flops for x in (path, True))
+    assert given >= 2 * 2 * 20**3 > own
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -135,7 +177,7 @@ def test_fused_legs_contract_as_their_parts_do(device, seed):
     A, B = (random_array(rng, axes, (turn * arrows).tolist()) for turn in (1, -1))
     F, G = (tw.fuse_axes(X, (1, 3, 0)) for X in (A, B))
     same(tw.einsum("ak,al->kl", F, G), tw.einsum("abkc,ablc->kl", A, B).to_numpy())
-    back = tw.split_axis(pickle.loads(pickle.dumps(F)), 0, [axes[n] for n in (1, 3, 0)])
+    back = tw.split_axis(F, 0, [axes[n] for n in (1, 3, 0)])
     same(back, Dense.of(A, "abcd").ordered("bdac"))
     assert back.rule == A.transpose(1, 3, 0, 2).rule
 
@@ -222,3 +264,18 @@ def test_what_has_no_graded_meaning_is_refused(name):
 def test_functions_that_would_lose_the_signs_refuse(use):
     with pytest.raises(tw.InvalidError, match=r"fermion|read-only|even nor odd"):
         use(tw.random(tiles=[LEG] * 2, rule=tw.Rule((1, -1)), seed=0))
+
+
+def test_a_permutational_symmetry_is_refused_with_its_cause():
+    pair = tw.ones(tiles=[LEG] * 2, rule=tw.Rule((1, 1)))
+    with pytest.raises(tw.InvalidError, match="signs that differ from tile to tile"):
+        tw.asarray(pair, rule=pair.rule, symmetric=(0, 1))
+    declared = tw.zeros(tiles=[LEG] * 2, symmetric=(0, 1))
+    with pytest.raises(tw.InvalidError, match="the target was declared"):
+        declared["i,j"] = pair["i,j"]
+    assert declared.rule is None and not declared.to_numpy().any()
+
+
+@pytest.mark.slow
+def test_on_two_ranks():
+    run_tests(2, __file__, "-k", "cpu")

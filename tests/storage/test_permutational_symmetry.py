@@ -15,6 +15,7 @@ from support.signed_groups import (
     check_products,
     check_symmetrisers,
     shuffled,
+    summed_over,
 )
 
 EDGES = (2, 0, 1, 3)
@@ -256,6 +257,7 @@ TRIPLES, T3 = [(0, 1, 2), (3, 4, 5)], "i,j,k,a,b,c"
         ((5, 5, 19, 19), {"symmetries": [((1, 0, 3, 2), 1)]}, comb(96, 2)),
         ((8, 8, 8, 20, 20, 20), {"antisymmetric": TRIPLES}, comb(8, 3) * comb(20, 3)),
         ((500, 500), {"symmetric": (0, 1)}, comb(501, 2)),
+        ((31,) * 5, {"antisymmetric": range(5)}, comb(31, 5)),
         ((14,) * 10, {"antisymmetric": range(10)}, comb(14, 10)),
     ],
 )
@@ -263,6 +265,57 @@ def test_an_array_takes_about_its_independent_elements(shape, symmetry, independ
     A = tw.zeros(shape, device="reference", **symmetry)
     assert independent <= A.nbytes / 8 <= 1.1 * independent
     assert A[list("abcdefghij"[: len(shape)])].norm() == 0
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("tiles", [None, 4])
+def test_a_large_group_is_opened_one_axis_at_a_time(tuned_device, sign, tiles):
+    swaps = [((1, 0, 2, 3, 4), sign), ((1, 2, 3, 4, 0), 1)]
+    x = np.random.default_rng(0).integers(-9, 9, (9,) * 5).astype(float)
+    x = summed_over(x, swaps)
+    with tw.options(device=tuned_device):
+        X = tw.asarray(x, tiles=tiles, symmetries=swaps)
+    check(X, x)
+    check(X[1:, :8, 2:, 1:, :], x[1:, :8, 2:, 1:, :])
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"antisymmetric": (0, 1)},
+        {"rule": tw.Rule((1, -1), 1)},
+        {"rule": tw.Rule((1, -1), 1), "fermionic": True},
+    ],
+)
+def test_adding_any_zero_keeps_rules_and_symmetry(device, kind):
+    kind = dict(kind)
+    axis = tw.Axis((2, 1), charges=(0, 1), fermionic=kind.pop("fermionic", False))
+    A = tw.random(tiles=[axis] * 2, dtype="float32", device=device, **kind)
+    a, own = A.to_numpy(), A["i,j"]
+    pairs = [
+        (sum([A, A]), 2 * a),
+        (0 - A, -a),
+        (0j + A, 0j + a),
+        (A - np.float64(0), a - np.zeros(1)),
+    ]
+    terms = [(sum([own, own]), 2 * a), (0.0 + own, a), (own + 0, a), (own - 0.0, a)]
+    for found, expected in pairs + [(x.evaluate("i,j"), y) for x, y in terms]:
+        check(found, expected)
+        assert (found.dtype, found.rule, found.symmetries) == (expected.dtype, A.rule, A.symmetries)
+
+
+def test_a_total_charge_is_inferred_on_request(device):
+    axis = tw.Axis((1, 0, 2, 1), charges=[(0, 0), (5, 0), (1, 1), (2, 0)], group="U1xZ2")
+    rule, unknown = tw.Rule((1, -1), (-1, 1)), tw.Rule((1, -1), total=None)
+    x = tw.random(tiles=[axis] * 2, rule=rule).to_numpy()
+    A = tw.asarray(x + 1e-10, tiles=axis, rule=unknown, device=device)
+    assert A.rule == rule
+    check(A, x)
+    assert tw.asarray(0 * x, tiles=axis, rule=unknown, device=device).rule == tw.Rule((1, -1))
+    with pytest.raises(tw.InvalidError, match="the rule forbids tile"):
+        tw.asarray(x + x.T, tiles=axis, rule=unknown, device=device)
+    with pytest.raises(tw.InvalidError, match="needs a total"):
+        tw.zeros(tiles=[axis] * 2, rule=unknown)
 
 
 def test_rank_10_lists_no_group():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tilewise.api.declare import AxisGroups, Declared, Generators, Symmetry
+from tilewise.api.declare import AxisGroups, Declared, Generators, Symmetry, with_total
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType, as_dtype
@@ -56,7 +56,8 @@ def asarray(
             ``("cyclic", (2, 3))``, or a function from a tile's index to a rank. Every rank must
             give the same ``x``. By default a tilewise array keeps its owners, and shared memory is
             replicated.
-        rule: A conservation rule. Only the tiles that it allows are stored.
+        rule: A conservation rule. Only the tiles that it allows are stored. If its total is
+            None, it gets the total charge of the largest value.
         symmetric: Groups of axes, such as ``[(0, 1), (2, 3)]``. Any two axes of a group may be
             exchanged.
         antisymmetric: Groups of axes whose exchange changes the sign.
@@ -79,6 +80,8 @@ def asarray(
         plain = again(copy=copy and (True if home else None), distribution=distribution)
         if tiles is None and home is not None and symmetry.has_groups:
             plain = plain.retile(None)  # tiles that share it out evenly differ from axis to axis
+        if isinstance(rule, Rule) and rule.total is None:
+            symmetry = symmetry._replace(rule=with_total(rule, plain))
         if declared := Declared.of(plain.axes, plain.sparse, symmetry):
             _refuse_sharing(copy, "an array with a symmetry stores only some tiles")
             return _copied(declared.from_whole(plain), x, copy)

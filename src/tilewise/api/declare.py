@@ -7,6 +7,8 @@ from math import comb, inf, prod
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from tilewise.arrays.array import Array, holding
 from tilewise.compute.backend import Backend
 from tilewise.dtypes import DType
@@ -27,7 +29,7 @@ from tilewise.storage.symmetric.check import (
 from tilewise.storage.symmetric.moves import moved_tiles
 from tilewise.storage.symmetric.rearrange import Arranged, averaged, own_home, owned, rearranged
 from tilewise.storage.symmetric.storage import Symmetric
-from tilewise.structure.axis import Tiling
+from tilewise.structure.axis import Tiling, charges_of
 from tilewise.structure.bundles import Arrangement
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout, empty_layout, full_layout, sparse_layout, tile_numbers
@@ -90,7 +92,8 @@ class Declared:
         rule = None if given.rule is None else checked_rule(given.rule, tiling)
         group = as_group(tiling, rule, given.symmetries, given.symmetric, given.antisymmetric)
         share = given.tolerance
-        if share is not None and not (isinstance(share, Real) and 0 <= share < inf):
+        is_number = isinstance(share, Real) and not isinstance(share, bool)
+        if share is not None and not (is_number and 0 <= share < inf):
             raise InvalidError(f"tolerance must be a finite number, not negative, not {share!r}")
         return Declared(tiling, sparse, rule, group, share)
 
@@ -199,7 +202,7 @@ class Declared:
             if size and not size <= limit < float("inf"):
                 raise InvalidError(
                     f"the rule forbids tile {_largest_tile(stray)}, which is not zero; all that it "
-                    f"forbids has the norm {size:.3g}"
+                    f"forbids has the norm {size:.3g}, and the tolerance allows {limit:.3g}"
                 )
         form = convert.identity(len(self.tiling))
         region = sparse_layout(self.tiling, tiles.take(allowed))
@@ -207,6 +210,16 @@ class Declared:
         masked = form._replace(kind="mask", parts=(form, form), names=())
         like = empty_layout(self.tiling, self.rule)
         return evaluate(masked, form.names, [tensor, mask], (), like, tensor.dtype)[0]
+
+
+def with_total(rule: Rule, values: Array) -> Rule:
+    """With the total charge of the tile that has the largest value, or 0 if there is none."""
+    rule, tensor = checked_rule(Rule(rule.signs), values.axes), values._contents()
+    if not tensor.layout.elements or not norm_of(tensor):
+        return rule
+    tiles = zip(rule.signs, values.axes, _largest_tile(tensor), strict=True)
+    total = np.add.reduce([sign * charges_of(axis)[n] for sign, axis, n in tiles if sign])
+    return Rule(rule.signs, total.tolist())
 
 
 def _largest_tile(tensor: Tensor) -> tuple[int, ...]:

@@ -87,9 +87,14 @@ class Expression(Operators):
         self._form, self._arrays, self._scalars, self._depth = form, arrays, scalars, depth
 
     def __add__(self, other: Expression | complex) -> Expression:
+        if type(other) in (int, float) and self._is_kept_by(other):
+            return self.__radd__(cast(float, other))
         return _join("sum", self, other)
 
     def __radd__(self, other: complex) -> Expression:
+        if type(other) is float and self._is_kept_by(other):
+            form = Form("product", (SCALAR, self._form))
+            return checked(form, self._arrays, (1.0, *self._scalars), self._depth + 1)
         if type(other) is not int or other != 0:
             return _join("sum", other, self)
         # Python's sum() starts from 0. That must not make a sum of sparse terms dense, but as in
@@ -100,7 +105,14 @@ class Expression(Operators):
         form = Form("product", (SCALAR, self._form))
         return checked(form, self._arrays, (1, *self._scalars), self._depth + 1)
 
+    def _is_kept_by(self, addend: object) -> bool:
+        """Whether this adds 0 to arrays whose rule or storage a sum with a number would lose."""
+        values = (x._value for x in self._arrays)
+        return not addend and any(isinstance(x, Storage) or (x and x.layout.rule) for x in values)
+
     def __sub__(self, other: Expression | complex) -> Expression:
+        if type(other) in (int, float) and self._is_kept_by(other):
+            return self.__radd__(cast(float, other))
         return _join("sum", self, other, "minus")
 
     def __rsub__(self, other: complex) -> Expression:

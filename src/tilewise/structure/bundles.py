@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewise.errors import TooLargeError
+from tilewise.errors import InvalidError, TooLargeError
 from tilewise.structure.axis import (
     Axis,
     Tiling,
@@ -42,7 +42,8 @@ from tilewise.structure.rows import (
 # With more unique tiles than this, as in a long banded matrix, only those in use are listed.
 _MOST_LISTED = 2**18
 # Cells are halved while they hold this many times the independent elements, up to so many cells.
-_HALVINGS = ((1.4, 2**20), (1.2, 2**18), (1.09, 2**14), (1.04, 2**12))
+_MOST_CELLS = 2**20
+_HALVINGS = ((1.4, _MOST_CELLS), (1.2, 2**18), (1.09, 2**14), (1.04, 2**12))
 # A result is computed in boxes that hold this many times the cells, or have this edge.
 _REGION_EXCESS, _LEAST_REGION_EDGE = 1.25, 8
 
@@ -155,8 +156,8 @@ class Bundle:
             return cuts, self._surviving(rows, cuts)
         if self.edge is not None:
             cuts = self._cuts(self.edge)
-            if (rows := self._least_boxes(cuts, MAX_BOXES)) is None:
-                raise TooLargeError(f"a group of axes can have at most {MAX_BOXES:,} cells")
+            if (rows := self._least_boxes(cuts, _MOST_CELLS)) is None:
+                raise InvalidError(f"a group of axes has at most {_MOST_CELLS:,} cells")
             return cuts, rows
         for edge in list(self._edges())[1:]:
             size = volumes(Pattern(tuple(range(len(cuts))), cuts, rows).extents).sum(dtype=float)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,6 @@ from tilewise.structure.axis import (
     moduli_of,
 )
 from tilewise.structure.charges import (
-    Charge,
     Graded,
     Moduli,
     as_public,
@@ -36,25 +36,31 @@ class Rule:
     """A conservation rule, which allows the tiles whose charges obey ``Σ sign · charge = total``.
 
     Args:
-        signs: For each axis +1, −1, or 0 if the axis takes no part.
+        signs: For each axis +1, −1, or 0 if the axis takes no part. On a fermionic axis, +1
+            is a ket and −1 is a bra.
         total: The total charge, which is a tuple for a product group. A total of 0 suits any group.
+            With None, `asarray` infers it from the values.
 
     Examples:
         >>> spin = tw.Axis((1, 1), charges=(1, -1))
         >>> tw.ones(tiles=(spin, spin), rule=tw.Rule((1, 1))).tolist()
         [[0.0, 1.0], [1.0, 0.0]]
+        >>> tw.asarray([[0, 1], [0, 0]], tiles=spin, rule=tw.Rule((1, -1), total=None)).rule
+        Rule(signs=(1, -1), total=2)
     """
 
     signs: tuple[int, ...]
-    total: Charge
+    total: Any  # a charge; None only until it has been inferred
 
-    def __init__(self, signs: Iterable[int], total: int | Sequence[int] = 0) -> None:
+    def __init__(self, signs: Iterable[int], total: int | Sequence[int] | None = 0) -> None:
         given = tuple(as_integer(s, "a sign") for s in signs) if np.iterable(signs) else None
         if given is None or not set(given) <= {-1, 0, 1}:
             raise InvalidError(f"a rule has +1, -1 or 0 for each axis, not {signs!r}")
-        parts = integer_rows([total])[0].tolist()
+        if total is not None:
+            parts = integer_rows([total])[0].tolist()
+            total = as_public(parts) if any(parts) else 0
         object.__setattr__(self, "signs", given)
-        object.__setattr__(self, "total", as_public(parts) if any(parts) else 0)
+        object.__setattr__(self, "total", total)
 
     @cached_property
     def _signature(self) -> bytes:
@@ -65,6 +71,8 @@ def checked_rule(rule: object, tiling: Tiling) -> Rule:
     """The rule with its total reduced, if it suits these axes."""
     if not isinstance(rule, Rule):
         raise InvalidError(f"rule takes a tilewise.Rule, as Rule((1, -1)), not {rule!r}")
+    if rule.total is None:
+        raise InvalidError("this rule needs a total; only tw.asarray infers one, from its values")
     if len(rule.signs) != len(tiling):
         raise InvalidError(f"the rule has {len(rule.signs)} signs for {len(tiling)} axes")
     if not any(rule.signs):
@@ -93,7 +101,7 @@ def is_graded(rule: Rule | None, tiling: Tiling) -> bool:
 
 
 def total_of(rule: Rule, moduli: Moduli) -> Ints:
-    return np.zeros(len(moduli), np.int64) + rule.total
+    return np.full(len(moduli), rule.total, np.int64)
 
 
 def allowed_pattern(rule: Rule, tiling: Tiling) -> Pattern:

@@ -53,7 +53,8 @@ def described(array: Array, parts: list[Part]) -> Facts:
         layout = sparse_layout(tiling, tensor.layout.blocks.pattern, rule)
     else:
         layout = dense_layout(tiling)
-    parts.append(Part(tensor, layout, 2 if any(axis.fermionic for axis in tiling) else 1))
+    is_new = any(axis.fermionic or arrows_of(axis) for axis in tiling)
+    parts.append(Part(tensor, layout, 2 if is_new else 1))
     return {
         "kind": "sparse" if layout.sparse else "dense",
         **facts,

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tilewise.api.einsum import as_target
 from tilewise.api.nested import with_inner_names
 from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast, read_only
-from tilewise.api.numpy_like.queries import finfo
+from tilewise.api.numpy_like.queries import finfo, result_type
 from tilewise.api.numpy_like.sets import nonzero
 from tilewise.arrays.array import Array, nested_of
 from tilewise.arrays.expression import Expression, as_expression, is_number
@@ -56,9 +56,10 @@ def elementwise(
     """One of NumPy's ufuncs, with their common keywords."""
     formula: Callable[..., Expression] = partial(applied, name)
     if name in ("add", "subtract") and dtype is None and where is True:
-        kept = [n for n in range(1 + (name == "add")) if _stays(operands[n], operands[1 - n])]
-        if kept:
-            return fused(lambda x: x, [operands[kept[0]]], out)
+        for n, x in enumerate(operands[:2]):
+            is_negated = n > 0 and name != "add"
+            if (own := _type_if_kept(x, operands[1 - n], is_negated)) is not None:
+                return fused(partial(_converted, own, is_negated), [x], out)
     if dtype is not None:
         formula = _in_type(name, operands, as_dtype(dtype))
     if name == "power" and (dtype is None or as_dtype(dtype).kind == "i"):
@@ -74,11 +75,20 @@ def elementwise(
     )
 
 
-def _stays(x: Any, addend: Any) -> bool:
-    """Whether this adds 0 to a sparse array, as Python's sum does, which must not fill it."""
-    if type(addend) not in (int, float) or addend or not isinstance(x, Array) or x._is_empty:
-        return False
-    return x.sparse and kind_of(x.dtype) in ("fc" if type(addend) is float else "iufc")
+def _type_if_kept(x: Any, addend: Any, is_negated: bool) -> DType | None:
+    """That of the sum, if this adds 0 to a sparse array, which must not fill it."""
+    if not isinstance(x, Array) or x._is_empty or not x.sparse:
+        return None
+    if not isinstance(addend, int | float | complex | np.number) or addend:
+        return None
+    # Negating gives -0.0 where 0 - x gives 0.0, so only a symmetry is worth that.
+    if x.dtype.kind == "b" or (is_negated and not (x.rule or x.symmetries)):
+        return None
+    return result_type(x, addend)
+
+
+def _converted(dtype: DType, is_negated: bool, x: Expression) -> Expression:
+    return -x.astype(dtype) if is_negated else x.astype(dtype)
 
 
 def _in_type(name: str, operands: Sequence[Any], dtype: DType) -> Callable[..., Expression]:

@@ -1,8 +1,8 @@
 """Cuts a fermionic statement into steps whose products have at most two arrays with legs."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from typing import NamedTuple
 
 from tilewise.ir.nodes import (
@@ -19,7 +19,7 @@ from tilewise.ir.nodes import (
 )
 from tilewise.ir.statement import Statement
 from tilewise.notation.form import Form
-from tilewise.passes.network import Network, searched_path
+from tilewise.passes.network import Network, Path, searched_path
 
 _SIZES = ("abs", "absolute", "abs2")
 
@@ -87,7 +87,7 @@ def steps_of(
     statement: Statement, count: int, parities: Mapping[int, int], extents: Mapping[int, int]
 ) -> list[Step]:
     """``count`` is the number of operands. The last step gives the statement's value."""
-    cutter = _Cutter(statement, count, dict(parities), extents)
+    cutter = _Cutter(statement, count, dict(parities), extents, statement.path)
     value = cutter.visit(statement.value)
     return [*cutter.steps, _step(replace(statement, value=value, path=()))]
 
@@ -111,6 +111,7 @@ class _Cutter:
     count: int
     parities: dict[int, int]
     extents: Mapping[int, int]
+    path: Path = ()
     steps: list[Step] = field(default_factory=list)
 
     def visit(self, node: Node) -> Node:
@@ -120,17 +121,17 @@ class _Cutter:
                 args = [self.stored(args[0])]
             return node.with_args(args)
         factors, summed, negated = flattened(node)
+        path, self.path = self.path, ()  # which belongs to the outermost product
         factors = list(map(self.visit, factors))
         graded = [x for x in factors if parity_of(x, self.parities) is not None]
         if len(graded) > 1 or summed:
             factors = [self.stored(x) if self._is_compound(x) else x for x in factors]
-        if len(graded) > 2:
-            factors, turned = self._paired(factors, node.free)
-            summed, negated = (
-                [i for i in summed if any(i in x.free for x in factors)],
-                negated ^ turned,
-            )
-        value = contract(factors, summed)
+        if path or len(graded) > 2:
+            factors, turned = self._along(path, factors, node.free)
+            summed = [i for i in summed if any(i in x.free for x in factors)]
+            value, negated = self.visit(contract(factors, summed)), negated != turned
+        else:
+            value = contract(factors, summed)
         return apply("neg", value) if negated else value
 
     def _is_compound(self, node: Node) -> bool:
@@ -143,30 +144,50 @@ class _Cutter:
             self.parities[slot] = parity
         return Input(node.dtype, (), slot, order)
 
-    def _paired(self, factors: list[Node], free: tuple[int, ...]) -> tuple[list[Node], bool]:
-        """The factors of the last pair, and whether the order of the pairs changed the sign."""
-        # A vector goes with an array whose leg it scales, so each leg is summed where it meets.
-        groups = [
-            [x] for x in factors if len(x.free) > 1 or parity_of(x, self.parities) is not None
-        ]
-        for factor in factors:
-            if len(factor.free) <= 1 and parity_of(factor, self.parities) is None:
-                hosts = (own for own in groups if set(factor.free) <= set(own[0].free))
-                next(hosts, groups[-1]).append(factor)
-        terms = tuple(contract(group).free for group in groups)
+    def _along(
+        self, path: Path, factors: list[Node], free: tuple[int, ...]
+    ) -> tuple[list[Node], bool]:
+        """The factors of the last step, and whether the order of the steps changed the sign."""
+        live, turned = dict(enumerate(factors)), False
+        odd = {n: x for n in live if (x := parity_of(live[n], self.parities)) is not None}
+        groups = [[n] for n in live]
+        if not path:
+            groups, path = self._searched(factors, odd, free)
+        for positions in path[:-1]:
+            own = sorted(n for at in sorted(positions)[::-1] for n in groups.pop(at) if n in live)
+            legs = Counter(i for n in own if n in odd for i in next(live[n].inputs()).labels)
+            others = {i for n in odd for i in live[n].free}.difference(legs)
+            # A vector waits until it meets its leg, but must scale it before it is summed.
+            vectors = {n: x.free[0] for n, x in live.items() if n not in odd and len(x.free) == 1}
+            waiting = [n for n in own if vectors.get(n) in others]
+            members = [n for n in own if n not in waiting]
+            members += [n for n, i in vectors.items() if legs[i] > 1 and n not in own]
+            groups.append([*members[:1], *waiting])
+            # The members move to the place of the first, past the factors between them.
+            passed = [n for n in odd if odd[n] and n not in members and members[:1] < [n]]
+            turned ^= sum(n < m for m in members if odd.get(m) for n in passed) % 2 == 1
+            kept = set(free).union(*(x.free for n, x in live.items() if n not in members))
+            summed = dict.fromkeys(i for n in members for i in live[n].free if i not in kept)
+            if summed or len(members) > 1:
+                product = self.visit(contract([live.pop(n) for n in members], list(summed)))
+                odd = {n: parity for n, parity in odd.items() if n in live}
+                live[members[0]] = self.stored(product)
+                if (parity := parity_of(product, self.parities)) is not None:
+                    odd[members[0]] = parity
+        return [live[n] for n in sorted(live)], turned
+
+    def _searched(
+        self, factors: list[Node], graded: Container[int], free: tuple[int, ...]
+    ) -> tuple[list[list[int]], Path]:
+        """A vector goes with an array whose leg it scales, and the path joins those groups."""
+        vectors = [n for n, x in enumerate(factors) if n not in graded and len(x.free) <= 1]
+        groups = [[n] for n in range(len(factors)) if n not in vectors]
+        for n in vectors:
+            hosts = (own for own in groups if set(factors[n].free) <= set(factors[own[0]].free))
+            next(hosts, groups[-1]).append(n)
+        terms = tuple(contract([factors[n] for n in group]).free for group in groups)
         extents = tuple((i, self.extents[i]) for i in dict.fromkeys(sum(terms, ())))
-        network, path = Network(terms, free, extents), self.statement.path
-        fits = len(groups) == 1 + len(path) and all(len(step) == 2 for step in path)
-        steps = network.steps(path if fits else searched_path(network))
-        # For each group, the places of its odd arrays in the product as it was written.
-        odd = [[n] if parity_of(own[0], self.parities) else [] for n, own in enumerate(groups)]
-        for step in steps:
-            own = [factor for part in step.parts for factor in groups[part]]
-            odd.append([place for part in step.parts for place in odd[part]])
-            if step is not steps[-1]:
-                own = [self.stored(contract(own, [i for i in step.carried if i not in step.kept]))]
-            groups.append(own)
-        return groups[-1], sum(a > b for a, b in combinations(odd[-1], 2)) % 2 == 1
+        return groups, searched_path(Network(terms, free, extents))
 
 
 def _step(statement: Statement) -> Step:

@@ -19,6 +19,11 @@ from tilewise.structure.rule import Rule, is_graded, rule_moduli, total_of
 from tilewise.tensors.convert import identity
 from tilewise.tensors.reductions import reduce
 
+NOT_WITH_FERMIONS = (
+    "an array with fermionic legs cannot have a permutational symmetry too, since permuting its "
+    "legs has signs that differ from tile to tile"
+)
+
 
 def as_group(
     tiling: Tiling, rule: Rule | None, symmetries: Any, symmetric: Any = (), antisymmetric: Any = ()
@@ -27,7 +32,7 @@ def as_group(
     rank = len(tiling)
     generators = [*_generators(symmetries, rank), *_exchanges(symmetric, antisymmetric, rank)]
     if generators and is_graded(rule, tiling):
-        raise InvalidError("an array with fermionic legs cannot have a permutational symmetry too")
+        raise InvalidError(NOT_WITH_FERMIONS)
     for order, _ in generators:
         for one in moved_by(order):
             if not same_charges(tiling[one], tiling[order[one]]):

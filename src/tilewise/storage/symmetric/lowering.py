@@ -17,7 +17,7 @@ from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.programs import Running
 from tilewise.runtime.tensor import Tensor, Value
 from tilewise.storage.base import empty_beside_target
-from tilewise.storage.symmetric.check import asymmetry, tolerance
+from tilewise.storage.symmetric.check import NOT_WITH_FERMIONS, asymmetry, tolerance
 from tilewise.storage.symmetric.fusing import Fused, Fuser, can_fuse
 from tilewise.storage.symmetric.proof import Prover, first_equal
 from tilewise.storage.symmetric.rearrange import Arranged, averaged, rearranged, relabelled
@@ -32,7 +32,7 @@ from tilewise.storage.symmetric.storage import (
 from tilewise.structure.axis import Tiling
 from tilewise.structure.bundles import Arrangement
 from tilewise.structure.layout import Layout, empty_layout
-from tilewise.structure.rule import Rule
+from tilewise.structure.rule import Rule, is_graded
 from tilewise.tensors import convert
 from tilewise.tensors.reductions import norm_of, reduce
 
@@ -63,6 +63,10 @@ class _Lowering:
             leaves = sorted(self.value.inputs(), key=lambda leaf: not self.groups[leaf.slot])
             return draft.program(self._inheriting(tiling_from(self.request, leaves)))
         assert isinstance(own, Unique)
+        if any(x.fermionic for x in own.tiling) and is_graded(self._rule(own.tiling), own.tiling):
+            if own.declared:
+                raise InvalidError(f"{NOT_WITH_FERMIONS}; the target was declared with one")
+            return draft.program(self._inheriting(own.tiling))
         if is_zero(self.value) or self.prover.holds(self.value, self.free, own.group):
             is_kept = own.arrangement.is_complete
             fresh = own.arrangement if is_kept else Arrangement.packing(own.tiling, own.group)
@@ -75,8 +79,8 @@ class _Lowering:
         return draft.program(values)
 
     def _inheriting(self, tiling: Tiling) -> Place:
-        is_graded = any(axis.fermionic for axis in tiling)
-        if not is_graded and (group := self.prover.provable(self.value, self.free, tiling)):
+        has_fermions = any(axis.fermionic for axis in tiling)
+        if not has_fermions and (group := self.prover.provable(self.value, self.free, tiling)):
             return self._symmetric(Arrangement.packing(tiling, group), declared=False)
         if (own := self.request.target) is None:
             return self._plain(inherited_tiling(self.request, True), None)
