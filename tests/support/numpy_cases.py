@@ -43,7 +43,7 @@ pickle.loads(pickle.dumps(a[key])); (a - c) * 0.5; (c - c.T) * a * 0.5; np.diag(
 a[key][::-1].T[None][0, ..., 1:]; put(a[..., ::-1][key][...], ..., 1); np.multiply(a, b, dtype="f4")
 put(np.zeros_like(a), key, 1); np.sum(a[None, ..., None], 0, out=c[..., None] * 1j)
 np.sort(a, i); np.sort(a, None); a.argsort(i, stable=True); np.partition(a.ravel(), 1)[1]
-np.lexsort([a.ravel(), c.ravel()]); np.searchsorted(np.sort(c, None), a, "right"); np.isin(a, b)
+np.lexsort((a.ravel(), c.ravel())); np.searchsorted(np.sort(c, None), a, "right"); np.isin(a, b)
 np.stack(np.nonzero(a)); np.flatnonzero(a); np.argwhere(m); np.unique(a); np.unique(a, axis=i)
 np.unique(a, return_counts=True)[1]; np.unique(a, True, True)[1]; np.unique_inverse(a * m)[1]
 np.bincount(m.ravel() * 2, minlength=abs(k)); np.median(some_of(a), some); np.ptp(a * 1, i)

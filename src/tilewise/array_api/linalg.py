@@ -127,10 +127,11 @@ def outer(x1: Any, x2: Any, /) -> Any:
 
 @guarded
 def eig(a: Any, /) -> EigResult:
-    """The eigenvalues and right vectors. Those of a real matrix are real if they all can be."""
+    """The eigenvalues and right vectors. They are real wherever NumPy's would be."""
     array = as_array(a)
     values, vectors = linalg.eig(array)
-    return EigResult(_real_if_it_can_be(values, array), vectors)
+    values = _real_if_it_can_be(values, array)
+    return EigResult(values, vectors.astype(values.dtype, copy=False))
 
 
 @guarded
@@ -141,7 +142,9 @@ def eigvals(a: Any, /) -> Array:
 
 @exact
 def _real_if_it_can_be(values: Array, a: Array) -> Array:
-    return values if a.dtype.kind == "c" or values.imag.any() else values.real.copy()
+    # From version 2.5, NumPy's are always complex.
+    is_complex = a.dtype.kind == "c" or np.iscomplexobj(np.linalg.eigvals([[1.0]]))
+    return values if is_complex or values.imag.any() else values.real.copy()
 
 
 @guarded

@@ -26,8 +26,12 @@ def fold(op: ReduceOp, node: Node, summed: tuple[int, ...]) -> Node:
     inside = Masked(dtype, (node,), holed) if len(whole) else node
     if op == "prod":
         # The stored values' own product may overflow; only NaN and infinity outlast a zero.
-        gaps = Masked(dtype, (node,), holed.take(np.arange(0)))
-        terms = [inside, apply("neg", inside)] if dtype.kind in "fc" else [gaps]
+        terms: list[Node] = [Masked(dtype, (node,), holed.take(np.arange(0)))]
+        if dtype.kind in "fc":
+            # Of a finite product, x - x is its rounding error wherever multiply and add are fused.
+            is_finite = call("isfinite", BOOL, [inside])
+            lasting = call("where", dtype, [is_finite, zero(dtype), inside], zeros=((2,),))
+            terms = [lasting, apply("neg", lasting)]
         rest: Node = Total(dtype, (combine("add", terms),), summed)
     else:
         rest = call(f"{op}imum", dtype, [Total(dtype, (inside,), summed, op), zero(dtype)])

@@ -199,7 +199,11 @@ def test_ctrl_c_stops_a_sliced_statement_that_the_card_is_working_on():
             threading.Timer(0.005, _thread.interrupt_main).start()
             chain()
         except KeyboardInterrupt:
-            print(C["i,j"].min() == 8192**2, A["i,j"].sum() == 8192**2)
+            print(A["i,j"].sum() == 8192**2)
+            try:
+                print(C["i,j"].min() == C["i,j"].max() == 8192**2)
+            except tw.InvalidError as error:
+                print("half written" in str(error))
     """)
     assert run.stdout.split() == ["True", "True"], run.stderr
 

@@ -107,7 +107,8 @@ def array_function(
         raise _refusal("structured element types")
     if module == "numpy" and name in _MADE_LIKE:
         made, defaults = _MADE_LIKE[name]
-        return _call(f"numpy.{name}", made, args, {"device": a.device, **defaults, **options})
+        device = options.get("device") or a.device
+        return _call(f"numpy.{name}", made, args, {**defaults, **options, "device": device})
     if (ours := _ours(module, name)) is None:
         raise _refusal(f"{module}.{name}")
     return _call(f"{module}.{name}", ours, args, options)
