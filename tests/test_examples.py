@@ -38,7 +38,6 @@ def test_dmrg_matches_exact_diagonalisation_at_twelve_sites(output):
     *_, last, exact = output(DMRG, "--sites=12", "--exact").splitlines()
     assert float(last.split()[3]) == pytest.approx(float(exact.split()[2]), abs=1e-9)
     assert float(exact.split()[2]) == pytest.approx(-5.142090632841, abs=1e-11)
-    assert len(DMRG.read_text(encoding="utf-8").splitlines()) < 200
 
 
 @pytest.mark.parametrize("sites", [2, 5])

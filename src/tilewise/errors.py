@@ -125,7 +125,7 @@ def clipped(text: str, most: int = 400) -> str:
 
 @contextmanager
 def within_limits(work: str) -> Iterator[None]:
-    """Report the exhaustion of Python's own memory or stack as a :class:`TooLargeError`."""
+    """Report the exhaustion of Python's own memory or stack as a ``TooLargeError``."""
     try:
         yield
     except TooLargeError:

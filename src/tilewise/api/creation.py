@@ -1,7 +1,7 @@
 """Constructors that make their own values.
 
 Each takes ``dtype``, ``tiles``, ``sparse``, ``device``, ``distribution`` and a symmetry as
-:func:`asarray` does. With an :class:`Axis` for each axis, ``tiles`` gives the shape too.
+``asarray`` does. With an ``Axis`` for each axis, ``tiles`` gives the shape too.
 """
 
 from collections.abc import Sequence

@@ -61,7 +61,7 @@ def guarded(function: _Function) -> _Function:
 
 
 def with_guarded_methods(kind: _Class) -> _Class:
-    """The class, with each of its own public methods :func:`guarded`."""
+    """The class, with each of its own public methods ``guarded``."""
     for name, method in list(vars(kind).items()):
         if inspect.isfunction(method) and not name.startswith("_"):
             setattr(kind, name, guarded(method))

@@ -42,7 +42,7 @@ def agreed(comm: "Communicator", pieces: Pieces, what: str, advice: str) -> Piec
 
 
 def first_ranks(comm: "Communicator", pieces: Pieces, what: str, advice: str) -> Pieces:
-    """As :func:`agreed`, for pieces whose checksums are known to differ."""
+    """As ``agreed``, for pieces whose checksums are known to differ."""
     subject = f"comparing {what}"
     forms = zlib.crc32(repr([(piece.dtype.str, piece.shape) for piece in pieces]).encode())
     _refuse_outsider(comm, forms == comm.gather(forms, subject)[0], what, advice)

@@ -19,7 +19,7 @@ class CancelToken:
 
     @property
     def cancelled(self) -> bool:
-        """Whether :meth:`cancel` has been called."""
+        """Whether ``cancel`` has been called."""
         return self._cancelled
 
     def cancel(self) -> None:

@@ -189,7 +189,7 @@ class Handle(Generic[_State]):
 
     @property
     def closed(self) -> bool:
-        """Whether :meth:`close` has been called."""
+        """Whether ``close`` has been called."""
         return not self._state
 
     @contextmanager

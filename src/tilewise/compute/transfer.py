@@ -66,7 +66,7 @@ def all_to_device(backend: QueuedBackend, queue: Queue, copies: list[_Copy]) -> 
 
 
 def to_host(backend: QueuedBackend, queue: Queue, target: NDArray[Any], source: Buffer) -> None:
-    """As :func:`to_device`, the other way."""
+    """As ``to_device``, the other way."""
     backend.follow_sharers([source])
     if _stages(backend, target):
         _share(_receive, backend, queue, [(source, target)])

@@ -1,8 +1,8 @@
 """The graph in which every statement is held, from its types to its tables.
 
 Nodes are immutable. Indices are numbers, and each sum has numbers of its own, so a part can be
-moved or renamed without capture. A graph starts out *typed*: its leaves are :class:`Input`, and it
-has no extents. ``passes.order`` then *binds* it to layouts: leaves become :class:`Operand`,
+moved or renamed without capture. A graph starts out *typed*: its leaves are ``Input``, and it
+has no extents. ``passes.order`` then *binds* it to layouts: leaves become ``Operand``,
 products become pairs, and every node has a shape and a pattern.
 """
 

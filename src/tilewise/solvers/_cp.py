@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import tilewise as tw
+from tilewise.api.numpy_like.operands import unscreened
 from tilewise.arrays.calls import guarded
 from tilewise.solvers._outcome import ConvergenceError, bound, count
 from tilewise.solvers._ranks import decided
-from tilewise.solvers._vector import Vector, finite, inexact, names, unscreened, whole
+from tilewise.solvers._vector import Vector, finite, inexact, names, whole
 
 # While the rank grows, one is given up when a sweep gains under this share of what is lacking.
 _LEAST_PROGRESS = 1e-3

@@ -3,7 +3,6 @@
 import cmath
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, reduce
 from operator import add
@@ -12,9 +11,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 import tilewise as tw
+from tilewise.api.numpy_like.operands import unscreened
 from tilewise.arrays.array import nested_of
 from tilewise.compute.scope import overridden
-from tilewise.runtime.options import current
 from tilewise.solvers import _flat
 from tilewise.solvers._ranks import decided, ranks_of
 from tilewise.structure.lazy import cached_property
@@ -136,11 +135,6 @@ def _norm(array: tw.Array, flat: _flat.Flat | None) -> float:
     return float(whole(array).norm())
 
 
-def unscreened() -> AbstractContextManager[Any]:
-    """A threshold would make a residual look smaller than it is."""
-    return tw.options(threshold=0) if current().threshold else nullcontext()
-
-
 def finite(value: Any, what: str) -> Any:
     if not cmath.isfinite(value):
         raise tw.InvalidError(f"{what} holds NaN or infinity")
@@ -155,6 +149,7 @@ def combination(weights: Any, vectors: Sequence[Vector]) -> Vector:
         if _flat.alike(flats := [vector.flats[n] for vector in vectors]):
             parts.append(_flat.combined(numbers, flats))
         else:
+            # A threshold would make a residual look smaller than it is.
             with unscreened():
                 parts.append(_combined(numbers, [vector.parts[n] for vector in vectors]))
     return Vector(tuple(parts), vectors[0].container)

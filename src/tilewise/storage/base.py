@@ -1,6 +1,6 @@
 """What an array holds when its values are not one plain tensor.
 
-A kind of storage is a :class:`Packing`, which lowers statements, and a :class:`Storage`, which
+A kind of storage is a ``Packing``, which lowers statements, and a ``Storage``, which
 shows the values to everything that is not a statement.
 """
 
@@ -68,7 +68,7 @@ class Storage(Packed):
         return whole.viewed(*view_of(whole.layout, chosen))
 
     def keeps(self, view: View) -> bool:
-        """Whether :meth:`viewed` can be assigned to, or at least needs no expansion."""
+        """Whether ``viewed`` can be assigned to, or at least needs no expansion."""
         return False
 
     def viewed(self, view: View) -> "Storage | Tensor":
@@ -91,7 +91,7 @@ class Storage(Packed):
 
     @classmethod
     def restored(cls, facts: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Storage":
-        """The inverse of :meth:`saved`. A file may hold anything, so this checks what it gets."""
+        """The inverse of ``saved``. A file may hold anything, so this checks what it gets."""
         raise InvalidError(f"a {cls.kind} array cannot be loaded")
 
 

@@ -129,7 +129,7 @@ class Pattern:
         return pattern
 
     def cropped(self, window: Mapping[int, tuple[int, int]]) -> "Pattern":
-        """The rows of :meth:`inside`, with each index counted from the window's start."""
+        """The rows of ``inside``, with each index counted from the window's start."""
         if self.is_one_box:
             spans = (window.get(index, (0, extent)) for index, extent in self.shape.items())
             sized = tuple(np.array([0, stop - start]) for start, stop in spans)

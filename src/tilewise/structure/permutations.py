@@ -37,7 +37,7 @@ class Least(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """Made by :func:`generated`, which gives equal groups equal generators."""
+    """Made by ``generated``, which gives equal groups equal generators."""
 
     degree: int
     generators: tuple[Signed, ...] = ()

@@ -45,7 +45,7 @@ class Runs:
 
     @cached_property
     def segments(self) -> Ints:
-        """Like :attr:`tiles`, but counting only the tiles that hold elements."""
+        """Like ``tiles``, but counting only the tiles that hold elements."""
         return np.searchsorted(cuts_of(self.source), self.starts, side="right") - 1
 
     @property

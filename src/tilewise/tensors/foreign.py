@@ -79,7 +79,7 @@ def can_share(array: NDArray[Any]) -> bool:
 
 
 def host_tensor(array: NDArray[Any], backend: Backend, tiling: Tiling) -> Tensor:
-    """The memory of an array that :func:`can_share` accepts."""
+    """The memory of an array that ``can_share`` accepts."""
     dtype, size, read_only = as_dtype(array.dtype), array.itemsize, not array.flags.writeable
     if array.flags.c_contiguous or not array.size:
         flat, layout = array.reshape(-1), dense_layout(tiling)

@@ -88,7 +88,7 @@ def agreed(home: Home | None, *pieces: NDArray[Any]) -> alike.Pieces:
 
 
 def agreed_tiles(home: Home | None, tiles: dict[Index, NDArray[Any]]) -> dict[Index, NDArray[Any]]:
-    """As :func:`agreed`, for values by their index."""
+    """As ``agreed``, for values by their index."""
     if home is None:
         return tiles
     order = sorted(tiles)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tilewise.dtypes import DType
 from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Home, Tensor, allocate_like
@@ -27,12 +26,11 @@ def home_of(tensors: Iterable[Tensor], tiling: Tiling) -> Home | None:
     return next((tensor.spread.home_for(tiling) for tensor in tensors if tensor.spread), None)
 
 
-def conformed(source: Tensor, layout: Layout, dtype: DType | None = None) -> Tensor:
+def conformed(source: Tensor, layout: Layout) -> Tensor:
     """With exactly the tiles of a packed layout: ``source`` itself if it has them, else a copy."""
-    dtype, own = source.dtype if dtype is None else dtype, source.layout
-    if (own.tiling, source.dtype) == (layout.tiling, dtype) and own.same_pattern(layout):
+    if source.layout.tiling == layout.tiling and source.layout.same_pattern(layout):
         return source
-    result = allocate_like(source, layout, dtype)
+    result = allocate_like(source, layout, source.dtype)
     overwrite(result, source)
     return result
 

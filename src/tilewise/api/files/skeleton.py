@@ -35,7 +35,7 @@ def lay_out(path: Path, rooms: Mapping[str, Room], version: int) -> dict[str, in
 
 
 def image_of(rooms: Mapping[str, Room], version: int) -> tuple[io.BytesIO, dict[str, int]]:
-    """As :func:`lay_out`, but in memory, which spares a small file its many short writes."""
+    """As ``lay_out``, but in memory, which spares a small file its many short writes."""
     image = io.BytesIO()
     return image, call_uninterrupted(lambda: _create(image, rooms, version))
 

@@ -62,15 +62,10 @@ def reshape(
 ) -> Array:
     """The same elements in row-major order under another shape, in which one extent may be -1.
 
-    Parameters
-    ----------
-    tiles
-        By default an axis that is neither joined nor divided keeps its tiles. The others of a
-        sparse array get the largest tiles that store no more elements than ``a`` does, which can
-        be small: :func:`fuse_axes` keeps tiles whole.
-    copy
-        False gives a view or raises; None gives one if it can. That takes a dense array in one
-        piece, with strides that allow it.
+    By default an axis that is neither joined nor divided keeps its tiles. The others of a sparse
+    array get the largest tiles that store no more elements than ``a`` does, which can be small:
+    ``fuse_axes`` keeps tiles whole. ``copy=False`` gives a view or raises, and None gives one if it
+    can. That takes a dense array in one piece, with strides that allow it.
     """
     old = require_array(a, "reshape").shape
     extents = _completed(shape, old)

@@ -76,7 +76,7 @@ def by_library(
 
 
 def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> None:
-    """``work(library, *views)``, which writes to the first; all must be :func:`direct`."""
+    """``work(library, *views)``, which writes to the first; all must be ``direct``."""
     check_devices([target, *arrays])
     tensors = [a._contents() for a in (target, *arrays)]
     if (tape := current().tape) is not None:

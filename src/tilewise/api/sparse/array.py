@@ -356,7 +356,7 @@ def as_sparse(storage: Compressed) -> SparseArray:
 
 
 class _Lent:
-    """A member of :class:`SparseArray` on ``Array``, which has it while it is sparse."""
+    """A member of ``SparseArray`` on ``Array``, which has it while it is sparse."""
 
     def __init__(self, name: str) -> None:
         self._name, self._sparse = name, vars(SparseArray)[name]

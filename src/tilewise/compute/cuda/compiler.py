@@ -61,7 +61,7 @@ def compile_code(code: Code, card: Card) -> bytes:
 
 
 def compile_codes(codes: Sequence[Code], card: Card) -> list[bytes]:
-    """As :func:`compile_code`, on a thread for each."""
+    """As ``compile_code``, on a thread for each."""
     if len(codes) < 2:
         return [compile_code(code, card) for code in codes]
     with ThreadPoolExecutor(thread_name_prefix="tilewise-compile") as pool:

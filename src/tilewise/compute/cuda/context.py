@@ -60,7 +60,7 @@ class CardContext:
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        """As :meth:`run`, for a block."""
+        """As ``run``, for a block."""
         switches = _current_context() != self.address and self._switch()
         try:
             yield

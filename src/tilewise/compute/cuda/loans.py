@@ -57,7 +57,7 @@ class Loans:
                     self.returned.remove(reference)
 
     def bound(self, run: Run) -> Run:
-        """A launch that is :meth:`ordered`, and costs almost nothing more where that is idle."""
+        """A launch that is ``ordered``, and costs almost nothing more where that is idle."""
 
         def in_order(out: Buffer, inputs: Any, scalars: Any, workspace: Buffer) -> None:
             if self._in_use and (self._side_streams() or self._of_strangers):

@@ -1,1 +1,1 @@
-"""Storage element by element, for :mod:`tilewise.sparse`."""
+"""Storage element by element, for ``tilewise.sparse``."""

@@ -76,7 +76,7 @@ class Format(NamedTuple):
         return dense.shaped(flat.backend, flat.buffer, (len(grid), *self.blocksize), flat.dtype)
 
     def with_data(self, entries: Entries, data: Tensor) -> Entries:
-        """The inverse of :meth:`data`, given a packed tensor."""
+        """The inverse of ``data``, given a packed tensor."""
         flat = dense.shaped(data.backend, data.buffer, (len(entries.points),), data.dtype)
         places = self.blocksize and _blocked(entries.points, self.blocksize).places
         return entries._replace(values=dense.gathered(flat, places) if places else flat)

@@ -147,7 +147,7 @@ class Points:
         return self.remember(("joined", axes), make, other)
 
     def pairs(self, other: "Points", axes: Axes) -> tuple[Ints, Ints]:
-        """The positions in both of the pairs of :meth:`joined`."""
+        """The positions in both of the pairs of ``joined``."""
         rest = prod(other.shape[len(axes) :])
         least = self.keys_over(axes) * rest
         starts = np.searchsorted(other.keys, least)

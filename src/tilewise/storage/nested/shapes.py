@@ -45,7 +45,7 @@ class Shapes:
         return len(self.pattern.indices) - self.outer
 
     def table(self) -> Ints:
-        """The inverse of :meth:`listed`, sorted."""
+        """The inverse of ``listed``, sorted."""
         units = {n: np.arange(extent + 1) for n, extent in enumerate(self.shape)}
         return self.pattern.regrid(units)[0].project(self.pattern.indices)[0].starts
 

@@ -3,7 +3,7 @@
 Numba takes ten seconds for what this does in a fraction of one, and a program's very first
 statement waits for it. Every value is an integer. An array is the address of its first element
 divided by eight, so ``a[i]`` reads a word. ``//`` and ``%`` are for numbers that are not negative.
-A ``raise`` makes every function under way return :data:`RAISED`.
+A ``raise`` makes every function under way return ``RAISED``.
 """
 
 import ast
