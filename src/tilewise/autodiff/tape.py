@@ -276,7 +276,8 @@ class Tape:
         if not is_needed:
             return Read(value.structure, part)
         owner = tensor_of(value).base or tensor_of(value)
-        if owner.shared and isinstance(value, Tensor):  # others can write to it unseen
+        # Others can write to shared memory unseen. A mask has no memory to copy.
+        if owner.shared and isinstance(value, Tensor) and value.buffer.nbytes:
             return Read(value.structure, part, Saved(convert.converted(value)))
         known = self._saved.setdefault(id(owner), {})
         if (key := (value.structure, value.start)) not in known:

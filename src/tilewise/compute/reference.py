@@ -49,6 +49,8 @@ def _view(buffer: Buffer, dtype: DType, offset: Any, extents: Any, strides: Any)
     """A strided window on a buffer; NumPy checks that it lies within."""
     size = dtype.itemsize
     steps = [int(stride) * size for stride in strides]
+    # NumPy checks the bounds of every buffer but an empty one.
+    assert buffer.nbytes or not all(extents), "a table reads a tensor that has no memory"
     return np.ndarray(tuple(extents), dtype, buffer.memory, int(offset) * size, steps)
 
 
