@@ -51,28 +51,31 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
-  - tutorial.md
-  - Coming from:
+  - Overview: index.md
+  - Getting started:
+      - install.md
+      - tutorial.md
       - numpy.md
       - tiledarray.md
   - For chemists:
       - ccsd.md
       - pyscf.md
+      - fcidump.md
+      - methods.md
       - wick.md
       - nested.md
-      - fcidump.md
   - For physicists:
+      - networks.md
       - symmetry.md
       - fermions.md
-  - Scaling up:
+      - gradients.md
+  - Running faster:
       - gpu.md
       - clusters.md
       - programs.md
-      - gradients.md
       - profiling.md
       - performance.md
-  - Look up:
+  - Features:
       - arrays.md
       - expressions.md
       - structure.md
@@ -94,12 +97,12 @@ nav:
       - reference/chem.md
       - reference/logic.md
       - reference/compute.md
+  - Extending:
+      - extending/backends.md
+      - extending/tasks.md
+      - extending/cuda-layer.md
   - Internals:
       - architecture.md
-      - backends.md
-      - tasks.md
-      - cpu-kernels.md
-      - cuda-layer.md
-      - cuda-kernels.md
-      - cuda-contractions.md
-      - portable-gpu.md
+      - internals/cpu-kernels.md
+      - internals/cuda-kernels.md
+      - internals/portable-gpu.md

@@ -1,39 +1,45 @@
-"""The examples in the manual run as they are printed."""
+"""The examples in the manual run as they are printed, and its links lead somewhere."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+
+import tilewise as tw
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\[[^][\"]*\]\(([\w./-]*)(?:#([\w-]+))?\)")
 PAGES = {
-    path.relative_to(ROOT).as_posix(): examples
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (examples := EXAMPLE.findall(path.read_text("utf-8")))
+    path.relative_to(ROOT).as_posix(): text
+    for pattern in ("*.md", "docs/**/*.md", "benchmarks/*.md", "examples/*/*.md")
+    for path in sorted(ROOT.glob(pattern))
+    if (text := path.read_text("utf-8"))
 }
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page):
-    # A process of its own, since an example may configure tilewise or register a back end.
-    paths = [str(ROOT / "src"), os.environ.get("PYTHONPATH", "")]
-    done = subprocess.run(
-        [sys.executable, "-c", "\n".join(PAGES[page])],
-        cwd=ROOT,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(paths), "MPLBACKEND": "agg"},
-        capture_output=True,
-        text=True,
-    )
-    if missing := re.search(
-        r"No module named '(cupy|pyscf|torch)'|CUDA is not usable", done.stderr
-    ):
-        pytest.skip(f"ran as far as it could: {missing[0]}")
-    assert done.returncode == 0, done.stderr
+@pytest.fixture
+def restored_options():
+    before = tw.get_options()
+    yield
+    tw.configure(**{name: old for name, old in before.items() if tw.get_options()[name] != old})
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(PAGES[page])])
+def test_examples_run(page, monkeypatch, plain_options, restored_options):
+    monkeypatch.chdir(ROOT)
+    names = {"__name__": "__main__"}
+    for example in EXAMPLE.finditer(PAGES[page]):
+        # Blank lines make a traceback point into the page.
+        source = "\n" * PAGES[page].count("\n", 0, example.start(1)) + example[1]
+        try:
+            exec(compile(source, ROOT / page, "exec"), names)
+        except tw.BackendUnavailableError as error:
+            pytest.skip(f"ran as far as it could: {error}")
+        except ModuleNotFoundError as error:
+            if error.name not in ("pyscf", "torch"):
+                raise
+            pytest.skip(f"ran as far as it could: {error}")
 
 
 def anchors(page):
@@ -44,10 +50,9 @@ def anchors(page):
 
 def test_links_lead_to_files_and_headings():
     broken = []
-    for pattern in ("*.md", "docs/*.md", "benchmarks/*.md", "examples/*/*.md"):
-        for page in ROOT.glob(pattern):
-            for file, anchor in LINK.findall(page.read_text("utf-8")):
-                target = page.parent / file if file else page
-                if not target.exists() or (anchor and anchor not in anchors(target)):
-                    broken.append(f"{page.name}: {file}#{anchor}")
+    for page, text in PAGES.items():
+        for file, anchor in LINK.findall(text):
+            target = (ROOT / page).parent / file if file else ROOT / page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page}: {file}#{anchor}")
     assert not broken

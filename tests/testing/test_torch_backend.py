@@ -48,11 +48,11 @@ def test_there_is_one_device():
 
 
 def test_the_manual_quotes_the_example_as_it_is():
-    manual = (EXAMPLE.parents[1] / "docs" / "backends.md").read_text("utf-8")
+    manual = (EXAMPLE.parents[1] / "docs" / "extending" / "backends.md").read_text("utf-8")
     source = "".join(
         p.read_text("utf-8") for p in [*EXAMPLE.glob("*.py"), EXAMPLE / "pyproject.toml"]
     )
-    quotes = re.findall(r"```(?:python|toml)\n(.*?)```", manual, re.DOTALL)
+    quotes = re.findall(r"```(?:py|toml)\n(.*?)```", manual, re.DOTALL)
     assert quotes
     for quote in quotes:
         assert quote in source or textwrap.indent(quote, "    ") in source

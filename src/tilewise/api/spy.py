@@ -46,7 +46,7 @@ def spy(
     try:
         from matplotlib import colors, pyplot, ticker
     except ImportError as error:
-        message = "spy needs matplotlib; run `pip install 'tilewise[plot]'`"
+        message = "spy needs matplotlib; run `pip install matplotlib`"
         raise MissingExtraError(message) from error
     if ax is not None and not isinstance(ax, pyplot.Axes):
         raise InvalidError(f"ax is one of matplotlib's axes, not a {type(ax).__name__}")

@@ -34,7 +34,10 @@ def launched_world() -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        cause = f"mpi4py or MPI is missing ({error}); run `pip install 'tilewise[mpi]'`"
+        cause = (
+            f"mpi4py or MPI is missing ({error}); run `pip install mpi4py`, "
+            "and `pip install mpich` if the machine has no MPI library"
+        )
     else:
         if MPI.COMM_WORLD.size > 1:
             return MPI.COMM_WORLD

@@ -151,7 +151,7 @@ def test_missing_cupy_names_the_extra_for_the_card(monkeypatch, version, capabil
     monkeypatch.setattr(driver, "version", lambda: version)
     monkeypatch.setattr(driver, "capability", lambda _: capability)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(BackendUnavailableError, match=rf"CuPy.*tilewise\[{extra}\]"):
+    with pytest.raises(BackendUnavailableError, match=rf"CuPy.*pip install 'cupy-{extra}x\[ctk\]"):
         open_backend(0)
 
 
@@ -161,7 +161,7 @@ def test_a_v100_is_refused_cuda_13(monkeypatch):
     monkeypatch.setattr(driver, "capability", lambda _: (7, 0))
     monkeypatch.setattr(nvrtc, "version", lambda: "13.0")
     monkeypatch.setitem(sys.modules, "cupy", sys)
-    with pytest.raises(BackendUnavailableError, match=r"too new.*tilewise\[cuda12\]"):
+    with pytest.raises(BackendUnavailableError, match=r"too new.*pip install 'cupy-cuda12x\[ctk\]"):
         open_backend(0)
 
 

@@ -22,7 +22,7 @@ def _library() -> ctypes.CDLL:
     except (OSError, RuntimeError) as error:
         raise BackendUnavailableError(
             "the CUDA compiler library NVRTC is missing; it comes with "
-            "`pip install 'tilewise[cuda13]'` (or cuda12, for an older driver or a V100)"
+            "`pip install 'cupy-cuda13x[ctk]>=14'` (or cupy-cuda12x, for an older driver or a V100)"
         ) from error
     library.nvrtcGetErrorString.restype = ctypes.c_char_p
     return library

@@ -17,7 +17,7 @@ def open_backend(ordinal: int) -> Backend:
             raise BackendUnavailableError(
                 "CUDA 13 is installed, which is too new for this card or its driver; run "
                 "`pip uninstall cupy-cuda13x nvidia-cuda-nvrtc` and "
-                "`pip install 'tilewise[cuda12]'`"
+                "`pip install 'cupy-cuda12x[ctk]>=14'`"
             )
         from tilewise.compute.cuda.device import CudaBackend
 
@@ -32,7 +32,7 @@ def _require_cupy(ordinal: int) -> None:
     try:
         import_module("cupy")
     except (ImportError, OSError) as error:
-        extra = "cuda12" if driver.needs_cuda_12(ordinal) else "cuda13"
+        package = "cupy-cuda12x" if driver.needs_cuda_12(ordinal) else "cupy-cuda13x"
         raise MissingExtraError(
-            f"CuPy is missing or broken ({error}); run `pip install 'tilewise[{extra}]'`"
+            f"CuPy is missing or broken ({error}); run `pip install '{package}[ctk]>=14'`"
         ) from error
