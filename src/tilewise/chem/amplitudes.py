@@ -56,6 +56,41 @@ def indices_of(x: tw.Array) -> str:
     return ",".join("ijklmn"[: x.ndim // 2] + "abcdef"[: x.ndim // 2])
 
 
+def symmetrised(x: tw.Array, closed: bool) -> tw.Array:
+    """The sum over all orders of the electrons, stored packed. Spin orbitals take signs."""
+    at, rank, total = indices_of(x), x.ndim // 2, tw.Array()
+    holes, particles = at.split(",")[:rank], at.split(",")[rank:]
+    if closed:
+        pairs = ",".join(f"({i},{a})" for i, a in zip(holes, particles, strict=True))
+        total[at] = x[at].symmetrize(pairs)
+    else:
+        total[at] = x[at].antisymmetrize(",".join(holes), ",".join(particles))
+    return total
+
+
+def orders(rank: int, closed: bool) -> int:
+    """The number of terms in that sum."""
+    return math.factorial(rank) * (1 if closed else math.factorial(rank))
+
+
+def packed(x: tw.Array, closed: bool) -> tw.Array:
+    """Amplitudes, with only their independent elements stored."""
+    if x.symmetries or x.ndim == 2:
+        return x
+    total = symmetrised(x, closed)
+    total /= orders(x.ndim // 2, closed)
+    return total
+
+
+def unpacked(x: tw.Array) -> tw.Array:
+    """With every element stored, as products need them."""
+    if not x.symmetries:
+        return x
+    whole = tw.zeros(x.shape, tiles=x.axes, rule=x.rule, device=x.device)
+    whole[indices_of(x)] = x[indices_of(x)]
+    return whole
+
+
 class Method(NamedTuple):
     """The equations for one kind of reference."""
 
@@ -104,8 +139,7 @@ def over_gaps(
     """``ranges`` are those of the occupied axes, if x is a slice."""
     at, quotient = indices_of(x), tw.Array()
     names = at.split(",")
-    levels = [g.e_occupied[some] for some in ranges] or [g.e_occupied] * (x.ndim // 2)
-    holes = reduce(operator.add, (e[i] for e, i in zip(levels, names, strict=False)))
-    particles = reduce(operator.add, (g.e_virtual[a] for a in names[x.ndim // 2 :]))
-    quotient[at] = x[at] / (holes - particles + shift)
+    gaps = [g.gaps[some] for some in ranges] or [g.gaps] * (x.ndim // 2)
+    pairs = zip(gaps, names, names[x.ndim // 2 :], strict=False)
+    quotient[at] = x[at] / (reduce(operator.add, (d[f"{i},{a}"] for d, i, a in pairs)) + shift)
     return quotient

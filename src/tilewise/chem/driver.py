@@ -18,7 +18,7 @@ from tilewise.chem.amplitudes import Amplitudes
 from tilewise.chem.checkpoint import Checkpoint, State
 from tilewise.chem.determinant import numbered
 from tilewise.chem.events import Event, Log, Resumed, Started
-from tilewise.chem.generated import Generated
+from tilewise.chem.generated import Generated, highest_rank
 from tilewise.chem.hamiltonian import Hamiltonian, Occupied
 from tilewise.chem.integrals import make_integrals, no_ladder
 from tilewise.chem.linearised import Linearised
@@ -309,7 +309,7 @@ def _generated(
     problem: Problem, method: wick.Method, stages: Stages, saved: State | None, guess: Result | None
 ) -> tuple[State, _Fields]:
     """A method beyond doubles starts from CCSD, which costs little beside it."""
-    lower, beyond = method_of(problem), max({*method.residuals, *method.perturbative}) > 2
+    lower, beyond = method_of(problem), highest_rank(method) > 2
     g = make_integrals(problem, ladder=beyond)
     generated = Generated(problem, method, g)
     start = None if guess is None else carried_over(guess, problem)

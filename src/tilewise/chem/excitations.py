@@ -20,7 +20,8 @@ from tilewise.chem.amplitudes import Amplitudes, amplitudes_of
 from tilewise.chem.hamiltonian import Floats
 from tilewise.chem.integrals import Integrals
 from tilewise.chem.linearised import Linearised
-from tilewise.chem.manifolds import Manifold, single_labels
+from tilewise.chem.manifolds import Manifold
+from tilewise.chem.problem import single_labels
 from tilewise.chem.ranks import from_first_rank
 from tilewise.solvers import ConvergenceError, DavidsonResult, davidson
 

@@ -2,29 +2,58 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial, reduce
-from itertools import combinations_with_replacement, permutations
+from itertools import accumulate, combinations_with_replacement, pairwise, permutations
 
 import numpy as np
 
 import tilewise as tw
 from tilewise.chem import wick
-from tilewise.chem.amplitudes import Amplitudes, Equations, indices_of, over_gaps
+from tilewise.chem.amplitudes import (
+    Amplitudes,
+    Equations,
+    indices_of,
+    orders,
+    over_gaps,
+    packed,
+    symmetrised,
+    unpacked,
+)
 from tilewise.chem.integrals import Blocks, Integrals
-from tilewise.chem.manifolds import amplitude_count
 from tilewise.chem.problem import Problem
-from tilewise.chem.sectors import rule_of
-from tilewise.chem.wick.equations import exchanged, in_slices
+from tilewise.chem.sectors import axis_of, rule_of
+from tilewise.chem.wick.equations import (
+    Part,
+    completed,
+    exchanged,
+    in_slices,
+    parts_of,
+    unsymmetrised,
+)
 from tilewise.errors import InvalidError
 
 # The elements in a slice of a correction. Each slice of a block-sparse one is planned anew.
 _SLICE = 1 << 24
+# Amplitudes with more elements are unpacked a slice at a time. A card needs long launches.
+_HOST_WHOLE, _GPU_WHOLE = 1 << 20, 1 << 26
+
+
+def highest_rank(method: wick.Method) -> int:
+    return max({*method.residuals, *method.perturbative})
+
+
+def slice_edge(problem: Problem, rank: int, device: str) -> int:
+    """The occupied orbitals in a slice, which is about as large as the packed amplitudes."""
+    o, on_host = len(problem.spaces[0]), tw.compute.get_backend(device).on_host
+    if rank < 3 or problem.elements(rank) <= (_HOST_WHOLE if on_host else _GPU_WHOLE):
+        return o
+    return max(o // orders(rank, problem.closed), 1)
 
 
 def correction_edge(problem: Problem, rank: int) -> int:
     """The occupied orbitals along each edge of a slice."""
-    tiles = math.ceil((amplitude_count(problem, rank) / _SLICE) ** (1 / rank))
+    tiles = math.ceil((problem.elements(rank) / _SLICE) ** (1 / rank))
     return -(-len(problem.spaces[0]) // max(tiles, 1))
 
 
@@ -40,6 +69,71 @@ class _Arrays(dict[str, tw.Array]):
         return self[name]
 
 
+def _unpacked(arrays: _Arrays) -> _Arrays:
+    return _Arrays(lambda _, name: unpacked(arrays[name]), {})
+
+
+class _Projections:
+    """Equations that are indexed as amplitudes are. Beyond doubles, their values are packed.
+
+    Products need their factors unpacked, so large ones run in slices of their first index.
+    """
+
+    def __init__(
+        self, problem: Problem, equations: Sequence[wick.Equation], rank: int, device: str
+    ) -> None:
+        self._problem, self._equations, (o, _) = problem, equations, problem.spaces
+        self._parts = dict.fromkeys(part for x in equations for part in parts_of(x))
+        self._holes, self._slices = o.axis, list[slice]()
+        if (edge := slice_edge(problem, rank, device)) < len(o):
+            self._holes = axis_of(o.labels, edge, o.group)
+            self._slices = [slice(*x) for x in pairwise(accumulate(self._holes.sizes, initial=0))]
+        sums = partial(_sums, equations, problem.closed)
+        self._sums = tw.jit(sums) if problem.is_large(rank) else sums
+
+    def __call__(self, arrays: _Arrays) -> list[tw.Array]:
+        closed, whole = self._problem.closed, _unpacked(arrays)
+        totals = [tw.Array() for _ in self._equations]
+        for some in self._slices or [None]:
+            sums = self._sums(
+                {
+                    (name, axis): whole[name]
+                    if axis is None or some is None
+                    else unpacked(arrays[name][*[slice(None)] * axis, some].copy())
+                    for name, axis in self._parts
+                }
+            )
+            for n, total in enumerate(totals):
+                x = sums.pop(0) if some is None else self._placed(sums.pop(0), some)
+                x = symmetrised(x, closed) if x.ndim > 4 else x
+                if some is None:
+                    totals[n] = x
+                else:
+                    total[indices_of(x)] += x[indices_of(x)]
+                del x
+        pairs = zip(self._equations, totals, strict=True)
+        return [x if x.ndim > 4 else completed(equation, x) for equation, x in pairs]
+
+    def zeros(self, rank: int) -> tw.Array:
+        """Stored as the values are."""
+        axes, closed = self._axes(rank), self._problem.closed
+        shape, rule = [x.extent for x in axes], rule_of(axes, (1,) * rank + (-1,) * rank, 0)
+        if rank < 3:
+            return tw.zeros(shape, tiles=axes, rule=rule)
+        return tw.zeros(shape, tiles=axes, rule=rule, symmetries=_symmetries(rank, closed))
+
+    def _placed(self, x: tw.Array, some: slice) -> tw.Array:
+        """The array that stores only this slice."""
+        axes = self._axes(x.ndim // 2)
+        whole = tw.zeros([axis.extent for axis in axes], tiles=axes, sparse=True)
+        whole[some] = x
+        return whole
+
+    def _axes(self, rank: int) -> list[tw.Axis]:
+        o, v = self._problem.spaces
+        return [self._holes if rank > 2 else o.axis] * rank + [v.axis] * rank
+
+
 class Generated:
     def __init__(self, problem: Problem, method: wick.Method, g: Integrals) -> None:
         self._problem, self._method, self._g = problem, method, g
@@ -48,8 +142,10 @@ class Generated:
         fock = {"oo": g.foo, "ov": g.fov, "vo": g.fov.T.copy(), "vv": g.fvv}
         self._bare = _Arrays(lambda _, name: block(*map(spaces.__getitem__, name)), fock)
         self._energy = wick.expectation(method.energy, spin_free=problem.closed)
-        self._residuals = {n: self._project(x, n) for n, x in method.residuals.items()}
         self._sources = {f"t{n}": self._project(x, n) for n, x in method.perturbative.items()}
+        program = partial(_Projections, problem, rank=highest_rank(method), device=g.fov.device)
+        self._residuals = program([self._project(x, n) for n, x in method.residuals.items()])
+        self._perturbative = {name: program([x]) for name, x in self._sources.items()}
 
     @property
     def equations(self) -> Equations:
@@ -58,27 +154,25 @@ class Generated:
     def completed(self, t: Amplitudes) -> Amplitudes:
         """Ranks that are not solved for stay zero, but singles and doubles are always there."""
         solved = self._method.residuals
-        ranks = range(1, max(2, *solved) + 1)
-        return Amplitudes(
-            *(t[n - 1] if n in solved and n <= len(t) else self._zeros(n) for n in ranks)
-        )
+        ranks = [self._residuals.zeros(n) for n in range(1, max(2, *solved) + 1)]
+        for n, x in enumerate(t):
+            if n + 1 in solved and n < 2:
+                ranks[n] = x
+            elif n + 1 in solved:  # a checkpoint may have other tiles
+                ranks[n][indices_of(x)] = packed(x, self._problem.closed)[indices_of(x)]
+        return Amplitudes(*ranks)
 
     def energy(self, t: Amplitudes) -> tw.Array:
-        return self._energy(self._arrays(t))
+        return self._energy(_unpacked(self._arrays(t)))
 
     def residuals(self, t: Amplitudes) -> Amplitudes:
-        arrays = self._arrays(t)
-        return Amplitudes(
-            *(
-                self._physical(self._residuals[n](arrays)) if n in self._residuals else 0 * x
-                for n, x in enumerate(t, 1)
-            )
-        )
+        found = dict(zip(self._method.residuals, self._residuals(self._arrays(t)), strict=True))
+        return Amplitudes(*(found[n] if n in found else 0 * x for n, x in enumerate(t, 1)))
 
     def correction(self, t: Amplitudes) -> float | None:
         if (given := self._method.correction) is None:
             return None
-        rank, closed, arrays = given.rank, self._problem.closed, self._arrays(t)
+        rank, closed, arrays = given.rank, self._problem.closed, _unpacked(self._arrays(t))
         ket = wick.excitation(rank, "ket")
         sides = (
             wick.derivative(given.left * ket, ket, spin_free=closed),
@@ -104,7 +198,7 @@ class Generated:
         if name in self._sources:
             if name in self._sources[name].names:
                 raise InvalidError(f"the perturbative amplitudes {name} depend on themselves")
-            return over_gaps(self._g, self._sources[name](arrays))
+            return over_gaps(self._g, *self._perturbative[name](arrays))
         kind, _, spaces = name.partition("_")
         if (kind, len(spaces)) in (("f", 2), ("v", 4)):
             return self._bare[spaces]
@@ -144,22 +238,33 @@ class Generated:
         fock["p,q"] = self._bare[spaces]["p,q"] + field
         return fock
 
-    def _zeros(self, rank: int) -> tw.Array:
-        axes = [space.axis for space in self._problem.spaces for _ in range(rank)]
-        rule = rule_of(axes, (1,) * rank + (-1,) * rank, 0)
-        return tw.zeros([axis.extent for axis in axes], tiles=axes, rule=rule)
 
-    def _physical(self, x: tw.Array) -> tw.Array:
-        """Without the part that excites nothing, for which there is no equation to solve."""
-        if not self._problem.closed or (rank := x.ndim // 2) < 3:
-            return x
-        names, part = indices_of(x).split(","), tw.Array()
-        terms = (
-            weight * x[",".join(names[:rank] + [names[rank + n] for n in order])]
-            for order, weight in _two_spins(rank).items()
-        )
-        part[indices_of(x)] = reduce(operator.add, terms)
-        return part
+def _sums(
+    equations: Sequence[wick.Equation], closed: bool, parts: Mapping[Part, tw.Array]
+) -> list[tw.Array]:
+    sums = (unsymmetrised(equation, parts) for equation in equations)
+    return [_physical(x) if closed and x.ndim > 4 else x for x in sums]
+
+
+def _physical(x: tw.Array) -> tw.Array:
+    """Without the part that excites nothing, for which there is no equation to solve."""
+    names, rank, part = indices_of(x).split(","), x.ndim // 2, tw.Array()
+    terms = (
+        weight * x[",".join(names[:rank] + [names[rank + n] for n in order])]
+        for order, weight in _two_spins(rank).items()
+    )
+    part[indices_of(x)] = reduce(operator.add, terms)
+    return part
+
+
+def _symmetries(rank: int, closed: bool) -> list[tuple[list[int], int]]:
+    """The exchanges of neighbours: pairs of a hole and a particle, or spin orbitals alone."""
+    found = []
+    for n in range(rank - 1):
+        for firsts in [(n, n + rank)] if closed else [(n,), (n + rank,)]:
+            order = [k + (k in firsts) - (k - 1 in firsts) for k in range(2 * rank)]
+            found.append((order, 1 if closed else -1))
+    return found
 
 
 @cache

@@ -22,8 +22,7 @@ from tilewise.chem.sectors import WITH_SPIN, from_matrix, sampled
 
 @dataclass(frozen=True, eq=False)
 class Integrals:
-    e_occupied: tw.Array
-    e_virtual: tw.Array
+    gaps: tw.Array  # ε[i] - ε[a]
     unit: tw.Array  # δ[i, j]
     foo: tw.Array
     fov: tw.Array
@@ -42,6 +41,7 @@ class Integrals:
     eightfold: bool  # whether <pq|rs> = <rq|ps>, as for real orbitals
     fitted: bool
     closed: bool
+    large: bool  # as ``Problem.is_large`` says of the doubles
 
     def ovvv_times(self, at: str, other: tw.Expression | float) -> tw.Expression:
         """``ovvv[at] * other``; through the factors, if there are any."""
@@ -107,8 +107,7 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
         loovv["i,j,a,b"] = 2 * oovv["i,j,a,b"] - oovv["i,j,b,a"]
     ovvv, bvo, bvv = block.three_virtual()
     return Integrals(
-        tw.asarray(o.energies, tiles=[o.axis]),
-        tw.asarray(v.energies, tiles=[v.axis]),
+        tw.asarray(o.energies[:, None] - v.energies, tiles=[o.axis, v.axis]),
         from_matrix(np.eye(len(o)), o.axis, o.axis),
         *one_body_blocks(reference.fock, o, v),
         oooo=block(o, o, o, o),
@@ -124,6 +123,7 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
         eightfold=eightfold,
         fitted=hamiltonian.fitted,
         closed=problem.closed,
+        large=problem.is_large(2),
     )
 
 

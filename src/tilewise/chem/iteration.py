@@ -12,7 +12,7 @@ from itertools import count
 
 import numpy as np
 
-from tilewise.chem.amplitudes import Amplitudes, divide_by_gaps
+from tilewise.chem.amplitudes import Amplitudes, divide_by_gaps, packed, unpacked
 from tilewise.chem.integrals import Integrals
 from tilewise.solvers import DIIS
 
@@ -48,7 +48,7 @@ def schemes(g: Integrals, given: Scheme) -> Iterator[Scheme]:
     strong = _largest(first_order(g)) >= _STRONG
     if not strong:
         yield given
-    inversion = max(float(np.max(g.e_occupied)) - float(np.min(g.e_virtual)), 0)
+    inversion = max(float(np.max(g.gaps)), 0)
     coupling = _largest(Amplitudes(g.fov, g.oovv))
     for attempt in count():
         shift = 2 * inversion + 2 * coupling * 1.5**attempt
@@ -71,6 +71,12 @@ def iterates(
 ) -> Iterator[tuple[Amplitudes, float]]:
     """Ever better roots of ``residuals``, each with the length of its step, until they diverge."""
     diis, first = DIIS(scheme.diis_size, scheme.damping), 0.0
+
+    def kept(x: Amplitudes) -> Amplitudes:
+        """As DIIS holds it. Ranks beyond doubles are packed already."""
+        parts = (packed(part, g.closed) if g.large else part for part in x)
+        return Amplitudes(*(x.to_device("cpu") if scheme.history_on_host else x for x in parts))
+
     for number in count():
         r = residuals(t)
         step = divide_by_gaps(g, r, frequency - scheme.needed_shift)
@@ -82,10 +88,11 @@ def iterates(
         first = first or length
         if number < scheme.plain_steps and length > _SETTLED * first and not len(diis):
             t = t.plus(step, 1 - scheme.damping)
-        elif scheme.history_on_host:
-            t = _moved(diis.update(_moved(t.plus(step), "cpu"), _moved(step, "cpu")), t.t1.device)
         else:
-            t = diis.update(t.plus(step), step)
+            t = diis.update(kept(t.plus(step)), kept(step))
+            if scheme.history_on_host:
+                t = Amplitudes(*(x.to_device(step.t1.device) for x in t))
+            t = Amplitudes(t.t1, unpacked(t.t2), *t[2:])
         del step
         yield t, length
 
@@ -94,10 +101,6 @@ def has_stalled(lengths: Sequence[float], scheme: Scheme) -> bool:
     if len(lengths) <= scheme.patience + scheme.plain_steps:
         return False
     return min(lengths[-scheme.patience :]) > _PROGRESS * min(lengths[: -scheme.patience])
-
-
-def _moved(x: Amplitudes, device: str) -> Amplitudes:
-    return Amplitudes(*(part.to_device(device) for part in x))
 
 
 def _largest(x: Amplitudes) -> float:

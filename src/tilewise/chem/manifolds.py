@@ -7,10 +7,8 @@ with no energy and no integrals. An attached state is an excitation out of an oc
 are computed, and no kind needs equations of its own.
 """
 
-from collections import Counter
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
-from itertools import product
+from functools import cached_property
 
 import numpy as np
 
@@ -19,8 +17,8 @@ from tilewise.chem import closed_shell, open_shell
 from tilewise.chem.amplitudes import Amplitudes, Method, amplitudes_of
 from tilewise.chem.hamiltonian import Floats, Indices
 from tilewise.chem.orbitals import Space
-from tilewise.chem.problem import Problem
-from tilewise.chem.sectors import BETA, WITH_SPIN, negated, pair_labels, sampled
+from tilewise.chem.problem import Problem, single_labels
+from tilewise.chem.sectors import BETA, WITH_SPIN, combined, counted, negated, pair_labels, sampled
 from tilewise.errors import InvalidError
 
 # Each kind, with what its states are called.
@@ -52,18 +50,18 @@ class Manifold:
     def sizes(self) -> dict[int, int]:
         """The number of states with each label."""
         (o, v), closed = self.problem.spaces, self.problem.closed
-        singles = _counted(single_labels(o, v))
+        singles = counted(single_labels(o, v))
         if closed:  # unordered pairs of singles
-            doubles = _combined(singles, singles)
+            doubles = combined(singles, singles)
             for label, count in singles.items():
                 doubles[pair_labels(label, label)] += count
             doubles = {label: count // 2 for label, count in doubles.items()}
         else:
             holes, particles = (
-                _counted(pair_labels(*x[np.array(np.tril_indices(len(x), -1))]))
+                counted(pair_labels(*x[np.array(np.tril_indices(len(x), -1))]))
                 for x in (o.labels, negated(v.labels))
             )
-            doubles = _combined(holes, particles)
+            doubles = combined(holes, particles)
         sizes = {x: singles.get(x, 0) + doubles.get(x, 0) for x in sorted({*singles, *doubles})}
         if self.kind == "triplet":  # one of each two mirror images; a moved pair is its own
             sizes = {x: (n - (x == 0) * len(o) * len(v) // 4) // 2 for x, n in sizes.items()}
@@ -144,27 +142,6 @@ def manifold_of(ground: Problem, kind: str, roots: int) -> Manifold:
         found = f"singles and doubles give {states} {KINDS[kind]}"
         raise InvalidError(f"cannot find {roots} roots: {found}")
     return manifold
-
-
-def amplitude_count(problem: Problem, rank: int) -> int:
-    """The elements that an array of the ground state's amplitudes stores."""
-    return reduce(_combined, [_counted(single_labels(*problem.spaces))] * rank).get(0, 0)
-
-
-def single_labels(o: Space, v: Space) -> Indices:
-    """[i, a]."""
-    return pair_labels(o.labels[:, None], negated(v.labels))
-
-
-def _counted(labels: Indices) -> dict[int, int]:
-    return dict(zip(*(x.tolist() for x in np.unique(labels, return_counts=True)), strict=True))
-
-
-def _combined(first: dict[int, int], second: dict[int, int]) -> dict[int, int]:
-    counts: Counter[int] = Counter()
-    for x, y in product(first, second):
-        counts[pair_labels(x, y)] += first[x] * second[y]
-    return counts
 
 
 def _with_ghost(space: Space) -> Space:

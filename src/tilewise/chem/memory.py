@@ -8,11 +8,12 @@ import numpy as np
 
 import tilewise as tw
 from tilewise.chem import excitations, fitting, wick
-from tilewise.chem.generated import correction_edge
+from tilewise.chem.amplitudes import orders
+from tilewise.chem.generated import correction_edge, highest_rank, slice_edge
 from tilewise.chem.hamiltonian import Indices
 from tilewise.chem.host import in_bytes, memory_of, require_host_memory
 from tilewise.chem.iteration import Scheme
-from tilewise.chem.manifolds import Manifold, amplitude_count
+from tilewise.chem.manifolds import Manifold
 from tilewise.chem.orbitals import Space
 from tilewise.chem.problem import Problem
 from tilewise.chem.ranks import from_all_ranks, from_each_rank, ranks_on_a_node
@@ -27,6 +28,9 @@ _ITERATION = 14
 _DERIVATIVE = 24
 _RESPONSE = 34
 _TRIPLES = 6
+# The same for the highest amplitudes of a generated method: packed arrays, and unpacked slices.
+_PACKED = 6
+_SLICES = 5
 
 
 def require(
@@ -39,7 +43,9 @@ def require(
         if manifold is not None:
             states = replace(request, triples=False)
             needed = max(needed, _peak(manifold.problem, states, device, history))
-        return needed + (_generated(problem, request.method, history) if request.method else 0)
+        if request.method:
+            needed += _generated(problem, request.method, device, history)
+        return needed
 
     whole, lean, neighbours = peak(2 * scheme.diis_size), peak(0), ranks_on_a_node()
     installed = math.inf if device == "cpu" else memory_of(device) or math.inf
@@ -54,9 +60,7 @@ def require(
         if device == "cpu" or on_host:
             copies = 1 if _is_mapped(integrals) else neighbours
             rank = max(request.method.residuals) if request.method else 2
-            history = (
-                8 * (2 * scheme.diis_size + 4) * amplitude_count(problem, rank) // tw.world().size
-            )
+            history = int(8 * (2 * scheme.diis_size + 4) * _kept(problem, rank) / tw.world().size)
             held = neighbours * (history if on_host else whole) + copies * integrals.nbytes
             require_host_memory(held, what, hint + ", or a smaller diis_size")
 
@@ -83,7 +87,7 @@ def _peak(problem: Problem, request: Request, device: str, history: int) -> int:
     else:
         ladder = int(vv @ vv) / (2 if problem.closed else 4)
     arrays = _RESPONSE if request.frequencies else _DERIVATIVE if request.density else _ITERATION
-    arrays += history
+    arrays += math.ceil(history * _kept(problem, 2) / max(doubles, 1))
     if request.roots:
         # Beside the basis and its products: the roots of all sectors, and the search for more.
         vectors = 2 * excitations.subspace_size(request.roots) + 3 * request.roots + 2 * order
@@ -98,15 +102,24 @@ def _peak(problem: Problem, request: Request, device: str, history: int) -> int:
     return int(8 * peak)
 
 
-def _generated(problem: Problem, method: wick.Method, history: int) -> int:
+def _kept(problem: Problem, rank: int) -> int:
+    """The elements of amplitudes as DIIS holds them. Packing stores some of them twice."""
+    if rank < 3 and not problem.is_large(2):
+        return problem.elements(2)
+    return math.ceil(1.2 * problem.elements(rank) / orders(rank, problem.closed))
+
+
+def _generated(problem: Problem, method: wick.Method, device: str, history: int) -> int:
     """Beside CCSD's: each block of the integrals, bare and dressed, and the highest amplitudes."""
-    (o, v), order = problem.spaces, problem.group.order
-    solved = (history + 8) * amplitude_count(problem, max(method.residuals))
-    passing = 5 * amplitude_count(problem, max(method.perturbative, default=1))
-    if method.correction and o:
+    (o, v), order, top = problem.spaces, problem.group.order, highest_rank(method)
+    if not (o and v):
+        return 0
+    solved = history * _kept(problem, max(method.residuals)) + _PACKED * _kept(problem, top)
+    passing = _SLICES * problem.elements(top) * slice_edge(problem, top, device) // len(o)
+    if method.correction:
         rank = method.correction.rank
         share = (correction_edge(problem, rank) / len(o)) ** rank
-        passing += int(6 * share * amplitude_count(problem, rank))
+        passing = max(passing, problem.elements(top) + int(6 * share * problem.elements(rank)))
     integrals = 3 * (len(o) + len(v)) ** 4 // (order if problem.closed else 2 * order)
     return 8 * (integrals + solved + passing) // tw.world().size
 

@@ -3,7 +3,9 @@
 A *label* is a number: 8 for each β electron, plus the three bits of the irrep.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +26,19 @@ def pair_labels(p: _Labels, q: _Labels) -> _Labels:
 
 def negated(labels: Indices) -> Indices:
     return labels % BETA - labels // BETA * BETA
+
+
+def counted(labels: Indices) -> dict[int, int]:
+    """How many have each label."""
+    return dict(zip(*(x.tolist() for x in np.unique(labels, return_counts=True)), strict=True))
+
+
+def combined(first: dict[int, int], second: dict[int, int]) -> dict[int, int]:
+    """The same for the pairs of one of each."""
+    counts: Counter[int] = Counter()
+    for x, y in product(first, second):
+        counts[pair_labels(x, y)] += first[x] * second[y]
+    return counts
 
 
 def runs(values: Indices) -> Indices:
@@ -50,7 +65,9 @@ def shared_axis(labels: Indices, edge: int, group: str | None) -> tw.Axis:
 
     Without charges it does not, since all the tiles of a rank are one block.
     """
-    return axis_of(labels, edge if group else min(edge, -(-len(labels) // _SHARES) or 1), group)
+    if not group and tw.world().size > 1:
+        edge = min(edge, -(-len(labels) // _SHARES) or 1)
+    return axis_of(labels, edge, group)
 
 
 def rule_of(axes: Sequence[tw.Axis], signs: Sequence[int], label: int) -> tw.Rule | None:

@@ -4,10 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
+import tilewise as tw
 from tilewise.chem.amplitudes import Amplitudes, Equations, Method
 from tilewise.chem.checkpoint import State
 from tilewise.chem.events import Event, Iteration, TriplesSlices
@@ -49,11 +51,11 @@ class Stages:
     def ccsd(
         self, method: Method, g: Integrals, state: State, guess: Amplitudes | None = None
     ) -> State:
-        equations = Equations(
-            "CCSD",
-            lambda t: method.energy(g, t),
-            lambda t: method.residuals(g, t),
-        )
+        residuals: Callable[[Amplitudes], Amplitudes] = partial(method.residuals, g)
+        # The program saves a card no flops, and its orders of axes are untried there.
+        if g.large and tw.compute.get_backend(g.fov.device).on_host:
+            residuals = tw.jit(residuals)
+        equations = Equations("CCSD", partial(method.energy, g), residuals)
         return self.amplitudes(equations, g, state, guess)
 
     def amplitudes(

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache, reduce
-from itertools import chain, permutations
+from itertools import chain, permutations, starmap
 from operator import add
+from typing import TypeAlias
 
 import tilewise as tw
 from tilewise.chem.wick.diagrams import (
@@ -19,13 +20,18 @@ from tilewise.chem.wick.diagrams import (
     exchangeable,
     free_indices,
 )
-from tilewise.chem.wick.factoring import Product, Sum, added, factored, parity
 from tilewise.chem.wick.operators import Operator, Vertex, deexcitation, terms_of
+from tilewise.chem.wick.spelling import parity, spelled
 from tilewise.errors import InvalidError
 
 _LETTERS = {"o": "ijklmn", "v": "abcdef"}
 _SYMBOLS = {"fdressed": r"\tilde f", "vdressed": r"\tilde v", "l": r"\lambda"}
 _TERMS_IN_A_LINE = 4
+
+# A weight, and arrays with their indices.
+_Product: TypeAlias = tuple[float, list[tuple[tw.Array, Names]]]
+# An array's name, and which of its axes has the result's first index, if one has.
+Part: TypeAlias = tuple[str, int | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,9 +64,8 @@ class Equation:
         return tuple(sorted({x.name for term in self._terms for x in term.factors}))
 
     def __call__(self, arrays: Mapping[str, tw.Array]) -> tw.Array:
-        free = free_indices(self.spaces)
-        groups, sign = exchangeable(free, self.spin_free), 1 if self.spin_free else -1
-        return exchanged(added(self._products(arrays), free, {}), free, groups, sign)
+        terms = self._products(self._reader(arrays))
+        return completed(self, _added(terms, free_indices(self.spaces)))
 
     def latex(self) -> str:
         """The terms, with repeated indices summed, as lines of an ``aligned`` environment.
@@ -80,18 +85,74 @@ class Equation:
     def _repr_latex_(self) -> str:
         return f"$${self.latex()}$$"
 
-    def _products(self, arrays: Mapping[str, tw.Array]) -> list[Product]:
-        if not self.names:
-            raise InvalidError("the equation has no term with an array, so nothing gives its shape")
+    def _reader(self, arrays: Mapping[str, tw.Array]) -> Callable[[Factor], tw.Array]:
         try:
             needed = {name: arrays[name] for name in self.names}
         except KeyError as error:
             raise InvalidError(f"the equation needs an array named {error}") from None
-        return self._sum.terms(needed)
+        return lambda factor: needed[factor.name]
+
+    def _products(self, read: Callable[[Factor], tw.Array]) -> list[_Product]:
+        """Terms that begin with the same factor are one product, with the sum of their others."""
+        if not self.names:
+            raise InvalidError("the equation has no term with an array, so nothing gives its shape")
+        free, products = free_indices(self.spaces), list[_Product]()
+        others: dict[Factor, list[_Product]] = defaultdict(list)
+        for weight, factors in self._spelled:
+            arrays = [(read(x), x.indices) for x in factors]
+            if len(factors) > 1:
+                others[factors[0]].append((float(weight), arrays[1:]))
+            else:
+                products.append((float(weight), arrays))
+        for first, terms in others.items():
+            (scale, rest), *more = terms
+            if more or len(rest) > 1:
+                inner = [x for x in free if x not in first.indices]
+                inner += [x for x in first.indices if x not in free]
+                scale, rest = 1.0, [(_added(terms, tuple(inner)), tuple(inner))]
+            products.append((scale, [*rest, (read(first), first.indices)]))
+        return products
 
     @cached_property
-    def _sum(self) -> Sum:
-        return factored(self._terms, free_indices(self.spaces), self.spin_free)
+    def _spelled(self) -> list[Term]:
+        return spelled(self._terms, free_indices(self.spaces), self.spin_free)
+
+
+def parts_of(equation: Equation) -> list[Part]:
+    """What ``unsymmetrised`` reads."""
+    return list(dict.fromkeys(_part(x) for term in equation._spelled for x in term.factors))
+
+
+def unsymmetrised(equation: Equation, parts: Mapping[Part, tw.Array]) -> tw.Array:
+    """The sum of the terms. If the parts are slices along their axes, it is that slice."""
+    return _added(equation._products(lambda x: parts[_part(x)]), free_indices(equation.spaces))
+
+
+def completed(equation: Equation, x: tw.Array) -> tw.Array:
+    """The equation's value, from the sum of its terms."""
+    free, spin_free = free_indices(equation.spaces), equation.spin_free
+    return exchanged(x, free, exchangeable(free, spin_free), 1 if spin_free else -1)
+
+
+def _part(factor: Factor) -> Part:
+    (first,) = free_indices("o")
+    return factor.name, factor.indices.index(first) if first in factor.indices else None
+
+
+def _added(
+    terms: list[_Product], indices: Names, ranges: Mapping[str, slice] | None = None
+) -> tw.Array:
+    """The sum, in which some of the free indices may keep to ranges."""
+
+    def read(array: tw.Array, at: Names) -> tw.Expression:
+        if ranges and not ranges.keys().isdisjoint(at):
+            array = array[tuple(ranges.get(name, slice(None)) for name in at)]
+        return array[",".join(at)]
+
+    total = tw.Array()
+    products = (math.prod(starmap(read, factors), start=weight) for weight, factors in terms)
+    total[",".join(indices)] = reduce(add, products)
+    return total
 
 
 def exchanged(
@@ -117,7 +178,7 @@ def in_slices(
     equation: Equation, arrays: Mapping[str, tw.Array]
 ) -> Callable[[Sequence[slice]], tw.Array]:
     """For an equation that is indexed as amplitudes are: its values in ranges of the holes."""
-    products, free = equation._products(arrays), free_indices(equation.spaces)
+    products, free = equation._products(equation._reader(arrays)), free_indices(equation.spaces)
     rank = len(free) // 2
     holes, particles = free[:rank], free[rank:]
 
@@ -126,7 +187,7 @@ def in_slices(
         for order in permutations(range(rank)):
             alike[tuple(ranges[n].start for n in order)].append(order)
         for orders in alike.values():
-            x = added(
+            x = _added(
                 products, free, {name: ranges[n] for name, n in zip(holes, orders[0], strict=True)}
             )
             terms = []
