@@ -1,8 +1,11 @@
 """The errors that tilewise raises, each with a stable ``code``."""
 
 import reprlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Error(Exception):
@@ -123,14 +126,32 @@ def clipped(text: str, most: int = 400) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
 
 
-@contextmanager
-def within_limits(work: str) -> Iterator[None]:
-    """Report the exhaustion of Python's own memory or stack as a ``TooLargeError``."""
-    try:
-        yield
-    except TooLargeError:
-        raise
-    except MemoryError as error:
-        raise TooLargeError(f"{work} ran out of memory. {error}".strip()) from error
-    except RecursionError as error:
-        raise TooLargeError(f"{work} nests too deeply; split it into several steps") from error
+class within_limits:
+    """Reports the exhaustion of Python's own memory or stack as a ``TooLargeError``.
+
+    It is a block or a decorator. ``contextlib`` would cost more than many a call that it guards.
+    """
+
+    def __init__(self, work: str) -> None:
+        self._work = work
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, MemoryError) and not isinstance(error, TooLargeError):
+            raise TooLargeError(f"{self._work} ran out of memory. {error}".strip()) from error
+        if isinstance(error, RecursionError):
+            message = f"{self._work} nests too deeply; split it into several steps"
+            raise TooLargeError(message) from error
+
+    def __call__(self, function: _Function) -> _Function:
+        @wraps(function)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            try:
+                return function(*arguments, **keywords)
+            except (MemoryError, RecursionError):
+                with self:
+                    raise
+
+        return cast(_Function, call)

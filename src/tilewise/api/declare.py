@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewise.arrays.array import Array, holding
 from tilewise.compute.backend import Backend
+from tilewise.compute.scope import current
 from tilewise.dtypes import DType
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form
@@ -46,6 +47,7 @@ Generators: TypeAlias = Sequence[tuple[Sequence[int], int]]
 # Of a norm. The forbidden parts of integrals from quantum-chemistry programs reach 1e-9.
 _TOLERANCE = 1e-8
 
+_MOST_FILLED = 1 << 20  # elements that NumPy fills sooner than a statement is planned
 _allowed: Cache[Layout] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=32)
 
 
@@ -134,7 +136,11 @@ class Declared:
             check_room(layout.elements, value.dtype, backend, home)
             home = home and own_home(home, self.tiling, own)
         tensor = allocate(backend, layout, value.dtype, home)
-        if layout.elements:
+        options = current()
+        is_live = options.trace is None and options.rehearsal is None
+        if is_live and backend.on_host and home is None and layout.elements <= _MOST_FILLED:
+            tensor.buffer.memory.view(value.dtype).fill(value)
+        elif layout.elements:
             itself = convert.identity(len(layout.shape))
             evaluate(Form("mask", (SCALAR, itself)), itself.names, [tensor], [value], tensor)
         return holding(

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.asarray import asarray
-from tilewise.arrays.array import Array, holding, scalar_if_rank_0
+from tilewise.arrays.array import Array, holding, result_of
 from tilewise.arrays.expression import Expression
 from tilewise.dtypes import DType, as_dtype, promote
 from tilewise.errors import InvalidError, brief
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
 from tilewise.notation.path import given_path
-from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.explain import Explanation
 from tilewise.storage.explaining import explained
 from tilewise.structure.axis import default_tiling
@@ -59,7 +58,7 @@ def einsum(
         text, *given = arguments
         values = [value for x in given if isinstance(x, Array) and (value := x._value)]
         if type(text) is str and len(values) == len(given):
-            return scalar_if_rank_0(holding(*evaluate(text, (), values, screened=True)))
+            return result_of(text, (), values)
     wanted = None if dtype is None else as_dtype(dtype)
     if casting == "unsafe" and wanted is not None:
         arguments = tuple(_without_objects(x, wanted) for x in arguments)

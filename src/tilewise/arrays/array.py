@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -35,6 +35,7 @@ from tilewise.tensors.stores import sealed
 
 Held: TypeAlias = Tensor | Storage
 
+_new = object.__new__
 _ZERO = Form("literal", (SCALAR,), ("0",))
 
 
@@ -78,7 +79,7 @@ class Array(NumPyMethods):
     @property
     def dtype(self) -> DType:
         """The type of the elements."""
-        return self._held().dtype
+        return (self._value or self._held()).dtype
 
     @property
     def device(self) -> str:
@@ -430,8 +431,16 @@ def _has_labels(key: object) -> bool:
 
 
 def holding(value: Held, screening_error: float = 0.0) -> Array:
-    array = Array()
-    array._store(value, screening_error)
+    array = _new(Array)
+    array._value, array._screening_error, array._is_scalar = value, screening_error, False
+    return array
+
+
+def result_of(form: Form | str, left: Names, operands: Sequence[Held], *scalars: Any) -> Array:
+    """A new array from a user's statement whose result is not nested."""
+    array = _new(Array)
+    value, array._screening_error = evaluate(form, left, operands, scalars, None, None, True)
+    array._value, array._is_scalar = value, not value.structure.shape  # type: ignore[assignment]
     return array
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any, ClassVar, NoReturn, Protocol, cast
 
 import numpy as np
@@ -53,9 +54,11 @@ class Operand(Protocol):
 
 # Past this many parts, a sum or a product is kept in two pieces as it grows.
 _LONG = 128
+_NUMBERS = (int, float, complex, np.generic, TracedNumber)
 
 # Form's own constructor runs in Python, and every operator of every statement calls it.
 _new_form = partial(tuple.__new__, Form)
+_name_of = cache(attrgetter("name"))  # NumPy spells a type's name anew each time, in Python
 
 
 @with_guarded_methods
@@ -181,7 +184,7 @@ class Expression(Operators):
             >>> tw.asarray([1.5])["i"].astype("int64").evaluate("i").tolist()
             [1]
         """
-        return self._wrap("cast", (as_dtype(dtype).name,))
+        return self._wrap("cast", (_name_of(as_dtype(dtype)),))
 
     def conj(self) -> Expression:
         """The complex conjugate."""
@@ -392,9 +395,8 @@ class Expression(Operators):
         return reduce(name, self._form, self._values(), self._scalars)
 
     def _wrap(self, kind: Kind, names: Names = ()) -> Expression:
-        return checked(
-            Form(kind, (self._form,), names), self._arrays, self._scalars, self._depth + 1
-        )
+        form = _new_form((kind, (self._form,), names, (), ()))
+        return checked(form, self._arrays, self._scalars, self._depth + 1)
 
     def _paired(self, other: Expression, method: str) -> Expression:
         if not isinstance(other, Expression):
@@ -461,9 +463,7 @@ def index_names(names: object) -> Names:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex | np.generic | TracedNumber) and not isinstance(
-        value, np.flexible
-    )
+    return isinstance(value, _NUMBERS) and not isinstance(value, np.flexible)
 
 
 def as_expression(value: Any) -> Expression:

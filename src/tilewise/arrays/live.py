@@ -4,10 +4,11 @@ import weakref
 
 from tilewise.arrays.array import Array, Held, holding, nested_of
 from tilewise.arrays.derived import Derived
+from tilewise.ir.request import Structure
 from tilewise.passes.conserve import result_rule
 from tilewise.runtime.tensor import Tensor, allocate_like
 from tilewise.storage.base import Storage, plain
-from tilewise.structure.layout import Layout, interned, sparse_layout
+from tilewise.structure.layout import Layout, Window, interned, sparse_layout
 from tilewise.structure.views import Pick, Reshaped, Selected, Transposed, View, window_of
 from tilewise.tensors.stores import overwrite, sealed, through
 
@@ -51,13 +52,26 @@ def composed(first: View, then: View) -> View | None:
 
 
 class LiveView(Derived):
-    __slots__ = ("_known", "_view")
+    __slots__ = ("_known", "_view", "_window")
 
     def __init__(self, parent: Array, view: View) -> None:
         super().__init__(parent)
         self._view = view
         # Of storage that is never changed, the part is picked once.
         self._known: tuple[weakref.ref[Storage], Held] | None = None
+        self._window: tuple[Layout, Window] | None = None  # for the parent's last layout
+
+    @property
+    def _structure(self) -> Structure:
+        parent = self._parent
+        if type(parent) is Array and type(whole := parent._value) is Tensor:
+            return self._window_in(whole.layout).layout
+        return super()._structure
+
+    def _window_in(self, parent: Layout) -> Window:
+        if (known := self._window) is None or known[0] is not parent:
+            known = self._window = parent, window_of(parent, self._view)
+        return known[1]
 
     def _layout_in(self, parent: Layout) -> Layout:
         return window_of(parent, self._view).layout
@@ -70,7 +84,7 @@ class LiveView(Derived):
 
     def _part_of(self, whole: Held) -> Held:
         if isinstance(whole, Tensor):
-            return through(whole, self._view)
+            return through(whole, self._view, self._window_in(whole.layout))
         if self._known is not None and self._known[0]() is whole:
             return self._known[1]
         part = whole.viewed(self._view)

@@ -56,7 +56,7 @@ def norm(
 ) -> Array:
     """As ``numpy.linalg.norm``: by default the norm of all the elements."""
     a = as_array(x)
-    axes = chosen_axes(axis, a.ndim)
+    axes = () if ord is None else chosen_axes(axis, a.ndim)
     if len(axes) != 2 or not np.isscalar(ord) or ord not in (2, -2, "nuc"):
         return reductions.norm(a, ord, axis, keepdims)
     values = svdvals(xp.moveaxis(a, axes, (-2, -1)))

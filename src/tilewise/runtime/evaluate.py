@@ -1,8 +1,8 @@
 """The one route from a statement and its values to a result: look up a runner, and run it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -42,6 +42,7 @@ from tilewise.structure.layout import Layout
 # A form, the subscripts of an einsum, or a statement that has its types already.
 Source: TypeAlias = Form | str | Statement
 
+_VALUES, _nbytes = (Tensor, Packed), attrgetter("nbytes")
 _WEAK = {weak.value: weak for weak in WeakType}
 
 runners: Cache[Runner] = Cache(least_bytes=48 << 20, most_bytes=1 << 30, spared=128)
@@ -99,50 +100,72 @@ def evaluate(
     if trace is not None:
         return trace.evaluate(source, left, operands, scalars, target, dtype, screened), 0.0
     screened = screened and options.threshold > 0
-    facts: list[Any] = [source, left, dtype, screened, placed, options.planning]
+    # All but the structures, which are what keeps changing. The target's is the last.
+    facts: list[Any] = [source, left, dtype, screened, placed]
+    structures: list[Any] = []
     existing, memories = None, {}  # type: ignore[var-annotated]
-    if isinstance(target, Tensor | Packed):
-        existing = target
-        facts += (target.structure, target.dtype, target.backend, target.spread is None)
-    else:
-        facts.append(target)
+    if isinstance(target, _VALUES):
+        existing, target = target, target.structure
+        facts += (existing.dtype, existing.backend, existing.spread is None)
     for operand in operands:
         buffer, spread = operand.buffer, operand.spread
         memory = memories.setdefault(spread or (buffer.nbytes and buffer.address), len(memories))
-        facts += (operand.structure, operand.dtype, operand.backend, ~memory if spread else memory)
+        facts += (operand.dtype, operand.backend, ~memory if spread else memory)
+        structures.append(operand.structure)
         if existing is not None:
             facts.append(_alias(operand, existing))
+    structures.append(target)
     numbers = scalars
     if scalars and type(source) is not Statement:
         facts += map(type, scalars)
         numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
-    if (runner := runners.get(key := tuple(facts))) is None:
-        specs = _specs(operands, existing, memories)
-        backend = common_backend(operands, existing, options)
-        is_spread = existing is not None and existing.spread is not None
-        structure, dtype = (existing.structure, existing.dtype) if existing else (target, dtype)
-        types = () if numbers is scalars else _types(scalars)
-        requester = partial(_request, source, left, types, dtype, existing is not None)
-        if (
-            not (screened or is_spread or options.kernels)
-            and (placed or options.execution_space is None)
-            and hasattr(type(backend), "planner_for")
-        ):
-            facts = [source, left, types, dtype, backend]
-            runner = quick_runner(
-                facts, specs, structure, existing is not None, requester, backend, options
-            )
+    if (runner := runners.get(key := (options.planning, *facts, *structures))) is None:
+        given = _Given(source, left, operands, scalars, existing, dtype, options, memories)
+        if not (screened or options.kernels) and (placed or options.execution_space is None):
+            runner = quick_runner(facts, structures, given)
         if runner is None:
+            backend = given.backend()
             with within_limits("planning this statement"):
-                request = requester(specs, structure)
+                request = given.request(given.specs(), target)
                 if type(source) is not Statement:
                     check_legs(request)
                 if screened:
                     request = _with_exact_target(request._replace(screened=True))
+                is_spread = existing is not None and existing.spread is not None
                 runner = _runner(request, backend, options, placed, is_spread)
-        structures = {spec.structure for spec in specs}
-        runners.put(key, runner, runner.nbytes + sum([x.nbytes for x in structures]))
+        runners.put(key, runner, runner.nbytes + sum(map(_nbytes, {*structures[:-1]})))
     return runner.run(existing, operands, numbers, options)
+
+
+@dataclass(slots=True)
+class _Given:
+    """The arguments of a statement that has no runner yet. What follows from them is worked out
+    only if it is asked for, since a small statement of a known kind needs none of it."""
+
+    source: Source
+    left: Names
+    operands: Sequence[Value]
+    scalars: Sequence[Any]
+    target: Value | None
+    dtype: DType | None
+    options: Options
+    memories: dict[object, int]
+
+    def backend(self) -> Backend:
+        return common_backend(self.operands, self.target, self.options)
+
+    def specs(self) -> tuple[Spec, ...]:
+        specs = []
+        for x in self.operands:
+            memory = self.memories[x.spread or (x.buffer.nbytes and x.buffer.address)]
+            alias = APART if self.target is None else _alias(x, self.target)
+            specs.append(Spec(x.structure, x.dtype, alias, memory, x.spread is not None))
+        return tuple(specs)
+
+    def request(self, specs: tuple[Spec, ...], like: Structure | None) -> Request:
+        types = () if type(self.source) is Statement else _types(self.scalars)
+        dtype = self.dtype if self.target is None else self.target.dtype
+        return _request(self.source, self.left, types, dtype, self.target is not None, specs, like)
 
 
 def _is_users(source: Source, screened: bool) -> bool:
@@ -200,17 +223,6 @@ def common_backend(operands: Sequence[Value], target: Value | None, options: Opt
                 "move one of them with to_device"
             )
     return backend
-
-
-def _specs(
-    operands: Sequence[Value], target: Value | None, memories: dict[object, int]
-) -> tuple[Spec, ...]:
-    specs = []
-    for x in operands:
-        memory = memories[x.spread or (x.buffer.nbytes and x.buffer.address)]
-        alias = APART if target is None else _alias(x, target)
-        specs.append(Spec(x.structure, x.dtype, alias, memory, x.spread is not None))
-    return tuple(specs)
 
 
 def _types(scalars: Sequence[Any]) -> tuple[Nominal, ...]:

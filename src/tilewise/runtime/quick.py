@@ -4,10 +4,10 @@ All that does not depend on sizes is settled once, in a template. Whether a stat
 depends on its layouts alone, so its bits never depend on what ran before.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from math import log2, prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,9 +35,21 @@ from tilewise.tables.recipe import Pair, Recipe
 
 _MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
+_ONLY_BYTES = frozenset([bytes])
 
-# Makes the request for other layouts of the operands and of the target.
-Requester = Callable[[tuple[Spec, ...], Layout | None], Request]
+
+class Given(Protocol):
+    """The arguments of a statement."""
+
+    target: Value | None
+    options: Options
+
+    def backend(self) -> Backend: ...
+
+    def specs(self) -> tuple[Spec, ...]: ...
+
+    def request(self, specs: tuple[Spec, ...], like: Layout | None) -> Request:
+        """For any layouts of the operands and of the target."""
 
 
 class _Sketch(NamedTuple):
@@ -86,6 +98,7 @@ class _Template:
         bound = analyse(request)
         self.recipe = recipe = recipe_of(bound, with_target)
         self.is_sparse = bound.sparse
+        self.has_blocks = bound.sparse or any(spec.layout.sparse for spec in request.operands)
         self.planner: Any = recipe and backend.planner_for(recipe)  # type: ignore[attr-defined]
         self.leaves = [leaf.operand for leaf in recipe.leaves] if recipe else []
         self.sources = axis_sources(request, bound.sparse) if request.target is None else None
@@ -106,31 +119,28 @@ class _Template:
         # A leg of extent 1 that is summed against no rule moves its charge into the total.
         self.summed = [own for index, own in places.items() if index not in statement.free]
 
-    def runner(
-        self,
-        specs: tuple[Spec, ...],
-        layouts: list[Layout],
-        target: Layout | None,
-        options: Options,
-    ) -> "Quick | None":
-        tilings = [layout.tiling for layout in layouts]
+    def runner(self, layouts: list[Any], given: Given) -> "Quick | None":
+        """For the operands' layouts, and then the target's or None."""
+        target, options = layouts[-1], given.options
+        key: tuple[object, ...] = ()
         for one, first, other, second in self.alike:
-            mine, theirs = tilings[one][first], tilings[other][second]
+            mine, theirs = layouts[one].tiling[first], layouts[other].tiling[second]
             if mine is not theirs and not same_charges(mine, theirs):
                 return None
-        key: tuple[object, ...]
-        key = tuple([x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts])
-        if any(key):
-            if key not in self.fits:
-                request = self.request._replace(operands=specs)
-                self.fits[key] = mismatch(request, by_arrows=True) is None
-            if not self.fits[key]:
+        if self.has_blocks:
+            key = tuple(
+                [x and x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts]
+            )
+            if (fits := self.fits.get(key)) is None:
+                request = self.request._replace(operands=given.specs())
+                fits = self.fits[key] = mismatch(request, by_arrows=True) is None
+            if not fits:
                 return None  # whether these legs fit depends on their charges
         calls = self.planner.plan([layouts[n].table for n in self.leaves], options.threads)
         if calls is None or calls.scratch > (options.memory_limit or calls.scratch):
             return None
         if calls.scratch > _LITTLE and self.is_one_product:
-            held = calls.elements + sum([layout.elements for layout in layouts])
+            held = calls.elements + sum([layout.elements for layout in layouts if layout])
             if calls.scratch >= held * self.dtype.itemsize:
                 return None  # the general planner keeps it under that
         if calls.table is None:
@@ -138,7 +148,7 @@ class _Template:
             return Quick(self, calls, target, in_place=True)
         if target is None:
             assert self.sources is not None
-            tiling = tuple([tilings[slot][axis] for slot, axis in self.sources])
+            tiling = tuple([layouts[slot].tiling[axis] for slot, axis in self.sources])
         elif target.shape != _extents(calls.table):
             return None
         else:
@@ -146,11 +156,11 @@ class _Template:
         rule = None
         if self.is_sparse:
             for own in self.summed:
-                if len(own) != 2 or not all(layouts[n].rule for n, _ in own):
-                    axes = [tilings[slot][axis] for slot, axis in own]
+                if len(own) != 2 or not (key[own[0][0]] and key[own[1][0]]):
+                    axes = [layouts[slot].tiling[axis] for slot, axis in own]
                     key += tuple([axis.charges if axis.extent == 1 else None for axis in axes])
             if key not in self.rules:
-                request = self.request._replace(operands=specs, target=target)
+                request = self.request._replace(operands=given.specs(), target=target)
                 self.rules[key] = inferred_rule(request, tiling)
             rule = self.rules[key]
             if target is not None and target.rule is not None and target.rule != rule:
@@ -176,57 +186,46 @@ _templates: Cache[_Template | _Unsuited] = Cache(
 )
 
 
-def quick_runner(
-    facts: list[Any],
-    specs: tuple[Spec, ...],
-    target: Any,
-    exists: bool,
-    requester: Requester,
-    backend: Backend,
-    options: Options,
-) -> Runner | None:
-    """``facts`` tell the statement from others, but for its operands and its target's layout."""
-    layouts: list[Any] = [spec.structure for spec in specs]
-    if len(layouts) > MOST_LEAVES:
+def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner | None:
+    """``facts`` tell the statement from others, but for the structures of its operands and of its
+    target, which is last and may be None."""
+    target, kinds = layouts[-1], []
+    if len(layouts) > MOST_LEAVES + 1:
         return None
-    for layout, dtype, alias, memory, is_spread in specs:
-        if (
-            type(layout) is not Layout
-            or is_spread
-            or not 0 < layout.elements <= _MOST_ELEMENTS
-            or not layout.is_small
+    for layout in layouts[:-1]:
+        if type(layout) is not Layout or not (
+            layout.is_small and 0 < layout.elements <= _MOST_ELEMENTS
         ):
             return None
-        facts += (len(layout.tiling), layout.sparse, dtype, alias, memory)
-    with_target = False
+        kinds.append(~len(layout.shape) if layout.sparse else len(layout.shape))
     if target is not None:
         if (
             type(target) is not Layout
-            or target.elements > _MOST_ELEMENTS
             or not target.is_small
+            or target.elements > _MOST_ELEMENTS
             or 0 in target.shape
         ):
             return None
-        with_target = exists and target.elements > 0
-        facts += (len(target.tiling), target.sparse, exists, with_target)
-        layouts.append(target)
-    found = _templates.get(key := tuple(facts))
-    if found is None:
+        kinds += (len(target.shape), target.sparse, target.elements > 0)
+    # With neither operands nor a target, the options tell the device.
+    key = (
+        (*facts, *kinds) if len(layouts) > 1 or given.target else (*facts, *kinds, given.backend())
+    )
+    if (found := _templates.get(key)) is None:
         sketches = [
             _Sketch((2,) * len(x.tiling), (1,) * len(x.tiling) if x.sparse else None, 0)
             for x in layouts
+            if x is not None
         ]
-        found = _template(specs, sketches, target, requester, backend, with_target, is_rough=True)
+        found = _template(given, sketches, target, is_rough=True)
         _templates.put(key, found, _TEMPLATE_BYTES)
     if type(found) is _Unsuited and found.needs_sketches:
-        sketches = list(map(_sketch, layouts[: len(specs)]))
+        sketches = list(map(_sketch, layouts[:-1]))
         sketches += [] if target is None else [_sketch_of_target(target)]
         if (found := _templates.get(key := (*key, *sketches))) is None:
-            found = _template(
-                specs, sketches, target, requester, backend, with_target, is_rough=False
-            )
+            found = _template(given, sketches, target, is_rough=False)
             _templates.put(key, found, _TEMPLATE_BYTES)
-    return found.runner(specs, layouts, target, options) if type(found) is _Template else None
+    return found.runner(layouts, given) if type(found) is _Template else None
 
 
 def _sketch_of_target(layout: Layout) -> _Sketch:
@@ -236,18 +235,17 @@ def _sketch_of_target(layout: Layout) -> _Sketch:
 
 
 def _template(
-    specs: tuple[Spec, ...],
-    sketches: Sequence[_Sketch],
-    target: Layout | None,
-    requester: Requester,
-    backend: Backend,
-    with_target: bool,
-    is_rough: bool,
+    given: Given, sketches: Sequence[_Sketch], target: Layout | None, is_rough: bool
 ) -> _Template | _Unsuited:
+    backend, specs, existing = given.backend(), given.specs(), given.target
+    is_spread = any(spec.is_spread for spec in specs) or (existing and existing.spread)
+    if is_spread or not hasattr(type(backend), "planner_for"):
+        return _Unsuited(False)
+    with_target = existing is not None and target is not None and target.elements > 0
     stand_ins = [sketch.stand_in() for sketch in sketches]
     own = tuple(spec._replace(structure=x) for spec, x in zip(specs, stand_ins, strict=False))
     try:
-        request = requester(own, target and stand_ins[-1])
+        request = given.request(own, target and stand_ins[-1])
     except Error:  # the general route will raise it, about the real operands
         return _Unsuited(False)
     if is_network(request):
@@ -275,10 +273,12 @@ def _factors(node: Node) -> int:
 class Quick:
     """Runs all of a statement in one native call, which nothing can stop half-way."""
 
+    __slots__ = ("_constants", "calls", "in_place", "layout", "nbytes", "template")
+
     def __init__(self, template: _Template, calls: Any, layout: Layout, in_place: bool) -> None:
         self.template, self.calls, self.layout, self.in_place = template, calls, layout, in_place
         self.nbytes = calls.memory.nbytes + layout.nbytes
-        is_constant = set(map(type, calls.scalars)) <= {bytes}
+        is_constant = _ONLY_BYTES.issuperset(map(type, calls.scalars))
         self._constants = b"".join(calls.scalars) if is_constant else None
 
     def run(

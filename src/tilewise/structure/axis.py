@@ -1,7 +1,7 @@
 """How axes are cut into tiles, and the spellings that users have for that."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from copy import copy
 from functools import lru_cache
 from itertools import islice
@@ -83,6 +83,7 @@ class Axis:
     ) -> None:
         self._bounds, self._cuts, self._spaces = bounds, cuts, spaces
         self._moduli, self._charges = moduli, charges
+        self.extent = int(bounds[-1])
         charged = [np.array(self._moduli), self._charges] if self._moduli else []
         charged += [np.array(moduli.flags)] if type(moduli) is Graded else []
         self._charge_digest = digest_of([self._bounds, *charged])
@@ -160,28 +161,16 @@ def arrows_of(axis: Axis) -> tuple[int, ...]:
     return axis._arrows
 
 
-def bounds_of(axis: Axis) -> Ints:
-    """Where each tile starts, and then the extent."""
-    return axis._bounds
-
-
-def cuts_of(axis: Axis) -> Ints:
-    """The bounds of the tiles that hold elements."""
-    return axis._cuts
-
-
-def charges_of(axis: Axis) -> Ints:
-    """A row for each tile, and a column for each factor of the group."""
-    return axis._charges
-
-
-def moduli_of(axis: Axis) -> Moduli:
-    return axis._moduli
-
-
-def signature_of(axis: Axis) -> bytes:
-    """Equal for equal axes alone."""
-    return axis._digest
+# These are on every statement's way, so they are not written in Python.
+# Where each tile starts, and then the extent; and the bounds of the tiles that hold elements.
+bounds_of: Callable[[Axis], Ints] = operator.attrgetter("_bounds")
+cuts_of: Callable[[Axis], Ints] = operator.attrgetter("_cuts")
+# A row for each tile, and a column for each factor of the group.
+charges_of: Callable[[Axis], Ints] = operator.attrgetter("_charges")
+moduli_of: Callable[[Axis], Moduli] = operator.attrgetter("_moduli")
+extent_of: Callable[[Axis], int] = operator.attrgetter("extent")
+# Equal for equal axes alone.
+signature_of: Callable[[Axis], bytes] = operator.attrgetter("_digest")
 
 
 def same_charges(one: Axis, other: Axis) -> bool:
@@ -257,6 +246,8 @@ def _as_spaces(spaces: Any, tiles: int) -> dict[str, range]:
 
 
 def as_integer(value: Any, what: str) -> int:
+    if type(value) is int:
+        return value
     try:
         if not isinstance(value, bool):
             return operator.index(value)
@@ -267,6 +258,12 @@ def as_integer(value: Any, what: str) -> int:
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """Check a shape, given as one extent or several."""
+    if type(shape) in (tuple, list) and len(shape) <= MAX_RANK:
+        for extent in shape:
+            if type(extent) is not int or not 0 <= extent <= MAX_EXTENT:
+                break
+        else:
+            return tuple(shape)
     is_list = np.iterable(shape) and not isinstance(shape, str | bytes | Mapping | Set)
     given = islice(shape, MAX_RANK + 1) if is_list else [shape]
     extents = tuple(as_integer(extent, "an extent") for extent in given)

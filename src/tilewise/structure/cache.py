@@ -35,23 +35,26 @@ class Cache(Generic[_Value]):
             os.register_at_fork(after_in_child=self._forget_lock)
 
     def get(self, key: object) -> _Value | None:
-        try:
-            token, value = self._entries[key]
-            self._ages.move_to_end(token)
-        except KeyError:
+        if (entry := self._entries.get(key)) is None:
             return None
-        return value
+        try:
+            self._ages.move_to_end(entry[0])
+        except KeyError:  # it is being dropped
+            self._entries.pop(key, None)
+            return None
+        return entry[1]
 
     def put(self, key: object, value: _Value, nbytes: int) -> None:
         nbytes += _ENTRY_BYTES
         with self._lock:
-            if self.get(key) is not None:
-                return
-            change = nbytes if self._was_dropped(key) else -nbytes // 2
-            self.budget = min(max(self.budget + change, self.least_bytes), self.most_bytes)
             token = object()
             self._ages[token] = (key, nbytes)
-            self._entries[key] = (token, value)
+            if self._entries.setdefault(key, (token, value))[0] is not token:
+                del self._ages[token]
+                return
+            if self._dropped[0]:
+                change = nbytes if self._was_dropped(key) else -nbytes // 2
+                self.budget = min(max(self.budget + change, self.least_bytes), self.most_bytes)
             self.nbytes += nbytes
             self.insertions += 1
             while len(self._ages) > 1 and self.nbytes > (
@@ -68,8 +71,8 @@ class Cache(Generic[_Value]):
         self._dropped[0].add(_fingerprint(key))
 
     def _was_dropped(self, key: object) -> bool:
-        lately, earlier = self._dropped
-        return bool(lately) and ((mark := _fingerprint(key)) in lately or mark in earlier)
+        (lately, earlier), mark = self._dropped, _fingerprint(key)
+        return mark in lately or mark in earlier
 
     def _forget_lock(self) -> None:
         self._lock = threading.Lock()
@@ -77,6 +80,9 @@ class Cache(Generic[_Value]):
 
 def _fingerprint(key: object) -> int:
     """A hash in which layouts count by ``signature``: one that is made again is another object."""
-    if isinstance(key, tuple):
-        return hash(tuple(map(_fingerprint, key)))
-    return hash(getattr(key, "signature", key))
+    parts = key if isinstance(key, tuple) else (key,)
+    return hash(
+        tuple(
+            [_fingerprint(x) if isinstance(x, tuple) else getattr(x, "signature", x) for x in parts]
+        )
+    )

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from math import prod
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,7 @@ from tilewise.structure.axis import (
     bounds_of,
     cuts_of,
     default_tiling,
+    extent_of,
     signature_of,
     sub_axis,
     tile_count,
@@ -40,6 +42,7 @@ MAX_ELEMENTS = 2**56
 _OBJECT_BYTES, _OBJECT_BYTES_PER_AXIS = 1024, 768
 _SMALL_BYTES = 1 << 20
 
+_bounds_bytes = attrgetter("_bounds.nbytes")
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -54,7 +57,16 @@ class Layout:
     ) -> None:
         self.tiling, self.sparse = tiling, sparse
         self.rule = rule  # which every stored tile obeys
-        vars(self)["blocks" if isinstance(blocks, Blocks) else "table"] = blocks
+        self.shape = tuple(map(extent_of, tiling))
+        self.is_graded = rule is not None and is_graded(rule, tiling)
+        if isinstance(blocks, bytes):
+            self.table, size = blocks, len(blocks)
+        else:
+            self.blocks, size = blocks, blocks.table_bytes
+        self.is_small = size <= _SMALL_BYTES  # whether its table is short enough to be kept
+        # Of the layout itself.
+        self.nbytes = _OBJECT_BYTES + _OBJECT_BYTES_PER_AXIS * len(tiling)
+        self.nbytes += sum(map(_bounds_bytes, tiling)) + (4 if self.is_small else 2) * size
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -65,17 +77,6 @@ class Layout:
         return self.blocks.table()
 
     @cached_property
-    def is_graded(self) -> bool:
-        return is_graded(self.rule, self.tiling)
-
-    @cached_property
-    def is_small(self) -> bool:
-        """Whether its table is short enough to be kept."""
-        if "table" in vars(self):
-            return len(self.table) <= _SMALL_BYTES
-        return self.blocks.table_bytes <= _SMALL_BYTES
-
-    @cached_property
     def strided(self) -> tuple[int, tuple[int, ...]] | None:
         """The offset and the strides, if it is dense, in one piece and not spread."""
         rank = len(self.tiling)
@@ -84,10 +85,6 @@ class Layout:
         words = memoryview(self.table).cast("q")
         offset, *strides = words[2 + 4 * rank :]
         return (offset, tuple(strides)) if words[1] == 1 and offset < SPAN else None
-
-    @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return tuple([axis.extent for axis in self.tiling])
 
     @cached_property
     def elements(self) -> int:
@@ -101,16 +98,6 @@ class Layout:
         pattern = self.blocks.pattern
         ranks = map(np.searchsorted, map(cuts_of, self.tiling), pattern.cuts)
         return Pattern(pattern.indices, tuple(ranks), pattern.coords).elements  # one a tile
-
-    @cached_property
-    def nbytes(self) -> int:
-        """Size of the layout itself."""
-        axes = sum([bounds_of(axis).nbytes + _OBJECT_BYTES_PER_AXIS for axis in self.tiling])
-        return (
-            _OBJECT_BYTES
-            + axes
-            + (4 * len(self.table) if self.is_small else 4 * self.blocks.strides.nbytes)
-        )
 
     @cached_property
     def is_canonical(self) -> bool:
@@ -137,13 +124,17 @@ class Layout:
         table = (
             self.table if self.is_small else b"large" + hashlib.sha256(self.blocks.table()).digest()
         )
-        kind = self.rule._signature if self.rule else b"s" if self.sparse else b"d"
-        return b"".join([table, *map(signature_of, self.tiling), kind])
+        return _signature(self.tiling, self.sparse, table, self.rule)
 
     @cached_property
     def _pattern_digest(self) -> bytes:
         pattern = self.blocks.pattern.coarsened()
         return digest_of([*pattern.cuts, pattern.coords])
+
+
+def _signature(tiling: Tiling, sparse: bool, table: bytes, rule: Rule | None) -> bytes:
+    kind = rule._signature if rule else b"s" if sparse else b"d"
+    return b"".join([table, *map(signature_of, tiling), kind])
 
 
 _interned: WeakValueDictionary[bytes, Layout] = WeakValueDictionary()
@@ -164,6 +155,8 @@ def interned(
 ) -> Layout:
     """The one layout with these fields."""
     layout = Layout(tiling, sparse, blocks, rule)
+    if isinstance(blocks, bytes) and layout.is_small:
+        layout.signature = _signature(tiling, sparse, blocks, rule)
     signature = layout.signature
     with _lock:
         return _interned.setdefault(signature, layout)
@@ -174,7 +167,7 @@ def packed_from_table(
 ) -> Layout:
     """Of whole tiles that are coarsened and packed already."""
     layout = interned(tiling, sparse, table, rule)
-    vars(layout).update(elements=elements, is_canonical=True)
+    layout.elements, layout.is_canonical = elements, True
     return layout
 
 
@@ -205,7 +198,7 @@ def whole(tiling: Tiling) -> Pattern:
 @lru_cache(maxsize=1024)
 def dense_layout(tiling: Tiling, offset: int = 0, strides: tuple[int, ...] | None = None) -> Layout:
     """One block: row-major, unless ``strides`` says otherwise."""
-    shape = [axis.extent for axis in tiling]
+    shape = tuple(map(extent_of, tiling))
     if not 0 < (elements := prod(shape)) <= MAX_ELEMENTS:
         check_size(pattern := whole(tiling))
         return interned(tiling, False, Blocks.packed(pattern))

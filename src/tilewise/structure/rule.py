@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tilewise.structure.axis import (
     moduli_of,
 )
 from tilewise.structure.charges import (
+    MAX_CHARGE,
     Graded,
     Moduli,
     as_public,
@@ -56,7 +58,7 @@ class Rule:
         given = tuple(as_integer(s, "a sign") for s in signs) if np.iterable(signs) else None
         if given is None or not set(given) <= {-1, 0, 1}:
             raise InvalidError(f"a rule has +1, -1 or 0 for each axis, not {signs!r}")
-        if total is not None:
+        if total is not None and not (type(total) is int and abs(total) <= MAX_CHARGE):
             parts = integer_rows([total])[0].tolist()
             total = as_public(parts) if any(parts) else 0
         object.__setattr__(self, "signs", given)
@@ -92,7 +94,7 @@ def checked_rule(rule: object, tiling: Tiling) -> Rule:
 
 
 def rule_moduli(rule: Rule, tiling: Tiling) -> Moduli:
-    return next(moduli_of(axis) for sign, axis in zip(rule.signs, tiling, strict=True) if sign)
+    return moduli_of(next(compress(tiling, rule.signs)))
 
 
 def is_graded(rule: Rule | None, tiling: Tiling) -> bool:
@@ -161,6 +163,8 @@ def within_sectors(new: Tiling, old: Tiling, rule: Rule) -> tuple[Tiling, Rule |
 
 def _held_charges(axis: Axis) -> Ints:
     """The charges of the tiles that hold elements."""
+    if cuts_of(axis) is bounds_of(axis):
+        return charges_of(axis)
     return charges_of(axis)[np.diff(bounds_of(axis)) > 0]
 
 

@@ -133,6 +133,10 @@ def to_numpy(source: Tensor) -> NDArray[Any]:
     layout = source.layout
     if source.spread is not None:
         return _gathered(source)
+    if source.backend.on_host and (box := layout.strided):
+        size = source.dtype.itemsize
+        place = box[0] * size, [stride * size for stride in box[1]]
+        return np.ndarray(layout.shape, source.dtype, source.buffer.memory, *place).copy()
     if len(layout.blocks.pattern) > 1 and not source.backend.on_host:
         # Only stored tiles cross the bus.
         source = moved(source, get_backend("cpu"))

@@ -8,14 +8,14 @@ from tilewise.notation.form import SCALAR, Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.tensor import Home, Tensor, allocate_like
 from tilewise.structure.axis import Tiling
-from tilewise.structure.layout import Layout, sparse_layout
+from tilewise.structure.layout import Layout, Window, sparse_layout
 from tilewise.structure.pattern import common_cuts
 from tilewise.structure.views import View, window_of
 from tilewise.tensors import convert
 
 
-def through(tensor: Tensor, view: View) -> Tensor:
-    result = tensor.viewed(*window_of(tensor.layout, view))
+def through(tensor: Tensor, view: View, window: Window | None = None) -> Tensor:
+    result = tensor.viewed(*(window or window_of(tensor.layout, view)))
     if view.repeats:
         result.read_only = result.repeats = True
     return result

@@ -110,9 +110,9 @@ def reshape(
         return reshape(as_array(a).T, shape, tiles=tiles, copy=copy).T
     array = as_array(a)
     result = shaping.reshape(array, shape, tiles=tiles, copy=copy)
-    if copy or root_of(result) is root_of(array):
+    if copy or root_of(result) is (root := root_of(array)):
         return result
-    held = root_of(array)._held()
+    held = root._held()
     is_as_numpys = isinstance(held, Tensor) and not held.layout.sparse and held.spread is None
     return result if is_as_numpys else read_only(result)
 
@@ -129,7 +129,8 @@ def flatten(a: Array, order: str = "C") -> Array:
 
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """A copy of the elements at ``indices`` along an axis, or of the flattened array."""
-    array = ravel(a) if axis is None else as_array(a)
+    array = as_array(a)
+    array = ravel(array) if axis is None and array.ndim != 1 else array
     number, chosen = (
         axis_number(0 if axis is None else axis, array.ndim),
         as_indices(indices, array),

@@ -1,7 +1,7 @@
 """Elementwise functions with broadcasting. Given an index expression, they return one."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import inf, pi
 from typing import Any
 
@@ -10,14 +10,16 @@ from numpy.typing import DTypeLike
 
 from tilewise.api.einsum import as_target
 from tilewise.api.nested import with_inner_names
-from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast, read_only
+from tilewise.api.numpy_like.operands import as_array, as_arrays, broadcast, names_of, read_only
 from tilewise.api.numpy_like.queries import finfo, result_type
 from tilewise.api.numpy_like.sets import nonzero
-from tilewise.arrays.array import Array, nested_of
+from tilewise.arrays.array import Array, nested_of, result_of
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, stand_in
 from tilewise.errors import InvalidError
+from tilewise.notation.form import Form, Names
+from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import as_integer
 
 __all__ = [
@@ -54,6 +56,9 @@ def elementwise(
     name: str, *operands: Any, out: Any = None, where: Any = True, dtype: DTypeLike | None = None
 ) -> Any:
     """One of NumPy's ufuncs, with their common keywords."""
+    is_plain = out is None and where is True and dtype is None
+    if is_plain and (result := _without_broadcasting(name, operands)) is not None:
+        return result
     formula: Callable[..., Expression] = partial(applied, name)
     if name in ("add", "subtract") and dtype is None and where is True:
         for n, x in enumerate(operands[:2]):
@@ -89,6 +94,33 @@ def _type_if_kept(x: Any, addend: Any, is_negated: bool) -> DType | None:
 
 def _converted(dtype: DType, is_negated: bool, x: Expression) -> Expression:
     return -x.astype(dtype) if is_negated else x.astype(dtype)
+
+
+def _without_broadcasting(name: str, operands: Sequence[Any]) -> Array | None:
+    """The commonest case, in which the statement follows from the ranks alone: plain arrays of one
+    shape or of rank 0, and Python's numbers as factors. None for any other."""
+    values, numbers, ranks, common = [], [], list[int | None](), ()
+    for x in operands:
+        if isinstance(x, Array) and type(value := x._value) is Tensor:
+            if (shape := value.layout.shape) and common and shape != common:
+                return None
+            values.append(value)
+            ranks.append(len(shape))
+            common = shape or common  # type: ignore[assignment]
+        elif type(x) in (float, int, complex) and name in ("multiply", "divide"):
+            numbers.append(x)
+            ranks.append(None)
+        else:
+            return None
+    if not values or name == "power":
+        return None
+    return result_of(*_statement(name, *ranks), values, *numbers)
+
+
+@lru_cache(maxsize=1024)
+def _statement(name: str, *ranks: int | None) -> tuple[Form, Names]:
+    terms = [1.0 if rank is None else Array()._indexed(names_of(rank)) for rank in ranks]
+    return applied(name, *terms)._form, names_of(max(rank or 0 for rank in ranks))
 
 
 def _in_type(name: str, operands: Sequence[Any], dtype: DType) -> Callable[..., Expression]:

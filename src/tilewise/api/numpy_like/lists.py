@@ -77,10 +77,10 @@ class Listed:
         self.resident = [part for part in self.lists if isinstance(part, Array)]
 
     def read(self) -> Array:
-        view, axis = self.view, self.axis
+        view, axis, tensor = self.view, self.axis, direct(self.view)
         # A charged axis gets a tile for each run, so that its charges stay.
-        if direct(view) and not (self.end == axis + 1 and view.axes[axis].group):
-            tiling = partial(_tiling_after, view.axes, axis, self.end)
+        if tensor and not (self.end == axis + 1 and tensor.layout.tiling[axis].group):
+            tiling = partial(_tiling_after, tensor.layout.tiling, axis, self.end)
             found: Array = by_library("indexing", self._read, view, *self.resident, tiling=tiling)
             return found
         lists = self._on_host()
@@ -158,7 +158,7 @@ class Listed:
         lists = [next(views) if isinstance(x, Array) else library.asarray(x) for x in self.lists]
         if len(lists) == 1 and lists[0].dtype.kind == "b":
             return (lists[0],)
-        return tuple(x.astype(np.int64, copy=False) for x in self._positions(lists))
+        return tuple([x.astype(np.int64, copy=False) for x in self._positions(lists)])
 
     def _on_host(self) -> list[NDArray[Any]]:
         return self._positions(list(map(host_indices, self.lists)))

@@ -18,9 +18,11 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping import broadcast_to, concatenate, sliced
 from tilewise.api.shaping.arguments import axis_numbers
+from tilewise.api.shaping.native import by_library, is_quicker_by_numpy
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
+from tilewise.compute.scope import current
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form
 from tilewise.runtime.tensor import check_room
@@ -31,6 +33,8 @@ from tilewise.tensors.local import home_for
 from tilewise.tensors.scatter import backend_for
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
+
+_SHORT = 512  # up to this length, a diagonal's statements take longer than its matrix
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -79,6 +83,9 @@ def diag(v: Any, k: int = 0) -> Array:
         matrix = zeros((size, size), a.dtype, sparse=True, device=a.device)
         matrix[max(-shift, 0) :, max(shift, 0) :][: len(a), : len(a)] = diag(a)
         return matrix.truncate()
+    if not shift and size <= _SHORT and current().trace is None and is_quicker_by_numpy(a):
+        square: Array = by_library("diag", lambda _, x: np.diag(x), a, tiling=lambda _: 2 * a.axes)
+        return square
     check_room(size**2, a.dtype, backend_for(a.device), home_for())
     if shift:
         padding = zeros(abs(shift), a.dtype, device=a.device)

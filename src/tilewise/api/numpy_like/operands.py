@@ -25,6 +25,7 @@ from tilewise.tensors.stores import sealed
 
 Axes: TypeAlias = int | Sequence[int] | None
 Shape: TypeAlias = tuple[int, ...]
+_ONLY_ARRAYS, _AS_IT_IS = frozenset([Array]), nullcontext()
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -53,6 +54,8 @@ def as_array(value: Any, beside: Array | None = None) -> Array:
 
 
 def as_arrays(values: Sequence[Any], keep_numbers: bool = False) -> list[Any]:
+    if _ONLY_ARRAYS.issuperset(map(type, values)) and values:
+        return list(values)
     model = next((value for value in values if isinstance(value, Array)), None)
     if model is None and all(map(is_number, values)):
         return [as_array(values[0]), *(values[1:] if keep_numbers else map(as_array, values[1:]))]
@@ -114,7 +117,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def unscreened() -> AbstractContextManager[Any]:
     """For steps whose bounds would not carry over to the result."""
-    return options(threshold=0) if current().threshold else nullcontext()
+    return options(threshold=0) if current().threshold else _AS_IT_IS
 
 
 def exact(function: _Function) -> _Function:

@@ -22,12 +22,11 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping import concatenate, reshape
 from tilewise.api.shaping.arguments import axis_numbers
-from tilewise.arrays.array import Array, holding, scalar_if_rank_0
+from tilewise.arrays.array import Array, result_of
 from tilewise.compute.scope import overridden
 from tilewise.errors import InvalidError
 from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
-from tilewise.runtime.evaluate import evaluate
 from tilewise.structure.axis import as_integer
 
 __all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdot", "vecdot"]
@@ -36,10 +35,12 @@ __all__ = ["cross", "dot", "inner", "kron", "matmul", "outer", "tensordot", "vdo
 def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: DTypeLike | None = None) -> Any:
     """``x1 @ x2``: of matrices, of stacks of them with broadcasting, or with a vector."""
     a, b = as_arrays([x1, x2])
-    if not a.ndim or not b.ndim:
+    first, second = a.shape, b.shape
+    if not first or not second:
         raise InvalidError("@ needs arrays with at least one axis; use * for a number")
-    _check_extents(a, [a.ndim - 1], b, [max(b.ndim - 2, 0)])
-    rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
+    if first[-1] != second[summed := max(len(second) - 2, 0)]:
+        _check_extents(a, [len(first) - 1], b, [summed])
+    rows, columns = "i" * (len(first) > 1), "j" * (len(second) > 1)
     product = einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b, out=out, dtype=dtype)
     return product if out is None else out
 
@@ -50,7 +51,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         a, b = as_arrays([a, b])
     x, y = a._held(), b._held()
     first, second = x.structure.shape, y.structure.shape
-    if isinstance(axes, tuple | list) and len(axes) == 2:
+    if isinstance(axes, (tuple, list)) and len(axes) == 2:
         left, right = axis_numbers(axes[0], len(first)), axis_numbers(axes[1], len(second))
     elif (
         0
@@ -60,10 +61,10 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         left, right = tuple(range(len(first) - count, len(first))), tuple(range(count))
     else:
         raise InvalidError(f"shapes {first} and {second} have no {count} axes to sum over")
-    if [first[n] for n in left] != [second[n] for n in right]:
+    if [*map(first.__getitem__, left)] != [*map(second.__getitem__, right)]:
         _check_extents(a, left, b, right)
     form, names = _tensordot_form(len(first), len(second), left, right)
-    return scalar_if_rank_0(holding(*evaluate(form, names, (x, y), screened=True)))
+    return result_of(form, names, (x, y))
 
 
 @lru_cache(maxsize=1024)

@@ -56,7 +56,7 @@ def operate(a: Array, name: str, *operands: Any, **options: Any) -> Any:
 
 
 def _is_operand(x: Any) -> bool:
-    if isinstance(x, Array | list | tuple) or is_number(x):
+    if isinstance(x, (Array, float, list, tuple)) or is_number(x):
         return True
     return hasattr(x, "__dlpack__") or foreign.is_on_gpu(x) or foreign.is_scipy_sparse(x)
 

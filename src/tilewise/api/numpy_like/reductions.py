@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from tilewise.api.numpy_like.operands import (
     chosen_axes,
     computed,
     delivered,
-    indexed,
     names_of,
     widened,
     with_unit_axes,
@@ -36,7 +36,7 @@ from tilewise.dtypes import (
     sum_type,
 )
 from tilewise.errors import InvalidError
-from tilewise.notation.form import SCALAR, Form, Kind
+from tilewise.notation.form import SCALAR, Form, Kind, Names
 from tilewise.storage.compressed import tiled
 from tilewise.storage.compressed.storage import Compressed
 
@@ -61,18 +61,21 @@ class Along:
 
     def __init__(self, a: Any, axis: Axes) -> None:
         self.array = a = as_array(a)
-        self.axes, names = chosen_axes(axis, a.ndim), names_of(a.ndim)
-        self.kept = tuple(name for n, name in enumerate(names) if n not in self.axes)
-        self.length = math.prod(a.shape[n] for n in self.axes)
-        self.values = indexed(a)
+        shape = a.shape
+        self.axes, self._names = chosen_axes(axis, len(shape)), names_of(len(shape))
+        self.kept = tuple([name for n, name in enumerate(self._names) if n not in self.axes])
+        self.length = math.prod(map(shape.__getitem__, self.axes))
+        self.values = a._indexed(self._names)
 
     def typed(self, dtype: DType) -> Expression:
-        warn_if_imaginary_is_lost(self.array.dtype, dtype)
-        return self.values if dtype == self.array.dtype else self.values.astype(dtype)
+        if dtype == (own := self.array.dtype):
+            return self.values
+        warn_if_imaginary_is_lost(own, dtype)
+        return self.values.astype(dtype)
 
     def over(self, kind: Kind, values: Expression, axes: Sequence[int] | None = None) -> Expression:
-        names = names_of(self.array.ndim)
-        return values._wrap(kind, tuple(names[n] for n in (self.axes if axes is None else axes)))
+        names = map(self._names.__getitem__, self.axes if axes is None else axes)
+        return values._wrap(kind, tuple(names))
 
     def stored(self, values: Expression) -> Expression:
         """A reduction's values, computed once for use in a later statement."""
@@ -285,6 +288,9 @@ def norm(
     of_vectors: bool = False,
 ) -> Array:
     """The norms that need no singular values. With ``of_vectors``, all the axes count as one."""
+    if ord is None and axis is None and not keepdims:
+        a = as_array(x)
+        return computed(Expression(_length(a.ndim, a.dtype), (a,)), ())
     along = Along(x, axis)
     ord = ord if ord is None or isinstance(ord, str) else as_real(ord, "the order of a norm")
     dtype, count = _inexact(along.array.dtype), 1 if of_vectors else len(along.axes)
@@ -292,7 +298,7 @@ def norm(
     if (ord is not None or axis is not None) and count not in (1, 2):
         raise InvalidError(f"a norm is taken along one axis or two, not {count}")
     if ord is None or (ord, count) in ((2, 1), ("fro", 2)):
-        value = applied("sqrt", along.over("total", applied("abs2", wide)))
+        value = _euclidean(wide, tuple(names_of(along.array.ndim)[n] for n in along.axes))
     elif count == 2:
         value = _matrix_norm(along, abs(wide), ord)
     elif isinstance(ord, str):
@@ -304,6 +310,18 @@ def norm(
     else:
         value = along.over("total", abs(wide) ** ord) ** (1 / ord)
     return along.result(value.astype(real_type(dtype)), None, keepdims)
+
+
+def _euclidean(values: Expression, names: Names) -> Expression:
+    return applied("sqrt", applied("abs2", values)._wrap("total", names))
+
+
+@lru_cache(maxsize=256)
+def _length(rank: int, dtype: DType) -> Form:
+    """The norm of all elements, which loops take again and again."""
+    values, wide = Array()._indexed(names_of(rank)), COMPLEX128 if dtype.kind == "c" else FLOAT64
+    value = _euclidean(values if dtype == wide else values.astype(wide), names_of(rank))
+    return value.astype(real_type(_inexact(dtype)))._form
 
 
 def _matrix_norm(along: Along, sizes: Expression, ord: float | str) -> Expression:

@@ -132,7 +132,7 @@ def _lent(a: Array) -> Tensor | None:
     if root._storage is not None or a.sparse:
         return None
     tensor = a._contents()
-    if len(tensor.layout.blocks.pattern) > 1 or tensor.spread is not None:
+    if tensor.spread or not (tensor.layout.strided or len(tensor.layout.blocks.pattern) <= 1):
         return None
     owner = root._contents()
     if (tape := current().tape) is not None:
@@ -144,10 +144,10 @@ def _lent(a: Array) -> Tensor | None:
 
 def _place(tensor: Tensor) -> tuple[int, tuple[int, ...] | None]:
     """The offset and the strides in bytes."""
-    blocks, size = tensor.layout.blocks, tensor.dtype.itemsize
-    if not len(blocks.pattern):
+    if (box := tensor.layout.strided) is None:  # it has no elements
         return 0, None
-    return int(blocks.offsets[0]) * size, tuple((blocks.strides[0] * size).tolist())
+    size = tensor.dtype.itemsize
+    return box[0] * size, tuple([stride * size for stride in box[1]])
 
 
 def _as_cupy(tensor: Tensor, ordinal: int) -> Any:

@@ -42,7 +42,14 @@ def axis_number(axis: Any, ndim: int) -> int:
 
 def axis_numbers(axes: Any, ndim: int) -> tuple[int, ...]:
     """One axis or several, all different."""
-    numbers = tuple(axis_number(axis, ndim) for axis in (axes if np.iterable(axes) else [axes]))
+    if type(axes) is int and -ndim <= axes < ndim:
+        return (axes % ndim,)
+    numbers = tuple(
+        [
+            axis if type(axis) is int and 0 <= axis < ndim else axis_number(axis, ndim)
+            for axis in (axes if type(axes) is tuple or np.iterable(axes) else [axes])
+        ]
+    )
     if len(set(numbers)) < len(numbers):
         raise InvalidError(f"an axis stands twice in {numbers}")
     return numbers

@@ -1,6 +1,7 @@
 """Transposition, broadcasting and reshaping, as NumPy has them."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -11,7 +12,7 @@ from tilewise.api.shaping.arguments import axis_numbers, require_array
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.arrays.live import view_on
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import Tensor, allocate_like
+from tilewise.runtime.tensor import allocate_like
 from tilewise.storage.compressed import slices
 from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import (
@@ -24,7 +25,7 @@ from tilewise.structure.axis import (
     make_tiling,
 )
 from tilewise.structure.blocks import row_major
-from tilewise.structure.layout import dense_layout
+from tilewise.structure.layout import Layout, dense_layout
 from tilewise.structure.regroup import matching_axes
 from tilewise.structure.signs import of_permutation
 from tilewise.structure.views import Broadcast, Reshaped, Transposed, refined
@@ -38,11 +39,12 @@ def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
 
     Fermionic legs that change their order give signs, so the result is then a read-only copy.
     """
-    ndim = require_array(a, "transpose").ndim
+    structure = require_array(a, "transpose")._structure
+    ndim = len(structure.shape)
     order = tuple(reversed(range(ndim))) if axes is None else axis_numbers(axes, ndim)
     if len(order) != ndim:
         raise InvalidError(f"axes {order} must name each of the array's {ndim} axes")
-    if a._structure.is_graded and a.rule and (pairs := of_permutation(a.rule, order)):
+    if structure.is_graded and a.rule and (pairs := of_permutation(a.rule, order)):
         return holding(sealed(through(with_signs(a._contents(), pairs), Transposed(order))))
     return view_on(a, Transposed(order))
 
@@ -71,21 +73,19 @@ def reshape(
     extents = _completed(shape, old)
     if not copy and tiles is None and extents == old and not nested_of(a):
         return view_on(a, Transposed(tuple(range(len(old)))))
-    may_list = extents and tiles is None and copy is not False
-    if may_list and isinstance(own := a._storage, Compressed):
+    own, may_list = a._storage, extents and tiles is None and copy is not False
+    if may_list and own is not None and isinstance(own, Compressed):
         return holding(own.holding(slices.reshaped(own.entries, extents)))
     source = a._contents()
     layout = source.layout
-    kept = _kept_axes(layout.tiling, extents)
+    kept, tiling = _default_tiles(layout, extents)
     if layout.is_graded and _fermionic(kept.values()) != _fermionic(layout.tiling):
         raise InvalidError(
             "reshape cannot join or divide fermionic legs; use fuse_axes or split_axis"
         )
-    if tiles is None:
-        tiling = tuple(kept.get(n, axis) for n, axis in enumerate(default_tiling(extents)))
-    else:
+    if tiles is not None:
         tiling = make_tiling(tiles, extents, layout.sparse)
-    if not copy and a._storage is None and _reshapes_in_place(source, extents):
+    if not copy and own is None and _reshapes_in_place(layout, extents):
         return view_on(a, Reshaped(tiling))
     if copy is False:
         raise InvalidError(f"copy=False, but shape {extents} is no view of this array's memory")
@@ -106,25 +106,36 @@ def _fermionic(axes: Iterable[Axis]) -> list[Axis]:
 
 
 def _completed(shape: Any, old: tuple[int, ...]) -> tuple[int, ...]:
-    given = [as_integer(n, "an extent") for n in (shape if np.iterable(shape) else [shape])]
+    is_list = type(shape) is tuple or (type(shape) is not int and np.iterable(shape))
+    return _completed_numbers(
+        old, *[as_integer(n, "an extent") for n in (shape if is_list else [shape])]
+    )
+
+
+@lru_cache(maxsize=256)
+def _completed_numbers(old: tuple[int, ...], *given: int) -> tuple[int, ...]:
     known, size = prod(as_shape([n for n in given if n != -1])), prod(old)
     extents = [size // known if n == -1 and known else n for n in given]
     if given.count(-1) > 1 or -1 in extents or prod(extents) != size:
-        raise InvalidError(f"an array of shape {old} cannot take the shape {tuple(given)}")
+        raise InvalidError(f"an array of shape {old} cannot take the shape {given}")
     return as_shape(extents)
 
 
-def _kept_axes(tiling: Tiling, shape: tuple[int, ...]) -> dict[int, Axis]:
-    groups = matching_axes([axis.extent for axis in tiling], shape) if prod(shape) else ()
-    return {new[0]: tiling[old[0]] for old, new in groups if len(old) == len(new) == 1}
+@lru_cache(maxsize=64)
+def _default_tiles(layout: Layout, shape: tuple[int, ...]) -> tuple[dict[int, Axis], Tiling]:
+    """The axes that are neither joined nor divided, by their new numbers; and all the new axes."""
+    groups = matching_axes(layout.shape, shape) if prod(shape) else ()
+    kept = {new[0]: layout.tiling[old[0]] for old, new in groups if len(old) == len(new) == 1}
+    return kept, tuple(map(kept.get, range(len(shape)), default_tiling(shape)))
 
 
-def _reshapes_in_place(source: Tensor, shape: tuple[int, ...]) -> bool:
-    if (box := source.layout.strided) and box[1] == row_major(source.layout.shape):
+@lru_cache(maxsize=64)
+def _reshapes_in_place(layout: Layout, shape: tuple[int, ...]) -> bool:
+    if (box := layout.strided) and box[1] == row_major(layout.shape):
         return True
-    old, blocks = source.layout.shape, source.layout.blocks
-    if source.layout.sparse or len(blocks.pattern) != 1:
-        return not source.layout.sparse and not prod(shape)
+    old, blocks = layout.shape, layout.blocks
+    if layout.sparse or len(blocks.pattern) != 1:
+        return not layout.sparse and not prod(shape)
     strides = blocks.strides[0].tolist()
     return all(
         strides[outer] == strides[inner] * old[inner]

@@ -17,6 +17,8 @@ from tilewise.structure.rows import Ints
 from tilewise.structure.views import Listed, Pick, Selected
 from tilewise.tensors import convert, foreign
 
+_FEW = 128  # numbers, whose extremes Python finds sooner than NumPy
+
 
 def sliced(a: Array, key: Any) -> Array:
     """``a[key]`` with NumPy's basic indexing: a view, of rank 0 if every axis gets a number."""
@@ -100,7 +102,11 @@ def take(a: Array, indices: Any, axis: int | None = None) -> Array:
 
 def check_positions(numbers: Any, extent: int) -> None:
     """Of an array of NumPy's or CuPy's."""
-    if numbers.size:
+    if 0 < numbers.size <= _FEW and type(numbers) is np.ndarray:
+        listed = numbers.ravel().tolist()
+        _position(min(listed), extent)
+        _position(max(listed), extent)
+    elif numbers.size:
         _position(int(numbers.min()), extent)
         _position(int(numbers.max()), extent)
 

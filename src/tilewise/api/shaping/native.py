@@ -54,7 +54,8 @@ def by_library(
     ``memory_limit`` allows that, and so are the results. bfloat16 is worked on as float32.
     ``on_host`` is for work that CuPy lacks, or does with other bits each time.
     """
-    check_devices(arrays)
+    if len(arrays) > 1:
+        check_devices(arrays)
     for a in arrays:
         refuse_fermions(a, name)
     tensors = [direct(a) or _whole(a, name) for a in arrays]
@@ -65,7 +66,7 @@ def by_library(
 
     def run(library: Any, *views: Any) -> Any:
         found = work(library, *views)
-        if isinstance(found, tuple | list):
+        if isinstance(found, (tuple, list)):
             return [_kept(library, x, views, worker, tiling) for x in found]
         return _kept(library, found, views, worker, tiling)
 
