@@ -65,6 +65,13 @@ class Bundle:
     listed: bytes | None = None  # the numbers of the unique tiles in use, if they are not all
     edge: int | None = None  # of the cells of a file, if they are not those that would be chosen
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.axes, self.group, self.listed, self.edge))
+
     @staticmethod
     def of(axes: Sequence[Axis], group: Group) -> "Bundle":
         held = (charges_of(axis)[np.diff(bounds_of(axis)) > 0] for axis in axes)

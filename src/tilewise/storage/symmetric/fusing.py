@@ -9,7 +9,7 @@ often as it has images, and for a pair that only one factor is symmetric in,
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -45,7 +45,7 @@ from tilewise.structure.blocks import Blocks
 from tilewise.structure.bundles import Arrangement, Bundle, Column
 from tilewise.structure.layout import Layout, interned
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.permutations import Group, Order, exchange
+from tilewise.structure.permutations import Group, Order, Signed, exchange
 from tilewise.structure.rows import are_equal
 from tilewise.structure.views import Broadcast, Selected
 from tilewise.tensors.convert import uploaded
@@ -246,16 +246,20 @@ def _prepared(
         source = Arrangement(source.tiling + added, columns)
     values = Arranged(tensor, source)
     for fold in folds:
-        (one, other), bundle, own = *fold, values.arrangement
-        assert bundle is not None
-        kept = [column for column in own.bundled if not {one, other} & set(column.axes)]
-        tiling = tuple(target.tiling[n] if n in fold.axes else x for n, x in enumerate(own.tiling))
-        terms = (
-            (tuple(range(rank)), 1),
-            (exchange([one], [other], rank), bundle.group.exchange_sign),
-        )
-        values = rearranged(values, Arrangement.of(tiling, [*kept, fold]), terms)
+        values = rearranged(values, *_folding(values.arrangement, target, fold))
     return rearranged(values, target).tensor
+
+
+@lru_cache(maxsize=256)
+def _folding(
+    own: Arrangement, target: Arrangement, fold: Column
+) -> tuple[Arrangement, tuple[Signed, ...]]:
+    (one, other), bundle, rank = *fold, len(target.tiling)
+    assert bundle is not None
+    kept = [column for column in own.bundled if not {one, other} & set(column.axes)]
+    tiling = tuple(target.tiling[n] if n in fold.axes else x for n, x in enumerate(own.tiling))
+    swap = exchange([one], [other], rank), bundle.group.exchange_sign
+    return Arrangement.of(tiling, [*kept, fold]), ((tuple(range(rank)), 1), swap)
 
 
 def _weights(bundle: Bundle) -> tuple[Layout, NDArray[Any]]:

@@ -40,7 +40,9 @@ from tilewise.tensors.reductions import norm_of, reduce
 def lower(request: Request) -> Lowered:
     # ``a * X["i,j"] + b * X["j,i"]`` is symmetric only if the numbers are equal.
     for_equal = lru_cache(maxsize=8)(lambda scalars: _Lowering(request, scalars).program())
-    return lambda numbers: for_equal(first_equal([(type(x), x) for x in numbers]))
+    return lambda numbers: for_equal(
+        first_equal([(type(x), x) for x in numbers]) if numbers else ()
+    )
 
 
 Unique.lowering = lower

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -30,7 +30,10 @@ _SHORT_RUN, _FITS_CACHE = 16, 2**15
 _MOST_BOXES = 2**13
 
 _targets: Cache[tuple[Arrangement, Layout]] = Cache(8 << 20, 256 << 20, spared=32)
-_views: Cache[Views] = Cache(32 << 20, 512 << 20, spared=32)
+_views: Cache[tuple[Views, Form]] = Cache(32 << 20, 512 << 20, spared=32)
+# What is done to the tensor follows from its layout, so it is worked out once.
+_Steps: TypeAlias = list[Callable[[Tensor], Tensor]]
+_routes: Cache[tuple[_Steps, Arrangement]] = Cache(8 << 20, 256 << 20, spared=32)
 
 
 class Arranged(NamedTuple):
@@ -54,25 +57,58 @@ def rearranged(
     A bundle of the target takes the cells that it keeps, whether or not the values have its
     symmetry. One of the source that is taken apart must have it.
     """
+    tensor = source.tensor
+    key = (tensor.layout, source.arrangement, target, tuple(terms), scale, type(scale), corner)
+    if (route := _routes.get(key)) is not None:
+        for step in route[0]:
+            tensor = step(tensor)
+        return Arranged(tensor, route[1])
+    steps: _Steps = []
+    result = _rearranged(steps, source, target, terms, scale, corner)
+    nbytes = tensor.layout.nbytes + len(steps) * result.tensor.layout.nbytes
+    _routes.put(key, (steps, result.arrangement), nbytes)
+    return result
+
+
+def _taken(steps: _Steps, function: Callable[..., Tensor], tensor: Tensor, **given: Any) -> Tensor:
+    steps.append(partial(function, **given))
+    return steps[-1](tensor)
+
+
+def _rearranged(
+    steps: _Steps,
+    source: Arranged,
+    target: Arrangement,
+    terms: Sequence[Signed],
+    scale: float,
+    corner: Corner,
+) -> Arranged:
     rank = len(target.tiling)
     corner, unit = corner or (0,) * rank, ((tuple(range(rank)), 1),)
     permuted = tuple(sorted({axis for order, _ in terms for axis in moved_by(order)}))
     while not permuted and (opened := _opened(source.arrangement, target)):
         own_corner = tuple(x * (n == opened.axis) for n, x in enumerate(corner))
-        source = rearranged(source, opened.arrangement, corner=own_corner)
+        source = _rearranged(steps, source, opened.arrangement, (), 1, own_corner)
         corner = tuple(x - y for x, y in zip(corner, own_corner, strict=True))
     stages = _stages(source.arrangement, target, permuted)
     if any(corner) or source.arrangement.tiling != target.tiling:
-        source = _cropped(source, target.tiling, corner, {n for axes in stages for n in axes})
+        source = _cropped(
+            steps, source, target.tiling, corner, {n for axes in stages for n in axes}
+        )
     for axes in stages:
         own = tuple(terms) if permuted and permuted[0] in axes else unit
-        source = _moved(source, target, axes, own, scale if axes is stages[-1] else 1, corner)
-    source = _in_order(source, [column.axes for column in target.columns])
+        source = _moved(
+            steps, source, target, axes, own, scale if axes is stages[-1] else 1, corner
+        )
+    source = _in_order(steps, source, [column.axes for column in target.columns])
     if scale != 1 and not stages:
-        whole = convert.identity(len(target.columns))
-        scaled = evaluate(Form("product", (SCALAR, whole)), whole.names, [source.tensor], [scale])
-        source = source._replace(tensor=scaled[0])
+        source = source._replace(tensor=_taken(steps, _scaled, source.tensor, scale=scale))
     return Arranged(source.tensor, source.arrangement._replace(tiling=target.tiling))
+
+
+def _scaled(tensor: Tensor, scale: float) -> Tensor:
+    whole = convert.identity(len(tensor.layout.shape))
+    return evaluate(Form("product", (SCALAR, whole)), whole.names, [tensor], [scale])[0]
 
 
 def owned(values: Arranged) -> Arranged:
@@ -175,7 +211,9 @@ def _stages(source: Arrangement, target: Arrangement, permuted: Order) -> list[O
     return sorted((x for x in sets if not any(set(x) == set(y) for y in idle)), key=growth)
 
 
-def _cropped(source: Arranged, tiling: Tiling, corner: Corner, moving: set[int]) -> Arranged:
+def _cropped(
+    steps: _Steps, source: Arranged, tiling: Tiling, corner: Corner, moving: set[int]
+) -> Arranged:
     """With the target's elements and tiles along each plain axis that takes part in no stage."""
     tensor, (old, columns) = source
     own = tuple(old[n] if n in moving else axis for n, axis in enumerate(tiling))
@@ -185,23 +223,24 @@ def _cropped(source: Arranged, tiling: Tiling, corner: Corner, moving: set[int])
         for ((n, *_), bundle), axis in zip(columns, arrangement.fused, strict=True)
     ]
     if tuple(map(len, spans)) != tensor.layout.shape:
-        tensor = through(tensor, Selected(tuple(spans)))
+        tensor = _taken(steps, through, tensor, view=Selected(tuple(spans)))
     cuts = (map(cuts_of, axes) for axes in (tensor.layout.tiling, arrangement.fused))
     if not all(map(are_equal, *cuts)):
-        tensor = convert.converted(tensor, tiling=arrangement.fused)
+        tensor = _taken(steps, convert.converted, tensor, tiling=arrangement.fused)
     return Arranged(tensor, arrangement)
 
 
-def _in_order(source: Arranged, wanted: Sequence[Order]) -> Arranged:
+def _in_order(steps: _Steps, source: Arranged, wanted: Sequence[Order]) -> Arranged:
     tensor, (tiling, columns) = source
     order = tuple(map([column.axes for column in columns].index, wanted))
     if not moved_by(order):
         return source
     arrangement = Arrangement(tiling, tuple(columns[n] for n in order))
-    return Arranged(through(tensor, Transposed(order)), arrangement)
+    return Arranged(_taken(steps, through, tensor, view=Transposed(order)), arrangement)
 
 
 def _moved(
+    steps: _Steps,
     source: Arranged,
     goal: Arrangement,
     axes: Order,
@@ -216,17 +255,19 @@ def _moved(
         at = columns.index(old[0])
         wanted = [*staying[:at], *new, *staying[at:]]
     elif tensor.layout.elements > _FITS_CACHE and _run(columns[-1], new[-1]) < _SHORT_RUN:
-        tensor, (_, columns) = _in_order(source, [column.axes for column in (*old, *staying)])
-        tensor, wanted = convert.converted(tensor), [*new, *staying]
+        tensor, (_, columns) = _in_order(
+            steps, source, [column.axes for column in (*old, *staying)]
+        )
+        tensor, wanted = _taken(steps, convert.converted, tensor), [*new, *staying]
     own = tuple(goal.tiling[n] if n in axes else axis for n, axis in enumerate(tiling))
     move = Move(Arrangement(tiling, columns), Arrangement(own, tuple(wanted)), axes, terms, corner)
     if (found := _targets.get(key := (move, tensor.layout))) is None:
         found = target_of(move, tensor.layout)
         _targets.put(key, found, tensor.layout.nbytes + found[1].nbytes)
-    result = allocate_like(tensor, found[1], tensor.dtype)
-    if result.layout.elements:
-        _fill(result, tensor, move._replace(target=found[0]), scale)
-    return Arranged(result, found[0])
+    move = move._replace(target=found[0])
+    return Arranged(
+        _taken(steps, _filled, tensor, layout=found[1], move=move, scale=scale), found[0]
+    )
 
 
 def _run(*columns: Column) -> int:
@@ -235,22 +276,33 @@ def _run(*columns: Column) -> int:
     return min((int(np.diff(own).max(initial=1)) for own in cuts), default=_SHORT_RUN)
 
 
-def _fill(result: Tensor, source: Tensor, move: Move, scale: float) -> None:
-    if (views := _views.get(key := (move, source.layout, result.layout))) is None:
+def _filled(source: Tensor, layout: Layout, move: Move, scale: float) -> Tensor:
+    result = allocate_like(source, layout, source.dtype)
+    if not result.layout.elements:
+        return result
+    if (found := _views.get(key := (move, source.layout, result.layout, scale == 1))) is None:
         views = views_of(move, source.layout, result.layout)
-        _views.put(key, views, sum(x.nbytes for x in (views.into, *views.added, *views.subtracted)))
-    whole = convert.identity(len(views.into.shape))
+        nbytes = sum(x.nbytes for x in (views.into, *views.added, *views.subtracted))
+        _views.put(key, found := (views, _sum_of(views, scale != 1)), nbytes)
+    views, form = found
     operands = [source.viewed(layout) for layout in (*views.added, *views.subtracted)]
-    terms = [whole] * len(views.added) + [Form("minus", (whole,))] * len(views.subtracted)
-    scalars: list[object] = []
-    if terms and not views.added:
-        terms[0] = Form("neg", (whole,))
-    if terms and scale != 1:
-        terms, scalars = [Form("product", (SCALAR, Form("sum", tuple(terms))))], [scale]
+    scalars: list[object] = [scale] if operands and scale != 1 else []
     if views.lacking is not None:
-        terms.append(Form("mask", (SCALAR, whole)))
         operands.append(result.viewed(views.lacking))
         scalars.append(np.zeros((), source.dtype)[()])
-    into = result.viewed(views.into)
-    written = evaluate(Form("sum", tuple(terms)), whole.names, operands, scalars, into)[0]
+    into, names = result.viewed(views.into), convert.identity(len(views.into.shape)).names
+    written = evaluate(form, names, operands, scalars, into)[0]
     assert written is into
+    return result
+
+
+def _sum_of(views: Views, is_scaled: bool) -> Form:
+    whole = convert.identity(len(views.into.shape))
+    terms = [whole] * len(views.added) + [Form("minus", (whole,))] * len(views.subtracted)
+    if terms and not views.added:
+        terms[0] = Form("neg", (whole,))
+    if terms and is_scaled:
+        terms = [Form("product", (SCALAR, Form("sum", tuple(terms))))]
+    if views.lacking is not None:
+        terms.append(Form("mask", (SCALAR, whole)))
+    return Form("sum", tuple(terms))
