@@ -124,6 +124,23 @@ def test_charged_arrays(fermionic):
     check(function, *makers)
 
 
+def test_charged_arrays_that_lack_allowed_tiles():
+    leg = tw.Axis([2, 1, 2], charges=[-1, 0, 1])
+    full = charged((leg,) * 3, (1, 1, -1))
+
+    def thinned(rng):
+        x = full(rng)
+        x.blocks[1, :, :] = 0
+        return x.truncate()
+
+    def function(a, b):
+        pair = (a["i,s,k"] * b["k,t,j"]).evaluate("i,s,t,j")
+        root = tw.sqrt(pair * pair + 0.5 * pair**4)
+        return (root["i,s,t,j"] * a["i,s,l"].conj()).evaluate("l,t,j"), tw.asarray(a, sparse=False)
+
+    check(function, thinned, full)
+
+
 def symmetric(sign, dtype=float):
     def make(rng):
         x = normal(rng, (4, 4, 3), dtype)

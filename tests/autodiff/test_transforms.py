@@ -62,6 +62,14 @@ def test_narrow_types_stay(dtype):
     np.testing.assert_allclose(gradient.to_numpy(), [300, 400], rtol=1e-3)
 
 
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_a_norm_whose_square_leaves_the_range(size):
+    both = tw.value_and_grad(lambda x: x["i"].norm())
+    for function in (both, tw.jit(both)):
+        value, gradient = function(size * tw.asarray([3.0, 4.0]))
+        np.testing.assert_allclose([float(value) / size, *gradient.tolist()], [5, 0.6, 0.8])
+
+
 def test_the_norm_of_zeros():
     assert not tw.grad(lambda x: x["i"].norm() + tw.linalg.norm(x))(tw.zeros(3)).to_numpy().any()
 

@@ -45,6 +45,7 @@ class Operand(NamedTuple):
     is_sparse: bool
     is_confined: bool = False  # whether its gradient is wanted only where it stores values
     is_sampled: bool = False  # whether that is so little that nothing larger may be computed
+    is_ruled: bool = False  # whether a product is confined well enough by the rules of its factors
 
 
 class Guide(NamedTuple):
@@ -130,6 +131,11 @@ def _is_squared_norm(node: Node) -> bool:
     if not isinstance(node, Summing) or len(node.args) > 1:
         return False
     return is_op(node.args[0], "abs2") or getattr(node.args[0], "name", "") == "abs2"
+
+
+def _is_product(node: Node) -> bool:
+    is_linear = is_product(node) or any(is_op(node, op) for op in ("conj", "neg", "cast"))
+    return not node.free or not node.args or (is_linear and all(map(_is_product, node.args)))
 
 
 def _has_sums(node: Node) -> bool:
@@ -253,8 +259,9 @@ class _Writer:
                     g = contract([g, delta])
                 label = new
             free.append(label)
-        if self.operands[leaf.slot].is_confined:
-            dtype = leaf.dtype if self.operands[leaf.slot].is_sampled else BOOL
+        own = self.operands[leaf.slot]
+        if own.is_confined and not (own.is_ruled and {*free} <= {*g.free} and _is_product(g)):
+            dtype = leaf.dtype if own.is_sampled else BOOL
             g = masked(g, self._input(Guide(leaf.slot), dtype, tuple(free)))
         self._add(g, tuple(free), leaf.slot)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +20,8 @@ from tilewise.storage.base import plain
 from tilewise.storage.diagonal import Diagonal
 from tilewise.tensors import convert
 from tilewise.tensors.stores import overwrite
+
+_operand = cache(Operand)
 
 
 class Saved:
@@ -75,16 +78,20 @@ class Entry(Protocol):
 
 
 def adjoint_for(
-    statement: Statement, reads: Sequence[Read], numbers: int, is_confined: bool = True
+    statement: Statement,
+    operands: Sequence[Value | Read],
+    parts: Sequence[Part | None],
+    numbers: int,
+    is_confined: bool = True,
 ) -> Adjoint:
-    def described(read: Read) -> Operand:
-        is_sparse = read.structure.sparse
-        if read.part is None:
-            return Operand(False, is_sparse)
-        is_sampled = read.part.variable.entries is not None
-        return Operand(True, is_sparse, is_confined and is_sparse, is_sampled)
-
-    return adjoint(statement, tuple(map(described, reads)), numbers)
+    kinds, have_rules = [], all(x.structure.rule or len(x.structure.shape) < 2 for x in operands)
+    for x, part in zip(operands, parts, strict=True):
+        if part is None or not (is_sparse := x.structure.sparse):
+            kinds.append(_operand(part is not None, x.structure.sparse))
+        else:
+            is_sampled, is_ruled = part.variable.entries is not None, have_rules and part.is_ruled
+            kinds.append(_operand(True, is_sparse, is_confined, is_sampled, is_ruled))
+    return adjoint(statement, tuple(kinds), numbers)
 
 
 @dataclass
@@ -92,6 +99,7 @@ class Assignment:
     """A statement, which wrote all of a variable or a part."""
 
     statement: Statement
+    plan: Adjoint  # for gradients that are confined
     operands: list[Read]
     numbers: Sequence[Any]
     written: Part
@@ -111,10 +119,13 @@ class Assignment:
             if self.rest is not None and self.rest.part is not None:
                 fill(written.of(whole), 0)
                 gradients.add(self.rest.part, whole)
-        plan = adjoint_for(self.statement, self.operands, len(self.numbers), gradients.is_confined)
-        shapes = [x.structure.shape for x in self.operands]
-        extra = (shapes[x.slot][x.axis] if isinstance(x, Extent) else x for x in plan.numbers)
-        numbers, kept = [*self.numbers, *extra], [gradient]
+        plan, numbers, kept = self.plan, list(self.numbers), [gradient]
+        if not gradients.is_confined:
+            plan = adjoint_for(self.statement, self.operands, parts, len(numbers), False)
+        for x in plan.numbers:
+            numbers.append(
+                self.operands[x.slot].structure.shape[x.axis] if type(x) is Extent else x
+            )
         for statement, reads, slot in plan.steps:
             given = [self._read(x, kept) for x in reads]
             if slot is None:
@@ -156,8 +167,8 @@ class Primitive:
     operands: list[Read]
     outputs: list[Read]
     run: Callable[[list[Value]], list[Value]]
-    # From the gradients of the outputs, or None, those of the operands.
-    rule: Callable[["Primitive", list[Value | None]], Sequence[Value | None]]
+    # From the gradients of the outputs, or None, and whether they are confined, the operands'.
+    rule: Callable[["Primitive", list[Value | None], bool], Sequence[Value | None]]
 
     @property
     def results(self) -> Sequence[Variable]:
@@ -165,7 +176,8 @@ class Primitive:
 
     def pull(self, gradients: Gradients) -> None:
         given = [x.part and gradients.take(x.part.variable) for x in self.outputs]
-        for read, values in zip(self.operands, self.rule(self, given), strict=True):  # type: ignore[arg-type]
+        found = self.rule(self, given, gradients.is_confined)  # type: ignore[arg-type]
+        for read, values in zip(self.operands, found, strict=True):
             if read.part is not None and values is not None:
                 gradients.add(read.part, fitted(values, read.part, gradients.is_confined))
 
@@ -203,9 +215,8 @@ def pull_back(entries: list[Entry], gradients: Gradients, consume: bool = False)
     """``consume`` lets go of each entry, and so of what it saved, once it has been used."""
     waiting = entries if consume else entries.copy()
     while waiting:
-        if any(variable in gradients for variable in waiting[-1].results):
-            waiting[-1].pull(gradients)
-        waiting.pop()
+        if gradients.has_any((entry := waiting.pop()).results):
+            entry.pull(gradients)
 
 
 def fitted(values: Value, part: Part, is_confined: bool = True) -> Any:
@@ -215,7 +226,8 @@ def fitted(values: Value, part: Part, is_confined: bool = True) -> Any:
     dtype = arithmetic_type(part.variable.dtype)
     if values.dtype.kind == "c" and dtype.kind != "c":
         form = Form("function", (form,), ("real",))
-    if is_confined and part.structure.sparse:
+    is_ruled = part.is_ruled and values.structure.rule is not None
+    if is_confined and part.structure.sparse and not is_ruled:
         form, operands = Form("mask", (form, operand)), [values, part.guide]
     form = Form("astype", (form,))
     return evaluate(form, operand.names, operands, (), part.target(is_confined), dtype)[0]

@@ -34,10 +34,13 @@ _HAVE_NO_SLOPE = frozenset(
         "flatnonzero",
         "isin",
         "lexsort",
+        "nanargmax",
+        "nanargmin",
         "nonzero",
         "searchsorted",
     ]
 )
+_WATCHERS = ("tilewise.autodiff.guard", "tilewise.autodiff.tape")
 _LIBRARY = ("tilewise.", "contextlib", "threading", "concurrent.")
 _SLOTS: dict[Any, Any] = {kind: vars(kind)["buffer"] for kind in (Tensor, Packed)}
 _lock = threading.Lock()
@@ -73,7 +76,7 @@ def _checked(slot: Any) -> property:
             options = current()
             # Under ``tw.jit`` there is no memory, and the trace refuses whoever wants it.
             if options.tape is not None and options.trace is None and options.tape.watches(value):
-                _refuse()
+                refuse()
             elif options.tape is None:
                 _refuse_other_threads((value.base or value).variables)
         return slot.__get__(value)
@@ -93,8 +96,11 @@ def _refuse_other_threads(variables: dict[int, Any]) -> None:
         raise no_derivative("work in another thread")
 
 
-def _refuse() -> None:
+def refuse() -> None:
+    """Raise an error that names the public function, unless what that gives has no slope."""
     frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__") in _WATCHERS:
+        frame = frame.f_back
     name = "this"
     while frame and frame.f_globals.get("__name__", "").startswith(_LIBRARY):
         if (own := frame.f_code.co_name) in _HAVE_NO_SLOPE:

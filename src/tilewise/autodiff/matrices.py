@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from math import prod
 from typing import Any, TypeAlias
 
@@ -149,5 +149,6 @@ def over(x: Expression, limit: Expression) -> Expression:
     return where(is_gap, 1 / where(is_gap, x, 1), 0)  # type: ignore[no-any-return]
 
 
+@cache
 def _names(letter: str, count: int) -> tuple[str, ...]:
     return tuple(f"{letter}{n}" for n in range(count))

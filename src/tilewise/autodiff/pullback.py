@@ -30,6 +30,7 @@ from tilewise.storage.diagonal import Diagonal
 from tilewise.storage.nested.storage import Nested
 from tilewise.structure.layout import interned, packed_layout
 from tilewise.structure.rule import Rule, checked_rule
+from tilewise.tensors import convert
 
 _asarray = guarded(asarray)
 
@@ -229,7 +230,10 @@ def _filled_tensor(tensor: Tensor, number: float) -> Tensor:
 def _ones(leaf: Any) -> Any:
     if not isinstance(leaf, Array):
         return 1.0 if is_number(leaf) else np.ones(leaf.shape)
-    return _filled(leaf if is_inexact(leaf.dtype) else leaf.astype(np.float64), 1.0)
+    leaf = leaf if is_inexact(leaf.dtype) else leaf.astype(np.float64)
+    if leaf.ndim or leaf._storage:
+        return _filled(leaf, 1.0)
+    return holding(convert.uploaded(leaf._held().backend, np.ones((), leaf.dtype)))
 
 
 def _symmetrised(gradient: Array, model: Array) -> Array:

@@ -5,17 +5,20 @@ statements: that gives the higher orders.
 """
 
 import inspect
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache, partial
 from itertools import count
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
+from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.arrays.traced import TracedNumber, open_tapes
 from tilewise.autodiff.adjoint import is_inexact
@@ -28,16 +31,17 @@ from tilewise.autodiff.entries import (
     Segment,
     adjoint_for,
 )
-from tilewise.autodiff.guard import no_derivative
+from tilewise.autodiff.guard import no_derivative, refuse
 from tilewise.autodiff.pairs import in_pairs
 from tilewise.autodiff.rules import RULES, Arguments, Rule, rule_of
 from tilewise.autodiff.variables import Part, Variable, copied, followed, like
 from tilewise.compute.scope import current, overridden
-from tilewise.dtypes import DType, promote, real_type
+from tilewise.dtypes import FLOAT32, DType, promote, real_type
 from tilewise.ir.request import Spec
 from tilewise.ir.statement import Statement
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.evaluate import common_backend, evaluate, lowered, typed_request
+from tilewise.runtime.measure import LEAST_SAFE_SQUARE
 from tilewise.runtime.programs import ProgramRunner
 from tilewise.runtime.runner import Outcome
 from tilewise.runtime.tensor import Packed, Tensor, Value, tensor_of
@@ -51,6 +55,7 @@ _serials = count()
 _statements: Cache[list[tuple[Statement, list[int]]]] = Cache(
     least_bytes=8 << 20, most_bytes=64 << 20, spared=128
 )
+_type = attrgetter("structure", "dtype")
 _signature = lru_cache(maxsize=None)(inspect.signature)
 
 
@@ -94,7 +99,8 @@ class Tape:
         if not variables or self.serial not in variables:
             return None
         if (variable := variables[self.serial]) is None:
-            raise no_derivative("this use of the elements that special storage holds")
+            refuse()  # the elements that special storage holds are not followed
+            return None
         return Part(variable, value)
 
     def release(self, value: Value) -> None:
@@ -134,9 +140,7 @@ class Tape:
         exists = isinstance(target, Tensor | Packed)
         values = [*operands, target] if exists else list(operands)
         is_constant = not any(map(self.part, values))
-        if not is_constant and any(
-            isinstance(x, Elements) for x in (target, *(x.structure for x in values))
-        ):
+        if not is_constant and Elements in [type(target), *[type(x.structure) for x in values]]:
             return _on_tensors(source, left, operands, scalars, target, dtype)
         with self.outside():
             if is_constant:
@@ -155,16 +159,15 @@ class Tape:
         total = holding(evaluate(Form("reduce", (form,), (name,)), (), operands, scalars)[0])
         if not is_inexact(total.dtype):
             return total.item()
-        value, narrow = total[""], real_type(promote([x.dtype for x in operands]))
-        if name == "norm":
-            # A norm has the gradient 0 at 0, as in PyTorch.
-            root = applied("sqrt", applied("where", value == 0, 1.0, value))
-            value = applied("where", value == 0, 0.0, root)
-        if name == "norm" or (name == "squared_norm" and narrow != total.dtype):
-            # Python's float would not widen the arrays that it meets either.
-            with overridden({"threshold": 0.0}):
-                return value.astype(promote([narrow, np.dtype(np.float32)])).evaluate("")
-        return scalar_if_rank_0(total)
+        if not name.endswith("norm"):
+            return scalar_if_rank_0(total)
+        value = total[""] if name == "squared_norm" else _root(total, form, operands, scalars)
+        # Python's float would not widen the arrays that it meets either.
+        narrow = promote([real_type(promote([x.dtype for x in operands])), FLOAT32])
+        if name == "squared_norm" and narrow == total.dtype:
+            return scalar_if_rank_0(total)
+        with overridden({"threshold": 0.0}):
+            return value.astype(narrow).evaluate("")
 
     def shown(self, storage: Storage, name: str, *arguments: Any) -> Any:
         """A method by which special storage shows its values."""
@@ -247,8 +250,7 @@ class Tape:
         screened: bool = False,
     ) -> Outcome:
         parts, exists = list(map(self.part, operands)), isinstance(target, Tensor | Packed)
-        described = [Read(x.structure, part) for x, part in zip(operands, parts, strict=True)]
-        plan = adjoint_for(statement, described, len(numbers))
+        plan = adjoint_for(statement, operands, parts, len(numbers))
         owner: Any = exists and (target.base or target)
         is_view = exists and owner is not target
         is_partial = is_view and (target.structure is not owner.structure or target.start > 0)
@@ -264,7 +266,9 @@ class Tape:
         if result is not target and (result.base or any(result is x for x in operands)):
             result = _own(result)
         if varies:
-            self._add(Assignment(statement, reads, numbers, self.follow(result), rest, screened))  # type: ignore[arg-type]
+            self._add(
+                Assignment(statement, plan, reads, numbers, self.follow(result), rest, screened)
+            )  # type: ignore[arg-type]
         elif result is target:
             self._forget(owner)
         return result, error
@@ -313,6 +317,23 @@ class Barrier(Tape):
             raise no_derivative("what the function of tw.linear or tw.generated closes over")
 
 
+def _root(square: Array, form: Form, operands: Sequence[Value], scalars: Any) -> Expression:
+    """The norm, from scaled values unless its square is known to lie in the range of floats."""
+    with overridden({"tape": None}):
+        if current().trace is None and LEAST_SAFE_SQUARE <= float(square) < math.inf:
+            return applied("sqrt", square[""])
+        top = holding(evaluate(Form("reduce", (form,), ("largest",)), (), operands, scalars)[0])[""]
+        # Half way to 1, so that no product on the way back leaves the range either.
+        half = applied("where", (top > 0) & (top < math.inf), applied("sqrt", top), 1.0)
+        scale = half.evaluate("")._held()
+    scaled = Form("product", (form, Form("inverse", (convert.identity(0),))))
+    total = Form("reduce", (scaled,), ("squared_norm",))
+    rest = holding(evaluate(total, (), [*operands, scale], scalars)[0])[""]
+    # A norm has the gradient 0 at 0, as in PyTorch.
+    root = applied("sqrt", applied("where", rest == 0, 1.0, rest))
+    return applied("where", rest == 0, 0.0, root * holding(scale)[""])
+
+
 def _on_tensors(
     source: Any,
     left: Names,
@@ -339,13 +360,14 @@ def _typed(
     dtype: DType | None,
     screened: bool,
 ) -> list[tuple[Statement, list[int]]]:
+    options = current()
     examples = [x.kind(1) if isinstance(x, TracedNumber) else x for x in scalars]
-    specs = tuple([Spec(x.structure, x.dtype) for x in operands])
     own = (target.structure, target.dtype) if isinstance(target, Tensor | Packed) else target
     # A bound on what screening leaves out holds for a whole statement only.
-    is_whole = (screened and current().threshold > 0) or current().memory_limit is not None
-    key = (source, left, specs, own, dtype, is_whole, *map(type, examples))
+    is_whole = (screened and options.threshold > 0) or options.memory_limit is not None
+    key = (source, left, own, dtype, is_whole, *map(_type, operands), *map(type, examples))
     if (found := _statements.get(key)) is None:
+        specs = tuple([Spec(x.structure, x.dtype) for x in operands])
         statement = typed_request(source, left, specs, examples, target, dtype).statement
         found = [(statement, list(range(len(specs))))] if is_whole else in_pairs(statement, specs)
         _statements.put(key, found, 2048 + sum(x.structure.nbytes for x in specs))
@@ -375,18 +397,23 @@ def _owned(arrays: list[Array], operands: Sequence[Value]) -> list[Any]:
 
 
 def _by_rule(
-    rule: Rule, others: Arguments, names: list[str], entry: Primitive, found: list[Value | None]
+    rule: Rule,
+    others: Arguments,
+    names: list[str],
+    entry: Primitive,
+    found: list[Value | None],
+    is_confined: bool,
 ) -> list[Value | None]:
     def arrays(reads: list[Read]) -> list[Any]:
         return [holding(x.get()) if rule.reads_values else x.part for x in reads]  # type: ignore[arg-type]
 
     given = others | dict(zip(names, arrays(entry.operands), strict=True))
-    gradients = [x and holding(x) for x in found]  # type: ignore[arg-type]
-    if rule.reads_values:
+
+    def gradient(values: Any, part: Any) -> Array:
         # Products check the legs of their factors, so a gradient needs its array's rule.
-        gradients = [
-            x and holding(read.part.variable.laid_out(x))  # type: ignore[union-attr]
-            for x, read in zip(found, entry.outputs, strict=True)
-        ]
+        needs_layout = rule.reads_values or (is_confined and part.is_ruled)
+        return holding(part.variable.laid_out(values) if needs_layout else values)
+
+    gradients = [x and gradient(x, read.part) for x, read in zip(found, entry.outputs, strict=True)]
     result = rule.pull(given, arrays(entry.outputs), gradients)
     return [result[name]._held() if name in result else None for name in names]

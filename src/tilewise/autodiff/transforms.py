@@ -1,5 +1,6 @@
 """The public functions of differentiation."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import wraps
@@ -8,7 +9,6 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from tilewise.api import Array
-from tilewise.api.numpy_like.making import ones_like
 from tilewise.arrays.calls import InvalidTypeError, guarded
 from tilewise.autodiff.pullback import Pullback, is_leaf
 from tilewise.autodiff.rules import Rule
@@ -62,13 +62,13 @@ def value_and_grad(
 
         pullback = Pullback(of_chosen, [args[n] for n in places], has_aux, is_reused=False)
         value = pullback.value
-        is_number = is_leaf(value) and np.prod(getattr(value, "shape", ())) == 1
+        is_number = is_leaf(value) and math.prod(getattr(value, "shape", ())) == 1
         if not is_number or isinstance(value, complex) or getattr(value, "dtype", "") in _COMPLEX:
             raise InvalidError(
                 "a gradient is that of one real number, but the function gave "
                 f"{_described(value)}; reduce it, or use tw.vjp"
             )
-        found = pullback(ones_like(value) if isinstance(value, Array) else 1.0)
+        found = pullback(pullback.some_gradient())
         gradient = found if isinstance(argnums, Sequence) else found[0]
         return (value, pullback.aux) if has_aux else value, gradient
 

@@ -4,8 +4,9 @@ A view is a layout in its owner's memory. The same layout in a gradient that lie
 picks the view's part of it, so no kind of view needs a rule of its own.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,10 @@ from tilewise.structure.pattern import Pattern
 from tilewise.structure.rule import Rule
 from tilewise.tensors import convert
 from tilewise.tensors.stores import overwrite
+
+# Elements up to which planning takes longer than the work; and how many times as many a gradient
+# without a mask may have at worst.
+_SMALL, _MOST_SPILL = 1 << 18, 64
 
 
 class Variable:
@@ -90,6 +95,14 @@ class Part:
         view.repeats = self.repeats
         return view
 
+    @property
+    def is_ruled(self) -> bool:
+        """Whether its rule confines a gradient well enough, which spares planning a mask.
+
+        Tiles beyond its pattern can reach no stored element, and are dropped at the end.
+        """
+        return self.is_whole and _is_ruled(self.structure)
+
     @cached_property
     def guide(self) -> Value:
         """For a mask with its pattern."""
@@ -112,8 +125,8 @@ class Gradients:
     def __init__(self, is_confined: bool = True) -> None:
         self.is_confined, self._found = is_confined, dict[Variable, Value]()
 
-    def __contains__(self, variable: Variable) -> bool:
-        return variable in self._found
+    def has_any(self, variables: Iterable[Variable]) -> bool:
+        return not self._found.keys().isdisjoint(variables)
 
     def take(self, variable: Variable) -> Value | None:
         return self._found.pop(variable, None)
@@ -148,6 +161,13 @@ def followed(value: Any) -> Any:
     if current().trace is not None:
         raise Untraceable("it differentiates a nested array")
     return value.tensor
+
+
+@lru_cache(maxsize=256)
+def _is_ruled(own: Structure) -> bool:
+    if not (own.rule and isinstance(own, Layout)):
+        return False
+    return own.elements <= _SMALL and prod(own.shape) <= _MOST_SPILL * own.elements
 
 
 @lru_cache(maxsize=256)

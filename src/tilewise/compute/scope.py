@@ -82,9 +82,21 @@ class Options:
 class _Block:
     """The options that a ``with`` block overrides; the others follow the process's."""
 
-    def __init__(self, overrides: dict[str, Any]) -> None:
-        self.overrides = overrides
-        self.resolved = (_process, replace(_process, **overrides))
+    def __init__(self, overrides: dict[str, Any], process: Options, options: Options) -> None:
+        self.overrides, self.resolved = overrides, (process, options)
+
+
+# A tape or a trace changes these for each statement, and no plan depends on them.
+_UNPLANNED = frozenset(["graded", "is_probe", "keeps_zero_tiles", "tape", "threshold", "trace"])
+
+
+def _changed(options: Options, values: dict[str, Any]) -> Options:
+    if not values.keys() <= _UNPLANNED:
+        return replace(options, **values)
+    _ = options.planning  # so that the copy has it too
+    copy = object.__new__(Options)
+    object.__setattr__(copy, "__dict__", vars(options) | values)
+    return copy
 
 
 _process = Options(usable_cores())
@@ -95,8 +107,8 @@ def current() -> Options:
     block = _block.get()
     if block is None:
         return _process
-    if block.resolved[0] is not _process:
-        block.resolved = _Block(block.overrides).resolved
+    if block.resolved[0] is not (process := _process):
+        block.resolved = process, replace(process, **block.overrides)
     return block.resolved[1]
 
 
@@ -108,8 +120,9 @@ def set_for_process(values: dict[str, Any]) -> None:
 @contextmanager
 def overridden(values: dict[str, Any]) -> Iterator[None]:
     """A block with other values, which the caller has checked."""
-    outer = _block.get()
-    token = _block.set(_Block({**(outer.overrides if outer else {}), **values}))
+    outer, process = _block.get(), _process
+    overrides = {**outer.overrides, **values} if outer else values.copy()
+    token = _block.set(_Block(overrides, process, _changed(current(), values)))
     try:
         yield
     finally:

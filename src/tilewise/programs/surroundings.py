@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilewise.api.numpy_like.sharing import root_of
 from tilewise.arrays.array import Array
 
 _MOST_LINKS, _LONGEST_CONTAINER = 4096, 1024
@@ -56,7 +57,8 @@ class Surroundings:
         self._sums = [(x, checksum(x)) for x in values.values() if not x.dtype.hasobject]
         # A view stays with the array that it was made of, whatever that one's name now means.
         for link in self._links:
-            if (number := numbers.get(id(_root_of(link.value)))) is not None:
+            root = root_of(link.value) if isinstance(link.value, Array) else None
+            if (number := numbers.get(id(root))) is not None:
                 self._arrays[number] = arrays[number]
         del self._before
 
@@ -80,12 +82,6 @@ class Surroundings:
             if checksum(values) != expected:
                 return None
         return arrays
-
-
-def _root_of(value: Any) -> Any:
-    while isinstance(value, Array) and (parent := getattr(value, "_parent", None)) is not None:
-        value = parent
-    return value
 
 
 def _is_same(one: Any, other: Any) -> bool:

@@ -86,3 +86,37 @@ def test_under_jit_the_values_are_those_of_the_plain_call(name):
         A = tw.asarray(x, tiles=2)
         for result, expected in zip(traced(A), called(xp, name, A), strict=True):
             np.testing.assert_allclose(result.to_numpy(), expected.to_numpy(), atol=1e-9)
+
+
+HAVE_NO_DERIVATIVE = ("fft.", "unique", "sort", "partition", "median", "quantile", "percentile")
+BLOCKS = np.kron(np.eye(2), np.ones((2, 2)))
+STORED = {
+    "dense": tw.asarray,
+    "sparse": lambda x: tw.asarray(x * BLOCKS, tiles=2, sparse=True),
+    "symmetric": lambda x: tw.asarray(x, tiles=2, symmetric=(0, 1)),
+    "csr": lambda x: tw.sparse.asarray(x * BLOCKS),
+}
+
+
+@pytest.mark.parametrize("name", [n for n in NAMES if n != "empty_like"])
+def test_a_gradient_is_right_or_refused(name):
+    def loss(a):
+        results = [y for y in called(xp, name, a) if y.dtype.kind in "fc"]
+        weights = (np.cos(np.arange(y.size)).reshape(y.shape) for y in results)
+        return sum((y * w).sum().real for y, w in zip(results, weights, strict=True)) + 0.0
+
+    x, direction = (y + y.T for y in np.random.default_rng(0).random((2, 4, 4)))
+    x = 0.1 * x + 0.45 * np.eye(4) + name.endswith(("acosh", "arccosh"))
+    needs_every_element = any(map(name.count, ("log", "recip", "cosh", "div", "mod", "remainder")))
+    for kind in ["dense", "symmetric"] if needs_every_element else STORED:
+        make = STORED[kind]
+        try:
+            gradient = tw.grad(loss)(make(x))
+        except tw.InvalidError as error:
+            assert "has no derivative" in str(error) and any(map(name.count, HAVE_NO_DERIVATIVE)), (
+                kind
+            )
+            continue
+        ahead, behind = (float(loss(make(x + h * direction))) for h in (1e-6, -1e-6))
+        slope = np.vdot(gradient.to_numpy(), make(direction).to_numpy())
+        assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5, abs=1e-7), kind

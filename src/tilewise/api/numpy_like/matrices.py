@@ -17,7 +17,7 @@ from tilewise.api.numpy_like.operands import (
     read_only,
 )
 from tilewise.api.shaping import broadcast_to, concatenate, sliced
-from tilewise.api.shaping.arguments import axis_numbers
+from tilewise.api.shaping.arguments import axis_numbers, by_entries
 from tilewise.api.shaping.native import by_library, is_quicker_by_numpy
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
@@ -27,7 +27,6 @@ from tilewise.errors import InvalidError
 from tilewise.notation.form import Form
 from tilewise.runtime.tensor import check_room
 from tilewise.storage.compressed import slices
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer
 from tilewise.tensors.local import home_for
 from tilewise.tensors.scatter import backend_for
@@ -73,7 +72,7 @@ def diag(v: Any, k: int = 0) -> Array:
         return diagonal(a, shift)
     if a.ndim != 1:
         raise InvalidError(f"diag takes a vector or a matrix, not shape {a.shape}")
-    if isinstance(own := a._storage, Compressed):
+    if own := by_entries(a):
         return holding(own.holding(slices.on_diagonal(own.entries, 2, shift)))
     size = len(a) + abs(shift)
     if not shift and (a.sparse or a.axes[0].group):
@@ -109,7 +108,7 @@ def _triangle(test: str, a: Array, k: int) -> Array:
     if not a.ndim:
         raise InvalidError("an array of rank 0 has no triangle")
     a = broadcast_to(a, a.shape * 2) if a.ndim == 1 else a
-    if isinstance(own := a._storage, Compressed):
+    if own := by_entries(a):
         is_kept = getattr(np, test)(slices.diagonals(own.entries), as_integer(k, "k"))
         return holding(own.holding(own.entries.where(is_kept)))
     diagonals: Expression = positions_along(a, a.ndim - 1) - positions_along(a, a.ndim - 2)

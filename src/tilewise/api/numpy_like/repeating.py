@@ -22,11 +22,10 @@ from tilewise.api.numpy_like.operands import (
     shape_of,
     with_unit_axes,
 )
-from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.arguments import axis_number, by_entries
 from tilewise.api.shaping.native import by_library, direct, spread_like, tiling_like
 from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer, as_shape
 
 __all__ = ["pad", "repeat", "roll", "sliding_window_view", "tile"]
@@ -75,7 +74,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:
     if not is_whole or counts.shape not in ((), (1,), (extent,)) or (counts < 0).any():
         raise InvalidError(f"repeats must be one integer or {extent}, and none negative")
     as_shape(int(counts.sum(dtype=float) * (extent if counts.size == 1 else 1)))
-    if counts.size == 1 and isinstance(array._storage, Compressed):
+    if counts.size == 1 and by_entries(array):
         before, after = array.shape[: number + 1], array.shape[number + 1 :]
         times = int(counts.item())
         copies = shaping.broadcast_to(with_unit_axes(array, [number + 1]), (*before, times, *after))

@@ -8,6 +8,8 @@ import numpy as np
 from tilewise.arrays.array import Array
 from tilewise.errors import InvalidError
 from tilewise.passes.legs import DROPPING_A_RULE
+from tilewise.runtime.tensor import is_differentiated
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer
 
 
@@ -58,3 +60,11 @@ def axis_numbers(axes: Any, ndim: int) -> tuple[int, ...]:
 def refuse_fermions(a: Array, what: str) -> None:
     if a._structure.is_graded:
         raise InvalidError(f"{what} has no meaning for a fermionic array; {DROPPING_A_RULE}")
+
+
+def by_entries(a: Array) -> Compressed | None:
+    """The storage of a compressed array, unless ``tw.grad`` follows it and needs statements."""
+    own = a._storage
+    if own is None or not isinstance(own, Compressed):
+        return None
+    return None if is_differentiated(own) else own

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.api.shaping.arguments import axis_numbers, require_array
+from tilewise.api.shaping.arguments import axis_numbers, by_entries, require_array
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.arrays.live import view_on
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.tensor import allocate_like
 from tilewise.storage.compressed import slices
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import (
     Axis,
     TileSpec,
@@ -73,8 +72,8 @@ def reshape(
     extents = _completed(shape, old)
     if not copy and tiles is None and extents == old and not nested_of(a):
         return view_on(a, Transposed(tuple(range(len(old)))))
-    own, may_list = a._storage, extents and tiles is None and copy is not False
-    if may_list and own is not None and isinstance(own, Compressed):
+    may_list = extents and tiles is None and copy is not False
+    if may_list and (own := by_entries(a)):
         return holding(own.holding(slices.reshaped(own.entries, extents)))
     source = a._contents()
     layout = source.layout

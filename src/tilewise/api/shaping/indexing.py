@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.asarray import asarray, on_host
-from tilewise.api.shaping.arguments import BadIndexError, axis_number, require_array
+from tilewise.api.shaping.arguments import BadIndexError, axis_number, by_entries, require_array
 from tilewise.api.shaping.axes import broadcast_to, reshape
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import as_expression
 from tilewise.arrays.live import view_on
 from tilewise.errors import InvalidError, within_limits
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer, as_shape, make_tiling
 from tilewise.structure.rows import Ints
 from tilewise.structure.views import Listed, Pick, Selected
@@ -90,7 +89,7 @@ def take(a: Array, indices: Any, axis: int | None = None) -> Array:
     chosen = _element_numbers(indices, a.shape[number])
     rows = picked(a, chosen.ravel(), number)
     shape = (*a.shape[:number], *chosen.shape, *a.shape[number + 1 :])
-    if isinstance(a._storage, Compressed):
+    if by_entries(a):
         return reshape(rows, shape)
     view = rows._contents()
     tiling = list(view.layout.tiling)

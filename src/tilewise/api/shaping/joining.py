@@ -8,14 +8,15 @@ from math import prod
 
 import numpy as np
 
-from tilewise.api.shaping.arguments import axis_number, check_devices, require_array
+from tilewise.api.numpy_like.sharing import root_of
+from tilewise.api.shaping.arguments import axis_number, by_entries, check_devices, require_array
 from tilewise.api.shaping.axes import reshape
 from tilewise.api.shaping.indexing import sliced
 from tilewise.api.shaping.native import adopted, by_library, direct
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import promote
 from tilewise.errors import InvalidError, within_limits
-from tilewise.runtime.tensor import Tensor
+from tilewise.runtime.tensor import Tensor, is_differentiated
 from tilewise.storage.compressed import slices, tiled
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.storage import Compressed
@@ -40,7 +41,8 @@ def concatenate(arrays: Iterable[Array], axis: int | None = 0) -> Array:
     if (joined := _joined_directly(given, number, "concatenate")) is not None:
         return joined
     check_devices(given)
-    if own := next((a._storage for a in given if isinstance(a._storage, Compressed)), None):
+    own = next(filter(None, map(by_entries, given)), None)
+    if own and not is_differentiated(*(root_of(a)._held() for a in given)):
         _check_fit([a.shape for a in given], number)
         dtype = promote({a.dtype for a in given})
         return holding(
