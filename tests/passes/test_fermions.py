@@ -70,6 +70,45 @@ def test_random_networks_under_jit(device, seed):
     same(tw.jit(lambda x, *xs: x * tw.einsum(text, *xs))(3.0, *arrays), 3 * expected.values)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_pairs_with_many_tiles_of_each_charge(tuned_device, seed):
+    """The native planner merges some of these into sectors, and leaves others where they lie."""
+    rng = np.random.default_rng(seed)
+    dtype = ("float64", "complex128", "float32")[seed % 3]
+    group, longest = ("Z2", "U1")[seed % 2], rng.choice([2, 5])
+    legs = {}
+    for name in "abcde":
+        sizes = rng.integers(0, longest + 1, rng.integers(1, 5))
+        sizes[0] += 1
+        charges = rng.integers(0, 2 + seed % 2, len(sizes))
+        legs[name] = tw.Axis(sizes, charges=charges, group=group, fermionic=True)
+    arrows = dict(zip(legs, rng.choice([1, -1], 5).tolist(), strict=True))
+    start, stop = sorted(rng.integers(1, 5, 2))
+    factors, dense = [], []
+    for turn, own in ((1, "abcde"[:stop]), (-1, "abcde"[start:])):
+        names, conj = rng.permutation(list(own)).tolist(), rng.choice([1, -1])
+        signs = [turn * conj * arrows[name] for name in names]
+        X = random_array(rng, [legs[name] for name in names], signs, dtype, device=tuned_device)
+        factors.append(X[names].conj() if conj < 0 else X[names])
+        dense.append(Dense.of(X, names).conj() if conj < 0 else Dense.of(X, names))
+    free = rng.permutation([*"abcde"[:start], *"abcde"[stop:]]).tolist()
+    expected, product = dense_product(dense, free), factors[0] * factors[1]
+    C = product.evaluate(free)
+    assert C.rule == (2 * product).evaluate(free).rule
+    assert_allclose(C.to_numpy(), expected.values, atol=1e-4 if seed % 3 == 2 else 1e-11)
+    C *= 0.5
+    C[free] = product
+    assert_allclose(C.to_numpy(), expected.values, atol=1e-4 if seed % 3 == 2 else 1e-11)
+
+
+def test_the_signs_of_a_small_product_cost_nothing(plain_options):
+    plain = tw.Axis(LEG.sizes, charges=LEG.charges, group="Z2")
+    with tw.options(device="cpu", comm=None):
+        A, B = (tw.ones(tiles=[x] * 4, rule=tw.Rule((1, 1, -1, -1))) for x in (LEG, plain))
+        signed, unsigned = (tw.explain("aibj,bcad->djci", X, X) for X in (A, B))
+    assert (signed.flops, signed.bytes) == (unsigned.flops, unsigned.bytes)
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_any_path_gives_the_same_values(device, seed):
     rng = np.random.default_rng(seed)

@@ -12,10 +12,10 @@ from tilewise.plan.statement import Bound
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.products import Groups
-from tilewise.tables.recipe import Elementwise, Formula, Leaf, Pair, Recipe
+from tilewise.tables.recipe import MOST_INDICES, Elementwise, Formula, Leaf, Pair, Recipe
 
 MOST_LEAVES = 16
-_MOST_INDICES, _MOST_SCALARS = 48, 32
+_MOST_SCALARS = 32
 
 
 def recipe_of(bound: Bound, with_target: bool) -> Recipe | None:
@@ -29,7 +29,7 @@ def recipe_of(bound: Bound, with_target: bool) -> Recipe | None:
     indices = dict.fromkeys([*free, *(index for operand in operands for index in operand.labels)])
     if (
         len(operands) > MOST_LEAVES
-        or len(indices) > _MOST_INDICES
+        or len(indices) > MOST_INDICES
         or sum(isinstance(node, Scalar) for node in nodes) > _MOST_SCALARS
         or any(isinstance(node, Masked) or _limits_a_product(node) for node in nodes)
         or any(operand.labels != tuple(operand.shape) for operand in operands)

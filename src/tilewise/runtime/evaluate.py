@@ -24,6 +24,7 @@ from tilewise.notation.form import Form, Names
 from tilewise.notation.pointer import formula
 from tilewise.notation.types import typed_statement
 from tilewise.passes import symmetrisers
+from tilewise.passes.grading.terms import term_of_form
 from tilewise.passes.legs import check_legs
 from tilewise.runtime.graded import evaluate_graded
 from tilewise.runtime.networks import AlongPath, is_network
@@ -33,6 +34,7 @@ from tilewise.runtime.quick import quick_runner
 from tilewise.runtime.ranks import OnRanks
 from tilewise.runtime.rehearsal import Rehearsed
 from tilewise.runtime.runner import Outcome, Runner
+from tilewise.runtime.signed import run_term
 from tilewise.runtime.spaces import InSpace
 from tilewise.runtime.tensor import Packed, Tensor, Value
 from tilewise.runtime.wording import caller
@@ -185,6 +187,10 @@ def _graded(
     screened: bool,
     options: Options,
 ) -> Outcome:
+    if len(operands) <= 2 and (dtype is None or dtype == operands[0].dtype):
+        term = term_of_form(*_form(source, left, [x.structure for x in operands]))
+        if term and (outcome := run_term(term, operands, target, options)):
+            return outcome
     exists = isinstance(target, Tensor | Packed)
     like, dtype = (target.structure, target.dtype) if exists else (target, dtype)
     types = _types(scalars if options.trace is None else options.trace.examples(scalars))

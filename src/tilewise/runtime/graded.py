@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 
 from tilewise.compute.backend import Backend, Buffer
+from tilewise.compute.scope import current
 from tilewise.dtypes import DType
 from tilewise.ir.request import Request, Structure
 from tilewise.notation.form import Form
 from tilewise.passes.grading.signs import Signed, parities_of, signed
 from tilewise.passes.grading.steps import Step, steps_of, steps_of_inner, with_conjugates_ordered
+from tilewise.passes.grading.terms import term_of_statement
 from tilewise.runtime.runner import Outcome
+from tilewise.runtime.signed import run_term
 from tilewise.runtime.tensor import Packed, Tensor, Value
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout
@@ -53,6 +56,10 @@ def evaluate_graded(
     for register, step in enumerate(steps, len(operands)):
         into = target if step is steps[-1] else None
         given = [registers.pop(n) for n in step.reads]
+        term = term_of_statement(step.statement) if step.has_signs else None
+        if term and (outcome := run_term(term, given, into, current())):
+            registers[register] = outcome[0]
+            continue
         like = into.structure if isinstance(into, Tensor | Packed) else into
         structures = [x.structure for x in given]
         if not step.has_signs:
@@ -66,6 +73,7 @@ def evaluate_graded(
         heeds = screened and step is steps[-1]
         outcome = evaluate(plain.statement, (), given, numbers, into, None, heeds)
         registers[register] = outcome[0]
+    assert outcome is not None
     return outcome
 
 

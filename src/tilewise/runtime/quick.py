@@ -13,9 +13,11 @@ import numpy as np
 
 from tilewise.compute.backend import Backend
 from tilewise.compute.scope import Options
+from tilewise.dtypes import DType
 from tilewise.errors import Error
 from tilewise.ir.nodes import Contract, Fold, Mask, Node, Symmetrised, is_multilinear
 from tilewise.ir.request import Request, Spec
+from tilewise.ir.statement import Statement
 from tilewise.passes.conserve import inferred_rule
 from tilewise.passes.legs import mismatch
 from tilewise.passes.tiling import axis_sources
@@ -33,7 +35,7 @@ from tilewise.structure.pattern import Pattern
 from tilewise.structure.rule import Rule
 from tilewise.tables.recipe import Pair, Recipe
 
-_MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
+MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
 _ONLY_BYTES = frozenset([bytes])
 
@@ -93,7 +95,7 @@ class _Template:
     """A statement on operands of given ranks, types and kinds, and for many factors sketches."""
 
     def __init__(self, request: Request, backend: Backend, with_target: bool) -> None:
-        statement = request.statement
+        self.statement = statement = request.statement
         self.request, self.backend, self.dtype = request, backend, statement.value.dtype
         bound = analyse(request)
         self.recipe = recipe = recipe_of(bound, with_target)
@@ -194,7 +196,7 @@ def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner |
         return None
     for layout in layouts[:-1]:
         if type(layout) is not Layout or not (
-            layout.is_small and 0 < layout.elements <= _MOST_ELEMENTS
+            layout.is_small and 0 < layout.elements <= MOST_ELEMENTS
         ):
             return None
         kinds.append(~len(layout.shape) if layout.sparse else len(layout.shape))
@@ -202,7 +204,7 @@ def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner |
         if (
             type(target) is not Layout
             or not target.is_small
-            or target.elements > _MOST_ELEMENTS
+            or target.elements > MOST_ELEMENTS
             or 0 in target.shape
         ):
             return None
@@ -270,12 +272,21 @@ def _factors(node: Node) -> int:
     return int(bool(node.free))
 
 
+class Template(Protocol):
+    backend: Backend
+    dtype: DType
+    recipe: Recipe | None
+
+    @property
+    def statement(self) -> Statement: ...
+
+
 class Quick:
     """Runs all of a statement in one native call, which nothing can stop half-way."""
 
     __slots__ = ("_constants", "calls", "in_place", "layout", "nbytes", "template")
 
-    def __init__(self, template: _Template, calls: Any, layout: Layout, in_place: bool) -> None:
+    def __init__(self, template: Template, calls: Any, layout: Layout, in_place: bool) -> None:
         self.template, self.calls, self.layout, self.in_place = template, calls, layout, in_place
         self.nbytes = calls.memory.nbytes + layout.nbytes
         is_constant = _ONLY_BYTES.issuperset(map(type, calls.scalars))
@@ -290,7 +301,7 @@ class Quick:
     ) -> Outcome:
         calls, backend, dtype = self.calls, self.template.backend, self.template.dtype
         if (rehearsal := options.rehearsal) is not None:
-            rehearsal.planned(self._explanation(), self.template.request.statement)
+            rehearsal.planned(self._explanation(), self.template.statement)
             if not rehearsal.is_live:
                 buffer = rehearsal.hollow(self.layout.elements * dtype.itemsize)
                 return target if self.in_place else Tensor(backend, buffer, self.layout, dtype), 0.0

@@ -5,17 +5,18 @@ Each exchange of two odd legs gives −1, so a tile's sign is −1 to the power 
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 from typing import TypeAlias
 
 import numpy as np
 
-from tilewise.structure.axis import Tiling, bounds_of, charges_of, moduli_of
+from tilewise.structure.axis import Axis, Tiling, bounds_of, charges_of, cuts_of, moduli_of
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.charges import parities
 from tilewise.structure.layout import Layout, interned
 from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule, rule_moduli, total_of
 
 # Sets of two legs, or of one for a leg's own parity. The empty set stands for a constant −1.
@@ -50,12 +51,21 @@ def total_parity(rule: Rule, tiling: Tiling) -> int:
     return int(parities(total_of(rule, moduli), moduli))
 
 
+def _held_parities(axis: Axis) -> Ints:
+    """Of the tiles that hold elements."""
+    return parities(charges_of(axis)[np.diff(bounds_of(axis)) > 0], moduli_of(axis))
+
+
+@lru_cache(maxsize=1024)
+def parity_changes(axis: Axis) -> bytes:
+    """As 64-bit words: how many elements differ in parity from the one before, and those."""
+    changes = cuts_of(axis)[np.flatnonzero(np.diff(_held_parities(axis), prepend=0))]
+    return np.concatenate([[len(changes)], changes], dtype=np.int64).tobytes()
+
+
 def sign_layout(tiling: Tiling, tiles: Pattern, pairs: Exchanges) -> Layout:
     """Each of the tiles is one element of the buffer ``[1, -1]``, repeated."""
-    odd = {}
-    for n in frozenset[int]().union(*pairs):
-        held = charges_of(tiling[n])[np.diff(bounds_of(tiling[n])) > 0]
-        odd[n] = parities(held, moduli_of(tiling[n]))[tiles.coords[:, n]]
+    odd = {n: _held_parities(tiling[n])[tiles.coords[:, n]] for n in frozenset[int]().union(*pairs)}
     offsets = np.zeros(len(tiles), np.int64)
     for pair in pairs:
         offsets ^= odd[min(pair)] & odd[max(pair)] if pair else 1

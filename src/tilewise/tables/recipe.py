@@ -11,6 +11,8 @@ from tilewise.dtypes import DType
 from tilewise.tables.elementwise import ReduceOp
 from tilewise.tables.program import Program
 
+MOST_INDICES = 48
+
 
 class Leaf(NamedTuple):
     operand: int  # its position in the statement; -1 for the target
@@ -25,6 +27,13 @@ class Formula(NamedTuple):
     scalars: tuple[Any, ...]  # the planner's recipe for each
 
 
+class Signs(NamedTuple):
+    """A block is negated once for each pair of indices along both of which it is odd."""
+
+    negated: bool  # and once more
+    pairs: tuple[int, ...]  # for each index, a bit for each partner
+
+
 class Elementwise(NamedTuple):
     """A map, or with an ``op`` a reduction over all but the ``kept`` indices."""
 
@@ -36,6 +45,7 @@ class Elementwise(NamedTuple):
     spanning: tuple[int, ...]  # if there are any, the value is absent wherever all of these are
     op: ReduceOp | None = None
     kept: tuple[int, ...] = ()
+    signs: Signs | None = None  # the formula gets one more bit, which is set where they negate
 
 
 class Pair(NamedTuple):
@@ -44,6 +54,8 @@ class Pair(NamedTuple):
     groups: tuple[tuple[int, ...], ...]  # batch, m, n and k
     conj: tuple[bool, bool]
     ends: bool = False  # whether it may write the result, in place of the copy that follows it
+    # Those of each factor, and those of the result if it does write that.
+    signs: tuple[Signs | None, Signs | None, Signs | None] = (None, None, None)
 
 
 class Recipe(NamedTuple):

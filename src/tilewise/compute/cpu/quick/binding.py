@@ -29,11 +29,13 @@ from tilewise.compute.cpu.quick import (
     products,
     results,
     sectors,
+    signs,
     words,
 )
 from tilewise.compute.host import address_of
-from tilewise.tables.program import copy_program, operation_count
-from tilewise.tables.recipe import Elementwise, Formula, Pair, Recipe
+from tilewise.dtypes import DType
+from tilewise.tables.program import Instruction, copy_program, operation_count
+from tilewise.tables.recipe import Elementwise, Formula, Pair, Recipe, Signs
 
 # Multiplications in one product, and the bytes of one map in units of the machine's small ones.
 # Past these the general planner's choice of kernels repays it, which for blocks costs far more.
@@ -87,14 +89,14 @@ class Planner:
         ]
         self._owners: list[Sequence[Any]] = [()]  # the scalars of calls
         self._ones = {
-            n: self._owner([step.dtype.type(1).tobytes()])
+            n: self._owner([_one_and_minus_one(step.dtype)])
             for n, step in enumerate(recipe.steps)
             if isinstance(step, Pair)
         }
         self._words = self._encoded()
 
     def plan(self, tables: Sequence[bytes], threads: int) -> Calls | None:
-        """Given the table of each leaf's layout. None if the planner declines."""
+        """Given each leaf's table, and for signs each index's parities. None if it declines."""
         enter, (memory, address) = _entry(), _workspace()
         while True:
             given = b"".join([self._words, *tables])
@@ -159,33 +161,45 @@ class Planner:
         known = [out.formula(mask, *each) for mask, each in self._formulas[number].items()]
         lists = map(out.listed, (step.inputs, step.indices, step.kept, step.spanning, known))
         width = step.dtype.itemsize // (2 if step.dtype.kind == "c" else 1)
-        return out.fields(
-            kind, number, step.dtype.itemsize, *lists, _MOST_SUMMED.get(width, _MOST_SUMMED_NARROW)
-        )
+        most = _MOST_SUMMED.get(width, _MOST_SUMMED_NARROW)
+        return out.fields(kind, number, step.dtype.itemsize, *lists, most, out.signs(step.signs))
 
     def _pair(self, out: "_Writer", number: int, step: Pair) -> int:
-        shape, kernel, lister = any_layout_product(self._machine, step.dtype)
-        copy = Formula(copy_program(step.dtype, step.dtype), (0,), ())
         has_blocks = any(leaf.is_sparse for leaf in self._recipe.leaves)
-        copier = any_layout_map(self._machine, copy.program) if has_blocks else 0
-        deepest = indirect.PANEL_BYTES // (shape.columns * shape.dtype.itemsize)
+        copy, negated, kernels = _of_pairs(self._machine, step.dtype, has_blocks, any(step.signs))
         return out.fields(
             *(formulas.PAIR, number, step.dtype.itemsize, out.listed(step.inputs)),
             *map(out.listed, step.groups),
-            *(
-                step.ends,
-                *(-1 if conj else 1 for conj in step.conj),
-                8 if step.dtype.kind == "c" else 2,
-            ),
-            *(
-                out.formula(1, copier, 0, copy),
-                self._ones[number],
-                compiled(_each_pair),
-                kernel,
-                lister,
-            ),
-            *(shape.lanes, shape.rows, shape.columns, min(deepest, indirect.LISTED)),
+            *(step.ends, *[-1 if conj else 1 for conj in step.conj]),
+            *(8 if step.dtype.kind == "c" else 2, out.formula(*copy), self._ones[number], *kernels),
+            *(out.formula(*negated), *map(out.signs, step.signs)),
         )
+
+
+@cache
+def _of_pairs(
+    machine: Machine, dtype: DType, has_blocks: bool, has_signs: bool
+) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[int, ...]]:
+    """The formulas that gather a factor as it is and negated, and the kernels with their sizes."""
+    shape, kernel, lister = any_layout_product(machine, dtype)
+    plain = copy_program(dtype, dtype)
+    copy, negated = (
+        (1, any_layout_map(machine, program), 0, Formula(program, (0,), ()))
+        if is_needed
+        else (1, 0, 0, None)
+        for program, is_needed in [
+            (plain, has_blocks),
+            ((*plain, Instruction("neg", dtype, (0,))), has_signs),
+        ]
+    )
+    deepest = min(indirect.PANEL_BYTES // (shape.columns * shape.dtype.itemsize), indirect.LISTED)
+    sizes = (shape.lanes, shape.rows, shape.columns, deepest)
+    return copy, negated, (compiled(_each_pair), kernel, lister, *sizes)
+
+
+@cache
+def _one_and_minus_one(dtype: DType) -> bytes:
+    return np.array([1, -1]).astype(dtype).tobytes()
 
 
 class _Writer:
@@ -214,6 +228,9 @@ class _Writer:
             self.listed(formula.reads),
         )
 
+    def signs(self, signs: Signs | None) -> int:
+        return self.fields(signs.negated, *signs.pairs) if signs else 0
+
     def finished(self, *head: int) -> bytes:
         return as_words([*head, self.fields(), *self.words])
 
@@ -226,7 +243,10 @@ class _Pairs(NamedTuple):
 
 
 def _each_pair() -> Function:
-    """Runs one task of ``contract.indirect`` for each plan of a job."""
+    """Runs one task of ``contract.indirect`` for each plan of a job.
+
+    A plan's last word says where among the scalars its factor is.
+    """
     f = KernelFunction(2, ())
     pairs, fields = f.read(_Pairs, f.header.plan), len(Header._fields) + 2
     frame, counter = f.stack(8 * fields), f.stack(8)
@@ -237,6 +257,8 @@ def _each_pair() -> Function:
         frame[Header._fields.index("tasks")] = task + 1
         with f.loop(first, last, pairs.plan_bytes) as plan:
             frame[Header._fields.index("plan")], counter[0] = pairs.plans + plan, task
+            factor = (pairs.plans + plan + pairs.plan_bytes)[-1]
+            frame[Header._fields.index("scalars")] = f.header.scalars + factor
             f.call(pairs.kernel, frame, counter, f.thread)
     return f
 
@@ -253,7 +275,7 @@ def _workspace() -> tuple[memoryview, int]:
 
 @cache
 def _entry() -> Callable[[int, bytes | int, int, int], int]:
-    modules = (words, cells, results, boxes, formulas, sectors, products, planner)
+    modules = (words, cells, signs, results, boxes, formulas, sectors, products, planner)
     source = "".join(map(getsource, (translate, *modules)))
     address = loaded(
         "quick",

@@ -26,6 +26,7 @@ from tilewise.compute.cpu.quick.cells import (
     whole_grid,
 )
 from tilewise.compute.cpu.quick.results import result
+from tilewise.compute.cpu.quick.signs import is_negated
 from tilewise.compute.cpu.quick.words import (
     INDICES,
     RECORDS,
@@ -47,6 +48,7 @@ from tilewise.compute.cpu.quick.words import (
 
 # A step. Its value is absent wherever all its ``SPANNING`` inputs are, if it has such.
 KIND, NUMBER, STEP_ITEMSIZE, INPUTS, _ALL, _KEPT, _SPANNING, _FORMULAS, _MOST_SUMMED = range(9)
+_SIGNS = 9
 MAP, REDUCE, PAIR, STORE = range(4)  # the kinds; the last is a map into the result
 _APART = 1 << 32  # keeps a group's number above that of a cell
 _REDUCE_PLAN = 9  # fields
@@ -62,6 +64,7 @@ def elementwise(w: Words, step: int, registers: int) -> int:
         present = 0
         for n in range(w[inputs]):
             present |= (row_at(w, w[registers + w[inputs + 1 + n]], w[cell]) > 0) << n
+        present |= is_negated(w, w[step + _SIGNS], w[cell]) << w[inputs]
         if not formula or w[formula + PRESENT] != present:
             formula = _formula(w, step, present)
         if w[formula + KERNEL]:

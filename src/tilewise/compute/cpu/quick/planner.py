@@ -3,6 +3,7 @@
 from tilewise.compute.cpu.quick.cells import leaf_tensor, number_grid, refine_grid
 from tilewise.compute.cpu.quick.formulas import KIND, PAIR, elementwise
 from tilewise.compute.cpu.quick.products import multiply
+from tilewise.compute.cpu.quick.signs import read_parities
 from tilewise.compute.cpu.quick.words import (
     BYTES,
     CALLS,
@@ -50,7 +51,7 @@ def enter(address: int, given: int, count: int, threads: int) -> int:
 
 
 def _plan(w: Words, given: Words, count: int, threads: int) -> None:
-    """Given a recipe, then the table of each leaf. The last leaf may be the target."""
+    """Given a recipe, each leaf's table, and any parities. The last leaf may be the target."""
     if INDICES + count > WORKSPACE_WORDS:
         w[WANTED_STEP] = -1
         raise Declined
@@ -66,6 +67,8 @@ def _plan(w: Words, given: Words, count: int, threads: int) -> None:
         w[registers + leaf] = table
         table = refine_grid(w, w[leaves + 1 + leaf], table)
     number_grid(w)
+    if table < INDICES + count:
+        read_parities(w, table)
     for leaf in range(w[leaves]):
         w[registers + leaf] = leaf_tensor(w, w[leaves + 1 + leaf], w[registers + leaf])
     w[TARGET] = w[registers + w[leaves] - 1] if w[HAS_TARGET] else 0

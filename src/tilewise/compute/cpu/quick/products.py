@@ -31,6 +31,7 @@ from tilewise.compute.cpu.quick.sectors import (
     meeting,
     new_direction,
 )
+from tilewise.compute.cpu.quick.signs import is_negated
 from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
     BYTES,
@@ -41,6 +42,7 @@ from tilewise.compute.cpu.quick.words import (
     MOST_CELLS,
     MOST_TERMS,
     RECORDS,
+    RESULT,
     RESULT_INDICES,
     RESULT_ITEMSIZE,
     TABLES,
@@ -65,8 +67,10 @@ from tilewise.compute.cpu.quick.words import (
 # The rest of a step. ``_ENDS`` says that it may write the result itself.
 _BATCH, _M, _N, _K, _ENDS, _A_SIGN, _B_SIGN, _FLOPS_EACH, _COPY, _ONE = range(4, 14)
 _EACH_PAIR, _CONTRACT, _LISTER, _LANES, _TILE_ROWS, _TILE_COLUMNS, _DEEPEST = range(14, 21)
+_NEGATED_COPY, _SIGNS = 21, 22  # the signs are those of A, B and C, or 0
 # A product as it is planned: its three tensors, and the directions of its batch, m, n and k.
-_A, _B, _C, _DIRECTIONS, _STEP, _PRODUCT = 0, 1, 2, 3, 7, 8
+# Then the signs of the three that no copy applies, and which are left to each pair of blocks.
+_A, _B, _C, _DIRECTIONS, _STEP, _OPEN_SIGNS, _PRODUCT = 0, 1, 2, 3, 7, 8, 11
 _PLAN, _GROUP, _DIM = 8, 4, 4  # fields of those in ``contract.indirect``
 _THIN, _MOST_THIN_TERMS = 4, 1 << 13  # dense products with a shorter side have a better kernel
 _MOST_PAIRS = 1 << 13
@@ -89,8 +93,8 @@ def multiply(w: Words, step: int, registers: int) -> int:
         columns,
         inner,
     )
-    w[product + _A] = _gathered(w, step, a, a_keys, rows, inner)
-    w[product + _B] = _gathered(w, step, b, b_keys, columns, inner)
+    w[product + _A] = _gathered(w, step, a, a_keys, rows, inner, w[step + _SIGNS + _A])
+    w[product + _B] = _gathered(w, step, b, b_keys, columns, inner, w[step + _SIGNS + _B])
     outputs, pairs = (
         new_numbering(
             w, _MOST_PAIRS if w[a_keys] * w[b_keys] > _MOST_PAIRS else w[a_keys] * w[b_keys]
@@ -99,6 +103,9 @@ def multiply(w: Words, step: int, registers: int) -> int:
     )
     largest = _list_pairs(w, product, a_keys, b_keys, outputs, pairs)
     w[product + _C] = _output(w, product, outputs, largest)
+    for tensor in range(3):
+        if w[product + tensor] == (a if tensor == _A else b if tensor == _B else w[RESULT]):
+            w[product + _OPEN_SIGNS + tensor] = w[step + _SIGNS + tensor]
     _call(w, product, a_keys, b_keys, outputs, pairs)
     return int(w[product + _C])
 
@@ -138,7 +145,9 @@ def _choose_merges(w: Words, a: int, b: int, rows: int, columns: int, inner: int
             best, least = option if own < least else best, min(own, least)
 
 
-def _gathered(w: Words, step: int, tensor: int, keys: int, side: int, inner: int) -> int:
+def _gathered(
+    w: Words, step: int, tensor: int, keys: int, side: int, inner: int, signs: int
+) -> int:
     """A factor whose blocks are matrices. A copy keeps the fastest index, so that it streams."""
     if not (w[side + MERGES] or w[inner + MERGES]):
         return tensor
@@ -157,7 +166,13 @@ def _gathered(w: Words, step: int, tensor: int, keys: int, side: int, inner: int
             push(w, indices, w[n])
     push(w, tensors, copy)
     push(w, tensors, tensor)
-    call_map(w, w[step + _COPY], keys, indices, tensors)
+    for negated in range(2 if signs else 1):
+        cells = new_list(w, w[keys])
+        for cell in range(keys + 1, keys + 1 + w[keys]):
+            if is_negated(w, signs, w[cell]) == negated:
+                push(w, cells, w[cell])
+        if w[cells]:
+            call_map(w, w[step + (_NEGATED_COPY if negated else _COPY)], cells, indices, tensors)
     return copy
 
 
@@ -250,16 +265,18 @@ def _cycles(w: Words, step: int, m: int, n: int, k: int, packing: int, run: int)
 def _call(w: Words, product: int, a: int, b: int, outputs: int, pairs: int) -> None:
     """A job is one task of each pair of one output, so no two threads write one element."""
     step, tables, c = w[product + _STEP], w[TABLES], w[product + _C]
-    words, plans = _PLAN + 4 * _GROUP + _DIM * (w[INDICES] + 4), extend(w, tables, 0)
+    words, plans = _PLAN + 4 * _GROUP + _DIM * (w[INDICES] + 4) + 1, extend(w, tables, 0)
     work = 0
     for pair in range(pairs + 1, pairs + 1 + w[pairs]):
         plan, adds = (
             extend(w, tables, words),
             pair > pairs + 1 and w[pair] >> 32 == w[pair - 1] >> 32,
         )
-        work += _write_plan(
-            w, product, plan, w[a + (w[pair] >> 16 & 65535)], w[b + (w[pair] & 65535)], adds
-        )
+        a_key, b_key, negated = w[a + (w[pair] >> 16 & 65535)], w[b + (w[pair] & 65535)], 0
+        work += _write_plan(w, product, plan, a_key, b_key, adds)
+        for signs in range(product + _OPEN_SIGNS, product + _PRODUCT):
+            negated ^= is_negated(w, w[signs], a_key | b_key)
+        w[plan + words - 1] = negated * w[step + STEP_ITEMSIZE]  # where its factor is, 1 or -1
     threads, jobs, first = useful_threads(w, work // 6), extend(w, tables, 0), 0
     for pair in range(1, w[pairs] + 1):
         if pair == w[pairs] or not w[plans + pair * words + _PLAN - 1]:
@@ -271,7 +288,7 @@ def _call(w: Words, product: int, a: int, b: int, outputs: int, pairs: int) -> N
                 w[job], w[job + 1], w[job + 2] = 8 * first * words, 8 * pair * words, task
             first = pair
     begin_call(w, w[step + _EACH_PAIR], (extend(w, tables, 0) - jobs) // 3, threads, 2, 4)
-    add_scalars(w, w[step + _ONE], w[step + STEP_ITEMSIZE])
+    add_scalars(w, w[step + _ONE], 2 * w[step + STEP_ITEMSIZE])
     add_place(w, w[c + SLOT], w[c + START])
     add_place(w, ARENA_SLOT, 0)
     for factor in range(product + _A, product + _C):
