@@ -440,7 +440,7 @@ def result_of(form: Form | str, left: Names, operands: Sequence[Held], *scalars:
     """A new array from a user's statement whose result is not nested."""
     array = _new(Array)
     value, array._screening_error = evaluate(form, left, operands, scalars, None, None, True)
-    array._value, array._is_scalar = value, not value.structure.shape  # type: ignore[assignment]
+    array._value, array._is_scalar = value, not value.structure.shape
     return array
 
 

@@ -103,7 +103,8 @@ def _eig(a: Matrix, given: Given, results: list[Array], gradients: list[Any]) ->
         raise no_derivative("eig of a pair of matrices")
     sides = [side for side in ("left", "right") if given[side]]
     if not sides:
-        sides, results = ["right"], linalg.eig(**given | {"right": True})
+        with_vectors: Given = given | {"right": True}
+        sides, results = ["right"], linalg.eig(**with_vectors)
     terms, by_w = [], gradients[0]
     for number, side in enumerate(sides, 1):
         v, by_v = Matrix(results[number], a.batch, a.rows), [*gradients, None][number]

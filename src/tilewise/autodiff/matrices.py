@@ -69,7 +69,8 @@ class Matrix:
 
     def diagonal(self) -> Array:
         """Of a matrix with one axis on each side."""
-        return self.at("r", "r").evaluate(self.names("br"))
+        diagonal: Array = self.at("r", "r").evaluate(self.names("br"))
+        return diagonal
 
     def at(self, rows: str, columns: str) -> Expression:
         sides = _names(rows, self.rows), _names(columns, self.columns)
@@ -139,8 +140,9 @@ def rounding(a: Matrix, values: Array) -> Expression:
     """The gap under which two values count as equal."""
     eps = float(np.finfo(values.dtype).eps) ** 0.8
     with overridden({"tape": None}):
-        largest = linalg.vector_norm(values, axis=-1, ord=np.inf)
-    return eps * largest._indexed(tuple(a.names("b")))
+        largest: Array = linalg.vector_norm(values, axis=-1, ord=np.inf)
+    gap: Expression = eps * largest._indexed(tuple(a.names("b")))
+    return gap
 
 
 def over(x: Expression, limit: Expression) -> Expression:

@@ -256,8 +256,9 @@ class Tape:
         is_partial = is_view and (target.structure is not owner.structure or target.start > 0)
         varies = bool(plan.steps or (is_partial and self.part(target)))
         reads = [
-            self._read(x, part, n in plan.needs) if varies else None
+            self._read(x, part, n in plan.needs)
             for n, (x, part) in enumerate(zip(operands, parts, strict=True))
+            if varies
         ]
         rest = self._read(owner, self.part(owner), False) if varies and is_partial else None
         if exists:
@@ -268,7 +269,7 @@ class Tape:
         if varies:
             self._add(
                 Assignment(statement, plan, reads, numbers, self.follow(result), rest, screened)
-            )  # type: ignore[arg-type]
+            )
         elif result is target:
             self._forget(owner)
         return result, error

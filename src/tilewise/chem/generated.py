@@ -94,7 +94,8 @@ class _Projections:
     def __call__(self, arrays: _Arrays) -> list[tw.Array]:
         closed, whole = self._problem.closed, _unpacked(arrays)
         totals = [tw.Array() for _ in self._equations]
-        for some in self._slices or [None]:
+        slices: Sequence[slice | None] = [*self._slices] or [None]
+        for some in slices:
             sums = self._sums(
                 {
                     (name, axis): whole[name]
@@ -198,7 +199,7 @@ class Generated:
         if name in self._sources:
             if name in self._sources[name].names:
                 raise InvalidError(f"the perturbative amplitudes {name} depend on themselves")
-            return over_gaps(self._g, *self._perturbative[name](arrays))
+            return over_gaps(self._g, self._perturbative[name](arrays)[0])
         kind, _, spaces = name.partition("_")
         if (kind, len(spaces)) in (("f", 2), ("v", 4)):
             return self._bare[spaces]

@@ -87,7 +87,7 @@ def _peak(problem: Problem, request: Request, device: str, history: int) -> int:
     else:
         ladder = int(vv @ vv) / (2 if problem.closed else 4)
     arrays = _RESPONSE if request.frequencies else _DERIVATIVE if request.density else _ITERATION
-    arrays += math.ceil(history * _kept(problem, 2) / max(doubles, 1))
+    arrays += math.ceil(history * _kept(problem, 2) / max(int(doubles), 1))
     if request.roots:
         # Beside the basis and its products: the roots of all sectors, and the search for more.
         vectors = 2 * excitations.subspace_size(request.roots) + 3 * request.roots + 2 * order

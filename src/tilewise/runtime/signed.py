@@ -44,7 +44,7 @@ def run_term(term: Term, operands: Sequence[Any], target: Any, options: Options)
     if (runner := _runners.get(facts := tuple(key))) is None:
         layouts: list[Layout] = key[4:]  # type: ignore[assignment]
         runner = _runner(term, layouts, dtype, backend, options) or False
-        _runners.put(facts, runner, sum([x.nbytes for x in (runner, *layouts) if x]))
+        _runners.put(facts, runner, getattr(runner, "nbytes", 0) + sum([x.nbytes for x in layouts]))
     return runner.run(target, operands, (), options) if isinstance(runner, Quick) else None
 
 

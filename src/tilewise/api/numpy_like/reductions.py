@@ -65,7 +65,7 @@ class Along:
         self.axes, self._names = chosen_axes(axis, len(shape)), names_of(len(shape))
         self.kept = tuple([name for n, name in enumerate(self._names) if n not in self.axes])
         self.length = math.prod(map(shape.__getitem__, self.axes))
-        self.values = a._indexed(self._names)
+        self.values = self.array._indexed(self._names)
 
     def typed(self, dtype: DType) -> Expression:
         if dtype == (own := self.array.dtype):

@@ -84,7 +84,7 @@ def reshape(
         )
     if tiles is not None:
         tiling = make_tiling(tiles, extents, layout.sparse)
-    if not copy and own is None and _reshapes_in_place(layout, extents):
+    if not copy and a._storage is None and _reshapes_in_place(layout, extents):
         return view_on(a, Reshaped(tiling))
     if copy is False:
         raise InvalidError(f"copy=False, but shape {extents} is no view of this array's memory")
