@@ -26,13 +26,13 @@ def fold(op: ReduceOp, node: Node, summed: tuple[int, ...]) -> Node:
     inside = Masked(dtype, (node,), holed) if len(whole) else node
     if op == "prod":
         # The stored values' own product may overflow; only NaN and infinity outlast a zero.
-        terms: list[Node] = [Masked(dtype, (node,), holed.take(np.arange(0)))]
         if dtype.kind in "fc":
-            # Of a finite product, x - x is its rounding error wherever multiply and add are fused.
-            is_finite = call("isfinite", BOOL, [inside])
-            lasting = call("where", dtype, [is_finite, zero(dtype), inside], zeros=((2,),))
-            terms = [lasting, apply("neg", lasting)]
-        rest: Node = Total(dtype, (combine("add", terms),), summed)
+            # Of the values themselves, x - x would be a rounding error where multiply-add is fused.
+            sizes = apply("abs", inside)
+            top = cast(Total(sizes.dtype, (sizes,), summed, "max"), dtype)
+            rest = combine("add", [top, apply("neg", top)])
+        else:
+            rest = Total(dtype, (Masked(dtype, (node,), holed.take(np.arange(0))),), summed)
     else:
         rest = call(f"{op}imum", dtype, [Total(dtype, (inside,), summed, op), zero(dtype)])
     if not len(whole):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tilewise.api.asarray import asarray as as_tiled
 from tilewise.api.numpy_like import indexing
+from tilewise.api.shaping.arguments import by_entries
 from tilewise.api.sparse import kernel_views
 from tilewise.api.sparse.convert import to_scipy
 from tilewise.api.sparse.indexing import assigned, read_listed
@@ -87,7 +88,8 @@ class SparseArray(Array, metaclass=_ByStorage):
         return self._computed(Expression(form, (self, other)), left)
 
     def _read(self, key: object) -> Any:
-        found = read_listed(self, self._storage, key if isinstance(key, tuple) else (key,))
+        own = by_entries(self)
+        found = own and read_listed(self, own, key if isinstance(key, tuple) else (key,))
         return indexing.read(self, key) if found is None else found
 
     @property

@@ -132,7 +132,7 @@ class Lowering:
         layout = terms.layouts.get(leaf.slot) if isinstance(leaf := uncast(term), Input) else None
         if layout and layout.sparse and leaf.free and not isinstance(self.request.target, Layout):
             assert isinstance(leaf, Input)
-            return terms.leaf(terms.typed(terms.listed(leaf), term.dtype))
+            return terms.leaf(terms.typed(terms.listed(leaf), term.dtype), leaf.is_exact)
         return term
 
     def _operand(self, leaf: Input) -> Input:
@@ -152,7 +152,7 @@ class Lowering:
         terms = self.terms
         if not terms.is_elementwise(node) or terms.at_zero(node) != 0:
             return node
-        return terms.leaf(self._sampled(node))
+        return terms.leaf(self._sampled(node), any(leaf.is_exact for leaf in node.inputs()))
 
     def _sampled(self, node: Node) -> Sparse:
         """An elementwise function of entries, wherever it may differ from its value at zero."""
