@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections import Counter
+import signal
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -24,18 +25,37 @@ MODE = os.environ.get("TILEWISE_TEST_MODE", "plain")
 
 def pytest_addoption(parser):
     parser.addoption("--gpu-only", action="store_true", help="run only the tests that use a GPU")
+    parser.addoption("--device", help="of a test's cases for several devices, run this one's")
+    parser.addoption("--cases", type=int, help="run at most so many cases of each test")
 
 
 def pytest_configure(config):
     if MODE not in MODES:
         raise pytest.UsageError(f"TILEWISE_TEST_MODE is one of {', '.join(MODES)}, not {MODE!r}")
     tw.configure(**MODES[MODE])
+    # A job in the background starts with Ctrl-C ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
+    kept = list(items)
     if config.getoption("--gpu-only"):
-        config.hook.pytest_deselected(items=[item for item in items if not _uses_a_gpu(item)])
-        items[:] = filter(_uses_a_gpu, items)
+        kept = list(filter(_uses_a_gpu, kept))
+    if device := config.getoption("--device"):
+        kept = [item for item in kept if _suits(item, device)]
+    if most := config.getoption("--cases"):
+        tests = defaultdict(list)
+        for item in kept:
+            tests[item.parent, item.originalname].append(item)
+        kept = [x for own in tests.values() for x in own[:: -(-len(own) // most)]]
+    config.hook.pytest_deselected(items=list({*items} - {*kept}))
+    items[:] = kept
+
+
+def _suits(item, device):
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    return given.get("device", device) == device and _uses_a_gpu(item) == (device == "cuda")
 
 
 def _uses_a_gpu(item):

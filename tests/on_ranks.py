@@ -1,9 +1,9 @@
 """Runs tests on real MPI ranks. One launch runs many cases, since starting ranks is slow.
 
-From a shell, ``python tests/on_ranks.py 3 tests/arrays/test_expressions.py -k cpu`` runs those
+From a shell, ``python tests/on_ranks.py 3 tests/arrays/test_types.py --device cpu`` runs those
 tests on three ranks with ``comm=MPI.COMM_WORLD``. ``TILEWISE_TEST_DISTRIBUTION`` and
 ``TILEWISE_TEST_DEVICE`` set the options of those names, and ``TILEWISE_TEST_MPIEXEC`` names the
-launcher with its flags. ``one_process.py`` lists the tests that are skipped.
+launcher with its flags. Tests with the mark ``one_process`` are skipped.
 """
 
 import os
@@ -12,8 +12,21 @@ import sys
 import pytest
 
 import tilewise as tw
-from support.one_process import reason_to_stay_alone
-from support.ranks import launch
+from support.ranks import ROOT, launch
+
+# The other folders test back ends and plans, or start ranks of their own.
+_FOLDERS = [
+    "api",
+    "arrays",
+    "autodiff",
+    "comm",
+    "linalg",
+    "passes",
+    "programs",
+    "solvers",
+    "sparse",
+    "storage",
+]
 
 
 class _InStep:
@@ -24,8 +37,10 @@ class _InStep:
 
     def pytest_collection_modifyitems(self, items):
         for item in items:
-            if reason := reason_to_stay_alone(item.nodeid):
-                item.add_marker(pytest.mark.skip(f"not for ranks: {reason}"))
+            if mark := item.get_closest_marker("one_process"):
+                item.add_marker(pytest.mark.skip(f"not for ranks: {mark.args[0]}"))
+            elif item.path.relative_to(ROOT / "tests").parts[0] not in _FOLDERS:
+                item.add_marker(pytest.mark.skip("not for ranks: it is not about arrays"))
 
     def pytest_runtest_logreport(self, report):
         if report.failed and self.comm.rank:

@@ -36,6 +36,7 @@ def python(*arguments):
     return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
     saved, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     tables = ["gemm", "ladder", "tccg", "sparse", "permutation", "vector", "overhead", "planning"]

@@ -34,6 +34,7 @@ def tensors(shapes, place, dtype=torch.float64):
     return [x.to(place).requires_grad_() for x in drawn]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
 @pytest.mark.parametrize("equation, shapes", CASES)
 def test_values_and_two_orders_of_derivatives(place, equation, shapes, dtype):

@@ -23,6 +23,7 @@ def random_selection(rng, tiles):
     return tuple(key), np.ix_(*elements)
 
 
+@pytest.mark.many_plans
 @pytest.mark.parametrize("batch", range(3 * SCALE))
 def test_random_views_read_and_write(device, batch):
     for seed in range(20):

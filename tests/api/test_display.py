@@ -7,6 +7,8 @@ import pytest
 
 import tilewise as tw
 
+pytestmark = pytest.mark.one_process("it counts kernels or bytes, or reads a description")
+
 
 def test_repr_names_what_matters():
     assert repr(tw.asarray([[1, 2], [3, 4]])) == (

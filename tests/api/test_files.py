@@ -376,6 +376,8 @@ for limit in (0, 100, 3000, 500_000):
 """
 KILLED = """
 import os, signal, sys, numpy, tilewise as tw
+
+pytestmark = pytest.mark.one_process("it edits files, or starts threads or processes")
 os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 tw.save(sys.argv[1], tw.asarray(numpy.ones(10**5)))
 """
@@ -415,6 +417,7 @@ def test_a_file_that_h5py_has_open_loads_and_is_replaced(tmp_path, mode):
         assert tw.load(path).tolist() == [0] * 2 and file["0/values"].shape == (3,)
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_call_is_raised_and_leaves_a_whole_file(tmp_path):
     path, arrays = tmp_path / "a.h5", [tw.ones(3), tw.ones(4)]
 
@@ -447,5 +450,6 @@ def test_an_interrupt_at_any_call_is_raised_and_leaves_a_whole_file(tmp_path):
     assert signal.signal(signal.SIGINT, earlier) is signal.default_int_handler
 
 
+@pytest.mark.slow
 def test_on_ranks():
     run_tests(3, "tests/api/files_on_ranks.py")

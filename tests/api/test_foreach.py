@@ -24,6 +24,7 @@ def random_case(seed, device):
     return a, x, b, y, "intersection", stored(both, a.tiles)
 
 
+@pytest.mark.on_ranks
 def test_foreach_and_its_in_place_form(device):
     for seed in seeds(40, device):
         a, x, b, y, pattern, visited = random_case(seed, device)
@@ -39,6 +40,7 @@ def test_foreach_and_its_in_place_form(device):
         assert_same(b, y)
 
 
+@pytest.mark.on_ranks
 def test_map_indexed(device, monkeypatch):
     monkeypatch.setattr("tilewise.api.foreach._CHUNK", 7)
     for seed in seeds(30, device):
@@ -51,6 +53,7 @@ def test_map_indexed(device, monkeypatch):
         assert_same(result, np.where(visited, function(np.indices(x.shape), x, y), 0))
 
 
+@pytest.mark.on_ranks
 def test_tiles_are_the_devices_own_and_come_with_their_numbers(device):
     array, seen = tw.ones((4, 3), tiles=((2, 0, 2), 2), sparse=True, device=device), set()
 
@@ -64,6 +67,7 @@ def test_tiles_are_the_devices_own_and_come_with_their_numbers(device):
     assert result.stored_tiles == 2
 
 
+@pytest.mark.on_ranks
 def test_with_no_tile_to_visit_the_types_promote():
     a, b = (tw.zeros(4, dtype, tiles=2, sparse=True) for dtype in ("float64", "complex64"))
     assert tw.foreach(np.add, a, b).dtype == np.complex128
@@ -72,12 +76,14 @@ def test_with_no_tile_to_visit_the_types_promote():
     assert tw.foreach(lambda x, y: None, a, b).dtype == np.complex128
 
 
+@pytest.mark.on_ranks
 def test_in_place_writes_through_a_view_and_takes_a_returned_tile(device):
     array = tw.ones(6, tiles=2, device=device)
     tw.foreach_inplace(lambda tile: 3 * tile, sliced(array, np.s_[1:4]))
     assert_same(array, [1.0, 3, 3, 3, 1, 1])
 
 
+@pytest.mark.on_ranks
 def test_a_failure_leaves_the_target_as_it_was(device):
     array = tw.ones(6, tiles=2, device=device)
 
@@ -98,6 +104,7 @@ def test_a_failure_leaves_the_target_as_it_was(device):
     assert_same(array, np.ones(6))
 
 
+@pytest.mark.on_ranks
 def test_builder(device):
     for seed in seeds(24, device):
         rng = np.random.default_rng(seed)
@@ -119,6 +126,7 @@ def test_builder(device):
         assert not array.sparse or array.nbytes == 8 * np.count_nonzero(values)
 
 
+@pytest.mark.on_ranks
 def test_each_rank_can_give_its_own_tiles(device):
     (rank, size), array = tw.world(), tw.zeros(8, "uint8", tiles=1, sparse=True, device=device)
     with tw.Builder(array, local=True) as builder:
@@ -128,6 +136,7 @@ def test_each_rank_can_give_its_own_tiles(device):
     assert array.stored_tiles == 7
 
 
+@pytest.mark.on_ranks
 def test_a_builder_that_fails_writes_nothing():
     array = tw.ones((4, 4), tiles=2)
     with pytest.raises(tw.InvalidError, match="has shape"), tw.Builder(array) as builder:
@@ -138,6 +147,7 @@ def test_a_builder_that_fails_writes_nothing():
     assert_same(array, np.ones((4, 4)))
 
 
+@pytest.mark.on_ranks
 def test_dense_to_sparse_and_back(device):
     values = np.kron(np.eye(3), np.ones((2, 2)))
     sparse = tw.asarray(tw.asarray(values, tiles=2, device=device), sparse=True)

@@ -187,6 +187,7 @@ def test_a_function_bounds_einsteins_rule_like_a_bracket(device):
         evaluated(np.maximum(A["i,k"] * B["k,j"], A["i,j"]) * E["k,k"], "i,j")
 
 
+@pytest.mark.one_process("it counts kernels or bytes, or reads a description")
 def test_a_function_fuses_into_one_pass():
     A = tw.ones((4, 4))
     plan = (np.exp(A["i,j"]) * abs(A["j,i"]) ** 2).explain("i,j")
@@ -303,6 +304,7 @@ def test_random_trees_of_functions_products_and_reductions(seed):
     assert np.linalg.norm(result.to_numpy() - expected) <= result.screening_error + 1e-11
 
 
+@pytest.mark.one_process("it counts kernels or bytes, or reads a description")
 def test_functions_of_products_are_sliced_to_fit():
     a = np.random.default_rng(3).standard_normal((64, 64)) / 8
     A = tw.asarray(a, tiles=16, device="reference")

@@ -41,6 +41,7 @@ def random_view(rng, array, values):
     return array, values
 
 
+@pytest.mark.on_ranks
 def test_views_read_and_write_as_numpys_do(device):
     for seed in seeds(150, device):
         rng = np.random.default_rng(seed)
@@ -70,6 +71,7 @@ def test_the_short_way_to_a_slice_of_one_block_gives_the_same_window():
         assert window_of(layout, view) == trimmed(view.of(layout))
 
 
+@pytest.mark.on_ranks
 def test_a_slice_of_a_sparse_array_gains_and_drops_only_its_own_tiles(device):
     array = tw.zeros((8, 8), tiles=2, sparse=True, device=device)
     shaping.assign(array, np.s_[1:4, ::4], 5.0)
@@ -134,6 +136,7 @@ def test_listed_elements_can_be_written(device):
             shaping.picked(array, [4, 0, -1], 1)["i,j"] = other["i,j"]
 
 
+@pytest.mark.on_ranks
 def test_reshape(device):
     for seed in seeds(100, device):
         rng = np.random.default_rng(seed)
@@ -150,6 +153,7 @@ def test_reshape(device):
             assert_stores_no_zeros(result)
 
 
+@pytest.mark.on_ranks
 def test_reshape_copies_unless_asked_for_a_view(device):
     array = tw.zeros((4, 6), device=device)
     shaping.reshape(array, -1)["i"] = 1
@@ -169,6 +173,7 @@ def test_a_vast_sparse_array_is_never_made_dense():
     assert shaping.stack([array, shaping.transpose(array)]).nbytes == 2 * array.nbytes
 
 
+@pytest.mark.on_ranks
 def test_concatenate_and_stack(device):
     for seed in seeds(40, device):
         rng = np.random.default_rng(seed)
@@ -197,6 +202,7 @@ def fused_order(tiles):
     return np.concatenate([numbers[box].ravel() for box in itertools.product(*spans)])
 
 
+@pytest.mark.on_ranks
 def test_fusing_goes_tile_by_tile_and_splitting_undoes_it(device):
     for seed in seeds(40, device):
         rng = np.random.default_rng(seed)

@@ -101,6 +101,7 @@ def test_results_never_alias_operands(arrays):
     assert_array_equal(A.to_numpy(), a)
 
 
+@pytest.mark.many_plans
 def test_long_sums_and_products(arrays):
     A, _, _, V = arrays
     assert_allclose(value("i,j", sum(n * A["i,j"] for n in range(40))), 780 * a)
@@ -137,6 +138,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.many_plans
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_refused_statement_leaves_its_target_alone(case):
     build, message = REFUSED[case]
@@ -178,6 +180,7 @@ def test_the_left_side_is_checked():
         tw.Array()["i,j,k"] = A["i,j"]
 
 
+@pytest.mark.many_plans
 def test_runaway_expressions_are_refused_quickly():
     expression = tw.asarray(v)["i"]
     with pytest.raises(tw.TooLargeError, match="nest"):
@@ -189,6 +192,7 @@ def test_runaway_expressions_are_refused_quickly():
     assert isinstance(caught.value, MemoryError)
 
 
+@pytest.mark.many_plans
 def test_the_deepest_expression_allowed_runs():
     A = tw.asarray(a / 4, device="reference")
     expression, expected = A["x0,j"], a / 4

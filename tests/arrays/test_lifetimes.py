@@ -13,12 +13,15 @@ import tilewise as tw
 from support.mixed_steps import Scene
 from tilewise.compute import Buffer
 
+pytestmark = pytest.mark.one_process("it edits files, or starts threads or processes")
+
 
 def run(seed, device, folder):
     (folder / str(seed)).mkdir()
     Scene(seed, device, folder / str(seed)).run(steps=8)
 
 
+@pytest.mark.slow
 def test_no_buffer_waits_for_the_garbage_collector(tmp_path):
     gc.collect()
     gc.set_debug(gc.DEBUG_SAVEALL)

@@ -20,6 +20,7 @@ def result_of(expression, names="i,j"):
     return result.to_numpy()
 
 
+@pytest.mark.many_plans
 @pytest.mark.parametrize("dtype", supported(), ids=str)
 def test_each_type_is_kept(device, dtype):
     given = x.astype(dtype)
@@ -30,6 +31,7 @@ def test_each_type_is_kept(device, dtype):
         assert_array_equal(result_of(A["i,k"] * A["k,j"] + A["j,i"]), expected, strict=True)
 
 
+@pytest.mark.many_plans
 def test_arrays_promote_as_in_numpy():
     with tw.options(device="reference"):
         for first, second in itertools.product(NUMPYS, repeat=2):
@@ -39,6 +41,7 @@ def test_arrays_promote_as_in_numpy():
             assert_array_equal(result_of(P / Q, "i"), p / q, strict=True)
 
 
+@pytest.mark.many_plans
 @pytest.mark.parametrize("scalar", [True, 2, 2.5, 2j, np.float64(2.5), np.int8(2), np.array(2.5)])
 def test_scalars_promote_as_in_numpy(scalar):
     for dtype in NUMPYS:

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from support.ranks import run_tests
+from support.ranks import run_marked
 
 
 @pytest.mark.slow
 def test_two_ranks():
-    chosen = "chain or written or lists or broadcast or (sectors and svd) or (symmetric and -1)"
-    run_tests(2, Path(__file__).parent, "-k", f"cpu and ({chosen})")
+    run_marked(2, Path(__file__).parent, cases=6)

@@ -104,6 +104,7 @@ CASES = {
 TO_SECOND_ORDER = ("expm", "pinv", "truncated svd", "truncated eigh", "qr", "cholesky", "solve")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_dense_matrices(name):
     function, shape = CASES[name]
@@ -143,6 +144,7 @@ BY_SECTOR = {
 }
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize(
     ("name", "fermionic"),
     [(x, False) for x in BY_SECTOR]

@@ -75,6 +75,8 @@ PROGRAMS = {
 }
 
 
+@pytest.mark.slow
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_programs(name):
     check(PROGRAMS[name], dense(4, 4, dtype=complex), dense(4, 4, dtype=complex))
@@ -90,6 +92,7 @@ def test_every_function_has_a_rule():
     assert set(FUNCTIONS) - set(PREDICATES) - of_integers <= {*SLOPES, *PULLBACKS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x in SLOPES | PULLBACKS if x in FUNCTIONS])
 def test_elementwise_functions(name):
     if not isinstance(ufunc := getattr(np, name, None), np.ufunc):
@@ -159,6 +162,7 @@ def compressed(rng):
     return tw.sparse.asarray(matrix)
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("sign", [1, -1])
 def test_symmetric_arrays(sign):
     def function(t, b):

@@ -187,6 +187,7 @@ def test_second_order_under_jit():
     assert_close(tw.jit(curvature)(a, direction, 2.0).to_numpy(), expected, 1e-10)
 
 
+@pytest.mark.slow
 def test_checkpoints_keep_only_their_ends():
     calls = []
 

@@ -34,6 +34,7 @@ def check(name, device, hamiltonian=None):
     return result
 
 
+@pytest.mark.slow
 def test_water_on_every_device(device):
     result = check("h2o_sto3g", device)
     assert result.device == result.t1.device == result.t2.device == device

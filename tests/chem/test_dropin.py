@@ -109,6 +109,7 @@ def test_gradients_against_finite_differences(make):
     assert min(up, down) < energy < max(up, down) and scanner.base.cycles < cold
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("auxbasis", [None, FIT])
 def test_density_fit(auxbasis):
     field = scf.RHF(molecule("RHF")).run(conv_tol=1e-12)

@@ -27,6 +27,7 @@ def test_all_states_of_a_tiny_space():
     assert check("h2", 2).excitation_irreps == (5, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "roots"), [("neon", 9), ("n2_stretched", 4), ("n2_stretched", 12)]
 )

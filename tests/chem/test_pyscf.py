@@ -19,6 +19,7 @@ def molecule(atoms=WATER, **options):
     return gto.M(atom=atoms, **{"basis": "6-31g", "verbose": 0} | options)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "field",
@@ -85,6 +86,7 @@ FIELDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FIELDS)
 def test_all_that_acts_on_the_electrons_is_kept(name):
     field = FIELDS[name]().run(conv_tol=1e-11)
@@ -92,6 +94,7 @@ def test_all_that_acts_on_the_electrons_is_kept(name):
     assert chem.ccsd(chem.from_pyscf(field)).e_total == pytest.approx(peer.e_tot, abs=1e-8, rel=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [scf.RHF, scf.ROHF, scf.UHF])
 def test_fitting_the_correlation_alone(kind):
     field = kind(small() if kind is scf.RHF else small(charge=1, spin=1)).run(conv_tol=1e-11)
@@ -165,6 +168,7 @@ def test_amplitudes_from_a_neighbouring_geometry():
         chem.ccsd(chem.from_pyscf(scf.RHF(small()).run()), guess=earlier)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [scf.RHF, scf.UHF])
 def test_frozen_lists_and_natural_orbitals(kind):
     field = kind(molecule(symmetry=True)).run(conv_tol=1e-12)

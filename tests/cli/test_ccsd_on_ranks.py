@@ -20,6 +20,7 @@ def assert_json(text, expected):
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-8, rel=0)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_passes_between_numbers_of_ranks(tmp_path, capsys):
     file = path_of("water_stretched")
     options = [file, "--frozen", 1, "--triples", "--json", "--checkpoint", tmp_path / "cc.h5"]

@@ -165,6 +165,7 @@ def test_results_survive_the_reader_of_the_progress():
     assert process.returncode == 0
 
 
+@pytest.mark.slow
 @posix
 def test_ctrl_c(tmp_path):
     os.mkfifo(tmp_path / "pipe")

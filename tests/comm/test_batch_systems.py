@@ -12,6 +12,8 @@ from tilewise.cli.launchers import launched_world
 from tilewise.compute import control_groups, host
 from tilewise.compute.scope import usable_cores
 
+pytestmark = pytest.mark.one_process("it starts or simulates ranks of its own")
+
 MIB, UNLIMITED = 2**20, 9223372036854771712
 SYSTEMS = {
     "slurm, version 2": (

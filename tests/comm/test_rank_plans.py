@@ -13,6 +13,8 @@ from tilewise.plan.distribute import assign, exchange, lowering, meeting, panels
 from tilewise.plan.distribute.transfer import Transfer, Wait
 from tilewise.tables import Contraction, GroupedContraction
 
+pytestmark = pytest.mark.one_process("it starts or simulates ranks of its own")
+
 PRODUCTS = (Contraction, GroupedContraction)
 
 
@@ -82,6 +84,7 @@ def tiled(rng, shape, sparse):
     return tw.asarray(values, tiles=tuple(tiles), sparse=sparse), values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layered", [False, True])
 @pytest.mark.parametrize("batch", range(SCALE))
 def test_random_products_by_every_method(small_is_large, batch, layered, monkeypatch):
@@ -144,6 +147,7 @@ def test_the_method_follows_the_cost(subscripts, extents, distributions, method)
     assert modelled(subscripts, shapes, distributions, 16).startswith(method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gemm", "ladder", "sparse"])
 @pytest.mark.parametrize(("size", "step"), [(64, 9), (1024, 700)])
 def test_traffic_and_balance_on_many_ranks(name, size, step):

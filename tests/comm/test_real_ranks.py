@@ -9,38 +9,36 @@ from support.ranks import launch, run_tests
 from tilewise.compute import cards, selection
 from tilewise.compute.host import total_memory
 
+pytestmark = pytest.mark.one_process("it starts or simulates ranks of its own")
+
 SUITE = [
     *(f"tests/arrays/test_{name}.py" for name in ("expressions", "sparsity", "types")),
     *(f"tests/api/test_{name}.py" for name in ("reductions", "blocks")),
 ]
 RANDOM = "tests/arrays/test_random_expressions.py"
 ONLY_ON_RANKS = "tests/comm/spread_cases.py"
-# Every rank plans for itself, so the cases with many plans run on two ranks alone.
-MANY_PLANS = "random or long_sums or deepest or runaway or promote_as_in_numpy or each_type"
 
 
-@pytest.mark.parametrize(
-    ("ranks", "distribution", "left_out"),
-    [(1, "blocked", "cpu"), (3, "", "cpu or sparse-"), (4, "balanced", "cpu or dense-")],
-    ids=["1", "3", "4"],
-)
-def test_the_expression_suite(ranks, distribution, left_out):
-    """Starting ranks is slow, so three of them also run the tests of what only ranks do."""
-    chosen = f"not cuda and (spread_cases or not ({left_out} or {MANY_PLANS} or devices))"
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "distribution"), [(1, "blocked"), (3, ""), (4, "balanced")])
+def test_the_expression_suite(ranks, distribution):
     options = {"TILEWISE_TEST_DISTRIBUTION": distribution, "TILEWISE_TEST_DEVICE": "reference"}
-    run_tests(ranks, *SUITE, *[ONLY_ON_RANKS] * (ranks == 3), "-k", chosen, **options)
+    run_tests(ranks, *SUITE, "-m", "not many_plans", "--device=reference", **options)
 
 
+@pytest.mark.slow
+def test_what_only_ranks_do():
+    run_tests(3, ONLY_ON_RANKS, "--device=reference", TILEWISE_TEST_DEVICE="reference")
+
+
+@pytest.mark.slow
 def test_the_expression_suite_with_tuned_kernels_and_random_cases():
     """``test_rank_plans.py`` has more random cases, on up to seven ranks."""
-    batch = "not random or views_read and cpu-1 or cpu-5"
-    chosen = f"not (cuda or reference or promote_as_in_numpy) and ({batch})"
-    run_tests(2, *SUITE, RANDOM, "-k", chosen, TILEWISE_TEST_DISTRIBUTION="cyclic")
+    run_tests(2, *SUITE, RANDOM, "--device=cpu", "--cases=3", TILEWISE_TEST_DISTRIBUTION="cyclic")
 
 
 def test_two_ranks_share_one_gpu(cuda):
-    chosen = "cuda and (not random_expressions or cuda-0)"
-    run_tests(2, *SUITE, RANDOM, ONLY_ON_RANKS, "-k", chosen)
+    run_tests(2, *SUITE, RANDOM, ONLY_ON_RANKS, "--device=cuda", "--cases=3")
 
 
 def job(ranks, body, *runner):
@@ -49,6 +47,7 @@ def job(ranks, body, *runner):
     return launch(ranks, *runner, "-c", head + textwrap.dedent(body), timeout=120)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -38,6 +38,7 @@ def test_the_cutoff_follows_the_largest_value_of_all_sectors(tuned_device):
     assert tw.linalg.lstsq(a, tw.ones(4, device=tuned_device))[2] == 1
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 @RANKS
 def test_lstsq_agrees_with_scipy(tuned_device, seed, made):

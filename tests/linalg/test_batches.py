@@ -42,6 +42,7 @@ CALLS = {
 }
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.parametrize("kind", ["stack", "large stack", "nest"])
 def test_each_element_gets_its_own_result(tuned_device, kind, name):

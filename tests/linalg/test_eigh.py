@@ -10,6 +10,7 @@ def hermitian(m):
     return m + m.conj().T - 4 * len(m) ** 0.5 * np.eye(len(m))
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("kind", [None, 1, 2, 3])
 def test_eigh_agrees_with_scipy(tuned_device, seed, kind):

@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.linalg
 
 import tilewise as tw
-from support.ranks import run_tests
+from support.ranks import run_marked
 from tilewise.linalg._host import Host
 from tilewise.linalg._truncation import Truncation
 
@@ -15,6 +17,7 @@ def block_diagonal(blocks):
     return tw.asarray(scipy.linalg.block_diag(*blocks), tiles=(sizes, sizes), sparse=True)
 
 
+@pytest.mark.on_ranks
 @SPREAD
 def test_spread_sectors_are_shared_out_by_cost(monkeypatch):
     seen, eigh = [], Host._eigh
@@ -26,6 +29,7 @@ def test_spread_sectors_are_shared_out_by_cost(monkeypatch):
     assert len(v.local_tiles()) < v.stored_tiles
 
 
+@pytest.mark.on_ranks
 @SPREAD
 def test_spread_ranks_all_raise_what_one_finds():
     with pytest.raises(tw.linalg.LinAlgError, match="not positive definite"):
@@ -33,6 +37,7 @@ def test_spread_ranks_all_raise_what_one_finds():
     assert tw.linalg.inv(block_diagonal([np.eye(3) / 2, np.eye(2)]))["i,i"].sum() == 8
 
 
+@pytest.mark.on_ranks
 @SPREAD
 def test_spread_ranks_may_factorise_their_own_arrays():
     own = tw.asarray([[tw.world().rank + 1.0]], distribution="replicated")
@@ -40,6 +45,7 @@ def test_spread_ranks_may_factorise_their_own_arrays():
         assert tw.linalg.eigh(own)[0].item() == tw.world().rank + 1
 
 
+@pytest.mark.on_ranks
 @SPREAD
 def test_spread_ranks_follow_one_decision(monkeypatch):
     if tw.world().rank:  # as if its processor rounded the other way
@@ -52,34 +58,6 @@ def test_spread_ranks_follow_one_decision(monkeypatch):
 
 @pytest.mark.slow
 def test_factorisations_and_solvers_on_three_ranks():
-    chosen = {
-        "test_svd_and_qr": [
-            "svd_agrees_with_scipy[cpu-None-{}]",
-            "qr_agrees_with_scipy[cpu-full-{}]",
-        ],
-        "test_eigh": ["eigh_agrees_with_scipy[cpu-1-{}]"],
-        "test_systems": ["solve_agrees_with_scipy[cpu-settings0-{}]"],
-        "test_any_rank": ["lstsq_agrees_with_scipy[cpu-deficient-{}]"],
-        "test_square_matrices": [
-            "determinants_agree_with_numpy[cpu-{}]",
-            "eig_agrees_with_scipy[cpu-{}]",
-        ],
-    }
-    cases = [
-        f"tests/linalg/{file}.py::test_{case.format(seed)}"
-        for file, cases in chosen.items()
-        for case in cases
-        for seed in (4, 5)
-    ]
-    spread = [f"{__file__}::{name}" for name in globals() if name.startswith("test_spread")]
-    report = run_tests(
-        3,
-        *spread,
-        *cases,
-        "tests/linalg/test_batches.py::test_each_element_gets_its_own_result[cpu-stack-lstsq]",
-        "tests/linalg/test_batches.py::test_each_element_gets_its_own_result[cpu-nest-svd]",
-        "tests/solvers/test_kinds_of_array.py",
-        "-k",
-        "not (cuda or misuse or any_size)",
-    )
+    files = [x for x in Path(__file__).parent.glob("test_*.py") if x.stem != "test_scalapack"]
+    report = run_marked(3, *sorted(files), "tests/solvers", cases=2)
     assert "skipped" not in report

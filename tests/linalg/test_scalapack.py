@@ -10,7 +10,7 @@ import scipy.linalg
 
 import tilewise as tw
 from support.linalg_cases import block_diagonal, check_orthonormal, close, noise
-from support.ranks import launch, run_tests
+from support.ranks import launch, run_marked
 
 SPREAD = pytest.mark.skipif("tw.world().size == 1", reason="runs under mpiexec")
 # Ranks that outnumber the cores must not spin while they wait for each other.
@@ -27,6 +27,7 @@ def values(*arrays):
     return [array.to_numpy() for array in arrays]
 
 
+@pytest.mark.on_ranks
 @SPREAD
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_spread_square_matrices(dtype):
@@ -47,6 +48,7 @@ def test_spread_square_matrices(dtype):
         close(tw.linalg.solve(P, Y, assume_a="pos").to_numpy(), np.linalg.solve(p, y[:, :3]))
 
 
+@pytest.mark.on_ranks
 @SPREAD
 @pytest.mark.parametrize(
     ("shape", "dtype"), [((SIZE, 15), float), ((9, SIZE), complex), ((40, 2), float)]
@@ -64,6 +66,7 @@ def test_spread_rectangular_matrices(shape, dtype):
         check_orthonormal(basis)
 
 
+@pytest.mark.on_ranks
 @SPREAD
 def test_spread_shared_and_single_sectors_are_truncated_together():
     rng = np.random.default_rng(0)
@@ -76,6 +79,7 @@ def test_spread_shared_and_single_sectors_are_truncated_together():
     np.testing.assert_allclose(u * s @ vh, exact.U[:, :14] * exact.S[:14] @ exact.Vh[:14], 0, 1e-4)
 
 
+@pytest.mark.on_ranks
 @SPREAD
 def test_spread_ranks_all_refuse_a_bad_shared_sector():
     ones = np.ones((8, 8))
@@ -108,7 +112,7 @@ def test_shared_sectors_on_four_ranks():
     if refusal and "TILEWISE_SCALAPACK" not in os.environ:
         assert "conda-forge's scalapack" in refusal
         pytest.skip("ScaLAPACK is not installed")
-    assert "skipped" not in run_tests(4, __file__, "-k", "test_spread", **PATIENT)
+    assert "skipped" not in run_marked(4, __file__, **PATIENT)
 
 
 @pytest.mark.slow

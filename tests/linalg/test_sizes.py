@@ -53,6 +53,7 @@ def check_factorisations(a, device):
     check(a, *(x.to_numpy() for x in tw.linalg.qr(A, mode="economic")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("shape", [(7, 3), (33, 60), (100, 100), (120, 170)])
 def test_accuracy_on_hard_spectra(tuned_device, shape, dtype):

@@ -12,6 +12,7 @@ def same_set(found, expected):
     close([distances.min(axis=0), distances.min(axis=1)], np.zeros((2, len(found))))
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 def test_eig_agrees_with_scipy(tuned_device, seed):
     A, split, a, rows, _ = square(seed, tuned_device, deficient if seed % 5 == 0 else np.copy)
@@ -84,6 +85,7 @@ def test_the_exponential_of_a_raising_operator_has_no_rule(device):
     assert found.rule is None
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 def test_determinants_agree_with_numpy(tuned_device, seed):
     A, split, a, *_ = square(seed, tuned_device, lambda m: m / len(m) ** 0.5)

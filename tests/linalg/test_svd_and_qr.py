@@ -15,6 +15,7 @@ from support.linalg_cases import (
 from tilewise.structure.layout import packed_layout
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("full", [None, False, True])
 def test_svd_agrees_with_scipy(tuned_device, seed, full):
@@ -48,6 +49,7 @@ def test_truncation_keeps_the_largest_values_of_all_sectors(tuned_device, seed, 
     close(np.linalg.norm(lost) ** 2, found.discarded * np.sum(exact**2))
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("mode", [None, "economic", "full"])
 def test_qr_agrees_with_scipy(tuned_device, seed, mode):

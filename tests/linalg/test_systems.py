@@ -55,6 +55,7 @@ def test_inv_agrees_with_scipy(tuned_device, seed):
     assert (inverse.rule is None) == (A.rule is None) and inverse.nbytes == A.nbytes
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("settings", [{}, {"transposed": True}, {"assume_a": "pos"}])
 def test_solve_agrees_with_scipy(tuned_device, seed, settings):

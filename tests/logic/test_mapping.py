@@ -51,6 +51,7 @@ def mapped(tmp_path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cells",
     [CELLS, CELLS + WIDE_CELLS, only("inv", "nor2", "one"), only("inv", "andnot", "mux", "zero")],

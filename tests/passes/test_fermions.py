@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from support.fermion_oracle import Dense, random_array, random_axis
-from support.ranks import run_tests
+from support.ranks import run_marked
 
 GROUPS = ["Z2", "U1", "U1xZ2"]
 LEG = tw.Axis((2, 2), charges=(0, 1), group="Z2", fermionic=True)
@@ -59,17 +59,21 @@ def check_network(seed, **options):
     return text, [array for array, _ in arrays], expected
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(36))
 def test_random_networks(device, seed):
     check_network(seed)
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(40, 46))
 def test_random_networks_under_jit(device, seed):
     text, arrays, expected = check_network(seed)
     same(tw.jit(lambda x, *xs: x * tw.einsum(text, *xs))(3.0, *arrays), 3 * expected.values)
 
 
+@pytest.mark.slow
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(30))
 def test_pairs_with_many_tiles_of_each_charge(tuned_device, seed):
     """The native planner merges some of these into sectors, and leaves others where they lie."""
@@ -109,6 +113,7 @@ def test_the_signs_of_a_small_product_cost_nothing(plain_options):
     assert (signed.flops, signed.bytes) == (unsigned.flops, unsigned.bytes)
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(24))
 def test_any_path_gives_the_same_values(device, seed):
     rng = np.random.default_rng(seed)
@@ -170,6 +175,7 @@ def test_against_symmray(seed):
     same(A.conj(), a.conj().to_dense())
 
 
+@pytest.mark.on_ranks
 def test_sums_vectors_and_twists(device):
     rng = np.random.default_rng(0)
     A = tw.random(tiles=[LEG] * 3, rule=tw.Rule((1, 1, -1), 1), seed=1)
@@ -189,6 +195,7 @@ def test_sums_vectors_and_twists(device):
     assert product.explain("l,i,m").flops > 0
 
 
+@pytest.mark.on_ranks
 def test_norms_and_inner_products_have_no_signs(device):
     A, B = (
         tw.random(tiles=[LEG] * 4, rule=tw.Rule((1, -1, -1, 1)), dtype=complex, seed=n)
@@ -209,6 +216,7 @@ def test_norms_and_inner_products_have_no_signs(device):
     assert (A + B).rule == A.rule
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(9))
 def test_fused_legs_contract_as_their_parts_do(device, seed):
     rng = np.random.default_rng(seed)
@@ -221,6 +229,7 @@ def test_fused_legs_contract_as_their_parts_do(device, seed):
     assert back.rule == A.transpose(1, 3, 0, 2).rule
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(6))
 def test_factors_give_the_array_back(device, seed):
     rng = np.random.default_rng(seed)
@@ -235,6 +244,7 @@ def test_factors_give_the_array_back(device, seed):
     same((v["a,b,k"] * w["k"] * v["c,d,k"].conj()).evaluate("a,c,b,d"), H.to_numpy())
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("arrows", [(1, 1), (1, -1), (-1, -1)])
 def test_functions_of_operators_act_as_products_do(device, arrows):
     A = tw.random(tiles=[LEG] * 4, rule=tw.Rule((*arrows, *(-x for x in arrows))), seed=1)
@@ -317,4 +327,4 @@ def test_a_permutational_symmetry_is_refused_with_its_cause():
 
 @pytest.mark.slow
 def test_on_two_ranks():
-    run_tests(2, __file__, "-k", "cpu")
+    run_marked(2, __file__, cases=6)

@@ -22,6 +22,7 @@ def random_array(kind, seed, device):
     return tw.random.normal(size=shape, seed=own, dtype=dtype, tiles=axes, rule=rule, device=device)
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("batch", range(SCALE))
 def test_random_equations(device, batch):
     count = 12 if device == "reference" and tw.world().size == 1 else 2

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
-from support.ranks import run_tests
+from support.ranks import run_marked
 
 X, Y = np.random.default_rng(0).normal(size=(2, 12, 12)) / 4
 spread = pytest.mark.skipif(tw.world().size == 1, reason="runs on the ranks that another starts")
@@ -23,6 +23,7 @@ def arrays():
         return tw.asarray(X, tiles=3), tw.asarray(Y, tiles=3, distribution="cyclic")
 
 
+@pytest.mark.on_ranks
 @spread
 def test_one_agreement_serves_all_statements(arrays, monkeypatch):
     fast, comm, subjects = tw.jit(function), arrays[0]._value.comm, []
@@ -36,6 +37,7 @@ def test_one_agreement_serves_all_statements(arrays, monkeypatch):
     assert_allclose(fast(*arrays, 0.0).to_numpy(), function(X, Y, 0.0), atol=1e-12)
 
 
+@pytest.mark.on_ranks
 @spread
 def test_ranks_that_differ_are_all_told(arrays):
     fast, rank = tw.jit(function), tw.world().rank
@@ -56,6 +58,7 @@ def test_ranks_that_differ_are_all_told(arrays):
     assert_allclose(fast(*arrays, 3.0).to_numpy(), function(X, Y, 3.0), atol=1e-12)
 
 
+@pytest.mark.on_ranks
 @spread
 def test_a_rank_without_tiles_takes_part_in_steps_that_need_values():
     fast = tw.jit(lambda a: (2 * a).truncate(1.0))
@@ -65,6 +68,7 @@ def test_a_rank_without_tiles_takes_part_in_steps_that_need_values():
         assert_array_equal(found.to_numpy(), 2 * a * (size > 1))
 
 
+@pytest.mark.on_ranks
 @spread
 def test_an_operand_is_sent_once_for_all_its_uses():
     def layers(a, b):
@@ -80,9 +84,7 @@ def test_an_operand_is_sent_once_for_all_its_uses():
     assert 0 < fast.explain(A, B).traffic <= Y.nbytes * (ranks.size - 1)
 
 
+@pytest.mark.slow
 def test_on_three_ranks():
     """With the random programs, since starting ranks is slow."""
-    cases = (
-        "agreement or sent_once or differ or without_tiles or (random and reference and not room)"
-    )
-    assert "skipped" not in run_tests(3, "tests/programs", "-k", cases)
+    assert "skipped" not in run_marked(3, "tests/programs", device="reference")

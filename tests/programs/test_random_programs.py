@@ -100,6 +100,7 @@ def check(seed, kinds, device, folder):
         raise
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("batch", range(SCALE))
 @pytest.mark.parametrize("kinds", KINDS)
 def test_random_programs(device, kinds, batch, tmp_path):

@@ -93,6 +93,7 @@ def refusal(expression, names):
     return None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(3 * SCALE))
 def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, plain_options):
     taken = charged = 0

@@ -23,6 +23,7 @@ def one_body(device):
     return h.to_numpy(), apply
 
 
+@pytest.mark.on_ranks
 def test_davidson_stays_in_the_sector_of_its_guess(tuned_device):
     h, apply = one_body(tuned_device)
     rule = tw.Rule((1, 1), 1)
@@ -35,6 +36,7 @@ def test_davidson_stays_in_the_sector_of_its_guess(tuned_device):
         assert (found.vectors[0].rule, found.vectors[0].nbytes) == (rule, guess.nbytes)
 
 
+@pytest.mark.on_ranks
 def test_cg_and_diis_keep_antisymmetry(tuned_device):
     h, apply = one_body(tuned_device)
     b = tw.random((7, 7), tiles=(AXIS, AXIS), antisymmetric=[(0, 1)], device=tuned_device)
@@ -47,6 +49,7 @@ def test_cg_and_diis_keep_antisymmetry(tuned_device):
     assert x.antisymmetric == diis.update(x, x).antisymmetric == b.antisymmetric
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("kind", [{"rule": tw.Rule((1, 1), 1)}, {"antisymmetric": [(0, 1)]}])
 def test_krylov_solvers_keep_rule_and_symmetry(tuned_device, kind):
     h, apply = one_body(tuned_device)
@@ -66,6 +69,7 @@ def test_krylov_solvers_keep_rule_and_symmetry(tuned_device, kind):
         )
 
 
+@pytest.mark.on_ranks
 def test_cp_takes_symmetric_storage(tuned_device):
     v = np.arange(1.0, 5.0)
     cube = np.einsum("i,j,k", v, v, v)
@@ -73,6 +77,7 @@ def test_cp_takes_symmetric_storage(tuned_device):
     np.testing.assert_allclose(found.to_array().to_numpy(), cube)
 
 
+@pytest.mark.on_ranks
 def test_a_threshold_does_not_hide_a_residual():
     a = np.diag([1.0, 2.0, 3.0, 4.0])
     b = tw.asarray([1, 1, 1e-4, 1e-4], tiles=2, sparse=True)
@@ -110,6 +115,7 @@ def test_misuse_is_named(call, message):
         call(tw.eye(2), tw.ones(2))
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("size", [9_000, 140_000])
 @pytest.mark.parametrize("stride", [1, 2])
 def test_long_vectors_and_views_of_them(size, stride):
@@ -120,6 +126,7 @@ def test_long_vectors_and_views_of_them(size, stride):
     np.testing.assert_allclose(found, np.exp(0.7j * levels) * start[::stride], 1e-11)
 
 
+@pytest.mark.on_ranks
 def test_fermionic_vectors():
     mode = tw.Axis((2, 2), charges=(0, 1), fermionic=True)
     H = tw.random(seed=0, tiles=(mode,) * 4, rule=tw.Rule((1, 1, -1, -1)))

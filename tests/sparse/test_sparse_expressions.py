@@ -119,6 +119,7 @@ def test_a_chain_is_applied_to_its_dense_end_first():
     assert plan.kernels[:2] == ("sparse times dense",) * 2 and plan.flops >= 4 * S.nnz
 
 
+@pytest.mark.one_process("it counts kernels or bytes, or reads a description")
 def test_a_profile_shows_one_statement_with_its_sparse_kernel(device):
     S, x = tw.sparse.asarray(np.eye(5), device=device), tw.ones(5, device=device)
     with tw.profile() as profile:

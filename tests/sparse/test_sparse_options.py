@@ -51,6 +51,7 @@ def card():
     return device
 
 
+@pytest.mark.one_process("it counts kernels or bytes, or reads a description")
 @pytest.mark.parametrize(("text", "refused"), [*zip(STATEMENTS, [0, 2, 3, 1, 2], strict=True)])
 def test_the_limit_is_kept_or_the_statement_refused(card, text, refused):
     run, refusals = einsum(text, card.device), 0
@@ -81,6 +82,7 @@ def test_a_host_scope_runs_no_kernel_on_the_device(card, text):
     assert_allclose(result.to_numpy(), STATEMENTS[text])
 
 
+@pytest.mark.one_process("it counts kernels or bytes, or reads a description")
 def test_host_arrays_are_multiplied_on_the_execution_space(card):
     run = einsum("ij,jr->ir", "reference")
     for _ in range(2):

@@ -114,6 +114,7 @@ slogdet solve svd svdvals tensorinv tensorsolve"""
 LEFT_OUT = {*OTHER_SHAPES.split(), *(f"linalg.{name}" for name in FACTORISATIONS.split())}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in LEFT_OUT])
 def test_every_function_follows_the_entries_or_refuses_at_once(name, million_rows):
     with capped():

@@ -22,6 +22,7 @@ def test_only_the_diagonal_is_stored(device):
         np.testing.assert_array_equal(array.tile((0,) * ndim).flat[0], dense.flat[0])
 
 
+@pytest.mark.on_ranks
 def test_random_einsums(device):
     for seed in seeds(150, device):
         rng = np.random.default_rng(seed)

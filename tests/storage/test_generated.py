@@ -45,6 +45,7 @@ STATEMENTS = [
 ]
 
 
+@pytest.mark.on_ranks
 def test_statements(device):
     for seed in seeds(32, device):
         rng, result = np.random.default_rng(seed), tw.Array()
@@ -146,6 +147,7 @@ def test_cupy_slabs_and_tiles(cuda):
         assert_same(tw.einsum("ik,k", operand, vector), 2 * values.sum(1))
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [

@@ -9,10 +9,11 @@ import pytest
 import tilewise as tw
 from support.mixed_arrays import EDGE_TYPES
 from support.mixed_steps import Scene
-from support.ranks import run_tests
+from support.ranks import run_marked
 from support.scale import SCALE
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("batch", range(4 * SCALE))
 def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
     # The other back ends compile kernels for most steps.
@@ -21,6 +22,7 @@ def test_random_steps_on_arrays_of_mixed_kinds(device, batch, tmp_path):
         Scene(seed, device, tmp_path).run(steps=8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edge", EDGE_TYPES)
 def test_random_steps_in_types_that_wrap_round_or_overflow(device, edge, tmp_path):
     count = SCALE * (10 if device == "reference" and tw.world().size == 1 else 1)
@@ -29,6 +31,7 @@ def test_random_steps_in_types_that_wrap_round_or_overflow(device, edge, tmp_pat
         Scene(seed, device, tmp_path, edge).run(steps=8)
 
 
+@pytest.mark.on_ranks
 def test_a_loaded_sparse_array_is_whole_on_each_rank(tmp_path):
     x = np.triu(np.arange(36.0).reshape(6, 6))
     tw.save(tmp_path / "s.h5", tw.sparse.asarray(x))
@@ -40,8 +43,9 @@ def test_a_pickled_sparse_array_keeps_its_device():
     assert pickle.loads(pickle.dumps(array)).device == "reference"
 
 
+@pytest.mark.slow
 def test_on_three_ranks():
-    run_tests(3, __file__, "-k", "reference-0 or reference-1 or each_rank")
+    run_marked(3, __file__, device="reference", cases=2)
 
 
 def same_values_in_each_kind(dtype):
@@ -73,6 +77,7 @@ def sums_of_products(A, B):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("types", ["? ?", "? f8", "i1 i1", "i1 f8", "u1 i8", "f4 f8"])
 def test_storage_does_not_change_the_type_in_which_sums_run(types):
     with tw.options(device="reference", comm=None):

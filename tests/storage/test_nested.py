@@ -47,6 +47,7 @@ def written(outer, inner):
     return f"{','.join(outer)};{','.join(inner)}"
 
 
+@pytest.mark.on_ranks
 def test_random_products(device):
     """Hadamard, contracted and outer products, traces and permutations, at both levels."""
     for seed in seeds(200, device):
@@ -101,6 +102,7 @@ def pairs(device):
     return a, x, b, y, e, z
 
 
+@pytest.mark.on_ranks
 def test_sums_and_updates(pairs):
     a, x, b, y, e, z = pairs
     result, flipped = tw.Array(), {p[::-1]: v.T for p, v in y.items()}
@@ -209,6 +211,7 @@ def test_elements_are_views_and_copies_are_not(pairs):
     np.testing.assert_array_equal(copy.tile((0, 0)), x[0, 0])
 
 
+@pytest.mark.on_ranks
 def test_foreach_takes_elements_and_may_change_their_shapes(pairs):
     a, x, b, y, _, _ = pairs
     rows = tw.foreach(lambda p, q: (p + q).sum(0), a, b, pattern="intersection")
@@ -219,6 +222,7 @@ def test_foreach_takes_elements_and_may_change_their_shapes(pairs):
     assert_elements(a, {p: v[:1] for p, v in x.items()})
 
 
+@pytest.mark.on_ranks
 def test_each_rank_can_give_its_own_elements(device):
     (rank, size), elements = tw.world(), {(i,): np.full(i, 1.0 * i) for i in range(5)}
     own = dict(list(elements.items())[rank::size])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from support.ranks import run_tests
+from support.ranks import run_marked
 from support.scale import SCALE
 from support.signed_groups import (
     check,
@@ -42,6 +42,8 @@ def make(rng, rank, symmetric=(), antisymmetric=(), edges=EDGES, **options):
     return array, x
 
 
+@pytest.mark.slow
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("check_seed", [check_products, check_one_group, check_symmetrisers])
 def test_random_groups(check_seed, device):
     with tw.options(device=device):
@@ -55,6 +57,7 @@ def test_a_proof_does_not_rename_indices_that_are_fused():
         assert (A["a,b,c,d"] + 1).dot(A["a,b,c,d"] + 2) == ((a + 1) * (a + 2)).sum()
 
 
+@pytest.mark.on_ranks
 def test_the_ladder_uses_unique_tiles_alone(device):
     rng, pairs = np.random.default_rng(0), [(0, 1), (2, 3)]
     (T, t), (V, v) = (make(rng, 4, (), pairs, (2,) * 8, device=device) for _ in range(2))
@@ -110,6 +113,8 @@ def test_a_declared_target_refuses_values_without_its_symmetry():
     assert S.stored_tiles == 0
 
 
+@pytest.mark.one_process("it counts kernels or bytes, or reads a description")
+@pytest.mark.on_ranks
 def test_symmetrisers(device):
     rng = np.random.default_rng(3)
     (X, x), (F, f) = make(rng, 4, device=device), make(rng, 2, device=device)
@@ -267,6 +272,7 @@ def test_an_array_takes_about_its_independent_elements(shape, symmetry, independ
     assert A[list("abcdefghij"[: len(shape)])].norm() == 0
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("tiles", [None, 4])
 def test_a_large_group_is_opened_one_axis_at_a_time(tuned_device, sign, tiles):
@@ -279,6 +285,7 @@ def test_a_large_group_is_opened_one_axis_at_a_time(tuned_device, sign, tiles):
     check(X[1:, :8, 2:, 1:, :], x[1:, :8, 2:, 1:, :])
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize(
     "kind",
     [
@@ -304,6 +311,7 @@ def test_adding_any_zero_keeps_rules_and_symmetry(device, kind):
         assert (found.dtype, found.rule, found.symmetries) == (expected.dtype, A.rule, A.symmetries)
 
 
+@pytest.mark.on_ranks
 def test_a_total_charge_is_inferred_on_request(device):
     axis = tw.Axis((1, 0, 2, 1), charges=[(0, 0), (5, 0), (1, 1), (2, 0)], group="U1xZ2")
     rule, unknown = tw.Rule((1, -1), (-1, 1)), tw.Rule((1, -1), total=None)
@@ -342,6 +350,7 @@ def test_sums_and_norms_read_the_packed_values_where_they_lie():
     assert (A["i,j,a,b"] - A["j,i,a,b"]).explain("i,j,a,b").flops <= 2 * 66**2
 
 
+@pytest.mark.on_ranks
 def test_a_large_symmetric_matrix_is_read_where_it_lies(device):
     rng = np.random.default_rng(0)
     (S, s), v = make(rng, 2, [(0, 1)], edges=(500, 330), device=device), rng.normal(size=830)
@@ -352,6 +361,7 @@ def test_a_large_symmetric_matrix_is_read_where_it_lies(device):
     assert scaled.tiles == S.tiles
 
 
+@pytest.mark.on_ranks
 @pytest.mark.parametrize("limit", [None, 600_000])
 def test_triples_under_a_memory_limit(limit, device):
     with tw.options(device=device):
@@ -369,6 +379,7 @@ def test_triples_under_a_memory_limit(limit, device):
     assert (doubles.antisymmetric, doubles.tiles[2]) == (tuple(PAIRS), (6, 6))
 
 
+@pytest.mark.on_ranks
 def test_symmetry_survives_where_it_holds(device):
     spaces = {"o": range(2), "v": range(2, 4)}
     axis = tw.Axis((1, 1, 2, 2), spaces=spaces, charges=(0, 1, 0, 1), group="Z2")
@@ -403,6 +414,7 @@ def test_summing_a_leg_of_extent_1_moves_its_charge_into_the_total(charge):
     assert tw.einsum("asb->sb", A).rule == tw.Rule((1, -1), -charge)
 
 
+@pytest.mark.on_ranks
 def test_traced_functions_keep_and_make_symmetry(device):
     def step(t, W):
         R = tw.Array()
@@ -446,6 +458,7 @@ def test_bad_symmetrisers_are_refused(text):
         tw.ones((2, 2, 2))["i,j,k"].symmetrize(text)
 
 
+@pytest.mark.on_ranks
 def test_a_distribution_speaks_of_the_arrays_own_tiles():
     def owner(index):
         seen.append(index)
@@ -461,4 +474,4 @@ def test_a_distribution_speaks_of_the_arrays_own_tiles():
 
 @pytest.mark.slow
 def test_on_two_ranks():
-    run_tests(2, __file__, "-k", "cpu or distribution")
+    run_marked(2, __file__)

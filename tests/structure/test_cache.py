@@ -5,6 +5,7 @@ import tracemalloc
 import weakref
 
 import numpy as np
+import pytest
 
 import tilewise as tw
 from tilewise.runtime import one_rank, screening
@@ -65,6 +66,7 @@ def test_a_remembered_view_does_not_keep_its_parents_layout():
     assert alive() is None
 
 
+@pytest.mark.slow
 def test_changing_statements_leave_memory_flat(monkeypatch):
     rng = np.random.default_rng(0)
 

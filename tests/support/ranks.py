@@ -59,3 +59,9 @@ def run_tests(ranks, *pytest_arguments, **keywords):
     done = launch(ranks, ROOT / "tests/on_ranks.py", "rank", *pytest_arguments, **keywords)
     assert done.returncode == 0, done.stdout[-12000:] + done.stderr[-4000:]
     return done.stdout
+
+
+def run_marked(ranks, *paths, device="cpu", cases=None, **keywords):
+    """The tests under these paths that have the mark ``on_ranks``."""
+    options = ["-m", "on_ranks", f"--device={device}", *[f"--cases={cases}"] * bool(cases)]
+    return run_tests(ranks, *paths, *options, **keywords)

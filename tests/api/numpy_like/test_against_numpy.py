@@ -12,6 +12,7 @@ def test_on_the_reference(case):
         check_case(case, seed, "reference", any_kind=seed % 7 > 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30 * SCALE))
 def test_on_compiled_kernels(tuned_device, seed):
     check_case(CASES[seed * 37 % len(CASES)], seed, tuned_device, seed % 3 == 0)

@@ -79,6 +79,7 @@ def test_views_of_views_form_no_chain():
             rest = rest.T[::-1]
 
 
+@pytest.mark.one_process("it expects an exception that only one rank gets as it is")
 def test_a_function_cannot_write_to_its_positions():
     with pytest.raises(ValueError, match="read-only"):
         tw.from_function(lambda i, j: i.__iadd__(j), (2, 2))
@@ -100,6 +101,7 @@ def test_a_long_diagonal_gets_small_tiles():
     assert tw.diag(tw.ones(5000, sparse=True), -1).nbytes < 2 * 64 * 8 * 5000
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 def test_an_export_generates_once():
     calls = []
     np.asarray(tw.generated(lambda span: calls.append(span) or np.ones(4), 4))

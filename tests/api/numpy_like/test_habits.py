@@ -42,6 +42,7 @@ def test_what_is_missing_raises(call):
     assert isinstance(caught.value, tw.Error)
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 def test_a_refused_update_leaves_its_target_alone():
     A, N = tw.asarray(x), tw.asarray([2, 3])
     for update, message in [

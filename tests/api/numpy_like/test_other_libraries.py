@@ -54,6 +54,7 @@ def test_cotengra(network):
     check(tree.remove_ind("c").remove_ind("a").contract(arrays), expected)
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 def test_autoray(device):
     autoray = pytest.importorskip("autoray")
     do, a = autoray.do, np.arange(6.0).reshape(2, 3)

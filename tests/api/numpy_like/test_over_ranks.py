@@ -5,11 +5,12 @@ import pytest
 
 import tilewise as tw
 from support.numpy_cases import CASES, check_case
-from support.ranks import run_tests
+from support.ranks import run_marked
 
 
+@pytest.mark.slow
 def test_on_two_ranks():
-    assert "3 passed" in run_tests(2, __file__, "-k", "spread")
+    assert "3 passed" in run_marked(2, __file__)
 
 
 @pytest.fixture
@@ -18,11 +19,13 @@ def ranks():
         pytest.skip("runs on the ranks that test_on_two_ranks starts")
 
 
+@pytest.mark.on_ranks
 def test_spread_arrays_give_numpys_results(ranks):
     for seed, case in enumerate(CASES[::3]):
         check_case(case, seed, "reference")
 
 
+@pytest.mark.on_ranks
 def test_spread_arrays_are_not_gathered_unasked(ranks):
     A = tw.random((8, 8), tiles=2, device="reference")
     for gather in (np.asarray, np.from_dlpack):
@@ -33,6 +36,7 @@ def test_spread_arrays_are_not_gathered_unasked(ranks):
     assert np.asarray(A.sum()) == pytest.approx(A.to_numpy().sum())
 
 
+@pytest.mark.on_ranks
 def test_what_must_gather_a_spread_array_keeps_to_the_limit(ranks):
     A = tw.random((64, 64), seed=0, tiles=16, device="reference")
     a = A.to_numpy()

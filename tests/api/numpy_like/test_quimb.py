@@ -113,6 +113,7 @@ def test_measurements():
     assert float(probability) == pytest.approx(abs(v.reshape([2] * SITES)[tuple(bits)]) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["DMRG1", "DMRG2"])
 def test_dmrg(kind):
     hamiltonian = ours(qtn.MPO_ham_heis(SITES))
@@ -130,6 +131,7 @@ def test_tebd():
     assert_allclose(dense(tebd.pt), scipy.linalg.expm(-0.04j * whole) @ dense(state()), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Circuit", "CircuitMPS"])
 def test_circuits(kind):
     circuit, v = getattr(qtn, kind)(SITES, to_backend=tw.asarray), np.eye(2**SITES)[0]

@@ -9,6 +9,8 @@ from numpy.testing import assert_array_equal
 import tilewise as tw
 from tilewise.compute import dlpack
 
+pytestmark = pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
+
 x = np.arange(24.0).reshape(4, 6)
 
 

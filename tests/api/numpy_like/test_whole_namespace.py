@@ -26,6 +26,7 @@ def check_bounds(results, exact):
         assert np.linalg.norm(ours - true) <= result.screening_error * (1 + 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_what_a_threshold_leaves_out_is_within_the_reported_bound(name):
     factor = 1j if name in ("real", "imag", "vecdot", "linalg.eig", "angle", "conj") else 1
@@ -98,6 +99,7 @@ STORED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [n for n in NAMES if n != "empty_like"])
 def test_a_gradient_is_right_or_refused(name):
     def loss(a):

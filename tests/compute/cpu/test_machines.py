@@ -65,6 +65,7 @@ def test_large_outputs_are_streamed(backend, dtype):
     check_sums("cpu", case, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subscripts", "extents", "kernel"),
     [
@@ -155,6 +156,7 @@ def test_large_block_sparse_results_are_streamed(backend):
     check_sums("cpu", case, rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["packed", "ragged"])
 def test_long_block_sparse_sums_are_split(backend, style):
     rng = generator("split", style)

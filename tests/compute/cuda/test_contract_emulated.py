@@ -30,6 +30,7 @@ def check(gpu, case, rng, launch):
         trial.run(gpu, launch, launch.detail, shifts)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(8))
 @pytest.mark.parametrize(
     ("dtype", "warp", "flags"),

@@ -42,6 +42,7 @@ def queue(gpu, table, *preferred):
     return [code.entry for code in gpu.launched]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("card", "dtype"),
     [*product([H100], TUNED), (H100, "bfloat16"), (A100, "complex128"), (T4, "bool"), (T4, "int8")],
@@ -65,6 +66,7 @@ def test_every_family_compiles(card, dtype):
         gpu.launcher(warps(dtype)[0].code(dtype, dtype), Grid(1, 512), ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
 def test_the_product_in_pieces_compiles(dtype):
     entries = queue(OfflineGpu(), table_of(dtype, "ik,kj->ij", (4096,) * 3))
@@ -142,6 +144,7 @@ def test_copies_of_all_three_tensors_are_made_in_halves():
     assert 0 < choice.launch.workspace < table.traffic
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(20))
 def test_a_walk_visits_every_element_once(seed):
     rng = generator("walk", seed)

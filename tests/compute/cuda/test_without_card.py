@@ -62,6 +62,7 @@ ROUTES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("card", CARDS, ids=lambda card: card.architecture)
 @pytest.mark.parametrize("route", ROUTES)
 def test_every_route_compiles(card, route):

@@ -41,6 +41,7 @@ def first_and_last(variants, entry):
     return dict.fromkeys((codes[0], codes[-1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_no_ptx_and_no_shuffle_is_compiled(variants, entry):
     require_nvrtc()
