@@ -138,13 +138,12 @@ class _Template:
                 fits = self.fits[key] = mismatch(request, by_arrows=True) is None
             if not fits:
                 return None  # whether these legs fit depends on their charges
-        calls = self.planner.plan([layouts[n].table for n in self.leaves], options.threads)
-        if calls is None or calls.scratch > (options.memory_limit or calls.scratch):
+        tables = [layouts[n].table for n in self.leaves]
+        calls = self.planner.plan(tables, options.threads)
+        if calls and not self._is_lean(calls, layouts, options):
+            calls = self.planner.plan(tables, options.threads, merges=False)
+        if calls is None or not self._is_lean(calls, layouts, options):
             return None
-        if calls.scratch > _LITTLE and self.is_one_product:
-            held = calls.elements + sum([layout.elements for layout in layouts if layout])
-            if calls.scratch >= held * self.dtype.itemsize:
-                return None  # the general planner keeps it under that
         if calls.table is None:
             assert target is not None
             return Quick(self, calls, target, in_place=True)
@@ -169,6 +168,15 @@ class _Template:
                 return None
         layout = packed_from_table(tiling, self.is_sparse, calls.table, rule, calls.elements)
         return Quick(self, calls, layout, in_place=False)
+
+    def _is_lean(self, calls: Any, layouts: list[Any], options: Options) -> bool:
+        """One product takes less scratch than its tensors hold, as the general planner's does."""
+        if calls.scratch > (options.memory_limit or calls.scratch):
+            return False
+        if calls.scratch <= _LITTLE or not self.is_one_product:
+            return True
+        held = calls.elements + sum([layout.elements for layout in layouts if layout])
+        return bool(calls.scratch < held * self.dtype.itemsize)
 
 
 def _extents(table: bytes) -> tuple[int, ...]:

@@ -95,11 +95,14 @@ class Planner:
         }
         self._words = self._encoded()
 
-    def plan(self, tables: Sequence[bytes], threads: int) -> Calls | None:
-        """Given each leaf's table, and for signs each index's parities. None if it declines."""
+    def plan(self, tables: Sequence[bytes], threads: int, merges: bool = True) -> Calls | None:
+        """Given each leaf's table, and for signs each index's parities. None if it declines.
+
+        A plan that ``merges`` blocks may copy its factors and its result.
+        """
         enter, (memory, address) = _entry(), _workspace()
         while True:
-            given = b"".join([self._words, *tables])
+            given = b"".join([self._words[merges], *tables])
             declined = enter(address, given, len(given) >> 3, threads)
             step, mask, scratch, most, in_place, elements, size, *lists = _HEAD.unpack_from(memory)
             if not declined:
@@ -134,7 +137,8 @@ class Planner:
             )
             self._words = self._encoded()
 
-    def _encoded(self) -> bytes:
+    def _encoded(self) -> list[bytes]:
+        """Without merging, and with."""
         recipe, out = self._recipe, _Writer()
         leaves = [
             out.fields(
@@ -151,9 +155,8 @@ class Planner:
         lists = out.listed(leaves), out.listed(steps), out.listed(range(recipe.rank))
         has_target = any(leaf.operand < 0 for leaf in recipe.leaves)
         result = recipe.steps[-1].dtype.itemsize, recipe.is_sparse, has_target
-        return out.finished(
-            len(recipe.names), *lists, *result, terms, share * self._machine.small_bytes
-        )
+        head = len(recipe.names), *lists, *result, terms, share * self._machine.small_bytes
+        return out.finished(*head)
 
     def _elementwise(self, out: "_Writer", number: int, step: Elementwise) -> int:
         is_last = number == len(self._recipe.steps) - 1
@@ -231,8 +234,8 @@ class _Writer:
     def signs(self, signs: Signs | None) -> int:
         return self.fields(signs.negated, *signs.pairs) if signs else 0
 
-    def finished(self, *head: int) -> bytes:
-        return as_words([*head, self.fields(), *self.words])
+    def finished(self, *head: int) -> list[bytes]:
+        return [as_words([*head, merges, self.fields(), *self.words]) for merges in (0, 1)]
 
 
 class _Pairs(NamedTuple):

@@ -38,6 +38,7 @@ from tilewise.compute.cpu.quick.words import (
     FLOPS,
     INDICES,
     IS_SPARSE,
+    MAY_MERGE,
     MOST_BYTES,
     MOST_CELLS,
     MOST_TERMS,
@@ -136,7 +137,7 @@ def _choose_merges(w: Words, a: int, b: int, rows: int, columns: int, inner: int
         form_runs(w, inner),
     )
     best, least = 0, 1 << 62
-    for option in range(5 if can_rows or can_columns or can_inner else 0):
+    for option in range(5 if w[MAY_MERGE] and (can_rows or can_columns or can_inner) else 0):
         choice = option if option < 4 else best
         w[rows + MERGES], w[columns + MERGES] = can_rows and choice & 1, can_columns and choice & 2
         w[inner + MERGES] = can_inner and choice == 3
