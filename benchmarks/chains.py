@@ -9,39 +9,17 @@ from itertools import islice
 
 import numpy as np
 import tenpy
-from dmrg import DONE, START, dmrg, hamiltonian, neel_state
+from dmrg import dmrg, hamiltonian, neel_state
 from tdvp import CUTOFF, magnetisation, tdvp
 from tebd import tebd
 from tenpy.algorithms.tdvp import SingleSiteTDVPEngine
 
 import tilewise as tw
+from benchmarks.hubbard import REPULSION, hubbard_chain
 
 logging.disable(logging.WARNING)
 PRODUCTS = 6  # with H, for each local problem of DMRG
-REPULSION = 4.0
 STEP = 0.1
-
-
-def _hubbard(sites):
-    """The operator W[u,v,p,s] by Jordan and Wigner, and ↑↓↑↓…. The charges count ↑ and ↓."""
-    lower, parity, one = np.eye(2, k=1), np.diag([1.0, -1.0]), np.eye(2)
-    up, down, string = np.kron(lower, one), np.kron(parity, lower), np.kron(parity, parity)
-    w = np.zeros((6, 6, 4, 4))
-    w[START, START] = w[DONE, DONE] = np.eye(4)
-    w[START, DONE] = REPULSION * up.T @ up @ down.T @ down
-    for channel, c in (2, up), (4, down):
-        w[START, channel], w[channel, DONE] = -c.T @ string, c
-        w[START, channel + 1], w[channel + 1, DONE] = -string @ c, c.T
-
-    def axis(*charges):
-        return tw.Axis([1] * len(charges), charges=charges, group="U1xU1")
-
-    site = axis((0, 0), (0, 1), (1, 0), (1, 1))
-    channel = axis((0, 0), (0, 0), (1, 0), (-1, 0), (0, 1), (0, -1))
-    W = tw.asarray(w, tiles=(channel, channel, site, site), rule=tw.Rule((1, -1, 1, -1)))
-    bonds = [axis(((n + 1) // 2, n // 2)) for n in range(sites + 1)]
-    tilings = [(bonds[n], site, bonds[n + 1]) for n in range(sites)]
-    return W, [tw.ones((1, 4, 1), tiles=axes, rule=tw.Rule((1, 1, -1))) for axes in tilings]
 
 
 def _tenpy_model(sites, hubbard=False):
@@ -66,7 +44,7 @@ def _magnetisation(state):
 
 def our_dmrg(sites, bond, sweeps, hubbard):
     def run():
-        model = _hubbard(sites) if hubbard else (hamiltonian(), neel_state(sites))
+        model = hubbard_chain(sites) if hubbard else (hamiltonian(), neel_state(sites))
         *_, (energy, _, _) = islice(dmrg(*model, bond, CUTOFF, 0, PRODUCTS), sweeps)
         return lambda: energy
 
