@@ -25,6 +25,8 @@ from support.signed_groups import AXES, random_array
 from tilewise import disk
 from tilewise.structure.bundles import Arrangement, Column
 
+pytestmark = pytest.mark.one_process("it edits files, or starts threads or processes")
+
 FIXTURES = Path(__file__).parent / "data"
 TYPES = ["bool", "int8", "uint64", "float16", "bfloat16", "float32", "complex64", "complex128"]
 
@@ -376,8 +378,6 @@ for limit in (0, 100, 3000, 500_000):
 """
 KILLED = """
 import os, signal, sys, numpy, tilewise as tw
-
-pytestmark = pytest.mark.one_process("it edits files, or starts threads or processes")
 os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 tw.save(sys.argv[1], tw.asarray(numpy.ones(10**5)))
 """

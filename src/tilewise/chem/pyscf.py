@@ -15,6 +15,7 @@ from tilewise.chem.transform import transform_bytes, transformed, transformed_fo
 from tilewise.errors import InvalidError
 
 _ORTHONORMAL = 1e-6
+_FITTED_AT_ONCE = 16  # fitting functions, whose integrals are unpacked
 _ROUNDING = 1e-10
 # PySCF's names, without punctuation, of the bases that were made to fit the Coulomb term alone.
 _COULOMB_ONLY = re.compile(r".*(jfit|cfit|universalj)|weigend(etb)?|ahlrichs|demon")
@@ -104,9 +105,7 @@ def hamiltonian_of(field: Any, mo_coeff: Any, mo_occ: Any, fitting: Any) -> Hami
         coefficients=vectors * np.sqrt(np.abs(weights)) @ vectors.T @ coefficients,
     )
     # The potential is all of the Fock matrix that these integrals do not account for.
-    fock, energy = _fock_and_energy(
-        field, (coefficients * filled[:, None]) @ coefficients.swapaxes(1, 2)
-    )
+    fock, energy = _fock_and_energy(field, coefficients, filled)
     bare = MeanField(repulsion_alone).determinant(filled)
     fock = np.broadcast_to(in_orbitals(fock), (2, n, n))
     h = fock - bare.fock
@@ -183,9 +182,18 @@ def _names(basis: Any) -> Iterator[str | None]:
         yield re.sub("[^a-z0-9]", "", part.lower()) if isinstance(part, str) else None
 
 
-def _fock_and_energy(field: Any, density: Floats) -> tuple[Floats, float]:
-    """Hartree-Fock's for these densities of α and β, with all else that acts on the electrons."""
-    dm = density if field.istype("UHF") or field.istype("ROHF") else density.sum(axis=0)
+def _fock_and_energy(field: Any, coefficients: Floats, filled: Any) -> tuple[Floats, float]:
+    """Hartree-Fock's for these orbitals of α and β, with all else that acts on the electrons."""
+    from pyscf.lib import tag_array
+
+    # PySCF fits the exchange of a density that names its orbitals about ten times as quickly.
+    both, occupations = np.broadcast_to(coefficients, (2, *coefficients.shape[1:])), filled * 1.0
+    density = (both * filled[:, None]) @ both.swapaxes(1, 2)
+    dm = density = tag_array(density, mo_coeff=both.copy(), mo_occ=occupations)
+    if not (field.istype("UHF") or field.istype("ROHF")):
+        dm = tag_array(
+            np.sum(density, axis=0), mo_coeff=np.hstack([*both]), mo_occ=occupations.ravel()
+        )
     potential = field.get_veff(field.mol, dm)
     fock = field.get_fock(vhf=potential, dm=dm)
     fock = np.array([fock.focka, fock.fockb] if hasattr(fock, "focka") else fock)
@@ -231,18 +239,17 @@ def _has_symmetry(whole: Floats, *order: int) -> bool:
 
 
 def _factors(fitting: Any, coefficients: Floats) -> Floats:
-    from pyscf.ao2mo import _ao2mo  # as PySCF's own fitted CCSD does; it stays packed throughout
+    from pyscf.lib import pack_tril, unpack_tril
 
     n, count = coefficients.shape[-1], fitting.get_naoaux()
     require_host_memory(
         8 * count * len(coefficients) * pair_count(n), f"the fitted integrals of {n} orbitals"
     )
     factors, done = np.empty((count, len(coefficients), pair_count(n))), 0
-    for atomic in fitting.loop():
-        for number, c in enumerate(map(np.asfortranarray, coefficients)):
-            factors[done : done + len(atomic), number] = _ao2mo.nr_e2(
-                atomic, c, (0, n, 0, n), "s2", "s2"
-            )
+    for atomic in fitting.loop(_FITTED_AT_ONCE):
+        square = unpack_tril(atomic)
+        for number, c in enumerate(coefficients):
+            factors[done : done + len(atomic), number] = pack_tril(c.T @ square @ c)
         done += len(atomic)
     return factors.reshape(count, -1)
 

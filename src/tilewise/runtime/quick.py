@@ -37,6 +37,7 @@ from tilewise.tables.recipe import Pair, Recipe
 
 MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
+_FLOPS_OF_A_SHORT_SUM = 32  # for each element of the result
 _ONLY_BYTES = frozenset([bytes])
 
 
@@ -141,7 +142,9 @@ class _Template:
         tables = [layouts[n].table for n in self.leaves]
         calls = self.planner.plan(tables, options.threads)
         if calls and not self._is_lean(calls, layouts, options):
-            calls = self.planner.plan(tables, options.threads, merges=False)
+            # Where arithmetic counts, the general planner merges a slice at a time.
+            is_short = calls.flops < _FLOPS_OF_A_SHORT_SUM * calls.elements
+            calls = self.planner.plan(tables, options.threads, merges=False) if is_short else None
         if calls is None or not self._is_lean(calls, layouts, options):
             return None
         if calls.table is None:

@@ -64,6 +64,10 @@ class Calls(NamedTuple):
             the_pool().grow(self.threads)
         list_runner()(self.address, as_words(addresses), scalars, None)  # type: ignore[arg-type]
 
+    @property
+    def flops(self) -> int:
+        return memoryview(self.report).cast("q")[-2]
+
     def steps(self) -> list[tuple["Calls", int, int]]:
         """Each step on its own, with its flops and bytes."""
         totals, found = np.frombuffer(bytes(32) + self.report, np.int64).reshape(-1, 4), []
