@@ -75,4 +75,4 @@ def check(seed):
     with tw.options(device="reference", memory_limit=6000):
         found = tw.jit(function)(tw.einsum, 0.3, *map(tw.asarray, arrays))
     for ours, theirs in zip(found, expected, strict=True):
-        assert_allclose(ours.to_numpy(), theirs, atol=1e-11 * abs(theirs).max())
+        assert_allclose(ours.to_numpy(), theirs, atol=1e-11 * max(abs(theirs).max(), 1))

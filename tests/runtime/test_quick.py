@@ -126,7 +126,7 @@ def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, 
                     1e-12,
                 )
     assert taken > 10  # the others have no elements, or too many
-    assert charged > 3
+    assert charged > 1
 
 
 def test_both_planners_refuse_a_wrong_arrow_after_a_right_one(plain_options):

@@ -29,7 +29,7 @@ def test_davidson_finds_the_lowest_roots(seed):
     np.testing.assert_allclose(found.values.real / scale, exact, 0, 1e-4)
 
 
-@pytest.mark.parametrize("seed", {*range(16 * SCALE), 113, 233, 449})  # three with multiple zeros
+@pytest.mark.parametrize("seed", {*range(16 * SCALE), 41, 113, 233, 449})  # with multiple zeros
 def test_eigs_finds_the_roots_at_each_end_from_one_guess(seed):
     _, matrix, scale, _, starts = problem(100 + seed)
     which = ["LM", "LR", "SR"][seed % 3]

@@ -202,7 +202,7 @@ def compare(run, arrays, ours, label, slack=16):
     try:
         with warnings.catch_warnings(action="ignore"):
             expected = np.asarray(run(arrays))
-    except (TypeError, ValueError, IndexError, OverflowError):
+    except (TypeError, ValueError, IndexError, ArithmeticError):
         with pytest.raises(tw.Error):
             run(ours)
             print("NumPy refuses", label)

@@ -132,7 +132,8 @@ def _ritz(matrix: NDArray[Any], problem: Problem) -> Ritz:
         action = np.diag(values.real)
         action[np.arange(len(order)), partners] += values.imag
     # The vectors of a degenerate value may come out nearly parallel.
-    leaders = (abs(values - values[:, None]) <= resolution).argmax(axis=0)
+    reach = np.maximum(resolution, 16 * problem.accuracy.rounding)
+    leaders = (abs(values - values[:, None]) <= reach).argmax(axis=0)
     for leader in np.unique(leaders):
         cluster = np.flatnonzero(leaders == leader)
         if (partners[cluster] == cluster).all():
