@@ -38,6 +38,7 @@ def test_containers_numbers_and_other_results():
     assert [x.tolist() for x in by_model.weights.values()] == [[3, 3], [0, 0, 0]]
 
 
+@pytest.mark.one_process("it reads a message that differs for spread arrays")
 def test_control_flow_follows_values():
     def root(a):
         x = tw.ones(1)
@@ -100,6 +101,7 @@ WAYS_OUT = {
 }
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 @pytest.mark.parametrize("way", WAYS_OUT)
 def test_values_cannot_leave_unseen(way):
     x = tw.asarray([[2.0, 1.0], [1.0, 3.0]])
@@ -138,6 +140,7 @@ def test_later_writes_never_change_a_derivative_silently():
         pull(tw.ones(2))
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 def test_a_constant_that_numpy_overwrites_meanwhile():
     def loss(x):
         weights = tw.full(3, 2.0)

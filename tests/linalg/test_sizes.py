@@ -96,6 +96,7 @@ def test_tall_and_wide_matrices(tuned_device, shape, dtype):
         check_factorisations(a.astype(dtype), tuned_device)
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 @pytest.mark.parametrize("shape", [(1 << 22, 2), (2, 1 << 22)])
 @pytest.mark.parametrize("name", ["svd", "qr", "lq"])
 def test_tall_and_wide_matrices_need_little_more_than_their_factors(name, shape):

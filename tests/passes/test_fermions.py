@@ -261,6 +261,7 @@ def test_functions_of_operators_act_as_products_do(device, arrows):
     same(tw.tensordot(A, v), (v["a,b,k"] * w["k"]).evaluate("a,b,k").to_numpy())
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 def test_files_keep_the_grading(tmp_path):
     axis = tw.Axis((1, 2), charges=[(0, 1), (1, 1)], fermionic=(True, False))
     A = tw.random(tiles=[axis] * 2, rule=tw.Rule((1, -1)), seed=0)

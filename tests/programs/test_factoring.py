@@ -43,6 +43,7 @@ N = 32
 A, B, C, X = (tw.asarray(x) for x in RNG.normal(size=(4, N, N)))
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 @pytest.mark.parametrize(
     ("products", "function"),
     [
@@ -60,6 +61,7 @@ def test_matrix_products_that_remain(products, function):
     assert_allclose(np.array(fast(A, B, C, X)), np.array(function(A, B, C, X)), atol=1e-10)
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 def test_a_permutation_operator_is_applied_once_to_all_its_terms():
     def function(a, b, c, x):
         total = tw.zeros((N, N))

@@ -99,6 +99,7 @@ def check_a_loop(device, size):
             assert_array_equal(ours, first)
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 def test_graphs_follow_addresses_and_numbers(monkeypatch):
     backend = Recording()
     for name in ("is_lent", "can_record", "recorded"):  # which are no part of the public protocol

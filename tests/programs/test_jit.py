@@ -103,6 +103,7 @@ def test_static_numbers_can_steer_the_function():
         tw.jit(lambda a: a, static_argnames=["m"])
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 @pytest.mark.parametrize(
     "function",
     [

@@ -30,6 +30,7 @@ def triples_arrays(o, v):
     return [*(RNG.normal(size=shape) for shape in shapes), -1 - RNG.random(o), 1 + RNG.random(v)]
 
 
+@pytest.mark.one_process("programs are not sliced on ranks")
 def test_the_triples_are_never_stored(device):
     arrays, fast = triples_arrays(5, 7), tw.jit(triples_energy)
     given, whole = [tw.asarray(x, device=device) for x in arrays], 8 * 35**3
@@ -42,6 +43,7 @@ def test_the_triples_are_never_stored(device):
         assert_allclose(ours.to_numpy(), theirs, rtol=1e-11)
 
 
+@pytest.mark.one_process("programs are not sliced on ranks")
 def test_an_intermediate_beyond_any_memory_has_a_program():
     def closest(x):
         distances = abs(x[:, None] - x)

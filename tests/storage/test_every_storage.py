@@ -103,6 +103,7 @@ class Countdown(CancelToken):
             raise tw.CancelledError("stopped")
 
 
+@pytest.mark.one_process("ranks finish a statement that they have begun to write")
 @pytest.mark.parametrize("kind", ["dense", "tiles", "symmetric", "view"])
 def test_a_stopped_statement_leaves_its_target_whole_as_it_was_or_unreadable(kind):
     x, outcomes = np.ones((4, 4)), set()

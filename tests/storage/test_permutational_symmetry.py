@@ -341,6 +341,7 @@ def test_rank_10_lists_no_group():
     )
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 def test_sums_and_norms_read_the_packed_values_where_they_lie():
     with tw.options(device="reference"):
         A = tw.random((12,) * 4, antisymmetric=PAIRS)

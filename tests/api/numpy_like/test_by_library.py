@@ -67,6 +67,7 @@ def peak_of(call):
         tracemalloc.stop()
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 def test_picking_and_joining_take_little_more_memory_than_the_result():
     A, p = tw.random((400, 400), seed=0, device="cpu"), rng.permutation(400)
     mask, many = A > 0.5, [tw.ones((4, 8), device="cpu") for _ in range(500)]
@@ -89,6 +90,7 @@ def test_a_write_by_positions_is_seen_by_views_and_by_screening(device):
         assert (A @ A).sum() == 5
 
 
+@pytest.mark.one_process("it counts one process's kernels, tiles or bytes")
 def test_results_keep_tiles_and_never_share_memory(device):
     A = tw.asarray(VALUES, tiles=(4, 2, 3), device=device)
     assert A[:, [0, 1, 4]].tiles == ((4, 2), (2, 1), (3, 1))
@@ -98,6 +100,7 @@ def test_results_keep_tiles_and_never_share_memory(device):
     assert_array_equal(A.to_numpy(), VALUES)
 
 
+@pytest.mark.one_process("it reads a message that differs for spread arrays")
 def test_a_vast_sparse_array_stays_sparse(device):
     n, block = 10**6, np.array([[1.0, 0], [3, 1]])
     S = tw.from_tiles({(0, 0): block, (5, 7): -block}, (n, n), tiles=[2, 2], device=device)

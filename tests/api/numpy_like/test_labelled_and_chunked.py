@@ -75,6 +75,7 @@ def test_xarray(ours, line):
     check(result.data, expected.data)
 
 
+@pytest.mark.one_process("Dask runs its tasks in an order that differs between ranks")
 @pytest.mark.parametrize(
     "line",
     lines("""

@@ -113,6 +113,7 @@ def test_measurements():
     assert float(probability) == pytest.approx(abs(v.reshape([2] * SITES)[tuple(bits)]) ** 2)
 
 
+@pytest.mark.one_process("it hands an array to NumPy or pickle, which never gather one")
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["DMRG1", "DMRG2"])
 def test_dmrg(kind):
