@@ -11,11 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchmarks.__main__ import TABLES
 from benchmarks.report import describe_machine
 from benchmarks.results import Results, Row
 
 _OURS, _PEER, _INK, _RULE = "#1f6feb", "#b4bcc6", "#24292f", "#e3e7eb"
+_SEEDED = {"random": "Random shapes", "gates": "Random gates", "half": "Random and layers"}
 _STYLE = {
     "font.size": 9,
     "text.color": _INK,
@@ -32,13 +32,10 @@ class Bar(NamedTuple):
 
 
 def bars(rows: Sequence[Row]) -> Iterator[Bar]:
-    """Geometric means over the float64 and bfloat16 cases of each kind of work."""
+    """Geometric means over the cases of each kind of work, with the seeded families first."""
     groups: dict[str, list[Row]] = {}
-    for row in sorted(
-        rows, key=lambda row: (list(TABLES).index(row.table), len(row.name), row.name)
-    ):
-        label = _label(row)
-        if label and row.dtype in ("float64", "bfloat16") and row.ours and row.best_peer:
+    for row in sorted(rows, key=lambda row: row.table not in _SEEDED):
+        if (label := _label(row)) and row.ours and row.best_peer:
             groups.setdefault(label, []).append(row)
     for label, among in groups.items():
         # The limit of a GEMM is the vendor's own.
@@ -48,10 +45,12 @@ def bars(rows: Sequence[Row]) -> Iterator[Bar]:
 
 
 def _label(row: Row) -> str | None:
+    if row.table in _SEEDED:
+        return f"{_SEEDED[row.table]}, {row.dtype}"
+    if row.dtype != "float64":
+        return None
     if row.section.startswith("Block-sparse"):
-        return f"Block-sparse, {row.name}"
-    if row.table == "bmk":
-        return "bmk,bnk→mn, bfloat16" if row.aims else None
+        return "Block-sparse, 10% stored"
     return {
         "gemm": "Dense GEMM",
         "tccg": "TCCG contractions",
