@@ -19,7 +19,7 @@ def problem(seed):
     return rng, matrix, rng.choice([1e-12, 1, 1e12]), hermitian, starts
 
 
-@pytest.mark.parametrize("seed", range(16 * SCALE))
+@pytest.mark.parametrize("seed", {*range(16 * SCALE), 213})  # with a triple zero
 def test_davidson_finds_the_lowest_roots(seed):
     rng, matrix, scale, hermitian, starts = problem(seed)
     A = tw.asarray(scale * matrix)
@@ -29,7 +29,10 @@ def test_davidson_finds_the_lowest_roots(seed):
     np.testing.assert_allclose(found.values.real / scale, exact, 0, 1e-4)
 
 
-@pytest.mark.parametrize("seed", {*range(16 * SCALE), 41, 113, 233, 449})  # with multiple zeros
+MULTIPLE_ROOTS, HURT_BY_BALANCING = (41, 113, 233, 397, 449, 905, 1313), (1057, 1357, 3693)
+
+
+@pytest.mark.parametrize("seed", {*range(16 * SCALE), *MULTIPLE_ROOTS, *HURT_BY_BALANCING})
 def test_eigs_finds_the_roots_at_each_end_from_one_guess(seed):
     _, matrix, scale, _, starts = problem(100 + seed)
     which = ["LM", "LR", "SR"][seed % 3]

@@ -13,6 +13,8 @@ from tilewise.solvers._basis import deflated, first_product, split
 from tilewise.solvers._ranks import decided
 from tilewise.solvers._vector import Vector, combination, finite
 
+_PARALLEL = 0.1  # unit vectors whose least singular value is below this are nearly parallel
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -116,13 +118,23 @@ def _ritz(matrix: NDArray[Any], problem: Problem) -> Ritz:
     if problem.hermitian:
         values, columns = np.linalg.eigh(matrix)
         return Ritz(values, columns, columns * values, np.arange(len(values)))
-    values, vectors = np.linalg.eig(matrix)
+    from scipy.linalg import schur
+
+    # By itself, eig would balance a matrix that is nearly Hessenberg, and spoil its vectors.
+    triangle, basis = schur(matrix)
+    values, vectors = np.linalg.eig(triangle)
+    vectors = basis @ vectors
     # LAPACK lists a pair together, positive imaginary part first, and this sort keeps that.
     order = np.argsort(problem.order(values), kind="stable")
     values, columns, partners = values[order], vectors[:, order], np.arange(len(order))
     # Rounding splits a degenerate value, often into a complex pair.
     goals = np.array([*map(problem.accuracy.goal, values.tolist())])
     resolution = np.maximum(goals / 4, 2 * problem.accuracy.rounding)
+    # It splits one further if the vectors come out nearly parallel. A pair stays in one cluster.
+    reach = np.maximum(resolution, 16 * problem.accuracy.rounding)
+    for cluster in _clusters(values.real + 1j * abs(values.imag), reach):
+        if np.linalg.svd(columns[:, cluster], compute_uv=False)[-1] < _PARALLEL:
+            resolution[cluster] = reach[cluster]
     signs = np.sign(values.imag).astype(np.int64)
     values = np.where(abs(values.imag) <= resolution, values.real, values)
     action = np.diag(values)
@@ -131,11 +143,15 @@ def _ritz(matrix: NDArray[Any], problem: Problem) -> Ritz:
         partners += np.where(values.imag != 0, signs, 0)
         action = np.diag(values.real)
         action[np.arange(len(order)), partners] += values.imag
-    # The vectors of a degenerate value may come out nearly parallel.
-    reach = np.maximum(resolution, 16 * problem.accuracy.rounding)
-    leaders = (abs(values - values[:, None]) <= reach).argmax(axis=0)
-    for leader in np.unique(leaders):
-        cluster = np.flatnonzero(leaders == leader)
+    for cluster in _clusters(values, resolution):
         if (partners[cluster] == cluster).all():
-            columns[:, cluster] = np.linalg.qr(columns[:, cluster]).Q
+            # Orthogonalising such vectors would magnify their errors, so take the null space.
+            shifted = matrix - action[cluster, cluster].mean() * np.eye(len(matrix))
+            columns[:, cluster] = np.linalg.svd(shifted).Vh[::-1][: len(cluster)].conj().T
     return Ritz(values, columns, columns @ action, partners)
+
+
+def _clusters(values: NDArray[Any], reach: NDArray[Any]) -> list[NDArray[np.intp]]:
+    """The positions in each group of two or more values that lie within reach of its first."""
+    leaders = (abs(values - values[:, None]) <= reach).argmax(axis=0)
+    return [np.flatnonzero(leaders == n) for n in np.flatnonzero(np.bincount(leaders) > 1)]
