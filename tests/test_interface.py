@@ -60,7 +60,6 @@ def breaks(old, new):
             yield f"{name}{before} is now {name}{after}"
 
 
-@pytest.mark.xfail(reason="chem.Result takes other parameters")
 def test_all_that_was_released_still_works():
     lines = Path(__file__).with_name("released.txt").read_text("utf-8").splitlines()
     released = dict(re.fullmatch(r"(.*?)((?:\(| = ).*|)", line).groups() for line in lines)
@@ -95,7 +94,7 @@ def gaps(path, entry, needs_example=True):
     if hasattr(NUMPY.get(home), name) or name == "sliding_window_view":
         return
     listed = [name.lstrip("*") for name in interface.described(entry, "parameters")]
-    parameters = [p.name for p in entry.parameters if p.name != "self"]
+    parameters = [p.name for p in entry.parameters if p.name not in ("self", "cls")]
     if listed != parameters and path != "tilewise.configure":
         yield f"{path} takes {parameters}, but its Args are {listed}"
     if entry.is_class:
@@ -114,7 +113,6 @@ def gaps(path, entry, needs_example=True):
         yield f"{path} has no Examples"
 
 
-@pytest.mark.xfail(reason="the docstrings of chem are not complete")
 def test_each_name_that_numpy_lacks_has_its_parameters_and_an_example():
     found = [gap for path, entry in interface.entries().items() for gap in gaps(path, entry)]
     assert not found, "\n".join(found)

@@ -1,4 +1,9 @@
-"""Coupled cluster for molecules, written on tilewise's public interface."""
+"""Coupled cluster for molecules, written on tilewise's public interface.
+
+Attributes:
+    Event: What ``progress`` receives: a ``Started``, ``Resumed``, ``Iteration`` or
+        ``TriplesSlices``. A later release may add kinds, and fields to each.
+"""
 
 from tilewise.chem import wick
 from tilewise.chem.driver import cc, ccsd

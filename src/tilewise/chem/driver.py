@@ -3,6 +3,7 @@
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -76,59 +77,47 @@ def cc(
 ) -> Result:
     """Coupled cluster of any order; for CCSD also excited states, densities and polarisabilities.
 
-    Parameters
-    ----------
-    hamiltonian
-        As ``read_fcidump`` or ``from_pyscf`` returns it. Its orbitals need not be canonical.
-    method
-        ``"ccd"``, ``"ccsd"``, ``"ccsd(t)"``, ``"cc3"``, ``"ccsdt"``, ``"ccsdt(q)"``, ``"ccsdtq"``
-        or another name that ``wick.method`` knows; or a ``wick.Method`` of your own.
-    triples
-        Whether to add (T) to CCSD.
-    roots
-        How many of the lowest EOM-CCSD states to find.
-    states
-        Their kind. A closed shell has ``"singlet"`` and ``"triplet"``. Any reference has ``"ee"``,
-        which keeps the spin's projection; ``"sf"``, which flips one spin; ``"ip"``, ionised; and
-        ``"ea"``, with an electron attached.
-    density
-        Whether to solve the Λ equations and form the one-particle density.
-    frequencies
-        At which to find the polarisability, in hartree; ``[0]`` asks for the static one.
-    frozen
-        How many of the lowest occupied orbitals of each spin stay uncorrelated; or a list of
-        any orbitals, occupied or virtual, written as ``occupied`` is.
-    natural_cutoff
-        Drop the virtual natural orbitals of MP2 that hold fewer electrons than this.
-    occupied
-        The doubly occupied orbitals, numbered from 1 as in the file; or a list for α and a list
-        for β. By default they are the Hamiltonian's, or else they are found.
-    device
-        Where to compute; by default, where ``tw.options`` puts new arrays.
-    checkpoint
-        A file that is written as the iterations and (T) go along, and from which they resume.
-    tolerance
-        The accuracy wanted of the ground state, in hartree. Roots get a hundred times it.
-    max_iterations
-        The most in one stage.
-    guess
-        An earlier result whose amplitudes start the iterations; it may be of a nearby geometry.
-    level_shift, damping, diis_size
-        What each step adds to the gaps, in hartree; the share of the old amplitudes that it keeps;
-        and how many steps DIIS combines. Iterations that stall raise the first and the last.
-    strict
-        Whether not converging raises ``tw.solvers.ConvergenceError``, which has the result, or
-        only sets ``converged``.
-    progress
-        A function to call with each ``Event``; or whether to print them on stderr, which by
-        default a long calculation does.
+    Args:
+        hamiltonian: As ``read_fcidump`` or ``from_pyscf`` returns it. Its orbitals need not be
+            canonical.
+        method: ``"ccd"``, ``"ccsd"``, ``"ccsd(t)"``, ``"cc3"``, ``"ccsdt"``, ``"ccsdt(q)"``,
+            ``"ccsdtq"`` or another name that ``wick.method`` knows; or a ``wick.Method`` of your
+            own.
+        triples: Whether to add (T) to CCSD.
+        roots: How many of the lowest EOM-CCSD states to find.
+        states: Their kind. A closed shell has ``"singlet"`` and ``"triplet"``. Any reference has
+            ``"ee"``, which keeps the spin's projection; ``"sf"``, which flips one spin; ``"ip"``,
+            ionised; and ``"ea"``, with an electron attached.
+        density: Whether to solve the Λ equations and form the one-particle density.
+        frequencies: At which to find the polarisability, in hartree; ``[0]`` asks for the static
+            one.
+        frozen: How many of the lowest occupied orbitals of each spin stay uncorrelated; or a list
+            of any orbitals, occupied or virtual, written as ``occupied`` is.
+        natural_cutoff: Drop the virtual natural orbitals of MP2 that hold fewer electrons than
+            this.
+        occupied: The doubly occupied orbitals, numbered from 1 as in the file; or a list for α and
+            a list for β. By default they are the Hamiltonian's, or else they are found.
+        device: Where to compute; by default, where ``tw.options`` puts new arrays.
+        checkpoint: A file that is written as the iterations and (T) go along, and from which they
+            resume.
+        tolerance: The accuracy wanted of the ground state, in hartree. Roots get a hundred times
+            it.
+        max_iterations: The most in one stage.
+        guess: An earlier result whose amplitudes start the iterations; it may be of a nearby
+            geometry.
+        level_shift: What each step adds to the gaps, in hartree. Iterations that stall raise it.
+        damping: The share of the old amplitudes that each step keeps.
+        diis_size: How many steps DIIS combines. Iterations that stall raise it.
+        strict: Whether not converging raises ``tw.solvers.ConvergenceError``, which has the result,
+            or only sets ``converged``.
+        progress: A function to call with each ``Event``; or whether to print them on stderr, which
+            by default a long calculation does.
 
-    Examples
-    --------
-    >>> from tilewise import chem
-    >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
-    >>> round(chem.cc(water, "ccsd(t)").e_total, 4)
-    -75.0125
+    Examples:
+        >>> from tilewise import chem
+        >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
+        >>> round(chem.cc(water, "ccsd(t)").e_total, 4)
+        -75.0125
     """
     if not isinstance(hamiltonian, Hamiltonian):
         makers = "read_fcidump(path) or from_pyscf(mean_field)"
@@ -183,18 +172,22 @@ def _for_ccsd(general: Callable[Concatenate[Hamiltonian, str, _P], Result]) -> _
     def ccsd(hamiltonian: Hamiltonian, *arguments: _P.args, **options: _P.kwargs) -> Result:
         """``cc(hamiltonian, "ccsd")``: MP2 and CCSD, and whatever else its keywords ask for.
 
-        Examples
-        --------
-        >>> from tilewise import chem
-        >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
-        >>> round(chem.ccsd(water, roots=1, states="ip").excitations[0], 2)
-        0.31
+        Examples:
+            >>> from tilewise import chem
+            >>> water = chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz")
+            >>> round(chem.ccsd(water, roots=1, states="ip").excitations[0], 2)
+            0.31
         """
         return general(hamiltonian, "ccsd", *arguments, **options)
 
     first, _, *keywords = (signature := inspect.signature(general)).parameters.values()
     vars(ccsd)["__signature__"] = signature.replace(parameters=[first, *keywords])
     ccsd.__qualname__ = "ccsd"
+    # The keywords are described once, in the general function.
+    own, described = inspect.getdoc(ccsd) or "", inspect.getdoc(general) or ""
+    section = described.partition("Args:")[2].partition("Examples:")[0]
+    section = re.sub(r"\n    method:.*(\n     .*)*", "", section)
+    ccsd.__doc__ = own.replace("Examples:", f"Args:{section}Examples:")
     return ccsd
 
 
@@ -250,11 +243,12 @@ def _run(
         state, found = _uncorrelated(problem, request)
 
     frozen, basis = problem.frozen, hamiltonian.coefficients
+    t1, t2, *higher = state.t
     return Result(
         e_hf=reference.energy,
         e_mp2=state.e_mp2,
         e_ccsd=found.pop("e_ccsd", state.e_ccsd),
-        e_cc=state.e_ccsd,
+        e_method=state.e_ccsd if request.method else None,
         method=request.method.name if request.method else "CCSD" + "(T)" * request.triples,
         iterations=state.iterations,
         seconds_per_iteration=state.seconds_per_iteration,
@@ -262,7 +256,9 @@ def _run(
         occupied=reference.numbers,
         frozen=frozen if isinstance(frozen, int) else numbered(frozen, not problem.closed),
         device=device,
-        amplitudes=tuple(state.t),
+        t1=t1,
+        t2=t2,
+        higher_amplitudes=tuple(higher),
         orbitals=problem.own_orbitals,
         coefficients=None if basis is None else problem.over(basis),
         unconverged=tuple(stages.unconverged),

@@ -12,49 +12,81 @@ from tilewise.chem.host import in_bytes
 
 @dataclass(frozen=True, kw_only=True)
 class Started:
-    """The reference determinant is settled, and the integrals are about to be unpacked."""
+    """The reference determinant is settled, and the integrals are about to be unpacked.
+
+    Attributes:
+        e_hf: The energy of the reference.
+        occupied: Its occupied orbitals, as in ``Result``.
+        correlated: The numbers of occupied and of virtual orbitals; of spin orbitals in an open
+            shell.
+        irreps: The number of irreps in use.
+        device: Where the calculation runs.
+        ranks: The number of ranks.
+        memory: The bytes that each rank will need on its device.
+        host_memory: The bytes of the Hamiltonian, which is on the host already.
+    """
 
     e_hf: float
     occupied: Numbers
-    correlated: tuple[int, int]  # occupied and virtual orbitals; spin orbitals in an open shell
-    irreps: int  # in use
+    correlated: tuple[int, int]
+    irreps: int
     device: str
     ranks: int
-    memory: int  # the bytes that each rank will need on its device
-    host_memory: int  # the bytes of the Hamiltonian, which is on the host already
+    memory: int
+    host_memory: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resumed:
-    """A checkpoint has been read."""
+    """A checkpoint has been read.
+
+    Attributes:
+        iterations: The iterations that it holds.
+        slices: The slices of (T) that it holds.
+    """
 
     iterations: int
-    slices: int  # of (T)
+    slices: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Iteration:
-    """An iteration has ended. Iteration 0 of CCSD is MP2, which has no step."""
+    """An iteration has ended. Iteration 0 of CCSD is MP2, which has no step.
 
-    stage: str  # "CCSD", "Lambda", "response x(0)", "EOM irrep 1" and so on
+    Attributes:
+        stage: A name such as ``"CCSD"``, ``"Lambda"``, ``"response x(0)"`` or ``"EOM irrep 1"``.
+        number: The iteration's number within the stage.
+        energy: The correlation energy, or an irrep's lowest root.
+        step: The norm of the update, or of the largest residual.
+        seconds: The time that it took.
+        seconds_left: The time left in this stage, if it goes on as it has.
+        t1_diagnostic: That of the present amplitudes.
+    """
+
+    stage: str
     number: int
-    energy: float | None = None  # the correlation energy, or an irrep's lowest root
-    step: float | None = None  # the norm of the update, or of the largest residual
+    energy: float | None = None
+    step: float | None = None
     seconds: float
-    seconds_left: float | None = None  # in this stage, if it goes on as it has
+    seconds_left: float | None = None
     t1_diagnostic: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class TriplesSlices:
-    """So many slices of (T) have ended."""
+    """So many slices of (T) have ended.
+
+    Attributes:
+        done: The slices that have ended.
+        total: The number of all slices.
+        seconds_left: The time left, if they go on as they have.
+    """
 
     done: int
     total: int
     seconds_left: float | None = None
 
 
-# What ``progress`` receives. A later release may add kinds, and fields to each.
 Event: TypeAlias = Started | Resumed | Iteration | TriplesSlices
 
 

@@ -94,8 +94,7 @@ class _Projections:
     def __call__(self, arrays: _Arrays) -> list[tw.Array]:
         closed, whole = self._problem.closed, _unpacked(arrays)
         totals = [tw.Array() for _ in self._equations]
-        slices: Sequence[slice | None] = [*self._slices] or [None]
-        for some in slices:
+        for some in self._slices or (None,):
             sums = self._sums(
                 {
                     (name, axis): whole[name]

@@ -38,39 +38,37 @@ def pair_index(p: Indices, q: Indices) -> Indices:
 class Hamiltonian:
     """The integrals over n orbitals, in hartree.
 
-    Attributes
-    ----------
-    electrons
-        Their number.
-    one_electron
-        The symmetric matrix h[p, q]; for unrestricted orbitals, one for α and one for β.
-    two_electron
-        With the pairs p ≥ q numbered row by row, and those of unrestricted β orbitals after
-        those of α: either the packed lower triangle of the matrix (pq|rs), or the factors
-        B[L, pq] of its density fitting, (pq|rs) = Σ B[L, pq] B[L, rs].
-    core_energy
-        The constant term: nuclear repulsion, and any core that was folded into the integrals.
-    orbital_energies
-        As the source gives them, if it does. They only help to find the occupied orbitals.
-    spin
-        The number of α electrons less the number of β electrons.
-    irreps
-        The orbitals' irreps in D2h or a subgroup, in Molpro's or PySCF's numbering; a row for each
-        spin if they differ. They stay as the source gave them: a product is the XOR of PySCF's
-        numbers modulo 10, or of Molpro's less one. ``ccsd`` checks them against the integrals.
-    occupied
-        The reference determinant, as ``ccsd`` takes it, if the source knows it. An FCIDUMP file
-        does not; ``Result.occupied`` then has what was found.
-    dipole
-        The matrices of x, y and z, each shaped as ``one_electron``, for polarisabilities.
-    crossed
-        Only for integrals with fourfold symmetry, as plane waves have: the triangle of (pq|sr),
-        packed as that of (pq|rs) is, with p ≥ q and r ≥ s.
-    spin_potential
-        A symmetric matrix that α electrons feel beside ``one_electron``, and β ones negated.
-    coefficients
-        The orbitals over symmetrically orthogonalised atomic orbitals, [set, atomic, orbital].
-        They relate the orbitals of two geometries, or those of ranks that each ran an SCF.
+    Args:
+        electrons: Their number.
+        one_electron: The symmetric matrix h[p, q]; for unrestricted orbitals, one for α and one for
+            β.
+        two_electron: With the pairs p ≥ q numbered row by row, and those of unrestricted β orbitals
+            after those of α: either the packed lower triangle of the matrix (pq|rs), or the factors
+            B[L, pq] of its density fitting, (pq|rs) = Σ B[L, pq] B[L, rs].
+        core_energy: The constant term: nuclear repulsion, and any core that was folded into the
+            integrals.
+        orbital_energies: As the source gives them, if it does. They only help to find the occupied
+            orbitals.
+        spin: The number of α electrons less the number of β electrons.
+        irreps: The orbitals' irreps in D2h or a subgroup, in Molpro's or PySCF's numbering; a row
+            for each spin if they differ. They stay as the source gave them: a product is the XOR of
+            PySCF's numbers modulo 10, or of Molpro's less one. ``ccsd`` checks them against the
+            integrals.
+        occupied: The reference determinant, as ``ccsd`` takes it, if the source knows it. An
+            FCIDUMP file does not; ``Result.occupied`` then has what was found.
+        dipole: The matrices of x, y and z, each shaped as ``one_electron``, for polarisabilities.
+        crossed: Only for integrals with fourfold symmetry, as plane waves have: the triangle of
+            (pq|sr), packed as that of (pq|rs) is, with p ≥ q and r ≥ s.
+        spin_potential: A symmetric matrix that α electrons feel beside ``one_electron``, and β ones
+            negated.
+        coefficients: The orbitals over symmetrically orthogonalised atomic orbitals, [set, atomic,
+            orbital]. They relate the orbitals of two geometries, or those of ranks that each ran an
+            SCF.
+
+    Examples:
+        >>> from tilewise import chem
+        >>> chem.Hamiltonian(2, np.array([[-1.9]]), np.array([1.0])).orbitals
+        1
     """
 
     electrons: int
@@ -160,6 +158,12 @@ class Hamiltonian:
 
         Those of spin α are 0 to n - 1, which is all that a closed shell needs, and those of β are
         n to 2n - 1. The integral is zero if p and q, or r and s, differ in spin.
+
+        Args:
+            p: The first electron's first orbital.
+            q: Its second orbital.
+            r: The other electron's first orbital.
+            s: Its second orbital.
         """
         indices = [np.asarray(x) for x in (p, q, r, s)]
         for x in indices:

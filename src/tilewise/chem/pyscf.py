@@ -28,21 +28,17 @@ def from_pyscf(mean_field: Any, auxbasis: Any = None) -> Hamiltonian:
     matrices. They have its Fock matrix and its energy, so a solvent's field or an embedding
     potential stays as the SCF left it.
 
-    Parameters
-    ----------
-    mean_field
-        A Hartree-Fock or Kohn-Sham object of PySCF's that has been run.
-    auxbasis
-        A basis with which to fit the correlation alone, as PySCF takes it. By default the
-        integrals are fitted if the mean field's are, as by ``.density_fit()``.
+    Args:
+        mean_field: A Hartree-Fock or Kohn-Sham object of PySCF's that has been run.
+        auxbasis: A basis with which to fit the correlation alone, as PySCF takes it. By default the
+            integrals are fitted if the mean field's are, as by ``.density_fit()``.
 
-    Examples
-    --------
-    >>> from pyscf import gto, scf
-    >>> from tilewise import chem
-    >>> field = scf.RHF(gto.M(atom="Li 0 0 0; H 0 0 1.6", basis="cc-pvdz", verbose=0)).run()
-    >>> chem.from_pyscf(field, auxbasis="cc-pvdz-ri").fitted
-    True
+    Examples:
+        >>> from pyscf import gto, scf
+        >>> from tilewise import chem
+        >>> field = scf.RHF(gto.M(atom="Li 0 0 0; H 0 0 1.6", basis="cc-pvdz", verbose=0)).run()
+        >>> chem.from_pyscf(field, auxbasis="cc-pvdz-ri").fitted
+        True
     """
     field = checked_field(mean_field)
     fitting = own_fitting(field) if auxbasis is None else fitting_with(field.mol, auxbasis)

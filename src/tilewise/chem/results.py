@@ -12,21 +12,19 @@ from tilewise.chem.hamiltonian import Floats
 class ExcitedState:
     """A root of EOM-CCSD, over ``Result.orbitals``.
 
-    Attributes
-    ----------
-    energy
-        Its energy less the ground state's, in hartree.
-    irrep
-        That of the excitation, in the numbering of the labels, if the point group was used.
-    r1, r2
-        The right vector, with a sum of squares of 1: [i, a] and [i, j, a, b]. An ionised state has
-        [i] and [i, j, b], and an attached one [a] and [j, a, b]. Over spin orbitals, a closed
-        shell has its orbitals twice: for α, and then for β.
-    leading
-        The largest elements, as (the orbitals left, the orbitals entered, amplitude). Each orbital
-        has the number, from 1, of the Hamiltonian's that it most resembles; β's are negative.
-    oscillator_strength
-        In the length gauge, if the density was asked for and the Hamiltonian has its dipole.
+    Attributes:
+        energy: Its energy less the ground state's, in hartree.
+        irrep: That of the excitation, in the numbering of the labels, if the point group was used.
+        r1: The singles of the right vector, whose squares sum to 1 with those of ``r2``. They are
+            indexed [i, a], or [i] for an ionised state and [a] for an attached one. Over spin
+            orbitals, a closed shell has its orbitals twice: for α, and then for β.
+        r2: Its doubles, indexed [i, j, a, b], or [i, j, b] for an ionised state and [j, a, b] for
+            an attached one.
+        leading: The largest elements, as (the orbitals left, the orbitals entered, amplitude). Each
+            orbital has the number, from 1, of the Hamiltonian's that it most resembles; β's are
+            negative.
+        oscillator_strength: In the length gauge, if the density was asked for and the Hamiltonian
+            has its dipole.
     """
 
     energy: float
@@ -41,58 +39,57 @@ class ExcitedState:
 class Result:
     """The outcome of ``cc`` or ``ccsd``, in atomic units. What was not computed is None, or empty.
 
-    Attributes
-    ----------
-    e_hf
-        The energy of the reference determinant, with the core energy.
-    method
-        Its name, as ``"CCSD(T)"``.
-    e_mp2, e_ccsd, e_cc
-        Correlation energies: of MP2, of CCSD if it was solved on the way, and of the method whose
-        amplitudes were solved for last.
-    e_triples, e_correction
-        (T); and the correction of any other method, such as (Q).
-    e_fno
-        MP2's estimate of what the dropped natural orbitals would add. ``e_total`` includes it.
-    unconverged
-        The stages that did not converge, whose figures are those of their last iteration. If the
-        amplitudes' is among them, nothing else was computed.
-    occupied
-        The occupied orbitals, frozen ones included, numbered from 1; by spin in an open shell.
-    frozen
-        The number of frozen orbitals of each spin; or the orbitals, if they were listed.
-    t1, t2, l1, l2
-        The amplitudes of T and of Λ, [i, a] and [i, j, a, b], on ``device``.
-    amplitudes
-        Those of every rank that was solved for: ``(t1, t2, t3)`` for CCSDT.
-    orbitals
-        The amplitudes' orbitals, occupied and then virtual, as columns over the Hamiltonian's. In
-        an open shell they are spin orbitals, over those of α and then of β.
-    coefficients
-        The same over orthogonalised atomic orbitals, if the Hamiltonian has its ``coefficients``.
-    excitations, excitation_irreps
-        The energies of the roots; and their irreps, if the point group was used.
-    states
-        An ``ExcitedState`` for each root.
-    density
-        The one-particle density over the Hamiltonian's orbitals; one for each spin if open.
-    polarizabilities
-        A 3×3 tensor for each frequency.
+    Attributes:
+        e_hf: The energy of the reference determinant, with the core energy.
+        method: Its name, as ``"CCSD(T)"``.
+        e_mp2: The correlation energy of MP2.
+        e_ccsd: That of CCSD, if it was solved on the way.
+        e_method: That of a method other than CCSD, without its correction.
+        e_triples: The (T) correction.
+        e_correction: The correction of any other method, such as (Q).
+        iterations: How many iterations the amplitudes took.
+        seconds_per_iteration: The time of one of them.
+        t1_diagnostic: Above about 0.02, it suggests that one determinant is a poor reference.
+        device: The device that holds the arrays.
+        e_fno: MP2's estimate of what the dropped natural orbitals would add. ``e_total`` includes
+            it.
+        unconverged: The stages that did not converge, whose figures are those of their last
+            iteration. If the amplitudes' is among them, nothing else was computed.
+        occupied: The occupied orbitals, frozen ones included, numbered from 1; by spin in an open
+            shell.
+        frozen: The number of frozen orbitals of each spin; or the orbitals, if they were listed.
+        t1: The singles amplitudes, indexed [i, a].
+        t2: The doubles amplitudes, indexed [i, j, a, b].
+        l1: The singles of Λ, indexed as ``t1`` is.
+        l2: The doubles of Λ, indexed as ``t2`` is.
+        higher_amplitudes: The triples and any amplitudes beyond them, if they were solved for.
+        orbitals: The amplitudes' orbitals, occupied and then virtual, as columns over the
+            Hamiltonian's. In an open shell they are spin orbitals, over those of α and then of β.
+        coefficients: The same over orthogonalised atomic orbitals, if the Hamiltonian has its
+            ``coefficients``.
+        excitations: The energies of the roots.
+        excitation_irreps: Their irreps, if the point group was used.
+        states: An ``ExcitedState`` for each root.
+        density: The one-particle density over the Hamiltonian's orbitals; one for each spin if
+            open.
+        polarizabilities: A 3×3 tensor for each frequency.
     """
 
     e_hf: float
     e_mp2: float
     e_ccsd: float | None
-    e_cc: float
-    method: str
     iterations: int
     seconds_per_iteration: float
     t1_diagnostic: float
     occupied: Numbers
     frozen: int | Numbers
     device: str
-    amplitudes: tuple[tw.Array, ...] = field(repr=False)
+    t1: tw.Array = field(repr=False)
+    t2: tw.Array = field(repr=False)
     orbitals: Floats = field(repr=False)
+    method: str = "CCSD"
+    e_method: float | None = None
+    higher_amplitudes: tuple[tw.Array, ...] = field(default=(), repr=False)
     unconverged: tuple[str, ...] = ()
     coefficients: Floats | None = field(default=None, repr=False)
     e_triples: float | None = None
@@ -107,12 +104,14 @@ class Result:
     polarizabilities: Floats | None = field(default=None, repr=False)
 
     @property
-    def t1(self) -> tw.Array:
-        return self.amplitudes[0]
+    def amplitudes(self) -> tuple[tw.Array, ...]:
+        """Those of every rank that was solved for: ``(t1, t2, t3)`` for CCSDT."""
+        return self.t1, self.t2, *self.higher_amplitudes
 
     @property
-    def t2(self) -> tw.Array:
-        return self.amplitudes[1]
+    def e_cc(self) -> float:
+        """The correlation energy of the method whose amplitudes were solved for last."""
+        return next(energy for energy in (self.e_method, self.e_ccsd) if energy is not None)
 
     @property
     def converged(self) -> bool:

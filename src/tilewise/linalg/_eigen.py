@@ -23,7 +23,8 @@ from tilewise.structure.axis import as_integer
 class EighResult(tuple[Array, Array]):
     """The pair ``w, v`` of eigenvalues and eigenvectors that ``eigh`` returns.
 
-    Attributes:
+    Args:
+        factors: The pair.
         discarded: The share of ``Σ w²`` that truncation left out. For a batch it is a NumPy array,
             with a share for each matrix.
 

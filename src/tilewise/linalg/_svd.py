@@ -20,7 +20,8 @@ from tilewise.structure.axis import as_integer
 class SVDResult(tuple[Array, Array, Array]):
     """The factors ``U, s, Vh`` that ``svd`` returns.
 
-    Attributes:
+    Args:
+        factors: The three arrays.
         discarded: The share of ``Σ s²`` that truncation left out. For a batch it is a NumPy array,
             with a share for each matrix.
 

@@ -11,23 +11,19 @@ def CCSD(mf: Any, frozen: Any = None, mo_coeff: Any = None, mo_occ: Any = None) 
     The amplitudes, (T), Λ, densities, EOM roots and gradients are computed by tilewise, on the
     device and the ranks that ``tw.options`` names.
 
-    Parameters
-    ----------
-    mf
-        An RHF, ROHF or UHF object of PySCF's, which may be density-fitted.
-    frozen
-        How many of the first orbitals stay uncorrelated; or a list of any, numbered from 0; or such
-        a list for each spin.
-    mo_coeff, mo_occ
-        Other orbitals and occupations than the mean field's.
+    Args:
+        mf: An RHF, ROHF or UHF object of PySCF's, which may be density-fitted.
+        frozen: How many of the first orbitals stay uncorrelated; or a list of any, numbered from 0;
+            or such a list for each spin.
+        mo_coeff: Orbitals to use in place of the mean field's.
+        mo_occ: Their occupations.
 
-    Examples
-    --------
-    >>> from pyscf import gto, scf
-    >>> from tilewise import chem
-    >>> field = scf.RHF(gto.M(atom="Li 0 0 0; H 0 0 1.6", basis="6-31g", verbose=0)).run()
-    >>> round(chem.CCSD(field).run().e_corr, 4)
-    -0.019
+    Examples:
+        >>> from pyscf import gto, scf
+        >>> from tilewise import chem
+        >>> field = scf.RHF(gto.M(atom="Li 0 0 0; H 0 0 1.6", basis="6-31g", verbose=0)).run()
+        >>> round(chem.CCSD(field).run().e_corr, 4)
+        -0.019
     """
     if not hasattr(mf, "istype"):
         found = type(mf).__name__

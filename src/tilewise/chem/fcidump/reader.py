@@ -23,13 +23,18 @@ _LINE_ALLOWANCE, _SPARE_TEXT = 256, 1 << 24
 def read_fcidump(path: str | os.PathLike[str]) -> Hamiltonian:
     """Read an FCIDUMP file, plain or gzipped, over restricted or unrestricted orbitals.
 
-    Raises
-    ------
-    FileError
-        The file cannot be read, is damaged or truncated, or holds complex integrals.
-        The message names the line and the cause.
-    TooLargeError
-        It is past a limit, or its integrals would not fit in this machine's memory.
+    Args:
+        path: The file.
+
+    Raises:
+        FileError: The file cannot be read, is damaged or truncated, or holds complex integrals. The
+            message names the line and the cause.
+        TooLargeError: It is past a limit, or its integrals would not fit in this machine's memory.
+
+    Examples:
+        >>> from tilewise import chem
+        >>> chem.read_fcidump("examples/molecules/h2o_sto3g.fcidump.gz").electrons
+        10
     """
     name = as_path(path, "an FCIDUMP file")
     try:

@@ -41,12 +41,9 @@ class Equation:
     Call it with a mapping from each of its ``names`` to an array. That is a plain function of
     arrays, which runs wherever they are and keeps their charges.
 
-    Attributes
-    ----------
-    spaces
-        Those of the result's axes, as ``"oovv"``.
-    spin_free
-        Whether it is over a closed shell's spatial orbitals, and not over spin orbitals.
+    Attributes:
+        spaces: Those of the result's axes, as ``"oovv"``.
+        spin_free: Whether it is over a closed shell's spatial orbitals, and not over spin orbitals.
     """
 
     _terms: tuple[Term, ...]
@@ -61,6 +58,7 @@ class Equation:
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """The names of the arrays that it needs."""
         return tuple(sorted({x.name for term in self._terms for x in term.factors}))
 
     def __call__(self, arrays: Mapping[str, tw.Array]) -> tw.Array:
@@ -204,22 +202,18 @@ def in_slices(
 def expectation(operator: Operator, *, spin_free: bool = False) -> Equation:
     r"""<0|operator|0>, where |0> is the reference determinant.
 
-    Parameters
-    ----------
-    operator
-        Any sum of products.
-    spin_free
-        Whether to sum over the spins of a closed shell. Each array is then the block of its tensor
-        in which every electron has a spin of its own, as t2[iα, jβ, aα, bβ] and <pq|rs> are.
-        Otherwise arrays are over spin orbitals and antisymmetric, as <pq||rs> is.
+    Args:
+        operator: Any sum of products.
+        spin_free: Whether to sum over the spins of a closed shell. Each array is then the block of
+            its tensor in which every electron has a spin of its own, as t2[iα, jβ, aα, bβ] and
+            <pq|rs> are. Otherwise arrays are over spin orbitals and antisymmetric, as <pq||rs> is.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> print(wick.expectation(wick.V * wick.excitation(2)).latex())
-    \begin{aligned}
-    &\tfrac{1}{4} v^{ij}_{ab} t^{ab}_{ij}
-    \end{aligned}
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> print(wick.expectation(wick.V * wick.excitation(2)).latex())
+        \begin{aligned}
+        &\tfrac{1}{4} v^{ij}_{ab} t^{ab}_{ij}
+        \end{aligned}
     """
     return _derived(_checked(operator), NOTHING, "", bool(spin_free))
 
@@ -227,13 +221,17 @@ def expectation(operator: Operator, *, spin_free: bool = False) -> Equation:
 def project(operator: Operator, rank: int, *, spin_free: bool = False) -> Equation:
     """<ij…ab…|operator|0>, for the determinants with ``rank`` excited electrons.
 
-    The result is indexed as amplitudes of that rank are. ``spin_free`` is as for ``expectation``.
+    The result is indexed as amplitudes of that rank are.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> wick.project(wick.commutator(wick.V, wick.excitation(2)), 3)
-    <equation in t2, v_ovoo, v_vvov; terms: 2>
+    Args:
+        operator: Any sum of products.
+        rank: The number of excited electrons.
+        spin_free: As for ``expectation``.
+
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> wick.project(wick.commutator(wick.V, wick.excitation(2)), 3)
+        <equation in t2, v_ovoo, v_vvov; terms: 2>
     """
     bra = deexcitation(rank, "projection")
     return derivative(bra * _checked(operator), bra, spin_free=spin_free)
@@ -246,21 +244,17 @@ def derivative(
 
     So the derivative by the Hamiltonian's parts gives densities, and that by T the Λ equations.
 
-    Parameters
-    ----------
-    operator, spin_free
-        As for ``expectation``.
-    by
-        A single operator.
-    spaces
-        The block, as ``"oovv"``, if ``by`` acts on all orbitals.
+    Args:
+        operator: Any sum of products.
+        by: A single operator.
+        spaces: The block, as ``"oovv"``, if ``by`` acts on all orbitals.
+        spin_free: As for ``expectation``.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> bra, ket = wick.deexcitation(2), wick.excitation(2)
-    >>> wick.derivative(bra * wick.F * ket, wick.F, "vv")
-    <equation in l2, t2; terms: 1>
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> bra, ket = wick.deexcitation(2), wick.excitation(2)
+        >>> wick.derivative(bra * wick.F * ket, wick.F, "vv")
+        <equation in l2, t2; terms: 1>
     """
     match terms_of(_checked(by)):
         case (((vertex,), 1),):

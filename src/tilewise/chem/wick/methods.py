@@ -14,9 +14,7 @@ from tilewise.chem.wick.operators import (
 )
 from tilewise.errors import InvalidError
 
-# The Hamiltonian less the reference's energy: the Fock matrix, and the repulsion.
 F, V = operator(1, "f"), operator(2, "v")
-# The same parts of exp(-T1) H exp(T1), with which equations have no term in T1.
 DRESSED_F, DRESSED_V = operator(1, "fdressed"), operator(2, "vdressed")
 
 _LEVELS = "sdtqph"
@@ -28,11 +26,15 @@ class Correction:
 
     It is summed in slices, so no amplitudes of that rank are stored.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> wick.Correction(2, wick.V, wick.V).rank  # the energy of MP2
-    2
+    Args:
+        rank: The excitation rank of the determinants μ.
+        left: The operator on the left of μ.
+        right: The operator on the right of μ.
+
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> wick.Correction(2, wick.V, wick.V).rank  # the energy of MP2
+        2
     """
 
     rank: int
@@ -49,27 +51,22 @@ class Correction:
 class Method:
     """What ``chem.cc`` runs, in terms of ``F``, ``V``, their dressed forms and amplitudes ``t``.
 
-    Attributes
-    ----------
-    name
-        For progress and results.
-    energy
-        Its expectation value is the correlation energy.
-    residuals
-        For each rank of the amplitudes that are solved for, the operator whose projection on that
-        rank must vanish. Its largest term must be the commutator with the Fock matrix.
-    perturbative
-        For each further rank, the operator whose projection, over the differences of orbital
-        energies, gives those amplitudes. They are made anew wherever an equation names them.
-    correction
-        What is added to the energy at the end.
+    Args:
+        name: For progress and results.
+        energy: Its expectation value is the correlation energy.
+        residuals: For each rank of the amplitudes that are solved for, the operator whose
+            projection on that rank must vanish. Its largest term must be the commutator with the
+            Fock matrix.
+        perturbative: For each further rank, the operator whose projection, over the differences of
+            orbital energies, gives those amplitudes. They are made anew wherever an equation names
+            them.
+        correction: What is added to the energy at the end.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> linear = wick.similarity(wick.F + wick.V, wick.excitation(2), order=1)
-    >>> wick.Method("LCCD", energy=linear, residuals={2: linear}).name
-    'LCCD'
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> linear = wick.similarity(wick.F + wick.V, wick.excitation(2), order=1)
+        >>> wick.Method("LCCD", energy=linear, residuals={2: linear}).name
+        'LCCD'
     """
 
     name: str
@@ -98,17 +95,14 @@ class Method:
 def method(name: str) -> Method:
     """A method by its name, in either case.
 
-    Parameters
-    ----------
-    name
-        ``"ccd"``, ``"ccsd"``, ``"ccsd(t)"``, ``"cc2"``, ``"cc3"``, ``"ccsdt"``, ``"ccsdt(q)"``,
-        ``"ccsdtq"``, ``"ccsdtqp"`` or ``"ccsdtqph"``.
+    Args:
+        name: ``"ccd"``, ``"ccsd"``, ``"ccsd(t)"``, ``"cc2"``, ``"cc3"``, ``"ccsdt"``,
+            ``"ccsdt(q)"``, ``"ccsdtq"``, ``"ccsdtqp"`` or ``"ccsdtqph"``.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> len(wick.project(wick.method("ccsdt").residuals[3], 3))
-    19
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> len(wick.project(wick.method("ccsdt").residuals[3], 3))
+        19
     """
     key, t = name.lower() if isinstance(name, str) else "", {n: excitation(n) for n in range(1, 4)}
     if key == "ccd":

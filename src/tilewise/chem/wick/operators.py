@@ -71,18 +71,14 @@ class Operator:
 def excitation(rank: int, name: str = "t") -> Operator:
     """The operator that excites ``rank`` electrons. Its array ``t2`` is indexed [i, j, a, b].
 
-    Parameters
-    ----------
-    rank
-        From 1 to 6.
-    name
-        With the rank after it, the name of its array.
+    Args:
+        rank: From 1 to 6.
+        name: With the rank after it, the name of its array.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> wick.excitation(1) + wick.excitation(2) / 2
-    <operator 1 t1 + 1/2 t2>
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> wick.excitation(1) + wick.excitation(2) / 2
+        <operator 1 t1 + 1/2 t2>
     """
     return _single(name, rank, "v", "o")
 
@@ -90,11 +86,14 @@ def excitation(rank: int, name: str = "t") -> Operator:
 def deexcitation(rank: int, name: str = "l") -> Operator:
     """The adjoint of ``excitation(rank, name)``, whose array it shares.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> 1 + wick.deexcitation(2)
-    <operator 1 + 1 l2>
+    Args:
+        rank: From 1 to 6.
+        name: With the rank after it, the name of its array.
+
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> 1 + wick.deexcitation(2)
+        <operator 1 + 1 l2>
     """
     return _single(name, rank, "o", "v")
 
@@ -102,42 +101,45 @@ def deexcitation(rank: int, name: str = "l") -> Operator:
 def operator(rank: int, name: str) -> Operator:
     """An operator on ``rank`` electrons in any orbitals, less its contractions with itself.
 
-    Parameters
-    ----------
-    rank
-        1 for a matrix x[p, q], 2 for integrals x[p, q, r, s] = <pq|x|rs>, and so on.
-    name
-        Its blocks are named by their spaces, as ``x_ov`` or ``x_oovv``.
+    Args:
+        rank: 1 for a matrix x[p, q], 2 for integrals x[p, q, r, s] = <pq|x|rs>, and so on.
+        name: Its blocks are named by their spaces, as ``x_ov`` or ``x_oovv``.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> wick.expectation(wick.operator(1, "x") * wick.excitation(1)).names
-    ('t1', 'x_ov')
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> wick.expectation(wick.operator(1, "x") * wick.excitation(1)).names
+        ('t1', 'x_ov')
     """
     return _single(name, rank, "ov", "ov")
 
 
 def commutator(first: Operator, second: Operator) -> Operator:
-    """``first * second - second * first``."""
+    """``first * second - second * first``.
+
+    Args:
+        first: An operator.
+        second: Another.
+
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> len(wick.project(wick.commutator(wick.F, wick.excitation(1)), 1))
+        2
+    """
     return first * second - second * first
 
 
 def similarity(hamiltonian: Operator, cluster: Operator, order: int | None = None) -> Operator:
     """exp(-T) H exp(T), as nested commutators.
 
-    Parameters
-    ----------
-    hamiltonian, cluster
-        H and T.
-    order
-        The most commutators. If T only excites, the series ends by itself.
+    Args:
+        hamiltonian: The operator H.
+        cluster: The operator T.
+        order: The most commutators. If T only excites, the series ends by itself.
 
-    Examples
-    --------
-    >>> from tilewise.chem import wick
-    >>> len(wick.project(wick.similarity(wick.F + wick.V, wick.excitation(2)), 2))
-    10
+    Examples:
+        >>> from tilewise.chem import wick
+        >>> len(wick.project(wick.similarity(wick.F + wick.V, wick.excitation(2)), 2))
+        10
     """
     if order is None:
         if not all(x.excites for product, _ in terms_of(cluster) for x in product):
