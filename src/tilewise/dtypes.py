@@ -75,6 +75,11 @@ def as_dtype(spec: Any) -> DType:
     raise InvalidError(f"element type {dtype} is not supported; use {names} or bfloat16")
 
 
+def python_numbers(numbers: Iterable[Any]) -> list[Any]:
+    """NumPy's scalars as Python's, and anything else as it is."""
+    return [x.item() if isinstance(x, np.generic) else x for x in numbers]
+
+
 def kind_of(dtype: DType) -> str:
     """NumPy's kind letter, with bfloat16 counted among the floats."""
     return stand_in(dtype).kind

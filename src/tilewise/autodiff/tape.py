@@ -14,8 +14,6 @@ from itertools import count
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
 from tilewise.arrays.expression import Expression
@@ -36,7 +34,7 @@ from tilewise.autodiff.pairs import in_pairs
 from tilewise.autodiff.rules import RULES, Arguments, Rule, rule_of
 from tilewise.autodiff.variables import Part, Variable, copied, followed, like
 from tilewise.compute.scope import current, overridden
-from tilewise.dtypes import FLOAT32, DType, promote, real_type
+from tilewise.dtypes import FLOAT32, DType, promote, python_numbers, real_type
 from tilewise.ir.request import Spec
 from tilewise.ir.statement import Statement
 from tilewise.notation.form import Form, Names
@@ -148,7 +146,7 @@ class Tape:
                     self.release(target)
                 return evaluate(source, left, operands, scalars, target, dtype, screened)
             *first, last = _typed(source, left, operands, scalars, target, dtype, screened)
-            numbers = [x.item() if isinstance(x, np.generic) else x for x in scalars]
+            numbers = python_numbers(scalars)
             values = list(operands)
             for statement, slots in first:
                 values.append(self._run(statement, [values[n] for n in slots], numbers)[0])
@@ -348,7 +346,7 @@ def _on_tensors(
     backend = common_backend([followed(x) for x in operands], followed(existing), current())
     specs = tuple(Spec(x.structure, x.dtype) for x in operands)
     program: Any = lowered(typed_request(source, left, specs, scalars, target, dtype))
-    numbers = [x.item() if isinstance(x, np.generic) else x for x in scalars]
+    numbers = python_numbers(scalars)
     return ProgramRunner(program, backend, evaluate).run(existing, operands, numbers, current())
 
 

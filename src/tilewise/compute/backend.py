@@ -54,6 +54,10 @@ class Buffer:
         return Buffer(self.memory[start : start + nbytes], self.address + start, nbytes)
 
 
+def share_bytes(one: Buffer, other: Buffer) -> bool:
+    return other.address - one.nbytes < one.address < other.address + other.nbytes
+
+
 class Settings(NamedTuple):
     """The options that kernels depend on.
 

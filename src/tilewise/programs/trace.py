@@ -19,7 +19,7 @@ from tilewise.arrays.array import Array
 from tilewise.arrays.traced import NeedsValues, TracedNumber
 from tilewise.comm import communicator_of
 from tilewise.compute.scope import Options, current, overridden
-from tilewise.dtypes import DType
+from tilewise.dtypes import DType, python_numbers
 from tilewise.errors import InvalidError, within_limits
 from tilewise.ir.nodes import Mask, Node
 from tilewise.ir.program import Action, Place, Program, Step, Type, Update
@@ -360,7 +360,7 @@ class Trace:
         numbers = [self.place(x) if isinstance(x, TracedNumber) else x for x in update.numbers]
         return update._replace(
             operands=tuple(map(self.place, update.operands)),
-            numbers=tuple(x.item() if isinstance(x, np.generic) else x for x in numbers),
+            numbers=tuple(python_numbers(numbers)),
         )
 
     def _is_whole(self, tensor: Any) -> bool:

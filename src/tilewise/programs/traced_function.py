@@ -12,6 +12,7 @@ from tilewise.api.numpy_like.sharing import root_of
 from tilewise.arrays.array import Array
 from tilewise.arrays.derived import Derived
 from tilewise.arrays.traced import NeedsValues, TracedNumber
+from tilewise.compute.backend import share_bytes
 from tilewise.compute.scope import Options
 from tilewise.errors import InvalidError, TooLargeError
 from tilewise.ir.program import Place
@@ -263,8 +264,7 @@ def _refuse_overlap(arrays: Sequence[Any], values: Sequence[Any], written: Seque
 def _share_memory(one: Any, other: Any) -> bool:
     if one is None or other is None or one.spread or other.spread:
         return bool(one and other and one.spread is other.spread)
-    a, b = one.buffer, other.buffer
-    return bool(b.address - a.nbytes < a.address < b.address + b.nbytes)
+    return share_bytes(one.buffer, other.buffer)
 
 
 def _branching(need: NeedsValues) -> str:

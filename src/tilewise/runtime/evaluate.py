@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, TypeAlias, overload
 
-import numpy as np
-
-from tilewise.compute.backend import Backend
+from tilewise.compute.backend import Backend, share_bytes
 from tilewise.compute.scope import Options, current
 from tilewise.compute.selection import get_backend
-from tilewise.dtypes import DType, WeakType, as_dtype
+from tilewise.dtypes import DType, WeakType, as_dtype, python_numbers
 from tilewise.errors import InvalidError, within_limits
 from tilewise.ir.functions import Nominal
 from tilewise.ir.nodes import Input, Symmetrised
@@ -120,7 +118,7 @@ def evaluate(
     numbers = scalars
     if scalars and type(source) is not Statement:
         facts += map(type, scalars)
-        numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
+        numbers = python_numbers(scalars)
     if (runner := runners.get(key := (options.planning, *facts, *structures))) is None:
         given = _Given(source, left, operands, scalars, existing, dtype, options, memories)
         if not (screened or options.kernels) and (placed or options.execution_space is None):
@@ -202,7 +200,7 @@ def _graded(
 
     key = (source, left, types, dtype, exists, like, specs)
     form = source if type(source) is Form else None
-    numbers = [s.item() if isinstance(s, np.generic) else s for s in scalars]
+    numbers = python_numbers(scalars)
     return evaluate_graded(key, form, typed, operands, numbers, target, screened, evaluate)
 
 
@@ -212,7 +210,7 @@ def _alias(operand: Value, target: Value) -> int:
     own, other = operand.buffer, target.buffer
     # Addresses would tell ranks that hold nothing another story.
     is_alone = target.spread is None
-    if is_alone and not other.address - own.nbytes < own.address < other.address + other.nbytes:
+    if is_alone and not share_bytes(own, other):
         return APART
     same = operand.structure is target.structure and operand.dtype == target.dtype
     return SAME if same and (not is_alone or own.address == other.address) else OVERLAPS

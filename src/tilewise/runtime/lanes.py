@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from tilewise.compute.backend import Backend, Buffer
+from tilewise.compute.backend import Backend, Buffer, share_bytes
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.once import Once
 from tilewise.compute.queues import Event, QueuedBackend, has_queues
@@ -104,7 +104,7 @@ class Lanes:
 def _meet(some: list[Buffer], others: list[Buffer]) -> bool:
     for one in some:
         for other in others:
-            if other.address - one.nbytes < one.address < other.address + other.nbytes:
+            if share_bytes(one, other):
                 return True
     return False
 

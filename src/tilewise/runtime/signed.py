@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.compute.backend import Backend
+from tilewise.compute.backend import Backend, share_bytes
 from tilewise.compute.scope import Options
 from tilewise.dtypes import DType
 from tilewise.ir.statement import Statement
@@ -39,18 +39,13 @@ def run_term(term: Term, operands: Sequence[Any], target: Any, options: Options)
         if type(x) is not Tensor or x.dtype != dtype or x.backend is not backend or x.spread:
             return None
         key.append(x.layout)
-    if target is not None and any(_overlap(x, target) for x in operands):
+    if target is not None and any(share_bytes(x.buffer, target.buffer) for x in operands):
         return None
     if (runner := _runners.get(facts := tuple(key))) is None:
         layouts: list[Layout] = key[4:]  # type: ignore[assignment]
         runner = _runner(term, layouts, dtype, backend, options) or False
         _runners.put(facts, runner, getattr(runner, "nbytes", 0) + sum([x.nbytes for x in layouts]))
     return runner.run(target, operands, (), options) if isinstance(runner, Quick) else None
-
-
-def _overlap(one: Tensor, other: Tensor) -> bool:
-    mine, theirs = one.buffer, other.buffer
-    return theirs.address - mine.nbytes < mine.address < theirs.address + theirs.nbytes
 
 
 class _Template:

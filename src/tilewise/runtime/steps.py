@@ -4,9 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
-
 from tilewise.compute.scope import current, overridden
+from tilewise.dtypes import python_numbers
 from tilewise.ir.nodes import Input, copy_as
 from tilewise.ir.program import ANY_RANKS, Action, Place, Step, Type, Update, reads
 from tilewise.ir.statement import Statement
@@ -56,7 +55,7 @@ def read(place: Place, registers: Mapping[Any, Any]) -> Any:
 
 def numbers_of(numbers: Sequence[Any], registers: Mapping[Any, Any]) -> list[Any]:
     found = [registers[x.register] if type(x) is Place else x for x in numbers]
-    return [x.item() if isinstance(x, np.generic) else x for x in found]
+    return python_numbers(found)
 
 
 def run_step(step: Step, registers: dict[Any, Any], types: Mapping[int, Any]) -> None:

@@ -173,6 +173,13 @@ extent_of: Callable[[Axis], int] = operator.attrgetter("extent")
 signature_of: Callable[[Axis], bytes] = operator.attrgetter("_digest")
 
 
+def held_charges(axis: Axis) -> Ints:
+    """The charges of the tiles that hold elements."""
+    if axis._cuts is axis._bounds:
+        return axis._charges
+    return axis._charges[np.diff(axis._bounds) > 0]
+
+
 def same_charges(one: Axis, other: Axis) -> bool:
     """Whether two axes differ at most in their spaces."""
     return one._charge_digest == other._charge_digest

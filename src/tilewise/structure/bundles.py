@@ -18,10 +18,10 @@ from tilewise.errors import InvalidError, TooLargeError
 from tilewise.structure.axis import (
     Axis,
     Tiling,
-    bounds_of,
     charged_axis,
     charges_of,
     cuts_of,
+    held_charges,
     moduli_of,
 )
 from tilewise.structure.charges import reduced
@@ -74,7 +74,7 @@ class Bundle:
 
     @staticmethod
     def of(axes: Sequence[Axis], group: Group) -> "Bundle":
-        held = (charges_of(axis)[np.diff(bounds_of(axis)) > 0] for axis in axes)
+        held = map(held_charges, axes)
         bare = map(charged_axis, map(cuts_of, axes), map(moduli_of, axes), held)
         return _shared(Bundle(tuple(bare), group))
 

@@ -86,6 +86,12 @@ class Layout:
         offset, *strides = words[2 + 4 * rank :]
         return (offset, tuple(strides)) if words[1] == 1 and offset < SPAN else None
 
+    def place_in_bytes(self, itemsize: int) -> tuple[int, tuple[int, ...] | None]:
+        """``strided`` as NumPy's constructor takes it, also for a layout with no elements."""
+        if (box := self.strided) is None:
+            return 0, None
+        return box[0] * itemsize, tuple([stride * itemsize for stride in box[1]])
+
     @cached_property
     def elements(self) -> int:
         """How many elements are stored."""

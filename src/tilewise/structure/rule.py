@@ -14,8 +14,8 @@ from tilewise.structure.axis import (
     Tiling,
     as_integer,
     bounds_of,
-    charges_of,
     cuts_of,
+    held_charges,
     moduli_of,
 )
 from tilewise.structure.charges import (
@@ -129,7 +129,7 @@ def obeying(rule: Rule, tiling: Tiling, pattern: Pattern) -> tuple[Pattern, NDAr
     tiles = pattern.regrid({pattern.indices[n]: cuts_of(tiling[n]) for n in ruled})[0]
     excess = np.tile(-total_of(rule, moduli), (len(tiles), 1))
     for n in ruled:
-        excess += rule.signs[n] * _held_charges(tiling[n])[tiles.coords[:, n]]
+        excess += rule.signs[n] * held_charges(tiling[n])[tiles.coords[:, n]]
     return tiles, np.count_nonzero(reduced(excess, moduli), axis=1) == 0
 
 
@@ -137,7 +137,7 @@ def within_sectors(new: Tiling, old: Tiling, rule: Rule) -> tuple[Tiling, Rule |
     """Other tiles with the old charges, if each element of a ruled axis can keep its charge."""
     axes = list(new)
     for n in (n for n, sign in enumerate(rule.signs) if sign):
-        held, cuts, axis = _held_charges(old[n]), cuts_of(old[n]), new[n]
+        held, cuts, axis = held_charges(old[n]), cuts_of(old[n]), new[n]
         borders = cuts[1:-1][np.diff(held, axis=0).any(axis=1)]
         if not len(held) or not np.isin(borders, cuts_of(axis)).all():
             return new, None
@@ -154,25 +154,18 @@ def within_sectors(new: Tiling, old: Tiling, rule: Rule) -> tuple[Tiling, Rule |
         if axis.group:
             if (
                 moduli_of(axis) != moduli_of(old[n])
-                or (_held_charges(axis) != _held_charges(axes[n])).any()
+                or (held_charges(axis) != held_charges(axes[n])).any()
             ):
                 return new, None
             axes[n] = axis
     return tuple(axes), rule
 
 
-def _held_charges(axis: Axis) -> Ints:
-    """The charges of the tiles that hold elements."""
-    if cuts_of(axis) is bounds_of(axis):
-        return charges_of(axis)
-    return charges_of(axis)[np.diff(bounds_of(axis)) > 0]
-
-
 def _tuples(axes: list[int], rule: Rule, tiling: Tiling, moduli: Moduli) -> tuple[Ints, Ints]:
     """Every choice of a tile on each of some axes, and its signed sum of charges."""
     coords, sums = np.zeros((1, 0), np.int64), np.zeros((1, len(moduli)), np.int64)
     for n in axes:
-        charges = rule.signs[n] * _held_charges(tiling[n])
+        charges = rule.signs[n] * held_charges(tiling[n])
         check_boxes(len(coords) * len(charges))
         rows, tiles = np.divmod(np.arange(len(coords) * len(charges)), max(1, len(charges)))
         coords, sums = np.column_stack([coords[rows], tiles]), sums[rows] + charges[tiles]

@@ -11,7 +11,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tilewise.structure.axis import Axis, Tiling, bounds_of, charges_of, cuts_of, moduli_of
+from tilewise.structure.axis import (
+    Axis,
+    Tiling,
+    cuts_of,
+    held_charges,
+    moduli_of,
+)
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.charges import parities
 from tilewise.structure.layout import Layout, interned
@@ -53,7 +59,7 @@ def total_parity(rule: Rule, tiling: Tiling) -> int:
 
 def _held_parities(axis: Axis) -> Ints:
     """Of the tiles that hold elements."""
-    return parities(charges_of(axis)[np.diff(bounds_of(axis)) > 0], moduli_of(axis))
+    return parities(held_charges(axis), moduli_of(axis))
 
 
 @lru_cache(maxsize=1024)

@@ -133,9 +133,8 @@ def to_numpy(source: Tensor) -> NDArray[Any]:
     layout = source.layout
     if source.spread is not None:
         return _gathered(source)
-    if source.backend.on_host and (box := layout.strided):
-        size = source.dtype.itemsize
-        place = box[0] * size, [stride * size for stride in box[1]]
+    if source.backend.on_host and layout.strided:
+        place = layout.place_in_bytes(source.dtype.itemsize)
         return np.ndarray(layout.shape, source.dtype, source.buffer.memory, *place).copy()
     if len(layout.blocks.pattern) > 1 and not source.backend.on_host:
         # Only stored tiles cross the bus.

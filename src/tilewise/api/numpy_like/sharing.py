@@ -49,7 +49,8 @@ def as_numpy(a: Array, dtype: DTypeLike | None = None, copy: bool | None = None)
             raise ExportError("another type needs a copy" if converts else _NOT_ONE_BLOCK)
         return np.asarray(a.to_numpy(), dtype)
     tensor.backend.synchronize()
-    view: NDArray[Any] = np.ndarray(a.shape, a.dtype, tensor.buffer.memory, *_place(tensor))
+    place = tensor.layout.place_in_bytes(tensor.dtype.itemsize)
+    view: NDArray[Any] = np.ndarray(a.shape, a.dtype, tensor.buffer.memory, *place)
     view.flags.writeable = view.flags.writeable and not tensor.read_only
     return view
 
@@ -115,7 +116,7 @@ def cuda_interface(a: Array) -> dict[str, Any]:
         raise AttributeError("only a dense array on a CUDA card has __cuda_array_interface__")
     backend: Any = tensor.backend
     backend.lend(tensor.buffer, None, anywhere=True)
-    offset, strides = _place(tensor)
+    offset, strides = tensor.layout.place_in_bytes(tensor.dtype.itemsize)
     return {
         "version": 3,
         "shape": a.shape,
@@ -142,18 +143,10 @@ def _lent(a: Array) -> Tensor | None:
     return tensor
 
 
-def _place(tensor: Tensor) -> tuple[int, tuple[int, ...] | None]:
-    """The offset and the strides in bytes."""
-    if (box := tensor.layout.strided) is None:  # it has no elements
-        return 0, None
-    size = tensor.dtype.itemsize
-    return box[0] * size, tuple([stride * size for stride in box[1]])
-
-
 def _as_cupy(tensor: Tensor, ordinal: int) -> Any:
     import cupy
 
-    buffer, (offset, strides) = tensor.buffer, _place(tensor)
+    buffer, (offset, strides) = tensor.buffer, tensor.layout.place_in_bytes(tensor.dtype.itemsize)
     dtype = np.dtype(np.uint16) if is_bfloat16(tensor.dtype) else tensor.dtype
     if strides is None:
         return cupy.empty(tensor.layout.shape, dtype)

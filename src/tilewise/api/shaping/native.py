@@ -19,7 +19,7 @@ from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate, is_differentiated
 from tilewise.structure.axis import Axis, Tiling, default_tiling, make_tiling
-from tilewise.structure.layout import Layout, dense_layout
+from tilewise.structure.layout import dense_layout
 from tilewise.tensors import convert
 from tilewise.tensors.local import from_everyone
 from tilewise.tensors.scatter import placed
@@ -170,19 +170,10 @@ def _called(name: str, work: Work, tensors: Sequence[Tensor]) -> Any:
 
 def _view(library: Any, tensor: Tensor) -> Any:
     layout, dtype, memory = tensor.layout, tensor.dtype, tensor.buffer.memory
-    offset, strides = _place(layout, dtype.itemsize)
+    offset, strides = layout.place_in_bytes(dtype.itemsize)
     if library is np:
         return np.ndarray(layout.shape, dtype, memory, offset, strides)
     return library.ndarray(layout.shape, dtype, memory.data + offset, strides)
-
-
-@lru_cache(maxsize=1024)
-def _place(layout: Layout, itemsize: int) -> tuple[int, tuple[int, ...] | None]:
-    """The offset and the strides of the one block, in bytes."""
-    if layout.strided is None:  # it has no elements
-        return 0, None
-    offset, strides = layout.strided
-    return offset * itemsize, tuple(stride * itemsize for stride in strides)
 
 
 def _kept(

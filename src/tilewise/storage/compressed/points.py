@@ -62,9 +62,11 @@ class Points:
     def extents(self, axes: Sequence[int]) -> tuple[int, ...]:
         return tuple(self.shape[axis] for axis in axes)
 
-    def coordinates(self, axis: int) -> Ints:
+    def coordinates(self, axis: int, chosen: Ints | None = None) -> Ints:
+        """Of all points, or of those at the chosen positions."""
+        keys = self.keys if chosen is None else self.keys[chosen]
         after = prod(self.shape[axis + 1 :])
-        numbers = self.keys // after if after > 1 else self.keys
+        numbers = keys // after if after > 1 else keys
         return numbers % max(self.shape[axis], 1) if axis else numbers
 
     def keys_over(self, axes: Sequence[int]) -> Ints:

@@ -70,9 +70,7 @@ def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
             places, shape = [*places, np.zeros_like(chosen)], [*shape, 1]
             continue
         axis = next(axes)
-        place = (
-            points.keys[chosen] // (prod(points.shape[axis + 1 :]) or 1) % (points.shape[axis] or 1)
-        )
+        place = points.coordinates(axis, chosen)
         if pick != range(points.shape[axis]):
             kept, place = _matched(place, pick)
             chosen, places = chosen[kept], [numbers[kept] for numbers in places]
