@@ -26,8 +26,10 @@ def restored_options():
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(PAGES[page])])
-def test_examples_run(page, monkeypatch, plain_options, restored_options):
-    monkeypatch.chdir(ROOT)
+def test_examples_run(page, tmp_path, monkeypatch, plain_options, restored_options):
+    # An example may write files, which must not land in the checkout.
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for example in EXAMPLE.finditer(PAGES[page]):
         # Blank lines make a traceback point into the page.
