@@ -16,7 +16,7 @@ __device__ constexpr int stride(int axis) { return axis == 0 ? 73 : axis == 1 ? 
 
 struct Source {
     const double* start;
-    int step_a, step_b;
+    int step_a, step_b, step_c;
 };
 
 template <int ORDERS, int R>
@@ -25,7 +25,7 @@ __device__ __forceinline__ void load(double* x, const Source* sources, const int
 #pragma unroll
     for (int p = 0; p < ORDERS; p++) {
         Source source = sources[R * 6 + p];
-        Long offset = (Long)at[0] * source.step_a + (Long)at[1] * source.step_b + at[2];
+        Long offset = at[0] * source.step_a + at[1] * source.step_b + (Long)at[2] * source.step_c;
         x[p] = inside && source.start ? source.start[offset] : 0.0;
     }
 }
@@ -40,7 +40,7 @@ __device__ __forceinline__ void add(double* w, const double* x, const float* sig
     }
 }
 
-// Threads read along the rows of X, and turn what they read in shared memory. The next order's
+// Threads read along the lines of X, and turn what they read in shared memory. The next order's
 // loads are under way meanwhile.
 template <int ORDERS, int R>
 __device__ __forceinline__ void gather(double* w, const double* x, const Source* sources, const float* signs,
@@ -82,11 +82,11 @@ __device__ __forceinline__ double weighted(const double* w, const double* pairs,
 }
 
 extern "C" __global__ void __launch_bounds__(512, 2)
-energies(const double* __restrict__ products, Long first, const Long* __restrict__ rows,
-         const Long* __restrict__ columns, const Long* __restrict__ boxes, const Long* __restrict__ cubes,
+energies(const double* __restrict__ products, Long first, const Long* __restrict__ box_pairs,
+         const Long* __restrict__ lines, const Long* __restrict__ boxes, const Long* __restrict__ cubes,
          const Long* __restrict__ triples, const double* __restrict__ pairs, const double* __restrict__ singles,
-         const double* __restrict__ orbital_energies, double* sums, Long o, Long v, Long blocks, Long edge,
-         Long slot_size, Long orders, Long terms, Long most_cubes) {
+         const double* __restrict__ orbital_energies, double* sums, Long o, Long v, Long blocks, Long box_count,
+         Long edge, Long slot_size, Long orders, Long terms, Long most_cubes) {
     __shared__ double w[6 * 584], parts[16];
     __shared__ Source sources[36];
     __shared__ float signs[36];
@@ -98,14 +98,14 @@ energies(const double* __restrict__ products, Long first, const Long* __restrict
     if (thread < 36) {
         int r = thread / 6, p = thread % 6;
         Long i = ijk[place(p, 0)], j = ijk[place(p, 1)], k = ijk[place(p, 2)];
-        const Long *a = boxes + 4 * cube[place(r, 0)], *b = boxes + 4 * cube[place(r, 1)], *c = boxes + 4 * cube[place(r, 2)];
-        const Long* row = rows + 4 * ((i * blocks + a[0]) * blocks + b[0]);
-        const Long* column = columns + 3 * ((j * o + k) * blocks + c[0]);
+        const Long* c = boxes + 4 * cube[place(r, 2)];
+        const Long* pair = box_pairs + 5 * ((i * box_count + cube[place(r, 0)]) * box_count + cube[place(r, 1)]);
+        const Long* line = lines + 2 * ((j * o + k) * blocks + c[0]);
         int tile = (int)i / (int)edge;
         int slot = tile == (int)ijk[0] / (int)edge ? 0 : tile == (int)ijk[1] / (int)edge ? 1 : 2;
-        Long start = slot * slot_size + column[0] + (row[0] + a[1] * row[1] + b[1] * row[2]) * column[1] + c[1];
-        signs[thread] = row[3] * column[2];
-        sources[thread] = {row[3] * column[2] ? products + start : nullptr, (int)(row[1] * column[1]), (int)(row[2] * column[1])};
+        const double* start = products + slot * slot_size + pair[0] + (line[0] + c[1]) * pair[3];
+        signs[thread] = pair[4] * line[1];
+        sources[thread] = {pair[4] * line[1] ? start : nullptr, (int)pair[1], (int)pair[2], (int)pair[3]};
     }
     int lengths[3];
 #pragma unroll
@@ -113,12 +113,13 @@ energies(const double* __restrict__ products, Long first, const Long* __restrict
     __syncthreads();
 
     double x[6];
+    const int in_x[3] = {at[1], at[2], at[0]};  // b is its fastest index, and c its slowest
     if (orders == 6) {
-        load<6, 0>(x, sources, lengths, at);
-        gather<6, 0>(w, x, sources, signs, lengths, at);
+        load<6, 0>(x, sources, lengths, in_x);
+        gather<6, 0>(w, x, sources, signs, lengths, in_x);
     } else {
-        load<3, 0>(x, sources, lengths, at);
-        gather<3, 0>(w, x, sources, signs, lengths, at);
+        load<3, 0>(x, sources, lengths, in_x);
+        gather<3, 0>(w, x, sources, signs, lengths, in_x);
     }
 
     double total = 0;

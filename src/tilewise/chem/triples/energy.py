@@ -1,7 +1,7 @@
 """The one pass over a slice's products. ``energy.cu`` is the same for a card.
 
 A piece of work gathers W in a cube and in the cube's five transposes, so each element of X is read
-once, along its rows. Each piece has its own sum, which makes the bits the same on any threads.
+once, along its lines. Each piece has its own sum, which makes the bits the same on any threads.
 """
 
 import math
@@ -113,32 +113,24 @@ def _gather(
         tables.boxes[4 * cube[u1] :],
         tables.boxes[4 * cube[u2] :],
     )
-    row = tables.rows[4 * ((i * sizes.blocks + a[0]) * sizes.blocks + b[0]) :]
-    column = tables.columns[3 * ((j * sizes.o + k) * sizes.blocks + c[0]) :]
-    sign = 1.0 * row[3] * column[2]
+    pair = tables.pairs[5 * ((i * sizes.boxes + cube[u0]) * sizes.boxes + cube[u1]) :]
+    line = tables.lines[2 * ((j * sizes.o + k) * sizes.blocks + c[0]) :]
+    sign = 1.0 * pair[4] * line[1]
     if sign == 0:
         return
     tile = i // sizes.edge
     slot = 0 if tile == ijk[0] // sizes.edge else 1 if tile == ijk[1] // sizes.edge else 2
-    step_a, step_b, length = row[1] * column[1], row[2] * column[1], c[3]
-    start = (
-        slot * sizes.slot + column[0] + row[0] * column[1] + a[1] * step_a + b[1] * step_b + c[1]
-    )
-    s0, s1, s2 = _stride(u0), _stride(u1), _stride(u2)
+    x = x[slot * sizes.slot + pair[0] + (line[0] + c[1]) * pair[3] :]
     w = w[_quotient(r, p) * _CUBE :]
-    # Touching every line first lets many more of them come from memory at once.
-    touched = 0.0
-    for m in range(a[3]):
-        for n in range(b[3]):
-            source = x[start + m * step_a + n * step_b :]
-            touched += source[0] + source[length // 2] + source[length - 1]
-    w[_CUBE - 1] = touched
-    for m in range(a[3]):
-        for n in range(b[3]):
-            source = x[start + m * step_a + n * step_b :]
-            target = w[m * s0 + n * s1 :]
+    # Mirrored boxes are stored the other way round.
+    count, length, across, along = a[3], b[3], _stride(u0), _stride(u1)
+    if pair[4] < 0:
+        count, length, across, along = length, count, along, across
+    for m in range(c[3]):
+        for n in range(count):
+            source, target = x[m * pair[3] + n * length :], w[m * _stride(u2) + n * across :]
             for q in range(length):
-                target[q * s2] += sign * source[q]
+                target[q * along] += sign * source[q]
 
 
 def _connected(sizes: Sizes, w: Floats, length: int, gap: float, last: Floats) -> float:

@@ -73,7 +73,8 @@ class Triples:
         tables, starts = layout.tables(self.slices)
         operands = Operands(self._g, self._t, layout, _room(self._problem, self.edge, device))
         sizes = Sizes(
-            *(len(o), len(v), tables.rows.shape[1], self.edge, int(layout.offsets[-1])),
+            *(len(o), len(v), tables.lines.shape[2], len(tables.boxes)),
+            *(self.edge, int(layout.offsets[-1])),
             *(6 if closed else 3, len(operands.singles), int(tables.triples[:, 4].max(initial=1))),
         )
         with tw.options(comm=None):
@@ -94,7 +95,7 @@ class Triples:
                     offsets = (slot * sizes.slot + layout.offsets[:-1]).tolist()
                     for start, x, y in zip(offsets, left[tile], operands.right[pair], strict=True):
                         if x.size and y.size:
-                            target(start, len(x), len(y))["m,n"] = x["m,p"] * y["n,p"]
+                            target(start, len(y), len(x))["n,m"] = x["m,p"] * y["n,p"]
             energy.add(products, int(starts[number]), int(starts[number + 1] - starts[number]))
 
         world, total = tw.world(), len(self.slices)
