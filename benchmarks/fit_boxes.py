@@ -25,7 +25,7 @@ from tilewise.tables import Contraction, Dim
 from tilewise.tables.build import make_contraction
 
 TYPES = ("float64", "float32", "complex128", "complex64", "bfloat16")
-_BOXES, _REPEATS = 40, 3
+_BOXES, _REPEATS = 22, 3
 
 
 def table_of(shape: Shape, dtype: str) -> Contraction:
@@ -90,11 +90,11 @@ def entry(dtype: str, weights: Weights) -> str:
     return f'    "{dtype}": Weights(\n{lines}\n    ),'
 
 
-def main(count: str = "40") -> None:
+def main(count: str = "80") -> None:
     gpu = get_backend("cuda")
     for seed, dtype in enumerate(TYPES):
         shapes = list(islice(random_shapes(seed, on_gpu=True), int(count)))
-        shapes += islice(gate_shapes(seed), int(count) // 2 * (dtype == "complex64"))
+        shapes += islice(gate_shapes(seed), int(count) // 4 * (dtype == "complex64"))
         noise = np.random.default_rng(seed).standard_normal(1_000_003).astype(as_dtype(dtype))
         data = gpu.upload(np.resize(noise, 2**27).view(np.uint8))
         tables = [table_of(shape, dtype) for shape in shapes]

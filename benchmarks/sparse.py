@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -26,7 +27,8 @@ CPU_AIMS = {
     128: (0.75, 0.9),
 }
 GPU_AIMS = {32: (0.45, 0.7), 64: (0.65, 0.85), 128: (0.75, 0.9), 256: (0.8, 0.95)}
-_MIXED = {(5, 13, 23): (0.15, 0.25)}
+_MIXED = {(5, 13, 23): (0.15, 0.25), tuple(range(17, 151)): (0.55, 0.75)}
+_SYMMETRIC, _ENVIRONMENT = (0.45, 0.7), (0.25, 0.5)
 
 # Says which tiles are stored, given the sides of a matrix.
 Pattern = Callable[[Side, Side], np.ndarray]
@@ -51,12 +53,19 @@ def sparse(machine: Machine) -> Iterator[Case]:
         }
         for name, (sides, pattern) in others.items():
             measure = partial(_product, machine, sides, pattern)
-            yield Case("Other block patterns", name, dtype, measure, (Aim("peer", "each", 1),))
+            aims = (Aim("limit", "each", *_SYMMETRIC),) * (machine.on_gpu and "rank 4" in name)
+            yield Case(
+                "Other block patterns", name, dtype, measure, (Aim("peer", "each", 1), *aims)
+            )
         for edges, aim in _MIXED.items() if machine.on_gpu else ():
             sides = [_mixed(half, edges, seed) for seed in range(3)]
             measure = partial(_product, machine, sides, at_random(0.1))
-            name = f"n = {half}, edges {', '.join(map(str, edges))}"
+            name = f"n = {sum(sides[0].edges)}, {len(edges)} edges from {edges[0]} to {edges[-1]}"
             yield Case("Mixed edges", name, dtype, measure, (Aim("limit", "each", *aim),))
+        if machine.on_gpu:
+            measure = partial(_environment, machine, bond := machine.extent(1000, 1))
+            aims = (Aim("limit", "each", *_ENVIRONMENT),)
+            yield Case("U(1)×U(1) environment", f"bond {bond}", dtype, measure, aims)
         for size in (edge, 4 * edge):
             measure = partial(_fully_stored, machine, machine.choose(half // 2, half, half), size)
             aims = (Aim("limit", "each", 1 / 1.15, 1),)
@@ -152,6 +161,29 @@ def _product(machine: Machine, sides: Sequence[Side], pattern: Pattern, row: Row
         expected=a.dense @ (b.dense @ vector),
         read=lambda name, result: peers[name].apply(result, vector),
     )
+
+
+def _environment(machine: Machine, bond: int, row: Row) -> None:
+    """An environment of the Hubbard chain times two sites. Each charge's spread is Gaussian."""
+    charges = list(product(range(-3, 4), repeat=2))
+    weights = np.exp(-np.square(charges).sum(axis=1) / 2.2)
+    sizes = np.maximum(np.round(bond * weights / weights.sum()), 1).astype(int).tolist()
+    site, channel = (
+        list(product((0, 1), repeat=2)),
+        [(0, 0), (0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)],
+    )
+    a, s, u = (
+        tw.Axis(edges, charges=own, group="U1xU1")
+        for edges, own in ((sizes, charges), ([1] * 4, site), ([1] * 6, channel))
+    )
+    settings = {"dtype": row.dtype, "device": machine.device}
+    E = tw.random(tiles=(a, u, a), rule=tw.Rule((1, -1, -1)), **settings)
+    T = tw.random(tiles=(a, s, s, a), rule=tw.Rule((1, 1, 1, -1), (1, 1)), **settings)
+    subscripts = "cua,astb->custb"
+    row.flops = tw.explain(subscripts, E, T).flops
+    dense = partial(torch.tensordot, machine.tensor(E), machine.tensor(T), 1)
+    contestants = {OURS: partial(tw.einsum, subscripts, E, T), "Dense GEMM": dense}
+    race(machine, row, contestants, gemm_limit(machine, row.dtype, row.flops))
 
 
 def _fully_stored(machine: Machine, n: int, edge: int, row: Row) -> None:

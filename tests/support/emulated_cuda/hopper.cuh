@@ -14,6 +14,7 @@ struct Barrier {
   void reset(int count) { *this = {count, count}; }
   void arrive() { missing--, settle(); }
   void arrive_after_copies() { arrive(); }
+  void expect(int count) { bytes += count; }
   void arrive_expecting(int count) { bytes += count, arrive(); }
   void wait(uint32 parity) { wait_until([&] { return phase != parity; }); }
 };
@@ -32,6 +33,12 @@ inline void copy_bulk(void* to, const void* from, uint32 bytes, Barrier& done) {
   done.bytes -= bytes, done.settle();
 }
 
+inline void store_bulk(void* to, const void* from, uint32 bytes) {
+  if ((uint64(to) | uint64(from) | bytes) % 16) __builtin_trap();
+  memcpy(to, from, bytes);
+}
+
+inline void wait_for_bulk_stores() {}
 inline void fence_for_copies() {}
 inline void begin_products() {}
 inline void commit_products() {}

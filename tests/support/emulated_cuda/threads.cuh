@@ -51,6 +51,11 @@ template <class V> static const V* of_lanes(V own) {
   return all;
 }
 static unsigned __shfl_sync(unsigned, unsigned x, int lane) { return of_lanes(x)[lane]; }
+static unsigned __reduce_add_sync(unsigned, unsigned x) {
+  const unsigned* all = of_lanes(x);
+  for (int lane = x = 0; lane < 32; lane++) x += all[lane];
+  return x;
+}
 static bool __any_sync(unsigned, bool x) { return memchr(of_lanes(x), true, 32); }
 
 template <class A, class B> static auto min(A a, B b) { return a < b ? +a : +b; }

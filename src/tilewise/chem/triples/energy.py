@@ -56,7 +56,7 @@ class HostPass:
 
 
 class CudaPass:
-    box, alignment = 8, 8
+    box, alignment, _THREADS = 8, 8, 256
 
     def __init__(
         self, tables: Tables, sizes: Sizes, pairs: tw.Array, singles: tw.Array, energies: Floats
@@ -72,7 +72,7 @@ class CudaPass:
 
     def add(self, products: tw.Array, first: int, count: int) -> None:
         grid, arguments = (self._most_cubes, count), (products, np.int64(first), *self._arguments)
-        self._stream.launch(self._function, grid, self.box**3, *arguments)
+        self._stream.launch(self._function, grid, self._THREADS, *arguments)
 
     def take(self) -> float:
         total = float(self._sums.sum())

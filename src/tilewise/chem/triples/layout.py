@@ -1,11 +1,11 @@
 """Where each element X[i,a,b; j,k,c] lies among the matrix products of a slice.
 
 Occupied orbitals come in *tiles* of ``edge``, and virtual ones in *blocks* of one label, which are
-cut into *boxes*. A *sector* is the part of the summed index that has one label. It has a left matrix
-for each tile, with the rows (i, a, b), and a right one for each two tiles, with the rows (j, k, c).
-Their product has a line for each (j, k, c), and goes to one of three *slots*. Along a line, all
-(a, b) of two boxes lie together, so that a cube is read in long runs. Over spin orbitals X is odd in
-(a, b) and in (j, k), so half is left out.
+cut into *boxes*. A *sector* is the part of the summed index that has one label. It has a left
+matrix for each tile, with the rows (i, a, b), and a right one for each two tiles, with the rows (j,
+k, c). Their product has a line for each (j, k, c), and goes to one of three *slots*. Along a line,
+all (a, b) of two boxes lie together, so that a cube is read in long runs. Over spin orbitals X is
+odd in (a, b) and in (j, k), so half is left out.
 """
 
 from functools import cached_property
@@ -51,8 +51,9 @@ class Layout:
         self._labels, self._lengths = v.labels[self._starts[:-1]], np.diff(self._starts)
         summed = np.append(v.labels, o.labels)
         self._sector = {label: n for n, label in enumerate(np.unique(summed).tolist())}
-        # The positions of p, where the one after the last holds zeros. Even lengths align the rows.
-        self.summed = [_padded([np.flatnonzero(summed == x)], 2, len(summed)) for x in self._sector]
+        # The positions of p, where the one after the last holds zeros. Padding aligns the rows.
+        places, step = (np.flatnonzero(summed == x) for x in self._sector), max(2, alignment // 2)
+        self.summed = [_padded([some], step, len(summed)) for some in places]
         self._boxes = np.array(
             [
                 (block, start, self._starts[block] + start, min(box, length - start))

@@ -95,7 +95,7 @@ class Triples:
                     offsets = (slot * sizes.slot + layout.offsets[:-1]).tolist()
                     for start, x, y in zip(offsets, left[tile], operands.right[pair], strict=True):
                         if x.size and y.size:
-                            target(start, len(y), len(x))["n,m"] = x["m,p"] * y["n,p"]
+                            target(start, y.shape[1], len(x))["n,m"] = x["m,p"] * y["p,n"]
             energy.add(products, int(starts[number]), int(starts[number + 1] - starts[number]))
 
         world, total = tw.world(), len(self.slices)

@@ -9,8 +9,8 @@ from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.box_shapes import (
     BATCH,
     STATIC_BYTES,
-    WARPS,
     K,
+    is_bulk,
     round_terms,
     share_out,
 )
@@ -80,6 +80,7 @@ class Traffic(NamedTuple):
     runs: Floats
     grain: Ints  # the bytes that all runs are aligned to
     pieces: Floats  # that threads take
+    bulk: Floats  # runs that the copy engine takes
     lines: Floats
     sectors: Floats
     ragged: Floats  # runs, by the chance that an end lies inside a sector
@@ -154,15 +155,15 @@ def count_work(
     steps, parts = -(-steps // parts), -(-steps // -(-steps // parts))
     jobs = -(-boxes * parts // processors)
 
-    tables = 8 * (8 * WARPS * warps[3] + 4 * sizes[K]) + 4096
-    tables = tables + sum(8 * x.runs * np.ceil(x.pieces / x.runs / 32) for x in moved)
+    tables = 8 * (8 * warps[5] * warps[3] + 4 * sizes[K]) + 4096
+    tables = tables + sum(8 * (x.bulk + x.runs * np.ceil(x.pieces / x.runs / 32)) for x in moved)
     room, stage = card.shared_per_block - STATIC_BYTES - tables, a.shared + b.shared
     sheet = c.shared * (1 + table.rounds * (parts > 1))
     if shares is None:
         shares = (jobs == 1) | ((room - sheet) // stage < np.where(steps < 8, 2, 3))
     stages, sheets = share_out(room, stage, sheet, shares)
     active = (-(-sizes[:K] // warps[:K])).prod(axis=0)
-    fits = (stages >= 2) & (active <= WARPS)
+    fits = (stages >= 2) & (active <= warps[5])
     schedule = Schedule(parts, shares, fits, jobs, steps, stages, sheets, active)
 
     # The smaller operand of one matrix stays in L2 if it can, and is else read for each wave.
@@ -197,7 +198,10 @@ def _traffic(geometry: Geometry, slot: int, edges: Ints, sizes: Ints) -> Traffic
     else:
         pieces, pitch = np.ceil((run + lead) / WIDE_BYTES), run + lead + SECTOR * 0.75
     lines, sectors = (run + LINE - grain) / LINE, (run + SECTOR - sector) / SECTOR
-    counts = (runs * each for each in (pieces, lines, sectors, 1 - sector / SECTOR, pitch))
+    bulk = is_bulk(geometry.table, slot, size, run, lead == 0)
+    counts = (
+        runs * each for each in (pieces * ~bulk, bulk, lines, sectors, 1 - sector / SECTOR, pitch)
+    )
     return Traffic(nbytes, runs, grain, *counts)
 
 
@@ -225,18 +229,22 @@ def estimate(work: Work, w: Weights) -> Floats:
         return total
 
     deep, lines = np.ceil(plan.warps / 4), a.lines + b.lines  # warps on the busiest scheduler
-    multiply = overlapped(
-        rounds * deep * products * w.multiply,
+    pieces = a.pieces + b.pieces
+    multiply = w.disturb * pieces + overlapped(
+        rounds * deep * products * w.multiply + w.step_cost,
         rounds * (products * w.multiply + w.round_wait + reads * w.read_wait) + w.step_wait,
         rounds * reads * plan.warps * turns * w.read + lines * w.fill,
     )
     fetch = w.copy_wait + overlapped(
-        w.line * lines + w.sector * (a.sectors + b.sectors), w.piece * (a.pieces + b.pieces)
+        w.line * lines + w.sector * (a.sectors + b.sectors),
+        w.piece * pieces + w.bulk * (a.bulk + b.bulk),
     )
     step = overlapped(multiply, fetch, (w.latency + fetch + multiply) / np.maximum(plan.stages, 1))
     lay = w.lay_wait + w.lay * deep * fragments
     stores = w.write_line * c.lines + w.write_sector * c.sectors + w.write_ragged * c.ragged
-    write = w.write_wait + overlapped(w.write_piece * c.pieces * 128 / writers, stores)
+    write = w.write_wait + overlapped(
+        (w.write_piece * c.pieces + w.write_bulk * c.bulk) * 128 / writers, stores
+    )
     job = overlapped(
         plan.steps * step + lay + plan.shares * (write + w.latency),
         write + lay * (plan.sheets == 1),

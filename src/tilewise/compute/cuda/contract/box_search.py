@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from itertools import product
 from math import prod
+from operator import mul
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from tilewise.compute.cuda.contract.box_cost import (
     count_work,
     estimate,
 )
-from tilewise.compute.cuda.contract.box_shapes import WARPS, Box, K, Warp, round_terms, warps
+from tilewise.compute.cuda.contract.box_shapes import Box, K, Warp, round_terms, warps
 from tilewise.compute.cuda.contract.box_weights import WEIGHTS
 from tilewise.compute.cuda.contract.indexing import A, B, C, reach
 from tilewise.compute.cuda.contract.route import SECTOR
@@ -35,7 +36,7 @@ _LADDER = np.r_[2:16, 16:32:2, 32:64:4, 64:128:8, 128:256:16, 256:513:64]
 # How much short runs count against a group's edges, in each of its two largest tensors.
 _CARES = np.array([(0.4, 0.4), (0.03, 0.03), (2.0, 0.1), (0.1, 2.0)])
 # The rows of an array of ways: a block's positions, ``Warp.counts``, and the warp's number.
-_BLOCK, _WARP, _NUMBER = slice(0, 3), slice(3, 8), 8
+_BLOCK, _WARP, _NUMBER = slice(0, 3), slice(3, 9), 9
 
 
 def best_boxes(
@@ -129,11 +130,13 @@ def _pieces(extent: int) -> Ints:
 
 @cache
 def _all_ways(dtype: DType) -> tuple[list[tuple[Warp, bool]], Ints]:
-    """Each warp either way up, and a column for each way of putting up to eight in a block."""
+    """Each warp either way up, and a column for each way of putting up to a team in a block."""
     shapes = list(product(warps(dtype), (False, True)))
-    grids = [grid for grid in product(range(1, WARPS + 1), repeat=3) if prod(grid) <= WARPS]
-    counts = (warp.counts(dtype, swapped) for warp, swapped in shapes)
-    ways = [(*np.multiply(g, own[:K]), *own, n) for n, own in enumerate(counts) for g in grids]
+    ways = []
+    for number, (warp, swapped) in enumerate(shapes):
+        own = warp.counts(dtype, swapped)
+        grids = (g for g in product(range(1, warp.team + 1), repeat=3) if prod(g) <= warp.team)
+        ways += [(*map(mul, grid, own), *own, number) for grid in grids]
     return shapes, np.array(ways).T
 
 
@@ -142,6 +145,6 @@ def _useful_ways(table: Contraction) -> tuple[list[tuple[Warp, bool]], Ints]:
     shapes, ways = _all_ways(table.dtype)
     whole, own, needed = ways[_BLOCK], ways[_WARP][:K], np.array(table.sizes[:K])[:, None]
     grid = whole // own
-    could_grow = (whole < needed) & (grid.prod(axis=0) // grid * (grid + 1) <= WARPS)
+    could_grow = (whole < needed) & (grid.prod(axis=0) // grid * (grid + 1) <= ways[_WARP][-1])
     useful = (whole - own < needed).all(axis=0) & ~could_grow[1:].any(axis=0)
     return shapes, ways[:, useful & (own[0] < 2 * needed[0])]

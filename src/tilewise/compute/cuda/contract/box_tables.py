@@ -15,6 +15,7 @@ from tilewise.compute.cuda.contract.box_shapes import (
     STATIC_BYTES,
     Box,
     K,
+    is_bulk,
     round_terms,
     share_out,
 )
@@ -66,6 +67,7 @@ class _Laid(NamedTuple):
     slot: int
     itemsize: int
     even: bool  # whether all runs of all boxes start and end on 16 bytes
+    bulk: bool  # whether the copy engine moves them
     run: list[_Index]  # fastest first
     others: list[_Index]
     pitches: dict[_Index, int]  # bytes
@@ -80,6 +82,7 @@ class _Runs(NamedTuple):
     listed: Ints
     lanes: int
     together: int
+    bulk: int
     last: int
 
 
@@ -98,8 +101,8 @@ def tabulate(card: Card, table: Contraction, box: Box, aligned: bool) -> Tables 
     """None if the box does not fit. ``aligned`` says that each tensor starts on 16 bytes."""
     indices, size, outputs = _indices(table, box), table.dtype.itemsize, prod(table.sizes[:3])
     parts_aligned = box.parts == 1 or outputs * table.out_dtype.itemsize % WIDE_BYTES == 0
-    a, b = (_lay(indices, slot, size, aligned) for slot in (A, B))
-    c = _lay(indices, C, table.out_dtype.itemsize, aligned and parts_aligned)
+    a, b = (_lay(table, indices, slot, aligned) for slot in (A, B))
+    c = _lay(table, indices, C, aligned and parts_aligned)
     seats, warps, terms = _seats(table, box, indices, (a, b, c))
     written, overlap = _sheet_runs(c, box.warp.writers(table.dtype))
 
@@ -111,8 +114,11 @@ def tabulate(card: Card, table: Contraction, box: Box, aligned: bool) -> Tables 
         if laid is not c:  # the kernel aligns a stage by the box's lowest element
             runs.listed[..., 1] += (shift := -below * size % SECTOR)
             np.split(seats, [box.warp.rows], axis=1)[laid.slot][..., 0] += shift
+        elif c.bulk:
+            seats[:, : box.warp.rows, 1] += (shift := -below * c.itemsize % WIDE_BYTES)
+            runs.listed[..., 1] += shift
         careful = elements - (not laid.even) * (sum(map(abs, steps)) + WIDE_BYTES // size)
-        fields += [end, end := end + 4 * runs.listed.size, runs.lanes, runs.together]
+        fields += [end, end := end + 4 * runs.listed.size, runs.lanes, runs.together, runs.bulk]
         fields += [below - lowest(table, laid.slot), runs.last, max(careful, 0), elements]
         words.append(runs.listed)
     for listed in terms:
@@ -162,15 +168,16 @@ def _run(indices: Iterable[_Index], slot: int) -> list[_Index]:
     return run
 
 
-def _lay(indices: Sequence[_Index], slot: int, size: int, aligned: bool) -> _Laid:
-    run = _run(indices, slot)
+def _lay(table: Contraction, indices: Sequence[_Index], slot: int, aligned: bool) -> _Laid:
+    run, size = _run(indices, slot), (table.out_dtype if slot == C else table.dtype).itemsize
     steps = [index.strides[slot] for index in indices if index not in run]
     steps += [n * index.strides[slot] for index in run[-1:] for n in (index.edge, index.extent)]
     even = aligned and bool(run) and all(step * size % WIDE_BYTES == 0 for step in steps)
     others = [x for x in indices if x.edge > 1 and x.strides[slot] and x not in run]
     others.sort(key=lambda index: (-index.group, abs(index.strides[slot])))
     pitches = {index: index.strides[slot] * size for index in run}
-    laid = _Laid(slot, size, even, run, others, pitches, 0)
+    bulk = bool(is_bulk(table, slot, size, size * prod(index.edge for index in run), even))
+    laid = _Laid(slot, size, even, bulk, run, others, pitches, 0)
     return laid._replace(nbytes=round_up((_pitch_sheet if slot == C else _pitch_stage)(laid), LINE))
 
 
@@ -191,8 +198,9 @@ def _pitch_stage(laid: _Laid) -> int:
 
 def _pitch_sheet(laid: _Laid) -> int:
     taken, group = laid.length * laid.itemsize, None
-    unit = WIDE_BYTES if laid.even else laid.itemsize
+    unit = WIDE_BYTES if laid.even or laid.bulk else laid.itemsize
     for index in laid.others:
+        taken += (index.strides[C] * laid.itemsize - taken) % unit
         if index.group != group and taken % (2 * unit) == 0 and taken >= 4 * unit:
             taken += unit
         laid.pitches[index], group = taken, index.group
@@ -231,35 +239,47 @@ def _segments(pieces: int) -> tuple[int, Ints]:
     return lanes, lanes * np.arange(count)
 
 
-def _dealt_runs(runs: Ints, lanes: int, threads: int, at_once: int, last: int) -> _Runs:
+def _dealt_runs(
+    runs: Ints, lanes: int, threads: int, at_once: int, last: int, bulk: bool = False
+) -> _Runs:
     runs = runs.reshape(-1, 2)
     together = min(threads // lanes, len(runs))
     listed = np.full((round_up(len(runs), at_once * together), 2), (0, _PADDING << _FLAG_SHIFT))
     listed[: len(runs)] = runs
-    return _Runs(listed.reshape(-1, 2, together, 2).swapaxes(1, 2), lanes, together, last)
+    return _Runs(
+        listed.reshape(-1, 2, together, 2).swapaxes(1, 2),
+        lanes,
+        together,
+        bulk * threads // 32,
+        last,
+    )
 
 
 def _operand_runs(laid: _Laid) -> _Runs:
     last = laid.length * laid.itemsize - (WIDE_BYTES if laid.even else laid.itemsize)
-    lanes, firsts = _segments(ceil_div(last, WIDE_BYTES) + 1)
-    # The last segment of a long run steps back to end with it.
-    starts = np.minimum(WIDE_BYTES * firsts, max(0, last - WIDE_BYTES * (lanes - 1)))
-    runs = _starts(laid)[0] + np.column_stack([starts // laid.itemsize, starts])
-    return _dealt_runs(runs, lanes, COPIERS, _RUNS_AT_ONCE, last)
+    if laid.bulk:
+        return _dealt_runs(_starts(laid)[0], 1, COPIERS, 2, last, bulk=True)
+    return _dealt_runs(
+        _starts(laid)[0], ceil_div(last, WIDE_BYTES) + 1, COPIERS, _RUNS_AT_ONCE, last
+    )
 
 
 def _sheet_runs(laid: _Laid, writers: int) -> tuple[_Runs, tuple[int, int]]:
     """The runs; and a flag, with the lanes that under it are an earlier box's."""
-    width = WIDE_BYTES // laid.itemsize if laid.even else 1
-    pieces = laid.length // width
-    lanes, firsts = _segments(pieces)
     flag = laid.run[-1].flag if laid.run else 0
-    skipped = flag and laid.run[-1].overlap * laid.run[-1].strides[C] // width
+    skipped = flag and laid.run[-1].overlap * laid.run[-1].strides[C]
+    starts, flags = _starts(laid)
+    if laid.bulk:
+        starts[..., 1] |= flags << _FLAG_SHIFT
+        dealt = _dealt_runs(starts, 1, writers, 2, laid.length * laid.itemsize, bulk=True)
+        return dealt, (flag, skipped * laid.itemsize)
+    width = WIDE_BYTES // laid.itemsize if laid.even else 1
+    pieces, skipped = laid.length // width, skipped // width
+    lanes, firsts = _segments(pieces)
     own = np.zeros_like(firsts)
     own[: skipped // lanes] = flag
     own[skipped // lanes] |= _OVERLAPS
     own[-1] |= _PAST_END
-    starts, flags = _starts(laid)
     runs = starts + np.outer(firsts * width, (1, laid.itemsize))
     runs[..., 1] |= (flags | own) << _FLAG_SHIFT
     at_once = _RUNS_AT_ONCE * (2 if width * laid.itemsize <= 4 else 1)
@@ -279,7 +299,7 @@ def _seats(
     of_m, of_n, of_k = seat(m[A], n[B], k[:C], table.dtype.itemsize)
     if len(of_n) <= 4:  # a lane's second column is then left out
         of_n = np.column_stack([of_n, np.full(len(of_n), -1)]).ravel()
-    height, width, matrices = box.warp
+    height, width, matrices, _ = box.warp
     rows, columns = _dealt_lines(m[[A, C]], of_m, height), _dealt_lines(n[[B, C]], of_n, width)
     z = np.arange(round_up(batch.shape[1], matrices)).reshape(-1, 1, 1, matrices, 1)
     is_real, z = z < batch.shape[1], np.minimum(z, batch.shape[1] - 1)

@@ -17,6 +17,7 @@ from tilewise.compute.cuda.contract.kinds import (
     THIN_ELEMENTS,
     Floats,
     assign,
+    even_edges,
     log2_ceil,
 )
 from tilewise.compute.cuda.contract.locality import turns
@@ -132,7 +133,8 @@ def _jobs(
         # Within a large output, blocks go down bands of columns, as in the direct kernel.
         band, number = np.divmod(number, 16 * down[item])
         row, column = np.divmod(number, np.minimum(across[item] - 16 * band, 16))
-        place = (matrix, row * block.rows, (16 * band + column) * block.columns)
+        rows, columns = even_edges(m, block.rows, 16)[item], even_edges(n, block.columns, 8)[item]
+        place = (matrix, row * rows, (16 * band + column) * columns)
     steps = sums.last_steps if block is None or block.loads else sums.steps
     stretch = (column[item] for column in (sums.pair, sums.end, sums.skipped, steps))
     return np.stack([sums.target[item], *place, *stretch], axis=1, dtype=np.int32)

@@ -1,6 +1,6 @@
 """Which kind of job computes each output of a grouped contraction: a shape of block, or thin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from tilewise.compute.cuda.contract.route import (
     WIDE_BYTES,
     terms_per_cycle,
 )
+from tilewise.dtypes import DType
+from tilewise.structure.rows import volumes
 from tilewise.tables import GroupedContraction
 from tilewise.tables.elementwise import Ints
 
@@ -49,6 +51,14 @@ class _Shapes(NamedTuple):
     outputs: Ints
 
 
+class _Pitches(NamedTuple):
+    """The shares of the operands in tiles whose rows lie a multiple of so many bytes apart."""
+
+    wide: float
+    line: float
+    are_far: bool  # whether offsets within a tile may exceed 32 bits
+
+
 class _Cost(NamedTuple):
     jobs: Floats
     cycles: Floats  # a job's share of a multiprocessor
@@ -60,8 +70,9 @@ def assign(
 ) -> Kinds:
     shapes, of_output = _distinct(table, steps)
     terms, pairs = _thin_spread(shapes)
+    pitches = _pitches(table)
     costs = [
-        (_warp_cost if block.loads else _block_cost)(card, table, shapes, block)
+        _cost_of(block)(card, table.dtype, shapes, block, pitches)
         if block
         else _thin_cost(shapes, terms, pairs)
         for block in among
@@ -81,6 +92,11 @@ def assign(
 def log2_ceil(values: Any) -> Ints:
     bits: Ints = np.ceil(np.log2(np.maximum(values, 1))).astype(np.int64)
     return bits
+
+
+def even_edges(sizes: Ints, most: int, fragment: int) -> Ints:
+    """Of the blocks that cover these sizes. Mirrors ``even_edge`` in ``grouped_store.cuh``."""
+    return -(-sizes // (-(-sizes // most) * fragment)) * fragment
 
 
 def _distinct(table: GroupedContraction, steps: Ints) -> tuple[_Shapes, Ints]:
@@ -115,42 +131,67 @@ def _thin_cost(shapes: _Shapes, terms: Ints, pairs: Ints) -> _Cost:
     return _Cost(np.ceil(elements * lanes / (1 << THIN_BITS)), cycles, lasts)
 
 
-def _pitched(table: GroupedContraction, nbytes: int) -> float:
-    """The share of the operands in tiles whose rows lie a multiple of ``nbytes`` apart."""
-    shares = []
+def _pitches(table: GroupedContraction) -> _Pitches:
+    wide, line, farthest = 0.0, 0.0, 0
     for _, extents, strides in (table.a, table.b):
-        sample = slice(None, None, -(-len(extents) // _SAMPLE))
-        pitches = np.abs(strides[sample, 1:]).max(axis=1) * table.dtype.itemsize
-        shares.append(np.average(pitches % nbytes == 0, weights=extents[sample].prod(axis=1)))
-    return float(sum(shares) / 2)
+        sample, strides = slice(None, None, -(-len(extents) // _SAMPLE)), np.abs(strides)
+        pitches = np.maximum(strides[sample, 1], strides[sample, 2]) * table.dtype.itemsize
+        sizes = volumes(extents[sample])
+        shares, farthest = sizes / (2 * sizes.sum()), max(farthest, strides.max())
+        wide, line = (
+            wide + shares @ (pitches % WIDE_BYTES == 0),
+            line + shares @ (pitches % LINE == 0),
+        )
+    return _Pitches(wide, line, farthest >= 2**31 // 64)
 
 
-def _warp_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: Block) -> _Cost:
+def _cost_of(block: Block) -> Callable[[Card, DType, _Shapes, Block, _Pitches], _Cost]:
+    return _warp_cost if block.loads else _stream_cost if block.stays else _block_cost
+
+
+def _warp_cost(card: Card, dtype: DType, shapes: _Shapes, block: Block, pitches: _Pitches) -> _Cost:
     down, across = np.ceil(shapes.m / block.rows), np.ceil(shapes.n / block.columns)
     rows, columns = np.ceil(shapes.m / 8) / down, np.ceil(shapes.n / 8) / across  # in eights
     rounds = shapes.depth / 4 + 0.4 * shapes.pairs  # of four terms
-    loads = rounds * (rows + columns) * max(1, table.dtype.itemsize / 10)
-    rate = terms_per_cycle(card, table.dtype, vendor=False)
+    loads = rounds * (rows + columns) * max(1, dtype.itemsize / 10)
+    rate = terms_per_cycle(card, dtype, vendor=False)
     arithmetic = 16 * 8 * 4 * rounds * np.ceil(rows / 2) * columns / rate
     alone = 3500 + 800 * (0.5 * shapes.pairs + loads / block.loads) + 4.6 * arithmetic
     in_cache = 7 * loads + 9 * rows * columns  # L1 looks up about a line in each cycle
     cycles = np.cbrt(in_cache**3 + (alone / block.resident) ** 3 + (1.15 * arithmetic) ** 3)
-    cycles *= 1 + 0.25 * _pitched(table, LINE)  # such rows meet in the banks of L1
-    # Within a tile, the kernel's offsets have 32 bits.
-    if max(np.abs(side.strides).max() for side in (table.a, table.b)) >= 2**31 // 64:
-        cycles += np.inf
+    # Rows that lie whole lines apart meet in the banks of L1.
+    cycles *= np.inf if pitches.are_far else 1 + 0.25 * pitches.line
     return _Cost(down * across * shapes.batch.astype(float), cycles, cycles * block.resident)
 
 
-def _block_cost(card: Card, table: GroupedContraction, shapes: _Shapes, block: Block) -> _Cost:
-    dtype, area = table.dtype, block.rows * block.columns
+def _stream_cost(
+    card: Card, dtype: DType, shapes: _Shapes, block: Block, pitches: _Pitches
+) -> _Cost:
+    """Its warps are dealt the fragments in turn, but its copiers go through whole stages."""
+    down, across = np.ceil(shapes.m / block.rows), np.ceil(shapes.n / block.columns)
+    tall, wide = 16 * block.rows // block.warp_rows, 8 * block.columns // block.warp_columns
+    area = np.ceil(shapes.m / down / tall) * np.ceil(shapes.n / across / wide) * (tall * wide)
+    ragged = shapes.pairs * (shapes.depth % (8 * shapes.pairs) > 0)
+    arithmetic = area * (shapes.depth + 4 * ragged) / terms_per_cycle(card, dtype, vendor=False)
+    storing = 330 / block.resident + 0.055 * shapes.m * shapes.n / (down * across)
+    copied = (block.rows + block.columns) * (shapes.depth + ragged * block.depth / 2)
+    each = dtype.itemsize * (0.028 - 0.007 * pitches.wide) / block.resident**0.43
+    working = (1.13 + 0.16 * block.resident) * arithmetic + storing
+    cycles = np.cbrt(working**3 + (copied * each + 2700 / block.resident) ** 3)
+    return _Cost(down * across * shapes.batch.astype(float), cycles, cycles * block.resident)
+
+
+def _block_cost(
+    card: Card, dtype: DType, shapes: _Shapes, block: Block, pitches: _Pitches
+) -> _Cost:
+    area = block.rows * block.columns
     arithmetic = area * STEP / terms_per_cycle(card, dtype, vendor=False)
     fetching = (block.rows + block.columns) * STEP * dtype.itemsize / L2_BYTES_PER_CYCLE
     blocks = np.ceil(shapes.m / block.rows) * np.ceil(shapes.n / block.columns)
     # What lies beyond an edge is left out, which saves about a third of its cost.
     filled = 0.65 + 0.35 * shapes.m * shapes.n / (blocks * area)
     cycles = 100 + (shapes.steps * np.hypot(arithmetic, fetching) + 0.4 * area) * filled
-    cycles *= 1 + 0.2 * (1 - _pitched(table, WIDE_BYTES))  # narrow copies
+    cycles *= 1 + 0.2 * (1 - pitches.wide)  # narrow copies
     return _Cost(shapes.batch * blocks, cycles, cycles * block.resident)
 
 
@@ -164,6 +205,6 @@ def _choose(cycles: Floats) -> Ints:
             return choice
         without = [cycles[kinds[kinds != kind]].min(axis=0).sum() for kind in kinds]
         total = cycles[kinds].min(axis=0).sum()
-        if min(without) - total > max(LAUNCH_CYCLES, _LEAST_GAIN * total):
+        if min(without) - total > max(3 * LAUNCH_CYCLES, _LEAST_GAIN * total):
             return choice
         kinds = np.delete(kinds, np.argmin(without))

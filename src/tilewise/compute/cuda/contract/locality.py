@@ -9,6 +9,7 @@ from tilewise.structure.rows import Ints, distinct, volumes
 from tilewise.tables import GroupedContraction
 
 _ROUNDS = 2
+_LEAST_USES = 8  # of a tile of B; with fewer, finding the order takes longer than it saves
 _FADING = 0.93  # of a tile's chance of being in the cache, with each line that passes
 _RECENT = 0.2  # the weight of that chance, beside a tile's being read in the same panel
 _MOST_COMPARED = 2**28  # multiply-adds spent on the order of the rows, or of the columns
@@ -30,7 +31,8 @@ def turns(table: GroupedContraction, panel_bytes: int) -> Ints:
     """
     sizes = volumes(table.b.extents) * table.dtype.itemsize
     # Each panel streams A anew, which pays only if A's tiles are used more often than that.
-    if not 1 < sizes.sum() / panel_bytes < len(table.pair_a) / len(table.a.offsets):
+    pays = 1 < sizes.sum() / panel_bytes < len(table.pair_a) / len(table.a.offsets)
+    if not pays or len(table.pair_b) < _LEAST_USES * len(sizes):
         return np.zeros(len(table.first) - 1, np.int64)
     # Tiles of A at one inner position meet the same tiles of B, and so the same first one.
     firsts = np.full(len(table.a.offsets), len(sizes), np.int32)

@@ -15,7 +15,7 @@ struct alignas(16) Cut {
   uint32 strides[4];
 };
 
-// A contiguous stretch of a tensor's box, or a segment of a long one. `shared` starts with 13
+// A contiguous stretch of a tensor's box, or a segment of a long one of C. `shared` starts with 13
 // flags: a thread leaves its piece out if it has raised one of them too.
 struct alignas(8) Run { uint32 global, shared; };
 
@@ -23,8 +23,9 @@ struct alignas(8) Run { uint32 global, shared; };
 struct Runs {
   uint32 table, end;  // in shared memory
   uint32 lanes, together;
+  uint32 bulk;        // if not 0, the copy engine takes whole runs for so many warps
   uint32 origin;      // of the first box's lowest element
-  uint32 last;        // the offset of a run's last element in bytes, and for C its lane
+  uint32 last;        // the offset of a run's last element in bytes, and for C in pieces its lane
   uint32 careful;     // boxes from this offset on reach into the tensor's last 16 bytes
   uint32 elements;    // from the tensor's lowest to its highest
 };
@@ -44,7 +45,7 @@ struct Shape {
   uint32 part_elements;
   uint32 warps, flags;
   uint32 wide;                   // whether C is written 16 bytes at a time
-  uint32 run_flag, overlapping;  // under this flag, so many lanes raise OVERLAPS
+  uint32 run_flag, overlapping;  // under this flag, so many lanes (or bytes) raise OVERLAPS
   uint32 table_bytes, stages, stage_bytes, b_start;
   uint32 sheet_start, sheets, sheet_bytes, shares;  // whether the sheet lies over the stages
   uint32 zero;                                      // the end of shared memory, which holds zeros
@@ -80,7 +81,8 @@ struct Share {
   uint32 lane, first;
 
   DEVICE Share(const Runs& runs, uint32 thread) : lane(thread % runs.lanes) {
-    const uint32 member = thread / runs.lanes;
+    // A warp starts its bulk copies one by one, so they are spread over the warps.
+    const uint32 member = runs.bulk ? thread % 32 * runs.bulk + thread / 32 : thread / runs.lanes;
     first = member < runs.together ? runs.table + member * 2 * sizeof(Run) : runs.end;
   }
 

@@ -32,9 +32,6 @@ struct Warp {
   uint32 rows[ZI][MI], columns[ZI][NI];
   Part sums[ZI][FRAGMENTS][NI][4];
 
-  // A lane's elements for one round.
-  struct Held { T a[MI], b[NI]; };
-
   DEVICE Warp(char* memory, const Shape& shape)
       : memory(memory), seats(reinterpret_cast<Seat*>(memory) + threadIdx.x / 32 * ZI * SEATS),
         g(threadIdx.x % 32 / 4), t(threadIdx.x % 4), zero(shape.zero), flags(shape.flags) {
@@ -57,78 +54,70 @@ struct Warp {
     return *reinterpret_cast<const As*>(memory + min(line + term, zero));
   }
 
-  DEVICE Held hold(int z, Term k) const {
-    Held held;
+  // Adds N terms of each lane, in one instruction for each fragment of each matrix.
+  template <int N, class E = T> DEVICE void add(const Term (&k)[N]) {
 #pragma unroll
-    for (int n = 0; n < NI; n++) held.b[n] = read(columns[z][n], k.b);
-#pragma unroll
-    for (int r = 0; r < MI; r++) held.a[r] = read(rows[z][r], k.a);
-    return held;
-  }
-
-  // Adds what is held. With REFILL, each element is replaced as soon as it has been used.
-  template <bool REFILL, class S = Sum> DEVICE void add_held(int z, Held& held, Term next) {
-    S b[NI];
-#pragma unroll
-    for (int n = 0; n < NI; n++) b[n] = cast<S>(held.b[n]);
-#pragma unroll
-    for (int m = 0; m < FRAGMENTS; m++) {
-      auto refill_b = [&](int n) {
-        if (REFILL && m == FRAGMENTS - 1) held.b[n] = read(columns[z][n], next.b);
-      };
-      if constexpr (is_complex<S>) {
-        // conj(a) b = conj(a conj(b)), and a conj(b) = a b.re - i a b.im.
-        const uint32 conj_b = (flags ^ flags >> 1) << 31;
-        const S a = cast<S>(held.a[m]);
-        const double plain[2] = {a.re, a.im};
-        const double turned[2] = {with_sign_flipped(a.im, conj_b ^ 1u << 31),
-                                  with_sign_flipped(a.re, conj_b)};
-#pragma unroll
-        for (int n = 0; n < NI; n++) tensor_multiply(sums[z][m][n], plain, {b[n].re});
-#pragma unroll
-        for (int n = 0; n < NI; n++) tensor_multiply(sums[z][m][n], turned, {b[n].im}), refill_b(n);
-      } else {
-        const S a[2] = {cast<S>(held.a[2 * m]), cast<S>(held.a[2 * m + 1])};
-#pragma unroll
-        for (int n = 0; n < NI; n++) tensor_multiply(sums[z][m][n], a, {b[n]}), refill_b(n);
-      }
-#pragma unroll
-      for (int r = EIGHTS * m; REFILL && r < EIGHTS * (m + 1); r++) {
-        held.a[r] = read(rows[z][r], next.a);
-      }
+    for (int z = 0; z < ZI; z++) {
+      if constexpr (is_half<E>) add_halves<E>(z, k);
+      else if constexpr (is_complex<E>) add_complex<Sum>(z, k[0]);
+      else add_real<Sum>(z, k);
     }
   }
 
-  template <class E = T> DEVICE void add_round(int z, const Term (&k)[LANE_TERMS]) {
-    if constexpr (is_half<E>) {
-      auto two = [&](uint32 line, uint32 first, uint32 second) {
-        return __byte_perm(read<uint16>(line, first), read<uint16>(line, second), 0x5410);
-      };
-      uint32 b[NI][2];
+  template <class S, int N> DEVICE void add_real(int z, const Term (&k)[N]) {
+    S b[NI][N];
 #pragma unroll
-      for (int i = 0; i < 2 * NI; i++) {
-        b[i / 2][i % 2] = two(columns[z][i / 2], k[i % 2 * 2].b, k[i % 2 * 2 + 1].b);
+    for (int i = 0; i < N * NI; i++) b[i / N][i % N] = cast<S>(read(columns[z][i / N], k[i % N].b));
+#pragma unroll
+    for (int m = 0; m < FRAGMENTS; m++) {
+      S a[2 * N];
+#pragma unroll
+      for (int i = 0; i < 2 * N; i++) a[i] = cast<S>(read(rows[z][2 * m + i % 2], k[i / 2].a));
+#pragma unroll
+      for (int n = 0; n < NI; n++) tensor_multiply(sums[z][m][n], a, b[n]);
+    }
+  }
+
+  // The parts of b are two terms. conj(a) b = conj(a conj(b)), and a conj(b) = a b.re - i a b.im.
+  template <class S> DEVICE void add_complex(int z, Term k) {
+    const uint32 conj_b = (flags ^ flags >> 1) << 31;
+    S b[NI];
+#pragma unroll
+    for (int n = 0; n < NI; n++) b[n] = cast<S>(read(columns[z][n], k.b));
+#pragma unroll
+    for (int m = 0; m < FRAGMENTS; m++) {
+      const S a = cast<S>(read(rows[z][m], k.a));
+      const double parts[4] = {a.re, a.im, with_sign_flipped(a.im, conj_b ^ 1u << 31),
+                               with_sign_flipped(a.re, conj_b)};
+#pragma unroll
+      for (int n = 0; n < NI; n++) tensor_multiply(sums[z][m][n], parts, {b[n].re, b[n].im});
+    }
+  }
+
+  template <class E> DEVICE void add_halves(int z, const Term (&k)[4]) {
+    auto two = [&](uint32 line, uint32 first, uint32 second) {
+      return __byte_perm(read<uint16>(line, first), read<uint16>(line, second), 0x5410);
+    };
+    uint32 b[NI][2];
+#pragma unroll
+    for (int i = 0; i < 2 * NI; i++) {
+      b[i / 2][i % 2] = two(columns[z][i / 2], k[i % 2 * 2].b, k[i % 2 * 2 + 1].b);
+    }
+#pragma unroll
+    for (int m = 0; m < FRAGMENTS; m++) {
+      uint32 a[4];
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        a[i] = two(rows[z][2 * m + i % 2], k[i / 2 * 2].a, k[i / 2 * 2 + 1].a);
       }
 #pragma unroll
-      for (int m = 0; m < FRAGMENTS; m++) {
-        uint32 a[4];
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-          a[i] = two(rows[z][2 * m + i % 2], k[i / 2 * 2].a, k[i / 2 * 2 + 1].a);
-        }
-#pragma unroll
-        for (int n = 0; n < NI; n++) tensor_multiply_halves<E>(sums[z][m][n], a, b[n]);
-      }
-    } else {
-      Held held = hold(z, k[0]);
-      add_held<false, Either<is_half<E>, E, Sum>>(z, held, k[0]);
+      for (int n = 0; n < NI; n++) tensor_multiply_halves<E>(sums[z][m][n], a, b[n]);
     }
   }
 
   // Adds a stage whose operands start at `start`. Its table of terms has a round to spare.
-  template <class S = Sum> DEVICE void add_stage(Term start, Terms terms) {
-    constexpr int SIZE = ZI * FRAGMENTS * NI * (3 - EIGHTS);
-    constexpr int TOGETHER = SIZE <= 4 ? 4 : SIZE <= 10 ? 2 : 1;
+  DEVICE void add_stage(Term start, Terms terms) {
+    constexpr int SIZE = ZI * FRAGMENTS * NI, TOGETHER = SIZE <= 4 ? 2 : 1;
     const Round* table = reinterpret_cast<const Round*>(memory + terms.table) + t;
     Round next = *table;
     auto take = [&] {
@@ -138,19 +127,14 @@ struct Warp {
       for (int i = 0; i < LANE_TERMS; i++) now.at[i].a += start.a, now.at[i].b += start.b;
       return now;
     };
-    if constexpr (ZI == 1 && is_same<S, Sum> && !is_half<T>) {
-      Held held = hold(0, take().at[0]);
+    // Real rounds go two at a time, which takes fewer instructions and so is faster.
+    constexpr bool PAIRS = !is_half<T> && !is_complex<T>;
 #pragma unroll TOGETHER
-      for (uint32 left = terms.rounds; left > 1; left--) add_held<true, S>(0, held, take().at[0]);
-      add_held<false, S>(0, held, {});
-    } else {
-#pragma unroll TOGETHER
-      for (uint32 round = 0; round < terms.rounds; round++) {
-        const Round now = take();
-#pragma unroll
-        for (int z = 0; z < ZI; z++) add_round(z, now.at);
-      }
+    for (uint32 left = terms.rounds >> PAIRS; left > 0; left--) {
+      if constexpr (PAIRS) add<2>({take().at[0], take().at[0]});
+      else add(take().at);
     }
+    if (PAIRS && terms.rounds % 2) add(take().at);
   }
 
   template <class S = Sum> DEVICE S sum(int z, int row, int column) const {

@@ -5,6 +5,14 @@
 constexpr int MI = WM / 16, NI = WN / 8;  // fragments of 16 x 8
 static_assert((WM % LINE == 0 || LINE % WM == 0) && (WN % LINE == 0 || LINE % WN == 0 || WN == BN));
 
+// Warps either hold neighbouring fragments, or are dealt them in turn. Then a block that reaches
+// beyond an edge leaves them all about equal work.
+#ifdef DEALT
+constexpr int ROW_STEP = BM / MI, COLUMN_STEP = BN / NI, TOP_STEP = 16, LEFT_STEP = 8;
+#else
+constexpr int ROW_STEP = 16, COLUMN_STEP = 8, TOP_STEP = WM, LEFT_STEP = WN;
+#endif
+
 // Both kinds of warp keep their sums as `tensor_multiply` does.
 struct Lane {
   uint32 top, left, g, t;
@@ -12,7 +20,13 @@ struct Lane {
   DEVICE Lane() {
     // At the edges only the first share has work: blocks give it to different schedulers.
     const uint32 warp = (threadIdx.x / 32 + blockIdx.x * 0x9e3779b9 / 0x10000000) % (WORKERS / 32);
+#ifdef DEALT
+    // Warps that are four apart share a scheduler, so one with more work meets one with less.
+    const uint32 lower = warp / (BN / WN), across = warp % (BN / WN);
+    top = lower * TOP_STEP, left = (lower % 2 ? BN / WN - 1 - across : across) * LEFT_STEP;
+#else
     top = warp % (BM / WM) * WM, left = warp / (BM / WM) * WN;
+#endif
     g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   }
 };
@@ -42,12 +56,12 @@ struct Warp {
   DEVICE static Stored<4> read_a(char* memory, Cursor from, int m, int k) {
     Stored<4> a;
 #pragma unroll
-    for (int i = 0; i < 4; i++) a.at[i] = *from(memory, 16 * m + i % 2 * 8, k + i / 2 * 4);
+    for (int i = 0; i < 4; i++) a.at[i] = *from(memory, ROW_STEP * m + i % 2 * 8, k + i / 2 * 4);
     return a;
   }
 
   DEVICE static Stored<2> read_b(char* memory, Cursor from, int n, int k) {
-    return {{*from(memory, 8 * n, k), *from(memory, 8 * n, k + 4)}};
+    return {{*from(memory, COLUMN_STEP * n, k), *from(memory, COLUMN_STEP * n, k + 4)}};
   }
 
   template <int N> DEVICE static Widened<N> widened(Stored<N> stored, bool conjugated = false) {
@@ -73,20 +87,20 @@ struct Warp {
     }
   }
 
-  // Adds terms k to k + 7. A RAGGED warp leaves out fragments beyond `rows` x `columns`.
-  template <bool RAGGED>
+  // Adds terms k to k + 7 to M x N fragments, or if RAGGED to those within `rows` x `columns`.
+  template <bool RAGGED, int M = MI, int N = NI>
   DEVICE void multiply(char* memory, uint32 stage, int k, int rows, int columns) {
     const Cursor from_a = at_a.moved(stage), from_b = at_b.moved(stage + A_ELEMENTS);
-    Widened<2> b[NI];
+    Widened<2> b[N];
 #pragma unroll
-    for (int n = 0; n < NI; n++) b[n] = widened(read_b(memory, from_b, n, k));
+    for (int n = 0; n < N; n++) b[n] = widened(read_b(memory, from_b, n, k));
 #pragma unroll
-    for (int m = 0; m < MI; m++) {
-      if (RAGGED && m > 0 && 16 * m >= rows) break;
+    for (int m = 0; m < M; m++) {
+      if (RAGGED && m > 0 && ROW_STEP * m >= rows) break;
       const Widened<4> a = widened(read_a(memory, from_a, m, k), conj_a);
 #pragma unroll
-      for (int n = 0; n < NI; n++) {
-        if (RAGGED && n > 0 && 8 * n >= columns) break;
+      for (int n = 0; n < N; n++) {
+        if (RAGGED && n > 0 && COLUMN_STEP * n >= columns) break;
         add(m, n, a, b[n]);
       }
     }

@@ -11,13 +11,20 @@ struct alignas(16) Place {
   bool is_part;
 };
 
+// The edge of the blocks that cover so many rows or columns, as evenly as fragments allow.
+template <int MOST, int FRAGMENT> DEVICE int even_edge(uint32 size) {
+  const uint32 blocks = (size + MOST - 1) / MOST;
+  return ((size + blocks - 1) / blocks + FRAGMENT - 1) / FRAGMENT * FRAGMENT;
+}
+
 DEVICE Place place_of(const Work& work, const Job& job) {
   const Stack c = work.c[job.output];
   const bool is_part = job.output >= work.outputs;
   Out* start = reinterpret_cast<Out*>(is_part ? work.workspace : work.out) + c.offset +
                job.batch * c.batch_stride + job.top * c.row_stride + job.left * c.column_stride;
-  return {start, c.row_stride, c.column_stride, uint16(min(c.rows - job.top, int64(BM))),
-          uint16(min(c.columns - job.left, int64(BN))), is_part};
+  const int rows = min(int(c.rows) - job.top, even_edge<BM, 16>(c.rows));
+  const int columns = min(int(c.columns) - job.left, even_edge<BN, 8>(c.columns));
+  return {start, c.row_stride, c.column_stride, uint16(rows), uint16(columns), is_part};
 }
 
 // A lane holds neighbouring columns, which it stores N at a time.
@@ -31,9 +38,9 @@ DEVICE void store_runs(const Sums& warp, const Place& place, Out alpha) {
   const int64 across = N == 2 ? 1 : place.column_stride;
   Out* row = place.start + top * place.row_stride + left * across;
 #pragma unroll
-  for (int r = 0; r < 2 * MI; r++, row += 8 * place.row_stride) {
-    if (8 * r >= rows) break;
-    auto column = [](int j) { return j * N / 2 * 8 + j * N % 2; };
+  for (int r = 0; r < 2 * MI; row += (r++ % 2 ? ROW_STEP - 8 : 8) * place.row_stride) {
+    if (r / 2 * ROW_STEP + r % 2 * 8 >= rows) break;
+    auto column = [](int j) { return j * N / 2 * COLUMN_STEP + j * N % 2; };
     auto at = [&](int j) { return reinterpret_cast<Run*>(row + column(j) * across); };
     Run old[RUNS] = {};
 #pragma unroll

@@ -1,6 +1,7 @@
 // Grouped products whose blocks stay, and take job after job. The copiers run ahead across the
 // ends of jobs, and each warp stores its sums when it is done, so the tensor cores never drain.
 // Macros: those of contract_block.cuh.
+#define DEALT
 #include "grouped_feed.cuh"
 #include "grouped_ring.cuh"
 #include "grouped_store.cuh"
@@ -69,11 +70,23 @@ DEVICE void copy_jobs(const Work& work, Ring<Note>& ring, char* memory, int a_mo
   wait_for_copy_groups<0>();
 }
 
-template <bool RAGGED>
+// Adds a stage to as many fragments as reach into `rows` x `columns`.
+template <bool RAGGED, int M = MI, int N = NI>
 DEVICE void multiply(Warp& warp, char* memory, uint32 stage, int terms, int rows, int columns) {
+  if constexpr (RAGGED && M > 1) {
+    if (rows <= (M - 1) * ROW_STEP) {
+      return multiply<true, M - 1, N>(warp, memory, stage, terms, rows, columns);
+    }
+  }
+  if constexpr (RAGGED && N > 1) {
+    if (columns <= (N - 1) * COLUMN_STEP) {
+      return multiply<true, M, N - 1>(warp, memory, stage, terms, rows, columns);
+    }
+  }
 #pragma unroll
   for (int k = 0; k < BK; k += 8) {
-    if (!RAGGED || k < terms) warp.multiply<RAGGED>(memory, stage * STAGE, k, rows, columns);
+    if (RAGGED && k > 0 && k >= terms) break;
+    warp.multiply<false, M, N>(memory, stage * STAGE, k, rows, columns);
   }
 }
 
@@ -86,7 +99,7 @@ DEVICE void multiply_jobs(Ring<Note>& ring, char* memory, int a_mode, int b_mode
     if (ring.notes[turn.stage].terms == 0) return;
     const int rows = uniform(ring.notes[turn.stage].place.rows - lane.top);
     const int columns = uniform(ring.notes[turn.stage].place.columns - lane.left);
-    const bool whole = rows > WM - 16 && columns > WN - 8;
+    const bool whole = rows > (MI - 1) * ROW_STEP && columns > (NI - 1) * COLUMN_STEP;
     Warp warp(lane, a_mode, b_mode, flags);
     auto release = [&] {
       ring.empty[turn.stage].arrive();

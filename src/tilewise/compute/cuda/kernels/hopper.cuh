@@ -29,6 +29,11 @@ struct Barrier {
         "r"(bytes)
         : "memory");
   }
+  DEVICE void expect(uint32 bytes) {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(bytes)
+                 : "memory");
+  }
   DEVICE void wait(uint32 parity) {
     uint32 ended;
     do {
@@ -57,6 +62,16 @@ DEVICE void copy_bulk(void* to, const void* from, uint32 bytes, Barrier& done) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
       ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&done)) : "memory");
+}
+
+// The same from shared memory, which stays in use until `wait_for_bulk_stores`.
+DEVICE void store_bulk(void* to, const void* from, uint32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+               ::"l"(to), "r"(shared_address(from)), "r"(bytes) : "memory");
+}
+
+DEVICE void wait_for_bulk_stores() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 DEVICE void prefetch(const TensorMap& map) {
