@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import tilewise as tw
 from support.lazy_device import lazy_device
-from tilewise.compute.sparse.host import ScipyKernels
+from tilewise.compute.sparse.host import HostKernels
 from tilewise.storage.compressed import storage
 
 pytestmark = pytest.mark.usefixtures("plain_options")
@@ -38,7 +38,7 @@ class OnLazyDevice:
         def kernel(*arguments):
             self.device.synchronize()
             self.calls.append(name)
-            result = getattr(ScipyKernels(), name)(*arguments)
+            result = getattr(HostKernels(), name)(*arguments)
             return None if name == "multiply_sparse" else self.device.upload(result.memory)
 
         return kernel

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tilewise.api.asarray import asarray as as_tiled
 from tilewise.api.numpy_like import indexing
+from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import by_entries
 from tilewise.api.sparse import kernel_views
 from tilewise.api.sparse.convert import to_scipy
@@ -81,7 +82,10 @@ class SparseArray(Array, metaclass=_ByStorage):
 
     def __matmul__(self, other: Any) -> Any:
         # A solver's inner loop; the general route takes longer than a card's kernel.
-        shape = other._tensor.layout.shape if type(other) is Array and other._tensor else ()
+        x = other._tensor if isinstance(other, Array) and not root_of(other)._storage else None
+        if x is not None and (product := self._storage.times(x)) is not None:
+            return holding(product)
+        shape = () if x is None else x.layout.shape
         if len(shape) not in (1, 2) or self.shape[1:] != shape[:1]:
             return self._operate("matmul", self, other)
         form, left = _MATRIX_TIMES[len(shape)]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.compute.backend import Backend
+from tilewise.compute.sparse.vectors import index_type
 from tilewise.dtypes import arithmetic_type
 from tilewise.errors import InvalidError
 from tilewise.storage.compressed.entries import Entries
@@ -16,23 +17,12 @@ from tilewise.tensors import convert, foreign
 
 def from_scipy(matrix: Any, by_columns: bool, backend: Backend) -> Entries:
     """Duplicates are added in the matrix's own type, as SciPy adds them. Stored zeros stay."""
-    import scipy.sparse
-
-    try:
-        if hasattr(matrix, "check_format"):
-            # SciPy's conversions trust the indices, and its check may change them.
-            matrix = matrix.copy()
-            matrix.check_format(full_check=True)
-            if (np.diff(matrix.indptr) < 0).any():
-                raise ValueError("indptr must not fall")
-        entries = matrix.tocoo()
-        entries = scipy.sparse.coo_array((entries.data, entries.coords), entries.shape)
-    except (TypeError, ValueError) as error:
-        raise InvalidError(f"this {type(matrix).__name__} is not well formed: {error}") from error
-    indices = tuple(sorted(range(entries.ndim), reverse=by_columns))
-    shape, values = [entries.shape[n] for n in indices], foreign.host_array(entries.data)
-    keys = keys_of([entries.coords[n] for n in indices], shape, len(values))
-    if is_rising(keys):
+    matrix = _checked(matrix, "csc" if by_columns else "csr")
+    indices = tuple(sorted(range(matrix.ndim), reverse=by_columns))
+    shape, values = [matrix.shape[n] for n in indices], foreign.host_array(matrix.data)
+    if matrix.format != "coo":
+        points = Points.in_rows(shape, len(shape) - 1, matrix.indptr, matrix.indices)
+    elif is_rising(keys := keys_of([matrix.coords[n] for n in indices], shape, len(values))):
         points = Points(shape, keys)
     else:
         order = np.argsort(keys, kind="stable")
@@ -42,12 +32,31 @@ def from_scipy(matrix: Any, by_columns: bool, backend: Backend) -> Entries:
     return Entries(points, indices, convert.uploaded(backend, native))
 
 
+def _checked(matrix: Any, format: str) -> Any:
+    """A copy, if it has this format with rising indices; else the matrix as COO."""
+    import scipy.sparse
+
+    try:
+        if hasattr(matrix, "check_format"):
+            # SciPy's conversions trust the indices, and its check may change them.
+            matrix = matrix.copy()
+            matrix.check_format(full_check=True)
+            if (np.diff(matrix.indptr) < 0).any():
+                raise ValueError("indptr must not fall")
+            if matrix.format == format and matrix.has_canonical_format:
+                return matrix
+        entries = matrix.tocoo()
+        return scipy.sparse.coo_array((entries.data, entries.coords), entries.shape)
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f"this {type(matrix).__name__} is not well formed: {error}") from error
+
+
 def to_scipy(storage: Compressed) -> Any:
     import scipy.sparse
 
     format, entries = storage.format, storage.entries
     data = convert.to_numpy(format.data(entries.typed(arithmetic_type(entries.dtype))))
-    index = np.int32 if max(*storage.shape, len(entries.points)) < 2**31 else np.int64
+    index = index_type(max(*storage.shape, len(entries.points)))
     indices = [numbers.astype(index) for numbers in format.indices(entries)]
     parts = (data, tuple(indices)) if format.name == "coo" else (data, *indices[::-1])
     result = getattr(scipy.sparse, f"{format.name}_array")(parts, storage.shape)

@@ -4,14 +4,17 @@ Patterns are worked out on the host, so these kernels only move and multiply val
 """
 
 from functools import cache
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.sparse.vectors import Csr, Vector
 from tilewise.errors import UnsupportedError
 from tilewise.tables.elementwise import ReduceOp
 
-__all__ = ["Csr", "SparseKernels", "Vector", "sparse_kernels"]
+if TYPE_CHECKING:
+    from tilewise.compute.sparse.host import HostKernels
+
+__all__ = ["Csr", "SparseKernels", "Vector", "host_kernels", "sparse_kernels"]
 
 
 class SparseKernels(Protocol):
@@ -71,7 +74,7 @@ class SparseKernels(Protocol):
 
 
 def sparse_kernels(backend: Backend) -> SparseKernels:
-    """A back end's own; those that keep their memory on the host have SciPy's by default."""
+    """A back end's own; those that keep their memory on the host have the CPU's by default."""
     kernels: SparseKernels | None = getattr(backend, "sparse", None)
     if kernels is None and not backend.on_host:
         raise UnsupportedError(
@@ -81,8 +84,13 @@ def sparse_kernels(backend: Backend) -> SparseKernels:
     return kernels or _on_host()
 
 
-@cache
-def _on_host() -> SparseKernels:
-    from tilewise.compute.sparse.host import ScipyKernels
+def host_kernels(backend: Backend) -> "HostKernels | None":
+    """If those are the back end's; they can do more than the protocol asks."""
+    return _on_host() if backend.on_host and not getattr(backend, "sparse", None) else None
 
-    return ScipyKernels()
+
+@cache
+def _on_host() -> "HostKernels":
+    from tilewise.compute.sparse.host import HostKernels
+
+    return HostKernels()

@@ -1,21 +1,21 @@
-"""The sparse kernels of host memory, through SciPy and NumPy."""
+"""The sparse kernels of host memory: compiled ones, on the CPU's thread pool."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
-from copy import copy
-from functools import lru_cache
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array, vstack
 
 from tilewise.compute.backend import Buffer
+from tilewise.compute.cpu.direct import launcher
+from tilewise.compute.cpu.native.launch import useful_threads
 from tilewise.compute.host import address_of
 from tilewise.compute.scope import current
-from tilewise.compute.side_by_side import side_by_side
-from tilewise.compute.sparse.vectors import Csr, Vector
+from tilewise.compute.selection import get_backend
+from tilewise.compute.cpu.sparse import rows
+from tilewise.compute.cpu.sparse.moves import move
+from tilewise.compute.sparse.vectors import Csr, Vector, index_type
+from tilewise.dtypes import COMPLEX128, FLOAT64, DType
 from tilewise.tables.elementwise import ReduceOp
 
 REDUCERS: dict[str, np.ufunc] = {
@@ -24,77 +24,144 @@ REDUCERS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "max": np.maximum,
 }
-# Multiplications that are worth a thread, and how many of them a pair of entries takes as long as.
-_LEAST_WORK, _PAIR_COST = 1 << 17, 16
+# An entry takes about a nanosecond, and a pair of entries in a sparse product this many.
+_PAIR_NANOSECONDS = 4
+# A processor learns the lengths of this many rows. Among more, it matters whether they vary.
+_PREDICTABLE_ROWS, _SAMPLE = 1 << 13, 128
+_PANEL_BYTES, _LINE = 256, 64
+# So many threads gain more on a matrix's transpose than moving its values there costs.
+_WORTH_TRANSPOSING = 4
 
 
-class ScipyKernels:
+class HostKernels:
+    def __init__(self) -> None:
+        self._allocate = get_backend("cpu").allocate
+
     def gather(self, source: Vector, picks: Vector, width: int) -> Buffer:
-        return _buffer(_array(source).reshape(-1, width).take(_array(picks), axis=0))
+        row = width * source.dtype.itemsize
+        return _moved(source, picks, self._allocate(picks.size * row), row, scatters=False)
 
     def scatter(self, source: Vector, places: Vector, size: int) -> Buffer:
-        out = np.zeros(size, source.dtype)
-        out[_array(places)] = _array(source)
-        return _buffer(out)
+        out = self._zeros(size * source.dtype.itemsize)
+        return _moved(source, places, out, source.dtype.itemsize, scatters=True)
 
     def reduce(self, values: Vector, starts: Vector, op: ReduceOp, width: int) -> Buffer:
-        rows = _array(values).reshape(-1, width)
+        if op == "sum" and width == 1:
+            return self._sums(Csr(starts, starts, values, 0), of_columns=False)
+        out = Vector(self._allocate((starts.size - 1) * width * values.dtype.itemsize), values.dtype)
+        given, found = (_array(x).reshape(-1, width) for x in (values, out))
         with np.errstate(all="ignore"):
-            return _buffer(REDUCERS[op].reduceat(rows, _array(starts)[:-1], dtype=values.dtype))
+            REDUCERS[op].reduceat(given, _array(starts)[:-1], 0, values.dtype, found)
+        return out.buffer
 
     def multiply(self, matrix: Csr, dense: Vector, width: int) -> Buffer:
-        factor = _array(dense) if width == 1 else _array(dense).reshape(-1, width)
-        parts = _by_rows(matrix, width, lambda rows: rows @ factor)
-        return _buffer(parts[0] if len(parts) == 1 else np.concatenate(parts))
+        return self.multiplier(matrix, width, current().threads)(dense.buffer)
+
+    def multiplier(self, matrix: Csr, width: int, threads: int) -> Callable[[Buffer], Buffer]:
+        """``multiply`` for any dense factor, with all else worked out once."""
+        dtype, allocate = matrix.values.dtype, self._allocate
+        panels = -(-width * dtype.itemsize // _PANEL_BYTES)
+        threads = useful_threads(threads, matrix.columns.size * (1 + width // 4))
+        shape = -(-width // panels), panels == 1
+        run = launcher(threads, rows.times_dense, *_kind(matrix), *shape)
+        own, nbytes = _matrix(matrix), (matrix.starts.size - 1) * width * dtype.itemsize
+
+        # It refers to the matrix, which must live as long as these addresses are used.
+        def multiply(dense: Buffer, _owner: Csr = matrix) -> Buffer:
+            out = allocate(nbytes)
+            run(*own, address_of(dense.memory), out.address, width)
+            return out
+
+        return multiply
+
+    def takes_transposed(self, entries: int) -> bool:
+        """Whether ``multiply_transposed`` beats making the transpose. Their bits are the same."""
+        return useful_threads(current().threads, entries) < _WORTH_TRANSPOSING
+
+    def multiply_transposed(self, matrix: Csr, dense: Buffer | None) -> Buffer:
+        """``dense @ matrix`` for a vector; with none, the sums of the columns."""
+        if dense is None:
+            return self._sums(matrix, of_columns=True)
+        out = self._zeros(matrix.width * matrix.values.dtype.itemsize)
+        run = launcher(1, rows.vector_times, *_kind(matrix))
+        run(*_matrix(matrix), address_of(dense.memory), out.address, 1)
+        return out
 
     def multiply_sparse(self, a: Csr, b: Csr) -> Csr:
-        def product(rows: Any) -> Any:
-            c = rows @ factor
-            c.sort_indices()
-            return c
+        dtype, width, height = a.values.dtype, b.width, a.starts.size - 1
+        pairs = a.columns.size * b.columns.size // (b.starts.size - 1)
+        # Each thread has scratch for a whole row, which must not outweigh its work.
+        threads = useful_threads(min(current().threads, 1 + pairs // width), pairs * _PAIR_NANOSECONDS)
+        factors, indices = (*_matrix(a), *_matrix(b)), (a.starts.dtype, b.starts.dtype)
 
-        factor = _scipy(b, 0, b.starts.size - 1)
-        parts = _by_rows(a, _PAIR_COST * b.columns.size // (b.starts.size - 1), product)
-        c = parts[0] if len(parts) == 1 else vstack(parts, "csr")
-        starts, columns, values = (
-            Vector(_buffer(part), part.dtype) for part in (c.indptr, c.indices, c.data)
-        )
-        return Csr(starts, columns, values, b.width)
+        def run(result: tuple[int, ...], scratch: int, *kernel: Any) -> None:
+            scratch += -scratch % _LINE + _LINE
+            zeros = self._zeros(threads * scratch)
+            launcher(threads, *kernel)(*factors, *result, width, zeros.address, scratch)
+
+        ends = np.zeros(height + 1, np.int64)
+        marks = width * a.starts.dtype.itemsize
+        run((address_of(ends), 0, 0), marks, rows.count_product, *indices, ends.dtype)
+        count = int(np.add.accumulate(ends, out=ends)[-1])
+        index = index_type(max(count, width))
+        sizes = (height + 1, index), (count, index), (count, dtype)
+        parts = [Vector(self._allocate(size * kind.itemsize), kind) for size, kind in sizes]
+        _array(parts[0])[:] = ends
+        depth = max(-(-(width - 1).bit_length() // rows.WORD_SHIFT), 1)
+        bitmaps = sum(8 * ((width >> rows.WORD_SHIFT * level) + 1) for level in range(1, depth))
+        scratch = bitmaps + width * dtype.itemsize
+        run(tuple(map(_address, parts)), scratch, rows.fill_product, dtype, depth, *indices, index)
+        return Csr(parts[0], parts[1], parts[2], width)
+
+    def _sums(self, matrix: Csr, of_columns: bool) -> Buffer:
+        """Terms are added one by one, so single precision would lose digits in a long sum."""
+        dtype = matrix.values.dtype
+        wide = {"f": FLOAT64, "c": COMPLEX128}.get(dtype.kind, dtype)
+        count = matrix.width if of_columns else matrix.starts.size - 1
+        out = Vector(self._zeros(count * wide.itemsize), wide)
+        threads = 1 if of_columns else useful_threads(current().threads, matrix.values.size)
+        run = launcher(threads, rows.sums, *_kind(matrix), wide, of_columns)
+        run(*_matrix(matrix), 0, out.buffer.address, 1)
+        if wide == dtype:
+            return out.buffer
+        rounded = Vector(self._allocate(count * dtype.itemsize), dtype)
+        with np.errstate(all="ignore"):
+            _array(rounded)[:] = _array(out)
+        return rounded.buffer
+
+    def _zeros(self, nbytes: int) -> Buffer:
+        buffer = self._allocate(nbytes)
+        buffer.memory.fill(0)
+        return buffer
 
 
-def _by_rows(matrix: Csr, cost: int, product: Callable[[Any], Any]) -> list[Any]:
-    """On threads, for runs of rows with equal numbers of entries. No row's sum is split."""
-    rows, entries = matrix.starts.size - 1, matrix.columns.size
-    if (threads := min(current().threads, entries * cost // _LEAST_WORK)) < 2:
-        return [product(_scipy(matrix, 0, rows))]
-    starts = _array(matrix.starts)
-    shares = (np.arange(1, threads) * entries // threads).astype(starts.dtype)
-    spans = pairwise([0, *starts.searchsorted(shares).tolist(), rows])
-    jobs = [lambda span=span: product(_scipy(matrix, *span)) for span in spans]
-    return side_by_side(jobs, threads, nullcontext)
+def _moved(source: Vector, places: Vector, out: Buffer, row: int, scatters: bool) -> Buffer:
+    piece, count = min(row & -row, _LINE), places.size
+    threads = useful_threads(current().threads, count * (1 + row // 32))
+    run = launcher(threads, move, piece, piece == row, places.dtype, scatters)
+    run(_address(source), out.address, _address(places), count, row // piece)
+    return out
+
+
+def _kind(matrix: Csr) -> tuple[DType, DType, bool]:
+    """The types of values and of indices, and whether a sample of the rows is uneven."""
+    count, is_uneven = matrix.starts.size, False
+    if count > _PREDICTABLE_ROWS:
+        starts = _array(matrix.starts)[count // 2 :][:_SAMPLE]
+        is_uneven = bool(np.count_nonzero(starts[2:] + starts[:-2] - 2 * starts[1:-1]) > _SAMPLE // 2)
+    return matrix.values.dtype, matrix.starts.dtype, is_uneven
+
+
+def _matrix(matrix: Csr) -> tuple[int, ...]:
+    """The fields of ``rows.Matrix``."""
+    return (*map(_address, matrix[:3]), matrix.starts.size - 1)
+
+
+def _address(vector: Vector) -> int:
+    """A buffer's own ``address`` need not be a pointer."""
+    return address_of(vector.buffer.memory)
 
 
 def _array(vector: Vector) -> NDArray[Any]:
     array: NDArray[Any] = vector.buffer.memory.view(vector.dtype)
     return array
-
-
-def _buffer(array: NDArray[Any]) -> Buffer:
-    memory = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return Buffer(memory, address_of(memory), memory.nbytes)
-
-
-def _scipy(matrix: Csr, first: int, last: int) -> Any:
-    """Some of the rows. SciPy's constructor would check them, and copy those that are few."""
-    values, columns, starts = map(_array, (matrix.values, matrix.columns, matrix.starts))
-    rows, span = copy(_empty(last - first, matrix.width)), slice(starts[first], starts[last])
-    rows.data, rows.indices = values[span], columns[span]
-    rows.indptr = starts[first : last + 1] - span.start if span.start else starts[first : last + 1]
-    return rows
-
-
-@lru_cache(maxsize=64)
-def _empty(height: int, width: int) -> Any:
-    matrix = csr_array((height, width))
-    matrix.indptr = None
-    return matrix

@@ -2,8 +2,17 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from tilewise.compute.backend import Buffer
 from tilewise.dtypes import DType
+
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def index_type(bound: int) -> DType:
+    """For numbers from 0 to ``bound``."""
+    return _INT32 if bound < 2**31 else _INT64
 
 
 class Vector(NamedTuple):

@@ -52,10 +52,12 @@ class Entries(NamedTuple):
         return tuple(map(self.indices.index, indices))
 
     def typed(self, dtype: DType) -> "Entries":
-        return self._replace(values=dense.typed(self.values, dtype))
+        return Entries(self.points, self.indices, dense.typed(self.values, dtype))
 
     def ordered(self, indices: Sequence[int]) -> "Entries":
-        return self._picked(self.points.permuted(self.axes(indices)), tuple(indices))
+        if (order := tuple(indices)) == self.indices:
+            return self
+        return self._picked(self.points.permuted(self.axes(order)), order)
 
     def leading(self, indices: Collection[int]) -> "Entries":
         """With those of these indices that it has in front."""
@@ -83,10 +85,10 @@ class Entries(NamedTuple):
     def labelled(self, labels: Sequence[int]) -> "Entries":
         """With ``labels[n]`` for index ``n``. A repeated label takes a diagonal."""
         names, points = [labels[index] for index in self.indices], self.points
+        if UNUSED not in names and len(set(names)) == len(names):
+            return Entries(points, tuple(names), self.values)
         firsts = tuple(map(names.index, names))
         kept = tuple(n for n, first in enumerate(firsts) if n == first and names[n] != UNUSED)
-        if len(kept) == len(names):
-            return self._replace(indices=tuple(names))
 
         def diagonal() -> Picked:
             agree = [points.coordinates(n) == points.coordinates(m) for n, m in enumerate(firsts)]
@@ -107,6 +109,13 @@ class Entries(NamedTuple):
         kept = tuple(index for index in self.indices if index not in indices)
         if kept == self.indices:
             return self
+        size = prod(self.points.extents(axes := self.axes(kept)))
+        is_wide = size > ROWS_PER_ENTRY * len(self.points)
+        if kept != self.indices[: len(kept)] and not is_wide and dense.adds_by_columns(self.values):
+            columns = self.points.picks(axes)
+            matrix = dense.as_csr(self.points.rows(0, columns.bound), columns, self.values, size)
+            sums = self._replace(values=dense.by_columns(matrix, self.values, None))
+            return sums._picked(self.points.met(axes), kept)
         own = self.leading(kept)
         points, runs = own.points.groups(len(kept))
         return Entries(points, kept, dense.reduced(own.values, runs, "sum"))
@@ -122,12 +131,23 @@ class Entries(NamedTuple):
 
     def times_dense(self, packed: Tensor, shared: Sequence[int], kept: Sequence[int]) -> Tensor:
         """Times a tensor whose first axes are ``shared``; over ``kept`` and its other axes."""
-        own, rest = self.leading(kept), packed.layout.shape[len(shared) :]
-        columns = own.points.picks(own.axes(shared))
-        rows = own.points.rows(len(kept), columns.bound)
-        flat = dense.product(rows, columns, own.values, packed, prod(rest))
-        shape = (*own.points.shape[: len(kept)], *rest)
-        return dense.shaped(self.backend, flat.buffer, shape, self.dtype)
+        rest = packed.layout.shape[len(shared) :]
+        is_transposed = not rest and bool(kept) and self.indices == (*shared, *kept)
+        if is_transposed and dense.adds_by_columns(self.values):
+            shape = self.points.shape[len(shared) :]
+            matrix = dense.as_csr(*self.compressed(len(shared)), prod(shape))
+            flat = dense.by_columns(matrix, self.values, packed)
+        else:
+            own = self.leading(kept)
+            columns, shape = own.points.picks(own.axes(shared)), own.points.shape[: len(kept)]
+            rows = own.points.rows(len(kept), columns.bound)
+            flat = dense.product(rows, columns, own.values, packed, prod(rest))
+        return dense.shaped(self.backend, flat.buffer, (*shape, *rest), self.dtype)
+
+    def compressed(self, leading: int) -> tuple[Runs, Indices, Tensor]:
+        """As a matrix whose rows are the first ``leading`` indices."""
+        columns = self.points.picks(tuple(range(leading, len(self.indices))))
+        return self.points.rows(leading, columns.bound), columns, self.values
 
     def contracted(self, other: "Entries", inner: Sequence[int]) -> "Entries":
         """The product summed over ``inner``, which are all the indices that both have."""
@@ -150,17 +170,8 @@ def _by_kernel(
     sides = prod(shape[:rows]), prod(b.points.shape[:inner]), prod(shape[rows:])
     if not all(counts) or max(sides) > ROWS_PER_ENTRY * sum(counts):
         return None
-
-    def compressed(x: Entries, leading: int) -> tuple[Runs, Indices, Tensor]:
-        columns = x.points.picks(tuple(range(leading, len(x.indices))))
-        return x.points.rows(leading, columns.bound), columns, x.values
-
-    found = dense.sparse_product(*compressed(a, rows), *compressed(b, inner), sides[2])
-    if found is None:
-        return None
-    starts, columns, values = found
-    keys = np.repeat(np.arange(sides[0]) * sides[2], np.diff(starts))
-    return Points(shape, np.add(keys, columns, out=keys)), values
+    found = dense.sparse_product(*a.compressed(rows), *b.compressed(inner), sides[2])
+    return found and (Points.in_rows(shape, rows, *found[:2]), found[2])
 
 
 def _by_pairs(a: Entries, b: Entries, inner: int, shape: tuple[int, ...]) -> tuple[Points, Tensor]:

@@ -65,7 +65,8 @@ class Format(NamedTuple):
             points = _blocked(points, self.blocksize).grid
         leading = len(points.shape) - 1
         check_count(points.shape[0] * leading / 6)
-        return [points.rows(leading, len(points)).host, points.coordinates(leading)]
+        columns = points.picks((leading,))
+        return [points.rows(leading, columns.bound).host, columns.host]
 
     def data(self, entries: Entries) -> Tensor:
         """The values as SciPy's ``data`` has them."""

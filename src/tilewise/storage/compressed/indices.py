@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
-from tilewise.compute.sparse import Vector
+from tilewise.compute.sparse.vectors import Vector, index_type
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import Ints, offsets_of, spread
 
@@ -20,9 +20,7 @@ class Indices:
 
     def __init__(self, numbers: Ints, bound: int) -> None:
         self.bound = bound
-        self.host: NDArray[Any] = np.ascontiguousarray(
-            numbers, np.int32 if bound < 2**31 else np.int64
-        )
+        self.host: NDArray[Any] = np.ascontiguousarray(numbers, index_type(bound))
         self._copies: dict[Backend, Vector] = {}
 
     def __len__(self) -> int:

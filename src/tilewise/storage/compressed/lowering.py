@@ -89,7 +89,7 @@ class Lowering:
 
     def _packed(self, format: Format, entries: Entries) -> Any:
         axes = tuple(map(self.request.statement.free.index, entries.indices))
-        return self.pack(format, entries._replace(indices=axes))
+        return self.pack(format, Entries(entries.points, axes, entries.values))
 
     def _root(self, value: Node) -> Node:
         return copy_as(self.terms.tiled(value), value.dtype)
@@ -231,6 +231,6 @@ def _room(
     """A step may well make the result, which ``memory_limit`` leaves out of account."""
     if not operands:
         return nullcontext()
-    counts = (len(x.entries.points) for x in operands if isinstance(x.structure, Listed))
+    counts = [x.entries.points.count for x in operands if isinstance(x.structure, Listed)]
     limit = allowance(operands[0].backend, limit)
-    return room.limited(limit, max(result_bytes, min(max(counts, default=0), most) * itemsize))
+    return room.Room(limit, max(result_bytes, min(max(counts, default=0), most) * itemsize))

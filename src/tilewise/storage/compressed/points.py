@@ -6,16 +6,19 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.host import total_memory
+from tilewise.compute.sparse import patterns
 from tilewise.errors import TooLargeError
-from tilewise.storage.compressed import loops
 from tilewise.storage.compressed.indices import Indices, Runs
-from tilewise.structure.rows import Ints, is_rising, spread
+from tilewise.structure.lazy import cached_property
+from tilewise.structure.rows import Ints, is_rising, offsets_of, spread
 
 MAX_ELEMENTS = 2**63 - 1
 # A table with a number for each row is worth making for up to this many rows an entry.
 ROWS_PER_ENTRY = 16
+_WORTH_MERGING = 8  # with up to so many times more points, which could be searched instead
 _BYTES_PER_PAIR = 48  # while pairs are listed and sorted
 
 _Known = TypeVar("_Known")
@@ -39,12 +42,36 @@ class Points:
     """Distinct positions in a tensor, as rising row-major keys."""
 
     def __init__(self, shape: Sequence[int], keys: Ints) -> None:
-        self.shape, self.keys = checked_shape(shape), keys
+        self.shape, self.count, self.keys = checked_shape(shape), len(keys), keys
         self._known: dict[Hashable, Any] = {}
-        self._known_with: WeakKeyDictionary[Points, dict[Hashable, Any]] = WeakKeyDictionary()
+
+    @staticmethod
+    def in_rows(
+        shape: Sequence[int], leading: int, starts: NDArray[Any], columns: NDArray[Any]
+    ) -> "Points":
+        """From a compressed matrix whose rows are the first ``leading`` axes. Products need nothing
+        else, so the keys wait until they are asked for."""
+        points = Points(shape, columns)
+        del points.keys
+        bound = max(prod(shape[leading:]), len(columns))
+        tables = Runs(starts, bound), Indices(columns, bound)
+        points._known = {"rows": tables, ("rows", leading, bound): tables[0]}
+        points._known["picks", tuple(range(leading, len(shape)))] = tables[1]
+        return points
+
+    @cached_property
+    def keys(self) -> Ints:
+        starts, columns = (table.host for table in self._known["rows"])
+        height = len(starts) - 1
+        keys = np.repeat(np.arange(height) * (prod(self.shape) // max(height, 1)), np.diff(starts))
+        return np.add(keys, columns, out=keys)
+
+    @cached_property
+    def _known_with(self) -> "WeakKeyDictionary[Points, dict[Hashable, Any]]":
+        return WeakKeyDictionary()
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return self.count
 
     def __bool__(self) -> bool:
         return True
@@ -60,32 +87,52 @@ class Points:
         return value
 
     def extents(self, axes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(self.shape[axis] for axis in axes)
+        return tuple(map(self.shape.__getitem__, axes))
 
     def coordinates(self, axis: int, chosen: Ints | None = None) -> Ints:
         """Of all points, or of those at the chosen positions."""
         keys = self.keys if chosen is None else self.keys[chosen]
         after = prod(self.shape[axis + 1 :])
         numbers = keys // after if after > 1 else keys
-        return numbers % max(self.shape[axis], 1) if axis else numbers
+        # NumPy divides by one number several times as fast as it takes remainders.
+        extent = max(self.shape[axis], 1)
+        return numbers - numbers // extent * extent if axis else numbers
 
     def keys_over(self, axes: Sequence[int]) -> Ints:
         """The keys that the points would have with only these axes, in this order."""
         if tuple(axes) == tuple(range(len(self.shape))):
             return self.keys
+        if len(axes) == 1:
+            return self.coordinates(axes[0])
         return keys_of([self.coordinates(axis) for axis in axes], self.extents(axes), len(self))
 
     def picks(self, axes: Axes) -> Indices:
         """The row of a dense tensor over ``axes`` that each point meets."""
-        bound = max(prod(self.extents(axes)), len(self))
-        return self.remember(("picks", axes), lambda: Indices(self.keys_over(axes), bound))
+
+        def make() -> Indices:
+            return Indices(self.keys_over(axes), max(prod(self.extents(axes)), len(self)))
+
+        return self.remember(("picks", axes), make)
+
+    def met(self, axes: Axes) -> Picked:
+        """The rows of a dense tensor over ``axes`` that some point meets."""
+
+        def make() -> Picked:
+            is_met = np.zeros(prod(self.extents(axes)), bool)
+            is_met[self.picks(axes).host] = True
+            keys = np.flatnonzero(is_met)
+            return Picked(Points(self.extents(axes), keys), _picks(keys, len(is_met)))
+
+        return self.remember(("met", axes), make)
 
     def rows(self, leading: int, bound: int) -> Runs:
         """The run of points in every row, empty or not, of the first ``leading`` axes."""
 
         def make() -> Runs:
-            bounds = np.arange(prod(self.shape[:leading]) + 1) * prod(self.shape[leading:])
-            return Runs(np.searchsorted(self.keys, bounds), bound)
+            if not leading:
+                return Runs(np.array([0, len(self)]), bound)
+            rows = self.keys // max(prod(self.shape[leading:]), 1)
+            return Runs(offsets_of(np.bincount(rows, minlength=prod(self.shape[:leading]))), bound)
 
         return self.remember(("rows", leading, bound), make)
 
@@ -105,7 +152,7 @@ class Points:
             if order == tuple(n % rank for n in range(order[0], order[0] + rank)) and (
                 0 < columns <= ROWS_PER_ENTRY * len(self)
             ):
-                keys, picks = loops.transposed(self.keys, prod(self.shape[: order[0]]), columns)
+                keys, picks = patterns.transposed(self.keys, prod(self.shape[: order[0]]), columns)
                 return Picked(Points(self.extents(order), keys), _picks(picks, len(self)))
             keys = self.keys_over(order)
             if is_rising(keys):
@@ -117,12 +164,12 @@ class Points:
 
     def union(self, other: "Points") -> "Points":
         def make() -> Points | bool:
-            keys, *places = loops.merged(self.keys, other.keys)
+            keys, *places = patterns.merged(self.keys, other.keys)
             is_new = len(keys) > max(len(self), len(other))
             union = Points(self.shape, keys) if is_new else max(self, other, key=len)
             # A sum asks next where the points of each term lie in the union.
             for part, own in zip((self, other), places, strict=True):
-                if len(part) < len(union):
+                if part.count < union.count:
                     joined = Joined(Points(self.shape, part.keys), Indices(own, len(keys)), None)
                     union._known_with.setdefault(part, {})["joined", axes] = joined
             return union if is_new else len(keys) == len(self)
@@ -150,6 +197,13 @@ class Points:
 
     def pairs(self, other: "Points", axes: Axes) -> tuple[Ints, Ints]:
         """The positions in both of the pairs of ``joined``."""
+        is_alike = axes == tuple(range(len(self.shape))) and other.shape == self.shape
+        if is_alike and len(other) < _WORTH_MERGING * len(self):
+            union, own, others = patterns.merged(self.keys, other.keys)
+            positions = np.full(len(union), -1, others.dtype)
+            positions[others] = np.arange(len(other))
+            hits = np.flatnonzero((found := positions.take(own)) >= 0)
+            return hits, found[hits].astype(np.int64)
         rest = prod(other.shape[len(axes) :])
         least = self.keys_over(axes) * rest
         starts = np.searchsorted(other.keys, least)
@@ -171,7 +225,7 @@ class Points:
 
 def checked_shape(shape: Sequence[int]) -> tuple[int, ...]:
     extents = tuple(map(int, shape))
-    if prod(extent or 1 for extent in extents) > MAX_ELEMENTS:
+    if prod(filter(None, extents)) > MAX_ELEMENTS:
         raise TooLargeError(
             f"a sparse array can have {MAX_ELEMENTS:,} elements, zeros included, "
             f"and shape {extents} has more"

@@ -1,40 +1,37 @@
 """Holds a sparse statement to ``memory_limit``, by counting the values that its steps make."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from tilewise.compute.backend import Buffer
 from tilewise.errors import TooLargeError
 from tilewise.runtime.tensor import Tensor
 
 
-@dataclass
-class _Room:
-    limit: int
-    for_result: int
-    held: WeakKeyDictionary[Buffer, int] = field(default_factory=WeakKeyDictionary)
+class Room:
+    """A block under a limit. No step knows whether its values will be the result, so that has an
+    allowance of its own."""
+
+    def __init__(self, limit: int, for_result: int) -> None:
+        self.limit, self.for_result = limit, for_result
+        self.held: dict[ref[Buffer], int] = {}
+
+    def __enter__(self) -> None:
+        self._token = _room.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _room.reset(self._token)
 
 
-_room: ContextVar[_Room | None] = ContextVar("tilewise_sparse_room", default=None)
-
-
-@contextmanager
-def limited(limit: int, for_result: int) -> Iterator[None]:
-    """No step knows whether its values will be the result, so that has an allowance of its own."""
-    token = _room.set(_Room(limit, for_result))
-    try:
-        yield
-    finally:
-        _room.reset(token)
+_room: ContextVar[Room | None] = ContextVar("tilewise_sparse_room", default=None)
 
 
 def bytes_left() -> int | None:
     """None if there is no limit."""
-    room = _room.get()
-    return None if room is None else room.limit + room.for_result - sum(room.held.values())
+    if (room := _room.get()) is None:
+        return None
+    room.held = {buffer: nbytes for buffer, nbytes in room.held.items() if buffer()}
+    return room.limit + room.for_result - sum(room.held.values())
 
 
 def require(nbytes: int, step: str) -> None:
@@ -50,5 +47,5 @@ def require(nbytes: int, step: str) -> None:
 def counted(tensor: Tensor, nbytes: int | None = None) -> Tensor:
     """Count a new tensor for as long as it lives. Of a spread one, give the largest share."""
     if (room := _room.get()) is not None:
-        room.held[tensor.buffer] = tensor.buffer.nbytes if nbytes is None else nbytes
+        room.held[ref(tensor.buffer)] = tensor.buffer.nbytes if nbytes is None else nbytes
     return tensor

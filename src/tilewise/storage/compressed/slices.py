@@ -62,6 +62,8 @@ def diagonals(entries: Entries) -> Ints:
 
 
 def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
+    if None not in picks and (slab := _slab(entries, picks)) is not None:
+        return slab
     points, rank = entries.points, len(entries.indices)
     axes, given = iter(entries.axes(range(rank))), [pick for pick in picks if pick is not None]
     chosen, places, shape = _in_rows(points, given[entries.indices[0]]), list[Ints](), list[int]()
@@ -81,6 +83,24 @@ def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
     order = np.argsort(keys, kind="stable")
     values = dense.gathered(entries.values, Indices(chosen[order], len(points)))
     return Entries.of(Points(shape, keys[order]), values)
+
+
+def _slab(entries: Entries, picks: tuple[Pick, ...]) -> Entries | None:
+    """If the picks take one run of keys, as a row, an element or neighbouring rows do."""
+    points, first, shape = entries.points, 0, list[int]()
+    for index, extent in zip(entries.indices, points.shape, strict=True):
+        if isinstance(pick := picks[index], int) and not shape:
+            first = first * extent + pick
+        elif isinstance(pick, range) and pick.step == 1 and (len(pick) == extent or not shape):
+            first = first * extent + pick.start
+            shape.append(len(pick))
+        else:
+            return None
+    start, stop = points.keys.searchsorted((first, first + prod(shape))).tolist()
+    kept = entries.indices[len(picks) - len(shape) :]
+    values = dense.gathered(entries.values, Indices(np.arange(start, stop), len(points)))
+    slab = Points(shape, points.keys[start:stop] - first)
+    return Entries(slab, tuple(map(sorted(kept).index, kept)), values)
 
 
 def _in_rows(points: Points, pick: int | range | Listed) -> Ints:

@@ -50,10 +50,10 @@ def _on_card(kernel: Callable[..., Any], arguments: tuple[Any, ...], card: Backe
     given = sum(_nbytes(x) for x in arguments if isinstance(x, Tensor))
     given += sum(table.host.nbytes for table in tables)
     limit = allowance(card, current().memory_limit)
-    with room.limited(limit, 0):
+    with room.Room(limit, 0):
         room.require(given, f"copying to {card.device}")
     try:
-        with room.limited(limit, -given):
+        with room.Room(limit, -given):
             return kernel(*_carried(arguments, card))
     finally:
         for table in tables:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tilewise.compute.scope import current
 from tilewise.compute.selection import get_backend
 from tilewise.errors import InvalidError, within_limits
 from tilewise.ir.program import Lowered, Program
@@ -20,6 +22,7 @@ from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.formats import Format
 from tilewise.storage.compressed.lowering import Listed, Lowering
 from tilewise.storage.compressed.points import Points, checked_shape
+from tilewise.storage.compressed.prepared import Prepared, prepared
 from tilewise.structure.axis import Axis, Tiling, as_shape
 from tilewise.structure.layout import Layout, default_layout, full_layout
 from tilewise.structure.lazy import cached_property
@@ -77,6 +80,9 @@ class _Formatted(Listed):
         return for_numbers
 
 
+_formatted = lru_cache(maxsize=256)(_Formatted)  # quicker than being interned again
+
+
 def _nearest(format: Format, entries: Entries) -> "Compressed":
     return Compressed.of(format.nearest(entries.shape), entries)
 
@@ -86,11 +92,12 @@ class Compressed(Storage):
 
     kind = "compressed"
     is_immutable = True
+    _prepared: Prepared | None = None  # the latest product
 
     def __init__(self, format: Format, entries: Entries) -> None:
         self.format, self.entries, self.shape = format, entries, entries.shape
         magnitude = len(entries.points).bit_length()
-        super().__init__(_Formatted(self.shape, format, entries.indices, magnitude), entries.values)
+        super().__init__(_formatted(self.shape, format, entries.indices, magnitude), entries.values)
 
     @staticmethod
     def of(format: Format, entries: Entries) -> "Compressed":
@@ -107,6 +114,17 @@ class Compressed(Storage):
     def holding(self, entries: Entries) -> "Compressed":
         """Other entries, in this format if it suits them; blocks are not kept."""
         return _nearest(Format("csr") if self.format.blocksize else self.format, entries)
+
+    def times(self, x: Tensor) -> Tensor | None:
+        """``self @ x``; None if that needs a statement."""
+        if x.dtype != self.dtype or x.backend is not self.backend or x.spread is not None:
+            return None
+        ready, options = self._prepared, current()
+        if ready is None or ready.options is not options or ready.factor is not x.layout:
+            if (ready := prepared(self.entries, x.layout, options)) is None:
+                return None
+            self._prepared = ready
+        return Tensor(x.backend, ready.multiply(x.buffer), ready.result, x.dtype)
 
     def expanded(self) -> Tensor:
         with within_limits("storing a sparse array in tiles"):

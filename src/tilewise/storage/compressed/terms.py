@@ -48,7 +48,7 @@ class Dense(NamedTuple):
     ) -> Tensor:
         """Whole on each rank, unless it is ``cut`` along an axis into a slab for each."""
         first, dtype = tensors[0], self.statement.value.dtype
-        if self.is_bare and first.spread is None and dense.is_packed(first):
+        if self.is_bare and first.spread is None and dense.is_packed(first.layout):
             return dense.typed(first, dtype)
         if cut is None:
             target = dense.blank(

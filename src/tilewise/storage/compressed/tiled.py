@@ -59,13 +59,13 @@ def _laid_out(entries: Entries, layout: Layout, places: Indices) -> Tensor:
 def from_tensor(tensor: Tensor) -> Entries:
     """The elements that are not zero."""
     shape, tensor = checked_shape(tensor.layout.shape), dense.whole(tensor)
-    if tensor.shared and not dense.is_packed(tensor):
+    if tensor.shared and not dense.is_packed(tensor.layout):
         tensor = convert.converted(tensor)
     layout = tensor.layout
     stored = dense.as_vector(tensor).buffer
     flat = dense.shaped(tensor.backend, stored, (layout.elements,), tensor.dtype)
     keys = places = np.flatnonzero(convert.to_numpy(dense.typed(flat, BOOL)))
-    if not dense.is_packed(tensor):
+    if not dense.is_packed(tensor.layout):
         pattern, offsets = layout.blocks.pattern, layout.blocks.offsets
         block = np.searchsorted(offsets, places, side="right") - 1
         within = (places - offsets[block])[:, None] // layout.blocks.strides[block]

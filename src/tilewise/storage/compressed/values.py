@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.compute.backend import Backend, Buffer, fault
-from tilewise.compute.sparse import Csr, SparseKernels, Vector, sparse_kernels
+from tilewise.compute.sparse import Csr, SparseKernels, Vector, host_kernels, sparse_kernels
 from tilewise.dtypes import DType
 from tilewise.errors import Error
 from tilewise.notation.form import Form
@@ -20,7 +20,7 @@ from tilewise.runtime.wording import caller
 from tilewise.storage.compressed import room
 from tilewise.storage.compressed.indices import Indices, Runs
 from tilewise.storage.compressed.spaces import in_execution_space
-from tilewise.structure.layout import default_layout, dense_layout
+from tilewise.structure.layout import Layout, default_layout, dense_layout
 from tilewise.tables.elementwise import ReduceOp
 from tilewise.tensors import convert
 
@@ -77,7 +77,8 @@ def concatenated(*vectors: Tensor) -> Tensor:
 
 
 def window_on(vector: Tensor, window: slice) -> Tensor:
-    length = window.stop - window.start
+    if (length := window.stop - window.start) == vector.layout.elements:
+        return vector
     return vector.viewed(default_layout((length,)), window.start, length)
 
 
@@ -89,14 +90,18 @@ def whole(tensor: Tensor) -> Tensor:
     return room.counted(convert.redistributed(tensor, None))
 
 
-def is_packed(tensor: Tensor) -> bool:
-    return tensor.layout is dense_layout(tensor.layout.tiling)
+def is_packed(layout: Layout) -> bool:
+    return layout is dense_layout(layout.tiling)
 
 
 def as_vector(packed: Tensor) -> Vector:
     """All the stored elements of a tensor that has them end to end."""
     vector, size = Vector(packed.buffer, packed.dtype), packed.layout.elements
     return vector if vector.size == size else vector.part(0, size)
+
+
+def as_csr(rows: Runs, columns: Indices, values: Tensor, width: int) -> Csr:
+    return Csr(rows.on(values.backend), columns.on(values.backend), as_vector(values), width)
 
 
 def gathered(
@@ -152,11 +157,25 @@ def product(rows: Runs, columns: Indices, values: Tensor, dense: Tensor, width: 
     if not backend.on_host and rows.pieces:
         parts = product(rows.pieces[0], columns, values, dense, width)
         return reduced(parts, rows.pieces[1], "sum", width)
-    depth = dense.layout.elements // width
-    matrix = Csr(rows.on(backend), columns.on(backend), as_vector(values), depth)
+    matrix = as_csr(rows, columns, values, dense.layout.elements // width)
     factor = as_vector(dense)
     work = _Work.of("sparse times dense", 2 * count * width, *matrix[:3], factor)
     return _made(values, shape, work, lambda use: use.multiply(matrix, factor, width))
+
+
+def adds_by_columns(values: Tensor) -> bool:
+    """Whether ``by_columns`` is there for these values, and quicker than their transpose."""
+    kernels, count = host_kernels(values.backend), values.layout.elements
+    return bool(kernels and count and not current().execution_space and kernels.takes_transposed(count))
+
+
+def by_columns(matrix: Csr, values: Tensor, vector: Tensor | None) -> Tensor:
+    """``vector @ matrix``, or with no vector the sum of each column."""
+    name, factor = ("sparse times dense", vector.buffer) if vector else ("sparse reduce", None)
+    work = _Work.of(name, matrix.values.size * (2 if vector else 1), *matrix[:3])
+    kernels = host_kernels(values.backend)
+    assert kernels is not None
+    return _made(values, (matrix.width,), work, lambda _: kernels.multiply_transposed(matrix, factor))
 
 
 @in_execution_space()
@@ -171,16 +190,19 @@ def sparse_product(
 ) -> tuple[NDArray[Any], NDArray[Any], Tensor] | None:
     """Of two compressed matrices: its starts, columns and values; None if the kernel declines."""
     backend, depth, name = values.backend, len(other_rows) - 1, "sparse times sparse"
-    if room.bytes_left() is not None:
-        pairs = int(np.diff(other_rows.host)[columns.host].sum(dtype=np.int64))
-        room.require(min(pairs, (len(rows) - 1) * width) * values.dtype.itemsize, name)
-    a = Csr(rows.on(backend), columns.on(backend), as_vector(values), depth)
-    b = Csr(other_rows.on(backend), other_columns.on(backend), as_vector(other_values), width)
+    most = min(len(columns) * len(other_columns), (len(rows) - 1) * width) * values.dtype.itemsize
+    if (left := room.bytes_left()) is not None and most > left:
+        pairs = int(np.diff(other_rows.host).take(columns.host).sum(dtype=np.int64))
+        room.require(min(pairs * values.dtype.itemsize, most), name)
+    a, b = as_csr(rows, columns, values, depth), as_csr(other_rows, other_columns, other_values, width)
     # The flops are those of evenly filled matrices.
     work = _Work.of(name, 2 * len(columns) * len(other_columns) // depth, *a[:3], *b[:3])
     if (c := _run(backend, work, lambda use: use.multiply_sparse(a, b))) is None:
         return None
-    starts, found = (backend.download(vector.buffer).view(vector.dtype) for vector in c[:2])
+    starts, found = (
+        (x.buffer.memory if backend.on_host else backend.download(x.buffer)).view(x.dtype)
+        for x in c[:2]
+    )
     return (
         starts,
         found,
@@ -189,24 +211,24 @@ def sparse_product(
 
 
 def _run(backend: Backend, work: _Work, kernel: Callable[[SparseKernels], Any]) -> Any:
-    options, results = current(), []
+    options = current()
     if options.cancel is not None:
         options.cancel.check()
-
-    def call() -> None:
-        try:
-            results.append(kernel(sparse_kernels(backend)))
-        except Error:
-            raise
-        except Exception as error:
-            raise fault(backend, f'kernel "{work.name}"', error) from error
-
     if (recorder := options.recorder) is None:
-        call()
-    else:
-        with recorder.statement(work.name, caller()):
-            recorder.timed(backend, work.name, "", work, call)()
+        return _called(backend, work, kernel)
+    results: list[Any] = []
+    with recorder.statement(work.name, caller()):
+        recorder.timed(backend, work.name, "", work, lambda: results.append(_called(backend, work, kernel)))()
     return results[0]
+
+
+def _called(backend: Backend, work: _Work, kernel: Callable[[SparseKernels], Any]) -> Any:
+    try:
+        return kernel(sparse_kernels(backend))
+    except Error:
+        raise
+    except Exception as error:
+        raise fault(backend, f'kernel "{work.name}"', error) from error
 
 
 def _made(

@@ -1,0 +1,1 @@
+"""Kernels for matrices that are sparse element by element."""
