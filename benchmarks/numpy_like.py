@@ -1,5 +1,6 @@
 """The same line of NumPy on its own arrays, or CuPy's, and on ours."""
 
+import tracemalloc
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,13 +13,14 @@ from benchmarks.machine import Machine
 from benchmarks.race import race
 from benchmarks.results import OURS, Aim, Case, Row
 from tilewise.arrays.functions import SUPPORTED
+from tilewise.compute.selection import get_backend
 
-# a and b are matrices of numbers from 0.1 to 0.9, k one of integers, m a mask, s positive definite,
-# and t a matrix to write to. p permutes the rows, and q picks from the vector v.
+# a and b are matrices of numbers from 0.1 to 0.9, j and k of integers, m a mask, s positive
+# definite, and t a matrix to write to. p permutes the rows, and q picks from the vector v.
 INDEXING = """
 a[p]; a[:, p]; v[q]; a[m]; a[m[0]]; a[np.ix_(p, p)]; a[p, p]; np.take(a, p, 1); np.take(v, q)
 put(t, p, b); put(t, m, 0.5); put(t, np.ix_(p, p), b); np.concatenate(many); np.stack(many)
-np.concatenate(many, 1); np.vstack(many)
+np.concatenate(many, 1); np.vstack(many); a[k, j]; a[p, :]; np.concatenate(many, None)
 """
 FUNCTIONS = """
 a.sum(); a.sum(0); a.sum(1); a.prod(0); a.min(); a.max(0); m.any(); m.all(0); a.mean(); a.var()
@@ -54,10 +56,17 @@ def _ufuncs() -> Iterator[str]:
 
 
 def indexing(machine: Machine) -> Iterator[Case]:
-    extent = machine.extent(machine.choose(1500, 1500, 4000), 2)
-    for line in _lines(INDEXING):
-        measure = partial(_race, machine, line, max(extent, 8))
-        yield Case("Indexing and joining", line, "float64", measure, (Aim("peer", "each", 0.5),))
+    for full in (100, 1000, machine.choose(1500, 1500, 4000)):
+        extent, section = max(machine.extent(full, 2), 8), f"Indexing and joining, {full}² elements"
+        for line in _lines(INDEXING):
+            measure = partial(_race, machine, line, extent)
+            yield Case(section, line, "float64", measure, (Aim("peer", "each", 0.5),))
+    for full in () if machine.on_gpu else (100, 1000):
+        extent, section = max(machine.extent(full, 2), 8), f"Memory of indexing, {full}² elements"
+        for line in _lines(INDEXING):
+            if not line.startswith("put"):
+                measure = partial(_memory, line, extent)
+                yield Case(section, line, "float64", measure, (Aim("limit", "each", 0.5),))
 
 
 def namespace(machine: Machine) -> Iterator[Case]:
@@ -81,12 +90,27 @@ def operands(line: str, n: int, wrap: Any) -> dict[str, Any]:
         **{"a": lambda: a, "b": lambda: b, "t": a.copy, "v": a.ravel, "m": lambda: a > b},
         "s": lambda: (a + a.T) / n + 2 * np.eye(n),
         "k": lambda: rng.integers(n, size=(n, n)),
+        "j": lambda: rng.integers(-n, n, size=(n, n)),
         "q": lambda: rng.integers(n * n, size=n * n),
     }
     used = compile(line, "line", "eval").co_names
     given = {name: wrap(make()) for name, make in makers.items() if name in used}
     many = [wrap(x) for x in rng.random((2000, 4, 8))] if "many" in used else []
     return {"np": np, "put": put, "p": rng.permutation(n), "many": many, **given}
+
+
+def _memory(line: str, extent: int, row: Row) -> None:
+    """The peak of a call, with its result."""
+    ours = operands(line, extent, tw.asarray)
+    eval(code := compile(line, "line", "eval"), ours)
+    get_backend("cpu").release()  # a block that is reused would not be seen
+    tracemalloc.start()
+    try:
+        result = eval(code, ours)
+        row.costs[OURS] = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    row.unit, row.limit, row.limit_name = "B", result.nbytes, "The result"
 
 
 def _race(machine: Machine, line: str, extent: int, row: Row) -> None:

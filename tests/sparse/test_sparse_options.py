@@ -38,7 +38,7 @@ class OnLazyDevice:
         def kernel(*arguments):
             self.device.synchronize()
             self.calls.append(name)
-            result = getattr(HostKernels(), name)(*arguments)
+            result = getattr(HostKernels(tw.compute.HostMemory().allocate), name)(*arguments)
             return None if name == "multiply_sparse" else self.device.upload(result.memory)
 
         return kernel

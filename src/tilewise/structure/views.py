@@ -164,12 +164,14 @@ class Selected(View):
 
     @property
     def repeats(self) -> bool:
+        if self.recurs:
+            return False
         lists = (pick.numbers for pick in self.picks if isinstance(pick, Listed))
         return any((np.diff(np.sort(numbers)) == 0).any() for numbers in lists)
 
     @property
     def recurs(self) -> bool:
-        return not any(isinstance(pick, Listed) for pick in self.picks)
+        return Listed not in map(type, self.picks)
 
     def stored_after(self, parent: Layout, written: Layout) -> Pattern:
         old, new = parent.tiles(), written.tiles()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api import shaping
+from tilewise.api.numpy_like import host_indexing
 from tilewise.api.numpy_like.lists import Listed, as_indices
 from tilewise.api.numpy_like.operands import (
     Axes,
@@ -131,13 +132,16 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     """A copy of the elements at ``indices`` along an axis, or of the flattened array."""
     array = as_array(a)
     array = ravel(array) if axis is None and array.ndim != 1 else array
-    number, chosen = (
-        axis_number(0 if axis is None else axis, array.ndim),
-        as_indices(indices, array),
+    number = axis_number(0 if axis is None else axis, array.ndim)
+    chosen = (
+        indices
+        if type(indices) is np.ndarray and indices.dtype.kind == "i"
+        else as_indices(indices, array)
     )
     if chosen.dtype.kind == "b":
         raise InvalidError("indices must be integers, not bool; for a mask use compress")
-    return delivered(Listed(array, number, [chosen]).read(), out)
+    found = host_indexing.read(array, (slice(None),) * number + (chosen,))
+    return delivered(Listed(array, number, [chosen]).read() if found is None else found, out)
 
 
 def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:

@@ -20,6 +20,7 @@ from tilewise.dtypes import FLOAT16, DType, as_dtype, kind_of, promote, stand_in
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.tensor import Tensor
+from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer
 
 __all__ = [
@@ -35,6 +36,8 @@ __all__ = [
     "round",
     "where",
 ]
+
+_PLAIN_OR_COMPRESSED = (Tensor, Compressed)
 
 
 def fused(formula: Callable[..., Expression], operands: Sequence[Any], out: Any = None) -> Any:
@@ -97,12 +100,12 @@ def _converted(dtype: DType, is_negated: bool, x: Expression) -> Expression:
 
 
 def _without_broadcasting(name: str, operands: Sequence[Any]) -> Array | None:
-    """The commonest case, in which the statement follows from the ranks alone: plain arrays of one
+    """The commonest case, in which the statement follows from the ranks alone: arrays of one
     shape or of rank 0, and Python's numbers as factors. None for any other."""
     values, numbers, ranks, common = [], [], list[int | None](), ()
     for x in operands:
-        if isinstance(x, Array) and type(value := x._value) is Tensor:
-            if (shape := value.layout.shape) and common and shape != common:
+        if isinstance(x, Array) and isinstance(value := x._value, _PLAIN_OR_COMPRESSED):
+            if (shape := value.structure.shape) and common and shape != common:
                 return None
             values.append(value)
             ranks.append(len(shape))

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 
 from tilewise.api import shaping
+from tilewise.api.numpy_like import host_indexing
 from tilewise.api.numpy_like.lists import Listed, as_indices, store, width_of
-from tilewise.api.numpy_like.lists import host_indices as host_indices
 from tilewise.api.numpy_like.operands import as_array, broadcast, computed, read_only
 from tilewise.api.numpy_like.sharing import root_of
-from tilewise.api.shaping.arguments import BadIndexError as BadIndexError
+from tilewise.api.shaping.arguments import BadIndexError, by_entries, compressed
+from tilewise.api.sparse.indexing import assigned, is_statement, read_listed
 from tilewise.arrays.array import Array, nested_of, scalar_if_rank_0
 from tilewise.arrays.calls import warn_the_caller
 from tilewise.arrays.expression import Expression, is_number
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
 
-_ALL = slice(None)
+_ALL, _BASIC = slice(None), frozenset([int, slice, type(None), type(...)])
+_FEW = 2**14  # elements, which NumPy sets through a mask sooner than a statement does
 # Single elements of one device array that may be read before that earns a warning.
 _PATIENCE = 8
 _element_reads: dict[int, int] = {}
@@ -25,18 +27,37 @@ _element_reads: dict[int, int] = {}
 
 def read(a: Array, key: Any) -> Array:
     """A view for slices and integers; a copy for one element, for lists and for masks."""
-    a, parts = _parts(a, key)
-    if any(map(_is_array, parts)):
-        return _listed(a, parts).read()
+    parts = key if type(key) is tuple else (key,)
+    if not _BASIC.issuperset(map(type, parts)):
+        if (found := host_indexing.read(a, parts)) is not None:
+            return found
+        a, parts = _parts(a, key)
+        if any(map(_is_array, parts)):
+            return _read_listed(a, parts)
+    if len(parts) != a.ndim or any(map(_keeps_an_axis, parts)) or nested_of(a):
+        return _sliced(a, parts)
+    if (found := host_indexing.read_element(a, parts)) is not None:
+        return scalar_if_rank_0(found)
     view = _sliced(a, parts)
-    is_element = len(parts) == a.ndim and not any(map(_keeps_an_axis, parts))
-    if not is_element or nested_of(a):
-        return view
     _count_element_read(a)
     return scalar_if_rank_0(read_only(view.copy()))
 
 
+def _read_listed(a: Array, parts: tuple[Any, ...]) -> Array:
+    if (own := by_entries(a)) and (found := read_listed(a, own, parts)) is not None:
+        return found
+    listed = _listed(a, parts)
+    found = host_indexing.read(listed.view, listed.key)
+    return listed.read() if found is None else found
+
+
 def write(a: Array, key: Any, value: Any) -> None:
+    if (isinstance(value, Array) or not _is_long_mask(key)) and host_indexing.write(a, key, value):
+        return
+    parts = key if isinstance(key, tuple) else (key,)
+    if (own := compressed(a)) and not is_statement(own, parts, value):
+        a._store(assigned(own, parts, value), 0.0)
+        return
     if isinstance(value, Expression):
         raise InvalidError('an expression is assigned to index names, as in A[1:3]["i,j"] = …')
     a, parts = _parts(a, key)
@@ -48,12 +69,16 @@ def write(a: Array, key: Any, value: Any) -> None:
     if is_mask and (is_number(value) or as_array(value, a).shape == ()):
         terms, left = broadcast([mask, value, a], a)
         computed(applied("where", *terms), left, a)
-    else:
-        _listed(a, parts).write(value)
+    elif not host_indexing.write((listed := _listed(a, parts)).view, listed.key, value):
+        listed.write(value)
+
+
+def _is_long_mask(key: Any) -> bool:
+    return isinstance(key, (np.ndarray, Array)) and key.dtype.kind == "b" and key.size > _FEW
 
 
 def _parts(a: Array, key: Any) -> tuple[Array, tuple[Any, ...]]:
-    if isinstance(key, Array | np.ndarray) and key.dtype == np.bool_ and not key.ndim:
+    if isinstance(key, (Array, np.ndarray)) and key.dtype == np.bool_ and not key.ndim:
         # A mask of rank 0 picks along a new axis.
         return shaping.sliced(a, None), (key[None],)
     parts = key if isinstance(key, tuple) else (key,)
@@ -74,9 +99,9 @@ def _keeps_an_axis(part: Any) -> bool:
 
 
 def _is_array(part: Any) -> bool:
-    if isinstance(part, bool | np.bool_):
+    if isinstance(part, (bool, np.bool_)):
         raise BadIndexError("True and False are not indices; for a new axis write None")
-    return isinstance(part, list | tuple | range) or bool(getattr(part, "ndim", 0))
+    return isinstance(part, (list, tuple, range)) or bool(getattr(part, "ndim", 0))
 
 
 def _listed(a: Array, given: tuple[Any, ...]) -> Listed:

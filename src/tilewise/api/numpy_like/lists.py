@@ -5,7 +5,7 @@ each run of positions, so it stays sparse or spread.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tilewise.api import shaping
 from tilewise.api.creation import zeros
+from tilewise.api.numpy_like import host_indexing
 from tilewise.api.numpy_like.operands import as_array, unscreened
 from tilewise.api.numpy_like.stored import entries, stores_less
 from tilewise.api.shaping.arguments import BadIndexError
@@ -22,7 +23,6 @@ from tilewise.api.shaping.native import by_library, check_gathering, direct, wri
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import is_number
 from tilewise.errors import InvalidError
-from tilewise.structure.axis import Tiling, default_tiling, make_tiling
 from tilewise.tensors import foreign
 
 
@@ -74,13 +74,13 @@ class Listed:
             start, self.end = self.end, self.end + width_of(part)
             self.lists += _checked(part, self.shape[start : self.end])
         self.extents = self.shape[axis : self.end]
+        self.key = (slice(None),) * axis + tuple(self.lists)
         self.resident = [part for part in self.lists if isinstance(part, Array)]
 
     def read(self) -> Array:
         view, axis, tensor = self.view, self.axis, direct(self.view)
-        # A charged axis gets a tile for each run, so that its charges stay.
-        if tensor and not (self.end == axis + 1 and tensor.layout.tiling[axis].group):
-            tiling = partial(_tiling_after, tensor.layout.tiling, axis, self.end)
+        if tensor and not host_indexing.keeps_charges(tensor.layout.tiling, axis, self.end):
+            tiling = partial(host_indexing.tiling_after, tensor.layout.tiling, axis, self.end)
             found: Array = by_library("indexing", self._read, view, *self.resident, tiling=tiling)
             return found
         lists = self._on_host()
@@ -125,13 +125,7 @@ class Listed:
             store(self.view, shaping.reshape(merged, self.shape, copy=None))
 
     def _read(self, library: Any, values: Any, *resident: Any) -> Any:
-        key = self._key(library, resident)
-        if key[0].dtype.kind == "b" and key[0].ndim == 1 < values.ndim:
-            key = key[0].nonzero()
-        # take is the quicker, but it would first copy all of an array that is not contiguous.
-        if len(key) == 1 and key[0].dtype.kind != "b" and values.flags.c_contiguous:
-            return values.take(key[0], self.axis)
-        return values[(slice(None),) * self.axis + key]
+        return host_indexing.picked(values, self.axis, self._key(library, resident))
 
     def _write_directly(self, value: Any) -> None:
         def write(library: Any, target: Any, given: Any, *resident: Any) -> None:
@@ -207,13 +201,3 @@ def _checked(part: Any, extents: tuple[int, ...]) -> Sequence[Any]:
 
 def _runs_along(numbers: NDArray[Any], axis: int, ndim: int) -> bool:
     return numbers.ndim == ndim and numbers.size == numbers.shape[axis]
-
-
-@lru_cache(maxsize=256)
-def _tiling_after(tiling: Tiling, axis: int, end: int, shape: tuple[int, ...]) -> Tiling:
-    """The other axes keep their tiles, and one list along one axis keeps their edge."""
-    middle = shape[axis : len(shape) - len(tiling) + end]
-    new = default_tiling(shape)[axis : axis + len(middle)]
-    if len(middle) == 1 == end - axis:
-        new = make_tiling(max((1, *tiling[axis].sizes)), middle)
-    return (*tiling[:axis], *new, *tiling[end:])

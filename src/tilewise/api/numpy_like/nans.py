@@ -1,18 +1,23 @@
-"""Reductions that leave NaN out. They are statements, so nothing is gathered or made dense."""
+"""Reductions that leave NaN out. Nothing is gathered or made dense for them."""
 
 from collections.abc import Callable
+from functools import partial
 from math import inf, nan
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise.api.numpy_like import positions, reductions, scans
 from tilewise.api.numpy_like.elementwise import fused
 from tilewise.api.numpy_like.operands import Axes, as_array, as_real, computed, exact
 from tilewise.api.numpy_like.reductions import Along, correction_of
+from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.native import is_quicker_by_numpy
 from tilewise.arrays.array import Array
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
+from tilewise.compute.scope import current
 from tilewise.dtypes import arithmetic_type, as_dtype, kind_of, real_type
 from tilewise.errors import InvalidError
 
@@ -29,6 +34,8 @@ __all__ = [
     "nansum",
     "nanvar",
 ]
+
+_FEW = 2**21  # elements, times the threads that statements would have
 
 
 def _is_exact(a: Array) -> bool:
@@ -109,10 +116,19 @@ def nanmax(a: Any, axis: Axes = None, out: Any = None, keepdims: bool = False) -
 
 
 def _extreme(kind: positions.Extreme, along: Along, out: Any, keepdims: bool) -> Array:
+    if _is_for_numpy(along):
+        reduce = partial(getattr(np, f"f{kind}").reduce, axis=along.axes)
+        return along.result(along.by_numpy(f"nan{kind}", reduce), out, keepdims)
     best = along.over(kind, along.values)
     if not _is_exact(along.array):
         best = applied("where", _count(along.array, along.axes) == 0, nan, along.stored(best))
     return along.result(best, out, keepdims)
+
+
+def _is_for_numpy(along: Along) -> bool:
+    """Whether NumPy's single thread is done before several statements would be."""
+    a = along.array
+    return a.dtype.kind == "f" and 0 < a.size * current().threads <= _FEW and is_quicker_by_numpy(a)
 
 
 def nanargmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
@@ -133,7 +149,13 @@ def _position(
     out: Any,
     keepdims: bool,
 ) -> Array:
-    if not _is_exact(a) and computed(_count(a, axis) == 0, Along(a, axis).kept).any():
+    if _is_for_numpy(along := Along(a, axis)):
+        name = f"nan{find.__name__}"
+        number = None if axis is None else axis_number(axis, a.ndim)
+        return along.result(
+            along.by_numpy(name, partial(getattr(np, name), axis=number)), out, keepdims
+        )
+    if not _is_exact(a) and computed(_count(a, axis) == 0, along.kept).any():
         raise InvalidError(f"a slice holds nothing but NaN, so it has no nan{find.__name__}")
     return find(_filled(a, fill), axis, out, keepdims=keepdims)
 

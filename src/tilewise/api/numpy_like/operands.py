@@ -10,7 +10,7 @@ import numpy as np
 from tilewise.api.asarray import asarray, on_host
 from tilewise.api.einsum import as_target
 from tilewise.api.shaping import sliced
-from tilewise.api.shaping.arguments import axis_numbers
+from tilewise.api.shaping.arguments import axis_numbers, compressed
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression, as_expression, is_number
 from tilewise.arrays.live import view_on
@@ -18,7 +18,6 @@ from tilewise.dtypes import DType, kind_of, promote
 from tilewise.errors import InvalidError, brief
 from tilewise.notation.form import BROADCAST, Names
 from tilewise.runtime.options import current, options
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.views import Broadcast
 from tilewise.tensors import convert, foreign
 from tilewise.tensors.stores import sealed
@@ -148,7 +147,7 @@ def bounded_as(result: Array, source: Array) -> Array:
 
 def read_only(copy: Array) -> Array:
     """Where NumPy gives a view, a write that would reach only a copy must not pass unnoticed."""
-    if isinstance(copy._storage, Compressed):
+    if compressed(copy):
         return view_on(copy, Broadcast(copy.shape))
     return holding(sealed(copy._contents()), copy.screening_error)
 

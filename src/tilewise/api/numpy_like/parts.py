@@ -95,12 +95,16 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Array:
 
 def column_stack(tup: Sequence[Any]) -> Array:
     """Join along the second axis; vectors count as columns."""
-    return shaping.concatenate([a if a.ndim > 1 else atleast_2d(a).T for a in listed(tup)], 1)
+    return shaping.concatenate(listed(tup), 1, _as_columns)
+
+
+def _as_columns(a: Array) -> Array:
+    return a if a.ndim > 1 else atleast_2d(a).T
 
 
 def dstack(tup: Sequence[Any]) -> Array:
     """Join along the third axis, which vectors and matrices get."""
-    return shaping.concatenate(list(map(atleast_3d, listed(tup))), 2)
+    return shaping.concatenate(listed(tup), 2, atleast_3d)
 
 
 def block(arrays: Any) -> Array:

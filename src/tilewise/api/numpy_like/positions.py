@@ -1,6 +1,6 @@
 """Where the extremes lie: ``argmin`` and ``argmax``, as a reduction of the positions that match."""
 
-from functools import partial
+from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
@@ -17,14 +17,13 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.numpy_like.reductions import Along, plain
 from tilewise.api.shaping import concatenate, reshape, sliced
-from tilewise.api.shaping.arguments import axis_number
-from tilewise.api.shaping.native import by_library, is_quicker_by_numpy
+from tilewise.api.shaping.arguments import axis_number, sortable_entries
+from tilewise.api.shaping.native import is_quicker_by_numpy
 from tilewise.arrays.array import Array, scalar_if_rank_0
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
 from tilewise.storage.compressed.ordering import first_extremes
-from tilewise.storage.compressed.storage import Compressed
 
 __all__ = ["argmax", "argmin"]
 
@@ -46,13 +45,11 @@ def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool =
 def _position(kind: Extreme, a: Array, axis: int | None, out: Any, keepdims: bool) -> Array:
     number = None if axis is None else axis_number(axis, a.ndim)
     axes = tuple(range(a.ndim)) if number is None else (number,)
-    if isinstance(own := a._storage, Compressed) and a.size and a.dtype.kind != "c":
+    if own := sortable_entries(a):
         found = first_extremes(own.entries, axes, getattr(np, f"{kind}imum"))
         result = scalar_if_rank_0(asarray(found, device=a.device, distribution="replicated"))
     elif is_quicker_by_numpy(a := plain(a)) and a.size and a.dtype.kind != "c":
-        kept = tuple(x for n, x in enumerate(a.axes) if n not in axes)
-        find = partial(getattr(np, f"arg{kind}"), axis=number)
-        result = by_library(f"arg{kind}", lambda _, x: find(x), a, tiling=lambda _: kept)
+        result = Along(a, axes).by_numpy(f"arg{kind}", methodcaller(f"arg{kind}", number))
     elif number is not None:
         result = _along(kind, a, number)
     elif (position := _flat(kind, a)) < 2**63:

@@ -44,6 +44,8 @@ _HOMES = {
 # Keywords that ask for what happens anyway.
 _IDLE = {"casting": "same_kind", "subok": True, "where": True, "dtype": None, "out": None}
 _IDLE |= {"order": "C"}
+# Ours for each of NumPy's functions that has been called.
+_known: dict[object, Callable[..., Any]] = {}
 
 
 def operate(a: Array, name: str, *operands: Any, **options: Any) -> Any:
@@ -100,8 +102,11 @@ def array_function(
     a: Any, function: Any, types: Sequence[type], args: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     # Dask's and xarray's arrays may hold ours, so their own functions must get the call.
-    if not all(issubclass(kind, Expression) or hasattr(kind, "__dlpack__") for kind in types):
-        return NotImplemented
+    for kind in types:
+        if not (hasattr(kind, "__dlpack__") or issubclass(kind, Expression)):
+            return NotImplemented
+    if (known := _known.get(function)) and _IDLE.keys().isdisjoint(options):
+        return known(*args, **options)
     module, name = function.__module__, function.__name__
     if isinstance(options.get("dtype"), list):  # Dask tries this, and expects a TypeError
         raise _refusal("structured element types")
@@ -111,6 +116,7 @@ def array_function(
         return _call(f"numpy.{name}", made, args, {**defaults, **options, "device": device})
     if (ours := _ours(module, name)) is None:
         raise _refusal(f"{module}.{name}")
+    _known[function] = _guarded(ours, f"{module}.{name}")
     return _call(f"{module}.{name}", ours, args, options)
 
 

@@ -1,7 +1,7 @@
 """Reductions along axes. Over all they give an array of rank 0, which stays on its device."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +20,8 @@ from tilewise.api.numpy_like.operands import (
     widened,
     with_unit_axes,
 )
+from tilewise.api.shaping.arguments import compressed
+from tilewise.api.shaping.native import by_library
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
@@ -38,7 +40,6 @@ from tilewise.dtypes import (
 from tilewise.errors import InvalidError
 from tilewise.notation.form import SCALAR, Form, Kind, Names
 from tilewise.storage.compressed import tiled
-from tilewise.storage.compressed.storage import Compressed
 
 __all__ = [
     "all",
@@ -81,8 +82,14 @@ class Along:
         """A reduction's values, computed once for use in a later statement."""
         return unlisted(computed(values, self.kept))._indexed(self.kept)
 
-    def result(self, values: Expression, out: Any = None, keepdims: bool = False) -> Array:
-        result = computed(values, self.kept)
+    def by_numpy(self, name: str, reduce: Callable[[Any], Any]) -> Array:
+        """For an array that ``is_quicker_by_numpy``."""
+        kept = tuple([x for n, x in enumerate(self.array.axes) if n not in self.axes])
+        found: Array = by_library(name, lambda _, x: reduce(x), self.array, tiling=lambda _: kept)
+        return found
+
+    def result(self, values: Expression | Array, out: Any = None, keepdims: bool = False) -> Array:
+        result = values if isinstance(values, Array) else computed(values, self.kept)
         if keepdims:
             # A view of special storage would be slow or read-only, and the result is nobody's.
             view = with_unit_axes(result, self.axes)
@@ -249,7 +256,7 @@ def _mean(along: Along, dtype: DType) -> Expression:
 def _variance(
     a: Any, axis: Axes, dtype: DTypeLike | None, ddof: float
 ) -> tuple[Along, Expression, DType]:
-    is_listed = isinstance((a := as_array(a))._storage, Compressed) and a.size
+    is_listed = compressed(a := as_array(a)) and a.size
     along, ddof = Along(a if is_listed else plain(a), axis), as_real(ddof, "ddof")
     own = _inexact(along.array.dtype)
     wanted = own if dtype is None else as_dtype(dtype)
@@ -270,8 +277,7 @@ def _variance(
 
 def unlisted(a: Array) -> Array:
     """Dense, if it stores single elements: broadcast against others, those would all be listed."""
-    own = a._storage
-    return holding(tiled.as_dense(own.by_rows)) if isinstance(own, Compressed) else a
+    return holding(tiled.as_dense(own.by_rows)) if (own := compressed(a)) else a
 
 
 def plain(a: Any) -> Array:

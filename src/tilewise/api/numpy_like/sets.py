@@ -10,12 +10,11 @@ from tilewise.api.creation import zeros
 from tilewise.api.numpy_like.axes import ravel, stack
 from tilewise.api.numpy_like.operands import as_array, as_arrays, computed, indexed, names_of
 from tilewise.api.numpy_like.stored import entries, stores_less
-from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.arguments import axis_number, compressed
 from tilewise.api.shaping.native import by_library, spread_like, tiling_like
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import is_bfloat16
 from tilewise.errors import InvalidError
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.storage.compressed.values import whole
 from tilewise.structure.axis import as_integer
 
@@ -146,7 +145,7 @@ def isin(
     """Whether each element is among ``test_elements``; with ``invert``, whether it is not."""
     array, among = as_arrays([element, test_elements])
     among = unique(among) if stores_less(among) else among
-    if isinstance(own := array._storage, Compressed):
+    if own := compressed(array):
         stored = isin(holding(own.entries.values), among, False, invert)._contents()
         if not isin(zeros((), array.dtype, device=array.device), among, False, invert):
             return holding(own.holding(own.entries._replace(values=whole(stored)).pruned()))

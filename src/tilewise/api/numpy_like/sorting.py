@@ -17,7 +17,7 @@ from tilewise.api.numpy_like.operands import (
     shape_of,
     with_unit_axes,
 )
-from tilewise.api.shaping.arguments import axis_number
+from tilewise.api.shaping.arguments import axis_number, sortable_entries
 from tilewise.api.shaping.indexing import check_positions
 from tilewise.api.shaping.native import Work, by_library, spread_like, tiling_like
 from tilewise.arrays.array import Array, holding, scalar_if_rank_0
@@ -26,7 +26,6 @@ from tilewise.errors import InvalidError
 from tilewise.storage.compressed import ordering
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.points import check_count
-from tilewise.storage.compressed.storage import Compressed
 from tilewise.structure.axis import as_integer
 
 __all__ = [
@@ -83,7 +82,7 @@ def sort_method(
 def partition(a: Any, kth: int | Sequence[int], axis: int | None = -1) -> Array:
     """A copy whose ``kth`` element is in its sorted place, with no greater one before it."""
     places, array = on_host(kth).tolist(), as_array(a)
-    if _listed(array):
+    if sortable_entries(array):
         extent = array.size if axis is None else array.shape[axis_number(axis, array.ndim)]
         check_positions(np.array([as_integer(n, "kth") for n in np.ravel(places)]), extent)
     return _arranged(
@@ -119,7 +118,7 @@ def _sorter(name: str, kind: str | None, stable: bool | None, descending: bool) 
 def _arranged(name: str, a: Any, axis: int | None, work: Work, descending: bool = False) -> Array:
     array = ravel(a) if axis is None else as_array(a)
     number = axis_number(0 if axis is None else axis, array.ndim)
-    if not name.startswith("arg") and (own := _listed(array)):
+    if not name.startswith("arg") and (own := sortable_entries(array)):
         rising = holding(own.holding(ordering.sorted_along(own.entries, [number])))
         return flip(rising, number).copy() if descending else rising
     found = by_library(
@@ -128,12 +127,6 @@ def _arranged(name: str, a: Any, axis: int | None, work: Work, descending: bool 
     if not name.startswith("arg"):
         found = asarray(found, array.dtype, sparse=array.sparse, copy=None)
     return spread_like(found, array)
-
-
-def _listed(a: Array) -> Compressed | None:
-    """The storage of an array of single entries, which are sorted without the zeros."""
-    own = a._storage
-    return own if isinstance(own, Compressed) and a.size and a.dtype.kind != "c" else None
 
 
 def lexsort(keys: Any) -> Array:
@@ -245,7 +238,7 @@ def _quantiles(
         missing = library.isnan(lines).sum(1, keepdims=True)
         return of_lines(library, missing, partial(library.take_along_axis, lines, axis=1))
 
-    if own := _listed(array):
+    if own := sortable_entries(array):
         check_count(array.size // length * given.size)
         with np.errstate(all="ignore"):
             values = of_lines(np, *_sparse_lines(ordering.sorted_along(own.entries, axes), length))

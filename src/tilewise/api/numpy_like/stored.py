@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.asarray import asarray
+from tilewise.api.shaping.arguments import compressed
 from tilewise.api.shaping.native import by_library, check_gathering
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.structure.axis import default_tiling
@@ -22,8 +23,8 @@ def stores_less(a: Array) -> bool:
 
 def entries(a: Array, name: str) -> tuple[Array, ...]:
     """The positions on each axis, and the values, of the stored elements that are not zero."""
-    if hasattr(a, "find"):  # it stores single elements, and tiles of them could be far larger
-        *places, values = a.find()
+    if own := compressed(a):  # tiles of single elements could be far larger
+        *places, values = own.find()
         given = (*(x.astype(np.int64) for x in places), values)
         return tuple(asarray(x, device=a.device, copy=None) for x in given)
     source = a._contents()

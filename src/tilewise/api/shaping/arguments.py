@@ -62,9 +62,16 @@ def refuse_fermions(a: Array, what: str) -> None:
         raise InvalidError(f"{what} has no meaning for a fermionic array; {DROPPING_A_RULE}")
 
 
+def compressed(a: Array) -> Compressed | None:
+    """The array's storage, if it holds single entries."""
+    return own if isinstance(own := a._storage, Compressed) else None
+
+
 def by_entries(a: Array) -> Compressed | None:
-    """The storage of a compressed array, unless ``tw.grad`` follows it and needs statements."""
-    own = a._storage
-    if own is None or not isinstance(own, Compressed):
-        return None
-    return None if is_differentiated(own) else own
+    """As ``compressed``, unless ``tw.grad`` follows the array and needs statements."""
+    return own if (own := compressed(a)) and not is_differentiated(own) else None
+
+
+def sortable_entries(a: Array) -> Compressed | None:
+    """As ``compressed``, if the entries can be put in order without the zeros between them."""
+    return own if (own := compressed(a)) and a.size and a.dtype.kind != "c" else None

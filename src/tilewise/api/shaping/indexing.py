@@ -21,18 +21,30 @@ _FEW = 128  # numbers, whose extremes Python finds sooner than NumPy
 
 def sliced(a: Array, key: Any) -> Array:
     """``a[key]`` with NumPy's basic indexing: a view, of rank 0 if every axis gets a number."""
-    shape = require_array(a, "indexing").shape
-    parts = list(key) if isinstance(key, tuple) else [key]
-    gaps = [position for position, part in enumerate(parts) if part is Ellipsis]
-    missing = len(shape) - sum(part is not None for part in parts) + len(gaps)
-    if missing < 0 or len(gaps) > 1:
-        raise InvalidError(f"the index {key!r} does not fit an array of {len(shape)} axes")
-    gap = gaps[0] if gaps else len(parts)
-    parts[gap : gap + 1] = [slice(None)] * missing
-    extents = iter(shape)
-    picks = tuple(None if part is None else _pick(part, next(extents)) for part in parts)
-    as_shape([1 for pick in picks if not isinstance(pick, int)])
-    return view_on(a, Selected(picks))
+    shape, parts = require_array(a, "indexing").shape, key if isinstance(key, tuple) else (key,)
+    return view_on(a, _selection(shape, parts))
+
+
+def _selection(shape: tuple[int, ...], key: tuple[Any, ...]) -> Selected:
+    picks: list[Pick] = []
+    used, gap = 0, False
+    for place, part in enumerate(key):
+        if part is None:
+            picks.append(None)
+        elif part is Ellipsis and not gap:
+            end = len(shape) - sum([x is not None for x in key[place + 1 :]])
+            picks += map(range, shape[used : max(end, used)])
+            used, gap = max(end, used), True
+        elif part is Ellipsis or used == len(shape):
+            shown = key[0] if len(key) == 1 else key
+            raise InvalidError(f"the index {shown!r} does not fit an array of {len(shape)} axes")
+        else:
+            picks.append(_pick(part, shape[used]))
+            used += 1
+    picks += map(range, shape[used:])
+    if len(picks) > len(shape):
+        as_shape([1 for pick in picks if not isinstance(pick, int)])
+    return Selected(tuple(picks))
 
 
 def picked(a: Array, indices: Any, axis: int) -> Array:

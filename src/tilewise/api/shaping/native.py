@@ -6,10 +6,12 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.shaping.arguments import BadIndexError, check_devices, refuse_fermions
 from tilewise.arrays.array import Array, holding, nested_of, scalar_if_rank_0
+from tilewise.arrays.traced import open_tapes
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.host import address_of
 from tilewise.compute.selection import get_backend
@@ -19,7 +21,7 @@ from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate, is_differentiated
 from tilewise.structure.axis import Axis, Tiling, default_tiling, make_tiling
-from tilewise.structure.layout import dense_layout
+from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors import convert
 from tilewise.tensors.local import from_everyone
 from tilewise.tensors.scatter import placed
@@ -28,21 +30,34 @@ from tilewise.tensors.scatter import placed
 Work: TypeAlias = Callable[..., Any]
 TilingOf: TypeAlias = Callable[[tuple[int, ...]], Tiling]
 
+_NUMPYS_OWN, _BYTE = frozenset(map(np.dtype, "?bhilqBHILQefdFD")), np.dtype(np.uint8)
+_as_dtype = lru_cache(maxsize=64)(as_dtype)
+_place = lru_cache(maxsize=256)(Layout.place_in_bytes)
+
 
 def direct(a: Array) -> Tensor | None:
     """The array's tensor, if its device's library can work on that where it lies."""
-    tensor = a._tensor if type(a) is Array or root_of(a)._storage is None else None
-    if tensor is None or tensor.layout.sparse or tensor.spread is not None:
+    tensor = a._value if type(a) is Array or root_of(a)._storage is None else None
+    if type(tensor) is not Tensor or tensor.spread is not None:
         return None
-    if is_differentiated(tensor):
+    layout = tensor.layout
+    if layout.strided is None and (layout.sparse or layout.elements):
         return None
-    is_one_block = tensor.layout.strided is not None or not tensor.layout.elements
-    return tensor if is_one_block and not is_bfloat16(tensor.dtype) and _reaches(tensor) else None
+    if (open_tapes and is_differentiated(tensor)) or tensor.dtype not in _NUMPYS_OWN:
+        return None
+    return tensor if tensor.backend.on_host or _reaches(tensor) else None
+
+
+def on_numpy(tensor: Tensor) -> NDArray[Any]:
+    """A view of a ``direct`` tensor on the host."""
+    layout, dtype = tensor.layout, tensor.dtype
+    offset, strides = _place(layout, dtype.itemsize)
+    return np.ndarray(layout.shape, dtype, tensor.buffer.memory, offset, strides)
 
 
 def is_quicker_by_numpy(a: Array) -> bool:
     """For work that takes many statements. CuPy's would vary in its last bits, or miss a NaN."""
-    return a.device == "cpu" and direct(a) is not None
+    return (tensor := direct(a)) is not None and tensor.backend.device == "cpu"
 
 
 def by_library(
@@ -56,8 +71,6 @@ def by_library(
     """
     if len(arrays) > 1:
         check_devices(arrays)
-    for a in arrays:
-        refuse_fermions(a, name)
     tensors = [direct(a) or _whole(a, name) for a in arrays]
     device = worker = tensors[0].backend
     if not device.on_host and (on_host or not all(map(_reaches, tensors))):
@@ -80,11 +93,16 @@ def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> No
     """``work(library, *views)``, which writes to the first; all must be ``direct``."""
     check_devices([target, *arrays])
     tensors = [a._contents() for a in (target, *arrays)]
-    if (tape := current().tape) is not None:
-        tape.release_all(tensors[0])
-    tensors[0].forget_measures()
+    about_to_write(tensors[0])
     _called(name, work, tensors)
     target._store(None, 0.0)
+
+
+def about_to_write(tensor: Tensor) -> None:
+    """Before a write that is no statement."""
+    if open_tapes and (tape := current().tape) is not None:
+        tape.release_all(tensor)
+    tensor.forget_measures()
 
 
 def tiling_like(a: Array, *changed: int) -> TilingOf:
@@ -112,11 +130,10 @@ def spread_like(result: Array, a: Array) -> Array:
     return holding(convert.redistributed(result._contents(), spread.home_for(result.axes)))
 
 
-def adopted(values: Any, backend: Backend, tiling: Tiling, dtype: DType) -> Tensor:
-    """A contiguous NumPy array that nothing else refers to, or its bytes, as a tensor."""
-    memory = values.reshape(-1).view(np.uint8)
-    buffer = Buffer(memory, address_of(memory), memory.nbytes)
-    return Tensor(backend, buffer, dense_layout(tiling), dtype)
+def adopted(values: NDArray[Any], backend: Backend, layout: Layout, dtype: DType) -> Tensor:
+    """A NumPy array that nothing else refers to, as a tensor of a packed layout."""
+    memory = values.ravel().view(_BYTE)
+    return Tensor(backend, Buffer(memory, address_of(memory), memory.size), layout, dtype)
 
 
 def check_gathering(a: Array, nbytes: int, name: str) -> None:
@@ -141,6 +158,7 @@ def _reaches(tensor: Tensor) -> bool:
 
 
 def _whole(a: Array, name: str) -> Tensor:
+    refuse_fermions(a, name)
     if nested_of(a):
         raise InvalidError(f"{name} does not take a nested array")
     dtype = FLOAT32 if is_bfloat16(a.dtype) else a.dtype
@@ -169,23 +187,24 @@ def _called(name: str, work: Work, tensors: Sequence[Tensor]) -> Any:
 
 
 def _view(library: Any, tensor: Tensor) -> Any:
-    layout, dtype, memory = tensor.layout, tensor.dtype, tensor.buffer.memory
-    offset, strides = layout.place_in_bytes(dtype.itemsize)
     if library is np:
-        return np.ndarray(layout.shape, dtype, memory, offset, strides)
-    return library.ndarray(layout.shape, dtype, memory.data + offset, strides)
+        return on_numpy(tensor)
+    offset, strides = _place(tensor.layout, tensor.dtype.itemsize)
+    return library.ndarray(
+        tensor.layout.shape, tensor.dtype, tensor.buffer.memory.data + offset, strides
+    )
 
 
 def _kept(
     library: Any, found: Any, views: Sequence[Any], backend: Backend, tiling: TilingOf
 ) -> Tensor:
     values = library.asarray(found, order="C")
-    dtype, axes = as_dtype(values.dtype), tiling(values.shape)
+    dtype, layout = _as_dtype(values.dtype), dense_layout(tiling(values.shape))
     if library is np:
         is_borrowed = values.base is not None and any(np.may_share_memory(values, x) for x in views)
-        return adopted(values.copy() if is_borrowed else values, backend, axes, dtype)
+        return adopted(values.copy() if is_borrowed else values, backend, layout, dtype)
     # The device's own allocator knows of its streams and of unified memory.
-    tensor = allocate(backend, dense_layout(axes), dtype)
+    tensor = allocate(backend, layout, dtype)
     if values.size:
         _view(library, tensor)[...] = values
     return tensor

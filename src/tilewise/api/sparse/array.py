@@ -11,17 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.api.asarray import asarray as as_tiled
-from tilewise.api.numpy_like import indexing
 from tilewise.api.numpy_like.sharing import root_of
-from tilewise.api.shaping.arguments import by_entries
 from tilewise.api.sparse import kernel_views
 from tilewise.api.sparse.convert import to_scipy
-from tilewise.api.sparse.indexing import assigned, read_listed
 from tilewise.api.sparse.norms import norm
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.calls import with_guarded_methods
-from tilewise.arrays.expression import Expression, is_number
-from tilewise.dtypes import BOOL, kind_of
+from tilewise.arrays.expression import Expression
+from tilewise.dtypes import kind_of
 from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, operand_form
 from tilewise.runtime.options import options
@@ -69,17 +66,6 @@ class SparseArray(Array, metaclass=_ByStorage):
     __slots__ = ()
     _storage: Compressed
 
-    def _write(self, key: object, value: Any) -> None:
-        parts = key if isinstance(key, tuple) else (key,)
-        is_all = all(part is ... or (type(part) is slice and part == slice(None)) for part in parts)
-        is_mask = isinstance(key, Array) and (key.shape, key.dtype) == (self.shape, BOOL)
-        is_sparse = isinstance(value, SparseArray) or (is_number(value) and value == 0)
-        is_box = all(type(part) is slice for part in parts)
-        # These are statements, which keep to the entries or refuse.
-        if is_all or (is_mask and is_number(value)) or (is_sparse and is_box):
-            return indexing.write(self, key, value)
-        self._store(assigned(self._storage, parts, value), 0.0)
-
     def __matmul__(self, other: Any) -> Any:
         # A solver's inner loop; the general route takes longer than a card's kernel.
         x = other._tensor if isinstance(other, Array) and not root_of(other)._storage else None
@@ -90,11 +76,6 @@ class SparseArray(Array, metaclass=_ByStorage):
             return self._operate("matmul", self, other)
         form, left = _MATRIX_TIMES[len(shape)]
         return self._computed(Expression(form, (self, other)), left)
-
-    def _read(self, key: object) -> Any:
-        own = by_entries(self)
-        found = own and read_listed(self, own, key if isinstance(key, tuple) else (key,))
-        return indexing.read(self, key) if found is None else found
 
     @property
     def format(self) -> str:
@@ -198,8 +179,7 @@ class SparseArray(Array, metaclass=_ByStorage):
 
     def find(self) -> tuple[NDArray[Any], ...]:
         """The elements that are not zero, row by row: their places on each axis, and values."""
-        points, axes, values = self._storage.by_rows.pruned()
-        return (*(np.array(points.coordinates(axis)) for axis in axes), convert.to_numpy(values))
+        return self._storage.find()
 
     def map(self, function: Callable[..., Expression], *others: Array) -> Array:
         """Apply a function to each element.
@@ -371,7 +351,7 @@ class _Lent:
     def __get__(self, array: Array | None, owner: type | None = None) -> Any:
         if array is None:
             return self._usual or self._sparse
-        member = self._sparse if isinstance(array, SparseArray) else self._usual
+        member = self._sparse if isinstance(array._storage, Compressed) else self._usual
         if member is None:
             raise AttributeError(f"only a sparse array has the attribute {self._name!r}")
         return member.__get__(array, owner)

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.creation import zeros
-from tilewise.api.numpy_like.indexing import BadIndexError, host_indices
+from tilewise.api.numpy_like.lists import host_indices
 from tilewise.api.shaping import picked, reshape
+from tilewise.api.shaping.arguments import BadIndexError, compressed
 from tilewise.arrays.array import Array, holding
+from tilewise.arrays.expression import is_number
 from tilewise.dtypes import BOOL
 from tilewise.errors import InvalidError, within_limits
 from tilewise.runtime.options import options
@@ -27,8 +29,8 @@ def read_listed(array: Array, own: Compressed, parts: tuple[Any, ...]) -> Array 
     lists = [n for n, part in enumerate(parts) if _is_list(part)]
     if not lists:
         return None
-    mask = parts[0]._storage if isinstance(parts[0], Array) and len(parts) == 1 else None
-    if isinstance(mask, Compressed) and (mask.shape, mask.dtype) == (own.shape, BOOL):
+    mask = compressed(parts[0]) if isinstance(parts[0], Array) and len(parts) == 1 else None
+    if mask and (mask.shape, mask.dtype) == (own.shape, BOOL):
         return _looked_up(own, mask.by_rows.pruned().points.keys)
     parts = tuple(host_indices(part) if n in lists else part for n, part in enumerate(parts))
     axis, chosen = lists[0], parts[lists[0]]
@@ -52,6 +54,21 @@ def _looked_up(own: Compressed, places: Ints) -> Array:
     values = own.by_rows.at(Points(own.shape, keys), range(len(own.shape)))
     flat = dense.gathered(values, Indices(order, len(keys)))
     return holding(dense.shaped(own.backend, flat.buffer, places.shape, own.dtype))
+
+
+def is_statement(own: Compressed, parts: tuple[Any, ...], value: Any) -> bool:
+    """Whether a write is one, which keeps to the entries or refuses."""
+    if all(part is ... or (type(part) is slice and part == slice(None)) for part in parts):
+        return True
+    if all(type(part) is slice for part in parts):
+        is_sparse = isinstance(value, Array) and compressed(value) is not None
+        return is_sparse or (is_number(value) and bool(value == 0))
+    mask = parts[0] if len(parts) == 1 else None
+    return (
+        isinstance(mask, Array)
+        and (mask.shape, mask.dtype) == (own.shape, BOOL)
+        and is_number(value)
+    )
 
 
 @within_limits("assigning to a sparse array")

@@ -12,7 +12,9 @@ _PLACES = ((SCALARS, 0), (ABSOLUTE, 0), (ABSOLUTE, 0))
 
 
 @cache
-def launcher(threads: int, write: Callable[..., Function], *variant: Hashable) -> Callable[..., None]:
+def launcher(
+    threads: int, write: Callable[..., Function], *variant: Hashable
+) -> Callable[..., None]:
     """The kernel that ``write(*variant)`` describes finds the words where scalars would be."""
     tasks = threads * _TASKS_EACH if threads > 1 else 1
     run = Calls([Call(compiled(write, *variant), b"", tasks, threads, _PLACES, 0)]).run

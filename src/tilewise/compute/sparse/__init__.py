@@ -14,7 +14,7 @@ from tilewise.tables.elementwise import ReduceOp
 if TYPE_CHECKING:
     from tilewise.compute.sparse.host import HostKernels
 
-__all__ = ["Csr", "SparseKernels", "Vector", "host_kernels", "sparse_kernels"]
+__all__ = ["Csr", "SparseKernels", "Vector", "host_kernels", "on_host", "sparse_kernels"]
 
 
 class SparseKernels(Protocol):
@@ -81,16 +81,17 @@ def sparse_kernels(backend: Backend) -> SparseKernels:
             f"{backend.device} has no kernels for tilewise.sparse; "
             "use a tiled sparse array there, as from to_tiled()"
         )
-    return kernels or _on_host()
+    return kernels or on_host(backend)
 
 
 def host_kernels(backend: Backend) -> "HostKernels | None":
     """If those are the back end's; they can do more than the protocol asks."""
-    return _on_host() if backend.on_host and not getattr(backend, "sparse", None) else None
+    return on_host(backend) if backend.on_host and not getattr(backend, "sparse", None) else None
 
 
 @cache
-def _on_host() -> "HostKernels":
+def on_host(backend: Backend) -> "HostKernels":
+    """They are imported on first use, since that loads the compiler."""
     from tilewise.compute.sparse.host import HostKernels
 
-    return HostKernels()
+    return HostKernels(backend.allocate)

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cpu.direct import launcher
 from tilewise.compute.cpu.native.launch import useful_threads
+from tilewise.compute.cpu.sparse import keys, rows
+from tilewise.compute.cpu.sparse.moves import move
 from tilewise.compute.host import address_of
 from tilewise.compute.scope import current
-from tilewise.compute.selection import get_backend
-from tilewise.compute.cpu.sparse import rows
-from tilewise.compute.cpu.sparse.moves import move
 from tilewise.compute.sparse.vectors import Csr, Vector, index_type
 from tilewise.dtypes import COMPLEX128, FLOAT64, DType
+from tilewise.structure.rows import Ints
 from tilewise.tables.elementwise import ReduceOp
 
 REDUCERS: dict[str, np.ufunc] = {
@@ -34,8 +34,8 @@ _WORTH_TRANSPOSING = 4
 
 
 class HostKernels:
-    def __init__(self) -> None:
-        self._allocate = get_backend("cpu").allocate
+    def __init__(self, allocate: Callable[[int], Buffer]) -> None:
+        self._allocate = allocate
 
     def gather(self, source: Vector, picks: Vector, width: int) -> Buffer:
         row = width * source.dtype.itemsize
@@ -48,7 +48,9 @@ class HostKernels:
     def reduce(self, values: Vector, starts: Vector, op: ReduceOp, width: int) -> Buffer:
         if op == "sum" and width == 1:
             return self._sums(Csr(starts, starts, values, 0), of_columns=False)
-        out = Vector(self._allocate((starts.size - 1) * width * values.dtype.itemsize), values.dtype)
+        out = Vector(
+            self._allocate((starts.size - 1) * width * values.dtype.itemsize), values.dtype
+        )
         given, found = (_array(x).reshape(-1, width) for x in (values, out))
         with np.errstate(all="ignore"):
             REDUCERS[op].reduceat(given, _array(starts)[:-1], 0, values.dtype, found)
@@ -69,7 +71,7 @@ class HostKernels:
         # It refers to the matrix, which must live as long as these addresses are used.
         def multiply(dense: Buffer, _owner: Csr = matrix) -> Buffer:
             out = allocate(nbytes)
-            run(*own, address_of(dense.memory), out.address, width)
+            run(*own, address_of(dense.memory), address_of(out.memory), width)
             return out
 
         return multiply
@@ -84,20 +86,22 @@ class HostKernels:
             return self._sums(matrix, of_columns=True)
         out = self._zeros(matrix.width * matrix.values.dtype.itemsize)
         run = launcher(1, rows.vector_times, *_kind(matrix))
-        run(*_matrix(matrix), address_of(dense.memory), out.address, 1)
+        run(*_matrix(matrix), address_of(dense.memory), address_of(out.memory), 1)
         return out
 
     def multiply_sparse(self, a: Csr, b: Csr) -> Csr:
         dtype, width, height = a.values.dtype, b.width, a.starts.size - 1
         pairs = a.columns.size * b.columns.size // (b.starts.size - 1)
         # Each thread has scratch for a whole row, which must not outweigh its work.
-        threads = useful_threads(min(current().threads, 1 + pairs // width), pairs * _PAIR_NANOSECONDS)
+        threads = useful_threads(
+            min(current().threads, 1 + pairs // width), pairs * _PAIR_NANOSECONDS
+        )
         factors, indices = (*_matrix(a), *_matrix(b)), (a.starts.dtype, b.starts.dtype)
 
         def run(result: tuple[int, ...], scratch: int, *kernel: Any) -> None:
             scratch += -scratch % _LINE + _LINE
             zeros = self._zeros(threads * scratch)
-            launcher(threads, *kernel)(*factors, *result, width, zeros.address, scratch)
+            launcher(threads, *kernel)(*factors, *result, width, address_of(zeros.memory), scratch)
 
         ends = np.zeros(height + 1, np.int64)
         marks = width * a.starts.dtype.itemsize
@@ -113,6 +117,33 @@ class HostKernels:
         run(tuple(map(_address, parts)), scratch, rows.fill_product, dtype, depth, *indices, index)
         return Csr(parts[0], parts[1], parts[2], width)
 
+    def merged(self, one: Ints, other: Ints) -> tuple[Ints, NDArray[Any], NDArray[Any]]:
+        """The union of two sets of rising keys, and the place in it of each key of both."""
+        one, other = np.ascontiguousarray(one, np.int64), np.ascontiguousarray(other, np.int64)
+        index = index_type(most := len(one) + len(other))
+        union, first, second = (
+            self._blank(most, one.dtype),
+            self._blank(len(one), index),
+            self._blank(len(other), index),
+        )
+        launcher(1, keys.merge, index)(
+            *_keys(one, first), *_keys(other, second), *_keys(union, union)
+        )
+        count = max([int(places[-1]) + 1 for places in (first, second) if len(places)], default=0)
+        return union[:count] if 4 * count > 3 * most else union[:count].copy(), first, second
+
+    def transposed(self, given: Ints, height: int, width: int) -> tuple[Ints, NDArray[Any]]:
+        """The keys of a matrix's transpose, and where each of them came from."""
+        given, index = np.ascontiguousarray(given, np.int64), index_type(len(given))
+        turned, picks = self._blank(len(given), given.dtype), self._blank(len(given), index)
+        starts, run = np.zeros(width + 1, index), launcher(1, keys.transpose, index)
+        run(*_keys(given, given), *_keys(turned, picks), height, width, address_of(starts))
+        return turned, picks
+
+    def _blank(self, count: int, dtype: DType) -> NDArray[Any]:
+        """From the back end's pool, since fresh pages would cost more than a pass over them."""
+        return _array(Vector(self._allocate(count * dtype.itemsize), dtype))
+
     def _sums(self, matrix: Csr, of_columns: bool) -> Buffer:
         """Terms are added one by one, so single precision would lose digits in a long sum."""
         dtype = matrix.values.dtype
@@ -121,7 +152,7 @@ class HostKernels:
         out = Vector(self._zeros(count * wide.itemsize), wide)
         threads = 1 if of_columns else useful_threads(current().threads, matrix.values.size)
         run = launcher(threads, rows.sums, *_kind(matrix), wide, of_columns)
-        run(*_matrix(matrix), 0, out.buffer.address, 1)
+        run(*_matrix(matrix), 0, _address(out), 1)
         if wide == dtype:
             return out.buffer
         rounded = Vector(self._allocate(count * dtype.itemsize), dtype)
@@ -139,7 +170,7 @@ def _moved(source: Vector, places: Vector, out: Buffer, row: int, scatters: bool
     piece, count = min(row & -row, _LINE), places.size
     threads = useful_threads(current().threads, count * (1 + row // 32))
     run = launcher(threads, move, piece, piece == row, places.dtype, scatters)
-    run(_address(source), out.address, _address(places), count, row // piece)
+    run(_address(source), address_of(out.memory), _address(places), count, row // piece)
     return out
 
 
@@ -148,13 +179,19 @@ def _kind(matrix: Csr) -> tuple[DType, DType, bool]:
     count, is_uneven = matrix.starts.size, False
     if count > _PREDICTABLE_ROWS:
         starts = _array(matrix.starts)[count // 2 :][:_SAMPLE]
-        is_uneven = bool(np.count_nonzero(starts[2:] + starts[:-2] - 2 * starts[1:-1]) > _SAMPLE // 2)
+        is_uneven = bool(
+            np.count_nonzero(starts[2:] + starts[:-2] - 2 * starts[1:-1]) > _SAMPLE // 2
+        )
     return matrix.values.dtype, matrix.starts.dtype, is_uneven
 
 
 def _matrix(matrix: Csr) -> tuple[int, ...]:
     """The fields of ``rows.Matrix``."""
     return (*map(_address, matrix[:3]), matrix.starts.size - 1)
+
+
+def _keys(numbers: Ints, places: NDArray[Any]) -> tuple[int, int, int]:
+    return address_of(numbers), len(numbers), address_of(places)
 
 
 def _address(vector: Vector) -> int:

@@ -46,7 +46,9 @@ class Entries(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         """If the indices are the numbers of the axes."""
-        return self.points.extents(self.axes(range(len(self.indices))))
+        return tuple(
+            [extent for _, extent in sorted(zip(self.indices, self.points.shape, strict=True))]
+        )
 
     def axes(self, indices: Sequence[int]) -> Axes:
         return tuple(map(self.indices.index, indices))

@@ -32,16 +32,17 @@ def folded(entries: Entries, fill: Any, op: ReduceOp, over: Collection[int]) -> 
     if not length and op in ("min", "max"):
         raise InvalidError(f"an axis with no elements has no {op}")
     groups, runs = entries.points.groups(len(kept))
-    stored = dense.reduced(entries.values, runs, op)
+    # A product must meet its zero before it can overflow. Other folds shrink each run at once.
+    stored = entries.values if op == "prod" else dense.reduced(entries.values, runs, op)
     if _of_absent(fill, op, np.array([length]))[0] != 0:
         check_count(math.prod(shape))
         groups = Points(shape, np.arange(math.prod(shape)))
         runs = entries.points.rows(len(kept), len(entries.points))
 
-    # A run has one value for all that it does not store, and then one for all that it does.
+    # One more entry at the head of a run stands for all that the run does not store.
     counts = np.diff(runs.host).astype(np.int64)
     gains = (counts < length) | (counts == 0)
-    starts = offsets_of(np.minimum(counts, 1) + gains)
+    starts = offsets_of((counts if op == "prod" else np.minimum(counts, 1)) + gains)
     size, heads = int(starts[-1]), starts[:-1][gains]
     stand_ins = convert.uploaded(entries.backend, _of_absent(fill, op, length - counts[gains]))
     parts = [

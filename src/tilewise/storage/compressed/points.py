@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.compute.host import total_memory
-from tilewise.compute.sparse import patterns
+from tilewise.compute.selection import get_backend
+from tilewise.compute.sparse import on_host
 from tilewise.errors import TooLargeError
 from tilewise.storage.compressed.indices import Indices, Runs
 from tilewise.structure.lazy import cached_property
@@ -152,7 +153,9 @@ class Points:
             if order == tuple(n % rank for n in range(order[0], order[0] + rank)) and (
                 0 < columns <= ROWS_PER_ENTRY * len(self)
             ):
-                keys, picks = patterns.transposed(self.keys, prod(self.shape[: order[0]]), columns)
+                keys, picks = on_host(get_backend("cpu")).transposed(
+                    self.keys, prod(self.shape[: order[0]]), columns
+                )
                 return Picked(Points(self.extents(order), keys), _picks(picks, len(self)))
             keys = self.keys_over(order)
             if is_rising(keys):
@@ -164,7 +167,7 @@ class Points:
 
     def union(self, other: "Points") -> "Points":
         def make() -> Points | bool:
-            keys, *places = patterns.merged(self.keys, other.keys)
+            keys, *places = on_host(get_backend("cpu")).merged(self.keys, other.keys)
             is_new = len(keys) > max(len(self), len(other))
             union = Points(self.shape, keys) if is_new else max(self, other, key=len)
             # A sum asks next where the points of each term lie in the union.
@@ -199,7 +202,7 @@ class Points:
         """The positions in both of the pairs of ``joined``."""
         is_alike = axes == tuple(range(len(self.shape))) and other.shape == self.shape
         if is_alike and len(other) < _WORTH_MERGING * len(self):
-            union, own, others = patterns.merged(self.keys, other.keys)
+            union, own, others = on_host(get_backend("cpu")).merged(self.keys, other.keys)
             positions = np.full(len(union), -1, others.dtype)
             positions[others] = np.arange(len(other))
             hits = np.flatnonzero((found := positions.take(own)) >= 0)

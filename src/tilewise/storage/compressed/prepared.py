@@ -22,11 +22,15 @@ class Prepared(NamedTuple):
     result: Layout
 
 
+def wants_statements(options: Options) -> bool:
+    watchers = options.tape, options.trace, options.recorder, options.rehearsal, options.cancel
+    return options.execution_space is not None or any(x is not None for x in watchers)
+
+
 def prepared(entries: Entries, factor: Layout, options: Options) -> Prepared | None:
     """For a factor of the matrix's own type and device; None if this needs a statement."""
     shape, rest, kernels = entries.shape, factor.shape[1:], host_kernels(entries.backend)
-    watchers = options.tape, options.trace, options.recorder, options.rehearsal, options.cancel
-    if kernels is None or options.execution_space or any(x is not None for x in watchers):
+    if kernels is None:
         return None
     if len(shape) != 2 or shape[1:] != factor.shape[:1] or len(rest) > 1 or is_half(entries.dtype):
         return None
@@ -36,7 +40,9 @@ def prepared(entries: Entries, factor: Layout, options: Options) -> Prepared | N
         matrix = dense.as_csr(*entries.compressed(1), shape[1])
         multiply = kernels.multiplier(matrix, prod(rest), options.threads)
     elif not rest and dense.adds_by_columns(entries.values):
-        multiply = partial(kernels.multiply_transposed, dense.as_csr(*entries.compressed(1), shape[0]))
+        multiply = partial(
+            kernels.multiply_transposed, dense.as_csr(*entries.compressed(1), shape[0])
+        )
     else:
         return None
     return Prepared(options, factor, multiply, default_layout((shape[0], *rest)))

@@ -15,6 +15,7 @@ class Room:
     def __init__(self, limit: int, for_result: int) -> None:
         self.limit, self.for_result = limit, for_result
         self.held: dict[ref[Buffer], int] = {}
+        self.assured = limit + for_result  # left even if nothing has been freed
 
     def __enter__(self) -> None:
         self._token = _room.set(self)
@@ -36,7 +37,7 @@ def bytes_left() -> int | None:
 
 def require(nbytes: int, step: str) -> None:
     """Refuse a step before it allocates."""
-    if (room := _room.get()) is not None and nbytes > (left := bytes_left() or 0):
+    if (room := _room.get()) and nbytes > room.assured and nbytes > (left := bytes_left() or 0):
         raise TooLargeError(
             f'the step "{step}" of this sparse statement needs {nbytes:,} bytes, and a '
             f"memory_limit of {room.limit:,} leaves it {left:,}; raise the limit, or use "
@@ -47,5 +48,6 @@ def require(nbytes: int, step: str) -> None:
 def counted(tensor: Tensor, nbytes: int | None = None) -> Tensor:
     """Count a new tensor for as long as it lives. Of a spread one, give the largest share."""
     if (room := _room.get()) is not None:
-        room.held[ref(tensor.buffer)] = tensor.buffer.nbytes if nbytes is None else nbytes
+        room.held[ref(tensor.buffer)] = nbytes = tensor.buffer.nbytes if nbytes is None else nbytes
+        room.assured -= nbytes
     return tensor

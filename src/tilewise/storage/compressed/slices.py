@@ -16,7 +16,7 @@ from tilewise.structure.views import Listed, Pick
 
 
 def transposed(entries: Entries, order: tuple[int, ...]) -> Entries:
-    return entries._replace(indices=tuple(map(order.index, entries.indices)))
+    return Entries(entries.points, tuple(map(order.index, entries.indices)), entries.values)
 
 
 def by_rows(entries: Entries) -> Entries:

@@ -22,7 +22,7 @@ from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.formats import Format
 from tilewise.storage.compressed.lowering import Listed, Lowering
 from tilewise.storage.compressed.points import Points, checked_shape
-from tilewise.storage.compressed.prepared import Prepared, prepared
+from tilewise.storage.compressed.prepared import Prepared, prepared, wants_statements
 from tilewise.structure.axis import Axis, Tiling, as_shape
 from tilewise.structure.layout import Layout, default_layout, full_layout
 from tilewise.structure.lazy import cached_property
@@ -121,7 +121,9 @@ class Compressed(Storage):
             return None
         ready, options = self._prepared, current()
         if ready is None or ready.options is not options or ready.factor is not x.layout:
-            if (ready := prepared(self.entries, x.layout, options)) is None:
+            if wants_statements(options) or not (
+                ready := prepared(self.entries, x.layout, options)
+            ):
                 return None
             self._prepared = ready
         return Tensor(x.backend, ready.multiply(x.buffer), ready.result, x.dtype)
@@ -138,6 +140,10 @@ class Compressed(Storage):
             array = np.zeros(self.shape, self.dtype)
             array.reshape(-1)[points.keys_over(self.entries.axes(range(array.ndim)))] = values
             return array
+
+    def find(self) -> tuple[NDArray[Any], ...]:
+        points, axes, values = self.by_rows.pruned()
+        return (*(np.array(points.coordinates(axis)) for axis in axes), convert.to_numpy(values))
 
     def copied(self, copy: Callable[[Tensor], Tensor]) -> "Compressed":
         return Compressed(

@@ -210,7 +210,7 @@ def _scattered(names: Sequence[str], run: Running, entries: Entries) -> Tensor:
 def _union(extents: dict[int, int], *leaves: Entries) -> Points:
     union = None
     for points, own, _ in leaves:
-        if new := tuple(index for index in extents if index not in own):
+        if new := tuple([index for index in extents if index not in own]):
             points = points.extended(tuple(extents[index] for index in new)).points or points
         points = points.permuted(tuple(map((own + new).index, extents))).points or points
         union = points if union is None else union.union(points)

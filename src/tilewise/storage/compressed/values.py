@@ -96,8 +96,8 @@ def is_packed(layout: Layout) -> bool:
 
 def as_vector(packed: Tensor) -> Vector:
     """All the stored elements of a tensor that has them end to end."""
-    vector, size = Vector(packed.buffer, packed.dtype), packed.layout.elements
-    return vector if vector.size == size else vector.part(0, size)
+    buffer, nbytes = packed.buffer, packed.layout.elements * packed.dtype.itemsize
+    return Vector(buffer if buffer.nbytes == nbytes else buffer.part(0, nbytes), packed.dtype)
 
 
 def as_csr(rows: Runs, columns: Indices, values: Tensor, width: int) -> Csr:
@@ -117,7 +117,8 @@ def _gathered(source: Tensor, picks: Indices, row: Sequence[int], window: slice)
     shape = (stop - start, *row)
     if not prod(shape):
         return zeros(source, shape)
-    chosen = picks.on(source.backend).part(start, stop - start)
+    chosen = picks.on(source.backend)
+    chosen = chosen if shape[0] == len(picks) else chosen.part(start, shape[0])
     work = _Work("sparse gather", 0, chosen.buffer.nbytes + prod(shape) * source.dtype.itemsize)
     return _made(source, shape, work, lambda use: use.gather(as_vector(source), chosen, prod(row)))
 
@@ -166,7 +167,9 @@ def product(rows: Runs, columns: Indices, values: Tensor, dense: Tensor, width: 
 def adds_by_columns(values: Tensor) -> bool:
     """Whether ``by_columns`` is there for these values, and quicker than their transpose."""
     kernels, count = host_kernels(values.backend), values.layout.elements
-    return bool(kernels and count and not current().execution_space and kernels.takes_transposed(count))
+    return bool(
+        kernels and count and not current().execution_space and kernels.takes_transposed(count)
+    )
 
 
 def by_columns(matrix: Csr, values: Tensor, vector: Tensor | None) -> Tensor:
@@ -175,7 +178,9 @@ def by_columns(matrix: Csr, values: Tensor, vector: Tensor | None) -> Tensor:
     work = _Work.of(name, matrix.values.size * (2 if vector else 1), *matrix[:3])
     kernels = host_kernels(values.backend)
     assert kernels is not None
-    return _made(values, (matrix.width,), work, lambda _: kernels.multiply_transposed(matrix, factor))
+    return _made(
+        values, (matrix.width,), work, lambda _: kernels.multiply_transposed(matrix, factor)
+    )
 
 
 @in_execution_space()
@@ -194,7 +199,10 @@ def sparse_product(
     if (left := room.bytes_left()) is not None and most > left:
         pairs = int(np.diff(other_rows.host).take(columns.host).sum(dtype=np.int64))
         room.require(min(pairs * values.dtype.itemsize, most), name)
-    a, b = as_csr(rows, columns, values, depth), as_csr(other_rows, other_columns, other_values, width)
+    a, b = (
+        as_csr(rows, columns, values, depth),
+        as_csr(other_rows, other_columns, other_values, width),
+    )
     # The flops are those of evenly filled matrices.
     work = _Work.of(name, 2 * len(columns) * len(other_columns) // depth, *a[:3], *b[:3])
     if (c := _run(backend, work, lambda use: use.multiply_sparse(a, b))) is None:
@@ -210,15 +218,19 @@ def sparse_product(
     )
 
 
-def _run(backend: Backend, work: _Work, kernel: Callable[[SparseKernels], Any]) -> Any:
+def _run(
+    backend: Backend, work: _Work, kernel: Callable[[SparseKernels], Any], written: int = 0
+) -> Any:
     options = current()
     if options.cancel is not None:
         options.cancel.check()
     if (recorder := options.recorder) is None:
         return _called(backend, work, kernel)
-    results: list[Any] = []
+    results, work = list[Any](), work._replace(traffic=work.traffic + written)
     with recorder.statement(work.name, caller()):
-        recorder.timed(backend, work.name, "", work, lambda: results.append(_called(backend, work, kernel)))()
+        recorder.timed(
+            backend, work.name, "", work, lambda: results.append(_called(backend, work, kernel))
+        )()
     return results[0]
 
 
@@ -235,5 +247,5 @@ def _made(
     like: Tensor, shape: Sequence[int], work: _Work, kernel: Callable[[SparseKernels], Buffer]
 ) -> Tensor:
     room.require(written := prod(shape) * like.dtype.itemsize, work.name)
-    buffer = _run(like.backend, _Work(work.name, work.flops, work.traffic + written), kernel)
+    buffer = _run(like.backend, work, kernel, written)
     return room.counted(shaped(like.backend, buffer, shape, like.dtype))

@@ -133,7 +133,9 @@ def _add_into(address: Value, term: Value, dtype: DType) -> None:
     address.store(_plus(address.load(term.type), term, dtype))
 
 
-def times_dense(dtype: DType, index: DType, is_uneven: bool, lanes: int, is_one_panel: bool) -> Function:
+def times_dense(
+    dtype: DType, index: DType, is_uneven: bool, lanes: int, is_one_panel: bool
+) -> Function:
     """In panels of ``lanes`` columns, whose sums stay in registers. The last may overlap."""
     f = KernelFunction(0, ())
     a, panel, size = _Rows(f, index), stored_type(dtype, lanes), dtype.itemsize
@@ -171,7 +173,9 @@ def vector_times(dtype: DType, index: DType, is_uneven: bool) -> Function:
     dense = f.read(Dense, a.following)
     with a.each_row() as row:
         factor = (dense.factor + row * size).load(stored_type(dtype, 1))
-        for entry, term in a.terms(row, is_uneven, lambda x: _scaled(a.value(x, dtype), factor, dtype)):
+        for entry, term in a.terms(
+            row, is_uneven, lambda x: _scaled(a.value(x, dtype), factor, dtype)
+        ):
             _add_into(dense.out + a.column(entry) * size, term, dtype)
     return f
 
@@ -183,7 +187,9 @@ def sums(dtype: DType, index: DType, is_uneven: bool, wide: DType, of_columns: b
     out = f.read(Dense, a.following).out
     with a.each_row() as row:
         total = f.variable(f.constant(0, kind))
-        for entry, term in a.terms(row, is_uneven, lambda x: a.value(x, dtype).convert("fpext", kind.scalar)):
+        for entry, term in a.terms(
+            row, is_uneven, lambda x: a.value(x, dtype).convert("fpext", kind.scalar)
+        ):
             if of_columns:
                 _add_into(out + a.column(entry) * wide.itemsize, term, wide)
             else:
@@ -225,7 +231,9 @@ def count_product(*indices: DType) -> Function:
         count = f.variable(0)
         for _, other in product.pairs(row, 0):
             column = product.b.column(other)
-            count.add(index_at(product.zeros, column, a.index).differs(row + 1).convert("zext", "i64"))
+            count.add(
+                index_at(product.zeros, column, a.index).differs(row + 1).convert("zext", "i64")
+            )
             set_index(product.zeros, column, a.index, row + 1)
         set_index(c.own.starts, row + 1, c.index, count)
     return f
