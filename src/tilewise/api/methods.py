@@ -23,6 +23,7 @@ from tilewise.api.numpy_like import (
     sharing,
     sorting,
 )
+from tilewise.api.sparse import products as sparse_products
 from tilewise.api.sparse.array import lend_members
 from tilewise.arrays import functions
 from tilewise.arrays.array import Array as Array
@@ -109,6 +110,7 @@ _install(
         "transpose": axes.transpose_method,
         "reshape": axes.reshape_method,
         "_operate": protocols.operate,
+        "__matmul__": sparse_products.matmul,
         "_read": indexing.read,
         "_write": indexing.write,
         "_real": elementwise.real,

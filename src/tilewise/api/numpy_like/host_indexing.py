@@ -19,6 +19,7 @@ from tilewise.structure.layout import Layout, dense_layout
 
 _ALL, _NUMBER = slice(None), dense_layout(())
 _ONLY_INTEGERS = frozenset([int, np.int64, np.int32])
+_LEAST_GRID, _BAND_BYTES = 2**12, 2**17
 _size_of = attrgetter("size")
 _REFUSALS = (IndexError, ValueError, OverflowError, MemoryError)
 # The kinds of element that take each of Python's numbers.
@@ -30,7 +31,9 @@ def read(a: Array, key: Any) -> Array | None:
         return None
     tensor, axis, end, lists = parsed
     try:
-        found = picked(on_numpy(tensor), axis, lists)
+        values = on_numpy(tensor)
+        is_grid = len(lists) == 2 and not axis and _is_wide_grid(values, *lists)
+        found = _grid(values, *lists) if is_grid else picked(values, axis, lists)
     except _REFUSALS:
         return None
     if not (layout := _layout_after(tensor.layout, axis, end, found.shape)):
@@ -40,7 +43,9 @@ def read(a: Array, key: Any) -> Array | None:
 
 def read_element(a: Array, numbers: tuple[Any, ...]) -> Array | None:
     """By a number for each axis."""
-    if not _ONLY_INTEGERS.issuperset(map(type, numbers)) or not (tensor := _on_host(a)):
+    if not _ONLY_INTEGERS.issuperset(map(type, numbers)) or not (tensor := direct(a)):
+        return None
+    if not tensor.backend.on_host:
         return None
     try:
         element = adopted(
@@ -59,15 +64,15 @@ def write(a: Array, key: Any, value: Any) -> bool:
     tensor, axis, _, lists = parsed
     dtype = tensor.dtype
     try:
-        if dtype.kind in _TAKEN_BY.get(type(value), ""):
+        if type(value) in _TAKEN_BY and dtype.kind in _TAKEN_BY[type(value)]:
             with np.errstate(all="ignore"):
                 value = np.array(value, dtype)
         elif (value := _as_numpy(value)) is None or value.dtype != dtype:
             return False
-        if not tensor.layout.elements or not all(map(_size_of, lists)):
+        if not tensor.layout.elements or 0 in map(_size_of, lists):
             return False
         about_to_write(tensor)
-        on_numpy(tensor)[(_ALL,) * axis + lists] = value
+        on_numpy(tensor)[(_ALL,) * axis + lists if axis else lists] = value
     except _REFUSALS:
         return False
     a._store(None, 0.0)
@@ -84,6 +89,28 @@ def picked(values: Any, axis: int, lists: tuple[Any, ...]) -> Any:
         if only.shape == values.shape[axis : axis + 1] != values.shape:
             return values.take(only.nonzero()[0], axis)
     return values[(_ALL,) * axis + lists if axis else lists]
+
+
+def _is_wide_grid(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> bool:
+    """Whether they are as ``np.ix_`` makes them, and take much of each row."""
+    return (
+        rows.shape[1:] == columns.shape[:-1] == (1,)
+        and rows.dtype.kind == columns.dtype.kind == "i"
+        and 2 * columns.size >= values.shape[1]
+        and rows.size * columns.size >= _LEAST_GRID
+        and values.flags.c_contiguous
+    )
+
+
+def _grid(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
+    """A band of rows at a time. NumPy would list every pair of positions, in buffers of its own."""
+    found = np.empty((len(rows), columns.size, *values.shape[2:]), values.dtype)
+    step = max(min(len(rows) // 4, _BAND_BYTES // (values.strides[0] or 1)), 1)
+    for start in range(0, len(rows), step):
+        found[start : start + step] = values.take(rows[start : start + step, 0], 0).take(
+            columns[0], 1
+        )
+    return found
 
 
 def tiling_after(tiling: Tiling, axis: int, end: int, shape: tuple[int, ...]) -> Tiling:
@@ -125,16 +152,13 @@ def _parsed(a: Array, key: Any) -> tuple[Tensor, int, int, tuple[NDArray[Any], .
             return None
         end += part.ndim if kind == "b" else 1
         lists += (part,)
-    if not lists or not (tensor := _on_host(a)) or end + after > len(tensor.layout.shape):
+    if not lists or not (tensor := direct(a)) or not tensor.backend.on_host:
         return None
-    return tensor, axis, end, lists
+    return (tensor, axis, end, lists) if end + after <= len(tensor.layout.shape) else None
 
 
 def _as_numpy(x: Any) -> NDArray[Any] | None:
     if type(x) is np.ndarray:
         return x
-    return on_numpy(tensor) if isinstance(x, Array) and (tensor := _on_host(x)) else None
-
-
-def _on_host(a: Array) -> Tensor | None:
-    return tensor if (tensor := direct(a)) and tensor.backend.on_host else None
+    tensor = direct(x) if isinstance(x, Array) else None
+    return on_numpy(tensor) if tensor and tensor.backend.on_host else None

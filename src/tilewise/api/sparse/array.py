@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.api.asarray import asarray as as_tiled
-from tilewise.api.numpy_like.sharing import root_of
 from tilewise.api.sparse import kernel_views
 from tilewise.api.sparse.convert import to_scipy
 from tilewise.api.sparse.norms import norm
@@ -20,7 +19,6 @@ from tilewise.arrays.calls import with_guarded_methods
 from tilewise.arrays.expression import Expression
 from tilewise.dtypes import kind_of
 from tilewise.errors import InvalidError
-from tilewise.notation.form import Form, operand_form
 from tilewise.runtime.options import options
 from tilewise.storage.compressed import slices, tiled
 from tilewise.storage.compressed.formats import chosen_format
@@ -33,11 +31,6 @@ from tilewise.tensors import convert
 from tilewise.tensors.stores import sealed
 
 _REDUCTIONS = ("sum", "prod", "min", "max")
-# The statement of a matrix times an array of each rank.
-_MATRIX_TIMES = {
-    rank: (Form("einsum", (operand_form("i,k"), operand_form(names)), ("k",)), left)
-    for rank, names, left in [(1, "k", ("i",)), (2, "k,j", ("i", "j"))]
-}
 
 
 class _ByStorage(type):
@@ -65,17 +58,6 @@ class SparseArray(Array, metaclass=_ByStorage):
 
     __slots__ = ()
     _storage: Compressed
-
-    def __matmul__(self, other: Any) -> Any:
-        # A solver's inner loop; the general route takes longer than a card's kernel.
-        x = other._tensor if isinstance(other, Array) and not root_of(other)._storage else None
-        if x is not None and (product := self._storage.times(x)) is not None:
-            return holding(product)
-        shape = () if x is None else x.layout.shape
-        if len(shape) not in (1, 2) or self.shape[1:] != shape[:1]:
-            return self._operate("matmul", self, other)
-        form, left = _MATRIX_TIMES[len(shape)]
-        return self._computed(Expression(form, (self, other)), left)
 
     @property
     def format(self) -> str:

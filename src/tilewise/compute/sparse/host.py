@@ -149,7 +149,7 @@ class HostKernels:
         dtype = matrix.values.dtype
         wide = {"f": FLOAT64, "c": COMPLEX128}.get(dtype.kind, dtype)
         count = matrix.width if of_columns else matrix.starts.size - 1
-        out = Vector(self._zeros(count * wide.itemsize), wide)
+        out = Vector((self._zeros if of_columns else self._allocate)(count * wide.itemsize), wide)
         threads = 1 if of_columns else useful_threads(current().threads, matrix.values.size)
         run = launcher(threads, rows.sums, *_kind(matrix), wide, of_columns)
         run(*_matrix(matrix), 0, _address(out), 1)

@@ -1,5 +1,8 @@
-"""``S @ x`` on the host as one prepared kernel, since solvers repeat it and a statement's steps
-take longer than ten thousand entries do. The kernel, and so the bits, are the statement's."""
+"""``S @ x`` and ``x @ S`` on the host, each as one prepared kernel.
+
+Solvers repeat them, and a statement's steps take longer than ten thousand entries do. The kernels,
+and so the bits, are the statement's.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +15,7 @@ from tilewise.compute.sparse import host_kernels
 from tilewise.dtypes import is_half
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.entries import Entries
+from tilewise.storage.compressed.slices import transposed
 from tilewise.structure.layout import Layout, default_layout
 
 
@@ -27,12 +31,17 @@ def wants_statements(options: Options) -> bool:
     return options.execution_space is not None or any(x is not None for x in watchers)
 
 
-def prepared(entries: Entries, factor: Layout, options: Options) -> Prepared | None:
+def prepared(
+    entries: Entries, factor: Layout, is_transposed: bool, options: Options
+) -> Prepared | None:
     """For a factor of the matrix's own type and device; None if this needs a statement."""
+    if len(entries.indices) != 2 or (is_transposed and len(factor.shape) != 1):
+        return None
+    entries = transposed(entries, (1, 0)) if is_transposed else entries
     shape, rest, kernels = entries.shape, factor.shape[1:], host_kernels(entries.backend)
     if kernels is None:
         return None
-    if len(shape) != 2 or shape[1:] != factor.shape[:1] or len(rest) > 1 or is_half(entries.dtype):
+    if shape[1:] != factor.shape[:1] or len(rest) > 1 or is_half(entries.dtype):
         return None
     if not (len(entries.points) and factor.elements and dense.is_packed(factor)):
         return None

@@ -92,7 +92,7 @@ class Compressed(Storage):
 
     kind = "compressed"
     is_immutable = True
-    _prepared: Prepared | None = None  # the latest product
+    _prepared: tuple[Prepared | None, Prepared | None] = None, None  # the latest product each way
 
     def __init__(self, format: Format, entries: Entries) -> None:
         self.format, self.entries, self.shape = format, entries, entries.shape
@@ -115,17 +115,18 @@ class Compressed(Storage):
         """Other entries, in this format if it suits them; blocks are not kept."""
         return _nearest(Format("csr") if self.format.blocksize else self.format, entries)
 
-    def times(self, x: Tensor) -> Tensor | None:
-        """``self @ x``; None if that needs a statement."""
+    def times(self, x: Tensor, is_transposed: bool) -> Tensor | None:
+        """``self @ x``, or if it ``is_transposed`` ``x @ self``; None if that needs a statement."""
         if x.dtype != self.dtype or x.backend is not self.backend or x.spread is not None:
             return None
-        ready, options = self._prepared, current()
+        ready, options = self._prepared[is_transposed], current()
         if ready is None or ready.options is not options or ready.factor is not x.layout:
-            if wants_statements(options) or not (
-                ready := prepared(self.entries, x.layout, options)
-            ):
+            if wants_statements(options):
                 return None
-            self._prepared = ready
+            if (ready := prepared(self.entries, x.layout, is_transposed, options)) is None:
+                return None
+            left, right = self._prepared
+            self._prepared = (left, ready) if is_transposed else (ready, right)
         return Tensor(x.backend, ready.multiply(x.buffer), ready.result, x.dtype)
 
     def expanded(self) -> Tensor:
