@@ -64,8 +64,11 @@ class Points:
     def keys(self) -> Ints:
         starts, columns = (table.host for table in self._known["rows"])
         height = len(starts) - 1
-        keys = np.repeat(np.arange(height) * (prod(self.shape) // max(height, 1)), np.diff(starts))
-        return np.add(keys, columns, out=keys)
+        keys: Ints = np.repeat(
+            np.arange(height) * (prod(self.shape) // max(height, 1)), np.diff(starts)
+        )
+        keys += columns
+        return keys
 
     @cached_property
     def _known_with(self) -> "WeakKeyDictionary[Points, dict[Hashable, Any]]":
