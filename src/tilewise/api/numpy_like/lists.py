@@ -84,8 +84,8 @@ class Listed:
             found: Array = by_library("indexing", self._read, view, *self.resident, tiling=tiling)
             return found
         lists = self._on_host()
-        if len(lists) > 1 and all(_runs_along(x, n, len(lists)) for n, x in enumerate(lists)):
-            # As np.ix_ makes them; listing every combination would take far more than the result.
+        if is_grid(lists):
+            # Listing every combination would take far more than the result.
             for n in sorted(
                 range(len(lists)), key=lambda n: lists[n].size / (self.extents[n] or 1)
             ):
@@ -199,5 +199,7 @@ def _checked(part: Any, extents: tuple[int, ...]) -> Sequence[Any]:
     return entries(part, "indexing")[:-1] if _is_sparse_mask(part) else [part]
 
 
-def _runs_along(numbers: NDArray[Any], axis: int, ndim: int) -> bool:
-    return numbers.ndim == ndim and numbers.size == numbers.shape[axis]
+def is_grid(lists: Sequence[NDArray[Any]]) -> bool:
+    """Whether each runs along an axis of its own, as ``np.ix_`` makes them."""
+    rank = len(lists)
+    return rank > 1 and all(x.ndim == rank and x.size == x.shape[n] for n, x in enumerate(lists))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.creation import zeros
-from tilewise.api.numpy_like.lists import host_indices
+from tilewise.api.numpy_like.lists import host_indices, is_grid
 from tilewise.api.shaping import picked, reshape
 from tilewise.api.shaping.arguments import BadIndexError, compressed
 from tilewise.arrays.array import Array, holding
@@ -44,7 +44,7 @@ def read_listed(array: Array, own: Compressed, parts: tuple[Any, ...]) -> Array 
             ).copy()
         except InvalidError as error:
             raise BadIndexError(*error.args) from None
-    places = _pointwise(own.shape, parts)
+    places = None if is_grid([parts[n] for n in lists]) else _pointwise(own.shape, parts)
     return None if places is None else _looked_up(own, places)
 
 

@@ -9,7 +9,13 @@ import numpy as np
 from tilewise.storage.compressed import values as dense
 from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.indices import Indices
-from tilewise.storage.compressed.points import Points, checked_shape, keys_of
+from tilewise.storage.compressed.points import (
+    ROWS_PER_ENTRY,
+    Points,
+    check_count,
+    checked_shape,
+    keys_of,
+)
 from tilewise.structure.blocks import UNUSED
 from tilewise.structure.rows import Ints, match_keys, spread
 from tilewise.structure.views import Listed, Pick
@@ -62,6 +68,12 @@ def diagonals(entries: Entries) -> Ints:
 
 
 def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
+    for place, pick in enumerate(picks):
+        if isinstance(pick, Listed):
+            entries = _taken(entries, place - picks[:place].count(None), pick.numbers)
+            picks = (*picks[:place], range(len(pick.numbers)), *picks[place + 1 :])
+    if picks == tuple(map(range, entries.shape)):
+        return entries
     if None not in picks and (slab := _slab(entries, picks)) is not None:
         return slab
     points, rank = entries.points, len(entries.indices)
@@ -76,13 +88,31 @@ def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
         if pick != range(points.shape[axis]):
             kept, place = _matched(place, pick)
             chosen, places = chosen[kept], [numbers[kept] for numbers in places]
-        if not isinstance(pick, int):
+        if isinstance(pick, range):
             places.append(place)
-            shape.append(len(pick.numbers if isinstance(pick, Listed) else pick))
+            shape.append(len(pick))
     keys = keys_of(places, shape, len(chosen))
     order = np.argsort(keys, kind="stable")
     values = dense.gathered(entries.values, Indices(chosen[order], len(points)))
     return Entries.of(Points(shape, keys[order]), values)
+
+
+def _taken(entries: Entries, axis: int, numbers: Ints) -> Entries:
+    """With that axis in front, each number takes one run of keys, so nothing has to be sorted."""
+    points, indices, values = entries.leading([axis])
+    step = prod(points.shape[1:])
+    if points.shape[0] <= ROWS_PER_ENTRY * len(numbers):
+        bounds = points.rows(1, len(points)).host
+        starts, ends = bounds.take([numbers, numbers + 1]).astype(np.int64)
+    else:
+        starts, ends = points.keys.searchsorted([numbers * step, numbers * step + step])
+    shape = checked_shape((len(numbers), *points.shape[1:]))
+    check_count((counts := ends - starts).sum(dtype=float))
+    rows, chosen = spread(starts, counts)
+    keys = points.keys.take(chosen) + ((np.arange(len(numbers)) - numbers) * step).take(rows)
+    return Entries(
+        Points(shape, keys), indices, dense.gathered(values, Indices(chosen, len(points)))
+    )
 
 
 def _slab(entries: Entries, picks: tuple[Pick, ...]) -> Entries | None:
@@ -106,10 +136,7 @@ def _slab(entries: Entries, picks: tuple[Pick, ...]) -> Entries | None:
 def _in_rows(points: Points, pick: int | range | Listed) -> Ints:
     """The positions of the points that a pick along their first axis may take, by bisection."""
     step = prod(points.shape[1:])
-    if isinstance(pick, Listed):
-        firsts = np.unique(pick.numbers) * step
-        starts, ends = points.keys.searchsorted([firsts, firsts + step])
-        return spread(starts, ends - starts)[1]
+    assert not isinstance(pick, Listed)
     outer = [pick] if isinstance(pick, int) else [*pick[:1], *pick[-1:]]
     bounds = min(outer, default=0) * step, (max(outer, default=-1) + 1) * step
     return np.arange(*points.keys.searchsorted(bounds).tolist())
