@@ -512,9 +512,10 @@ def test_ranks_share_the_cores(monkeypatch):
 
 
 @pytest.mark.parametrize("format", ["csr", "csc"])
-def test_a_large_sparse_matrix_times_a_vector_is_divided_by_rows(format, monkeypatch):
+@pytest.mark.parametrize("columns", [(), (1,)])
+def test_a_large_sparse_matrix_times_a_vector_is_divided_by_rows(format, columns, monkeypatch):
     matrix = scipy.sparse.random_array((3000, 2000), density=0.02, rng=0, format="csr")
-    x = np.linspace(-1, 1, 2000)
+    x = np.linspace(-1, 1, 2000).reshape(-1, *columns)
     S, v = tw.sparse.asarray(matrix, format), tw.asarray(x, tiles=100, distribution="blocked")
     counts, product = [], Entries.times_dense
 

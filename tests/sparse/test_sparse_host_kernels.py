@@ -132,3 +132,9 @@ def test_runs_of_keys_in_any_order_of_axes(shape):
         key = tuple(picks[n] for n in rng.integers(len(picks), size=len(shape)))
         S = tw.sparse.asarray(a, device="cpu").transpose(order)
         assert_array_equal(S[key].to_numpy(), a.transpose(order)[key], strict=True)
+
+
+def test_scipys_claim_of_rising_indices_is_not_trusted():
+    m = sp.csr_array(([1.0, 2.0, 4.0], [2, 0, 2], [0, 3]), (1, 3))
+    m.has_canonical_format = True
+    assert_same(ours(m), np.array([[2.0, 0, 5]]))

@@ -48,11 +48,10 @@ def read_element(a: Array, numbers: tuple[Any, ...]) -> Array | None:
     if not tensor.backend.on_host:
         return None
     try:
-        element = adopted(
-            np.array(on_numpy(tensor)[numbers]), tensor.backend, _NUMBER, tensor.dtype
-        )
+        value = np.array(on_numpy(tensor)[numbers])
     except _REFUSALS:
         return None
+    element = adopted(value, tensor.backend, _NUMBER, tensor.dtype)
     element.read_only = True
     return holding(element)
 
@@ -107,9 +106,8 @@ def _grid(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> ND
     found = np.empty((len(rows), columns.size, *values.shape[2:]), values.dtype)
     step = max(min(len(rows) // 4, _BAND_BYTES // (values.strides[0] or 1)), 1)
     for start in range(0, len(rows), step):
-        found[start : start + step] = values.take(rows[start : start + step, 0], 0).take(
-            columns[0], 1
-        )
+        band = slice(start, start + step)
+        found[band] = values.take(rows[band, 0], 0).take(columns[0], 1)
     return found
 
 

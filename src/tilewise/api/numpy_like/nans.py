@@ -152,9 +152,8 @@ def _position(
     if _is_for_numpy(along := Along(a, axis)):
         name = f"nan{find.__name__}"
         number = None if axis is None else axis_number(axis, a.ndim)
-        return along.result(
-            along.by_numpy(name, partial(getattr(np, name), axis=number)), out, keepdims
-        )
+        found = along.by_numpy(name, partial(getattr(np, name), axis=number))
+        return along.result(found, out, keepdims)
     if not _is_exact(a) and computed(_count(a, axis) == 0, along.kept).any():
         raise InvalidError(f"a slice holds nothing but NaN, so it has no nan{find.__name__}")
     return find(_filled(a, fill), axis, out, keepdims=keepdims)

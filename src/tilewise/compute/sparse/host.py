@@ -48,9 +48,7 @@ class HostKernels:
     def reduce(self, values: Vector, starts: Vector, op: ReduceOp, width: int) -> Buffer:
         if op == "sum" and width == 1:
             return self._sums(Csr(starts, starts, values, 0), of_columns=False)
-        out = Vector(
-            self._allocate((starts.size - 1) * width * values.dtype.itemsize), values.dtype
-        )
+        out = self._blank((starts.size - 1) * width, values.dtype)
         given, found = (_array(x).reshape(-1, width) for x in (values, out))
         with np.errstate(all="ignore"):
             REDUCERS[op].reduceat(given, _array(starts)[:-1], 0, values.dtype, found)
@@ -104,12 +102,12 @@ class HostKernels:
             launcher(threads, *kernel)(*factors, *result, width, address_of(zeros.memory), scratch)
 
         ends = np.zeros(height + 1, np.int64)
-        marks = width * a.starts.dtype.itemsize
-        run((address_of(ends), 0, 0), marks, rows.count_product, *indices, ends.dtype)
+        scratch = width * (mark := index_type(height)).itemsize
+        run((address_of(ends), 0, 0), scratch, rows.count_product, mark, *indices, ends.dtype)
         count = int(np.add.accumulate(ends, out=ends)[-1])
         index = index_type(max(count, width))
         sizes = (height + 1, index), (count, index), (count, dtype)
-        parts = [Vector(self._allocate(size * kind.itemsize), kind) for size, kind in sizes]
+        parts = [self._blank(*size) for size in sizes]
         _array(parts[0])[:] = ends
         depth = max(-(-(width - 1).bit_length() // rows.WORD_SHIFT), 1)
         bitmaps = sum(8 * ((width >> rows.WORD_SHIFT * level) + 1) for level in range(1, depth))
@@ -121,28 +119,24 @@ class HostKernels:
         """The union of two sets of rising keys, and the place in it of each key of both."""
         one, other = np.ascontiguousarray(one, np.int64), np.ascontiguousarray(other, np.int64)
         index = index_type(most := len(one) + len(other))
-        union, first, second = (
-            self._blank(most, one.dtype),
-            self._blank(len(one), index),
-            self._blank(len(other), index),
-        )
-        launcher(1, keys.merge, index)(
-            *_keys(one, first), *_keys(other, second), *_keys(union, union)
-        )
+        union = _array(self._blank(most, one.dtype))
+        first, second = (_array(self._blank(len(x), index)) for x in (one, other))
+        run = launcher(1, keys.merge, index)
+        run(*_keys(one, first), *_keys(other, second), *_keys(union, union))
         count = max([int(places[-1]) + 1 for places in (first, second) if len(places)], default=0)
         return union[:count] if 4 * count > 3 * most else union[:count].copy(), first, second
 
     def transposed(self, given: Ints, height: int, width: int) -> tuple[Ints, NDArray[Any]]:
         """The keys of a matrix's transpose, and where each of them came from."""
         given, index = np.ascontiguousarray(given, np.int64), index_type(len(given))
-        turned, picks = self._blank(len(given), given.dtype), self._blank(len(given), index)
+        turned, picks = (_array(self._blank(len(given), x)) for x in (given.dtype, index))
         starts, run = np.zeros(width + 1, index), launcher(1, keys.transpose, index)
         run(*_keys(given, given), *_keys(turned, picks), height, width, address_of(starts))
         return turned, picks
 
-    def _blank(self, count: int, dtype: DType) -> NDArray[Any]:
+    def _blank(self, count: int, dtype: DType) -> Vector:
         """From the back end's pool, since fresh pages would cost more than a pass over them."""
-        return _array(Vector(self._allocate(count * dtype.itemsize), dtype))
+        return Vector(self._allocate(count * dtype.itemsize), dtype)
 
     def _sums(self, matrix: Csr, of_columns: bool) -> Buffer:
         """Terms are added one by one, so single precision would lose digits in a long sum."""
@@ -155,7 +149,7 @@ class HostKernels:
         run(*_matrix(matrix), 0, _address(out), 1)
         if wide == dtype:
             return out.buffer
-        rounded = Vector(self._allocate(count * dtype.itemsize), dtype)
+        rounded = self._blank(count, dtype)
         with np.errstate(all="ignore"):
             _array(rounded)[:] = _array(out)
         return rounded.buffer
@@ -179,9 +173,8 @@ def _kind(matrix: Csr) -> tuple[DType, DType, bool]:
     count, is_uneven = matrix.starts.size, False
     if count > _PREDICTABLE_ROWS:
         starts = _array(matrix.starts)[count // 2 :][:_SAMPLE]
-        is_uneven = bool(
-            np.count_nonzero(starts[2:] + starts[:-2] - 2 * starts[1:-1]) > _SAMPLE // 2
-        )
+        changes = np.count_nonzero(starts[2:] + starts[:-2] - 2 * starts[1:-1])
+        is_uneven = bool(changes > _SAMPLE // 2)
     return matrix.values.dtype, matrix.starts.dtype, is_uneven
 
 

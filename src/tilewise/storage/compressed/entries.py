@@ -61,10 +61,12 @@ class Entries(NamedTuple):
             return self
         return self._picked(self.points.permuted(self.axes(order)), order)
 
+    def order_with(self, front: Collection[int]) -> tuple[int, ...]:
+        return tuple(sorted(self.indices, key=lambda index: index not in front))
+
     def leading(self, indices: Collection[int]) -> "Entries":
         """With those of these indices that it has in front."""
-        order = tuple(sorted(self.indices, key=lambda index: index not in indices))
-        return self if order == self.indices else self.ordered(order)
+        return self.ordered(self.order_with(indices))
 
     def extended(self, extents: Mapping[int, int]) -> "Entries":
         """Broadcast along those of these indices that it lacks."""

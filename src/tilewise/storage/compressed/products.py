@@ -17,7 +17,7 @@ from tilewise.storage.compressed.terms import Dense, Sparse, Terms, note, spread
 
 # A listed entry takes about as much memory as this many dense elements.
 _ELEMENTS_PER_ENTRY = 8
-_WORTH_DIVIDING = 1 << 16  # entries of a matrix whose product with a vector the ranks share
+_WORTH_DIVIDING = 1 << 16  # entries of a matrix whose rows the ranks share, if the factor is thin
 
 _Holders: TypeAlias = dict[int, set[int]]  # the numbers of the sparse factors that have each index
 
@@ -229,12 +229,12 @@ def _times_dense(
 ) -> Tensor:
     rest = value.shape[len(shared) :]
     note(run, "sparse times dense", value.statement.names, entries, 2 * prod(rest))
-    if prod(rest) > 1 and all(value.shape) and (spread := spread_of(tensors)):
-        axis = len(shared) + rest.index(max(rest))
-        factor = value.packed(run, tensors, (spread, axis))
-        return shares.times_slabs(entries, factor, axis, shared, kept)
-    whole = value.packed(run, tensors)
-    is_large = bool(kept) and len(entries.points) >= _WORTH_DIVIDING
-    if is_large and not rest and (spread := spread_of(tensors)):
-        return shares.times_by_rows(entries, whole, spread, shared, kept)
-    return entries.times_dense(whole, shared, kept)
+    if (spread := spread_of(tensors)) and all(value.shape):
+        is_large = bool(kept) and len(entries.points) >= _WORTH_DIVIDING
+        if is_large and max(rest, default=0) < spread.comm.size:
+            return shares.times_by_rows(entries, value.packed(run, tensors), spread, shared, kept)
+        if prod(rest) > 1:
+            axis = len(shared) + rest.index(max(rest))
+            factor = value.packed(run, tensors, (spread, axis))
+            return shares.times_slabs(entries, factor, axis, shared, kept)
+    return entries.times_dense(value.packed(run, tensors), shared, kept)

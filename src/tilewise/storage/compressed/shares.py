@@ -65,11 +65,13 @@ def times_slabs(
 
 
 def times_by_rows(
-    entries: Entries, vector: Tensor, spread: Spread, shared: Sequence[int], kept: Sequence[int]
+    entries: Entries, factor: Tensor, spread: Spread, shared: Sequence[int], kept: Sequence[int]
 ) -> Tensor:
     """``entries.times_dense``, where each rank takes rows with an equal share of the entries."""
-    own, comm = entries.leading(kept), spread.comm
-    points, shape = own.points, own.points.shape[: len(kept)]
+    order, comm = entries.order_with(kept), spread.comm
+    turned, picks = entries.points.permuted(entries.axes(order))
+    points = turned or entries.points
+    shape = (*points.shape[: len(kept)], *factor.layout.shape[len(shared) :])
 
     def share() -> tuple[list[int], Points, slice]:
         step, count = prod(points.shape[1:]), min(comm.size, shape[0])
@@ -82,8 +84,11 @@ def times_by_rows(
 
     with together(Home(comm, None), "a sparse product"):
         sizes, mine, span = points.remember(("share", comm.rank, comm.size), share)
-        rows = Entries(mine, own.indices, dense.window_on(own.values, span))
-        product = rows.times_dense(vector, shared, kept)
+        if picks is None:
+            values = dense.window_on(entries.values, span)
+        else:
+            values = dense.gathered(entries.values, picks, (), span)
+        product = Entries(mine, order, values).times_dense(factor, shared, kept)
     return _joined(product, spread, shape, 0, sizes)
 
 

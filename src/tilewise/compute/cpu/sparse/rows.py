@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
     starts: Address
     columns: Address
     values: Address
-    height: Field
+    height: Field  # of a product that is being made, its width
 
 
 class Dense(NamedTuple):
@@ -223,7 +223,7 @@ class _Product:
                 yield entry, other
 
 
-def count_product(*indices: DType) -> Function:
+def count_product(mark: DType, *indices: DType) -> Function:
     """Writes each row's length where its end will be. Scratch has each column's latest row."""
     product = _Product(indices)
     f, a, c = product.f, product.a, product.c
@@ -231,10 +231,8 @@ def count_product(*indices: DType) -> Function:
         count = f.variable(0)
         for _, other in product.pairs(row, 0):
             column = product.b.column(other)
-            count.add(
-                index_at(product.zeros, column, a.index).differs(row + 1).convert("zext", "i64")
-            )
-            set_index(product.zeros, column, a.index, row + 1)
+            count.add(index_at(product.zeros, column, mark).differs(row + 1).convert("zext", "i64"))
+            set_index(product.zeros, column, mark, row + 1)
         set_index(c.own.starts, row + 1, c.index, count)
     return f
 
