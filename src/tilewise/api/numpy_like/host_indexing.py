@@ -21,7 +21,7 @@ _ALL, _NUMBER = slice(None), dense_layout(())
 _ONLY_INTEGERS = frozenset([int, np.int64, np.int32])
 _LEAST_GRID, _BAND_BYTES = 2**12, 2**17
 _size_of = attrgetter("size")
-_REFUSALS = (IndexError, ValueError, OverflowError, MemoryError)
+_REFUSALS = (IndexError, TypeError, ValueError, OverflowError, MemoryError)
 # The kinds of element that take each of Python's numbers.
 _TAKEN_BY = {bool: "biufc", int: "iufc", float: "fc", complex: "c"}
 

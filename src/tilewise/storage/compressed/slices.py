@@ -68,10 +68,10 @@ def diagonals(entries: Entries) -> Ints:
 
 
 def selected(entries: Entries, picks: tuple[Pick, ...]) -> Entries:
-    for place, pick in enumerate(picks):
+    for n, pick in enumerate(picks):
         if isinstance(pick, Listed):
-            entries = _taken(entries, place - picks[:place].count(None), pick.numbers)
-            picks = (*picks[:place], range(len(pick.numbers)), *picks[place + 1 :])
+            entries = _taken(entries, n - picks[:n].count(None), pick.numbers)
+            picks = (*picks[:n], range(len(pick.numbers)), *picks[n + 1 :])
     if picks == tuple(map(range, entries.shape)):
         return entries
     if None not in picks and (slab := _slab(entries, picks)) is not None:
