@@ -134,10 +134,10 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> list[Array
     places = list(range(len(xi)))
     places[:2] = places[1::-1] if indexing == "xy" else places[:2]
     lines = [
-        with_unit_axes(ravel(x), [n for n in places if n != place])
+        with_unit_axes(x if x.ndim == 1 else ravel(x), [n for n in places if n != place]).copy()
         for x, place in zip(as_arrays(xi) if xi else [], places, strict=True)
     ]
-    return [x.copy() for x in (lines if sparse else broadcast_arrays(*lines))]
+    return lines if sparse else [x.copy() for x in broadcast_arrays(*lines)]
 
 
 def indices(dimensions: Shape, dtype: DTypeLike = "int64", *, device: str | None = None) -> Array:
