@@ -48,7 +48,7 @@ class Dense(NamedTuple):
     ) -> Tensor:
         """Whole on each rank, unless it is ``cut`` along an axis into a slab for each."""
         first, dtype = tensors[0], self.statement.value.dtype
-        if self.is_bare and first.spread is None and dense.is_packed(first):
+        if self.is_bare and first.spread is None and dense.is_packed(first.layout):
             return dense.typed(first, dtype)
         if cut is None:
             target = dense.blank(
@@ -210,7 +210,7 @@ def _scattered(names: Sequence[str], run: Running, entries: Entries) -> Tensor:
 def _union(extents: dict[int, int], *leaves: Entries) -> Points:
     union = None
     for points, own, _ in leaves:
-        if new := tuple(index for index in extents if index not in own):
+        if new := tuple([index for index in extents if index not in own]):
             points = points.extended(tuple(extents[index] for index in new)).points or points
         points = points.permuted(tuple(map((own + new).index, extents))).points or points
         union = points if union is None else union.union(points)
