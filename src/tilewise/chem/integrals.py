@@ -42,6 +42,7 @@ class Integrals:
     fitted: bool
     closed: bool
     large: bool  # as ``Problem.is_large`` says of the doubles
+    has_large_shares: bool  # the same of each rank's part of them
 
     def ovvv_times(self, at: str, other: tw.Expression | float) -> tw.Expression:
         """``ovvv[at] * other``; through the factors, if there are any."""
@@ -124,6 +125,7 @@ def make_integrals(problem: Problem, ladder: bool = True) -> Integrals:
         fitted=hamiltonian.fitted,
         closed=problem.closed,
         large=problem.is_large(2),
+        has_large_shares=problem.is_large(2, tw.world().size),
     )
 
 

@@ -46,9 +46,9 @@ class Problem:
         """How many an array of the ground state's amplitudes stores, if it is not packed."""
         return reduce(combined, [counted(single_labels(*self.spaces))] * rank).get(0, 0)
 
-    def is_large(self, rank: int) -> bool:
+    def is_large(self, rank: int, shares: int = 1) -> bool:
         """Whether equations for amplitudes up to this rank are worth optimising."""
-        return self.elements(rank) >= _LARGE
+        return self.elements(rank) >= _LARGE * shares
 
     def over(self, coefficients: Floats) -> Floats:
         """``orbitals`` over some basis, given each set of the Hamiltonian's over it."""

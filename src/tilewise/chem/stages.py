@@ -53,7 +53,8 @@ class Stages:
     ) -> State:
         residuals: Callable[[Amplitudes], Amplitudes] = partial(method.residuals, g)
         # The program saves a card no flops, and its orders of axes are untried there.
-        if g.large and tw.compute.get_backend(g.fov.device).on_host:
+        # Every rank pays for all of the tracing, so it has to be worth that for a rank's share.
+        if g.has_large_shares and tw.compute.get_backend(g.fov.device).on_host:
             residuals = tw.jit(residuals)
         equations = Equations("CCSD", partial(method.energy, g), residuals)
         return self.amplitudes(equations, g, state, guess)

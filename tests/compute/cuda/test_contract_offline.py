@@ -15,7 +15,7 @@ from tilewise.compute.cuda.contract import blocks, box, bundles, jobs
 from tilewise.compute.cuda.contract.box_shapes import warps
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.indexing import walk
-from tilewise.compute.cuda.contract.kinds import STEP
+from tilewise.compute.cuda.contract.kinds import STEP, even_edges
 from tilewise.compute.cuda.contract.locality import turns
 from tilewise.compute.cuda.gpu import Grid
 from tilewise.dtypes import TUNED
@@ -177,7 +177,9 @@ def test_jobs_cover_every_term_once(seed):
             if block is None:
                 area = min(64 >> (left & 255) + (left >> 8), batch * m * n - top)
             else:
-                area = min(block.rows, m - top) * min(block.columns, n - left)
+                rows, columns = even_edges(m, block.rows, 16), even_edges(n, block.columns, 8)
+                assert rows <= block.rows and columns <= block.columns
+                area = min(rows, m - top) * min(columns, n - left)
             if block and not block.loads:
                 steps += skipped - (-(-depths[pair : end - 1] // step)).sum()
             last = min(steps * step, depths[end - 1])

@@ -48,8 +48,10 @@ class Operands:
         del right
 
         self._g, self._t2, tiles = g, t.t2, range(len(layout.tiles))
+        if tw.world().size > 1:  # gathering it whole takes one plan, and tile by tile many
+            self._t2 = t.t2.redistribute("replicated")
         if g.fitted and room < len(tiles) and tw.world().size > 1:  # for each rank to go on alone
-            self._t2, bvo, bvv = (x.redistribute("replicated") for x in (t.t2, g.bvo, g.bvv))
+            bvo, bvv = (x.redistribute("replicated") for x in (g.bvo, g.bvv))
             self._g = replace(g, bvo=bvo, bvv=bvv)
         # The last tiles are in the most slices.
         self._kept = {n: self._left(n) for n in (tiles[::-1][:room] if g.fitted else tiles)}
@@ -65,8 +67,8 @@ class Operands:
         tile, g, (o, _, v, _) = self._layout.tiles[number], self._g, self._t2.shape
         left, some = self._zeros(len(tile), v, v, self._width), slice(tile.start, tile.stop)
         g = replace(g, bvo=g.bvo[..., some]) if g.fitted else replace(g, ovvv=g.ovvv[some])
-        left[..., :v]["i,a,b,d"] += g.ovvv_times("i,d,a,b", 1.0)
-        left[..., v : v + o]["i,a,b,l"] -= self._t2[some]["i,l,a,b"]
+        left[..., :v]["i,a,b,d"] = g.ovvv_times("i,d,a,b", 1.0)
+        left[..., v : v + o]["i,a,b,l"] = -self._t2[some]["i,l,a,b"]
         return [self._picked(left, rows, n) for n, rows in enumerate(self._layout.left[number])]
 
     def _picked(self, array: tw.Array, rows: Indices, sector: int) -> tw.Array:
