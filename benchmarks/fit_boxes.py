@@ -38,6 +38,12 @@ def table_of(shape: Shape, dtype: str) -> Contraction:
     return make_contraction(as_dtype(dtype), [*groups.values()], rounds=is_half(as_dtype(dtype)))
 
 
+def rounded(shape: Shape) -> Shape:
+    """With longer extents in multiples of 8, as people often have them."""
+    extents = {i: n if n < 8 else round(n / 8) * 8 for i, n in shape.extents.items()}
+    return shape._replace(extents=extents)
+
+
 def measure(gpu, table: Contraction, data) -> list[tuple]:
     """Microseconds of the most promising boxes, and of ever fewer of the others."""
     ranked = [box for box, _ in best_boxes(gpu.card, table, closer=60)]
@@ -90,13 +96,14 @@ def entry(dtype: str, weights: Weights) -> str:
     return f'    "{dtype}": Weights(\n{lines}\n    ),'
 
 
-def main(count: str = "80") -> None:
+def main(count: str = "120") -> None:
     gpu = get_backend("cuda")
     for seed, dtype in enumerate(TYPES):
         shapes = list(islice(random_shapes(seed, on_gpu=True), int(count)))
+        shapes[::2] = map(rounded, shapes[::2])
         shapes += islice(gate_shapes(seed), int(count) // 4 * (dtype == "complex64"))
         noise = np.random.default_rng(seed).standard_normal(1_000_003).astype(as_dtype(dtype))
-        data = gpu.upload(np.resize(noise, 2**27).view(np.uint8))
+        data = gpu.upload(np.resize(noise, 2**28).view(np.uint8))
         tables = [table_of(shape, dtype) for shape in shapes]
         print(entry(dtype, fit(gpu.card, [(t, measure(gpu, t, data)) for t in tables])), flush=True)
 

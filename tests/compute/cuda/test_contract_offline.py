@@ -90,7 +90,7 @@ def test_blocks_fit_in_shared_memory(card, dtype):
         ("complex128", "ijcd,abcd->ijab", (100, 100, 100, 100, 30, 30), "cublas gemm"),
         ("float64", "aebf,dfce->dcba", (64,) * 6, "permute then gemm"),
         ("float32", "aebf,dfce->dcba", (64,) * 6, "gemm in pieces"),
-        ("float32", "ik,kj->ij", (8192, 8192, 512), "cublas gemm"),
+        ("float32", "ik,kj->ij", (8192, 8192, 512), "box contract"),
         ("float64", "azp,zjp->ajz", (4105, 108, 6, 144), "box contract"),
         ("bfloat16", "akb,kj->jba", (400, 400, 40, 40), "box contract"),
         ("float64", "akb,kj->jba", (40, 40, 40, 40), "direct contract"),

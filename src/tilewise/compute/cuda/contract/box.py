@@ -19,6 +19,10 @@ from tilewise.dtypes import is_half
 from tilewise.tables import Contraction
 
 
+# In a long run this kernel draws more power than cuBLAS, and the card lowers its clock.
+_LONG_CYCLES, _THROTTLED = 3e6, 1.06
+
+
 class Plan(NamedTuple):
     box: Box
     tables: tuple[Tables, Tables]  # for tensors that lie anywhere, and for those on 16 bytes
@@ -30,6 +34,7 @@ def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
     # The search only estimates what a box takes of shared memory.
     for box, cycles in best_boxes(gpu.card, table):
         if plan := plan_box(gpu.card, table, box):
+            cycles *= _THROTTLED if cycles > _LONG_CYCLES else 1
             return Route(cycles, partial(prepare_box, gpu, table, plan))
     return "no box fits in shared memory"
 

@@ -10,6 +10,7 @@ from tilewise.compute.cuda.contract.box_shapes import (
     BATCH,
     STATIC_BYTES,
     K,
+    ends_run,
     is_bulk,
     round_terms,
     share_out,
@@ -45,6 +46,8 @@ class Geometry:
         self.groups = [slice(*ends[n : n + 2]) for n in range(4)]
         self.itemsizes = table.dtype.itemsize, table.dtype.itemsize, table.out_dtype.itemsize
         self.chains = [self._chain(slot) for slot in (A, B, C)]
+        of_index = np.arange(4).repeat(np.diff(ends))
+        self.longest = [self._longest(slot, of_index[self.chains[slot]]) for slot in (A, B, C)]
         self.nbytes = [
             size * float(np.prod(self.extents[strides != 0]))
             for size, strides in zip(self.itemsizes, self.strides, strict=True)
@@ -58,6 +61,14 @@ class Geometry:
                 chain.append(index)
                 length *= self.extents[index]
         return chain
+
+    def _longest(self, slot: int, groups: Ints) -> float:
+        """The bytes after which a run is cut in shared memory."""
+        for count, index in enumerate(self.chains[slot], 1):
+            stride, size = int(self.strides[slot, index]), self.itemsizes[slot]
+            if ends_run(groups[:count].tolist(), stride, size):
+                return stride * size
+        return np.inf
 
     def runs(self, slot: int, edges: Ints) -> tuple[Ints, Ints]:
         """The bytes in a run, and the power of two up to a line that all runs are aligned to."""
@@ -193,14 +204,17 @@ def _traffic(geometry: Geometry, slot: int, edges: Ints, sizes: Ints) -> Traffic
     nbytes = sizes[list(GROUPS[slot])].prod(axis=0) * float(size)
     runs, sector = nbytes / run, np.minimum(grain, SECTOR)
     lead = np.where(grain < WIDE_BYTES, WIDE_BYTES - size, 0)
+    laid = np.minimum(run, geometry.longest[slot])
     if slot == C:
-        pieces, pitch = run / np.where(lead, size, WIDE_BYTES), run * 1.0
+        pieces, pitch = run / np.where(lead, size, WIDE_BYTES), run + WIDE_BYTES * (run / laid - 1)
     else:
-        pieces, pitch = np.ceil((run + lead) / WIDE_BYTES), run + lead + SECTOR * 0.75
+        pieces = np.ceil((run + lead) / WIDE_BYTES)
+        pitch = run + lead + SECTOR * (run / laid - 0.25)
     lines, sectors = (run + LINE - grain) / LINE, (run + SECTOR - sector) / SECTOR
-    bulk = is_bulk(geometry.table, slot, size, run, lead == 0)
+    bulk = is_bulk(geometry.table, slot, size, laid, lead == 0)
     counts = (
-        runs * each for each in (pieces * ~bulk, bulk, lines, sectors, 1 - sector / SECTOR, pitch)
+        runs * each
+        for each in (pieces * ~bulk, bulk * run / laid, lines, sectors, 1 - sector / SECTOR, pitch)
     )
     return Traffic(nbytes, runs, grain, *counts)
 

@@ -1,5 +1,6 @@
 """The shape of the box kernel's work: a range of each index, and the warps that share it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,6 +94,16 @@ def warps(dtype: DType) -> list[Warp]:
 def round_terms(dtype: DType) -> int:
     """The terms that the tensor cores add at once."""
     return 16 if is_half(dtype) else 4
+
+
+def ends_run(groups: Sequence[int], stride: int, itemsize: int) -> bool:
+    """Whether a run ends before the last of these indices, which has this stride.
+
+    If that begins a second group, all lines of a fragment may else start in the same few banks.
+    """
+    *before, own = groups
+    begins = len(set(before)) == 1 and own != before[0]
+    return begins and stride * itemsize % max(64, 8 * itemsize) == 0
 
 
 def is_bulk(table: Contraction, slot: int, itemsize: int, run: Any, even: Any) -> Any:

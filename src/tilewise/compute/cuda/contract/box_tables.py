@@ -15,6 +15,7 @@ from tilewise.compute.cuda.contract.box_shapes import (
     STATIC_BYTES,
     Box,
     K,
+    ends_run,
     is_bulk,
     round_terms,
     share_out,
@@ -156,11 +157,13 @@ def _indices(table: Contraction, box: Box) -> list[_Index]:
     ]
 
 
-def _run(indices: Iterable[_Index], slot: int) -> list[_Index]:
-    """The indices along which a tensor's box is contiguous."""
-    run, length = [], 1
+def _run(indices: Iterable[_Index], slot: int, size: int) -> list[_Index]:
+    """The indices along which a tensor's box is contiguous, in global and in shared memory."""
+    run, length = list[_Index](), 1
     for index in sorted(indices, key=lambda index: index.strides[slot]):
         if index.strides[slot] == length and index.edge > 1:
+            if ends_run([x.group for x in (*run, index)], length, size):
+                break
             run.append(index)
             length *= index.edge
             if index.boxes > 1:
@@ -169,7 +172,8 @@ def _run(indices: Iterable[_Index], slot: int) -> list[_Index]:
 
 
 def _lay(table: Contraction, indices: Sequence[_Index], slot: int, aligned: bool) -> _Laid:
-    run, size = _run(indices, slot), (table.out_dtype if slot == C else table.dtype).itemsize
+    size = (table.out_dtype if slot == C else table.dtype).itemsize
+    run = _run(indices, slot, size)
     steps = [index.strides[slot] for index in indices if index not in run]
     steps += [n * index.strides[slot] for index in run[-1:] for n in (index.edge, index.extent)]
     even = aligned and bool(run) and all(step * size % WIDE_BYTES == 0 for step in steps)

@@ -29,9 +29,8 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
     "box contract": box_route,
     "gemm in pieces": pieces_route,
 }
-# Estimates are rough, so a plain GEMM leaves cuBLAS only for a clear gain.
-# The estimates of the other routes leave out more than that of a box.
-_HANDICAPS = {"cublas gemm": 0.84, "box contract": 0.93}
+# The estimates of the other routes leave out more than those of a plain GEMM and of a box.
+_HANDICAPS = {"cublas gemm": 0.92, "box contract": 0.96}
 _WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that a box might save on each run
 
 
