@@ -175,7 +175,7 @@ class _Run:
         check_callback(callback)
         self.apply, self._b = as_function(operator, "the operator"), Vector.of(b, "b").copy()
         self.precondition = _preconditioner(diagonal, preconditioner, self._b)
-        self._limit, self._done = count(max_iterations, "max_iterations"), 0
+        self._limit, self._done, self._reported = count(max_iterations, "max_iterations"), 0, 0
         self._tolerance, self._callback = bound(tolerance, "tolerance"), callback
         self._goal = self._tolerance * finite(self._b.norm, "b")
         start = None if x0 is None else Vector.of(x0, "x0", self._b)
@@ -191,13 +191,20 @@ class _Run:
     def measure(self, x: Vector, what: str = "the result of the operator") -> None:
         self.x, self.residual = x, combination([1.0, -1.0], [self._b, self.apply(x)])
         self.norm = finite(self.residual.norm, what)
+        self._report(self.norm)
 
     def is_last(self, estimate: float) -> bool:
-        """Count and report an iteration, and say whether the residual should now be measured."""
+        """Count an iteration, and say whether the residual should now be measured and reported."""
         self._done += 1
-        if self._callback is not None:
-            self._callback(self._done, estimate)
-        return estimate <= max(self._goal, self.norm * self._b.epsilon) or self._done == self._limit
+        if estimate <= max(self._goal, self.norm * self._b.epsilon) or self._done == self._limit:
+            return True
+        self._report(estimate)
+        return False
+
+    def _report(self, norm: float) -> None:
+        if self._callback is not None and self._reported < self._done:
+            self._callback(self._done, norm)
+        self._reported = self._done
 
     def result(self, kind: type[_Result], name: str, strict: bool, hint: str = "") -> _Result:
         result = kind(self.x.unwrapped(), self.norm, self._done, self.norm <= self._goal)
