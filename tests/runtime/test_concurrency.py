@@ -35,7 +35,7 @@ def check_a_new_plan(seed):
 
 
 def test_threads_share_operands_and_a_cache_that_keeps_overflowing(tuned_device, monkeypatch):
-    for name in ("least_bytes", "most_bytes", "budget"):
+    for name in ("least_bytes", "most_bytes"):
         monkeypatch.setattr(runners, name, 100_000)
     shared = [banded(seed, tuned_device) for seed in range(3)]
 

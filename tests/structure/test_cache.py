@@ -37,6 +37,13 @@ def test_a_loop_that_does_not_fit_is_planned_twice_at_most():
     assert cache.nbytes <= 10 * MB
 
 
+def test_work_that_repeats_stays_among_more_that_does_not():
+    cache, fresh = Cache(10 * MB, 1000 * MB, spared=0), iter(range(20, 10_000))
+    sweeps = ([n // 5 if n % 5 == 0 else next(fresh) for n in range(100)] for _ in range(8))
+    assert [misses(cache, keys) for keys in sweeps][3:] == [80] * 5
+    assert cache.nbytes <= 31 * MB
+
+
 def test_a_few_large_entries_stay_up_to_the_hard_limit():
     cache = Cache(MB, 100 * MB, spared=8)
     assert [misses(cache, "abc", 30 * MB) for _ in range(2)] == [3, 0]
@@ -80,7 +87,7 @@ def test_changing_statements_leave_memory_flat(monkeypatch):
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
-    for name, value in {"least_bytes": MB // 8, "budget": MB // 8, "spared": 0}.items():
+    for name, value in {"least_bytes": MB // 8, "spared": 0}.items():
         for cache in (runners, one_rank._variants, screening._screens):
             monkeypatch.setattr(cache, name, value)
     with tw.options(device="reference"):
