@@ -201,3 +201,33 @@ def test_a_profile_shows_the_steps_that_explain_does(plain_options):
     assert tuple(kernel.name for kernel in statement.kernels) == plan.kernels
     assert (statement.flops, statement.bytes) == (plan.flops, plan.bytes)
     assert_array_equal(result.to_numpy(), product.evaluate("a,s,t,c").to_numpy())
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16", "f4", "i8"])
+@pytest.mark.parametrize("bond", [2, 12, 40])
+def test_blocks_of_an_environment_in_every_order(bond, dtype, plain_options):
+    """Blocks that are matrices are read where they lie, and others are gathered or listed."""
+    rng = np.random.default_rng(bond)
+    channel, spin = tw.Axis([1] * 4, charges=[0, 0, 1, -1]), tw.Axis([1, 1], charges=[0, 1])
+    link = tw.Axis(rng.integers(1, bond + 1, 3), charges=range(3))
+    axes = dict.fromkeys("abcd", link) | dict.fromkeys("pqst", spin) | {"v": channel}
+
+    def factor(names, signs):
+        order = np.arange(len(names)) if rng.random() < 0.6 else rng.permutation(len(names))
+        tiles, rule = [axes[names[n]] for n in order], tw.Rule([signs[n] for n in order])
+        allowed = tw.ones(tiles=tiles, rule=rule, dtype=dtype, device="cpu").to_numpy()
+        x = allowed * (rng.integers(-2, 3, (*allowed.shape, 2)) @ [1, 1j if "c" in dtype else 0])
+        array = tw.asarray(x.astype(dtype), tiles=tiles, rule=rule, device="cpu")
+        return array[",".join(names[n] for n in order)], x.transpose(np.argsort(order))
+
+    for _ in range(4 * SCALE):
+        L, left = factor("vcpas", (-1, -1, -1, 1, 1))
+        theta, middle = factor("astb", (1, 1, 1, -1))
+        R, right = factor("vtbqd", (-1, -1, 1, 1, -1))
+        product, names = L.conj() * theta * R, rng.choice(["cpqd", "cpqd", "dqpc", "pcdq"])
+        assert is_quick(product, ",".join(names))
+        values = left.conj(), middle, right
+        expected = np.einsum(f"vcpas,astb,vtbqd->{names}", *values, optimize=("greedy", 10**9))
+        for threads in 1, 3:
+            with tw.options(threads=threads):
+                assert_array_equal(product.evaluate(",".join(names)).to_numpy(), expected)

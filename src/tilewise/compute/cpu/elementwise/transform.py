@@ -16,7 +16,13 @@ from tilewise.compute.cpu.native.launch import KernelFunction
 from tilewise.compute.cpu.native.numbers import encode, parts_of, scalar_of, stored_type
 from tilewise.compute.cpu.native.pool import each_task
 from tilewise.compute.cpu.native.values import Value, Variable
-from tilewise.compute.cpu.native.vectors import load_transposed, transposed_depth
+from tilewise.compute.cpu.native.vectors import (
+    end_lanes,
+    load_masked,
+    load_transposed,
+    store_masked,
+    transposed_depth,
+)
 from tilewise.tables import Program
 from tilewise.tables.program import slot_types
 
@@ -80,6 +86,8 @@ class _Writer:
     def __init__(self, f: KernelFunction, variant: Variant) -> None:
         self.f, self.variant, self.dtype = f, variant, variant.program[-1].dtype
         self.scalars = load_scalars(f.scalars, slot_types(variant.program, "scalar"))
+        is_copy = len(variant.program) == 1 == len(f.inputs)
+        self.masks_copies = is_copy and variant.vector_bytes == 64 and variant.stores == "cached"
         # An update has read its lines already, and a skewed element never starts one.
         out = f.header.out.convert("ptrtoint", "i64")
         self.streams = (out % self.dtype.itemsize).equals(0) & (variant.stores != "cached")
@@ -95,14 +103,33 @@ class _Writer:
             if not unit:
                 self.rows(sheet.with_accesses("strided", "strided"), ahead)
                 continue
-            for case in sheet.each_access("unit"):
-                tiled = "strided" in case.accesses and len(self.variant.program) <= _LIGHT
-                done = None
-                if tiled:
-                    tiles = reduce(and_, (s.is_across | s.is_gathered.equals(0) for s in inputs))
-                    whole = sheet.with_accesses("unit", "any" if inputs[1:] else "across")
-                    done = self.transpose(whole._replace(rows=tiles.select(sheet.rows, 0)), ahead)
-                self.rows(case, ahead, done)
+            for copies in f.either(inputs[0].is_unit) if self.masks_copies else [False]:
+                if copies:
+                    self.copy_rows(sheet.with_accesses("unit", "unit"))
+                else:
+                    self.into_unit_rows(sheet, ahead)
+
+    def into_unit_rows(self, sheet: Sheet, ahead: Lookahead) -> None:
+        inputs = sheet.operands[1:]
+        for case in sheet.each_access("unit"):
+            tiled = "strided" in case.accesses and len(self.variant.program) <= _LIGHT
+            done = None
+            if tiled:
+                tiles = reduce(and_, (s.is_across | s.is_gathered.equals(0) for s in inputs))
+                whole = sheet.with_accesses("unit", "any" if inputs[1:] else "across")
+                done = self.transpose(whole._replace(rows=tiles.select(sheet.rows, 0)), ahead)
+            self.rows(case, ahead, done)
+
+    def copy_rows(self, sheet: Sheet) -> None:
+        """The rows of small blocks are short, so their ends would cost more than all the rest."""
+        f, (out, source) = self.f, sheet.operands
+        lanes = self.variant.vector_bytes // self.dtype.itemsize
+        vector, last = stored_type(self.dtype, lanes), sheet.columns - 1 & -lanes
+        mask = end_lanes((sheet.columns - last) * parts_of(self.dtype), vector.lanes)
+        with f.loop(0, sheet.rows) as row:
+            with f.loop(0, last, lanes) as column:
+                out.store(row, column, source.load(row, column, lanes))
+            store_masked(out.at(row, last), load_masked(source.at(row, last), vector, mask), mask)
 
     def rows(self, sheet: Sheet, ahead: Lookahead, done: tuple[Value, Value] | None = None) -> None:
         """All but the rows and columns that register tiles have ``done``."""

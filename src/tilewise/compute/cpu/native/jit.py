@@ -91,6 +91,7 @@ def object_code(text: str, label: str) -> bytes:
         module.verify()
         # Kernels come vectorised and unrolled, so tidying is all that they need.
         passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from types import ModuleType
 
 RAISED = -(2**63)
+_SHORT = 100  # instructions, up to which a function is inlined
 
 _ARITHMETIC = {
     ast.Add: "add",
@@ -37,17 +38,32 @@ _COMPARISONS = {
 
 def translated(modules: Sequence[ModuleType], entry: str, name: str) -> str:
     """All the functions of these modules. Only ``entry`` is seen from outside, under ``name``."""
-    return "\n".join(
-        _Function(node, module).text(name if node.name == entry else None)
+    nodes = [
+        (node, module)
         for module in modules
         for node in ast.parse(inspect.getsource(module)).body
         if isinstance(node, ast.FunctionDef)
+    ]
+    raising = _raising([node for node, _ in nodes])
+    return "\n".join(
+        _Function(node, module, raising).text(name if node.name == entry else None)
+        for node, module in nodes
     )
 
 
+def _raising(functions: Sequence[ast.FunctionDef]) -> set[str]:
+    """The names of those that raise, or call one that does."""
+    parts = {function.name: list(ast.walk(function)) for function in functions}
+    calls = {name: {n.id for n in own if isinstance(n, ast.Name)} for name, own in parts.items()}
+    found = {name for name, own in parts.items() if ast.Raise in map(type, own)}
+    while more := {name for name, own in calls.items() if own & found} - found:
+        found |= more
+    return found
+
+
 class _Function:
-    def __init__(self, node: ast.FunctionDef, module: ModuleType) -> None:
-        self.node, self.constants = node, vars(module)
+    def __init__(self, node: ast.FunctionDef, module: ModuleType, raising: set[str]) -> None:
+        self.node, self.constants, self.raising = node, vars(module), raising
         self.parameters = [parameter.arg for parameter in node.args.args]
         names = (n for n in ast.walk(node) if isinstance(n, ast.Name))
         stored = (n.id for n in names if isinstance(n.ctx, ast.Store))
@@ -64,7 +80,11 @@ class _Function:
         parameters = ", ".join(f"i64 %a.{parameter}" for parameter in self.parameters)
         slots = [f"%{variable} = alloca i64" for variable in self.variables]
         ending = ["ret i64 0", ".raised:", f"ret i64 {RAISED}", "}"]
-        return "\n".join([f"define {head}({parameters}) nounwind {{", *slots, *self.lines, *ending])
+        is_short = len(self.lines) <= _SHORT and self.node.name not in self.raising
+        attributes = "nounwind alwaysinline" if is_short else "nounwind"
+        return "\n".join(
+            [f"define {head}({parameters}) {attributes} {{", *slots, *self.lines, *ending]
+        )
 
     def block(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
@@ -163,7 +183,8 @@ class _Function:
             case ast.Call(ast.Name(name), arguments, []):
                 listed = ", ".join(f"i64 {self.value(argument)}" for argument in arguments)
                 word = self.emit(f"call i64 @{self.constants[name].__name__}({listed})")
-                self.branch(self.compare("ne", word, str(RAISED)), self.label(), ".raised")
+                if name in self.raising:
+                    self.branch(self.compare("ne", word, str(RAISED)), self.label(), ".raised")
                 return word
         raise SyntaxError(f"an integer kernel cannot have {ast.unparse(node)}")
 

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.contract import indirect
+from tilewise.compute.cpu.contract.micro import shape_for
+from tilewise.compute.cpu.contract.pairs import Variant, multiply_pairs
 from tilewise.compute.cpu.contract.small import any_layout_product
 from tilewise.compute.cpu.elementwise.map import any_layout_map
 from tilewise.compute.cpu.elementwise.reduce import any_layout_fold
@@ -22,9 +24,12 @@ from tilewise.compute.cpu.native.jit import compiled, loaded, object_code
 from tilewise.compute.cpu.native.launch import KernelFunction
 from tilewise.compute.cpu.native.pool import Header, each_task, the_pool
 from tilewise.compute.cpu.quick import (
+    any_blocks,
     boxes,
     cells,
     formulas,
+    matrices,
+    pairs,
     planner,
     products,
     results,
@@ -45,6 +50,7 @@ _MOST_SUMMED = {8: 1 << 20}
 _MOST_SUMMED_NARROW = 1 << 16
 _HEAD = struct.Struct(f"{words.REPORT + 1}q")
 _threads = threading.local()
+_grouped: dict[tuple[Machine, DType], int] = {}  # those kernels that some layout has needed
 
 
 class Calls(NamedTuple):
@@ -84,7 +90,7 @@ class Calls(NamedTuple):
 
 
 class Planner:
-    """For one recipe. Formulas are compiled when some layout first needs them."""
+    """For one recipe. Most kernels are compiled when some layout first needs them."""
 
     def __init__(self, machine: Machine, recipe: Recipe) -> None:
         self._machine, self._recipe, self._lock = machine, recipe, threading.Lock()
@@ -113,7 +119,7 @@ class Planner:
                 break
             if step < 0:
                 return None
-            self._add_formula(step, mask)
+            self._add_kernel(step, mask)
         table, used, report = [memory[n + 1 : n + 1 + memory[n]] for n in lists]
         scalars = [scalar for owner in used for scalar in self._owners[owner]]
         calls = np.empty(size, np.int64)
@@ -126,9 +132,13 @@ class Planner:
         self._owners.append(scalars)
         return len(self._owners) - 1
 
-    def _add_formula(self, number: int, mask: int) -> None:
+    def _add_kernel(self, number: int, mask: int) -> None:
         step, kernel = self._recipe.steps[number], 0
-        assert isinstance(step, Elementwise)
+        if isinstance(step, Pair):
+            _grouped[self._machine, step.dtype] = _grouped_kernel(self._machine, step.dtype)
+            with self._lock:
+                self._words = self._encoded()
+            return
         if (formula := step.formula(mask)) and step.op:
             kernel = any_layout_fold(self._machine, step.op, formula.program, False)[0]
         elif formula:
@@ -179,6 +189,7 @@ class Planner:
             *map(out.listed, step.groups),
             *(step.ends, *[-1 if conj else 1 for conj in step.conj]),
             *(8 if step.dtype.kind == "c" else 2, out.formula(*copy), self._ones[number], *kernels),
+            _grouped.get((self._machine, step.dtype), 0),
             *(out.formula(*negated), *map(out.signs, step.signs)),
         )
 
@@ -202,6 +213,14 @@ def _of_pairs(
     deepest = min(indirect.PANEL_BYTES // (shape.columns * shape.dtype.itemsize), indirect.LISTED)
     sizes = (shape.lanes, shape.rows, shape.columns, deepest)
     return copy, negated, (compiled(_each_pair), kernel, lister, *sizes)
+
+
+def _grouped_kernel(machine: Machine, dtype: DType) -> int:
+    variant = Variant(shape_for(machine, dtype), dtype, "vectors")._replace(
+        factors=(matrices.KNOWN_OF_FACTORS, matrices.KNOWN_OF_FACTORS),
+        jobs=(*matrices.KNOWN_OF_JOBS, ("c_column", dtype.itemsize)),
+    )
+    return compiled(multiply_pairs, variant)
 
 
 @cache
@@ -255,18 +274,18 @@ def _each_pair() -> Function:
     A plan's last word says where among the scalars its factor is.
     """
     f = KernelFunction(2, ())
-    pairs, fields = f.read(_Pairs, f.header.plan), len(Header._fields) + 2
+    listed, fields = f.read(_Pairs, f.header.plan), len(Header._fields) + 2
     frame, counter = f.stack(8 * fields), f.stack(8)
     for field in range(fields):
         frame[field] = f.args[0][field]
     with each_task(f, f.counter, f.header.tasks) as job:
-        first, last, task = (pairs.jobs[job * 3 + n] for n in range(3))
+        first, last, task = (listed.jobs[job * 3 + n] for n in range(3))
         frame[Header._fields.index("tasks")] = task + 1
-        with f.loop(first, last, pairs.plan_bytes) as plan:
-            frame[Header._fields.index("plan")], counter[0] = pairs.plans + plan, task
-            factor = (pairs.plans + plan + pairs.plan_bytes)[-1]
+        with f.loop(first, last, listed.plan_bytes) as plan:
+            frame[Header._fields.index("plan")], counter[0] = listed.plans + plan, task
+            factor = (listed.plans + plan + listed.plan_bytes)[-1]
             frame[Header._fields.index("scalars")] = f.header.scalars + factor
-            f.call(pairs.kernel, frame, counter, f.thread)
+            f.call(listed.kernel, frame, counter, f.thread)
     return f
 
 
@@ -282,7 +301,20 @@ def _workspace() -> tuple[memoryview, int]:
 
 @cache
 def _entry() -> Callable[[int, bytes | int, int, int], int]:
-    modules = (words, cells, signs, results, boxes, formulas, sectors, products, planner)
+    modules = (
+        words,
+        cells,
+        signs,
+        results,
+        boxes,
+        formulas,
+        sectors,
+        pairs,
+        any_blocks,
+        matrices,
+        products,
+        planner,
+    )
     source = "".join(map(getsource, (translate, *modules)))
     address = loaded(
         "quick",

@@ -1,6 +1,15 @@
 """Cells as the boxes that ``elementwise.walk`` reads, and the call of a map on those."""
 
-from tilewise.compute.cpu.quick.cells import ITEMSIZE, OFFSET, SLOT, START, STRIDES, extent, row_at
+from tilewise.compute.cpu.quick.cells import (
+    ITEMSIZE,
+    OFFSET,
+    SLOT,
+    START,
+    STRIDES,
+    extent,
+    is_long,
+    row_at,
+)
 from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
     BYTES,
@@ -29,9 +38,12 @@ _SHORT = 4  # an axis of less than this is too short for vectors
 _MAP_PLAN = 8  # fields
 
 
-def new_boxes(w: Words, indices: int, tensors: int) -> int:
+def new_boxes(w: Words, indices: int, tensors: int, reduces: int) -> int:
     """For a list of tensors. Before each box is added, its rows are put at ``OPERANDS``."""
-    boxes, width, rank = zeros(w, _BOXES), 1 + w[tensors], max(w[indices], 2)
+    boxes, width, rank = zeros(w, _BOXES), 1 + w[tensors], 0
+    for n in range(indices + 1, indices + 1 + w[indices]):
+        rank += is_long(w, w[n])
+    rank = max(min(rank + reduces, w[indices]), 2)
     w[boxes + FIRST], w[boxes + RANK] = extend(w, w[TABLES], 0), rank
     w[boxes + _WIDTH], w[boxes + _INDICES] = width, indices
     w[boxes + _SIZES], w[boxes + OPERANDS] = take(w, width), take(w, width)
@@ -194,7 +206,7 @@ def traffic(w: Words, boxes: int) -> int:
 
 def call_map(w: Words, formula: int, keys: int, indices: int, tensors: int) -> None:
     """Write a list of cells of the first tensor from the others."""
-    boxes = new_boxes(w, indices, tensors)
+    boxes = new_boxes(w, indices, tensors, False)
     for cell in range(keys + 1, keys + 1 + w[keys]):
         for n in range(w[tensors]):
             w[w[boxes + OPERANDS] + n] = row_at(w, w[tensors + 1 + n], w[cell])

@@ -60,6 +60,12 @@ def extent(w: Words, key: int, index: int) -> int:
     return int(w[cut + 1] - w[cut])
 
 
+def is_long(w: Words, index: int) -> int:
+    """Whether some segment has several elements."""
+    cuts = w[w[CUTS] + index]
+    return int(w[cuts + w[cuts]] >= w[cuts])
+
+
 def volume(w: Words, key: int, indices: int) -> int:
     size = 1
     for n in range(indices + 1, indices + 1 + w[indices]):
@@ -137,6 +143,20 @@ def _merged(w: Words, one: int, other: int) -> int:
         push(w, cuts, cut)
         n, m = n + (w[one + n] == cut), m + (w[other + m] == cut)
     return cuts
+
+
+def split_short_segments(w: Words, index: int) -> None:
+    """Cut an index into single elements if most of its segments are, as along an operator's bond.
+
+    Its few longer ones would keep all blocks from being matrices.
+    """
+    cuts = w[w[CUTS] + index]
+    elements = w[cuts + w[cuts]]
+    if is_long(w, index) and 2 * elements <= 3 * (w[cuts] - 1):
+        cuts = new_list(w, elements + 1)
+        for cut in range(elements + 1):
+            push(w, cuts, cut)
+        w[w[CUTS] + index] = cuts
 
 
 def number_grid(w: Words) -> None:

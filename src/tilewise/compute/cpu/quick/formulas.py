@@ -132,7 +132,7 @@ def _reduced(w: Words, step: int, formula: int, keys: int, registers: int) -> in
     tensors, totals = _tensors(w, step, formula, out, registers), zeros(w, STRIDES + w[INDICES])
     first, sizes = extend(w, w[TABLES], count + 1), extend(w, w[TABLES], count)
     copies, bounds = extend(w, w[TABLES], count * 9), extend(w, w[TABLES], 2)
-    boxes, group = new_boxes(w, w[step + _ALL], tensors), -1
+    boxes, group = new_boxes(w, w[step + _ALL], tensors, True), -1
     w[w[boxes + OPERANDS]], w[bounds], w[bounds + 1] = totals, 0, count
     for member in range(members + 1, members + 1 + w[members]):
         key = w[keys + 1 + w[member] % _APART]

@@ -1,6 +1,11 @@
 """The planner's two entries: one plans in the workspace, and one copies the calls out of it."""
 
-from tilewise.compute.cpu.quick.cells import leaf_tensor, number_grid, refine_grid
+from tilewise.compute.cpu.quick.cells import (
+    leaf_tensor,
+    number_grid,
+    refine_grid,
+    split_short_segments,
+)
 from tilewise.compute.cpu.quick.formulas import KIND, PAIR, elementwise
 from tilewise.compute.cpu.quick.products import multiply
 from tilewise.compute.cpu.quick.signs import read_parities
@@ -66,6 +71,8 @@ def _plan(w: Words, given: Words, count: int, threads: int) -> None:
     for leaf in range(w[leaves]):
         w[registers + leaf] = table
         table = refine_grid(w, w[leaves + 1 + leaf], table)
+    for index in range(w[INDICES] if w[steps] > 2 else 0):
+        split_short_segments(w, index)
     number_grid(w)
     if table < INDICES + count:
         read_parities(w, table)

@@ -17,6 +17,7 @@ from tilewise.compute.cpu.quick.cells import (
 from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
     MOST_BYTES,
+    MOST_PAIRS,
     Declined,
     Words,
     find,
@@ -35,7 +36,9 @@ SEGMENTS, GROUP, _OWN_MASK, MERGES, _SIZES, _MARKS, _HEADS, _STARTS, _TOTALS, NE
     range(11)
 )
 # Costs in sixteenths of a cycle. Kernels round a matrix's sides up.
-_SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 8, 900
+_SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 40, 900
+_PER_PAIR_IN_PLACE, _PER_READ_IN_PLACE = 900, 1
+LOW = (1 << 16) - 1
 
 
 def new_direction(w: Words, group: int, batch: int, most: int) -> int:
@@ -65,12 +68,18 @@ def meeting(w: Words, tensor: int, other: int, mask: int) -> int:
     return keys
 
 
-def mark(w: Words, keys: int, side: int, inner: int, salt: int) -> None:
-    """Give each segment a sum of hashes of those that it meets in a factor."""
+def mark(w: Words, keys: int, side: int, inner: int, salt: int) -> int:
+    """Give each segment a sum of hashes of those that it meets in a factor.
+
+    Returns a list of each cell's place: its segment along the side << 16 | its inner one.
+    """
+    places = new_list(w, w[keys])
     for cell in range(keys + 1, keys + 1 + w[keys]):
         one, other = along(w, side, w[cell]), along(w, inner, w[cell])
         w[w[side + _MARKS] + one] += mixed(other)
         w[w[inner + _MARKS] + other] += mixed(2 * one + salt)
+        push(w, places, one << 16 | other)
+    return places
 
 
 def form_runs(w: Words, direction: int) -> int:
@@ -113,11 +122,17 @@ def following(w: Words, direction: int, own: int) -> int:
     return int(w[w[direction + NEXT] + own] if w[direction + MERGES] else 0)
 
 
-def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int) -> int:
-    """Of multiplying the blocks, as the directions now merge, and of copying the factors."""
-    count, total = w[w[inner + SEGMENTS]], 0
+def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int, sides: int) -> int:
+    """Of multiplying the blocks at two lists of places, as the directions now merge, and of copying
+    the factors. ``sides`` are those of ``products._vector_sides``."""
+    count, pairs = w[w[inner + SEGMENTS]], 0
     sums = zeros(w, 4 * count)
-    total += _add_sides(w, a, rows, inner, sums) + _add_sides(w, b, columns, inner, sums + 2)
+    total = _add_sides(w, a, rows, inner, sums, 1 if sides & 2 else _SIDE)
+    total += _add_sides(w, b, columns, inner, sums + 2, 1 if sides == 1 else _SIDE)
+    per_read, per_pair = (
+        _PER_READ_IN_PLACE if sides else _PER_READ,
+        _PER_PAIR_IN_PLACE if sides else _PER_PAIR,
+    )
     for own in range(count):
         heights, of_a, widths, of_b = (
             w[sums + 4 * own],
@@ -125,25 +140,22 @@ def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int) -> int:
             w[sums + 4 * own + 2],
             w[sums + 4 * own + 3],
         )
-        each_term = heights * widths + _PER_READ * (heights * of_b + widths * of_a)
-        total += (
-            each_term * length(w, inner, own)
-            + _PER_READ * heights * widths
-            + _PER_PAIR * of_a * of_b
-        )
-    return total
+        each_term = heights * widths + per_read * (heights * of_b + widths * of_a)
+        total += each_term * length(w, inner, own) + per_read * heights * widths
+        pairs += of_a * of_b
+    return total + per_pair * pairs if pairs <= MOST_PAIRS else 1 << 61
 
 
-def _add_sides(w: Words, keys: int, side: int, inner: int, sums: int) -> int:
+def _add_sides(w: Words, places: int, side: int, inner: int, sums: int, grain: int) -> int:
     copied = 0
-    for cell in range(keys + 1, keys + 1 + w[keys]):
-        one, other = along(w, side, w[cell]), along(w, inner, w[cell])
+    for place in range(places + 1, places + 1 + w[places]):
+        one, other = w[place] >> 16, w[place] & LOW
         copied += (
             _PER_COPIED_CELL
             + _PER_COPIED * w[w[side + _SIZES] + one] * w[w[inner + _SIZES] + other]
         )
         if length(w, side, one) and length(w, inner, other):
-            w[sums + 4 * other] += (length(w, side, one) + _SIDE - 1) & -_SIDE
+            w[sums + 4 * other] += (length(w, side, one) + grain - 1) & -grain
             w[sums + 4 * other + 1] += 1
     return copied if w[side + MERGES] or w[inner + MERGES] else 0
 

@@ -21,7 +21,7 @@ THREADS, CUTS, SHIFTS, MASKS, TARGET, RESULT, PARITIES = range(19, 26)
 INDICES, LEAVES, STEPS, RESULT_INDICES, RESULT_ITEMSIZE, IS_SPARSE, HAS_TARGET = range(26, 33)
 MOST_TERMS, MOST_BYTES, MAY_MERGE, RECIPE_END = range(33, 37)
 WORKSPACE_WORDS = 1 << 21
-MOST_CELLS = 1 << 14  # of one tensor
+MOST_CELLS, MOST_PAIRS = 1 << 14, 1 << 14  # of one tensor, and of one product
 
 # The addresses that calls are given, before those of the operands.
 ARENA_SLOT, RESULT_SLOT = 0, 1
