@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cpu.contract.blas import _thread_count, _ThreadCount, find_blas
+from tilewise.compute.cpu.spectral import kernels as spectral
 from tilewise.compute.host import address_of
 from tilewise.compute.side_by_side import Job, in_turn, side_by_side
 from tilewise.dtypes import DType
@@ -142,6 +143,8 @@ class Host(Library):
             return self.looped(self._svd, a, vectors)
 
     def _svd(self, a: Dense, vectors: bool) -> Any:
+        if vectors and (found := spectral.svd(a)):
+            return found
         # SciPy counts a second, real workspace in 32 bits too.
         if vectors and a.dtype.kind == "c" and 5 * a.size + 8 * len(a) >= 2**31:
             raise TooLargeError(f"LAPACK cannot count the workspace of a complex svd of {a.shape}")
@@ -160,6 +163,8 @@ class Host(Library):
         return _call("orgqr", reflectors[:, :rank], tau, room, True)[0], r
 
     def _eigh(self, a: Dense, vectors: bool) -> Any:
+        if vectors and (found := spectral.eigh(a)):
+            return found
         # Unlike SciPy's, NumPy's lets other threads run. But it works in double precision only.
         if a.size > _SMALL and a.dtype.char in "dD":
             return self._whole("eigh", a, vectors)

@@ -1,0 +1,169 @@
+"""The two kernels, and their calls on NumPy's arrays."""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.compute.cpu.machine import LINE, host_machine
+from tilewise.compute.cpu.native.function import Address, Field, Function
+from tilewise.compute.cpu.native.jit import compiled
+from tilewise.compute.cpu.native.values import BIT, POINTER, Operand, Value
+from tilewise.compute.cpu.spectral.rows import REAL, Reals, Reflections, Rows
+from tilewise.compute.cpu.spectral.steps import Band, diagonalise_symmetric, diagonalise_upper
+from tilewise.compute.host import address_of
+
+# Nothing is scaled, so the squares of all elements but zeros must be far from the ends of floats.
+_SMALLEST, _LARGEST = 1e-100, 1e100
+# Past this many vectors on the shorter side or on the longer, LAPACK's blocked methods win.
+_MOST_SHORT, _MOST_LONG = 16, 48
+_PARTS = {"d": 1, "D": 2}
+
+
+class _Arguments(NamedTuple):
+    matrix: Address
+    height: Field  # which is at most the width
+    width: Field
+    row_stride: Field
+    column_stride: Field
+    values: Address
+    vectors: Address  # as rows, and for an SVD the short ones before the long
+    scratch: Address  # its first word is set if there is no result
+
+
+_packed = struct.Struct(f"{len(_Arguments._fields)}q").pack
+
+
+def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
+    """The economic ``u, s, vh``; None if the matrix is one for LAPACK."""
+    wide = a.T if len(a) > a.shape[1] else a
+    height, width = wide.shape
+    if (found := _run(_svd, wide, height + width)) is None:
+        return None
+    s, short, long = found[0], found[1][: height * height], found[1][height * height :]
+    short, long = short.reshape(height, height), long.reshape(height, width)
+    return (short.T, s, long) if wide is a else (long.T, s, short)
+
+
+def eigh(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
+    """``w, v`` of a matrix that is exactly Hermitian; None if it is one for LAPACK."""
+    found = _run(_eigh, a.T, len(a))
+    return found and (found[0], found[1].reshape(a.shape).T)
+
+
+def _run(build: Any, a: NDArray[Any], length: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    (height, width), lanes = a.shape, host_machine().vector_bytes // 8
+    parts = _PARTS.get(a.dtype.char)
+    if parts is None or height > _MOST_SHORT * lanes or width > _MOST_LONG * lanes:
+        return None
+    values, vectors = np.empty(height), np.empty(height * length, a.dtype)
+    scratch = np.empty(parts * (height + 3) * (2 * width + 2 * height + 4 * lanes) + LINE, np.int64)
+    places = address_of(values), address_of(vectors), address_of(scratch)
+    _loaded(build, parts, lanes)(_packed(address_of(a), height, width, *a.strides, *places))
+    return None if scratch[0] else (values, vectors)
+
+
+@cache
+def _loaded(build: Any, parts: int, lanes: int) -> Callable[[bytes], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(compiled(build, parts, lanes))
+
+
+class _Kernel(Function):
+    def __init__(self, parts: int, lanes: int) -> None:
+        super().__init__(POINTER)
+        self.parts, self.lanes = parts, lanes
+        self.given = given = self.read(_Arguments, self.args[0])
+        self._top = given.scratch + LINE + (-given.scratch.convert("ptrtoint", "i64") & LINE - 1)
+        self.matrix = self.rows(given.height + 1, given.width)
+        d, e = (self.rows(1, given.height + 1) for _ in range(2))
+        e.clear(1)
+        self.band = Band(self, Reals(d.start), Reals(e.start + 8), given.height, given.scratch)
+
+    def rows(self, count: Operand, length: Value) -> Rows:
+        width = length + (self.lanes - 1) & -self.lanes
+        start, self._top = self._top, self._top + width * count * (8 * self.parts)
+        return Rows(self, start, width, self.parts, self.lanes)
+
+    def reflections(self, length: Value, offset: int) -> Reflections:
+        own = self.rows(self.given.height, length)
+        own.clear(self.given.height)
+        return Reflections(own, self.rows(1, self.given.height), offset)
+
+    def copy_in(self) -> Value:
+        """Returns whether all elements are in range."""
+        given, fits = self.given, self.variable(self.constant(1, BIT))
+        self.matrix.clear(given.height)
+        with self.loop(0, given.height) as row, self.loop(0, given.width) as column:
+            source = given.matrix + row * given.row_stride + column * given.column_stride
+            number = tuple((source + 8 * part).load(REAL) for part in range(self.parts))
+            self.matrix.set(row, column, number)
+            for size in (part.apply("fabs") for part in number):
+                fits.set(fits & (size < _LARGEST) & ((size > _SMALLEST) | size.equals(0)))
+        given.scratch[0] = 1
+        return fits
+
+    def reflect_row(self, own: Reflections, k: Value) -> Value:
+        """Clear the end of row k, and return what is left of it."""
+        with self.loop(k + own.offset, self.given.width) as column:
+            own.rows.set(k, column, self.matrix.get(k, column))
+        left = own.make(k)
+        own.reflect_rows(k, self.matrix, k + 1, self.given.height, back=False)
+        return left
+
+    def copy_out(self, sides: Sequence[tuple[Rows, Value]], are_singular: bool) -> None:
+        """In order of their values, the rows of each side, which have the given length."""
+        given, d = self.given, self.band.d
+        with self.loop(0, given.height) as row:
+            value, place = d.get(row), self.variable(0)
+            with self.loop(0, given.height) as other:
+                x, y = (-z.apply("fabs") if are_singular else z for z in (d.get(other), value))
+                place.add(((x < y) | (x.equals(y) & (other < row))).convert("zext", "i64"))
+            sign = value.like(1).apply("copysign", value if are_singular else 1)
+            Reals(given.values).set(place, value * sign)
+            start = self.constant(0)
+            for rows, length in sides:
+                out = Reals(given.vectors + (start + place * length) * (8 * self.parts))
+                with self.loop(0, length) as column:
+                    for n, part in enumerate(rows.get(row, column)):
+                        out.set(column * self.parts + n, part * sign)
+                start, sign = start + given.height * length, sign.like(1)
+
+
+def _svd(parts: int, lanes: int) -> Function:
+    f = _Kernel(parts, lanes)
+    height, width, band = f.given.height, f.given.width, f.band
+    of_rows, of_columns = f.reflections(width, 0), f.reflections(height, 1)
+    short, long = f.rows(height, height), f.matrix
+    with f.when(f.copy_in()):
+        with f.loop(0, height) as k:
+            band.d.set(k, f.reflect_row(of_rows, k))
+            with f.when(k + 1 < height):
+                with f.loop(k + 1, height) as row:
+                    of_columns.rows.set(k, row, f.matrix.get(row, k))
+                band.e.set(k, of_columns.make(k))
+                of_columns.reflect_columns(k, f.matrix, height, conjugated=False)
+        of_rows.accumulate(long, height)
+        of_columns.accumulate(short, height)
+        diagonalise_upper(band, long, short)  # the transpose of what is left
+        f.copy_out([(short, height), (long, width)], are_singular=True)
+    return f
+
+
+def _eigh(parts: int, lanes: int) -> Function:
+    """The rows that it gives are the conjugates of the matrix's vectors."""
+    f = _Kernel(parts, lanes)
+    size, band, own = f.given.height, f.band, f.reflections(f.given.height, 1)
+    with f.when(f.copy_in()):
+        with f.loop(0, size) as k:
+            band.d.set(k, f.matrix.get(k, k)[0])
+            with f.when(k + 1 < size):
+                band.e.set(k, f.reflect_row(own, k))
+                own.reflect_columns(k, f.matrix, size, conjugated=True)
+        own.accumulate(f.matrix, size)
+        diagonalise_symmetric(band, f.matrix)
+        f.copy_out([(f.matrix, size)], are_singular=False)
+    return f

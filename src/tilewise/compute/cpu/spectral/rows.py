@@ -1,0 +1,179 @@
+"""Emits reflections and rotations of rows. A complex row is a real and an imaginary plane."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tilewise.compute.cpu.native.function import Function
+from tilewise.compute.cpu.native.numbers import Number
+from tilewise.compute.cpu.native.values import Operand, Type, Value
+
+REAL = Type("double")
+# A smaller sum of squares may have lost digits to underflow, and counts as zero.
+_LEAST_SQUARE = 1e-280
+
+
+def conjugate(x: Number) -> Number:
+    return (x[0], *(-part for part in x[1:]))
+
+
+def _plus_product(total: Number, x: Number, y: Number) -> Number:
+    real = x[0].apply("fmuladd", y[0], total[0])
+    if len(x) == 1:
+        return (real,)
+    imaginary = x[0].apply("fmuladd", y[1], total[1])
+    return (-x[1]).apply("fmuladd", y[1], real), x[1].apply("fmuladd", y[0], imaginary)
+
+
+def _product(x: Number, y: Number) -> Number:
+    return _plus_product(tuple(part.like(-0.0) for part in x), x, y)
+
+
+class Reals(NamedTuple):
+    address: Value
+
+    def get(self, index: Operand) -> Value:
+        return (self.address + index * 8).load(REAL)
+
+    def set(self, index: Operand, value: Value) -> None:
+        (self.address + index * 8).store(value)
+
+
+class Rows(NamedTuple):
+    """A matrix whose planes are padded with zeros to ``width``, a whole number of vectors."""
+
+    f: Function
+    start: Value
+    width: Value
+    parts: int
+    lanes: int
+
+    def get(self, row: Operand, column: Operand, lanes: int = 0) -> Number:
+        return tuple(at.load(Type("double", lanes)) for at in self._addresses(row, column))
+
+    def set(self, row: Operand, column: Operand, number: Number) -> None:
+        for address, part in zip(self._addresses(row, column), number, strict=True):
+            address.store(part)
+
+    def real(self, value: Operand, lanes: int = 0) -> Number:
+        first = self.f.constant(value, Type("double", lanes))
+        return first, *[first.like(0)] * (self.parts - 1)
+
+    @contextmanager
+    def vectors(self, first: Operand = 0) -> Iterator[Value]:
+        """The columns at which vectors start, from the one that holds column ``first``."""
+        with self.f.loop(self.f.constant(first) & -self.lanes, self.width, self.lanes) as column:
+            yield column
+
+    def clear(self, count: Operand) -> None:
+        with self.f.loop(0, count) as row, self.vectors() as column:
+            self.set(row, column, self.real(0, self.lanes))
+
+    def inner(self, row: Operand, other: "Rows", other_row: Operand, first: Operand) -> Number:
+        """With the conjugate of a row of another matrix."""
+        sums = [self.f.variable(zero) for zero in self.real(0, self.lanes)]
+        with self.vectors(first) as column:
+            x, y = self.get(row, column, self.lanes), other.get(other_row, column, self.lanes)
+            for total, value in zip(sums, _plus_product(tuple(sums), x, conjugate(y)), strict=True):
+                total.set(value)
+        return tuple(map(_across_lanes, sums))
+
+    def add(
+        self, row: Operand, factor: Number, other: "Rows", source: Operand, first: Operand
+    ) -> None:
+        """Add a multiple of a row of another matrix."""
+        factor = tuple(part.splat(self.lanes) for part in factor)
+        with self.vectors(first) as column:
+            old, term = self.get(row, column, self.lanes), other.get(source, column, self.lanes)
+            self.set(row, column, _plus_product(old, factor, term))
+
+    def rotate(self, row: Value, cosine: Value, sine: Value) -> None:
+        """Mix a row with the next."""
+        c, s = cosine.splat(self.lanes), sine.splat(self.lanes)
+        planes = self._replace(width=self.width * self.parts, parts=1)
+        with planes.vectors() as column:
+            (x,), (y,) = (planes.get(row + n, column, self.lanes) for n in (0, 1))
+            planes.set(row, column, (c.apply("fmuladd", x, s * y),))
+            planes.set(row + 1, column, (c.apply("fmuladd", y, -s * x),))
+
+    def _addresses(self, row: Operand, column: Operand) -> Sequence[Value]:
+        first = self.start + self.width * row * (8 * self.parts)
+        return [first + self.width * (8 * part) + column * 8 for part in range(self.parts)]
+
+
+class Reflections(NamedTuple):
+    """Number k takes a row y to ``y − τ·⟨y, v⟩·v``, where v is zero before ``k + offset``."""
+
+    rows: Rows  # the v
+    factors: Rows  # one row of the τ
+    offset: int
+
+    def make(self, k: Value) -> Value:
+        """Turn row k into the one that leaves only its first element, and return that real one."""
+        rows, first = self.rows, k + self.offset
+        square, head = rows.inner(k, rows, k, first)[0], rows.get(k, first)
+        counts = square > _LEAST_SQUARE
+        beta = -counts.select(square, 1).apply("sqrt").apply("copysign", head[0])
+        scale = (beta.like(1) / beta).splat(rows.lanes)
+        with rows.vectors(first) as column:
+            rows.set(k, column, tuple(part * scale for part in rows.get(k, column, rows.lanes)))
+        head = (head[0] / beta - 1, *(part / beta for part in head[1:]))
+        rows.set(k, first, head)
+        size = _product(head, conjugate(head))[0]
+        self.factors.set(0, k, tuple(counts.select(-part / size, 0) for part in conjugate(head)))
+        return counts.select(beta, 0)
+
+    def reflect_rows(self, k: Value, matrix: Rows, start: Value, stop: Value, back: bool) -> None:
+        tau, first = self.factors.get(0, k), k + self.offset
+        minus_tau = tuple(-part for part in (conjugate(tau) if back else tau))
+        with matrix.f.loop(start, stop) as row:
+            overlap = matrix.inner(row, self.rows, k, first)
+            matrix.add(row, _product(minus_tau, overlap), self.rows, k, first)
+
+    def reflect_columns(self, k: Value, matrix: Rows, stop: Value, conjugated: bool) -> None:
+        """Those of the block after row and column k. Row ``stop`` of the matrix is scratch."""
+        f, first = matrix.f, k + 1
+
+        def turned(number: Number) -> Number:
+            return conjugate(number) if conjugated else number
+
+        with matrix.vectors(first) as column:
+            sums = [f.variable(zero) for zero in matrix.real(0, matrix.lanes)]
+            with f.loop(first, stop) as row:
+                v = tuple(x.splat(matrix.lanes) for x in conjugate(turned(self.rows.get(k, row))))
+                own = _plus_product(tuple(sums), v, matrix.get(row, column, matrix.lanes))
+                for total, value in zip(sums, own, strict=True):
+                    total.set(value)
+            matrix.set(stop, column, tuple(sums))
+        minus_tau = tuple(-part for part in turned(self.factors.get(0, k)))
+        with f.loop(first, stop) as row:
+            matrix.add(row, _product(minus_tau, turned(self.rows.get(k, row))), matrix, stop, first)
+
+    def accumulate(self, into: Rows, count: Value) -> None:
+        """The first rows of the inverse of their product."""
+        f = into.f
+        into.clear(count)
+        with f.loop(0, count) as row:
+            into.set(row, row, into.real(1))
+        with f.loop(self.offset, count) as done:
+            k = count - 1 - done
+            self.reflect_rows(k, into, k + self.offset, count, back=True)
+
+
+def rotation(f: Function, x: Value, y: Value) -> tuple[Value, Value, Value]:
+    """The cosine and the sine that turn ``(x, y)`` into ``(r, 0)``, and r.
+
+    Each rotation waits for the last, so the division is made beside the root and not after it.
+    """
+    square = x.apply("fmuladd", x, y * y)
+    cosine, sine, length = f.variable(x.like(1)), f.variable(x.like(0)), square.apply("sqrt")
+    with f.when(square > _LEAST_SQUARE):
+        cosine.set(x / square * length)
+        sine.set(y / square * length)
+    return cosine.get(), sine.get(), length
+
+
+def _across_lanes(vector: Value) -> Value:
+    while half := vector.type.lanes // 2:
+        vector = vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half))
+    return vector.code.emit(REAL, f"extractelement {vector}, i32 0")
