@@ -75,14 +75,14 @@ class ByStack(Work):
                 self._check_finite(values, matrix.name)
         else:
             source = self._source(matrix)
-            if len(source.layout.blocks.offsets) != 1 or source.layout.sparse:
+            if source.layout.strided is None:
                 source = convert.converted(source, sparse=False)
-            blocks, extents = source.layout.blocks, source.layout.shape
-            strides = blocks.strides.tolist()[0]
+            assert source.layout.strided is not None
+            (offset, strides), extents = source.layout.strided, source.layout.shape
             with self.running(False):
                 values = self.library.view(
                     *(source.buffer, self.dtype, tuple([extents[axis] for axis in order])),
-                    *(blocks.offsets.item() * size, tuple([strides[a] * size for a in order])),
+                    *(offset * size, tuple([strides[a] * size for a in order])),
                 ).reshape(shape)
                 self._check_finite(values, matrix.name)
         return [values[lo:hi] if self._batch else values for lo, hi in self._pieces]

@@ -36,6 +36,11 @@ class Spectrum(NamedTuple):
 
     values: Dense
     vectors: Callable[[Columns], Dense]
+    is_lazy: bool = False  # whether that computes them, or only picks them
+
+
+class WithoutBlas(partial[Any]):
+    """A job whose bits do not depend on the threads of BLAS, so that these need not be set."""
 
 
 def adjoint(a: Dense) -> Dense:

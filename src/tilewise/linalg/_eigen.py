@@ -1,7 +1,8 @@
 """Eigenvalues and eigenvectors of matrices, and of pairs of them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -128,14 +129,15 @@ def eigh(
     else:
         with work.running():
             spectra = library.spectra(matrices, bool(by_index or by_value or truncation.truncates))
-    values = work.values([w for w, _ in spectra], real_type(work.dtype))
+    values = work.values([each[0] for each in spectra], real_type(work.dtype))
     bond = work.bond(values, choose, sort=sort)
     if eigvals_only:
         return work.vector(bond)
-    parts = work.each(vectors, matrices, spectra, bond.columns, metrics)
+    blas = b is not None or any(spectrum.is_lazy for spectrum in spectra)
+    parts = work.each(vectors, matrices, spectra, bond.columns, metrics, blas=blas)
     w = work.vector(bond)
-    whole = replace(bond, columns=[ALL] * len(parts), is_plain=True)
-    return EighResult((w, work.factor(whole, ROWS, parts, b is None)), bond.discarded)
+    bond.columns, bond.is_plain = [ALL] * len(parts), True
+    return EighResult((w, work.factor(bond, ROWS, parts, b is None)), bond.discarded)
 
 
 @guarded

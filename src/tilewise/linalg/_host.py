@@ -1,4 +1,7 @@
-"""LAPACK: SciPy's routines for a single matrix, and NumPy's loops for a stack of small ones."""
+"""LAPACK: SciPy's routines for a single matrix, and NumPy's loops for a stack of small ones.
+
+The singular and eigenvectors of a small matrix come from ``compute.cpu.spectral``.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +21,15 @@ from tilewise.compute.side_by_side import Job, in_turn, side_by_side
 from tilewise.dtypes import DType
 from tilewise.errors import TooLargeError
 from tilewise.linalg import _native
-from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectrum, cost_of
+from tilewise.linalg._dense import (
+    Columns,
+    Dense,
+    Library,
+    LinAlgError,
+    Spectrum,
+    WithoutBlas,
+    cost_of,
+)
 from tilewise.runtime.options import current
 from tilewise.structure.rows import Ints
 
@@ -40,12 +51,13 @@ class Host(Library):
 
     def run(self, jobs: Sequence[Job], matrices: Sequence[Dense]) -> list[Any]:
         """A sector that outweighs the rest has all threads. The others have one each."""
-        if len(jobs) == 1 and matrices[0].size <= _SMALL:
+        if len(jobs) == 1 and (matrices[0].size <= _SMALL or type(jobs[0]) is WithoutBlas):
             return in_turn(jobs)
         sizes = [a.shape[-2] * a.shape[-1] for a in matrices]
         threads, largest = current().threads, max(sizes, default=0)
         costs = list(map(cost_of, matrices)) if threads > 1 and len(jobs) > 1 else [0] * len(jobs)
-        if largest <= _SMALL and sum(costs) < 2 * _COST_OF_A_WORKER:
+        is_plain = largest <= _SMALL or all(type(job) is WithoutBlas for job in jobs)
+        if is_plain and sum(costs) < 2 * _COST_OF_A_WORKER:
             return in_turn(jobs)
         order, half = sorted(range(len(jobs)), key=lambda n: -costs[n]), sum(costs) / 2
         is_alone = [
@@ -65,6 +77,17 @@ class Host(Library):
                 )
             results.update(zip(shared, found, strict=True))
         return [results[n] for n in range(len(jobs))]
+
+    def factorise(self, routine: str, matrices: Sequence[Dense], *settings: Any) -> list[Any]:
+        if routine == "qr" or not all(settings) or not _are_small(matrices):
+            return super().factorise(routine, matrices, *settings)
+        return self.run([WithoutBlas(self._small, routine, a) for a in matrices], matrices)
+
+    def _small(self, routine: str, a: Dense) -> Any:
+        if found := getattr(spectral, routine)(a):
+            return found
+        with blas_threads(1):
+            return getattr(self, routine)(a)
 
     def downloaded(self, arrays: Sequence[Dense]) -> list[Any]:
         return list(arrays)
@@ -96,7 +119,7 @@ class Host(Library):
         _native.copy_boxes(memory, table, places, len(table), rank, split, words, int(gathers))
 
     def spectra(self, matrices: Sequence[Dense], subset: bool) -> list[Spectrum]:
-        if not subset:
+        if not subset or _are_small(matrices):
             return super().spectra(matrices, subset)
         return self.run([partial(self._spectrum, a) for a in matrices], matrices)
 
@@ -194,7 +217,7 @@ class Host(Library):
             v[1:] = _call("ormqr", "L", "N", reflectors[1:, :-1], tau, v[1:], room, like=a)[0]
             return v
 
-        return Spectrum(tridiagonal(True, lapack_driver="sterf") / scale, vectors)
+        return Spectrum(tridiagonal(True, lapack_driver="sterf") / scale, vectors, True)
 
     def _cholesky(self, a: Dense) -> Dense:
         if self._takes_whole("cholesky", a):
@@ -264,6 +287,10 @@ def _workspace(name: str, dtype: DType, shape: tuple[int, int], vectors: bool) -
     if not 0 < count < 2**31:
         raise TooLargeError(f"LAPACK cannot count the workspace of {name} for shape {shape}")
     return count
+
+
+def _are_small(matrices: Sequence[Dense]) -> bool:
+    return all(type(a) is np.ndarray and spectral.suits(a) for a in matrices)
 
 
 def _below(height: int, width: int) -> Any:

@@ -166,7 +166,7 @@ def _sides(name: str, rank: int, rows: Axes, columns: Axes) -> tuple[list[int], 
 def _numbers(axes: Axes, rank: int) -> list[int]:
     if axes is None:
         return []
-    given = axes if np.iterable(axes) else [axes]
+    given = axes if type(axes) is tuple or np.iterable(axes) else [axes]
     numbers = [as_integer(axis, "the number of an axis") for axis in given]
     for number in numbers:
         if not -rank <= number < rank:

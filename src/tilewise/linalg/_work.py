@@ -21,7 +21,7 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
 from tilewise.errors import BackendUnavailableError, InvalidError, TooLargeError
-from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError
+from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, WithoutBlas
 from tilewise.linalg._matrix import Matrix
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
@@ -183,9 +183,12 @@ class Work(ABC):
         values = np.asarray(self.facts(of_problems, dtype), dtype)
         return scalar_if_rank_0(self._replicated(values, tiling))
 
-    def each(self, function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+    def each(
+        self, function: Callable[..., T], *arguments: Sequence[Any], blas: bool = True
+    ) -> list[T]:
         """Call a function for each sector, side by side. The first list holds matrices."""
-        jobs = [partial(function, *given) for given in zip(*arguments, strict=True)]
+        job = partial if blas else WithoutBlas
+        jobs = [job(function, *given) for given in zip(*arguments, strict=True)]
         with self.running():
             return self.library.run(jobs, arguments[0])
 
@@ -197,9 +200,11 @@ class Work(ABC):
         """The sectors, made exactly Hermitian. Without a ``check``, one triangle counts."""
         matrices, name = self.gather(operand), self.operands[operand].name
         if not check:
-            return self.each(lambda a: self.library.from_triangle(a, lower), matrices)
+            return self.each(lambda a: self.library.from_triangle(a, lower), matrices, blas=False)
         scale = self.scale(operand)
-        return self.each(lambda a: self.library.hermitian(a, scale, name, definite), matrices)
+        return self.each(
+            lambda a: self.library.hermitian(a, scale, name, definite), matrices, blas=False
+        )
 
     def values(
         self, of_sectors: Sequence[Dense], dtype: DType, finite: bool = True
@@ -207,8 +212,10 @@ class Work(ABC):
         """For each problem, the vectors of all its sectors end to end, on the host."""
         with self.running(False):
             own = self.library.downloaded(of_sectors)
-            if finite and own and not np.isfinite(np.concatenate(own, axis=None)).all():
-                raise self._overflow()
+            if finite and own:
+                every = own[0] if len(own) == 1 else np.concatenate(own, axis=None)
+                if not np.isfinite(every).all():
+                    raise self._overflow()
         return self._joined(own, dtype)
 
     def decide(self, function: Callable[..., T], *of_problems: Sequence[Any]) -> list[T]:
@@ -373,7 +380,10 @@ def as_columns(places: Ints) -> Columns:
     """Places that rise along the last axis; as a slice if all rows have the same run."""
     if not places.size:
         return slice(places.shape[-1])
-    first, last = int(places[..., 0].min()), int(places[..., -1].max())
+    if places.ndim == 1:
+        first, last = places.item(0), places.item(-1)
+    else:
+        first, last = int(places[..., 0].min()), int(places[..., -1].max())
     return slice(first, last + 1) if last - first + 1 == places.shape[-1] else places
 
 

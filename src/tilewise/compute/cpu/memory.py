@@ -8,14 +8,13 @@ import contextlib
 import ctypes
 import mmap
 import sys
-from collections.abc import Callable
 from functools import cache
-from typing import Any
+from operator import attrgetter
 
 import numpy as np
 
 from tilewise.compute.backend import Buffer, HostBytes
-from tilewise.compute.host import HostMemory, available_memory, total_memory
+from tilewise.compute.host import HostMemory, address_of, available_memory, total_memory
 from tilewise.errors import TooLargeError
 
 if sys.platform != "win32":
@@ -29,9 +28,7 @@ _LITTLE = 16 << 20  # of idle memory, which is not worth a call of the system
 _LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
 _MOST_BLOCKS = 128
 _BETWEEN_LOOKS = 8 << 20  # fresh bytes, after which the system is asked again what it has left
-_BYTE = np.dtype(np.uint8)
-_addressof = ctypes.addressof
-_first_byte: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
+_BYTE, _nbytes = np.dtype(np.uint8), attrgetter("nbytes")
 
 
 class _Lease:
@@ -65,7 +62,7 @@ class PooledMemory(HostMemory):
     def allocate(self, nbytes: int) -> Buffer:
         if 0 <= nbytes < _LEAST_POOLED:
             memory = np.empty(nbytes + _ALIGNMENT, _BYTE)
-            address = _addressof(_first_byte(memory))
+            address = address_of(memory)
             start = -address % _ALIGNMENT
             return Buffer(memory[start : start + nbytes], address + start, nbytes)
         block = self._reuse(nbytes) or self._fresh(nbytes)
@@ -74,18 +71,20 @@ class PooledMemory(HostMemory):
 
     @property
     def idle_bytes(self) -> int:
-        return sum([block.nbytes for block in self._idle.copy()])
+        return sum(map(_nbytes, self._idle.copy()))
 
     def release(self) -> None:
         """Return every idle block to the system."""
         self._idle.clear()
 
     def take_back(self, block: Buffer) -> None:
-        is_little = self.idle_bytes + block.nbytes <= _LITTLE
-        most = self.limit if is_little else min(self.limit, _address_space() // _FIRM_SHARE)
+        if self.idle_bytes + block.nbytes <= min(_LITTLE, self.limit):
+            self._idle.append(block)
+            return
+        most = min(self.limit, _address_space() // _FIRM_SHARE)
         if block.nbytes <= most:
             # Small pages are slower to write after an offer, so they are offered only when many.
-            if not is_little and (block.nbytes >= _LEAST_HUGE or self._small_bytes() > self._firm):
+            if block.nbytes >= _LEAST_HUGE or self._small_bytes() > self._firm:
                 _offer(block)
             self._idle.append(block)
         while len(self._idle) > _MOST_BLOCKS or self.idle_bytes > most:

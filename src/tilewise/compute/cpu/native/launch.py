@@ -1,6 +1,5 @@
 """Binds compiled kernels to their tables as launches, and joins launches into one."""
 
-import ctypes
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -40,8 +39,6 @@ class Tables:
         array: Any = np.ascontiguousarray(table, dtype)
         self.arrays.append(array)
         self.nbytes += array.nbytes
-        if array.size and array.flags.writeable:  # several times quicker than asking NumPy
-            return ctypes.addressof(ctypes.c_char.from_buffer(array))
         return address_of(array)
 
     def add_columns(self, columns: Iterable[Any]) -> int:

@@ -123,7 +123,7 @@ class Planner:
         table, used, report = [memory[n + 1 : n + 1 + memory[n]] for n in lists]
         scalars = [scalar for owner in used for scalar in self._owners[owner]]
         calls = np.empty(size, np.int64)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(calls))  # type: ignore[arg-type]
+        start = address_of(calls)
         enter(address, start, 0, the_pool().address)
         result = None if in_place else table.tobytes()
         return Calls(calls, start, scratch, most, result, elements, scalars, report.tobytes())

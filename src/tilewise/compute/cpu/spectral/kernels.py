@@ -21,7 +21,6 @@ from tilewise.compute.host import address_of
 _SMALLEST, _LARGEST = 1e-100, 1e100
 # Past this many vectors on the shorter side or on the longer, LAPACK's blocked methods win.
 _MOST_SHORT, _MOST_LONG = 16, 48
-_PARTS = {"d": 1, "D": 2}
 
 
 class _Arguments(NamedTuple):
@@ -36,6 +35,13 @@ class _Arguments(NamedTuple):
 
 
 _packed = struct.Struct(f"{len(_Arguments._fields)}q").pack
+
+
+def suits(a: NDArray[Any]) -> bool:
+    """By its type and shape. Extreme elements are found only by the kernels."""
+    lanes, shape = host_machine().vector_bytes // 8, a.shape
+    is_small = len(shape) == 2 and 0 < min(shape) <= _MOST_SHORT * lanes
+    return is_small and max(shape) <= _MOST_LONG * lanes and a.dtype.char in "dD"
 
 
 def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
@@ -56,10 +62,9 @@ def eigh(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
 
 
 def _run(build: Any, a: NDArray[Any], length: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    (height, width), lanes = a.shape, host_machine().vector_bytes // 8
-    parts = _PARTS.get(a.dtype.char)
-    if parts is None or height > _MOST_SHORT * lanes or width > _MOST_LONG * lanes:
+    if not suits(a):
         return None
+    (height, width), lanes, parts = a.shape, host_machine().vector_bytes // 8, a.itemsize // 8
     values, vectors = np.empty(height), np.empty(height * length, a.dtype)
     scratch = np.empty(parts * (height + 3) * (2 * width + 2 * height + 4 * lanes) + LINE, np.int64)
     places = address_of(values), address_of(vectors), address_of(scratch)
