@@ -4,6 +4,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -53,7 +54,7 @@ class HostKernel:
 
     def __call__(self, *arguments: Any) -> int:
         """Run on this thread, without the interpreter's lock."""
-        return int(self._whole(_pack(self._kinds, arguments), 0, 0, 0))
+        return int(self._whole(self._exact(arguments) or _pack(self._kinds, arguments), 0, 0, 0))
 
     def spread(self, ranges: ArrayLike, threads: int, *arguments: Any) -> None:
         """Run ``function(begin, end, thread, *arguments)`` for many ranges on the thread pool.
@@ -78,6 +79,10 @@ class HostKernel:
     @cached_property
     def _kinds(self) -> list[Any]:
         return list(map(_resolved, signature_of(self._function)[:-1]))
+
+    @cached_property
+    def _exact(self) -> "_ExactPacker":
+        return _ExactPacker(self._kinds)
 
     @cached_property
     def _whole(self) -> Callable[..., int]:
@@ -117,6 +122,36 @@ def _resolved(kind: Any) -> Any:
     if hasattr(kind, "_fields"):
         return kind, list(map(_resolved, annotations_of(kind).values()))
     return kind if kind in (int, bool, float) else element_type(kind)
+
+
+class _ExactPacker:
+    """As ``_pack`` in a third of the time, but it gives None if anything needs a conversion."""
+
+    def __init__(self, kinds: Sequence[Any]) -> None:
+        self._outer = [kind[0] if type(kind) is tuple else None for kind in kinds]
+        flat = [x for kind in kinds for x in (kind[1] if type(kind) is tuple else [kind])]
+        self._arrays = [(n, kind) for n, kind in enumerate(flat) if isinstance(kind, np.dtype)]
+        self._types = [np.ndarray if isinstance(kind, np.dtype) else kind for kind in flat]
+        self._types = [int if kind is bool else kind for kind in self._types]
+        self._words = struct.Struct("".join("d" if x is float else "q" for x in self._types)).pack
+
+    def __call__(self, values: Sequence[Any]) -> bytes | None:
+        flat: list[Any] = []
+        for value, outer in zip_longest(values, self._outer):
+            if type(value) is outer:
+                flat += value
+            else:
+                flat.append(value)
+        if list(map(type, flat)) != self._types:
+            return None
+        for place, dtype in self._arrays:
+            if (array := flat[place]).dtype is not dtype or not array.flags.c_contiguous:
+                return None
+            flat[place] = address_of(array)
+        try:
+            return self._words(*flat)
+        except struct.error:
+            return None
 
 
 def _pack(kinds: Sequence[Any], values: Sequence[Any]) -> bytes:
