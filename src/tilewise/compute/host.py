@@ -15,7 +15,7 @@ from tilewise.errors import TooLargeError
 _ALIGNMENT = 64
 # All memory as words, shifted by an object's header.
 _after_header = (ctypes.c_size_t * (sys.maxsize // 8)).from_address(object.__basicsize__)
-_first_fields = memoryview(_after_header).cast("B").cast("N")
+_first_fields = memoryview(_after_header).cast("B").cast("P")
 
 
 def address_of(array: NDArray[Any]) -> int:

@@ -36,7 +36,6 @@ class Spectrum(NamedTuple):
 
     values: Dense
     vectors: Callable[[Columns], Dense]
-    is_lazy: bool = False  # whether that computes them, or only picks them
 
 
 class WithoutBlas(partial[Any]):
@@ -234,7 +233,8 @@ class Library(ABC):
 
     def spectra(self, matrices: Sequence[Dense], subset: bool) -> list[Spectrum]:
         """As ``eigh``. For a ``subset``, a library may put off the vectors until they are known."""
-        return [Spectrum(w, partial(self.picked, v)) for w, v in self.factorise("eigh", matrices)]
+        found = self.factorise("eigh", matrices)
+        return [Spectrum(w, WithoutBlas(self.picked, v)) for w, v in found]
 
     def _by_panels(self, a: Dense, core: Callable[[Dense], Any], vectors: bool) -> Any:
         """Factorise a tall matrix through the QR of its panels, and ``core`` of their triangles.

@@ -13,7 +13,15 @@ from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
-from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectrum, adjoint
+from tilewise.linalg._dense import (
+    Columns,
+    Dense,
+    Library,
+    LinAlgError,
+    Spectrum,
+    WithoutBlas,
+    adjoint,
+)
 from tilewise.linalg._kinds import work_on
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._truncation import Truncation, everything, where
@@ -129,11 +137,11 @@ def eigh(
     else:
         with work.running():
             spectra = library.spectra(matrices, bool(by_index or by_value or truncation.truncates))
-    values = work.values([each[0] for each in spectra], real_type(work.dtype))
+    values = work.values([w for w, _ in spectra], real_type(work.dtype))
     bond = work.bond(values, choose, sort=sort)
     if eigvals_only:
         return work.vector(bond)
-    blas = b is not None or any(spectrum.is_lazy for spectrum in spectra)
+    blas = b is not None or not all(isinstance(x.vectors, WithoutBlas) for x in spectra)
     parts = work.each(vectors, matrices, spectra, bond.columns, metrics, blas=blas)
     w = work.vector(bond)
     bond.columns, bond.is_plain = [ALL] * len(parts), True

@@ -217,7 +217,7 @@ class Host(Library):
             v[1:] = _call("ormqr", "L", "N", reflectors[1:, :-1], tau, v[1:], room, like=a)[0]
             return v
 
-        return Spectrum(tridiagonal(True, lapack_driver="sterf") / scale, vectors, True)
+        return Spectrum(tridiagonal(True, lapack_driver="sterf") / scale, vectors)
 
     def _cholesky(self, a: Dense) -> Dense:
         if self._takes_whole("cholesky", a):

@@ -22,9 +22,9 @@ from tilewise.notation.form import Form, Names
 from tilewise.notation.pointer import formula
 from tilewise.notation.types import typed_statement
 from tilewise.passes import symmetrisers
-from tilewise.passes.grading.terms import term_of_form
 from tilewise.passes.legs import check_legs
-from tilewise.runtime.graded import evaluate_graded
+from tilewise.passes.terms import term_of_form
+from tilewise.runtime.graded import evaluate_graded, run_term
 from tilewise.runtime.networks import AlongPath, is_network
 from tilewise.runtime.one_rank import OnOneRank
 from tilewise.runtime.programs import ProgramRunner
@@ -32,7 +32,6 @@ from tilewise.runtime.quick import quick_runner
 from tilewise.runtime.ranks import OnRanks
 from tilewise.runtime.rehearsal import Rehearsed
 from tilewise.runtime.runner import Outcome, Runner
-from tilewise.runtime.signed import run_term
 from tilewise.runtime.spaces import InSpace
 from tilewise.runtime.tensor import Packed, Tensor, Value
 from tilewise.runtime.wording import caller

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tilewise.compute.backend import Backend, Buffer
-from tilewise.compute.scope import current
+from tilewise.compute.backend import Backend, Buffer, share_bytes
+from tilewise.compute.scope import Options, current
 from tilewise.dtypes import DType
 from tilewise.ir.request import Request, Structure
 from tilewise.notation.form import Form
 from tilewise.passes.grading.signs import Signed, parities_of, signed
 from tilewise.passes.grading.steps import Step, steps_of, steps_of_inner, with_conjugates_ordered
-from tilewise.passes.grading.terms import term_of_statement
-from tilewise.runtime.runner import Outcome
-from tilewise.runtime.signed import run_term
+from tilewise.passes.terms import Term, term_of_statement
+from tilewise.runtime.quick import signed_runner
+from tilewise.runtime.runner import Outcome, Runner
 from tilewise.runtime.tensor import Packed, Tensor, Value
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout
@@ -27,6 +27,28 @@ _STEP_BYTES = 2048
 
 _steps: Cache[list[Step]] = Cache(least_bytes=8 << 20, most_bytes=256 << 20, spared=64)
 _signed: Cache[Signed] = Cache(least_bytes=16 << 20, most_bytes=256 << 20, spared=128)
+_terms: Cache[Runner | bool] = Cache(least_bytes=16 << 20, most_bytes=256 << 20, spared=128)
+
+
+def run_term(term: Term, operands: Sequence[Any], target: Any, options: Options) -> Outcome | None:
+    """A small one, on a back end that plans it natively. None if it needs the tables of signs."""
+    is_recorded = options.tape is not None or options.trace is not None
+    if is_recorded or options.kernels or options.threshold or options.execution_space is not None:
+        return None
+    dtype, backend = operands[0].dtype, operands[0].backend
+    layouts: list[Any] = []
+    for x in operands if target is None else (*operands, target):
+        if type(x) is not Tensor or x.dtype != dtype or x.backend is not backend or x.spread:
+            return None
+        layouts.append(x.layout)
+    if target is not None and any(share_bytes(x.buffer, target.buffer) for x in operands):
+        return None
+    if (runner := _terms.get(key := (term, dtype, backend, options.planning, *layouts))) is None:
+        nbytes = sum([x.nbytes for x in layouts])
+        layouts += [None] * (target is None)
+        runner = signed_runner(term, layouts, dtype, backend, options) or False
+        _terms.put(key, runner, nbytes + getattr(runner, "nbytes", 0))
+    return None if isinstance(runner, bool) else runner.run(target, operands, (), options)
 
 
 def sign_table(backend: Backend, layout: Layout, dtype: DType) -> Tensor:

@@ -20,6 +20,7 @@ from tilewise.ir.request import Request, Spec
 from tilewise.ir.statement import Statement
 from tilewise.passes.conserve import inferred_rule
 from tilewise.passes.legs import mismatch
+from tilewise.passes.terms import Term, term_of_statement, term_recipe, term_rule
 from tilewise.passes.tiling import axis_sources
 from tilewise.plan.recipe import MOST_LEAVES, recipe_of
 from tilewise.plan.statement import analyse
@@ -27,18 +28,19 @@ from tilewise.runtime.explain import Explanation, describe_recipe, kernel_name
 from tilewise.runtime.networks import is_network
 from tilewise.runtime.runner import Outcome, Runner
 from tilewise.runtime.tensor import Tensor, Value
-from tilewise.structure.axis import make_tiling, moduli_of, same_charges
+from tilewise.structure.axis import Tiling, make_tiling, moduli_of, same_charges
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout, dense_layout, packed_from_table
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rule import Rule
+from tilewise.structure.rule import Rule, rule_moduli
+from tilewise.structure.signs import parity_changes
 from tilewise.tables.recipe import Pair, Recipe
 
 MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
 _FLOPS_OF_A_SHORT_SUM = 32  # for each element of the result
-_ONLY_BYTES = frozenset([bytes])
+_ONLY_BYTES, _TERM_TYPES = frozenset([bytes]), frozenset(map(np.dtype, "fdFD"))
 
 
 class Given(Protocol):
@@ -93,53 +95,61 @@ def _sketch(layout: Layout) -> _Sketch:
 
 
 class _Template:
-    """A statement on operands of given ranks, types and kinds, and for many factors sketches."""
+    """A recipe on operands of given ranks, types and kinds, and for many factors sketches.
 
-    def __init__(self, request: Request, backend: Backend, with_target: bool) -> None:
-        self.statement = statement = request.statement
-        self.request, self.backend, self.dtype = request, backend, statement.value.dtype
-        bound = analyse(request)
-        self.recipe = recipe = recipe_of(bound, with_target)
-        self.is_sparse = bound.sparse
-        self.has_blocks = bound.sparse or any(spec.layout.sparse for spec in request.operands)
-        self.planner: Any = recipe and backend.planner_for(recipe)  # type: ignore[attr-defined]
-        self.leaves = [leaf.operand for leaf in recipe.leaves] if recipe else []
-        self.sources = axis_sources(request, bound.sparse) if request.target is None else None
+    It comes from a typed request, or from a fermionic term, which needs none.
+    """
+
+    def __init__(
+        self, recipe: Recipe, backend: Any, request: Request | None, term: Term | None
+    ) -> None:
+        self.recipe, self.backend, self.request, self.term = recipe, backend, request, term
+        self.dtype = recipe.steps[-1].dtype if request is None else request.statement.value.dtype
+        self.planner = backend.planner_for(recipe)
+        self.leaves = [leaf.operand for leaf in recipe.leaves]
+        self.has_blocks = recipe.is_sparse or any(leaf.is_sparse for leaf in recipe.leaves)
         # The axes that must have equal tiles, as places among the operands and then the target.
         places: dict[int, list[tuple[int, int]]] = {}
-        for leaf in statement.value.inputs():
-            for axis, index in enumerate(leaf.labels * request.operands[leaf.slot].layout.sparse):
-                places.setdefault(index, []).append((leaf.slot, axis))
-        for axis, index in enumerate(
-            statement.free * (bound.sparse and request.target is not None)
-        ):
-            places.setdefault(index, []).append((-1, axis))
+        for leaf in recipe.leaves:
+            for axis, index in enumerate(leaf.indices * (leaf.is_sparse and leaf.operand >= 0)):
+                places.setdefault(index, []).append((leaf.operand, axis))
         self.alike = [(*own[0], *other) for own in places.values() for other in own[1:]]
-        steps = recipe.steps if recipe else ()
-        self.is_one_product = sum(isinstance(step, Pair) for step in steps) == 1
+        # A leg of extent 1 that is summed against no rule moves its charge into the total.
+        self.summed = [own for index, own in places.items() if index >= recipe.rank]
+        self.of_result = [(*own[0], -1, n) for n, own in places.items() if n < recipe.rank]
+        if request is None:
+            self.axes = [places[index][0] for index in range(len(places))]
+        elif request.target is None:
+            self.axes = axis_sources(request, recipe.is_sparse)
+        products = sum([type(step) is Pair for step in recipe.steps])
+        self.is_one_product = request is not None and products == 1
+        self.term_rules: dict[object, tuple[bool, Rule | None]] = {}
         self.fits: dict[object, bool] = {}
         self.rules: dict[object, Rule | None] = {}
-        # A leg of extent 1 that is summed against no rule moves its charge into the total.
-        self.summed = [own for index, own in places.items() if index not in statement.free]
 
-    def runner(self, layouts: list[Any], given: Given) -> "Quick | None":
+    @property
+    def statement(self) -> Statement:
+        if self.request is not None:
+            return self.request.statement
+        assert self.term is not None
+        return self.term.statement(self.dtype)
+
+    def runner(self, layouts: list[Any], options: Options, given: Given | None) -> "Quick | None":
         """For the operands' layouts, and then the target's or None."""
-        target, options = layouts[-1], given.options
-        key: tuple[object, ...] = ()
-        for one, first, other, second in self.alike:
+        target, recipe = layouts[-1], self.recipe
+        alike = self.alike + self.of_result if target and recipe.is_sparse else self.alike
+        for one, first, other, second in alike:
             mine, theirs = layouts[one].tiling[first], layouts[other].tiling[second]
             if mine is not theirs and not same_charges(mine, theirs):
                 return None
-        if self.has_blocks:
-            key = tuple(
-                [x and x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts]
-            )
-            if (fits := self.fits.get(key)) is None:
-                request = self.request._replace(operands=given.specs())
-                fits = self.fits[key] = mismatch(request, by_arrows=True) is None
-            if not fits:
-                return None  # whether these legs fit depends on their charges
+        is_known, rule = self._rule_of_term(layouts) if self.has_blocks else (True, None)
+        if not is_known and not (given and self._legs_fit(layouts, given)):
+            return None
         tables = [layouts[n].table for n in self.leaves]
+        if given is None:
+            if target is not None and target.rule != rule:
+                return None
+            tables += [parity_changes(layouts[slot].tiling[axis]) for slot, axis in self.axes]
         calls = self.planner.plan(tables, options.threads)
         if calls and not self._is_lean(calls, layouts, options):
             # Where arithmetic counts, the general planner merges a slice at a time.
@@ -151,26 +161,47 @@ class _Template:
             assert target is not None
             return Quick(self, calls, target, in_place=True)
         if target is None:
-            assert self.sources is not None
-            tiling = tuple([layouts[slot].tiling[axis] for slot, axis in self.sources])
+            tiling = tuple([layouts[slot].tiling[axis] for slot, axis in self.axes[: recipe.rank]])
         elif target.shape != _extents(calls.table):
             return None
         else:
             tiling = target.tiling
-        rule = None
-        if self.is_sparse:
-            for own in self.summed:
-                if len(own) != 2 or not (key[own[0][0]] and key[own[1][0]]):
-                    axes = [layouts[slot].tiling[axis] for slot, axis in own]
-                    key += tuple([axis.charges if axis.extent == 1 else None for axis in axes])
-            if key not in self.rules:
-                request = self.request._replace(operands=given.specs(), target=target)
-                self.rules[key] = inferred_rule(request, tiling)
-            rule = self.rules[key]
-            if target is not None and target.rule is not None and target.rule != rule:
-                return None
-        layout = packed_from_table(tiling, self.is_sparse, calls.table, rule, calls.elements)
+        if recipe.is_sparse and given and not is_known:
+            rule = self._inferred_rule(layouts, tiling, given)
+        if target is not None and target.rule is not None and target.rule != rule:
+            return None
+        layout = packed_from_table(tiling, recipe.is_sparse, calls.table, rule, calls.elements)
         return Quick(self, calls, layout, in_place=False)
+
+    def _rule_of_term(self, layouts: list[Any]) -> tuple[bool, Rule | None]:
+        """Whether it is a term whose legs plainly fit; and if so, the result's rule."""
+        first, last = layouts[0], layouts[-2:][0]
+        if self.term is None or first.rule is None or last.rule is None:
+            return False, None
+        if (moduli := rule_moduli(first.rule, first.tiling)) != rule_moduli(last.rule, last.tiling):
+            return False, None
+        key = (first.rule._signature, last.rule._signature, moduli)
+        if (known := self.term_rules.get(key)) is None:
+            rules = [layout.rule for layout in layouts[:-1]]
+            known = self.term_rules[key] = term_rule(self.term, rules, moduli)
+        return known
+
+    def _legs_fit(self, layouts: list[Any], given: Given) -> bool:
+        """False also where that depends on their charges."""
+        if (fits := self.fits.get(key := _kinds_of_rules(layouts))) is None:
+            request = Request(self.statement, given.specs())
+            fits = self.fits[key] = mismatch(request, by_arrows=True) is None
+        return fits
+
+    def _inferred_rule(self, layouts: list[Any], tiling: Tiling, given: Given) -> Rule | None:
+        key = _kinds_of_rules(layouts)
+        for own in self.summed:
+            if len(own) != 2 or not (key[own[0][0]] and key[own[1][0]]):
+                axes = [layouts[slot].tiling[axis] for slot, axis in own]
+                key += tuple([axis.charges if axis.extent == 1 else None for axis in axes])
+        if key not in self.rules:
+            self.rules[key] = inferred_rule(Request(self.statement, given.specs()), tiling)
+        return self.rules[key]
 
     def _is_lean(self, calls: Any, layouts: list[Any], options: Options) -> bool:
         """One product takes less scratch than its tensors hold, as the general planner's does."""
@@ -180,6 +211,10 @@ class _Template:
             return True
         held = calls.elements + sum([layout.elements for layout in layouts if layout])
         return bool(calls.scratch < held * self.dtype.itemsize)
+
+
+def _kinds_of_rules(layouts: list[Any]) -> tuple[object, ...]:
+    return tuple([x and x.rule and (x.rule._signature, *map(moduli_of, x.tiling)) for x in layouts])
 
 
 def _extents(table: bytes) -> tuple[int, ...]:
@@ -206,9 +241,7 @@ def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner |
     if len(layouts) > MOST_LEAVES + 1:
         return None
     for layout in layouts[:-1]:
-        if type(layout) is not Layout or not (
-            layout.is_small and 0 < layout.elements <= MOST_ELEMENTS
-        ):
+        if not _is_small(layout):
             return None
         kinds.append(~len(layout.shape) if layout.sparse else len(layout.shape))
     if target is not None:
@@ -238,7 +271,7 @@ def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner |
         if (found := _templates.get(key := (*key, *sketches))) is None:
             found = _template(given, sketches, target, is_rough=False)
             _templates.put(key, found, _TEMPLATE_BYTES)
-    return found.runner(layouts, given) if type(found) is _Template else None
+    return found.runner(layouts, given.options, given) if type(found) is _Template else None
 
 
 def _sketch_of_target(layout: Layout) -> _Sketch:
@@ -263,6 +296,9 @@ def _template(
         return _Unsuited(False)
     if is_network(request):
         return _Unsuited(False)
+    if target is None and (term := _plain_product(request)):
+        sparse = [spec.layout.sparse for spec in own]
+        return _Template(term_recipe(term, own[0].dtype, sparse), backend, request, term)
     nodes, has_blocks = list(request.statement.value.walk()), any(x.layout.sparse for x in own)
     # What absent tiles do to a product or a least value is settled from the pattern.
     if any(
@@ -273,8 +309,42 @@ def _template(
         return _Unsuited(False)
     if is_rough and any(isinstance(x, Contract) and _factors(x) > 2 for x in nodes):
         return _Unsuited(True)
-    template = _Template(request, backend, with_target)
-    return template if template.recipe else _Unsuited(False)
+    recipe = recipe_of(analyse(request), with_target)
+    return _Template(recipe, backend, request, None) if recipe else _Unsuited(False)
+
+
+def _plain_product(request: Request) -> Term | None:
+    """A contraction of two arrays that are both dense or both sparse, with no conversion."""
+    if len(request.operands) != 2 or not (term := term_of_statement(request.statement)):
+        return None
+    a, b = request.operands
+    is_alike = a.dtype == b.dtype == request.statement.value.dtype and a.dtype in _TERM_TYPES
+    is_product = len(term.labels) == 2 and 0 < term.rank < len(term.names) and not term.negated
+    return term if is_alike and is_product and a.layout.sparse == b.layout.sparse else None
+
+
+def signed_runner(
+    term: Term, layouts: list[Any], dtype: DType, backend: Backend, options: Options
+) -> Runner | None:
+    """For fermionic factors, whose signs cost no pass. Last comes the target's layout or None."""
+    if not hasattr(type(backend), "planner_for") or dtype not in _TERM_TYPES:
+        return None
+    *factors, target = layouts
+    for layout, labels in zip(layouts, (*term.labels, range(term.rank)), strict=True):
+        if layout and not (_is_small(layout) and len(layout.shape) == len(labels)):
+            return None
+    if not all(layout.is_graded for layout in factors):
+        return None
+    rules = [layout.rule for layout in factors]
+    key = (term, dtype, backend, target is None, *[rule.signs for rule in rules])
+    if type(template := _templates.get(key)) is not _Template:
+        recipe = term_recipe(term, dtype, [True] * len(rules), rules, target is not None)
+        _templates.put(key, template := _Template(recipe, backend, None, term), _TEMPLATE_BYTES)
+    return template.runner(layouts, options, None)
+
+
+def _is_small(layout: Any) -> bool:
+    return type(layout) is Layout and layout.is_small and 0 < layout.elements <= MOST_ELEMENTS
 
 
 def _factors(node: Node) -> int:
@@ -283,21 +353,12 @@ def _factors(node: Node) -> int:
     return int(bool(node.free))
 
 
-class Template(Protocol):
-    backend: Backend
-    dtype: DType
-    recipe: Recipe | None
-
-    @property
-    def statement(self) -> Statement: ...
-
-
 class Quick:
     """Runs all of a statement in one native call, which nothing can stop half-way."""
 
     __slots__ = ("_constants", "calls", "in_place", "layout", "nbytes", "template")
 
-    def __init__(self, template: Template, calls: Any, layout: Layout, in_place: bool) -> None:
+    def __init__(self, template: _Template, calls: Any, layout: Layout, in_place: bool) -> None:
         self.template, self.calls, self.layout, self.in_place = template, calls, layout, in_place
         self.nbytes = calls.memory.nbytes + layout.nbytes
         is_constant = _ONLY_BYTES.issuperset(map(type, calls.scalars))
@@ -332,22 +393,19 @@ class Quick:
         if options.recorder is None:
             calls.run(addresses, scalars)
             return target, 0.0
-        for step, (own, flops, nbytes) in zip(self._recipe.steps, calls.steps(), strict=False):
+        for step, (own, flops, nbytes) in zip(
+            self.template.recipe.steps, calls.steps(), strict=False
+        ):
             work = _Work(flops, nbytes, step.dtype if isinstance(step, Pair) else None)
             options.recorder.timed(backend, kernel_name(step), "", work, own.run)(
                 addresses, scalars
             )
         return target, 0.0
 
-    @property
-    def _recipe(self) -> Recipe:
-        assert self.template.recipe is not None
-        return self.template.recipe
-
     def _explanation(self) -> Explanation:
         costs = [(flops, nbytes) for _, flops, nbytes in self.calls.steps()]
         return describe_recipe(
-            self._recipe, costs, self.layout, self.calls.scratch, self.template.backend
+            self.template.recipe, costs, self.layout, self.calls.scratch, self.template.backend
         )
 
 

@@ -51,11 +51,11 @@ class Pattern:
 
     @cached_property
     def grid(self) -> tuple[int, ...]:
-        return tuple(len(cuts) - 1 for cuts in self.cuts)
+        return tuple([len(cuts) - 1 for cuts in self.cuts])
 
     @property
     def shape(self) -> dict[int, int]:
-        return {index: int(cuts[-1]) for index, cuts in zip(self.indices, self.cuts, strict=True)}
+        return {index: cuts.item(-1) for index, cuts in zip(self.indices, self.cuts, strict=True)}
 
     @property
     def is_full(self) -> bool:
@@ -73,6 +73,8 @@ class Pattern:
 
     @cached_property
     def extents(self) -> Ints:
+        if self.is_one_box:
+            return np.array([[cuts.item(1) for cuts in self.cuts]], np.int64)
         return self._look_up([cuts[1:] - cuts[:-1] for cuts in self.cuts])
 
     @cached_property

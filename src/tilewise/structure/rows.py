@@ -139,7 +139,9 @@ def offsets_of(sizes: Ints) -> Ints:
 
 
 def volumes(extents: Ints) -> Ints:
-    """The product of each row; NumPy's own reduction is slow along an axis this short."""
+    """The product of each row; NumPy's own reduction is slow along a short last axis."""
+    if len(extents) < extents.shape[1]:
+        return np.asarray(np.multiply.reduce(extents, 1, np.int64))
     if extents.shape[1] < 2:
         return extents[:, 0].astype(np.int64) if extents.size else np.ones(len(extents), np.int64)
     result: Ints = np.multiply(extents[:, 0], extents[:, 1], dtype=np.int64)

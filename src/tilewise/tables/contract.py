@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilewise.dtypes import DType, arithmetic_type
+from tilewise.structure.lazy import cached_property
 from tilewise.structure.rows import Ints, volumes
 
 Span: TypeAlias = tuple[int, int]  # the lowest and the highest element
@@ -93,7 +94,7 @@ class Contraction(_Product):
         """The type of C."""
         return self.dtype if self.rounds else self.sum_dtype
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, ...]:
         """Elements in each of the groups batch, m, n and k."""
         return tuple(prod(d.extent for d in dims) for dims in (self.batch, self.m, self.n, self.k))

@@ -46,6 +46,7 @@ class Elementwise(NamedTuple):
     op: ReduceOp | None = None
     kept: tuple[int, ...] = ()
     signs: Signs | None = None  # the formula gets one more bit, which is set where they negate
+    likely: tuple[int, ...] = ()  # bits for which the formula is worth preparing at once
 
 
 class Pair(NamedTuple):

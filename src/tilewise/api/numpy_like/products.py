@@ -25,7 +25,6 @@ from tilewise.api.shaping.arguments import axis_numbers
 from tilewise.arrays.array import Array, result_of
 from tilewise.compute.scope import overridden
 from tilewise.errors import InvalidError
-from tilewise.notation.einsum import einsum_form, split_arguments
 from tilewise.notation.form import Form, Names
 from tilewise.structure.axis import as_integer
 
@@ -71,9 +70,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 def _tensordot_form(
     first: int, second: int, left: tuple[int, ...], right: tuple[int, ...]
 ) -> tuple[Form, Names]:
-    labels = [left[right.index(n)] if n in right else first + n for n in range(second)]
-    subscripts = split_arguments([None, range(first), None, labels])[0]
-    return einsum_form(subscripts, ((2,) * first, (2,) * second))
+    a, b = [f"i{n}" for n in range(first)], [f"i{first + n}" for n in range(second)]
+    for one, other in zip(left, right, strict=True):
+        b[other] = a[one]
+    operands = Form("operand", (), tuple(a)), Form("operand", (), tuple(b))
+    summed = tuple([a[n] for n in sorted(left)])
+    return Form("einsum", operands, summed), tuple([x for x in a + b if x not in summed])
 
 
 def _check_extents(a: Array, left: Sequence[int], b: Array, right: Sequence[int]) -> None:

@@ -18,8 +18,8 @@ class Axis(NamedTuple):
 
 def offsets_of(axes: Sequence[Axis]) -> Ints:
     """Of every element of a box whose axes are listed fastest first."""
-    offsets = np.zeros(1, np.int64)
-    for extent, stride in axes:
+    offsets = np.arange(axes[0][0]) * axes[0][1] if axes else np.zeros(1, np.int64)
+    for extent, stride in axes[1:]:
         offsets = (np.arange(extent)[:, None] * stride + offsets).ravel()
     return offsets
 

@@ -41,6 +41,8 @@ class Kind(NamedTuple):
     def offsets(self, tensor: int) -> Ints:
         """As (vectors, width). Padding repeats the last element of a run."""
         axes, length = self.axes(tensor), self.run_length
+        if self.width == 1:
+            return offsets_of(axes)[:, None]
         places = np.minimum(np.arange(length + -length % self.width), length - 1)
         if self.overlaps:
             places[-self.width :] = np.arange(length - self.width, length)
@@ -89,7 +91,7 @@ def cut_group(dims: Sequence[Dim], chunks: Sequence[int], tensor: int) -> Cut:
             offsets = (starts[:, None, None] * dim[1:] + offsets).reshape(-1, 3)
             kinds = ((starts + chunk > dim.extent)[:, None] * len(boxes) + kinds).ravel()
         extents = (chunk, dim.extent % chunk) if dim.extent % chunk else (chunk,)
-        boxes = [box + [dim._replace(extent=e)] * (e > 1) for e in extents for box in boxes]
+        boxes = [box + [Dim(e, *dim[1:])] * (e > 1) for e in extents for box in boxes]
     return Cut(offsets, kinds, [Kind(box) for box in boxes])
 
 

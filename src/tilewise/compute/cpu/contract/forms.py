@@ -1,7 +1,6 @@
 """Other forms of a dense contraction: mirrored, sliced, or with a tensor moved to a workspace."""
 
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,8 @@ def dims_of(table: Contraction, tensor: int) -> list[Dim]:
 
 
 def tensor_sizes(table: Contraction) -> dict[int, int]:
-    return {tensor: prod(dim.extent for dim in dims_of(table, tensor)) for tensor in (A, B, C)}
+    batch, m, n, k = table.sizes
+    return {A: batch * m * k, B: batch * k * n, C: batch * m * n}
 
 
 def swapped(table: Contraction) -> Contraction:

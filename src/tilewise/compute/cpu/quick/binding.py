@@ -49,6 +49,7 @@ _DENSE_LIMITS, _SPARSE_LIMITS = (1 << 22, 1), (1 << 27, 12)
 _MOST_SUMMED = {8: 1 << 20}
 _MOST_SUMMED_NARROW = 1 << 16
 _HEAD = struct.Struct(f"{words.REPORT + 1}q")
+_FIRST = words.RECIPE_END + 1  # the handle of a recipe's first word after its head
 _threads = threading.local()
 _grouped: dict[tuple[Machine, DType], int] = {}  # those kernels that some layout has needed
 
@@ -89,20 +90,39 @@ class Calls(NamedTuple):
         return found
 
 
+class _Compiled(NamedTuple):
+    """A formula, with the fields that ``boxes`` reads."""
+
+    kernel: int
+    owner: int
+    scalar_bytes: int
+    operations: int
+    reads: tuple[int, ...]
+
+
+_ABSENT = _Compiled(0, 0, 0, 0, ())
+
+
+def _compiled(kernel: int, owner: int, formula: Formula) -> _Compiled:
+    nbytes = sum([scalar.dtype.itemsize for scalar in formula.scalars])
+    return _Compiled(kernel, owner, nbytes, operation_count(formula.program), formula.reads)
+
+
 class Planner:
     """For one recipe. Most kernels are compiled when some layout first needs them."""
 
     def __init__(self, machine: Machine, recipe: Recipe) -> None:
         self._machine, self._recipe, self._lock = machine, recipe, threading.Lock()
-        self._formulas: list[dict[int, tuple[int, int, Formula | None]]] = [
-            {} for _ in recipe.steps
-        ]
+        self._formulas: list[dict[int, _Compiled]] = [{} for _ in recipe.steps]
         self._owners: list[Sequence[Any]] = [()]  # the scalars of calls
         self._ones = {
             n: self._owner([_one_and_minus_one(step.dtype)])
             for n, step in enumerate(recipe.steps)
             if isinstance(step, Pair)
         }
+        for number, step in enumerate(recipe.steps):
+            for mask in getattr(step, "likely", ()):
+                self._add_kernel(number, mask)
         self._words = self._encoded()
 
     def plan(self, tables: Sequence[bytes], threads: int, merges: bool = True) -> Calls | None:
@@ -119,7 +139,9 @@ class Planner:
                 break
             if step < 0:
                 return None
-            self._add_kernel(step, mask)
+            with self._lock:
+                self._add_kernel(step, mask)
+                self._words = self._encoded()
         table, used, report = [memory[n + 1 : n + 1 + memory[n]] for n in lists]
         scalars = [scalar for owner in used for scalar in self._owners[owner]]
         calls = np.empty(size, np.int64)
@@ -133,23 +155,17 @@ class Planner:
         return len(self._owners) - 1
 
     def _add_kernel(self, number: int, mask: int) -> None:
-        step, kernel = self._recipe.steps[number], 0
+        step, machine = self._recipe.steps[number], self._machine
         if isinstance(step, Pair):
-            _grouped[self._machine, step.dtype] = _grouped_kernel(self._machine, step.dtype)
-            with self._lock:
-                self._words = self._encoded()
-            return
-        if (formula := step.formula(mask)) and step.op:
-            kernel = any_layout_fold(self._machine, step.op, formula.program, False)[0]
-        elif formula:
-            kernel = any_layout_map(self._machine, formula.program)
-        with self._lock:
-            self._formulas[number][mask] = (
-                kernel,
-                self._owner(formula.scalars if formula else ()),
-                formula,
-            )
-            self._words = self._encoded()
+            _grouped[machine, step.dtype] = _grouped_kernel(machine, step.dtype)
+        elif formula := step.formula(mask):
+            if step.op:
+                kernel = any_layout_fold(machine, step.op, formula.program, False)[0]
+            else:
+                kernel = any_layout_map(machine, formula.program)
+            self._formulas[number][mask] = _compiled(kernel, self._owner(formula.scalars), formula)
+        else:
+            self._formulas[number][mask] = _ABSENT
 
     def _encoded(self) -> list[bytes]:
         """Without merging, and with."""
@@ -175,7 +191,7 @@ class Planner:
     def _elementwise(self, out: "_Writer", number: int, step: Elementwise) -> int:
         is_last = number == len(self._recipe.steps) - 1
         kind = formulas.STORE if is_last else formulas.REDUCE if step.op else formulas.MAP
-        known = [out.formula(mask, *each) for mask, each in self._formulas[number].items()]
+        known = [out.formula(mask, each) for mask, each in self._formulas[number].items()]
         lists = map(out.listed, (step.inputs, step.indices, step.kept, step.spanning, known))
         width = step.dtype.itemsize // (2 if step.dtype.kind == "c" else 1)
         most = _MOST_SUMMED.get(width, _MOST_SUMMED_NARROW)
@@ -188,23 +204,28 @@ class Planner:
             *(formulas.PAIR, number, step.dtype.itemsize, out.listed(step.inputs)),
             *map(out.listed, step.groups),
             *(step.ends, *[-1 if conj else 1 for conj in step.conj]),
-            *(8 if step.dtype.kind == "c" else 2, out.formula(*copy), self._ones[number], *kernels),
+            *(
+                8 if step.dtype.kind == "c" else 2,
+                out.formula(1, copy),
+                self._ones[number],
+                *kernels,
+            ),
             _grouped.get((self._machine, step.dtype), 0),
-            *(out.formula(*negated), *map(out.signs, step.signs)),
+            *(out.formula(1, negated), *map(out.signs, step.signs)),
         )
 
 
 @cache
 def _of_pairs(
     machine: Machine, dtype: DType, has_blocks: bool, has_signs: bool
-) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[int, ...]]:
+) -> tuple[_Compiled, _Compiled, tuple[int, ...]]:
     """The formulas that gather a factor as it is and negated, and the kernels with their sizes."""
     shape, kernel, lister = any_layout_product(machine, dtype)
     plain = copy_program(dtype, dtype)
     copy, negated = (
-        (1, any_layout_map(machine, program), 0, Formula(program, (0,), ()))
+        _compiled(any_layout_map(machine, program), 0, Formula(program, (0,), ()))
         if is_needed
-        else (1, 0, 0, None)
+        else _ABSENT
         for program, is_needed in [
             (plain, has_blocks),
             ((*plain, Instruction("neg", dtype, (0,))), has_signs),
@@ -236,29 +257,21 @@ class _Writer:
 
     def fields(self, *fields: int) -> int:
         self.words += fields
-        return words.RECIPE_END + 1 + len(self.words) - len(fields)
+        return _FIRST + len(self.words) - len(fields)
 
     def listed(self, items: Sequence[int]) -> int:
-        return self.fields(len(items), *items)
+        self.words += (len(items), *items)
+        return _FIRST - 1 + len(self.words) - len(items)
 
-    def formula(self, mask: int, kernel: int, owner: int, formula: Formula | None) -> int:
-        if formula is None:
-            return self.fields(mask, 0)
-        nbytes = sum(scalar.dtype.itemsize for scalar in formula.scalars)
-        return self.fields(
-            mask,
-            kernel,
-            owner,
-            nbytes,
-            operation_count(formula.program),
-            self.listed(formula.reads),
-        )
+    def formula(self, mask: int, own: _Compiled) -> int:
+        return self.fields(mask, *own[:-1], self.listed(own.reads))
 
     def signs(self, signs: Signs | None) -> int:
         return self.fields(signs.negated, *signs.pairs) if signs else 0
 
     def finished(self, *head: int) -> list[bytes]:
-        return [as_words([*head, merges, self.fields(), *self.words]) for merges in (0, 1)]
+        rest = as_words([self.fields(), *self.words])
+        return [as_words([*head, merges]) + rest for merges in (0, 1)]
 
 
 class _Pairs(NamedTuple):

@@ -7,7 +7,7 @@ operand is repeated along them, and a result is summed over them afterwards.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from math import ceil, prod
 from typing import Any, NamedTuple
 
@@ -149,6 +149,7 @@ def _tiles(registers: int, parts: int) -> list[tuple[int, int]]:
     return [(h, w) for h, w in sizes if (h + 1) * (w * parts + 1) <= registers + 1]
 
 
+@lru_cache(maxsize=1024)
 def _tile(registers: int, parts: int, m: int, n: int) -> tuple[int, int]:
     """The vectors of A and the columns of B in a register tile."""
 

@@ -1,7 +1,7 @@
-"""One fermionic array or a product of two, as a recipe in which signs are coefficients of blocks.
+"""One array or a product of two, whose recipe and rule follow from its index names with no graph.
 
-The recipe is written straight from the index names, with no graph in between. What is amiss is not
-reported here: it gives None, and the statement then takes the route that names the cause.
+Fermionic signs are coefficients of blocks. What is amiss is not reported here: it gives None, and
+the statement then takes the route that names the cause.
 """
 
 from collections.abc import Hashable, Sequence
@@ -14,6 +14,8 @@ from tilewise.ir.statement import Statement
 from tilewise.notation.form import BROADCAST, INNER, Form, Names
 from tilewise.passes.grading.steps import flattened
 from tilewise.structure.blocks import UNUSED
+from tilewise.structure.charges import Moduli
+from tilewise.structure.rule import Rule
 from tilewise.tables.program import Instruction
 from tilewise.tables.recipe import MOST_INDICES, Elementwise, Formula, Leaf, Pair, Recipe, Signs
 
@@ -84,16 +86,35 @@ def _term(
     return Term(labels, conj, tuple(map(str, names)), len(free), negated)
 
 
-def signed_recipe(
-    term: Term, arrows: Sequence[Sequence[int]], dtype: DType, with_target: bool
-) -> Recipe | None:
-    """Given each factor's rule, turned if it is conjugated. None if summed legs do not fit."""
+def term_rule(term: Term, rules: Sequence[Rule], moduli: Moduli) -> tuple[bool, Rule | None]:
+    """Whether the arrows of each summed pair of legs are opposite; and if so, the result's rule."""
+    arrows, total = [0] * len(term.names), [0] * len(moduli)
+    for labels, conj, rule in zip(term.labels, term.conj, rules, strict=True):
+        turn = -1 if conj else 1
+        for index, sign in zip(labels, rule.signs, strict=True):
+            arrows[index] += turn * sign
+        for n, part in enumerate(rule.total if type(rule.total) is tuple else (rule.total,)):
+            total[n] += turn * part
+    if any(arrows[term.rank :]):
+        return False, None
+    reduced = [x % order if order else x for x, order in zip(total, moduli, strict=True)]
+    whole = 0 if not any(reduced) else reduced[0] if len(reduced) == 1 else reduced
+    return True, Rule(arrows[: term.rank], whole) if any(arrows) else None
+
+
+def term_recipe(
+    term: Term,
+    dtype: DType,
+    sparse: Sequence[bool],
+    rules: Sequence[Rule] = (),
+    with_target: bool = False,
+) -> Recipe:
+    """Given which factors are sparse, and their rules if they are fermionic."""
     labels, conj, names, rank, negated = term
-    if (exchanges := _exchanges(term, arrows)) is None:
-        return None
-    free, is_complex = tuple(range(rank)), dtype.kind == "c"
-    leaves = [Leaf(slot, dtype, own, True) for slot, own in enumerate(labels)]
-    leaves += [Leaf(-1, dtype, free, rank > 0)] * with_target
+    exchanges = _exchanges(term, rules) if rules else []
+    free, is_complex, is_sparse = tuple(range(rank)), dtype.kind == "c", rank > 0 and any(sparse)
+    leaves = [Leaf(slot, dtype, own, sparse[slot]) for slot, own in enumerate(labels)]
+    leaves += [Leaf(-1, dtype, free, is_sparse)] * with_target
     steps: list[Elementwise | Pair] = []
     if len(labels) == 2:
         signs = []
@@ -110,27 +131,30 @@ def signed_recipe(
         steps.append(Pair(dtype, (0, 1), groups, turned, True, shares))
     source = (len(leaves) if steps else 0,)
     formula = partial(_copy, dtype, not steps and conj[0] and is_complex)
-    steps.append(
-        Elementwise(dtype, source, free, formula, source, signs=_signs(negated, exchanges))
-    )
-    return Recipe(tuple(leaves), tuple(steps), names, rank, rank > 0)
+    last = _signs(negated, exchanges)
+    likely = (1, 3) if last else (1,) if is_sparse else ()
+    spanning = source if is_sparse else ()
+    steps.append(Elementwise(dtype, source, free, formula, spanning, signs=last, likely=likely))
+    return Recipe(tuple(leaves), tuple(steps), names, rank, is_sparse)
 
 
-def _exchanges(term: Term, arrows: Sequence[Sequence[int]]) -> list[int] | None:
+def _exchanges(term: Term, rules: Sequence[Rule]) -> list[int]:
     """Those that bring summed pairs to the front, each as a bra and then its ket."""
-    count, rank = len(term.names), term.rank
-    rows, balance, earlier = [0] * count, [0] * count, list[tuple[int, int]]()
-    for labels, conj, own in zip(term.labels, term.conj, arrows, strict=True):
-        legs = list(zip(labels, own, strict=True))
-        for index, arrow in legs[::-1] if conj else legs:
-            if arrow:
-                place = index if index < rank else 2 * (index - count) + (arrow > 0)
-                for other, bit in earlier:
-                    if other > place:
-                        rows[index] ^= bit
-                earlier.append((place, 1 << index))
-                balance[index] += arrow
-    return None if any(balance[rank:]) else rows
+    count, rank, legs, written = len(term.names), term.rank, list[tuple[int, int, int, int]](), 0
+    for labels, conj, rule in zip(term.labels, term.conj, rules, strict=True):
+        own = list(zip(labels, rule.signs, strict=True))
+        for index, sign in own[::-1] if conj else own:
+            if sign:
+                # A ket that is summed has a bit of its own, beyond those of the indices.
+                is_ket = index >= rank and (sign > 0) != conj
+                place, bit = index if index < rank else 2 * (index - count) + is_ket, 1 << index
+                legs.append((place, index, bit := bit << count * is_ket, written))
+                written |= bit
+    rows, behind = [0] * count, 0
+    for _, index, bit, before in sorted(legs, reverse=True):
+        passed, behind = before & behind, behind | bit
+        rows[index] ^= (passed ^ passed >> count) & (1 << count) - 1
+    return rows
 
 
 def _signs(negated: bool, rows: Sequence[int]) -> Signs | None:
