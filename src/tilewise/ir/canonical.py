@@ -8,8 +8,11 @@ converse can fail where there are too many ways to name the summed indices.
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import factorial, prod
 from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from tilewise.dtypes import kind_of
 from tilewise.ir.nodes import (
@@ -32,6 +35,7 @@ from tilewise.structure.rows import digest_of
 Naming: TypeAlias = Mapping[int, str]
 # Namings of summed indices that are tried along one path from the root.
 _NAMINGS = 720
+_text = cache(str)  # NumPy spells a type anew each time, in Python
 
 
 class Spelling(NamedTuple):
@@ -71,7 +75,7 @@ class Speller:
             same = self.scalars
             factors = [(same[f.slot] if same else f.slot, *f[1:]) for f in node.coefficient.factors]
             return Spelling(
-                f"{type(node).__name__}{factors}{node.coefficient.negative}{node.dtype}"
+                f"{type(node).__name__}{factors}{node.coefficient.negative}{_text(node.dtype)}"
             )
         if not node.args:
             return self.leaf(node, names)
@@ -108,7 +112,7 @@ def _head(node: Node, names: Naming) -> str:
         regions = node.regions if node.pairs is None else (*node.regions, node.pairs)
     where = " ".join(pattern_spelling(region, names) for region in regions)
     name = f"{node.name}{node.zeros}" if isinstance(node, Call) else op
-    return f"{name}{len(summed_at(node))}{node.dtype}{where}"
+    return f"{name}{len(summed_at(node))}{_text(node.dtype)}{where}"
 
 
 def _is_odd(node: Node) -> bool:
@@ -124,4 +128,4 @@ def _is_odd(node: Node) -> bool:
 
 def _has_negatives(node: Node) -> bool:
     """Ordinary values wrap round in integers narrower than int64, where −x may equal x."""
-    return kind_of(node.dtype) in "fc" or node.dtype.name == "int64"
+    return kind_of(node.dtype) in "fc" or node.dtype == np.int64

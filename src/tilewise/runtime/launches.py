@@ -6,7 +6,7 @@ differ at most in where they start. Those share one launch, which gets windows o
 
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -62,7 +62,11 @@ def _at_origin(table: Table) -> tuple[Table, Hashable, list[int]] | None:
         sizes = (table.dtype.itemsize, table.dtype.itemsize, table.out_dtype.itemsize)
         (a, a_start), (b, b_start), (c, c_start) = map(_split, table.offsets, sizes)
         table = replace(table, offsets=(a, b, c))
-        return table, tuple(vars(table).values()), [c_start, a_start, b_start]
+        return (
+            table,
+            tuple([getattr(table, x.name) for x in fields(table)]),
+            [c_start, a_start, b_start],
+        )
     if not isinstance(table, Map | Reduction) or len(table.extents) > 1:
         return None
     types = (table.program[-1].dtype, *slot_types(table.program, "input"))

@@ -77,8 +77,8 @@ class DIIS:
         first = max(0, len(self) + 1 - self._size)
         errors = [*self._errors[first:], residual]
         column = np.array([e.inner(residual) for e in errors])
-        overlaps = np.pad(self._overlaps[first:, first:], (0, 1))
-        overlaps = overlaps.astype(np.result_type(overlaps, column))
+        overlaps = np.empty((len(errors), len(errors)), np.result_type(self._overlaps, column))
+        overlaps[:-1, :-1] = self._overlaps[first:, first:]
         overlaps[-1], overlaps[:, -1] = column.conj(), column
         self._iterates = [*self._iterates[first:], new]
         self._errors, self._overlaps = errors, overlaps

@@ -12,8 +12,11 @@ from numpy.typing import NDArray
 
 import tilewise as tw
 from tilewise.arrays.array import holding
+from tilewise.ir.request import Structure
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Tensor, allocate
+from tilewise.runtime.tensor import Tensor, allocate, tensor_of
+from tilewise.storage.symmetric.storage import Symmetric
+from tilewise.structure.layout import Layout
 
 # Past this, one fused pass on threads is quicker than NumPy's several.
 _MOST_ELEMENTS = 1 << 17
@@ -24,24 +27,33 @@ _PIECE = 1 << 13
 class Flat(NamedTuple):
     tensor: Tensor
     values: NDArray[Any]
+    structure: Structure  # the tensor's layout, or the symmetry that it is packed by
 
 
 def flat(array: tw.Array) -> Flat | None:
-    """None unless the array is small, plain, in double precision, and fills memory of its own."""
-    tensor = array._tensor
-    if tensor is None or tensor.shared or tensor.spread or tensor.backend.device != "cpu":
+    """None unless the array is small, in double precision, and fills memory of its own."""
+    held = array._held()
+    if type(held) is not Tensor and (type(held) is not Symmetric or held.structure.declared):
+        return None
+    tensor = tensor_of(held)
+    if tensor.shared or tensor.spread or tensor.backend.device != "cpu":
         return None
     elements, dtype = tensor.layout.elements, tensor.dtype
     is_whole = 0 < tensor.buffer.nbytes == elements * dtype.itemsize
     # Over ranks, statements also see to it that the copies of an array stay equal.
     if not is_whole or elements > _MOST_ELEMENTS or dtype.char not in "dD" or current().comm:
         return None
-    return Flat(tensor, tensor.buffer.memory.view(dtype))
+    return Flat(tensor, tensor.buffer.memory.view(dtype), held.structure)
 
 
 def alike(arrays: Sequence[Any]) -> bool:
     first = arrays[0]
-    return all(x is not None and x.tensor.layout is first.tensor.layout for x in arrays)
+    return all(x is not None and x.structure is first.structure for x in arrays)
+
+
+def is_plain(array: Flat | None) -> bool:
+    """Whether each value counts once in an inner product."""
+    return array is not None and array.structure is array.tensor.layout
 
 
 def inner(x: Any, y: Any) -> Any:
@@ -53,17 +65,21 @@ def inner(x: Any, y: Any) -> Any:
 
 
 def combined(weights: Sequence[complex], arrays: Sequence[Any]) -> tw.Array:
-    (like, first), others = arrays[0], [x.values for x in arrays[1:]]
+    (like, first, structure), others = arrays[0], [x.values for x in arrays[1:]]
     tensor = allocate(like.backend, like.layout, np.result_type(weights[0], first, *others))
     total = tensor.buffer.memory.view(tensor.dtype)
     with np.errstate(all="ignore"):
         np.multiply(first, weights[0], total)
         for weight, values in zip(weights[1:], others, strict=True):
             total += weight * values
-    return holding(tensor)
+    return _array(tensor, structure)
 
 
 def copied(array: Flat) -> tw.Array:
     tensor = allocate(array.tensor.backend, array.tensor.layout, array.tensor.dtype)
     tensor.buffer.memory[:] = array.tensor.buffer.memory
-    return holding(tensor)
+    return _array(tensor, array.structure)
+
+
+def _array(tensor: Tensor, structure: Structure) -> tw.Array:
+    return holding(tensor if isinstance(structure, Layout) else Symmetric(structure, tensor))

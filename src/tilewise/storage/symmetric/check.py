@@ -19,6 +19,7 @@ from tilewise.structure.rule import Rule, is_graded, rule_moduli, total_of
 from tilewise.tensors.convert import identity
 from tilewise.tensors.reductions import reduce
 
+_LEAST_LIMIT = 1e-130  # whose square is still far from underflow
 NOT_WITH_FERMIONS = (
     "an array with fermionic legs cannot have a permutational symmetry too, since permuting its "
     "legs has signs that differ from tile to tile"
@@ -114,7 +115,12 @@ def asymmetry(
         image = Form("operand", (), tuple(straight.names[n] for n in order))
         gap = Form("sum", (wide, Form("minus", (image,)) if sign > 0 else image))
         gap = Form("mask", (Form("mask", (gap, straight)), image)) if unique else gap
-        size = reduce("norm", gap, [values] * (4 if unique else 2))
+        operands = [values] * (4 if unique else 2)
+        # A norm that is zero would be measured twice, in case its squares had underflowed.
+        is_moderate = _LEAST_LIMIT < limit < 1 / _LEAST_LIMIT
+        if is_moderate and reduce("squared_norm", gap, operands) <= limit**2:
+            continue
+        size = reduce("norm", gap, operands)
         if not size <= limit or size == np.inf:
             return f"{lacking((order, sign))}: they are off by {size:.3g} in a norm of {scale:.3g}"
     return None
