@@ -78,16 +78,18 @@ class PooledMemory(HostMemory):
         self._idle.clear()
 
     def take_back(self, block: Buffer) -> None:
-        if self.idle_bytes + block.nbytes <= min(_LITTLE, self.limit):
+        if (idle := self.idle_bytes + block.nbytes) <= min(_LITTLE, self.limit):
             self._idle.append(block)
             return
         most = min(self.limit, _address_space() // _FIRM_SHARE)
         if block.nbytes <= most:
             # Small pages are slower to write after an offer, so they are offered only when many.
-            if block.nbytes >= _LEAST_HUGE or self._small_bytes() > self._firm:
+            if block.nbytes >= _LEAST_HUGE or (
+                idle > self._firm and self._small_bytes() > self._firm
+            ):
                 _offer(block)
             self._idle.append(block)
-        while len(self._idle) > _MOST_BLOCKS or self.idle_bytes > most:
+        while len(self._idle) > _MOST_BLOCKS or (idle > most and self.idle_bytes > most):
             del self._idle[:1]
 
     def _small_bytes(self) -> int:
@@ -124,8 +126,8 @@ def _address_space() -> int:
     """The process's limit on it, as from ``ulimit -v`` or ``-d``."""
     if sys.platform == "win32":
         return sys.maxsize
-    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
-    return min([sys.maxsize if n == resource.RLIM_INFINITY else n for n in limits])
+    limits = {resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)}
+    return min(limits - {resource.RLIM_INFINITY}, default=sys.maxsize)
 
 
 def _offer(block: Buffer) -> None:

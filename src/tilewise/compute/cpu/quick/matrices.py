@@ -26,6 +26,7 @@ from tilewise.compute.cpu.quick.pairs import (
 )
 from tilewise.compute.cpu.quick.sectors import (
     GROUP,
+    LONG,
     LOW,
     MERGES,
     length,
@@ -60,16 +61,17 @@ UNFIT, AS_ROWS, AS_VECTORS = range(3)
 
 def _stride(w: Words, direction: int, key: int, row: int) -> int:
     """Between the positions of a block along a direction; 0 if there is only one."""
-    indices, stride, size = w[direction + GROUP], 0, 1
+    group, indices, stride, size = w[direction + GROUP], w[direction + LONG], 0, 1
     if w[direction + MERGES]:
-        return int(w[row + STRIDES + w[indices + w[indices]]])
+        return int(w[row + STRIDES + w[group + w[group]]])
     for n in range(w[indices]):
         index = w[indices + w[indices] - n]
-        if extent(w, key, index) > 1:
+        own = extent(w, key, index)
+        if own > 1:
             stride = stride if size > 1 else w[row + STRIDES + index]
             if w[row + STRIDES + index] != stride * size or not stride:
                 return _NO_MATRIX
-            size *= extent(w, key, index)
+            size *= own
     return stride
 
 

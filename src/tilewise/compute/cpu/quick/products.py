@@ -26,6 +26,7 @@ from tilewise.compute.cpu.quick.pairs import (
     NEGATED_COPY,
     OPEN_SIGNS,
     OUTPUTS,
+    PAIRS,
     PLACES,
     PRODUCT,
     SIDES,
@@ -42,6 +43,7 @@ from tilewise.compute.cpu.quick.pairs import (
 from tilewise.compute.cpu.quick.results import result
 from tilewise.compute.cpu.quick.sectors import (
     GROUP,
+    LONG,
     MERGES,
     SEGMENTS,
     along,
@@ -69,6 +71,8 @@ from tilewise.compute.cpu.quick.words import (
     zeros,
 )
 
+_MANY_PAIRS = 32  # from which copies repay what they save on each
+
 
 def multiply(w: Words, step: int, registers: int) -> int:
     a, b = w[registers + w[w[step + INPUTS] + 1]], w[registers + w[w[step + INPUTS] + 2]]
@@ -89,10 +93,11 @@ def multiply(w: Words, step: int, registers: int) -> int:
     for factor in range(2 * w[product + GROUPS]):
         w[product + FITS + factor] = fit(w, product, factor)
     _choose_merges(w, product)
-    for factor in range(2):
-        if _is_gathered(w, product, factor):
-            _gather(w, product, factor)
     list_pairs(w, product)
+    if _is_gathered(w, product, A) or _is_gathered(w, product, B):
+        _gather_merged(w, product)
+    elif w[MAY_MERGE] and w[product + GROUPS] and w[w[product + PAIRS]] >= _MANY_PAIRS:
+        _make_fit(w, product)
     sides = _vector_sides(w, product, w[product + FITS], w[product + FITS + 1])
     across = _across(w, product, sides)
     w[product + C] = _output(w, product, across)
@@ -106,16 +111,20 @@ def multiply(w: Words, step: int, registers: int) -> int:
 
 def _vector_sides(w: Words, product: int, a_fit: int, b_fit: int) -> int:
     """A bit for each factor along whose side the kernel for matrices can lay its vectors."""
-    step, fastest = w[product + STEP], -1
     if not w[product + GROUPS] or a_fit == UNFIT or b_fit == UNFIT:
         return 0
-    sides = (a_fit == AS_VECTORS) | (b_fit == AS_VECTORS) << 1
+    return ((a_fit == AS_VECTORS) | (b_fit == AS_VECTORS) << 1) & _output_sides(w, product)
+
+
+def _output_sides(w: Words, product: int) -> int:
+    """A bit for each factor along whose side the output can be contiguous."""
+    step, fastest = w[product + STEP], -1
     for index in range(w[w[RESULT_INDICES]] if _may_end(w, product) else 0):
         fastest = index if is_long(w, index) else fastest
     for n in range(w[step + M] + 1, w[step + M] + 1 + w[w[step + M]]):
         if w[n] == fastest:
-            return sides & 1
-    return sides if fastest < 0 else sides & 2
+            return 1
+    return 3 if fastest < 0 else 2
 
 
 def _may_end(w: Words, product: int) -> int:
@@ -148,7 +157,6 @@ def _weight(w: Words, tensor: int, index: int) -> int:
 def _choose_merges(w: Words, product: int) -> None:
     """None, all, or only the one direction that leaves A, or B, where it is."""
     rows, columns, inner = w[product + SIDES], w[product + SIDES + 1], w[product + INNER]
-    a, b = w[product + PLACES], w[product + PLACES + 1]
     can_rows, can_columns, can_inner = (
         form_runs(w, rows),
         form_runs(w, columns),
@@ -160,25 +168,64 @@ def _choose_merges(w: Words, product: int) -> None:
         w[rows + MERGES], w[columns + MERGES] = can_rows and choice & 1, can_columns and choice & 2
         w[inner + MERGES] = can_inner and choice == 3
         if option < 4:
-            a_fit = AS_VECTORS if _is_gathered(w, product, A) else w[product + FITS]
-            b_fit = AS_VECTORS if _is_gathered(w, product, B) else w[product + FITS + 1]
-            own = cost(w, a, b, rows, columns, inner, _vector_sides(w, product, a_fit, b_fit))
+            own = _cost(w, product)
             best, least = option if own < least else best, min(own, least)
 
 
-def _gather(w: Words, product: int, factor: int) -> None:
-    """Make a factor's blocks matrices. The copy keeps the fastest index, so that it streams, unless
-    no factor would then suit the kernel's vectors."""
+def _cost(w: Words, product: int) -> int:
+    """As the directions now merge."""
+    copied = (_is_gathered(w, product, A) > 0) | (_is_gathered(w, product, B) > 0) << 1
+    a_fit = AS_VECTORS if copied & 1 else w[product + FITS]
+    sides = _vector_sides(w, product, a_fit, AS_VECTORS if copied & 2 else w[product + FITS + 1])
+    if w[product + GROUPS] and not (sides or copied):
+        sides = _output_sides(w, product)
+        copied = (a_fit == UNFIT) | (w[product + FITS + 1] == UNFIT) << 1 or sides
+    if w[w[product + STEP] + ENDS] and not _may_end(w, product):
+        copied |= 4
+    return cost(w, product + PLACES, product + SIDES, sides, copied)
+
+
+def _gather_merged(w: Words, product: int) -> None:
+    """A copy keeps the fastest index, so that it streams, unless no factor would suit vectors."""
+    for factor in range(2):
+        if not _is_gathered(w, product, factor):
+            continue
+        tensor, own = w[product + factor], w[w[product + SIDES + factor] + GROUP]
+        summed = w[w[product + INNER] + GROUP]
+        streams = w[own] and _weight(w, tensor, w[own + w[own]]) < _weight(
+            w, tensor, w[summed + w[summed]]
+        )
+        is_last = factor == B or not _is_gathered(w, product, B)
+        is_needed = is_last and w[product + GROUPS] and w[product + FITS + 1 - factor] == AS_ROWS
+        _gather(w, product, factor, streams or is_needed)
+
+
+def _make_fit(w: Words, product: int) -> None:
+    """Copy those factors that keep the kernel for matrices from running."""
+    for factor in range(2 if _may_end(w, product) else 0):
+        side = w[product + SIDES + factor]
+        if w[w[side + LONG]] > 1:
+            sort(w, w[side + GROUP])  # into the order of the result
+            sort(w, w[side + LONG])
+            w[product + FITS + factor] = fit(w, product, factor)
+    if _vector_sides(w, product, w[product + FITS], w[product + FITS + 1]):
+        return
+    sides = _output_sides(w, product)
+    across = w[product + FITS + B] == AS_VECTORS or (
+        w[product + FITS + A] != AS_VECTORS
+        and w[w[product + CELLS + B]] < w[w[product + CELLS + A]]
+    )
+    across = across if sides == 3 else sides - 1
+    for factor in range(2):
+        if w[product + FITS + factor] < (AS_VECTORS if factor == across else AS_ROWS):
+            _gather(w, product, factor, factor == across)
+
+
+def _gather(w: Words, product: int, factor: int, by_side: int) -> None:
+    """Make a factor's blocks matrices, contiguous along its side or else along the sum."""
     step, tensor, keys = w[product + STEP], w[product + factor], w[product + CELLS + factor]
     side, inner, signs = w[product + SIDES + factor], w[product + INNER], w[step + SIGNS + factor]
-    own, summed, indices = w[side + GROUP], w[inner + GROUP], new_list(w, w[INDICES])
-    by_side = w[own] and _weight(w, tensor, w[own + w[own]]) < _weight(
-        w, tensor, w[summed + w[summed]]
-    )
-    is_last = factor == B or not _is_gathered(w, product, B)
-    by_side = by_side or (
-        is_last and w[product + GROUPS] and w[product + FITS + 1 - factor] == AS_ROWS
-    )
+    indices = new_list(w, w[INDICES])
     slow, fast = inner if by_side else side, side if by_side else inner
     copy, tensors = (
         as_matrices(w, keys, w[step + BATCH], slow, fast, w[tensor + ITEMSIZE]),

@@ -8,6 +8,7 @@ from tilewise.compute.cpu.quick.cells import (
     KEYS,
     OFFSET,
     START,
+    is_long,
     lay_out,
     mask_of,
     new_tensor,
@@ -32,9 +33,9 @@ from tilewise.compute.cpu.quick.words import (
 )
 
 # A direction: rows, columns or inner positions. Its segments are keys that include the batch.
-SEGMENTS, GROUP, _OWN_MASK, MERGES, _SIZES, _MARKS, _HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = (
-    range(11)
-)
+# ``LONG`` lists those indices of its group that have a segment of several elements.
+SEGMENTS, GROUP, LONG, _OWN_MASK, MERGES, _SIZES, _MARKS = range(7)
+_HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = range(7, 12)
 # Costs in sixteenths of a cycle. Kernels round a matrix's sides up.
 _SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 40, 900
 _PER_PAIR_IN_PLACE, _PER_READ_IN_PLACE = 900, 1
@@ -45,7 +46,10 @@ def new_direction(w: Words, group: int, batch: int, most: int) -> int:
     direction = zeros(w, _DIRECTION)
     w[direction + SEGMENTS], w[direction + GROUP] = new_numbering(w, most), group
     w[direction + _OWN_MASK] = mask_of(w, group) | mask_of(w, batch)
-    w[direction + _MARKS] = zeros(w, most)
+    w[direction + _MARKS], w[direction + LONG] = zeros(w, most), new_list(w, w[group])
+    for n in range(group + 1, group + 1 + w[group]):
+        if is_long(w, w[n]):
+            push(w, w[direction + LONG], w[n])
     return direction
 
 
@@ -90,7 +94,7 @@ def form_runs(w: Words, direction: int) -> int:
         w[direction + field] = zeros(w, count)
     w[direction + _SIZES] = take(w, count)
     for own in range(count):
-        size = volume(w, w[w[direction + SEGMENTS] + 1 + own], w[direction + GROUP])
+        size = volume(w, w[w[direction + SEGMENTS] + 1 + own], w[direction + LONG])
         known = w[marks]
         run = number(w, marks, w[w[direction + _MARKS] + own] & ((1 << 62) - 1))
         if run == known:
@@ -122,13 +126,17 @@ def following(w: Words, direction: int, own: int) -> int:
     return int(w[w[direction + NEXT] + own] if w[direction + MERGES] else 0)
 
 
-def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int, sides: int) -> int:
-    """Of multiplying the blocks at two lists of places, as the directions now merge, and of copying
-    the factors. ``sides`` are those of ``products._vector_sides``."""
+def cost(w: Words, places: int, directions: int, sides: int, copied: int) -> int:
+    """Of a product, given where the places of its two factors and its three directions stand.
+
+    ``sides`` are those of ``products._vector_sides``. A, B and C each have a bit in ``copied``.
+    """
+    rows, columns, inner = w[directions], w[directions + 1], w[directions + 2]
     count, pairs = w[w[inner + SEGMENTS]], 0
     sums = zeros(w, 4 * count)
-    total = _add_sides(w, a, rows, inner, sums, 1 if sides & 2 else _SIDE)
-    total += _add_sides(w, b, columns, inner, sums + 2, 1 if sides == 1 else _SIDE)
+    of_a = _add_sides(w, w[places], rows, inner, sums, 1 if sides & 2 else _SIDE)
+    of_b = _add_sides(w, w[places + 1], columns, inner, sums + 2, 1 if sides == 1 else _SIDE)
+    total = (of_a if copied & 1 else 0) + (of_b if copied & 2 else 0)
     per_read, per_pair = (
         _PER_READ_IN_PLACE if sides else _PER_READ,
         _PER_PAIR_IN_PLACE if sides else _PER_PAIR,
@@ -143,10 +151,14 @@ def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int, sides: i
         each_term = heights * widths + per_read * (heights * of_b + widths * of_a)
         total += each_term * length(w, inner, own) + per_read * heights * widths
         pairs += of_a * of_b
+        # The shorter the sums, the fewer pairs share an output.
+        if copied & 4 and heights:
+            total += _PER_COPIED * heights * widths // length(w, inner, own)
     return total + per_pair * pairs if pairs <= MOST_PAIRS else 1 << 61
 
 
 def _add_sides(w: Words, places: int, side: int, inner: int, sums: int, grain: int) -> int:
+    """Returns the cost of copying the factor."""
     copied = 0
     for place in range(places + 1, places + 1 + w[places]):
         one, other = w[place] >> 16, w[place] & LOW
@@ -157,7 +169,7 @@ def _add_sides(w: Words, places: int, side: int, inner: int, sums: int, grain: i
         if length(w, side, one) and length(w, inner, other):
             w[sums + 4 * other] += (length(w, side, one) + grain - 1) & -grain
             w[sums + 4 * other + 1] += 1
-    return copied if w[side + MERGES] or w[inner + MERGES] else 0
+    return copied
 
 
 def as_matrices(w: Words, cells: int, batch: int, slow: int, fast: int, itemsize: int) -> int:

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from tilewise.compute.cpu.native.values import BIT, POINTER, Operand, Value
 from tilewise.compute.cpu.spectral.rows import REAL, Reals, Reflections, Rows
 from tilewise.compute.cpu.spectral.steps import Band, diagonalise_symmetric, diagonalise_upper
 from tilewise.compute.host import address_of
+from tilewise.dtypes import DType
 
 # Nothing is scaled, so the squares of all elements but zeros must be far from the ends of floats.
 _SMALLEST, _LARGEST = 1e-100, 1e100
@@ -39,9 +40,16 @@ _packed = struct.Struct(f"{len(_Arguments._fields)}q").pack
 
 def suits(a: NDArray[Any]) -> bool:
     """By its type and shape. Extreme elements are found only by the kernels."""
-    lanes, shape = host_machine().vector_bytes // 8, a.shape
-    is_small = len(shape) == 2 and 0 < min(shape) <= _MOST_SHORT * lanes
-    return is_small and max(shape) <= _MOST_LONG * lanes and a.dtype.char in "dD"
+    return _scratch_words(a.shape, a.dtype, host_machine().vector_bytes // 8) > 0
+
+
+@lru_cache(maxsize=4096)
+def _scratch_words(shape: tuple[int, ...], dtype: DType, lanes: int) -> int:
+    """0 for a matrix that is left to LAPACK."""
+    short, long = sorted(shape) if len(shape) == 2 else (0, 0)
+    if not 0 < short <= _MOST_SHORT * lanes or long > _MOST_LONG * lanes or dtype.char not in "dD":
+        return 0
+    return dtype.itemsize // 4 * (short + 3) * (short + long + 2 * lanes) + LINE
 
 
 def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
@@ -62,11 +70,11 @@ def eigh(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
 
 
 def _run(build: Any, a: NDArray[Any], length: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    if not suits(a):
-        return None
     (height, width), lanes, parts = a.shape, host_machine().vector_bytes // 8, a.itemsize // 8
+    if not (words := _scratch_words(a.shape, a.dtype, lanes)):
+        return None
     values, vectors = np.empty(height), np.empty(height * length, a.dtype)
-    scratch = np.empty(parts * (height + 3) * (2 * width + 2 * height + 4 * lanes) + LINE, np.int64)
+    scratch = np.empty(words, np.int64)
     places = address_of(values), address_of(vectors), address_of(scratch)
     _loaded(build, parts, lanes)(_packed(address_of(a), height, width, *a.strides, *places))
     return None if scratch[0] else (values, vectors)
