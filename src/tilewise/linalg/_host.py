@@ -93,7 +93,7 @@ class Host(Library):
         return list(arrays)
 
     def is_surely_finite(self, x: Dense) -> bool:
-        return x.size <= _SMALL * 8 and math.isfinite(np.vdot(x, x).real)
+        return x.size <= _SMALL * 8 and math.isfinite(np.vdot(flat := x.ravel("K"), flat).real)
 
     def chunk(self, elements: int) -> int:
         return _PANEL // max(4 * elements, 1) if elements <= _SMALL else 1
@@ -103,10 +103,13 @@ class Host(Library):
 
     def buffer_of(self, values: Dense) -> Buffer:
         """A large result keeps the memory that it was made in, unless it is only part of that."""
-        base = values if values.base is None else values.base
-        if values.size < _HUGE or not values.flags.c_contiguous or base.nbytes > values.nbytes:
-            return super().buffer_of(values)
-        return Buffer(values.reshape(-1).view(np.uint8), address_of(values), values.nbytes)
+        if values.size >= _HUGE and values.flags.c_contiguous:
+            base = values if values.base is None else values.base
+            if base.nbytes <= values.nbytes:
+                return Buffer(values.reshape(-1).view(np.uint8), address_of(values), values.nbytes)
+        buffer = self.backend.allocate(values.nbytes)
+        np.ndarray(values.shape, values.dtype, buffer.memory)[...] = values
+        return buffer
 
     def copy_boxes(
         self, buffer: Buffer, table: Ints, split: int, matrices: Sequence[Dense], gathers: bool

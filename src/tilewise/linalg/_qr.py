@@ -1,5 +1,7 @@
 """The QR decomposition, and its mirror image."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from tilewise.arrays.array import Array

@@ -261,7 +261,12 @@ def _all_lines(cuts: Sequence[Ints]) -> Ints:
 
 
 def _mesh(cuts: Sequence[Ints]) -> Mesh:
-    return Mesh(np.concatenate(cuts or [_NONE]), np.array([0, *accumulate(map(len, cuts))]))
+    return Mesh(np.concatenate(cuts or [_NONE]), _firsts(*map(len, cuts)).copy())
+
+
+@lru_cache(maxsize=256)
+def _firsts(*lengths: int) -> Ints:
+    return np.array([0, *accumulate(lengths)])
 
 
 def _table(boxes: int, rank: int) -> Ints:

@@ -12,6 +12,7 @@ from tilewise.structure.axis import as_integer
 
 # Equal values come out of LAPACK at most about this many roundings of the largest apart.
 _ROUNDINGS = 16
+_LEAST = np.finfo(np.float64).smallest_subnormal
 
 
 class Truncation(NamedTuple):
@@ -40,14 +41,13 @@ class Truncation(NamedTuple):
         if not self.truncates or not sizes.size:
             return Choice(order[..., : self.max_rank])
         falling = sizes[order] if sizes.ndim == 1 else np.take_along_axis(sizes, order, -1)
-        top = falling[..., :1].astype(np.float64)
-        top[top == 0] = 1
+        top = np.maximum(falling[..., :1], _LEAST, dtype=np.float64)
         lost = np.zeros((*sizes.shape[:-1], count + 1))  # if the values from here on are left out
         np.divide(falling, top, out=lost[..., :-1])
         lost *= lost
         if unseen is not None:
             lost[..., -1] = ((unseen / top) ** 2).sum(axis=-1)
-        lost = lost[..., ::-1].cumsum(axis=-1)[..., ::-1]
+        lost = np.add.accumulate(lost[..., ::-1], -1)[..., ::-1]
         lost /= np.maximum(lost[..., :1], 1)
         rank = limit = min(count, self.max_rank or count)
         if self.max_discarded is not None:

@@ -101,7 +101,7 @@ class Work(ABC):
                     f"{matrix.name} is on {matrix.tensor.backend.device}, but {self.a.name} is on "
                     f"{self._device.device}; move one of them with to_device"
                 )
-        self.dtype = _working_type(*[matrix.tensor.dtype for matrix in operands])
+        self.dtype = _working_type(self.a.tensor.dtype, operands[-1].tensor.dtype)
         self._home = self._spread.home_for(()) if self._spread else None
         # The host stands in for a back end whose memory neither NumPy nor CuPy can address.
         self._backend, settings = self._device, current()
@@ -247,23 +247,26 @@ class Work(ABC):
     ) -> Array:
         """The array over a side and the bond, from vectors that are columns or, for ``COLUMNS``,
         rows. Further places get more orthonormal vectors, or zeros."""
-        library = self.library
-        grow = library.completed if orthonormal else library.widened
-
-        def fitted(part: Dense, columns: Columns, width: int) -> Dense:
-            if side == ROWS:
-                return grow(library.picked(part, columns), width)
-            return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
-
         if bond.is_plain:
             parts = [
                 part if own is ALL else part[..., own] if side == ROWS else part[..., own, :]
                 for part, own in zip(parts, bond.columns, strict=True)
             ]
         else:
-            parts = self.each(fitted, parts, bond.columns, bond.widths)
+            parts = self.each(
+                partial(self._fitted, side, orthonormal), parts, bond.columns, bond.widths
+            )
         # Orthonormal vectors are finite if the other results are.
         return self._factor(bond, side, parts, not orthonormal)
+
+    def _fitted(
+        self, side: int, orthonormal: bool, part: Dense, columns: Columns, width: int
+    ) -> Dense:
+        library = self.library
+        grow = library.completed if orthonormal else library.widened
+        if side == ROWS:
+            return grow(library.picked(part, columns), width)
+        return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
 
     def widen(self, parts: Iterable[Dense]) -> None:
         """Make the results complex, if any of these is on any rank."""
@@ -370,8 +373,8 @@ class Work(ABC):
 
     def _plain_axis(self, length: int) -> Axis:
         """A new axis with the tiles of one of the matrix's that is as long, if there is one."""
-        for axis, extent in zip(self.a.tiling[::-1], sum(self.a.extents, ())[::-1], strict=True):
-            if extent == length:
+        for axis in reversed(self.a.tiling):
+            if axis.extent == length:
                 return Axis(axis.sizes) if axis.group or axis.spaces else axis
         return default_tiling((length, length))[0]
 

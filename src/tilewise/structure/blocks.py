@@ -1,11 +1,11 @@
 """A pattern together with the place of each of its boxes in a buffer."""
 
+import struct
 from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tilewise.structure.rows import (
 
 # Labels an axis of extent 1 that takes no part in a statement.
 UNUSED = -1
+_WORD = struct.Struct("q").pack
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +54,11 @@ class Blocks:
     def table(self) -> bytes:
         """As 64-bit words: the rank and the number of boxes; for each axis the number of its cuts
         and those; and then the coordinates, the offsets and the strides."""
-        coords, parts = self.pattern.coords, list[Any]()
+        coords = self.pattern.coords
+        parts = [_WORD(coords.shape[1]), _WORD(len(coords))]
         for cuts in self.pattern.cuts:
-            parts += ((len(cuts),), cuts)
-        parts += (coords.ravel(), self.offsets, self.strides.ravel())
-        return np.concatenate([coords.shape[::-1], *parts], dtype=np.int64).tobytes()
+            parts += (_WORD(len(cuts)), _as_words(cuts))
+        return b"".join([*parts, *map(_as_words, (coords, self.offsets, self.strides))])
 
     @property
     def table_bytes(self) -> int:
@@ -123,6 +124,10 @@ class Blocks:
             coords[:, axis], all_cuts[axis] = lead.coords[:, axes[0]], cuts
         candidates = Pattern(pattern.indices, tuple(all_cuts), coords).project(pattern.indices)[0]
         return self.locate(candidates.take(pattern.find(candidates) >= 0))
+
+
+def _as_words(numbers: Ints) -> bytes:
+    return numbers.astype(np.int64, copy=False).tobytes()
 
 
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:

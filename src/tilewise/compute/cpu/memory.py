@@ -27,6 +27,7 @@ _FIRM_SHARE = 64  # idle blocks that nobody else can have take at most this part
 _LITTLE = 16 << 20  # of idle memory, which is not worth a call of the system
 _LEAST_POOLED = 128 << 10  # below this, malloc reuses memory by itself
 _MOST_BLOCKS = 128
+_SLACK = 1 << 20  # that a small block may have to spare, as fresh pages cost more than most work
 _BETWEEN_LOOKS = 8 << 20  # fresh bytes, after which the system is asked again what it has left
 _BYTE, _nbytes = np.dtype(np.uint8), attrgetter("nbytes")
 
@@ -96,9 +97,10 @@ class PooledMemory(HostMemory):
         return sum([block.nbytes for block in self._idle.copy() if block.nbytes < _LEAST_HUGE])
 
     def _reuse(self, nbytes: int) -> Buffer | None:
+        most = nbytes + max(nbytes // 4, min(2 * nbytes, _SLACK))
         # The newest block is the most likely to be in cache.
         for block in self._idle[::-1]:
-            if nbytes <= block.nbytes <= nbytes + nbytes // 4:
+            if nbytes <= block.nbytes <= most:
                 with contextlib.suppress(ValueError):  # another thread was quicker
                     self._idle.remove(block)
                     return block

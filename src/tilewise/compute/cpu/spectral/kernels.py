@@ -31,7 +31,8 @@ class _Arguments(NamedTuple):
     row_stride: Field
     column_stride: Field
     values: Address
-    vectors: Address  # as rows, and for an SVD the short ones before the long
+    short: Address  # vectors, as rows
+    long: Address
     scratch: Address  # its first word is set if there is no result
 
 
@@ -55,29 +56,28 @@ def _scratch_words(shape: tuple[int, ...], dtype: DType, lanes: int) -> int:
 def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
     """The economic ``u, s, vh``; None if the matrix is one for LAPACK."""
     wide = a.T if len(a) > a.shape[1] else a
-    height, width = wide.shape
-    if (found := _run(_svd, wide, height + width)) is None:
+    if (found := _run(_svd, wide, True)) is None:
         return None
-    s, short, long = found[0], found[1][: height * height], found[1][height * height :]
-    short, long = short.reshape(height, height), long.reshape(height, width)
+    s, short, long = found
     return (short.T, s, long) if wide is a else (long.T, s, short)
 
 
 def eigh(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
     """``w, v`` of a matrix that is exactly Hermitian; None if it is one for LAPACK."""
-    found = _run(_eigh, a.T, len(a))
-    return found and (found[0], found[1].reshape(a.shape).T)
+    found = _run(_eigh, a.T, False)
+    return found and (found[0], found[1].T)
 
 
-def _run(build: Any, a: NDArray[Any], length: int) -> tuple[NDArray[Any], NDArray[Any]] | None:
-    (height, width), lanes, parts = a.shape, host_machine().vector_bytes // 8, a.itemsize // 8
-    if not (words := _scratch_words(a.shape, a.dtype, lanes)):
+def _run(build: Any, a: NDArray[Any], has_two_sides: bool) -> tuple[NDArray[Any], ...] | None:
+    shape, dtype, lanes = a.shape, a.dtype, host_machine().vector_bytes // 8
+    if not (words := _scratch_words(shape, dtype, lanes)):
         return None
-    values, vectors = np.empty(height), np.empty(height * length, a.dtype)
-    scratch = np.empty(words, np.int64)
-    places = address_of(values), address_of(vectors), address_of(scratch)
-    _loaded(build, parts, lanes)(_packed(address_of(a), height, width, *a.strides, *places))
-    return None if scratch[0] else (values, vectors)
+    values, scratch = np.empty(shape[0]), np.empty(words, np.int64)
+    short = np.empty(shape[:1] * 2, dtype)
+    long = np.empty(shape, dtype) if has_two_sides else short
+    places = address_of(values), address_of(short), address_of(long), address_of(scratch)
+    _loaded(build, dtype.itemsize // 8, lanes)(_packed(address_of(a), *shape, *a.strides, *places))
+    return None if scratch.item(0) else (values, short, long)
 
 
 @cache
@@ -127,8 +127,8 @@ class _Kernel(Function):
         own.reflect_rows(k, self.matrix, k + 1, self.given.height, back=False)
         return left
 
-    def copy_out(self, sides: Sequence[tuple[Rows, Value]], are_singular: bool) -> None:
-        """In order of their values, the rows of each side, which have the given length."""
+    def copy_out(self, sides: Sequence[tuple[Rows, Value, Value]], are_singular: bool) -> None:
+        """In order of their values, the rows of each side, given their length and their place."""
         given, d = self.given, self.band.d
         with self.loop(0, given.height) as row:
             value, place = d.get(row), self.variable(0)
@@ -137,13 +137,12 @@ class _Kernel(Function):
                 place.add(((x < y) | (x.equals(y) & (other < row))).convert("zext", "i64"))
             sign = value.like(1).apply("copysign", value if are_singular else 1)
             Reals(given.values).set(place, value * sign)
-            start = self.constant(0)
-            for rows, length in sides:
-                out = Reals(given.vectors + (start + place * length) * (8 * self.parts))
+            for rows, length, address in sides:
+                out = Reals(address + place * length * (8 * self.parts))
                 with self.loop(0, length) as column:
                     for n, part in enumerate(rows.get(row, column)):
                         out.set(column * self.parts + n, part * sign)
-                start, sign = start + given.height * length, sign.like(1)
+                sign = sign.like(1)  # one side takes that of a singular value
 
 
 def _svd(parts: int, lanes: int) -> Function:
@@ -162,7 +161,7 @@ def _svd(parts: int, lanes: int) -> Function:
         of_rows.accumulate(long, height)
         of_columns.accumulate(short, height)
         diagonalise_upper(band, long, short)  # the transpose of what is left
-        f.copy_out([(short, height), (long, width)], are_singular=True)
+        f.copy_out([(short, height, f.given.short), (long, width, f.given.long)], are_singular=True)
     return f
 
 
@@ -178,5 +177,5 @@ def _eigh(parts: int, lanes: int) -> Function:
                 own.reflect_columns(k, f.matrix, size, conjugated=True)
         own.accumulate(f.matrix, size)
         diagonalise_symmetric(band, f.matrix)
-        f.copy_out([(f.matrix, size)], are_singular=False)
+        f.copy_out([(f.matrix, size, f.given.short)], are_singular=False)
     return f
