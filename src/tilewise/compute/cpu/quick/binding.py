@@ -139,8 +139,8 @@ class Planner:
                 break
             if step < 0:
                 return None
+            self._add_kernel(step, mask)
             with self._lock:
-                self._add_kernel(step, mask)
                 self._words = self._encoded()
         table, used, report = [memory[n + 1 : n + 1 + memory[n]] for n in lists]
         scalars = [scalar for owner in used for scalar in self._owners[owner]]
@@ -151,21 +151,23 @@ class Planner:
         return Calls(calls, start, scratch, most, result, elements, scalars, report.tobytes())
 
     def _owner(self, scalars: Sequence[Any]) -> int:
-        self._owners.append(scalars)
-        return len(self._owners) - 1
+        with self._lock:
+            self._owners.append(scalars)
+            return len(self._owners) - 1
 
     def _add_kernel(self, number: int, mask: int) -> None:
-        step, machine = self._recipe.steps[number], self._machine
+        step, machine, found = self._recipe.steps[number], self._machine, _ABSENT
         if isinstance(step, Pair):
             _grouped[machine, step.dtype] = _grouped_kernel(machine, step.dtype)
-        elif formula := step.formula(mask):
+            return
+        if formula := step.formula(mask):
             if step.op:
                 kernel = any_layout_fold(machine, step.op, formula.program, False)[0]
             else:
                 kernel = any_layout_map(machine, formula.program)
-            self._formulas[number][mask] = _compiled(kernel, self._owner(formula.scalars), formula)
-        else:
-            self._formulas[number][mask] = _ABSENT
+            found = _compiled(kernel, self._owner(formula.scalars), formula)
+        with self._lock:
+            self._formulas[number][mask] = found
 
     def _encoded(self) -> list[bytes]:
         """Without merging, and with."""

@@ -56,6 +56,7 @@ KNOWN_OF_JOBS = (
 )
 _FACTOR, _JOB, _PLAN = 6, 9, 12  # the other fields, and those of its plan
 _NO_MATRIX = 1 << 62
+_TALL = 24  # rows, which repay packing the other factor
 UNFIT, AS_ROWS, AS_VECTORS = range(3)
 
 
@@ -88,10 +89,10 @@ def fit(w: Words, product: int, factor: int) -> int:
 
 
 def call_on_matrices(w: Words, product: int, across: int) -> int:
-    """With vectors along the side of the factor ``across``. False if the output forbids that."""
+    """With vectors along the side of the factor ``across``. False if it is unsuited after all."""
     step, tables, pairs = w[product + STEP], w[TABLES], w[product + PAIRS]
     outputs, size, down = w[product + OUTPUTS], w[step + STEP_ITEMSIZE], 1 - across
-    shapes, first, total = take(w, 6 * w[outputs]), 0, 0
+    shapes, first, total, better_packed = take(w, 6 * w[outputs]), 0, 0, 0
     for output in range(w[outputs]):
         key, pair = w[outputs + 1 + output], w[pairs + 1 + first]
         row, shape = row_at(w, w[product + C], key), shapes + 6 * output
@@ -107,6 +108,10 @@ def call_on_matrices(w: Words, product: int, across: int) -> int:
         w[shape + 3], w[shape + 4] = height, width
         w[shape + 5] = cycles(w, step, height, width, depth, 0, width) + 200
         total += w[shape + 5]
+        if height >= _TALL and (width == 1 or _strays(w, product, across, pair)):
+            better_packed += w[shape + 5]
+    if 2 * better_packed > total:
+        return False
     if not w[step + GROUPED]:
         w[WANTED_STEP] = w[step + NUMBER]
         raise Declined
@@ -146,6 +151,14 @@ def call_on_matrices(w: Words, product: int, across: int) -> int:
     w[rest], w[rest + 1], w[rest + 2], w[rest + 5] = 0, w[pairs] - 1, down, False
     w[rest + 3], w[rest + 4] = w[step + A_SIGN + down], w[step + A_SIGN + across]
     return True
+
+
+def _strays(w: Words, product: int, factor: int, pair: int) -> int:
+    """Whether the terms of a block lie on many pages, or in few sets of the first cache."""
+    key = w[w[product + CELLS + factor] + _cell(pair, factor)]
+    stride = _stride(w, w[product + INNER], key, row_at(w, w[product + factor], key))
+    pace = abs(stride) * w[w[product + STEP] + STEP_ITEMSIZE]
+    return int(pace >= 4096 or (pace > 0 and pace % 1024 == 0))
 
 
 def _cell(pair: int, factor: int) -> int:
