@@ -11,6 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from support.scale import SCALE
+from tilewise.compute import selection
+from tilewise.compute.cpu import CpuBackend
+from tilewise.compute.cpu.machine import AVX2, AVX512
 
 # Naming a kernel asks for the planner that chooses among kernels.
 GENERAL = {"kernels": {"cpu": ["small map"]}}
@@ -201,6 +204,26 @@ def test_a_profile_shows_the_steps_that_explain_does(plain_options):
     assert tuple(kernel.name for kernel in statement.kernels) == plan.kernels
     assert (statement.flops, statement.bytes) == (plan.flops, plan.bytes)
     assert_array_equal(result.to_numpy(), product.evaluate("a,s,t,c").to_numpy())
+
+
+@pytest.mark.parametrize("machine", [AVX512, AVX2], ids=lambda machine: machine.unit)
+@pytest.mark.parametrize(("edge", "tiles"), [(3, 14), (25, 5), (128, 2), (340, 2)])
+def test_block_matrices_in_every_orientation(edge, tiles, machine, plain_options, monkeypatch):
+    """With sums that take several passes, rows that are packed, and views that run backwards."""
+    monkeypatch.setitem(selection._backends, "cpu", CpuBackend(machine))
+    rng, n = np.random.default_rng(edge), edge * tiles
+    stored = np.eye(tiles) + (rng.random((tiles, tiles)) < 0.3 * (edge < 100)) > 0
+    x = np.kron(stored, np.ones((edge, edge))) * rng.normal(size=(n, n))
+    A, y = tw.asarray(x, tiles=edge, sparse=True, device="cpu"), rng.normal(size=(n, 64))
+    D = tw.asarray(y, device="cpu")
+    factors = (A, x), (A.T, x.T), (D, y), (D[::-1], y[::-1]), (D[:, ::-3], y[:, ::-3])
+    for (B, b), names in itertools.product([*factors, (D[:, :1], y[:, :1])], ["i,j", "j,i"]):
+        product, results = A["i,k"] * B["k,j"], []
+        for threads in 1, 3:
+            with tw.options(threads=threads):
+                results.append(product.evaluate(names).to_numpy())
+        assert_allclose(results[0], x @ b if names == "i,j" else (x @ b).T, atol=1e-11)
+        assert_array_equal(*results)
 
 
 @pytest.mark.parametrize("dtype", ["f8", "c16", "f4", "i8"])

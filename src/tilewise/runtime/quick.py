@@ -333,7 +333,7 @@ def signed_runner(
     for layout, labels in zip(layouts, (*term.labels, range(term.rank)), strict=True):
         if layout and not (_is_small(layout) and len(layout.shape) == len(labels)):
             return None
-    if not all(layout.is_graded for layout in factors):
+    if not all(x.is_graded for x in factors) or (target and target.sparse != (term.rank > 0)):
         return None
     rules = [layout.rule for layout in factors]
     key = (term, dtype, backend, target is None, *[rule.signs for rule in rules])

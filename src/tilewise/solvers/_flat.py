@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 import tilewise as tw
 from tilewise.arrays.array import holding
-from tilewise.compute.cpu.elementwise.combination import combine
 from tilewise.ir.request import Structure
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate, tensor_of
@@ -69,7 +68,7 @@ def combined(weights: Sequence[complex], arrays: Sequence[Any]) -> tw.Array:
     (like, first, structure), others = arrays[0], [x.values for x in arrays[1:]]
     tensor = allocate(like.backend, like.layout, np.result_type(weights[0], first, *others))
     if type(weights[0]) is float and all(x.dtype is tensor.dtype for x in (first, *others)):
-        combine(tensor.buffer, weights, [x.tensor.buffer for x in arrays])  # type: ignore[arg-type]
+        like.backend.combine(tensor.buffer, weights, [x.tensor.buffer for x in arrays])
         return _array(tensor, structure)
     total = tensor.buffer.memory.view(tensor.dtype)
     with np.errstate(all="ignore"):

@@ -1,12 +1,12 @@
 """The back end itself. The compiler is imported only when a kernel is first asked for."""
 
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewise.compute.backend import Kernel, Launch
+from tilewise.compute.backend import Buffer, Kernel, Launch
 from tilewise.compute.cpu.memory import PooledMemory
 from tilewise.tables import Contraction, GroupedContraction, Map, Reduction
 from tilewise.tables.recipe import Recipe
@@ -89,6 +89,13 @@ class CpuBackend(PooledMemory):
         from tilewise.compute.cpu.quick.binding import Planner
 
         return Planner(self.machine, recipe)
+
+    @cached_property
+    def combine(self) -> Callable[[Buffer, Sequence[float], Sequence[Buffer]], None]:
+        """What writes a real linear combination of whole buffers of doubles."""
+        from tilewise.compute.cpu.elementwise.combination import combine
+
+        return combine
 
     def describe(self) -> dict[str, Any]:
         from tilewise.compute.cpu.contract.blas import describe_blas
