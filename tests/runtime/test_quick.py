@@ -132,6 +132,28 @@ def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, 
     assert charged > 1
 
 
+@pytest.mark.parametrize("batch", range(SCALE))
+def test_masks_of_elementwise_values_are_as_the_general_planner_has_them(batch, plain_options):
+    taken = 0
+    with tw.options(device="cpu", comm=None):
+        for seed in range(12 * batch, 12 * batch + 12):
+            case = Case(seed)
+            case.dtype, case.kind = "f8", "any"
+            x, y = case.array("ijl")["i,j,l"], case.array("lji")["l,j,i"]
+            case.kind = case.rng.choice(["ruled", "tiles"])
+            whole, part = case.array("jil")["j,i,l"], case.array("il")["i,l"]
+            for masked in (x + y).mask(whole), x.mask(part) - y, (x + 1).mask(whole).mask(part):
+                general = on_reference(masked)
+                taken += is_quick(masked, "i,j,l")
+                ours, theirs = masked.evaluate("i,j,l"), general.evaluate("i,j,l")
+                assert_array_equal(ours.to_numpy(), theirs.to_numpy(), f"seed {seed}")
+                assert ours._contents().layout is theirs._contents().layout, seed
+                assert masked.squared_norm() == (theirs.to_numpy() ** 2).sum(), seed
+                sums = masked.sum("j").evaluate("l,i").to_numpy()
+                assert_array_equal(sums, theirs.to_numpy().sum(1).T, f"seed {seed}")
+    assert taken > 12
+
+
 def test_both_planners_refuse_a_wrong_arrow_after_a_right_one(plain_options):
     axis = tw.Axis([2, 1, 2], charges=[-1, 0, 1])
     A, B = (

@@ -211,7 +211,7 @@ class Declared:
                     f"forbids has the norm {size:.3g}, and the tolerance allows {limit:.3g}"
                 )
         form = convert.identity(len(self.tiling))
-        region = sparse_layout(self.tiling, tiles.take(allowed))
+        region = sparse_layout(self.tiling, tiles.take(allowed), self.rule)
         mask = mask_of(tensor.backend, region)
         masked = form._replace(kind="mask", parts=(form, form), names=())
         like = empty_layout(self.tiling, self.rule)

@@ -251,6 +251,7 @@ class Masked(Node):
     """Its argument inside a region, and zero elsewhere."""
 
     region: Pattern
+    guide: Node | None = None  # the operand whose pattern the region was when it was bound
 
     holds_layouts = True
 

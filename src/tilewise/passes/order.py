@@ -37,7 +37,7 @@ def ordered(node: Node, operands: Sequence[Spec]) -> Node:
         return _ordered_product(node, operands)
     args = [ordered(arg, operands) for arg in node.args]
     if isinstance(node, Mask):
-        return Masked(node.dtype, (args[0],), args[1].pattern)
+        return Masked(node.dtype, (args[0],), args[1].pattern, args[1])
     if not isinstance(node, Fold):
         return node.with_args(args)
     if node.op == "largest":

@@ -21,17 +21,17 @@ _MOST_SCALARS = 32
 def recipe_of(bound: Bound, with_target: bool) -> Recipe | None:
     """``bound`` may be on stand-ins, since only the order of its products is taken from extents.
 
-    None for what only the general planner does: masks, diagonals, broadcast axes, repeated parts,
-    and writing over what is read in another order.
+    None for what only the general planner does: masked sums, diagonals, broadcast axes, repeated
+    parts, and writing over what is read in another order.
     """
     root, free, specs = bound.value, tuple(bound.shape), bound.request.operands
-    nodes, operands = list(root.walk()), list(root.operands())
+    nodes, operands = list(root.walk()), _inputs(root)
     indices = dict.fromkeys([*free, *(index for operand in operands for index in operand.labels)])
     if (
         len(operands) > MOST_LEAVES
         or len(indices) > MOST_INDICES
         or sum(isinstance(node, Scalar) for node in nodes) > _MOST_SCALARS
-        or any(isinstance(node, Masked) or _limits_a_product(node) for node in nodes)
+        or any(map(_limits_work, nodes))
         or any(operand.labels != tuple(operand.shape) for operand in operands)
         or not (with_target or set(indices) == set[int]().union(*(x.labels for x in operands)))
         or (reads_twice(root) and repeats(root))
@@ -39,7 +39,7 @@ def recipe_of(bound: Bound, with_target: bool) -> Recipe | None:
         return None
     cook = _Cook({index: n for n, index in enumerate(indices)}, operands, with_target)
     last = cook.elementwise(root, free, fills=not bound.sparse)
-    aliases = {x: specs[x.slot - 1].alias for x in operands if specs[x.slot - 1].alias != APART}
+    aliases = {x: alias for x in root.operands() if (alias := specs[x.slot - 1].alias) != APART}
     # What earlier steps read of the target is in scratch by the time that the last one writes.
     read_last = (x for x in aliases if cook.tensors[x] in last.inputs)
     if any(aliases[x] != SAME or x.labels != free for x in read_last):
@@ -52,8 +52,22 @@ def recipe_of(bound: Bound, with_target: bool) -> Recipe | None:
     return Recipe(tuple(leaves), (*cook.steps, last), names, len(free), bound.sparse)
 
 
-def _limits_a_product(node: Node) -> bool:
-    """Whether a sparse elementwise factor spares most of a contraction, as a mask does."""
+def _inputs(node: Node) -> list[Operand]:
+    """Those that are read, and then the guides of masks, of which only the patterns count."""
+    guides = (x.guide for x in node.walk() if isinstance(x, Masked))
+    return [*node.operands(), *(x for x in guides if isinstance(x, Operand))]
+
+
+def _present(node: Node, operands: set[Operand]) -> PresentFormula:
+    masks = (x for x in node.walk() if isinstance(x, Masked) and x.guide in operands)
+    return PresentFormula({*operands, *masks})
+
+
+def _limits_work(node: Node) -> bool:
+    """Whether a mask, or a sparse elementwise factor, spares most of a sum."""
+    if isinstance(node, Masked):
+        has_sums = any(isinstance(x, Product | Total) for x in node.walk())
+        return has_sums or not isinstance(node.guide, Operand)
     if not is_op(node, "mul") or not any(isinstance(arg, Product) for arg in node.args):
         return False
     return any(isinstance(arg, Operand) and arg.sparse and len(arg.shape) > 1 for arg in node.args)
@@ -89,17 +103,17 @@ class _Cook:
             step = self.elementwise(node, order)
         self.steps.append(step)
         blocks = Blocks.packed(Pattern.full({index: node.shape[index] for index in order}))
-        made = Operand(node.dtype, (), -1, blocks, any(x.sparse for x in node.operands()))
+        made = Operand(node.dtype, (), -1, blocks, any(x.sparse for x in _inputs(node)))
         self.tensors[made] = self.first_step + len(self.steps) - 1
         return made
 
     def elementwise(self, node: Node, indices: Sequence[int], fills: bool = False) -> Elementwise:
         """One that ``fills`` writes zeros where its value is absent."""
         node = self._fusable(node)
-        inputs = list(dict.fromkeys(node.operands()))
+        inputs = list(dict.fromkeys(_inputs(node)))
         formula: Callable[[int], Formula | None] = partial(_formula, node, inputs, fills)
         spanning = [x for x in inputs if x.sparse and len(x.shape) == len(indices)]
-        if fills or not PresentFormula({x for x in inputs if x not in spanning}).is_absent(node):
+        if fills or not _present(node, set(inputs) - set(spanning)).is_absent(node):
             spanning = []
         tensors = (tuple(map(self.tensors.__getitem__, own)) for own in (inputs, spanning))
         return Elementwise(
@@ -113,7 +127,7 @@ class _Cook:
 
 
 def _formula(node: Node, inputs: Sequence[Operand], fills: bool, present: int) -> Formula | None:
-    formula = PresentFormula({x for n, x in enumerate(inputs) if present >> n & 1})
+    formula = _present(node, {x for n, x in enumerate(inputs) if present >> n & 1})
     if formula.is_absent(node) and not fills:
         return None
     formula.finish(node, node.dtype)

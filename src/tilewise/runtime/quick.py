@@ -15,7 +15,7 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.scope import Options
 from tilewise.dtypes import DType
 from tilewise.errors import Error
-from tilewise.ir.nodes import Contract, Fold, Mask, Node, Symmetrised, is_multilinear
+from tilewise.ir.nodes import Contract, Fold, Node, Symmetrised, is_multilinear
 from tilewise.ir.request import Request, Spec
 from tilewise.ir.statement import Statement
 from tilewise.passes.conserve import inferred_rule
@@ -302,8 +302,7 @@ def _template(
     nodes, has_blocks = list(request.statement.value.walk()), any(x.layout.sparse for x in own)
     # What absent tiles do to a product or a least value is settled from the pattern.
     if any(
-        isinstance(x, Symmetrised | Mask)
-        or (has_blocks and isinstance(x, Fold) and x.op != "largest")
+        isinstance(x, Symmetrised) or (has_blocks and isinstance(x, Fold) and x.op != "largest")
         for x in nodes
     ):
         return _Unsuited(False)

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,22 @@ if TYPE_CHECKING:
     from tilewise.compute.cpu.machine import Machine
     from tilewise.compute.cpu.native.calls import Calls, Place
     from tilewise.compute.cpu.quick.binding import Planner
+
+# In the order in which they are offered a table. Each is imported when that first happens.
+_KERNELS = (
+    ("small contract", Contraction, "contract.small", "prepare_small"),
+    ("blas", Contraction, "contract.blas", "prepare_blas"),
+    ("sweeping contract", Contraction, "contract.sweep.lanes", "prepare_sweep"),
+    ("thin contract", Contraction, "contract.thin", "prepare_thin"),
+    ("permuting contract", Contraction, "contract.permuted", "prepare_permuted"),
+    ("packing contract", Contraction, "contract.dense", "prepare_dense"),
+    ("small grouped contract", GroupedContraction, "contract.small", "prepare_small_grouped"),
+    ("grouped contract", GroupedContraction, "contract.grouped", "prepare_grouped"),
+    ("small map", Map, "elementwise.map", "prepare_small_map"),
+    ("fused map", Map, "elementwise.map", "prepare_map"),
+    ("small reduce", Reduction, "elementwise.reduce", "prepare_small_reduction"),
+    ("fused reduce", Reduction, "elementwise.reduce", "prepare_reduction"),
+)
 
 
 class CpuBackend(PooledMemory):
@@ -34,36 +51,9 @@ class CpuBackend(PooledMemory):
 
     @cached_property
     def kernels(self) -> Sequence[Kernel]:
-        from tilewise.compute.cpu.contract.blas import prepare_blas
-        from tilewise.compute.cpu.contract.dense import prepare_dense
-        from tilewise.compute.cpu.contract.grouped import prepare_grouped
-        from tilewise.compute.cpu.contract.permuted import prepare_permuted
-        from tilewise.compute.cpu.contract.small import prepare_small, prepare_small_grouped
-        from tilewise.compute.cpu.contract.sweep.lanes import prepare_sweep
-        from tilewise.compute.cpu.contract.thin import prepare_thin
-        from tilewise.compute.cpu.elementwise.map import prepare_map, prepare_small_map
-        from tilewise.compute.cpu.elementwise.reduce import (
-            prepare_reduction,
-            prepare_small_reduction,
-        )
-
-        return (
-            Kernel("small contract", Contraction, partial(prepare_small, self.machine)),
-            Kernel("blas", Contraction, partial(prepare_blas, self.machine)),
-            Kernel("sweeping contract", Contraction, partial(prepare_sweep, self.machine)),
-            Kernel("thin contract", Contraction, partial(prepare_thin, self.machine)),
-            Kernel("permuting contract", Contraction, partial(prepare_permuted, self.machine)),
-            Kernel("packing contract", Contraction, partial(prepare_dense, self.machine)),
-            Kernel(
-                "small grouped contract",
-                GroupedContraction,
-                partial(prepare_small_grouped, self.machine),
-            ),
-            Kernel("grouped contract", GroupedContraction, partial(prepare_grouped, self.machine)),
-            Kernel("small map", Map, partial(prepare_small_map, self.machine)),
-            Kernel("fused map", Map, partial(prepare_map, self.machine)),
-            Kernel("small reduce", Reduction, partial(prepare_small_reduction, self.machine)),
-            Kernel("fused reduce", Reduction, partial(prepare_reduction, self.machine)),
+        return tuple(
+            Kernel(name, kind, partial(_prepare, module, function, self.machine))
+            for name, kind, module, function in _KERNELS
         )
 
     def chain(self, steps: "Iterable[tuple[Launch, int, Sequence[Place]]]") -> "Calls | None":
@@ -108,6 +98,10 @@ class CpuBackend(PooledMemory):
             "vector_bits": 8 * self.machine.vector_bytes,
             **describe_blas(),
         }
+
+
+def _prepare(module: str, function: str, machine: "Machine", *arguments: Any) -> Any:
+    return getattr(import_module(f"{__package__}.{module}"), function)(machine, *arguments)
 
 
 def _processor() -> str:
