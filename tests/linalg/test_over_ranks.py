@@ -6,7 +6,7 @@ import scipy.linalg
 
 import tilewise as tw
 from support.ranks import run_marked
-from tilewise.linalg._host import Host
+from tilewise.compute.cpu.spectral import kernels as spectral
 from tilewise.linalg._truncation import Truncation
 
 SPREAD = pytest.mark.skipif("tw.world().size == 1", reason="runs under mpiexec")
@@ -20,8 +20,8 @@ def block_diagonal(blocks):
 @pytest.mark.on_ranks
 @SPREAD
 def test_spread_sectors_are_shared_out_by_cost(monkeypatch):
-    seen, eigh = [], Host._eigh
-    monkeypatch.setattr(Host, "_eigh", lambda *given: seen.append(len(given[1])) or eigh(*given))
+    seen, eigh = [], spectral.eigh
+    monkeypatch.setattr(spectral, "eigh", lambda a: seen.append(len(a)) or eigh(a))
     a = block_diagonal([np.ones((n, n)) for n in (2, 9, 3, 8, 4)])
     w, v = tw.linalg.eigh(a)
     assert seen == [[9], [8], [2, 3, 4]][tw.world().rank]
