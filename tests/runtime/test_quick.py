@@ -11,6 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from support.scale import SCALE
+from tilewise.compute import selection
+from tilewise.compute.cpu import CpuBackend
+from tilewise.compute.cpu.machine import AVX2, AVX512
 
 # Naming a kernel asks for the planner that chooses among kernels.
 GENERAL = {"kernels": {"cpu": ["small map"]}}
@@ -129,6 +132,28 @@ def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, 
     assert charged > 1
 
 
+@pytest.mark.parametrize("batch", range(SCALE))
+def test_masks_of_elementwise_values_are_as_the_general_planner_has_them(batch, plain_options):
+    taken = 0
+    with tw.options(device="cpu", comm=None):
+        for seed in range(12 * batch, 12 * batch + 12):
+            case = Case(seed)
+            case.dtype, case.kind = "f8", "any"
+            x, y = case.array("ijl")["i,j,l"], case.array("lji")["l,j,i"]
+            case.kind = case.rng.choice(["ruled", "tiles"])
+            whole, part = case.array("jil")["j,i,l"], case.array("il")["i,l"]
+            for masked in (x + y).mask(whole), x.mask(part) - y, (x + 1).mask(whole).mask(part):
+                general = on_reference(masked)
+                taken += is_quick(masked, "i,j,l")
+                ours, theirs = masked.evaluate("i,j,l"), general.evaluate("i,j,l")
+                assert_array_equal(ours.to_numpy(), theirs.to_numpy(), f"seed {seed}")
+                assert ours._contents().layout is theirs._contents().layout, seed
+                assert masked.squared_norm() == (theirs.to_numpy() ** 2).sum(), seed
+                sums = masked.sum("j").evaluate("l,i").to_numpy()
+                assert_array_equal(sums, theirs.to_numpy().sum(1).T, f"seed {seed}")
+    assert taken > 12
+
+
 def test_both_planners_refuse_a_wrong_arrow_after_a_right_one(plain_options):
     axis = tw.Axis([2, 1, 2], charges=[-1, 0, 1])
     A, B = (
@@ -201,3 +226,53 @@ def test_a_profile_shows_the_steps_that_explain_does(plain_options):
     assert tuple(kernel.name for kernel in statement.kernels) == plan.kernels
     assert (statement.flops, statement.bytes) == (plan.flops, plan.bytes)
     assert_array_equal(result.to_numpy(), product.evaluate("a,s,t,c").to_numpy())
+
+
+@pytest.mark.parametrize("machine", [AVX512, AVX2], ids=lambda machine: machine.unit)
+@pytest.mark.parametrize(("edge", "tiles"), [(3, 14), (25, 5), (128, 2), (340, 2)])
+def test_block_matrices_in_every_orientation(edge, tiles, machine, plain_options, monkeypatch):
+    """With sums that take several passes, rows that are packed, and views that run backwards."""
+    monkeypatch.setitem(selection._backends, "cpu", CpuBackend(machine))
+    rng, n = np.random.default_rng(edge), edge * tiles
+    stored = np.eye(tiles) + (rng.random((tiles, tiles)) < 0.3 * (edge < 100)) > 0
+    x = np.kron(stored, np.ones((edge, edge))) * rng.normal(size=(n, n))
+    A, y = tw.asarray(x, tiles=edge, sparse=True, device="cpu"), rng.normal(size=(n, 64))
+    D = tw.asarray(y, device="cpu")
+    factors = (A, x), (A.T, x.T), (D, y), (D[::-1], y[::-1]), (D[:, ::-3], y[:, ::-3])
+    for (B, b), names in itertools.product([*factors, (D[:, :1], y[:, :1])], ["i,j", "j,i"]):
+        product, results = A["i,k"] * B["k,j"], []
+        for threads in 1, 3:
+            with tw.options(threads=threads):
+                results.append(product.evaluate(names).to_numpy())
+        assert_allclose(results[0], x @ b if names == "i,j" else (x @ b).T, atol=1e-11)
+        assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16", "f4", "i8"])
+@pytest.mark.parametrize("bond", [2, 12, 40])
+def test_blocks_of_an_environment_in_every_order(bond, dtype, plain_options):
+    """Blocks that are matrices are read where they lie, and others are gathered or listed."""
+    rng = np.random.default_rng(bond)
+    channel, spin = tw.Axis([1] * 4, charges=[0, 0, 1, -1]), tw.Axis([1, 1], charges=[0, 1])
+    link = tw.Axis(rng.integers(1, bond + 1, 3), charges=range(3))
+    axes = dict.fromkeys("abcd", link) | dict.fromkeys("pqst", spin) | {"v": channel}
+
+    def factor(names, signs):
+        order = np.arange(len(names)) if rng.random() < 0.6 else rng.permutation(len(names))
+        tiles, rule = [axes[names[n]] for n in order], tw.Rule([signs[n] for n in order])
+        allowed = tw.ones(tiles=tiles, rule=rule, dtype=dtype, device="cpu").to_numpy()
+        x = allowed * (rng.integers(-2, 3, (*allowed.shape, 2)) @ [1, 1j if "c" in dtype else 0])
+        array = tw.asarray(x.astype(dtype), tiles=tiles, rule=rule, device="cpu")
+        return array[",".join(names[n] for n in order)], x.transpose(np.argsort(order))
+
+    for _ in range(4 * SCALE):
+        L, left = factor("vcpas", (-1, -1, -1, 1, 1))
+        theta, middle = factor("astb", (1, 1, 1, -1))
+        R, right = factor("vtbqd", (-1, -1, 1, 1, -1))
+        product, names = L.conj() * theta * R, rng.choice(["cpqd", "cpqd", "dqpc", "pcdq"])
+        assert is_quick(product, ",".join(names))
+        values = left.conj(), middle, right
+        expected = np.einsum(f"vcpas,astb,vtbqd->{names}", *values, optimize=("greedy", 10**9))
+        for threads in 1, 3:
+            with tw.options(threads=threads):
+                assert_array_equal(product.evaluate(",".join(names)).to_numpy(), expected)

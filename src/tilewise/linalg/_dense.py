@@ -38,6 +38,10 @@ class Spectrum(NamedTuple):
     vectors: Callable[[Columns], Dense]
 
 
+class WithoutBlas(partial[Any]):
+    """A job whose bits do not depend on the threads of BLAS, so that these need not be set."""
+
+
 def adjoint(a: Dense) -> Dense:
     return (a.conj() if a.dtype.kind == "c" else a).swapaxes(-1, -2)
 
@@ -229,7 +233,8 @@ class Library(ABC):
 
     def spectra(self, matrices: Sequence[Dense], subset: bool) -> list[Spectrum]:
         """As ``eigh``. For a ``subset``, a library may put off the vectors until they are known."""
-        return [Spectrum(w, partial(self.picked, v)) for w, v in self.factorise("eigh", matrices)]
+        found = self.factorise("eigh", matrices)
+        return [Spectrum(w, WithoutBlas(self.picked, v)) for w, v in found]
 
     def _by_panels(self, a: Dense, core: Callable[[Dense], Any], vectors: bool) -> Any:
         """Factorise a tall matrix through the QR of its panels, and ``core`` of their triangles.

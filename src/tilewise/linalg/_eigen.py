@@ -1,7 +1,8 @@
 """Eigenvalues and eigenvectors of matrices, and of pairs of them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -12,7 +13,15 @@ from tilewise.arrays.array import Array
 from tilewise.arrays.calls import guarded
 from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
-from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectrum, adjoint
+from tilewise.linalg._dense import (
+    Columns,
+    Dense,
+    Library,
+    LinAlgError,
+    Spectrum,
+    WithoutBlas,
+    adjoint,
+)
 from tilewise.linalg._kinds import work_on
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._truncation import Truncation, everything, where
@@ -132,10 +141,11 @@ def eigh(
     bond = work.bond(values, choose, sort=sort)
     if eigvals_only:
         return work.vector(bond)
-    parts = work.each(vectors, matrices, spectra, bond.columns, metrics)
+    blas = b is not None or not all(isinstance(x.vectors, WithoutBlas) for x in spectra)
+    parts = work.each(vectors, matrices, spectra, bond.columns, metrics, blas=blas)
     w = work.vector(bond)
-    whole = replace(bond, columns=[ALL] * len(parts), is_plain=True)
-    return EighResult((w, work.factor(whole, ROWS, parts, b is None)), bond.discarded)
+    bond.columns, bond.is_plain = [ALL] * len(parts), True
+    return EighResult((w, work.factor(bond, ROWS, parts, b is None)), bond.discarded)
 
 
 @guarded

@@ -1,4 +1,7 @@
-"""LAPACK: SciPy's routines for a single matrix, and NumPy's loops for a stack of small ones."""
+"""LAPACK: SciPy's routines for a single matrix, and NumPy's loops for a stack of small ones.
+
+The singular and eigenvectors of a small matrix come from ``compute.cpu.spectral``.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +15,21 @@ from threadpoolctl import ThreadpoolController
 
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cpu.contract.blas import _thread_count, _ThreadCount, find_blas
+from tilewise.compute.cpu.spectral import kernels as spectral
 from tilewise.compute.host import address_of
 from tilewise.compute.side_by_side import Job, in_turn, side_by_side
 from tilewise.dtypes import DType
 from tilewise.errors import TooLargeError
 from tilewise.linalg import _native
-from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, Spectrum, cost_of
+from tilewise.linalg._dense import (
+    Columns,
+    Dense,
+    Library,
+    LinAlgError,
+    Spectrum,
+    WithoutBlas,
+    cost_of,
+)
 from tilewise.runtime.options import current
 from tilewise.structure.rows import Ints
 
@@ -39,12 +51,13 @@ class Host(Library):
 
     def run(self, jobs: Sequence[Job], matrices: Sequence[Dense]) -> list[Any]:
         """A sector that outweighs the rest has all threads. The others have one each."""
-        if len(jobs) == 1 and matrices[0].size <= _SMALL:
+        if len(jobs) == 1 and (matrices[0].size <= _SMALL or type(jobs[0]) is WithoutBlas):
             return in_turn(jobs)
         sizes = [a.shape[-2] * a.shape[-1] for a in matrices]
         threads, largest = current().threads, max(sizes, default=0)
         costs = list(map(cost_of, matrices)) if threads > 1 and len(jobs) > 1 else [0] * len(jobs)
-        if largest <= _SMALL and sum(costs) < 2 * _COST_OF_A_WORKER:
+        is_plain = largest <= _SMALL or all(type(job) is WithoutBlas for job in jobs)
+        if is_plain and sum(costs) < 2 * _COST_OF_A_WORKER:
             return in_turn(jobs)
         order, half = sorted(range(len(jobs)), key=lambda n: -costs[n]), sum(costs) / 2
         is_alone = [
@@ -65,11 +78,22 @@ class Host(Library):
             results.update(zip(shared, found, strict=True))
         return [results[n] for n in range(len(jobs))]
 
+    def factorise(self, routine: str, matrices: Sequence[Dense], *settings: Any) -> list[Any]:
+        if routine == "qr" or not all(settings) or not _are_small(matrices):
+            return super().factorise(routine, matrices, *settings)
+        return self.run([WithoutBlas(self._small, routine, a) for a in matrices], matrices)
+
+    def _small(self, routine: str, a: Dense) -> Any:
+        if found := getattr(spectral, routine)(a):
+            return found
+        with blas_threads(1):
+            return getattr(self, routine)(a)
+
     def downloaded(self, arrays: Sequence[Dense]) -> list[Any]:
         return list(arrays)
 
     def is_surely_finite(self, x: Dense) -> bool:
-        return x.size <= _SMALL * 8 and math.isfinite(np.vdot(x, x).real)
+        return x.size <= _SMALL * 8 and math.isfinite(np.vdot(flat := x.ravel("K"), flat).real)
 
     def chunk(self, elements: int) -> int:
         return _PANEL // max(4 * elements, 1) if elements <= _SMALL else 1
@@ -79,10 +103,13 @@ class Host(Library):
 
     def buffer_of(self, values: Dense) -> Buffer:
         """A large result keeps the memory that it was made in, unless it is only part of that."""
-        base = values if values.base is None else values.base
-        if values.size < _HUGE or not values.flags.c_contiguous or base.nbytes > values.nbytes:
-            return super().buffer_of(values)
-        return Buffer(values.reshape(-1).view(np.uint8), address_of(values), values.nbytes)
+        if values.size >= _HUGE and values.flags.c_contiguous:
+            base = values if values.base is None else values.base
+            if base.nbytes <= values.nbytes:
+                return Buffer(values.reshape(-1).view(np.uint8), address_of(values), values.nbytes)
+        buffer = self.backend.allocate(values.nbytes)
+        np.ndarray(values.shape, values.dtype, buffer.memory)[...] = values
+        return buffer
 
     def copy_boxes(
         self, buffer: Buffer, table: Ints, split: int, matrices: Sequence[Dense], gathers: bool
@@ -95,7 +122,7 @@ class Host(Library):
         _native.copy_boxes(memory, table, places, len(table), rank, split, words, int(gathers))
 
     def spectra(self, matrices: Sequence[Dense], subset: bool) -> list[Spectrum]:
-        if not subset:
+        if not subset or _are_small(matrices):
             return super().spectra(matrices, subset)
         return self.run([partial(self._spectrum, a) for a in matrices], matrices)
 
@@ -142,6 +169,8 @@ class Host(Library):
             return self.looped(self._svd, a, vectors)
 
     def _svd(self, a: Dense, vectors: bool) -> Any:
+        if vectors and (found := spectral.svd(a)):
+            return found
         # SciPy counts a second, real workspace in 32 bits too.
         if vectors and a.dtype.kind == "c" and 5 * a.size + 8 * len(a) >= 2**31:
             raise TooLargeError(f"LAPACK cannot count the workspace of a complex svd of {a.shape}")
@@ -160,6 +189,8 @@ class Host(Library):
         return _call("orgqr", reflectors[:, :rank], tau, room, True)[0], r
 
     def _eigh(self, a: Dense, vectors: bool) -> Any:
+        if vectors and (found := spectral.eigh(a)):
+            return found
         # Unlike SciPy's, NumPy's lets other threads run. But it works in double precision only.
         if a.size > _SMALL and a.dtype.char in "dD":
             return self._whole("eigh", a, vectors)
@@ -259,6 +290,10 @@ def _workspace(name: str, dtype: DType, shape: tuple[int, int], vectors: bool) -
     if not 0 < count < 2**31:
         raise TooLargeError(f"LAPACK cannot count the workspace of {name} for shape {shape}")
     return count
+
+
+def _are_small(matrices: Sequence[Dense]) -> bool:
+    return all(type(a) is np.ndarray and spectral.suits(a) for a in matrices)
 
 
 def _below(height: int, width: int) -> Any:

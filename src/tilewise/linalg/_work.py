@@ -21,7 +21,7 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import FLOAT32, FLOAT64, DType, kind_of, promote
 from tilewise.errors import BackendUnavailableError, InvalidError, TooLargeError
-from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError
+from tilewise.linalg._dense import Columns, Dense, Library, LinAlgError, WithoutBlas
 from tilewise.linalg._matrix import Matrix
 from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
@@ -101,7 +101,7 @@ class Work(ABC):
                     f"{matrix.name} is on {matrix.tensor.backend.device}, but {self.a.name} is on "
                     f"{self._device.device}; move one of them with to_device"
                 )
-        self.dtype = _working_type(*[matrix.tensor.dtype for matrix in operands])
+        self.dtype = _working_type(self.a.tensor.dtype, operands[-1].tensor.dtype)
         self._home = self._spread.home_for(()) if self._spread else None
         # The host stands in for a back end whose memory neither NumPy nor CuPy can address.
         self._backend, settings = self._device, current()
@@ -183,9 +183,12 @@ class Work(ABC):
         values = np.asarray(self.facts(of_problems, dtype), dtype)
         return scalar_if_rank_0(self._replicated(values, tiling))
 
-    def each(self, function: Callable[..., T], *arguments: Sequence[Any]) -> list[T]:
+    def each(
+        self, function: Callable[..., T], *arguments: Sequence[Any], blas: bool = True
+    ) -> list[T]:
         """Call a function for each sector, side by side. The first list holds matrices."""
-        jobs = [partial(function, *given) for given in zip(*arguments, strict=True)]
+        job = partial if blas else WithoutBlas
+        jobs = [job(function, *given) for given in zip(*arguments, strict=True)]
         with self.running():
             return self.library.run(jobs, arguments[0])
 
@@ -197,9 +200,11 @@ class Work(ABC):
         """The sectors, made exactly Hermitian. Without a ``check``, one triangle counts."""
         matrices, name = self.gather(operand), self.operands[operand].name
         if not check:
-            return self.each(lambda a: self.library.from_triangle(a, lower), matrices)
+            return self.each(lambda a: self.library.from_triangle(a, lower), matrices, blas=False)
         scale = self.scale(operand)
-        return self.each(lambda a: self.library.hermitian(a, scale, name, definite), matrices)
+        return self.each(
+            lambda a: self.library.hermitian(a, scale, name, definite), matrices, blas=False
+        )
 
     def values(
         self, of_sectors: Sequence[Dense], dtype: DType, finite: bool = True
@@ -207,8 +212,10 @@ class Work(ABC):
         """For each problem, the vectors of all its sectors end to end, on the host."""
         with self.running(False):
             own = self.library.downloaded(of_sectors)
-            if finite and own and not np.isfinite(np.concatenate(own, axis=None)).all():
-                raise self._overflow()
+            if finite and own:
+                every = own[0] if len(own) == 1 else np.concatenate(own, axis=None)
+                if not np.isfinite(every).all():
+                    raise self._overflow()
         return self._joined(own, dtype)
 
     def decide(self, function: Callable[..., T], *of_problems: Sequence[Any]) -> list[T]:
@@ -240,23 +247,26 @@ class Work(ABC):
     ) -> Array:
         """The array over a side and the bond, from vectors that are columns or, for ``COLUMNS``,
         rows. Further places get more orthonormal vectors, or zeros."""
-        library = self.library
-        grow = library.completed if orthonormal else library.widened
-
-        def fitted(part: Dense, columns: Columns, width: int) -> Dense:
-            if side == ROWS:
-                return grow(library.picked(part, columns), width)
-            return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
-
         if bond.is_plain:
             parts = [
                 part if own is ALL else part[..., own] if side == ROWS else part[..., own, :]
                 for part, own in zip(parts, bond.columns, strict=True)
             ]
         else:
-            parts = self.each(fitted, parts, bond.columns, bond.widths)
+            parts = self.each(
+                partial(self._fitted, side, orthonormal), parts, bond.columns, bond.widths
+            )
         # Orthonormal vectors are finite if the other results are.
         return self._factor(bond, side, parts, not orthonormal)
+
+    def _fitted(
+        self, side: int, orthonormal: bool, part: Dense, columns: Columns, width: int
+    ) -> Dense:
+        library = self.library
+        grow = library.completed if orthonormal else library.widened
+        if side == ROWS:
+            return grow(library.picked(part, columns), width)
+        return grow(library.picked(part.swapaxes(-1, -2), columns), width).swapaxes(-1, -2)
 
     def widen(self, parts: Iterable[Dense]) -> None:
         """Make the results complex, if any of these is on any rank."""
@@ -363,8 +373,8 @@ class Work(ABC):
 
     def _plain_axis(self, length: int) -> Axis:
         """A new axis with the tiles of one of the matrix's that is as long, if there is one."""
-        for axis, extent in zip(self.a.tiling[::-1], sum(self.a.extents, ())[::-1], strict=True):
-            if extent == length:
+        for axis in reversed(self.a.tiling):
+            if axis.extent == length:
                 return Axis(axis.sizes) if axis.group or axis.spaces else axis
         return default_tiling((length, length))[0]
 
@@ -373,7 +383,10 @@ def as_columns(places: Ints) -> Columns:
     """Places that rise along the last axis; as a slice if all rows have the same run."""
     if not places.size:
         return slice(places.shape[-1])
-    first, last = int(places[..., 0].min()), int(places[..., -1].max())
+    if places.ndim == 1:
+        first, last = places.item(0), places.item(-1)
+    else:
+        first, last = int(places[..., 0].min()), int(places[..., -1].max())
     return slice(first, last + 1) if last - first + 1 == places.shape[-1] else places
 
 

@@ -8,6 +8,7 @@ from tilewise.compute.cpu.quick.cells import (
     KEYS,
     OFFSET,
     START,
+    is_long,
     lay_out,
     mask_of,
     new_tensor,
@@ -17,6 +18,7 @@ from tilewise.compute.cpu.quick.cells import (
 from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
     MOST_BYTES,
+    MOST_PAIRS,
     Declined,
     Words,
     find,
@@ -31,18 +33,23 @@ from tilewise.compute.cpu.quick.words import (
 )
 
 # A direction: rows, columns or inner positions. Its segments are keys that include the batch.
-SEGMENTS, GROUP, _OWN_MASK, MERGES, _SIZES, _MARKS, _HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = (
-    range(11)
-)
+# ``LONG`` lists those indices of its group that have a segment of several elements.
+SEGMENTS, GROUP, LONG, _OWN_MASK, MERGES, _SIZES, _MARKS = range(7)
+_HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = range(7, 12)
 # Costs in sixteenths of a cycle. Kernels round a matrix's sides up.
-_SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 8, 900
+_SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 40, 900
+_PER_PAIR_IN_PLACE, _PER_READ_IN_PLACE = 900, 1
+LOW = (1 << 16) - 1
 
 
 def new_direction(w: Words, group: int, batch: int, most: int) -> int:
     direction = zeros(w, _DIRECTION)
     w[direction + SEGMENTS], w[direction + GROUP] = new_numbering(w, most), group
     w[direction + _OWN_MASK] = mask_of(w, group) | mask_of(w, batch)
-    w[direction + _MARKS] = zeros(w, most)
+    w[direction + _MARKS], w[direction + LONG] = zeros(w, most), new_list(w, w[group])
+    for n in range(group + 1, group + 1 + w[group]):
+        if is_long(w, w[n]):
+            push(w, w[direction + LONG], w[n])
     return direction
 
 
@@ -65,12 +72,18 @@ def meeting(w: Words, tensor: int, other: int, mask: int) -> int:
     return keys
 
 
-def mark(w: Words, keys: int, side: int, inner: int, salt: int) -> None:
-    """Give each segment a sum of hashes of those that it meets in a factor."""
+def mark(w: Words, keys: int, side: int, inner: int, salt: int) -> int:
+    """Give each segment a sum of hashes of those that it meets in a factor.
+
+    Returns a list of each cell's place: its segment along the side << 16 | its inner one.
+    """
+    places = new_list(w, w[keys])
     for cell in range(keys + 1, keys + 1 + w[keys]):
         one, other = along(w, side, w[cell]), along(w, inner, w[cell])
         w[w[side + _MARKS] + one] += mixed(other)
         w[w[inner + _MARKS] + other] += mixed(2 * one + salt)
+        push(w, places, one << 16 | other)
+    return places
 
 
 def form_runs(w: Words, direction: int) -> int:
@@ -81,7 +94,7 @@ def form_runs(w: Words, direction: int) -> int:
         w[direction + field] = zeros(w, count)
     w[direction + _SIZES] = take(w, count)
     for own in range(count):
-        size = volume(w, w[w[direction + SEGMENTS] + 1 + own], w[direction + GROUP])
+        size = volume(w, w[w[direction + SEGMENTS] + 1 + own], w[direction + LONG])
         known = w[marks]
         run = number(w, marks, w[w[direction + _MARKS] + own] & ((1 << 62) - 1))
         if run == known:
@@ -113,11 +126,21 @@ def following(w: Words, direction: int, own: int) -> int:
     return int(w[w[direction + NEXT] + own] if w[direction + MERGES] else 0)
 
 
-def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int) -> int:
-    """Of multiplying the blocks, as the directions now merge, and of copying the factors."""
-    count, total = w[w[inner + SEGMENTS]], 0
+def cost(w: Words, places: int, directions: int, sides: int, copied: int) -> int:
+    """Of a product, given where the places of its two factors and its three directions stand.
+
+    ``sides`` are those of ``products._vector_sides``. A, B and C each have a bit in ``copied``.
+    """
+    rows, columns, inner = w[directions], w[directions + 1], w[directions + 2]
+    count, pairs = w[w[inner + SEGMENTS]], 0
     sums = zeros(w, 4 * count)
-    total += _add_sides(w, a, rows, inner, sums) + _add_sides(w, b, columns, inner, sums + 2)
+    of_a = _add_sides(w, w[places], rows, inner, sums, 1 if sides & 2 else _SIDE)
+    of_b = _add_sides(w, w[places + 1], columns, inner, sums + 2, 1 if sides == 1 else _SIDE)
+    total = (of_a if copied & 1 else 0) + (of_b if copied & 2 else 0)
+    per_read, per_pair = (
+        _PER_READ_IN_PLACE if sides else _PER_READ,
+        _PER_PAIR_IN_PLACE if sides else _PER_PAIR,
+    )
     for own in range(count):
         heights, of_a, widths, of_b = (
             w[sums + 4 * own],
@@ -125,27 +148,28 @@ def cost(w: Words, a: int, b: int, rows: int, columns: int, inner: int) -> int:
             w[sums + 4 * own + 2],
             w[sums + 4 * own + 3],
         )
-        each_term = heights * widths + _PER_READ * (heights * of_b + widths * of_a)
-        total += (
-            each_term * length(w, inner, own)
-            + _PER_READ * heights * widths
-            + _PER_PAIR * of_a * of_b
-        )
-    return total
+        each_term = heights * widths + per_read * (heights * of_b + widths * of_a)
+        total += each_term * length(w, inner, own) + per_read * heights * widths
+        pairs += of_a * of_b
+        # The shorter the sums, the fewer pairs share an output.
+        if copied & 4 and heights:
+            total += _PER_COPIED * heights * widths // length(w, inner, own)
+    return total + per_pair * pairs if pairs <= MOST_PAIRS else 1 << 61
 
 
-def _add_sides(w: Words, keys: int, side: int, inner: int, sums: int) -> int:
+def _add_sides(w: Words, places: int, side: int, inner: int, sums: int, grain: int) -> int:
+    """Returns the cost of copying the factor."""
     copied = 0
-    for cell in range(keys + 1, keys + 1 + w[keys]):
-        one, other = along(w, side, w[cell]), along(w, inner, w[cell])
+    for place in range(places + 1, places + 1 + w[places]):
+        one, other = w[place] >> 16, w[place] & LOW
         copied += (
             _PER_COPIED_CELL
             + _PER_COPIED * w[w[side + _SIZES] + one] * w[w[inner + _SIZES] + other]
         )
         if length(w, side, one) and length(w, inner, other):
-            w[sums + 4 * other] += (length(w, side, one) + _SIDE - 1) & -_SIDE
+            w[sums + 4 * other] += (length(w, side, one) + grain - 1) & -grain
             w[sums + 4 * other + 1] += 1
-    return copied if w[side + MERGES] or w[inner + MERGES] else 0
+    return copied
 
 
 def as_matrices(w: Words, cells: int, batch: int, slow: int, fast: int, itemsize: int) -> int:
