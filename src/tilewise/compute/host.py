@@ -1,7 +1,6 @@
 """Host memory, for the back ends that compute in it."""
 
 import ctypes
-import sys
 from functools import cache
 from typing import Any
 
@@ -13,14 +12,13 @@ from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.errors import TooLargeError
 
 _ALIGNMENT = 64
-# All memory as words, shifted by an object's header.
-_after_header = (ctypes.c_size_t * (sys.maxsize // 8)).from_address(object.__basicsize__)
-_first_fields = memoryview(_after_header).cast("B").cast("P")
+_HEADER_BYTES = object.__basicsize__
+_word_at = ctypes.c_size_t.from_address
 
 
 def address_of(array: NDArray[Any]) -> int:
     """As ``PyArray_DATA`` of NumPy's C interface reads it; its Python attributes are far slower."""
-    return _first_fields[id(array) >> 3]
+    return _word_at(id(array) + _HEADER_BYTES).value
 
 
 @cache
