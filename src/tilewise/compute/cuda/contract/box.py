@@ -18,7 +18,6 @@ from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
 from tilewise.dtypes import is_half
 from tilewise.tables import Contraction
 
-
 # In a long run this kernel draws more power than cuBLAS, and the card lowers its clock.
 _LONG_CYCLES, _THROTTLED = 3e6, 1.06
 
