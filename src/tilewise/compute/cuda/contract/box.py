@@ -1,7 +1,7 @@
 """The kernel that contracts a box of every index at a time, moving whole runs of each tensor."""
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,13 @@ from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_shapes import Box
 from tilewise.compute.cuda.contract.box_tables import Tables, lowest, span, tabulate
 from tilewise.compute.cuda.contract.indexing import A, B, C, swapped
-from tilewise.compute.cuda.contract.route import WIDE_BYTES, Route, uses_float64_tensor_cores
+from tilewise.compute.cuda.contract.route import (
+    KEPT_FORMS,
+    WIDE_BYTES,
+    Route,
+    form_of,
+    uses_float64_tensor_cores,
+)
 from tilewise.compute.cuda.contract.thin import as_launch, in_parts, into_parts
 from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
 from tilewise.dtypes import is_half
@@ -30,12 +36,20 @@ class Plan(NamedTuple):
 def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
     if reason := refusal(gpu.card, table):
         return reason
+    if not (found := _searched(gpu.card, form_of(table))):
+        return "no box fits in shared memory"
+    plan, cycles = found
+    cycles *= _THROTTLED if cycles > _LONG_CYCLES else 1
+    return Route(cycles, partial(prepare_box, gpu, table, plan))
+
+
+@lru_cache(maxsize=KEPT_FORMS)
+def _searched(card: Card, table: Contraction) -> tuple[Plan, float] | None:
     # The search only estimates what a box takes of shared memory.
-    for box, cycles in best_boxes(gpu.card, table):
-        if plan := plan_box(gpu.card, table, box):
-            cycles *= _THROTTLED if cycles > _LONG_CYCLES else 1
-            return Route(cycles, partial(prepare_box, gpu, table, plan))
-    return "no box fits in shared memory"
+    for box, cycles in best_boxes(card, table):
+        if plan := plan_box(card, table, box):
+            return plan, cycles
+    return None
 
 
 def refusal(card: Card, table: Contraction) -> str | None:

@@ -12,7 +12,9 @@ from tilewise.compute.cuda.contract.permuted import permuted_route
 from tilewise.compute.cuda.contract.pieces import pieces_route
 from tilewise.compute.cuda.contract.route import (
     CYCLES_PER_MICROSECOND,
+    KEPT_FORMS,
     Route,
+    form_of,
     memory_cycles,
     terms_per_cycle,
 )
@@ -43,24 +45,34 @@ def prepare_sliced(gpu: Gpu, table: Contraction, settings: Settings) -> Launch |
 def prepare_fastest(gpu: Gpu, table: Contraction, settings: Settings) -> Launch:
     if table.rounds and index_to_cut(table):  # slices of a sum are added up before it is rounded
         return in_parts(gpu, table, 1, lambda into: prepare_fastest(gpu, into, settings))
-    return in_turn([_fastest(gpu, piece, settings)[1].build() for piece in _slices(table)])
+    chosen = [(_fastest(gpu, piece, settings)[0], piece) for piece in _slices(table)]
+    return in_turn([_built(name, gpu, piece, settings) for name, piece in chosen])
 
 
 def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
     """Accept a table if no other route is estimated to be faster, or if the user asked for this."""
     if index_to_cut(table) is not None:
         return "it is too large for one launch"
-    route = _routes(gpu, table, settings)[name]
+    route = _routes(gpu, form_of(table), settings)[name]
     if isinstance(route, str):
         return route
     fastest, best = _fastest(gpu, table, settings)
     if fastest == name or _is_asked(name, settings):
-        return route.build()
+        return _built(name, gpu, table, settings)
     own, other = (each.cycles / CYCLES_PER_MICROSECOND for each in (route, best))
     return f"estimated at {own:,.1f} µs, no clear gain on the {other:,.1f} µs of {fastest}"
 
 
-@lru_cache(maxsize=8)  # each kernel asks in turn about the same table
+def _built(name: str, gpu: Gpu, table: Contraction, settings: Settings) -> Launch:
+    if any(table.offsets):
+        route = ROUTES[name](gpu, table, settings)
+    else:
+        route = _routes(gpu, form_of(table), settings)[name]
+    assert isinstance(route, Route)
+    return route.build()
+
+
+@lru_cache(maxsize=KEPT_FORMS)
 def _routes(gpu: Gpu, table: Contraction, settings: Settings) -> dict[str, Route | str]:
     routes: dict[str, Route | str] = {}
     roof = max(
@@ -81,7 +93,7 @@ def _is_asked(name: str, settings: Settings) -> bool:
 
 
 def _fastest(gpu: Gpu, table: Contraction, settings: Settings) -> tuple[str, Route]:
-    routes = _routes(gpu, table, settings).items()
+    routes = _routes(gpu, form_of(table), settings).items()
     possible = [(name, route) for name, route in routes if isinstance(route, Route)]
     return min(possible, key=lambda named: named[1].cycles * _HANDICAPS.get(named[0], 1))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from tilewise.compute.backend import Launch
@@ -28,12 +28,25 @@ _HALF_TENSOR_RATES = {(8, 0): 1024.0, (9, 0): 2048.0, (10, 0): 4096.0, (10, 3): 
 # These Hoppers are sold with most float64 units off, whatever the driver says of their chip.
 _CUT_DOWN = re.compile(r"\bH(20|800)\b")
 
+KEPT_FORMS = 128
+_interned = lru_cache(maxsize=KEPT_FORMS)(Contraction)
+
 
 class Route(NamedTuple):
     """A way to run one table. Nothing is compiled or uploaded until ``build`` is called."""
 
     cycles: float
     build: Callable[[], Launch]
+
+
+def form_of(table: Contraction) -> Contraction:
+    """The table without its offsets, and the same object for all that differ only in those.
+
+    No estimate depends on them, so a loop over the slices of an array weighs its routes once.
+    """
+    groups = table.batch, table.m, table.n, table.k
+    flags = table.conj_a, table.conj_b, table.accumulate
+    return _interned(table.dtype, *flags, *groups, (0, 0, 0), table.rounds)
 
 
 def uses_float64_tensor_cores(card: Card, dtype: DType) -> bool:
