@@ -40,7 +40,7 @@ OWN["linalg.cross"] = OWN["cross"]
 LEFT_OUT = """arange linspace empty eye full identity indices ones tri zeros fft.fftfreq
 can_cast finfo iinfo isdtype result_type bincount linalg.LinAlgError invert left_shift right_shift
 bitwise_and bitwise_or bitwise_xor bitwise_invert bitwise_left_shift bitwise_right_shift
-fft.rfftfreq"""
+fft.rfftfreq ix_"""
 NAMES = [name for name in dir(xp) if not name.startswith("_") and callable(getattr(xp, name))]
 NAMES += [f"{part}.{name}" for part in ("linalg", "fft") for name in getattr(xp, part).__all__]
 NAMES = [name for name in NAMES if name not in LEFT_OUT.split()]

@@ -63,6 +63,7 @@ np.delete(a, [0, -1], i); np.atleast_3d(a); np.take_along_axis(a, c.argsort(i, s
 np.broadcast_arrays(a, b)[1]; np.vecdot(a, b); np.meshgrid(a, b)[k % 2]
 np.cross(a[..., :3] * 1, c[..., 2:] * 1); a[np.ix_([0, -1], [1, 1, 0])]
 put(a, np.ix_([0, -1], [1, 1, 0]), c[0, :3]); put(a, a.argmax(0) * 0 + 1, c[0])
+put(a, np.ix_([1, -1, 0], [1, 0]), c[:3, :2]); put(a, (..., *np.ix_([1, 1], [0, -1])), 3)
 a[c.argsort(0, stable=True)]; np.fft.fft(real(a), 4, i); np.fft.rfftn(real(a), (2, 4), (i, j))
 np.fft.fftshift(a, some or i)
 """.replace("\n", ";").split(";")

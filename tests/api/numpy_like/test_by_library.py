@@ -17,6 +17,8 @@ LINES = """
 a[p]; a[:, p % 5, None]; a[m]; a[..., m[0, 0]]; a[:, m[0]]; a[p, :, [0]]; a[m[:, 0, 0], 1, ::-1]
 a[np.ix_([5, -6], [1, 1], [3, 0])]; a[p[:0]]; a[p + 6]; a[p - 7]; a[p.astype("u8")]; a[p, p[:2]]
 put(a, p, h[:4]); put(a, (p, [1]), 2); put(a, m, h[m]); put(a, (..., m[0, 0]), 1); put(a, p + 6, 0)
+put(a, np.ix_([5, 2, -1], [1, 3, 1]), h[:3, :3]); put(a, (1, *np.ix_([4, 0], [3, 1])), h[0, :2, :2])
+put(a, np.ix_(p, [2]), 7); put(a, (p, p % 3, p % 2), h[0, 0]); put(a, np.ix_([], [1]), 7)
 put(a, p, a[:4]); np.take(a, p.reshape(2, 2), -3)
 np.take_along_axis(a, a.argsort(1, stable=True), 1); np.concatenate([a, h, m], 1)
 np.stack([h] * 9, 2); np.stack([h, h + 1]); np.concatenate([h, h[:0]]); np.vstack([p, p * 2])
@@ -39,7 +41,7 @@ abs(np.linalg.qr(a).R); np.linalg.pinv(a); np.linalg.pinv(a, np.full(6, 0.4))
 np.linalg.lstsq(a[0], a[1, :, 0])[0]; np.sort(np.linalg.eig(s).eigenvalues); np.linalg.trace(a)
 np.linalg.slogdet(s).logabsdet; np.linalg.tensorsolve(s, s[0]); np.linalg.tensorinv(s, 1)
 abs(np.linalg.eigh(np.triu(s), "U").eigenvectors); np.asarray([1, 2], like=a); np.eye(2, like=a)
-a[m[:0, :0, 0]]
+a[m[:0, :0, 0]]; a[np.ix_(p, m[0, :, 0], [1])]; a[np.ix_(p, [])]; np.ix_(s)
 """.replace("\n", ";").split(";")
 
 

@@ -25,6 +25,8 @@ from tilewise.arrays.expression import is_number
 from tilewise.errors import InvalidError
 from tilewise.tensors import foreign
 
+_SPARSE_POSITIONS = 4  # elements for each position, from which a sort beats a table of all
+
 
 def store(view: Array, value: Any) -> None:
     """``view[...] = value``, which the threshold does not screen."""
@@ -106,16 +108,32 @@ class Listed:
         ):
             self._write_directly(value)
             return
-        positions = self._flat(self._on_host())
-        distinct, from_end = np.unique(positions.ravel()[::-1], return_index=True)
+        lists = self._on_host()
+        middle, grid = np.broadcast_shapes(*(x.shape for x in lists)), is_grid(lists)
+        if grid:  # listing every combination would take far longer than the write
+            along = [_within(x.ravel(), n) for x, n in zip(lists, self.extents, strict=True)]
+        else:
+            along = [self._flat(lists).ravel()]
         if not is_number(value):
-            value = shaping.fitted(value, self.view, self._shape_with(*positions.shape))
-            value = shaping.reshape(value, self._shape_with(positions.size), copy=None)
-            value = Listed(value, self.axis, [positions.size - 1 - from_end]).read()
-        if tensor and len(distinct):
-            once = np.unravel_index(distinct, self.extents)
+            value = shaping.fitted(value, self.view, self._shape_with(*middle))
+            value = shaping.reshape(value, self._shape_with(*map(len, along)), copy=None)
+        for n, positions in enumerate(along):
+            # A view has fewer blocks if its positions are in order.
+            if len(last := _last_of_each(positions)) < len(positions) or not tensor:
+                along[n] = positions[last]
+                value = value if is_number(value) else Listed(value, self.axis + n, [last]).read()
+        if tensor and prod(middle):
+            once = np.ix_(*along) if grid else np.unravel_index(along[0], self.extents)
             Listed(self.view, self.axis, once)._write_directly(value)
-            return
+        elif grid:
+            view = self.view
+            for n, positions in enumerate(along):
+                view = shaping.picked(view, positions, self.axis + n)
+            store(view, value)
+        else:
+            self._write_merged(along[0], value)
+
+    def _write_merged(self, distinct: NDArray[np.int64], value: Any) -> None:
         try:
             merged, copied = self._merged(copy=False), False
         except InvalidError:
@@ -149,10 +167,11 @@ class Listed:
     def _key(self, library: Any, resident: Sequence[Any]) -> tuple[Any, ...]:
         """Checked arrays of the library's; CuPy would wrap round a position that is outside."""
         views = iter(resident)
-        lists = [next(views) if isinstance(x, Array) else library.asarray(x) for x in self.lists]
+        lists = [next(views) if isinstance(x, Array) else x for x in self.lists]
         if len(lists) == 1 and lists[0].dtype.kind == "b":
-            return (lists[0],)
-        return tuple([x.astype(np.int64, copy=False) for x in self._positions(lists)])
+            return (library.asarray(lists[0]),)
+        # The host checks its own lists, so that nothing waits for a card.
+        return tuple([library.asarray(x, np.int64) for x in self._positions(lists)])
 
     def _on_host(self) -> list[NDArray[Any]]:
         return self._positions(list(map(host_indices, self.lists)))
@@ -176,7 +195,7 @@ class Listed:
         """Positions along the axes taken as one."""
         flat = np.zeros((), np.int64)
         for numbers, extent in zip(lists, self.extents, strict=True):
-            flat = flat * extent + numbers.astype(np.int64) % max(extent, 1)
+            flat = flat * extent + _within(numbers, extent)
         return np.asarray(flat)
 
     def _shape_with(self, *middle: int) -> tuple[int, ...]:
@@ -186,6 +205,19 @@ class Listed:
         if len(self.extents) == 1:
             return self.view
         return shaping.reshape(self.view, self._shape_with(prod(self.extents)), copy=copy)
+
+
+def _within(numbers: NDArray[Any], extent: int) -> NDArray[np.int64]:
+    return numbers.astype(np.int64) % max(extent, 1)
+
+
+def _last_of_each(positions: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where each distinct position stands last, in the order of the positions."""
+    if (end := int(positions.max(initial=0)) + 1) > _SPARSE_POSITIONS * len(positions):
+        return len(positions) - 1 - np.unique(positions[::-1], return_index=True)[1]
+    last = np.full(end, -1)
+    last[positions] = np.arange(len(positions))
+    return last[last >= 0]
 
 
 def _checked(part: Any, extents: tuple[int, ...]) -> Sequence[Any]:

@@ -11,6 +11,7 @@ from tilewise.api.nested import filled
 from tilewise.api.numpy_like.axes import broadcast_arrays, ravel, stack
 from tilewise.api.numpy_like.matrices import tril
 from tilewise.api.numpy_like.operands import as_array, as_arrays, one_of, with_unit_axes
+from tilewise.api.numpy_like.sets import flatnonzero
 from tilewise.arrays.array import Array, holding, nested_of
 from tilewise.dtypes import as_dtype
 from tilewise.errors import InvalidError, within_limits
@@ -30,6 +31,7 @@ __all__ = [
     "full_like",
     "identity",
     "indices",
+    "ix_",
     "linspace",
     "meshgrid",
     "ones_like",
@@ -138,6 +140,16 @@ def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> list[Array
         for x, place in zip(as_arrays(xi) if xi else [], places, strict=True)
     ]
     return lines if sparse else [x.copy() for x in broadcast_arrays(*lines)]
+
+
+def ix_(*args: Any) -> tuple[Array, ...]:
+    """Lists of positions or masks, each along an axis of its own, to index a grid with."""
+    lines = as_arrays(args) if args else []
+    if any(x.ndim != 1 for x in lines):
+        raise InvalidError("ix_ takes arrays of one axis")
+    lines = [flatnonzero(x) if x.dtype.kind == "b" or not x.size else x for x in lines]
+    axes = range(len(lines))
+    return tuple(with_unit_axes(x, [m for m in axes if m != n]) for n, x in enumerate(lines))
 
 
 def indices(dimensions: Shape, dtype: DTypeLike = "int64", *, device: str | None = None) -> Array:
