@@ -137,21 +137,19 @@ def tccg(machine: Machine) -> Iterator[Case]:
         if dtype != "float64":
             aims = (Aim("peer", "mean", 1.2, 2),)
         elif machine.on_gpu:
-            aims = (
-                Aim("limit", "mean", 0.6, 0.85),
-                Aim("peer", "mean", 2),
-                Aim("peer", "worst", 0.9),
-            )
+            aims = (Aim("peer", "mean", 2), Aim("peer", "worst", 0.9))
         else:
             aims = (Aim("peer", "mean", 1.5, 2), Aim("peer", "worst", 0.9))
         sections = (
             ("TCCG", "TCCG less one") if dtype == "float64" or machine.asked_types else ("TCCG",)
         )
         for less, section in enumerate(sections):
+            share = Aim("limit", "mean", 0.6, 0.85) if less else Aim("limit", "mean", 0.82, 0.9)
+            own = (share, *aims) if machine.on_gpu and dtype == "float64" else aims
             for name in TCCG:
                 case = machine, *tccg_case(machine, name, dtype, less)
                 measure, precompile = partial(_contraction, *case), partial(prepare, *case, dtype)
-                yield Case(section, name, dtype, measure, aims, precompile)
+                yield Case(section, name, dtype, measure, own, precompile)
 
 
 def prepare(machine: Machine, subscripts: str, extents: Mapping[str, int], dtype: str) -> None:
