@@ -126,8 +126,14 @@ def _gather(
     count, length, across, along = a[3], b[3], _stride(u0), _stride(u1)
     if pair[4] < 0:
         count, length, across, along = length, count, along, across
-    for m in range(c[3]):
-        for n in range(count):
+    # Touching all of it first lets many more cache lines come from memory at once.
+    touched = 0.0
+    for q in range(0, count * length, 8):
+        for m in range(c[3]):
+            touched += x[m * pair[3] + q]
+    w[_CUBE - 1] = touched
+    for n in range(count):
+        for m in range(c[3]):
             source, target = x[m * pair[3] + n * length :], w[m * _stride(u2) + n * across :]
             for q in range(length):
                 target[q * along] += sign * source[q]
