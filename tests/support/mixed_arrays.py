@@ -241,7 +241,9 @@ class Maker:
         else:
             tw.save(self.folder / "a.h5", source.array)
             array = tw.load(self.folder / "a.h5", device=self.device)
-        return Held(array, source.model.copy(), f"stored<{source.story}>", declared=source.declared)
+        return Held(
+            array, source.model.copy(), f"stored<{source.story}>", declared=source.root.declared
+        )
 
 
 def check_claims(array, values):
