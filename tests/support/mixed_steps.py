@@ -421,9 +421,15 @@ class Scene(Maker):
             exec(text.split(" -> ")[0], models)
         except NUMPY_REFUSES:
             return
-        self.change(
-            target, lambda: exec(text.split(" -> ")[-1], arrays), expected.astype(needs), []
-        )
+
+        def act():
+            exec(text.split(" -> ")[-1], arrays)
+            if arrays["a"] is not target.array:  # as with NumPy's scalars, += made a new one
+                assert not target.model.ndim
+                self.compare(target.array.to_numpy(), target.model)
+                target.array, target.model = arrays["a"], target.model.copy()
+
+        self.change(target, act, expected.astype(needs), [])
 
     def attempt(self, act, *reasons):
         # Arrays are picked by their extents alone, so two with rules may have legs that do not fit.
