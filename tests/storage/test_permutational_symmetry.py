@@ -476,3 +476,12 @@ def test_a_distribution_speaks_of_the_arrays_own_tiles():
 @pytest.mark.slow
 def test_on_two_ranks():
     run_marked(2, __file__)
+
+
+def test_truncating_a_view_keeps_the_symmetry_that_a_copy_keeps(device):
+    x = np.add.outer(np.arange(6.0), np.arange(6.0))
+    view = tw.asarray(x, tiles=2, symmetric=(0, 1), device=device)[2:, 2:]
+    for threshold in (0, 1e-3):
+        result = view.truncate(threshold)
+        assert result.symmetric == ((0, 1),)
+        assert np.array_equal(result.to_numpy(), x[2:, 2:])

@@ -301,7 +301,7 @@ class Array(NumPyMethods):
             return convert.without_zeros(tensor, tensor.layout.tiling, limit)
 
         # A unique tile has the norm of its images, so symmetry stays.
-        if isinstance(storage := self._storage, Symmetric):
+        if self._group and isinstance(storage := self._held(), Symmetric):
             return holding(storage.by_tiles(truncated) if limit else storage.copied(truncated))
         return holding(truncated(self._contents()))
 
