@@ -63,6 +63,7 @@ OWN = {
     "Builder.add": {"values": 1},
     "squeeze": {"a": "number"},
     "bincount": {"x": [0, 2]},
+    "ix_": {"args": [[0, 2], [1]]},
     "compress": {"condition": [True]},
     "can_cast": {"to": "f8"},
     "cumulative_sum": {"x": [1, 2]},
