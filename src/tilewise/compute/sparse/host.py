@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cpu.direct import launcher
+from tilewise.compute.cpu.machine import LINE
 from tilewise.compute.cpu.native.launch import useful_threads
 from tilewise.compute.cpu.sparse import keys, rows
 from tilewise.compute.cpu.sparse.moves import move
@@ -28,7 +29,7 @@ REDUCERS: dict[str, np.ufunc] = {
 _PAIR_NANOSECONDS = 4
 # A processor learns the lengths of this many rows. Among more, it matters whether they vary.
 _PREDICTABLE_ROWS, _SAMPLE = 1 << 13, 128
-_PANEL_BYTES, _LINE = 256, 64
+_PANEL_BYTES = 256
 # So many threads gain more on a matrix's transpose than moving its values there costs.
 _WORTH_TRANSPOSING = 4
 
@@ -97,7 +98,7 @@ class HostKernels:
         factors, indices = (*_matrix(a), *_matrix(b)), (a.starts.dtype, b.starts.dtype)
 
         def run(result: tuple[int, ...], scratch: int, *kernel: Any) -> None:
-            scratch += -scratch % _LINE + _LINE
+            scratch += -scratch % LINE + LINE
             zeros = self._zeros(threads * scratch)
             launcher(threads, *kernel)(*factors, *result, width, address_of(zeros.memory), scratch)
 
@@ -161,7 +162,7 @@ class HostKernels:
 
 
 def _moved(source: Vector, places: Vector, out: Buffer, row: int, scatters: bool) -> Buffer:
-    piece, count = min(row & -row, _LINE), places.size
+    piece, count = min(row & -row, LINE), places.size
     threads = useful_threads(current().threads, count * (1 + row // 32))
     run = launcher(threads, move, piece, piece == row, places.dtype, scatters)
     run(_address(source), address_of(out.memory), _address(places), count, row // piece)

@@ -24,7 +24,10 @@ from tilewise.compute.cpu.quick.pairs import (
     STEP,
     TILE_ROWS,
     WRITTEN,
+    A,
+    B,
     add_operands,
+    cell_of_pair,
 )
 from tilewise.compute.cpu.quick.sectors import (
     GROUP,
@@ -80,7 +83,7 @@ def call_on_any_blocks(w: Words, product: int) -> None:
             extend(w, tables, words),
             pair > pairs + 1 and w[pair] >> 32 == w[pair - 1] >> 32,
         )
-        a_key, b_key, negated = w[a + (w[pair] >> 16 & 65535)], w[b + (w[pair] & 65535)], 0
+        a_key, b_key, negated = w[a + cell_of_pair(w[pair], A)], w[b + cell_of_pair(w[pair], B)], 0
         work += _write_plan(w, product, plan, a_key, b_key, adds)
         for signs in range(product + OPEN_SIGNS, product + OPEN_SIGNS + 3):
             negated ^= is_negated(w, w[signs], a_key | b_key)

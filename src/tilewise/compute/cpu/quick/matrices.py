@@ -21,8 +21,10 @@ from tilewise.compute.cpu.quick.pairs import (
     STEP,
     TILE_COLUMNS,
     TILE_ROWS,
+    A,
     C,
     add_operands,
+    cell_of_pair,
 )
 from tilewise.compute.cpu.quick.sectors import (
     GROUP,
@@ -102,7 +104,7 @@ def call_on_matrices(w: Words, product: int, across: int) -> int:
             return False
         height, width, depth = _side(w, product, down, pair), _side(w, product, across, pair), 0
         while first < w[pairs] and w[pairs + 1 + first] >> 32 == output:
-            place = w[w[product + PLACES] + (w[pairs + 1 + first] >> 16 & LOW)]
+            place = w[w[product + PLACES] + cell_of_pair(w[pairs + 1 + first], A)]
             depth, first = depth + length(w, w[product + INNER], place & LOW), first + 1
         w[shape], w[shape + 1], w[shape + 2] = first, w[row + OFFSET] * size, by_row * size
         w[shape + 3], w[shape + 4] = height, width
@@ -155,18 +157,14 @@ def call_on_matrices(w: Words, product: int, across: int) -> int:
 
 def _strays(w: Words, product: int, factor: int, pair: int) -> int:
     """Whether the terms of a block lie on many pages, or in few sets of the first cache."""
-    key = w[w[product + CELLS + factor] + _cell(pair, factor)]
+    key = w[w[product + CELLS + factor] + cell_of_pair(pair, factor)]
     stride = _stride(w, w[product + INNER], key, row_at(w, w[product + factor], key))
     pace = abs(stride) * w[w[product + STEP] + STEP_ITEMSIZE]
     return int(pace >= 4096 or (pace > 0 and pace % 1024 == 0))
 
 
-def _cell(pair: int, factor: int) -> int:
-    return (pair if factor else pair >> 16) & LOW
-
-
 def _side(w: Words, product: int, factor: int, pair: int) -> int:
-    place = w[w[product + PLACES + factor] + _cell(pair, factor)]
+    place = w[w[product + PLACES + factor] + cell_of_pair(pair, factor)]
     return length(w, w[product + SIDES + factor], place >> 16)
 
 
@@ -198,6 +196,6 @@ def _cell_numbers(w: Words, pairs: int, factor: int) -> int:
     """Of 32 bits each."""
     numbers = extend(w, w[TABLES], (w[pairs] + 1) // 2)
     for n in range(w[pairs]):
-        own = _cell(w[pairs + 1 + n], factor) - 1
+        own = cell_of_pair(w[pairs + 1 + n], factor) - 1
         w[numbers + n // 2] = w[numbers + n // 2] | own << 32 if n & 1 else own
     return numbers

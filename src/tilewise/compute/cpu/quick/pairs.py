@@ -89,6 +89,10 @@ def list_pairs(w: Words, product: int) -> None:
     w[pairs], w[product + OUTPUTS], w[product + PAIRS] = count, outputs, pairs
 
 
+def cell_of_pair(pair: int, factor: int) -> int:
+    return (pair if factor else pair >> 16) & LOW
+
+
 def add_operands(w: Words, product: int) -> None:
     """The places of a call that multiplies."""
     step, c = w[product + STEP], w[product + C]
