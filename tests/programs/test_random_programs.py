@@ -109,3 +109,10 @@ def test_random_programs(device, kinds, batch, tmp_path):
         warnings.filterwarnings("ignore", "tw.jit cannot speed up")
         for seed in range(batch * count, (batch + 1) * count):
             check(seed, kinds, device, tmp_path)
+
+
+@pytest.mark.parametrize(("seed", "kinds"), [(445, "dense"), (766, "tiled")])
+def test_views_as_arguments_keep_their_tiles_and_rules(seed, kinds, tmp_path):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "tw.jit cannot speed up")
+        check(seed, kinds, "reference", tmp_path)

@@ -60,13 +60,26 @@ class HostArgument(Array):
             self.values[...] = self.to_numpy()
 
 
+class _GivenView(Array):
+    """Stands for an argument that is a view. Python lets a subclass go first in a comparison, and
+    so lend its tiles to the result, which is why this must be one too."""
+
+    __slots__ = ()
+
+    def _store(self, value: Any, screening_error: float) -> None:
+        if value and self._value and value.structure.rule != self.rule:
+            raise Untraceable("it changes the conservation rule of a view that it is given")
+        super()._store(value, screening_error)
+
+
 def state_of(array: Array, value: Any) -> Hashable:
     """All that a trace may have seen of an array."""
     if value is None:
         return None
     ranks = value.spread and type_of(value).ranks
     is_sealed = type(value) is Tensor and value.read_only and not _is_computed(array)
-    return value.structure, value.dtype, value.backend, ranks, is_sealed, array._is_scalar
+    is_view = isinstance(array, Derived)
+    return value.structure, value.dtype, value.backend, ranks, is_sealed, array._is_scalar, is_view
 
 
 class TracedFunction:
@@ -206,7 +219,7 @@ class TracedFunction:
             return hollow
         if is_computed and isinstance(hollow, Tensor):
             hollow.read_only = False
-        (array := Array())._store(hollow, 0.0)
+        (array := _GivenView() if isinstance(leaf, Derived) else Array())._store(hollow, 0.0)
         array._is_scalar = leaf._is_scalar
         return array
 
