@@ -1,8 +1,8 @@
 """The same line of NumPy on its own arrays, or CuPy's, and on ours."""
 
 import tracemalloc
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -59,8 +59,7 @@ def indexing(machine: Machine) -> Iterator[Case]:
     for full in (100, 1000, machine.choose(1500, 1500, 4000)):
         extent, section = max(machine.extent(full, 2), 8), f"Indexing and joining, {full}² elements"
         for line in _lines(INDEXING):
-            measure = partial(_race, machine, line, extent)
-            yield Case(section, line, "float64", measure, (Aim("peer", "each", 0.5),))
+            yield _case(machine, section, line, extent, Aim("peer", "each", 0.5))
     for full in () if machine.on_gpu else (100, 1000):
         extent, section = max(machine.extent(full, 2), 8), f"Memory of indexing, {full}² elements"
         for line in _lines(INDEXING):
@@ -73,8 +72,15 @@ def namespace(machine: Machine) -> Iterator[Case]:
     large = machine.extent(machine.choose(1500, 1500, 4000), 2)
     for size, extent in (("small", 16), ("large", max(large, 8))):
         for line in (*_lines(FUNCTIONS), *_ufuncs()):
-            measure = partial(_race, machine, line, extent)
-            yield Case(f"NumPy's functions, {size}", line, "float64", measure)
+            yield _case(machine, f"NumPy's functions, {size}", line, extent)
+
+
+def _case(machine: Machine, section: str, line: str, extent: int, *aims: Aim) -> Case:
+    def precompile() -> None:
+        for call in _contestants(machine, line, extent).values():
+            call()
+
+    return Case(section, line, "float64", partial(_race, machine, line, extent), aims, precompile)
 
 
 def put(target: Any, key: Any, value: Any) -> Any:
@@ -82,21 +88,28 @@ def put(target: Any, key: Any, value: Any) -> Any:
     return target
 
 
-def operands(line: str, n: int, wrap: Any) -> dict[str, Any]:
-    """Those that a line names, each made by ``wrap`` from NumPy's array."""
+@cache
+def _operand(name: str, n: int, wrap: Callable[[Any], Any]) -> Any:
+    """Made by ``wrap`` from NumPy's array."""
     rng = np.random.default_rng(0)
+    if name == "many":
+        return [wrap(x) for x in rng.random((2000, 4, 8))]
+    if name in "jkq":
+        ranges = {"j": (-n, n, (n, n)), "k": (0, n, (n, n)), "q": (0, n * n, n * n)}
+        return wrap(np.random.default_rng(ord(name)).integers(*ranges[name]))
     a, b = rng.uniform(0.1, 0.9, (2, n, n))
-    makers = {
-        **{"a": lambda: a, "b": lambda: b, "t": a.copy, "v": a.ravel, "m": lambda: a > b},
-        "s": lambda: (a + a.T) / n + 2 * np.eye(n),
-        "k": lambda: rng.integers(n, size=(n, n)),
-        "j": lambda: rng.integers(-n, n, size=(n, n)),
-        "q": lambda: rng.integers(n * n, size=n * n),
-    }
-    used = compile(line, "line", "eval").co_names
-    given = {name: wrap(make()) for name, make in makers.items() if name in used}
-    many = [wrap(x) for x in rng.random((2000, 4, 8))] if "many" in used else []
-    return {"np": np, "put": put, "p": rng.permutation(n), "many": many, **given}
+    if name == "s":
+        return wrap((a + a.T) / n + 2 * np.eye(n))
+    return wrap(a > b if name == "m" else {"a": a, "b": b, "t": a, "v": a.ravel()}[name])
+
+
+def operands(line: str, n: int, wrap: Callable[[Any], Any]) -> dict[str, Any]:
+    """Those that a line names."""
+    used = {*"abjkmqstv", "many"}.intersection(compile(line, "line", "eval").co_names)
+    given = {name: _operand(name, n, wrap) for name in used}
+    if "t" in given:
+        given["t"] = given["t"].copy()
+    return {"np": np, "put": put, "p": np.random.default_rng(0).permutation(n), **given}
 
 
 def _memory(line: str, extent: int, row: Row) -> None:
@@ -113,17 +126,21 @@ def _memory(line: str, extent: int, row: Row) -> None:
     row.unit, row.limit, row.limit_name = "B", result.nbytes, "The result"
 
 
-def _race(machine: Machine, line: str, extent: int, row: Row) -> None:
+def _contestants(machine: Machine, line: str, extent: int) -> dict[str, Callable[[], Any]]:
     peer, code = "CuPy" if machine.on_gpu else "NumPy", compile(line, "line", "eval")
-    ours = operands(line, extent, partial(tw.asarray, device=machine.device))
+    ours = operands(line, extent, tw.asarray)
     theirs = operands(line, extent, machine.peers[peer].array)
     theirs["p"] = machine.peers[peer].asarray(theirs["p"])
+    return {OURS: partial(eval, code, ours), peer: partial(eval, code, theirs)}
+
+
+def _race(machine: Machine, line: str, extent: int, row: Row) -> None:
+    library = machine.peers["CuPy" if machine.on_gpu else "NumPy"]
 
     def read(_: str, result: Any) -> torch.Tensor:
-        values = result.to_numpy() if isinstance(result, tw.Array) else result
-        values = np.array(values.get() if hasattr(values, "get") else values, complex, order="C")
+        if isinstance(result, tw.Array):
+            result = library.from_dlpack(result.copy())
         # The check is relative to the largest element, which must not be 0.
-        return torch.from_numpy(np.append(values, 1e-300))
+        return torch.from_dlpack(library.append(library.asarray(result, complex), 1e-300))
 
-    contestants = {OURS: lambda: eval(code, ours), peer: lambda: eval(code, theirs)}
-    race(machine, row, contestants, read=read, tolerance=1e-9)
+    race(machine, row, _contestants(machine, line, extent), read=read, tolerance=1e-9)

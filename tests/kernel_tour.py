@@ -16,9 +16,12 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from numpy.testing import assert_array_equal
 
+import tilewise as tw
 from support.box_cases import pieces_launch, random_case, random_launch
 from tilewise.compute.backend import Buffer, Settings
+from tilewise.compute.cuda import lines
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.contract import bundles
 from tilewise.compute.cuda.contract.blocks import bundling, grouped_menu, menu
@@ -157,6 +160,24 @@ def queue_sparse(gpu, dtype):
     kernels.multiply(Csr(indices, indices, values, 2), values, 2)
 
 
+def queue_lines(gpu, dtype):
+    source, dtype = gpu.allocate(1 << 20), np.dtype(dtype)
+    lines.scanned(gpu, "sum", source, dtype, dtype, lines.Lines(2, 9000, 3))
+    lines.first_extremes(gpu, "min", source, dtype, lines.Lines(2, 9000, 3), skips_nan=True)
+    lines.join(gpu, source, [source.address], np.array([0, 8]), dtype)
+
+
+def visit_lines():
+    values = np.random.default_rng(0).integers(99, size=(3, 9001, 5)).astype(float)
+    array = tw.asarray(values, device="cuda")
+    for axis in (None, 0, 1, 2):
+        assert_array_equal(array.cumsum(axis).to_numpy(), values.cumsum(axis))
+        assert_array_equal(tw.nanargmin(array, axis).to_numpy(), values.argmin(axis))
+    parts = [array[:, :n].copy() for n in (1, 7, 2)]
+    expected = np.concatenate([part.to_numpy() for part in parts], 1)
+    assert_array_equal(tw.concatenate(parts, 1).to_numpy(), expected)
+
+
 def exact(nbytes):
     """Memory that is not from a pool."""
     import cupy
@@ -194,6 +215,8 @@ def main(wanted=""):
             visit(backend, stop, launch)
     if wanted in "sparse":
         visit_sparse()
+    if wanted in "lines":
+        visit_lines()
     print("all results were right")
 
 

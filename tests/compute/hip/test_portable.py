@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import tilewise as tw
-from kernel_tour import queue_sparse, stops
+from kernel_tour import queue_lines, queue_sparse, stops
 from support.cuda_offline import H100, OfflineGpu, require_nvrtc
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda import catalogue, portable
@@ -22,7 +22,7 @@ from tilewise.testing._data import generator
 ENTRIES = (
     *("map_flat", "map_boxes", "tiles", "reduce"),
     *("contract_direct", "contract_thin", "grouped_blocks", "grouped_thin"),
-    *("gather", "clear", "scatter", "sparse_rows"),
+    *("gather", "clear", "scatter", "sparse_rows", "scan", "find", "join"),
 )
 
 
@@ -32,6 +32,7 @@ def variants():
     for stop in stops(portable.Plain(gpu), ("complex128", "float16")):
         stop.prepare()
     queue_sparse(gpu, "complex128")
+    queue_lines(gpu, "float64")
     assert {code.entry for code in gpu.codes} == set(ENTRIES)
     return sorted(gpu.codes)
 

@@ -1,6 +1,5 @@
 """Reductions that leave NaN out. Nothing is gathered or made dense for them."""
 
-from collections.abc import Callable
 from functools import partial
 from math import inf, nan
 from typing import Any
@@ -133,30 +132,33 @@ def _is_for_numpy(along: Along) -> bool:
 
 def nanargmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first least element that is not NaN; an error if all are."""
-    return _position(positions.argmin, inf, as_array(a), axis, out, keepdims)
+    return _position("min", as_array(a), axis, out, keepdims)
 
 
 def nanargmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Array:
     """The position of the first greatest element that is not NaN; an error if all are."""
-    return _position(positions.argmax, -inf, as_array(a), axis, out, keepdims)
+    return _position("max", as_array(a), axis, out, keepdims)
 
 
 def _position(
-    find: Callable[..., Array],
-    fill: float,
-    a: Array,
-    axis: int | None,
-    out: Any,
-    keepdims: bool,
+    kind: positions.Extreme, a: Array, axis: int | None, out: Any, keepdims: bool
 ) -> Array:
-    if _is_for_numpy(along := Along(a, axis)):
-        name = f"nan{find.__name__}"
-        number = None if axis is None else axis_number(axis, a.ndim)
-        found = along.by_numpy(name, partial(getattr(np, name), axis=number))
-        return along.result(found, out, keepdims)
-    if not _is_exact(a) and computed(_count(a, axis) == 0, along.kept).any():
-        raise InvalidError(f"a slice holds nothing but NaN, so it has no nan{find.__name__}")
-    return find(_filled(a, fill), axis, out, keepdims=keepdims)
+    along, name = Along(a, axis), f"nanarg{kind}"
+    number = None if axis is None else axis_number(axis, a.ndim)
+    if _is_for_numpy(along):
+        return along.result(
+            along.by_numpy(name, partial(getattr(np, name), axis=number)), out, keepdims
+        )
+    found = positions.on_card(kind, a, number, skips_nan=True)
+    if not _is_exact(a) and (
+        computed(_count(a, axis) == 0, along.kept).any()
+        if found is None
+        else int(reductions.min(found)) < 0
+    ):
+        raise InvalidError(f"a slice holds nothing but NaN, so it has no {name}")
+    if found is None:
+        found = getattr(positions, f"arg{kind}")(_filled(a, inf if kind == "min" else -inf), axis)
+    return along.result(found, out, keepdims)
 
 
 def nanmean(

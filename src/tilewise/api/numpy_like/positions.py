@@ -18,12 +18,14 @@ from tilewise.api.numpy_like.operands import (
 from tilewise.api.numpy_like.reductions import Along, plain
 from tilewise.api.shaping import concatenate, reshape, sliced
 from tilewise.api.shaping.arguments import axis_number, sortable_entries
-from tilewise.api.shaping.native import is_quicker_by_numpy
-from tilewise.arrays.array import Array, scalar_if_rank_0
+from tilewise.api.shaping.native import is_quicker_by_numpy, packed_on_card
+from tilewise.arrays.array import Array, holding, scalar_if_rank_0
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
 from tilewise.errors import InvalidError
+from tilewise.runtime.tensor import Tensor
 from tilewise.storage.compressed.ordering import first_extremes
+from tilewise.structure.layout import dense_layout
 
 __all__ = ["argmax", "argmin"]
 
@@ -50,6 +52,8 @@ def _position(kind: Extreme, a: Array, axis: int | None, out: Any, keepdims: boo
         result = scalar_if_rank_0(asarray(found, device=a.device, distribution="replicated"))
     elif is_quicker_by_numpy(a := plain(a)) and a.size and a.dtype.kind != "c":
         result = Along(a, axes).by_numpy(f"arg{kind}", methodcaller(f"arg{kind}", number))
+    elif (in_one_pass := on_card(kind, a, number)) is not None:
+        result = in_one_pass
     elif number is not None:
         result = _along(kind, a, number)
     elif (position := _flat(kind, a)) < 2**63:
@@ -58,6 +62,20 @@ def _position(kind: Extreme, a: Array, axis: int | None, out: Any, keepdims: boo
         raise InvalidError(f"the position {position} does not fit in int64; give an axis")
     final: Array = delivered(with_unit_axes(result, axes) if keepdims else result, out)
     return final
+
+
+def on_card(kind: Extreme, a: Array, axis: int | None, skips_nan: bool = False) -> Array | None:
+    """By a kernel, if the array suits it. Where NaN is skipped, a slice of only NaN gives -1."""
+    if a.dtype.kind == "c" or not (tensor := packed_on_card(a)):
+        return None
+    from tilewise.compute.cuda import lines
+
+    backend: Any = tensor.backend
+    along = lines.Lines.of(a.shape, axis)
+    with backend.library_calls():
+        found = lines.first_extremes(backend, kind, tensor.buffer, a.dtype, along, skips_nan)
+    layout = dense_layout(() if axis is None else (*a.axes[:axis], *a.axes[axis + 1 :]))
+    return scalar_if_rank_0(holding(Tensor(backend, found, layout, np.dtype(np.int64))))
 
 
 def _extremes(kind: Extreme, a: Array, keepdims: bool = False) -> Array:

@@ -18,16 +18,19 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping import broadcast_to, concatenate, reshape
 from tilewise.api.shaping.arguments import axis_number, refuse_fermions
-from tilewise.api.shaping.native import by_library, is_quicker_by_numpy, tiling_like
+from tilewise.api.shaping.native import by_library, is_quicker_by_numpy, packed_on_card, tiling_like
 from tilewise.arrays.array import Array, holding, warn_if_imaginary_is_lost
 from tilewise.arrays.functions import applied
 from tilewise.dtypes import DType, arithmetic_type, as_dtype, sum_type
 from tilewise.errors import InvalidError
-from tilewise.runtime.tensor import check_room
+from tilewise.runtime.tensor import Tensor, check_room
 from tilewise.structure.axis import as_integer
+from tilewise.tables.elementwise import ReduceOp
 from tilewise.tensors import convert
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "diff"]
+
+_ON_CARD: dict[str, ReduceOp] = {"add": "sum", "multiply": "prod"}
 
 
 def cumsum(
@@ -104,10 +107,22 @@ def accumulate(
     if is_quicker_by_numpy(values):
         running = partial(getattr(np, name).accumulate, axis=number, dtype=working)
         values = by_library(name, lambda _, x: running(x), values, tiling=tiling_like(values))
+    elif name in _ON_CARD and (tensor := packed_on_card(values)):
+        values = holding(_by_kernel(_ON_CARD[name], tensor, number, working))
     else:
         _scan(name, values := _dense(values, working), number)
     result: Array = delivered(values if values.dtype == wanted else values.astype(wanted), out)
     return result
+
+
+def _by_kernel(op: ReduceOp, tensor: Tensor, axis: int, dtype: DType) -> Tensor:
+    from tilewise.compute.cuda.lines import Lines, scanned
+
+    backend: Any = tensor.backend
+    lines = Lines.of(tensor.layout.shape, axis)
+    with backend.library_calls():
+        buffer = scanned(backend, op, tensor.buffer, tensor.dtype, dtype, lines)
+    return Tensor(backend, buffer, tensor.layout, dtype)
 
 
 def _dense(a: Array, dtype: DType) -> Array:

@@ -234,8 +234,10 @@ def _quantiles(
     def work(library: Any, x: Any) -> Any:
         if not length:
             return library.full((*given.shape, *shape), np.nan)
-        lines = library.sort(x.transpose(*kept, *axes).reshape(-1, length))
-        missing = library.isnan(lines).sum(1, keepdims=True)
+        # CuPy sorts a vector ten times as fast as a matrix of one row.
+        lines = x.transpose(*kept, *axes).reshape(-1, length).squeeze()
+        lines = library.sort(lines if length > 1 else lines[..., None]).reshape(-1, length)
+        missing = library.isnan(lines if skips_nan else lines[:, -1:]).sum(1, keepdims=True)
         return of_lines(library, missing, partial(library.take_along_axis, lines, axis=1))
 
     if own := sortable_entries(array):

@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, chain, pairwise
 from math import prod
 from operator import attrgetter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -133,11 +133,11 @@ def _by_library(arrays: list[Array], axis: int, name: str) -> Array | None:
 def _by_kernel(
     arrays: list[Array], axis: int, stacked: bool, seen_as: Reshaping | None
 ) -> Array | None:
-    """Small packed arrays of one type on the host, whose views cost more than their copies."""
+    """Small packed arrays of one type on one device, whose views cost more than their copies."""
     if not (first := direct(arrays[0])) or first.layout.elements > _SMALL or open_tapes:
         return None
     backend, dtype = first.backend, first.dtype
-    if not (backend.on_host and isinstance(backend, HostMemory)):
+    if backend.on_host and not isinstance(backend, HostMemory):
         return None
     alike = [
         t
@@ -163,8 +163,18 @@ def _by_kernel(
         [t.buffer.address for t in alike],
         backend.allocate(layout.elements * dtype.itemsize),
     )
-    _kernel()(out.address, parts, bounds, rows, dtype.itemsize)
+    if backend.on_host:
+        _kernel()(out.address, parts, bounds, rows, dtype.itemsize)
+    else:
+        _join_on_card(backend, out, parts, bounds, dtype)
     return holding(Tensor(backend, out, layout, dtype))
+
+
+def _join_on_card(backend: Any, *arguments: Any) -> None:
+    from tilewise.compute.cuda.lines import join
+
+    with backend.library_calls():
+        join(backend, *arguments)
 
 
 @cache

@@ -20,6 +20,7 @@ from tilewise.errors import BackendUnavailableError, Error, InvalidError, TooLar
 from tilewise.runtime.fit import allowance
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate, is_differentiated
+from tilewise.storage.compressed.values import is_packed
 from tilewise.structure.axis import Axis, Tiling, default_tiling, make_tiling
 from tilewise.structure.layout import Layout, dense_layout
 from tilewise.tensors import convert
@@ -58,6 +59,13 @@ def on_numpy(tensor: Tensor) -> NDArray[Any]:
 def is_quicker_by_numpy(a: Array) -> bool:
     """For work that takes many statements. CuPy's would vary in its last bits, or miss a NaN."""
     return (tensor := direct(a)) is not None and tensor.backend.device == "cpu"
+
+
+def packed_on_card(a: Array) -> Tensor | None:
+    """For kernels that take a row-major array: its tensor, or else a copy, if it is ``direct``."""
+    if (tensor := direct(a)) is None or tensor.backend.on_host:
+        return None
+    return tensor if is_packed(tensor.layout) else convert.converted(tensor, sparse=False)
 
 
 def by_library(
@@ -203,7 +211,9 @@ def _kept(
     if library is np:
         is_borrowed = values.base is not None and any(np.may_share_memory(values, x) for x in views)
         return adopted(values.copy() if is_borrowed else values, backend, layout, dtype)
-    # The device's own allocator knows of its streams and of unified memory.
+    taken = getattr(backend, "taken", None)
+    if taken and values.size and (buffer := taken(values, views)) is not None:
+        return Tensor(backend, buffer, layout, dtype)
     tensor = allocate(backend, layout, dtype)
     if values.size:
         _view(library, tensor)[...] = values

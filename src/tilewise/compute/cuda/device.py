@@ -30,6 +30,7 @@ from tilewise.errors import InvalidError
 # Kernels whose launches depend on their arguments alone. CuPy's bindings refuse to call cuBLAS on a
 # stream that is being recorded, and a half sum needs a new token at each launch.
 _RECORDED = ("cuda map", "cuda reduce", "direct contract", "thin contract", "box contract")
+_SMALL_UPLOAD = 64 << 10  # bytes
 
 
 class _Preparing(threading.local):
@@ -78,10 +79,13 @@ class CudaBackend(CardMemory):
 
     def upload(self, data: HostBytes) -> Buffer:
         buffer = self.allocate(data.nbytes)
-        if self._preparing.wanted is None:
-            self.write(buffer, data)
-        else:  # A kernel's table: the driver stages pageable memory before it returns.
+        # The driver stages pageable memory before it returns, so nothing waits for the card.
+        if self._preparing.wanted is not None:  # a kernel's table
             self.queue.copy_in(buffer, data)
+        elif data.nbytes <= _SMALL_UPLOAD:
+            self.queue.copy_in(buffer, data.copy())
+        else:
+            self.write(buffer, data)
         return buffer
 
     def download(self, buffer: Buffer) -> HostBytes:

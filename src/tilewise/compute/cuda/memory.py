@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_size_t, c_void_p
 from itertools import repeat
 from typing import Any
@@ -53,6 +53,15 @@ class CardMemory:
             return DeviceBuffer(pointer, address, nbytes)
         pointer = self.context.run(self._from, _allocate, nbytes)
         return DeviceBuffer(pointer, pointer.ptr, nbytes)
+
+    def taken(self, array: Any, others: Sequence[Any]) -> Buffer | None:
+        """The memory of a new CuPy array, unless it is shared with ``others`` or of a wrong kind."""
+        pointer, block = array.data, array.data.mem
+        if pointer.ptr != block.ptr or block.size >= array.nbytes + _SLOT_BYTES:
+            return None
+        if current().memory == "unified" or any(x.data.mem is block for x in others):
+            return None
+        return DeviceBuffer(pointer, pointer.ptr, array.nbytes)
 
     def _new_slab(self) -> tuple[Any, int]:
         pointer = self.context.run(self._from, _allocate, _SLAB_BYTES)

@@ -13,7 +13,7 @@ from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.cuda.boxes import power_above, power_below
 from tilewise.compute.cuda.compiler import Code, c_type
 from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
-from tilewise.compute.cuda.portable import AnyGpu, Plain
+from tilewise.compute.cuda.portable import AllocatingGpu, Plain, moved_type
 from tilewise.compute.sparse import Csr, Vector
 from tilewise.dtypes import TUNED, DType
 from tilewise.errors import BackendUnavailableError, DeviceError
@@ -33,11 +33,7 @@ _MOST_PAIRS, _MOST_PAIRS_OF_A_ROW, _MOST_ROWS = 1 << 26, 1 << 28, 1 << 21
 _SIGNATURES = {"gather": "PPPqq", "clear": "Pq", "scatter": "PPPq", "sparse_rows": "PPPPPqqii"}
 
 
-class _Card(AnyGpu, Protocol):
-    def allocate(self, nbytes: int) -> Buffer: ...
-
-
-class _CudaCard(_Card, Gpu, Protocol):
+class _CudaCard(AllocatingGpu, Gpu, Protocol):
     context: "CardContext"
     loans: "Loans"
 
@@ -47,7 +43,7 @@ class _CudaCard(_Card, Gpu, Protocol):
 
 
 class GpuKernels:
-    def __init__(self, gpu: _Card) -> None:
+    def __init__(self, gpu: AllocatingGpu) -> None:
         self._gpu = gpu
         self._launcher = lru_cache(256)(self._new_launcher)
 
@@ -203,7 +199,7 @@ def _reducer(op: ReduceOp, dtype: DType, index: DType, is_product: bool) -> Code
 
 @lru_cache(256)
 def _mover(entry: str, dtype: DType, index: DType) -> Code:
-    element = c_type(dtype) if dtype.kind == "c" else f"uint{8 * dtype.itemsize}"
+    element = moved_type(dtype)
     return Code.of("sparse_moves.cu", entry, ELEMENT=element, INDEX=c_type(index), THREADS=_THREADS)
 
 
