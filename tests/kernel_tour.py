@@ -21,7 +21,7 @@ from numpy.testing import assert_array_equal
 import tilewise as tw
 from support.box_cases import pieces_launch, random_case, random_launch
 from tilewise.compute.backend import Buffer, Settings
-from tilewise.compute.cuda import lines
+from tilewise.compute.cuda import lines, moves
 from tilewise.compute.cuda.buffer import DeviceBuffer
 from tilewise.compute.cuda.contract import bundles
 from tilewise.compute.cuda.contract.blocks import bundling, grouped_menu, menu
@@ -164,7 +164,8 @@ def queue_lines(gpu, dtype):
     source, dtype = gpu.allocate(1 << 20), np.dtype(dtype)
     lines.scanned(gpu, "sum", source, dtype, dtype, lines.Lines(2, 9000, 3))
     lines.first_extremes(gpu, "min", source, dtype, lines.Lines(2, 9000, 3), skips_nan=True)
-    lines.join(gpu, source, [source.address], np.array([0, 8]), dtype)
+    moves.join(gpu, source, [source.address], np.array([0, 8]), dtype)
+    moves.pick(gpu, source, source, dtype, [moves.Numbers(source.address, 9, 1, 5)], (2, 5, 3))
 
 
 def visit_lines():
@@ -173,6 +174,8 @@ def visit_lines():
     for axis in (None, 0, 1, 2):
         assert_array_equal(array.cumsum(axis).to_numpy(), values.cumsum(axis))
         assert_array_equal(tw.nanargmin(array, axis).to_numpy(), values.argmin(axis))
+    key = (slice(None), *np.ix_([9000, -9001], [4, 1]))
+    assert_array_equal(array[key].to_numpy(), values[key])
     parts = [array[:, :n].copy() for n in (1, 7, 2)]
     expected = np.concatenate([part.to_numpy() for part in parts], 1)
     assert_array_equal(tw.concatenate(parts, 1).to_numpy(), expected)

@@ -32,6 +32,8 @@ _COST_OF_A_STREAM = 2**18
 _FILLS_THE_CARD = 2**24  # elements
 # Under this many rows, the host is quicker at an exponential or at general eigenvectors.
 _LEAST_ON_CARD = 128
+# Up to so many elements, it also solves a system before the card has scaled and checked it.
+_MOST_FOR_HOST = 128**2
 # cuSOLVER's counts of workspace overflow for matrices with very many rows.
 _PANEL_ROWS = 2**15
 _SMALL_PANEL, _SMALL_PANELS = 2**12, 2**12  # elements of one, and how many make a launch
@@ -158,6 +160,16 @@ class Card(Library):
         if a.shape[-1] < _LEAST_ON_CARD or not a.size:
             return cupy.asarray(self._host.expm(a.get()))
         return self.looped(pade_expm, a) if a.ndim > 2 else pade_expm(a)
+
+    def solve(self, a: Dense, b: Dense, definite: bool = False) -> Dense:
+        if max(a.size, b.size) > _MOST_FOR_HOST:
+            return super().solve(a, b, definite)
+        return cupy.asarray(self._host.solve(a.get(), b.get(), definite))
+
+    def cholesky(self, a: Dense, name: str) -> Dense:
+        if a.size > _MOST_FOR_HOST:
+            return super().cholesky(a, name)
+        return cupy.asarray(self._host.cholesky(a.get(), name))
 
     def triangular(
         self, a: Dense, b: Dense, lower: bool, trans: int = 0, unit: bool = False

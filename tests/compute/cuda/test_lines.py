@@ -1,4 +1,4 @@
-"""Running values, positions of extremes and joins, at sizes that take every way through a kernel."""
+"""Running values, extremes, joins and lists, at sizes that take every way through their kernels."""
 
 import numpy as np
 import pytest
@@ -61,3 +61,28 @@ def test_many_small_arrays_are_joined(tuned_device, dtype):
     arrays = [tw.asarray(part, device=tuned_device) for part in parts]
     assert_array_equal(tw.concatenate(arrays, 1).to_numpy(), np.concatenate(parts, 1))
     assert_array_equal(tw.stack([arrays[0]] * 5, 2).to_numpy(), np.stack([parts[0]] * 5, 2))
+
+
+@pytest.mark.parametrize("seed", range(12 * SCALE))
+def test_lists_of_positions(tuned_device, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(99, size=rng.integers(3, 9, 5)).astype(TYPES[seed % len(TYPES)])
+    array, axis, rank = tw.asarray(values, device=tuned_device), seed % 3, 1 + seed // 3 % 3
+    extents = values.shape[axis : axis + rank]
+    distinct = [rng.permutation(n)[:3] - n * rng.integers(2, size=3) for n in extents]
+    for lists in (distinct, np.ix_(*distinct), [rng.integers(-n, n, (4, 7)) for n in extents]):
+        before, resident = (
+            (slice(None),) * axis,
+            [tw.asarray(x, device=array.device) for x in lists],
+        )
+        for own in (lists, resident):
+            assert_array_equal(array[(*before, *own)].to_numpy(), values[(*before, *lists)])
+            new = rng.integers(99, size=values[(*before, *lists)].shape).astype(values.dtype)
+            array[(*before, *own)] = tw.asarray(new, device=tuned_device)
+            values[(*before, *lists)] = new
+            outside = (*before, *own[:-1], abs(own[-1]) + extents[-1])
+            with pytest.raises(IndexError):
+                array[outside]
+            with pytest.raises(IndexError):
+                array[outside] = tw.asarray(new, device=tuned_device)
+            assert_array_equal(array.to_numpy(), values)

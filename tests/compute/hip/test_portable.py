@@ -22,7 +22,7 @@ from tilewise.testing._data import generator
 ENTRIES = (
     *("map_flat", "map_boxes", "tiles", "reduce"),
     *("contract_direct", "contract_thin", "grouped_blocks", "grouped_thin"),
-    *("gather", "clear", "scatter", "sparse_rows", "scan", "find", "join"),
+    *("gather", "clear", "scatter", "sparse_rows", "scan", "find", "join", "pick"),
 )
 
 

@@ -38,6 +38,8 @@ __all__ = [
 ]
 
 _PLAIN_OR_COMPRESSED = (Tensor, Compressed)
+# The functions whose statements do not depend on the values of their numbers.
+_ARITHMETIC, _ANY_NUMBER = frozenset(["add", "subtract", "multiply", "divide"]), (1.0, "")
 
 
 def fused(formula: Callable[..., Expression], operands: Sequence[Any], out: Any = None) -> Any:
@@ -100,30 +102,36 @@ def _converted(dtype: DType, is_negated: bool, x: Expression) -> Expression:
 
 
 def _without_broadcasting(name: str, operands: Sequence[Any]) -> Array | None:
-    """The commonest case, in which the statement follows from the ranks alone: arrays of one
-    shape or of rank 0, and Python's numbers as factors. None for any other."""
-    values, numbers, ranks, common = [], [], list[int | None](), ()
+    """The commonest case, in which no shapes have to be fitted: arrays of one shape or of rank 0,
+    and Python's numbers. None for any other."""
+    values, numbers, terms, common = [], [], list[Any](), ()
     for x in operands:
         if isinstance(x, Array) and isinstance(value := x._value, _PLAIN_OR_COMPRESSED):
             if (shape := value.structure.shape) and common and shape != common:
                 return None
             values.append(value)
-            ranks.append(len(shape))
+            terms.append(len(shape))
             common = shape or common  # type: ignore[assignment]
-        elif type(x) in (float, int, complex) and name in ("multiply", "divide"):
+        elif type(x) in (float, int, complex):
             numbers.append(x)
-            ranks.append(None)
+            terms.append(_ANY_NUMBER if name in _ARITHMETIC else (x, repr(x)))
         else:
             return None
-    if not values or name == "power":
+    if not values or (numbers and name in ("add", "subtract") and values[0].structure.sparse):
         return None
-    return result_of(*_statement(name, *ranks), values, *numbers)
+    if name == "power" and isinstance(terms[-1], int) and values[-1].dtype.kind == "i":
+        return None
+    form, left, scalars = _statement(name, *terms)
+    return result_of(form, left, values, *(numbers if name in _ARITHMETIC else scalars))
 
 
 @lru_cache(maxsize=1024)
-def _statement(name: str, *ranks: int | None) -> tuple[Form, Names]:
-    terms = [1.0 if rank is None else Array()._indexed(names_of(rank)) for rank in ranks]
-    return applied(name, *terms)._form, names_of(max(rank or 0 for rank in ranks))
+def _statement(name: str, *terms: int | tuple[complex, str]) -> tuple[Form, Names, tuple[Any, ...]]:
+    """A term is an array's rank, or a number and its text, which tells 0 from 0.0 and -0.0."""
+    ranks = [x for x in terms if isinstance(x, int)]
+    given = [Array()._indexed(names_of(x)) if isinstance(x, int) else x[0] for x in terms]
+    value = applied(name, *given)
+    return value._form, names_of(max(ranks)), value._scalars
 
 
 def _in_type(name: str, operands: Sequence[Any], dtype: DType) -> Callable[..., Expression]:

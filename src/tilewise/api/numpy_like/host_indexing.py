@@ -4,9 +4,10 @@ Sorting out a key in Python takes longer than NumPy needs for ten thousand eleme
 unusual or wrong is declined, and the general route then serves it or says what is wrong with it.
 """
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from tilewise.arrays.array import Array, holding
 from tilewise.runtime.tensor import Tensor
 from tilewise.structure.axis import Tiling, default_tiling, make_tiling
 from tilewise.structure.layout import Layout, dense_layout
+
+# A tensor, the axes at which the arrays of a key begin and end, and those arrays.
+Parsed: TypeAlias = tuple[Tensor, int, int, tuple[Any, ...]]
 
 _ALL, _NUMBER = slice(None), dense_layout(())
 _ONLY_INTEGERS = frozenset([int, np.int64, np.int32])
@@ -32,11 +36,11 @@ def read(a: Array, key: Any) -> Array | None:
     tensor, axis, end, lists = parsed
     try:
         values = on_numpy(tensor)
-        is_grid = len(lists) == 2 and not axis and _is_wide_grid(values, *lists)
-        found = _grid(values, *lists) if is_grid else picked(values, axis, lists)
+        is_wide = len(lists) == 2 and not axis and _is_wide_grid(values, *lists)
+        found = _grid(values, *lists) if is_wide else picked(values, axis, lists)
     except _REFUSALS:
         return None
-    if not (layout := _layout_after(tensor.layout, axis, end, found.shape)):
+    if not (layout := layout_after(tensor.layout, axis, end, found.shape)):
         return None
     return holding(adopted(found, tensor.backend, layout, tensor.dtype))
 
@@ -90,6 +94,12 @@ def picked(values: Any, axis: int, lists: tuple[Any, ...]) -> Any:
     return values[(_ALL,) * axis + lists if axis else lists]
 
 
+def is_grid(lists: Sequence[Any]) -> bool:
+    """Whether each runs along an axis of its own, as ``np.ix_`` makes them."""
+    rank = len(lists)
+    return rank > 1 and all(x.ndim == rank and x.size == x.shape[n] for n, x in enumerate(lists))
+
+
 def _is_wide_grid(values: NDArray[Any], rows: NDArray[Any], columns: NDArray[Any]) -> bool:
     """Whether they are as ``np.ix_`` makes them, and take much of each row."""
     return (
@@ -127,16 +137,20 @@ def keeps_charges(tiling: Tiling, axis: int, end: int) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _layout_after(layout: Layout, axis: int, end: int, shape: tuple[int, ...]) -> Layout | None:
+def layout_after(layout: Layout, axis: int, end: int, shape: tuple[int, ...]) -> Layout | None:
     """None for an empty result too, since NumPy may not have looked at its positions."""
     if 0 in shape or keeps_charges(layout.tiling, axis, end):
         return None
     return dense_layout(tiling_after(layout.tiling, axis, end, shape))
 
 
-def _parsed(a: Array, key: Any) -> tuple[Tensor, int, int, tuple[NDArray[Any], ...]] | None:
-    """Of neighbouring arrays among whole slices: the tensor, the axes at which the arrays begin and
-    end, and the arrays."""
+def _parsed(a: Array, key: Any) -> Parsed | None:
+    tensor = direct(a)
+    return parsed_key(tensor, key, _as_numpy) if tensor and tensor.backend.on_host else None
+
+
+def parsed_key(tensor: Tensor, key: Any, usable: Callable[[Any], Any]) -> Parsed | None:
+    """Neighbouring arrays among whole slices. ``usable`` converts those that are not NumPy's."""
     axis = end = after = 0
     lists: tuple[NDArray[Any], ...] = ()
     for part in key if type(key) is tuple else (key,):
@@ -144,15 +158,13 @@ def _parsed(a: Array, key: Any) -> tuple[Tensor, int, int, tuple[NDArray[Any], .
             if type(part) is slice and part.start is part.stop is part.step is None:
                 axis, end, after = (axis, end, after + 1) if lists else (axis + 1, end + 1, 0)
                 continue
-            if (part := _as_numpy(part)) is None:
+            if (part := usable(part)) is None:
                 return None
         if after or (kind := part.dtype.kind) not in "ib" or not part.ndim:
             return None
         end += part.ndim if kind == "b" else 1
         lists += (part,)
-    if not lists or not (tensor := direct(a)) or not tensor.backend.on_host:
-        return None
-    return (tensor, axis, end, lists) if end + after <= len(tensor.layout.shape) else None
+    return (tensor, axis, end, lists) if lists and end + after <= len(tensor.layout.shape) else None
 
 
 def _as_numpy(x: Any) -> NDArray[Any] | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api import shaping
-from tilewise.api.numpy_like import host_indexing
+from tilewise.api.numpy_like import card_indexing, host_indexing
 from tilewise.api.numpy_like.lists import Listed, as_indices, store, width_of
 from tilewise.api.numpy_like.operands import as_array, broadcast, computed, read_only
 from tilewise.api.numpy_like.sharing import root_of
@@ -31,6 +31,8 @@ def read(a: Array, key: Any) -> Array:
     if not _BASIC.issuperset(map(type, parts)):
         if (found := host_indexing.read(a, parts)) is not None:
             return found
+        if (found := card_indexing.read(a, parts)) is not None:
+            return found
         a, parts = _parts(a, key)
         if any(map(_is_array, parts)):
             return _read_listed(a, parts)
@@ -53,6 +55,8 @@ def _read_listed(a: Array, parts: tuple[Any, ...]) -> Array:
 
 def write(a: Array, key: Any, value: Any) -> None:
     if (isinstance(value, Array) or not _is_long_mask(key)) and host_indexing.write(a, key, value):
+        return
+    if card_indexing.write(a, key, value):
         return
     parts = key if isinstance(key, tuple) else (key,)
     if (own := compressed(a)) and not is_statement(own, parts, value):

@@ -86,7 +86,7 @@ class Listed:
             found: Array = by_library("indexing", self._read, view, *self.resident, tiling=tiling)
             return found
         lists = self._on_host()
-        if is_grid(lists):
+        if host_indexing.is_grid(lists):
             # Listing every combination would take far more than the result.
             for n in sorted(
                 range(len(lists)), key=lambda n: lists[n].size / (self.extents[n] or 1)
@@ -109,7 +109,7 @@ class Listed:
             self._write_directly(value)
             return
         lists = self._on_host()
-        middle, grid = np.broadcast_shapes(*(x.shape for x in lists)), is_grid(lists)
+        middle, grid = np.broadcast_shapes(*(x.shape for x in lists)), host_indexing.is_grid(lists)
         if grid:  # listing every combination would take far longer than the write
             along = [_within(x.ravel(), n) for x, n in zip(lists, self.extents, strict=True)]
         else:
@@ -229,9 +229,3 @@ def _checked(part: Any, extents: tuple[int, ...]) -> Sequence[Any]:
     if not part.size:
         return [np.zeros(0, np.int64)] * part.ndim
     return entries(part, "indexing")[:-1] if _is_sparse_mask(part) else [part]
-
-
-def is_grid(lists: Sequence[NDArray[Any]]) -> bool:
-    """Whether each runs along an axis of its own, as ``np.ix_`` makes them."""
-    rank = len(lists)
-    return rank > 1 and all(x.ndim == rank and x.size == x.shape[n] for n, x in enumerate(lists))

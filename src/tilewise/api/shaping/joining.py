@@ -171,7 +171,7 @@ def _by_kernel(
 
 
 def _join_on_card(backend: Any, *arguments: Any) -> None:
-    from tilewise.compute.cuda.lines import join
+    from tilewise.compute.cuda.moves import join
 
     with backend.library_calls():
         join(backend, *arguments)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tilewise.api.creation import zeros
-from tilewise.api.numpy_like.lists import host_indices, is_grid
+from tilewise.api.numpy_like.host_indexing import is_grid
+from tilewise.api.numpy_like.lists import host_indices
 from tilewise.api.shaping import picked, reshape
 from tilewise.api.shaping.arguments import BadIndexError, compressed
 from tilewise.arrays.array import Array, holding

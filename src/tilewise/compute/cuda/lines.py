@@ -1,7 +1,7 @@
-"""Running values, positions of extremes, and joins of packed arrays on a card.
+"""Running values and positions of extremes of packed arrays on a card.
 
-CuPy's own would give other bits on each run, miss a NaN, and make a view of each part. All of these
-are to be called within the back end's ``library_calls``.
+CuPy's own would give other bits on each run, or miss a NaN. These are to be called within the back
+end's ``library_calls``.
 """
 
 from collections.abc import Sequence
@@ -9,22 +9,19 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from tilewise.compute.backend import Buffer
 from tilewise.compute.cuda.boxes import power_above
 from tilewise.compute.cuda.compiler import Code, c_type
 from tilewise.compute.cuda.gpu import Grid, Launcher
-from tilewise.compute.cuda.portable import AllocatingGpu, Plain, moved_type
+from tilewise.compute.cuda.portable import AllocatingGpu, Plain
 from tilewise.dtypes import DType, arithmetic_type
-from tilewise.structure.rows import Ints
 from tilewise.tables.elementwise import ReduceOp
 
 _THREADS, _ITEMS, _WARP = 256, 8, 32
 # Lines are cut into parts until there are this many blocks. It is no property of the card, so that
 # all cards round alike.
 _BLOCKS, _LEAST_ROUNDS = 1024, 4
-_SIGNATURES = {"scan": ("P", "P", "P", "8q"), "find": ("P", "P", "P", "P", "8q"), "join": "PPqq"}
+_SIGNATURES = {"scan": ("P", "P", "P", "8q"), "find": ("P", "P", "P", "P", "8q")}
 
 
 class Lines(NamedTuple):
@@ -70,16 +67,6 @@ def first_extremes(
         source, own, given = values, dtype, positions
 
 
-def join(gpu: AllocatingGpu, out: Buffer, parts: Sequence[int], bounds: Ints, dtype: DType) -> None:
-    """Each row of the result is that row of every part, between their ``bounds``."""
-    table, elements = (
-        gpu.upload(np.append(parts, bounds).view(np.uint8)),
-        out.nbytes // dtype.itemsize,
-    )
-    code = Code.of("join.cu", "join", ELEMENT=moved_type(dtype), THREADS=_THREADS)
-    _launcher(gpu, code, -(-elements // _THREADS))(out.address, table.address, len(parts), elements)
-
-
 def _address(buffer: Buffer | None) -> int:
     return 0 if buffer is None else buffer.address
 
@@ -113,11 +100,7 @@ def _prepared(
         FINDS=entry == "find",
         SKIPS_NAN=skips_nan,
     )
-    launch = _launcher(gpu, code, -(-lines.outer * parts * strips // teams))
+    grid = Grid(-(-lines.outer * parts * strips // teams), _THREADS)
+    launch = Plain(gpu).launcher(code, grid, _SIGNATURES[entry])
     shifts = (lanes_x.bit_length() - 1, lanes_y.bit_length() - 1)
     return launch, (*lines, part_length, parts, strips, *shifts), lines._replace(length=parts)
-
-
-@lru_cache(256)
-def _launcher(gpu: AllocatingGpu, code: Code, blocks: int) -> Launcher:
-    return Plain(gpu).launcher(code, Grid(blocks, _THREADS), _SIGNATURES[code.entry])

@@ -55,7 +55,7 @@ class CardMemory:
         return DeviceBuffer(pointer, pointer.ptr, nbytes)
 
     def taken(self, array: Any, others: Sequence[Any]) -> Buffer | None:
-        """The memory of a new CuPy array, unless it is shared with ``others`` or of a wrong kind."""
+        """The memory of a new CuPy array, unless ``others`` share it or it is of a wrong kind."""
         pointer, block = array.data, array.data.mem
         if pointer.ptr != block.ptr or block.size >= array.nbytes + _SLOT_BYTES:
             return None
