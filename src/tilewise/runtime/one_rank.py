@@ -7,7 +7,7 @@ from tilewise.compute.backend import Backend
 from tilewise.compute.scope import Options
 from tilewise.errors import within_limits
 from tilewise.ir.request import Request
-from tilewise.plan.flat import flat_plan
+from tilewise.plan.plain import plain_plan
 from tilewise.plan.statement import Bound, analyse
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import allowance, fit
@@ -68,8 +68,8 @@ def _prepared(
     request: Request, backend: Backend, options: Options, bound: Bound | None
 ) -> Executable:
     settings, limit = options.settings, options.memory_limit
-    if bound is None and (flat := flat_plan(request)):
-        executable = Executable(flat, backend, settings)
+    if bound is None and (plain := plain_plan(request)):
+        executable = Executable(plain, backend, settings)
         if executable.scratch_bytes <= allowance(backend, limit):
             return executable
     bound = bound or analyse(request)

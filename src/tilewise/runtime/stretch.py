@@ -10,8 +10,8 @@ from tilewise.compute.scope import Options
 from tilewise.ir.nodes import Operand
 from tilewise.ir.program import Place, Type, Update, reads
 from tilewise.passes.editing import request_of
-from tilewise.plan.flat import flat_plan
 from tilewise.plan.lean import lean_plan
+from tilewise.plan.plain import plain_plan
 from tilewise.plan.statement import analyse
 from tilewise.plan.steps import Plan, Schedule, Step
 from tilewise.runtime.executor import Executable
@@ -117,9 +117,9 @@ class Stretch:
     def _plan(self, update: Update, is_fitted: bool) -> Plan:
         options = self._options
         request = request_of(update, self.types, options.memory_limit)
-        flat, layout = flat_plan(request), self.types[update.result].structure
-        if flat and flat.layout is layout and flat.in_place == request.target_exists:
-            return flat
+        plain, layout = plain_plan(request), self.types[update.result].structure
+        if plain and plain.layout is layout and plain.in_place == request.target_exists:
+            return plain
         for literal in (False, True):
             bound = analyse(request._replace(literal=literal))
             plan = None if is_fitted else lean_plan(bound)[1]

@@ -24,6 +24,8 @@ _LONGEST_EDGE = 32  # so that a grid of a card can number a slice's triples
 # The share of the device in which three-virtual integrals wait that could be made again.
 _KEPT = 0.2
 _REPORTS = 50
+# A report waits for the card, so it comes only after so many elements in each slot.
+_LEAST_REPORTED = 1 << 31
 
 
 def tile_edge(problem: Problem, device: str) -> int:
@@ -99,7 +101,8 @@ class Triples:
             energy.add(products, int(starts[number]), int(starts[number + 1] - starts[number]))
 
         world, total = tw.world(), len(self.slices)
-        step = world.size * -(-total // (_REPORTS * world.size))
+        least = _LEAST_REPORTED // (sizes.slot + 1) if kind is CudaPass else 1
+        step = world.size * max(-(-total // (_REPORTS * world.size)), least)
         for start in range(first, total, step):
             # Each rank takes whole slices, and sends nothing until they are done.
             with tw.options(comm=None):

@@ -57,7 +57,7 @@ class PooledMemory(HostMemory):
     def __init__(self, limit: int | None = None) -> None:
         self.limit = min(total_memory() // 8, 8 << 30) if limit is None else limit
         self._idle: list[Buffer] = []  # oldest first
-        self._unchecked = 0
+        self._unchecked, self._space = 0, sys.maxsize
         self._firm = total_memory() // _FIRM_SHARE
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -66,7 +66,7 @@ class PooledMemory(HostMemory):
             address = address_of(memory)
             start = -address % _ALIGNMENT
             return Buffer(memory[start : start + nbytes], address + start, nbytes)
-        block = self._reuse(nbytes) or self._fresh(nbytes)
+        block = self._reuse(nbytes) or self._fresh(_with_room_to_grow(nbytes))
         view: HostBytes = np.asarray(_Lease(self, block, nbytes))
         return Buffer(view, block.address, nbytes)
 
@@ -82,7 +82,7 @@ class PooledMemory(HostMemory):
         if (idle := self.idle_bytes + block.nbytes) <= min(_LITTLE, self.limit):
             self._idle.append(block)
             return
-        most = min(self.limit, _address_space() // _FIRM_SHARE)
+        most = min(self.limit, self._space // _FIRM_SHARE)
         if block.nbytes <= most:
             # Small pages are slower to write after an offer, so they are offered only when many.
             if block.nbytes >= _LEAST_HUGE or (
@@ -107,7 +107,7 @@ class PooledMemory(HostMemory):
         return None
 
     def _fresh(self, nbytes: int) -> Buffer:
-        self._unchecked += nbytes
+        self._unchecked, self._space = self._unchecked + nbytes, _address_space()
         if self._idle and self._unchecked >= _BETWEEN_LOOKS:
             self._unchecked = 0
             if available_memory() < 2 * nbytes + self.limit:
@@ -122,6 +122,11 @@ class PooledMemory(HostMemory):
             self.release()
             return self._fresh(nbytes)
         return block.part(-block.address % alignment, nbytes)
+
+
+def _with_room_to_grow(nbytes: int) -> int:
+    """So that a slightly larger array can have the block next. Pages cost nothing until touched."""
+    return nbytes + -nbytes % (1 << nbytes.bit_length() - 3) if nbytes < _LEAST_HUGE else nbytes
 
 
 def _address_space() -> int:

@@ -5,9 +5,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cuda.card import Card
+from tilewise.compute.cuda.contract.box_order import box_order
 from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_shapes import Box
 from tilewise.compute.cuda.contract.box_tables import Tables, lowest, span, tabulate
@@ -31,6 +33,7 @@ _LONG_CYCLES, _THROTTLED = 3e6, 1.06
 class Plan(NamedTuple):
     box: Box
     tables: tuple[Tables, Tables]  # for tensors that lie anywhere, and for those on 16 bytes
+    order: NDArray[np.uint32]  # of the boxes; empty if they all run at once
 
 
 def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
@@ -66,13 +69,17 @@ def plan_box(card: Card, table: Contraction, box: Box) -> Plan | None:
     """None if the box does not fit."""
     oriented = _oriented(into_parts(table) if box.parts > 1 else table, box)
     anywhere, aligned = (tabulate(card, *oriented, aligned) for aligned in (False, True))
-    return Plan(box, (anywhere, aligned)) if anywhere and aligned else None
+    if not (anywhere and aligned):
+        return None
+    if aligned.jobs <= card.multiprocessors:
+        return Plan(box, (anywhere, aligned), np.empty(0, np.uint32))
+    return Plan(box, (anywhere, aligned), box_order(oriented[0], oriented[1].edges))
 
 
 def prepare_box(gpu: Gpu, table: Contraction, plan: Plan) -> Launch:
     def prepare(into: Contraction) -> Launch:
         launch = as_launch(into, box_launcher(gpu, into, plan), str(plan.box))
-        return replace(launch, nbytes=sum(each.words.nbytes for each in plan.tables))
+        return replace(launch, nbytes=plan.order.nbytes + sum(x.words.nbytes for x in plan.tables))
 
     return in_parts(gpu, table, plan.box.parts, prepare, can_round=True)
 
@@ -80,20 +87,22 @@ def prepare_box(gpu: Gpu, table: Contraction, plan: Plan) -> Launch:
 def box_launcher(gpu: Gpu, table: Contraction, plan: Plan) -> Launcher:
     """``launch(c, a, b, alpha, wanted=0)``. Given the address ``wanted``, the kernel does nothing
     unless an earlier one has set the word there."""
-    (warp, swap, *_), (anywhere, aligned) = plan
+    (warp, swap, *_), (anywhere, aligned), order = plan
     a_low, b_low = (lowest(table, slot) * table.dtype.itemsize for slot in (A, B))
     c_low = lowest(table, C) * table.out_dtype.itemsize
     blocks, threads = min(aligned.jobs, gpu.card.multiprocessors), warp.threads(table.dtype)
     grid = Grid(blocks, threads, max(anywhere.shared_bytes, aligned.shared_bytes), early=True)
-    signature = (*"PPPPP", f"{table.sum_dtype.itemsize}s", f"{len(aligned.shape)}s")
+    signature = (*"PPPPPP", f"{table.sum_dtype.itemsize}s", f"{len(aligned.shape)}s")
     start = gpu.launcher(warp.code(table.dtype, table.out_dtype), grid, signature)
-    words = upload_array(gpu, np.concatenate([anywhere.words, aligned.words]))
+    words = upload_array(gpu, np.concatenate([anywhere.words, aligned.words, order]))
+    ordered = len(order) and words.address + words.nbytes - order.nbytes
     choices = (0, anywhere.shape), (anywhere.words.nbytes, aligned.shape)
 
     def launch(c: int, a: int, b: int, alpha: bytes, wanted: int = 0) -> None:
         c, a, b = c + c_low, a + a_low, b + b_low
         offset, shape = choices[(c | a | b) % WIDE_BYTES == 0]
-        start(c, b if swap else a, a if swap else b, words.address + offset, wanted, alpha, shape)
+        a, b = (b, a) if swap else (a, b)
+        start(c, a, b, words.address + offset, ordered, wanted, alpha, shape)
 
     return launch
 

@@ -35,7 +35,7 @@ from tilewise.tables.elementwise import Ints
 _NOWHERE = 1 << 29  # an offset beyond shared memory
 _FLAG_SHIFT, _PAST_END, _OVERLAPS, _PADDING = 19, 1 << 10, 1 << 11, 1 << 12
 _RUNS_AT_ONCE, _MOST_LANES = 4, 32
-_NEAR = 2 * LINE  # bytes between boxes that had best run together
+_NEAR = 2 * LINE  # bytes between steps that had best follow each other
 
 
 class Tables(NamedTuple):
@@ -332,18 +332,18 @@ def _dealt_lines(offsets: Ints, order: Ints, each: int) -> Ints:
 
 
 def _cuts(table: Contraction, indices: Sequence[_Index]) -> Ints:
-    """Boxes go in the order of the largest tensor, after those that share lines of a large one."""
-    _, m, n, k = table.sizes
-    sizes = [table.dtype.itemsize] * 2 + [table.out_dtype.itemsize]
-    nbytes = [count * size for count, size in zip((m * k, n * k, m * n), sizes, strict=True)]
-    large = [slot for slot in (A, B, C) if 8 * nbytes[slot] > max(nbytes)]
+    """Steps go in the order of the larger operand, after those that share lines of a large one."""
+    _, m, n, _ = table.sizes
+    rows, size = (m, n), table.dtype.itemsize
+    large = [slot for slot in (A, B) if 8 * rows[slot] > max(rows)]
 
     def urgency(index: _Index) -> tuple[int, float]:
-        gaps = {slot: abs(index.strides[slot]) * index.edge * sizes[slot] for slot in large}
-        if near := [nbytes[slot] / gap for slot, gap in gaps.items() if 0 < gap < _NEAR]:
-            return 0, -max(near)
-        largest = max((A, B) if index.group == K else (A, B, C), key=nbytes.__getitem__)
-        return 1 + (index.group == BATCH), abs(index.strides[largest])
+        if index.group != K:  # as ``box_order`` numbers them
+            return 0, index.number
+        gaps = {slot: abs(index.strides[slot]) * index.edge * size for slot in large}
+        if near := [rows[slot] / gap for slot, gap in gaps.items() if 0 < gap < _NEAR]:
+            return 1, -max(near)
+        return 2, abs(index.strides[A if m >= n else B])
 
     cuts, below = [], [1, 1]
     for index in sorted((index for index in indices if index.boxes > 1), key=urgency):

@@ -30,6 +30,8 @@ struct Job {
     box = shape.boxes.take_digit(part);
     first = part * shape.part_steps.value, end = min(first + shape.part_steps.value, shape.steps);
   }
+
+  DEVICE uint32 box_in(const uint32* order) const { return order ? order[box] : box; }
 };
 
 DEVICE void multiply(const Shape& shape, Shared& shared, char* memory, Out alpha) {
@@ -62,7 +64,7 @@ DEVICE Stored* box_of(const Shape& shape, Stored* c, Corner corner, const Job& j
 }
 
 DEVICE void copy(const Shape& shape, Shared& shared, char* memory, Stored* c, const T* a,
-                 const T* b) {
+                 const T* b, const uint32* order) {
   const Share of_a(shape.a, threadIdx.x - WORKERS), of_b(shape.b, threadIdx.x - WORKERS);
   Corner corners;
   uint32 done = 0, known = -32;  // of this block's steps, as if all parts were equally long
@@ -75,7 +77,7 @@ DEVICE void copy(const Shape& shape, Shared& shared, char* memory, Stored* c, co
         uint32 turn = (known = now) + threadIdx.x % 32;
         const uint32 step = shape.part_steps.take_digit(turn);
         const Job later(shape, blockIdx.x + turn * gridDim.x);
-        corners = corner_of(shape, memory, later.box, later.first + step);
+        corners = corner_of(shape, memory, later.box_in(order), later.first + step);
       }
       const Corner corner = of_lane(corners, now - known);
       const uint32 stage = shape.table_bytes + ring.stage * shape.stage_bytes;
@@ -97,14 +99,15 @@ DEVICE void copy(const Shape& shape, Shared& shared, char* memory, Stored* c, co
   wait_for_all_copies();
 }
 
-DEVICE void write(const Shape& shape, Shared& shared, const char* memory, Stored* c) {
+DEVICE void write(const Shape& shape, Shared& shared, const char* memory, Stored* c,
+                  const uint32* order) {
   const Share share(shape.c, threadIdx.x - WORKERS - COPIERS);
   Turn ring;
   Corner corners;
   for (uint32 number = blockIdx.x, done = 0; number < shape.jobs; number += gridDim.x, done++) {
     if (done % 32 == 0) {
       const Job later(shape, number + threadIdx.x % 32 * gridDim.x);
-      corners = corner_of(shape, memory, later.box, 0);
+      corners = corner_of(shape, memory, later.box_in(order), 0);
     }
     const Corner corner = of_lane(corners, done % 32);
     Stored* box = box_of(shape, c, corner, Job(shape, number));
@@ -118,8 +121,8 @@ DEVICE void write(const Shape& shape, Shared& shared, const char* memory, Stored
 
 // If `wanted` is not null, the kernel does nothing unless an earlier one has set that word.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    contract_box(Stored* c, const T* a, const T* b, const uint4* tables, const uint32* wanted,
-                 Out alpha, const __grid_constant__ Shape shape) {
+    contract_box(Stored* c, const T* a, const T* b, const uint4* tables, const uint32* order,
+                 const uint32* wanted, Out alpha, const __grid_constant__ Shape shape) {
   extern __shared__ __align__(128) char memory[];
   __shared__ Shared shared;
   for (uint32 i = threadIdx.x; i < shape.table_bytes / 16; i += THREADS) {
@@ -145,7 +148,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (threadIdx.x / 32 < shape.warps) multiply(shape, shared, memory, alpha);
   } else {
     set_register_count<FEW, false>();
-    if (threadIdx.x < WORKERS + COPIERS) copy(shape, shared, memory, c, a, b);
-    else write(shape, shared, memory, c);
+    if (threadIdx.x < WORKERS + COPIERS) copy(shape, shared, memory, c, a, b, order);
+    else write(shape, shared, memory, c, order);
   }
 }

@@ -1,10 +1,16 @@
-"""Statements on sparse arrays of one layout, which are planned as statements on vectors."""
+"""Statements that need no analysis: those on sparse arrays of one layout, and dense products."""
+
+from dataclasses import astuple
 
 import numpy as np
 import pytest
 
 import tilewise as tw
+from tilewise.plan import plain
 from tilewise.plan.flat import flat_plan
+from tilewise.plan.lower import lower
+from tilewise.plan.statement import analyse
+from tilewise.runtime import one_rank
 
 AXIS = tw.Axis([2, 3, 1], charges=[-1, 0, 1])
 RULE = tw.Rule((1, 1))
@@ -13,10 +19,9 @@ RULE = tw.Rule((1, 1))
 @pytest.fixture
 def flattened(monkeypatch):
     """For each statement that is planned, whether it was taken for one on vectors."""
-    from tilewise.runtime import one_rank
 
     taken = []
-    monkeypatch.setattr(one_rank, "flat_plan", lambda r: taken.append(flat_plan(r)) or taken[-1])
+    monkeypatch.setattr(plain, "flat_plan", lambda r: taken.append(flat_plan(r)) or taken[-1])
     with tw.options(kernels={"cpu": ["small map"]}):  # else these would be planned natively
         yield taken
 
@@ -71,3 +76,18 @@ def test_a_copy_of_a_reordered_view_is_laid_out_like_any_new_array(view, edge):
     double["i,j"] = 2.0 * seen["i,j"]
     assert seen.copy()._contents().layout is double._contents().layout is fresh._contents().layout
     np.testing.assert_array_equal(double.to_numpy(), 2 * fresh.to_numpy())
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_dense_product_gets_the_table_that_analysis_gives(seed, monkeypatch):
+    rng, requests = np.random.default_rng(seed), []
+    monkeypatch.setattr(one_rank, "plain_plan", requests.append)
+    extents = dict(zip("abijpq", rng.integers(2, 5, 6).tolist(), strict=True))
+    names = [rng.permutation(list(x)).tolist() for x in ("abpq", "ijpq", "abij")]
+    a, b, c = (tw.ones([extents[i] + 1 for i in x], complex, device="reference") for x in names)
+    a, b, c = (x[(slice(1, None),) * 4] for x in (a, b, c))
+    c = c if seed % 2 else tw.Array()
+    c[names[2]] = a[names[0]] * (b[names[1]].conj() if seed % 3 else b[names[1]])
+    found, expected = plain.plain_plan(requests[-1]), lower(analyse(requests[-1]), {})
+    assert (found.layout, found.in_place) == (expected.layout, expected.in_place)
+    assert astuple(found.steps[0].table) == astuple(expected.steps[0].table)
