@@ -16,6 +16,7 @@ Call: TypeAlias = Callable[[], Any]
 
 # The largest error allowed in any element, as a share of the largest elements.
 _TOLERANCE = {"float64": 1e-11, "complex128": 1e-11, "float32": 1e-4, "complex64": 1e-4}
+_SHORT, _WARMING = 0.005, 3  # calls of under so many seconds are first repeated so often
 
 
 class Limit(NamedTuple):
@@ -122,6 +123,9 @@ def race(
 
 
 def _improve(machine: Machine, costs: dict[str, float], name: str, call: Call) -> None:
+    # Else only those would find their memory in cache who follow a peer that shares it.
+    for _ in range(_WARMING * (not machine.on_gpu and costs[name] < _SHORT)):
+        call()
     costs[name] = min(costs[name], machine.time(call, _calls(machine, costs[name]))[0])
 
 

@@ -145,7 +145,7 @@ def _costed(
 @cache
 def _tiles(registers: int, parts: int) -> list[tuple[int, int]]:
     """Those that leave registers for all factors of a term, since LLVM may load these first."""
-    sizes = ((height, width) for height in range(1, 5) for width in range(1, 7))
+    sizes = [(height, width) for height in range(1, 5) for width in range(1, 7)] + [(8, 1)]
     return [(h, w) for h, w in sizes if (h + 1) * (w * parts + 1) <= registers + 1]
 
 
