@@ -485,3 +485,15 @@ def test_truncating_a_view_keeps_the_symmetry_that_a_copy_keeps(device):
         result = view.truncate(threshold)
         assert result.symmetric == ((0, 1),)
         assert np.array_equal(result.to_numpy(), x[2:, 2:])
+
+
+def test_a_broadcast_operand_is_not_written_out_whole():
+    pairs = [((1, 0, 2, 4, 3, 5), 1), ((0, 2, 1, 3, 5, 4), 1)]
+    x = tw.random((4,) * 3 + (12,) * 3, 0, tiles=[1] * 3 + [12] * 3, symmetries=pairs)
+    d = 1 + tw.random((4, 12), 1)
+    quotient = x["i,j,k,a,b,c"] / (d["i,a"] + d["j,b"] + d["k,c"])
+    assert f"{x.size:,} elements" not in str(quotient.explain("i,j,k,a,b,c"))
+    one, orders = np.ones((4, 4, 12, 12)), ("ijkabc", "jikbac", "kjicba")
+    gaps = sum(np.einsum(f"ia,jkbc->{order}", d.to_numpy(), one) for order in orders)
+    found = quotient.evaluate("i,j,k,a,b,c").to_numpy()
+    np.testing.assert_allclose(found, x.to_numpy() / gaps)

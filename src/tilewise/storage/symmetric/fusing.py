@@ -48,7 +48,7 @@ from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import Group, Order, Signed, exchange
 from tilewise.structure.rows import are_equal
 from tilewise.structure.views import Broadcast, Selected
-from tilewise.tensors.convert import uploaded
+from tilewise.tensors.convert import retiled, uploaded
 from tilewise.tensors.stores import through
 
 # Multiplications by each element of a factor from which folding it pays whatever its size.
@@ -244,6 +244,8 @@ def _prepared(
         tensor = through(tensor, Broadcast((*shape, *(axis.extent for axis in added))))
         columns = (*source.columns, *(Column((axis,)) for axis in range(old, rank)))
         source = Arrangement(source.tiling + added, columns)
+        if tensor.spread is None:  # with other tiles, all the repeats would be written out
+            tensor = retiled(tensor, source.fused) or tensor
     values = Arranged(tensor, source)
     for fold in folds:
         values = rearranged(values, *_folding(values.arrangement, target, fold))

@@ -24,7 +24,8 @@ from tilewise.tensors import convert
 from tilewise.tensors.stores import through
 
 # A pass over runs shorter than this, of a tensor larger than that, would waste most of each line
-# of the cache. The tensor is transposed first, so that the axes that stay make the runs.
+# of the cache. The tensor is transposed first, so that the axes that stay make the runs. One that
+# repeats its elements is not, since the copy would be far larger than its memory.
 _SHORT_RUN, _FITS_CACHE = 16, 2**15
 # A bundle that would be taken apart into more boxes than this is opened one axis at a time.
 _MOST_BOXES = 2**13
@@ -254,7 +255,11 @@ def _moved(
     if columns[-1] not in old or not staying:
         at = columns.index(old[0])
         wanted = [*staying[:at], *new, *staying[at:]]
-    elif tensor.layout.elements > _FITS_CACHE and _run(columns[-1], new[-1]) < _SHORT_RUN:
+    elif (
+        tensor.layout.elements > _FITS_CACHE
+        and not tensor.repeats
+        and _run(columns[-1], new[-1]) < _SHORT_RUN
+    ):
         tensor, (_, columns) = _in_order(
             steps, source, [column.axes for column in (*old, *staying)]
         )
