@@ -134,6 +134,14 @@ def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(accumulate(shape[:0:-1], mul, initial=1))[::-1] if shape else ()
 
 
+def no_box_table(shape: Sequence[int]) -> bytes:
+    """That of a sparse tensor which stores nothing."""
+    words = [len(shape), 0]
+    for extent in shape:
+        words += (2, 0, extent) if extent else (1, 0)
+    return array("q", words).tobytes()
+
+
 def one_box_table(shape: Sequence[int], offset: int, strides: Sequence[int]) -> bytes:
     """That of a dense tensor with elements."""
     words = [len(shape), 1]

@@ -28,7 +28,7 @@ from tilewise.structure.axis import (
     sub_axis,
     tile_count,
 )
-from tilewise.structure.blocks import Blocks, one_box_table, row_major
+from tilewise.structure.blocks import Blocks, no_box_table, one_box_table, row_major
 from tilewise.structure.cache import Cache
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.owners import SPAN, is_spread, reach
@@ -247,7 +247,7 @@ def full_layout(tiling: Tiling, sparse: bool) -> Layout:
 
 @lru_cache(maxsize=256)
 def empty_layout(tiling: Tiling, rule: Rule | None = None) -> Layout:
-    return sparse_layout(tiling, whole(tiling).take(np.arange(0)), rule)
+    return packed_from_table(tiling, True, no_box_table([*map(extent_of, tiling)]), rule, 0)
 
 
 class Window(NamedTuple):

@@ -18,7 +18,7 @@ from tilewise.structure.axis import (
     default_tiling,
     make_tiling,
 )
-from tilewise.structure.blocks import UNUSED, row_major
+from tilewise.structure.blocks import UNUSED, Blocks, row_major
 from tilewise.structure.layout import Layout, Window, dense_layout, interned, remembered, trimmed
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.rows import Ints
@@ -62,8 +62,12 @@ class Transposed(View):
 
     def of(self, parent: Layout) -> Layout:
         tiling = tuple(parent.tiling[axis] for axis in self.order)
-        labels = [self.order.index(axis) for axis in range(len(tiling))]
-        return _rearranged(parent, labels, tiling)
+        blocks, order, rule = parent.blocks, list(self.order), parent.rule
+        cuts = tuple([blocks.pattern.cuts[axis] for axis in order])
+        pattern = Pattern(blocks.pattern.indices, cuts, blocks.pattern.coords[:, order])
+        moved = Blocks(pattern, blocks.offsets, blocks.strides[:, order])
+        turned = rule and Rule([rule.signs[axis] for axis in order], rule.total)
+        return interned(tiling, parent.sparse, moved, turned)
 
     def of_strided(self, tiling: Tiling, strides: Strides) -> tuple[Tiling, int, Strides]:
         return tuple([tiling[n] for n in self.order]), 0, tuple([strides[n] for n in self.order])
@@ -223,6 +227,8 @@ def _make_window(parent: Layout, view: View) -> Window:
         back = sum([reach for reach in reaches if reach < 0])
         length = 1 + sum(map(abs, reaches))
         return Window(dense_layout(tiling, -back, strides), box[0] + offset + back, length)
+    if type(view) is Transposed and vars(parent).get("is_canonical"):  # it reaches all of it
+        return Window(view.of(parent), 0, parent.elements)
     return trimmed(view.of(parent))
 
 
