@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from types import FunctionType
@@ -22,8 +22,6 @@ from tilewise.compute.host import address_of
 from tilewise.errors import InvalidError
 from tilewise.structure.axis import as_integer
 from tilewise.structure.lazy import cached_property
-
-_WORD = struct.Struct("q").pack
 
 
 class HostKernel:
@@ -54,7 +52,7 @@ class HostKernel:
 
     def __call__(self, *arguments: Any) -> int:
         """Run on this thread, without the interpreter's lock."""
-        return int(self._whole(self._exact(arguments) or _pack(self._kinds, arguments), 0, 0, 0))
+        return int(self._whole(self._pack(arguments), 0, 0, 0))
 
     def spread(self, ranges: ArrayLike, threads: int, *arguments: Any) -> None:
         """Run ``function(begin, end, thread, *arguments)`` for many ranges on the thread pool.
@@ -72,7 +70,7 @@ class HostKernel:
             raise InvalidError("a kernel that is spread starts with the ints begin, end and thread")
         if (threads := as_integer(threads, "threads")) < 1:
             raise InvalidError(f"a kernel needs at least one thread, not {threads}")
-        packed, rows = _pack(self._kinds[3:], arguments), _as_rows(ranges)
+        packed, rows = self._pack_spread(arguments), _as_rows(ranges)
         if len(rows):
             run_in_order(self._ranged, packed, rows, threads)
 
@@ -81,8 +79,12 @@ class HostKernel:
         return list(map(_resolved, signature_of(self._function)[:-1]))
 
     @cached_property
-    def _exact(self) -> "_ExactPacker":
-        return _ExactPacker(self._kinds)
+    def _pack(self) -> "_Packer":
+        return _Packer(self._kinds)
+
+    @cached_property
+    def _pack_spread(self) -> "_Packer":
+        return _Packer(self._kinds[3:])
 
     @cached_property
     def _whole(self) -> Callable[..., int]:
@@ -124,61 +126,49 @@ def _resolved(kind: Any) -> Any:
     return kind if kind in (int, bool, float) else element_type(kind)
 
 
-class _ExactPacker:
-    """As ``_pack`` in a third of the time, but it gives None if anything needs a conversion."""
+class _Packer:
+    """Lays arguments out as 64-bit words. Those of just the annotated types take one comparison."""
 
     def __init__(self, kinds: Sequence[Any]) -> None:
-        self._outer = [kind[0] if type(kind) is tuple else None for kind in kinds]
-        flat = [x for kind in kinds for x in (kind[1] if type(kind) is tuple else [kind])]
+        self._kinds, self._outer = kinds, [x[0] if type(x) is tuple else None for x in kinds]
+        flat = list(_leaves(kinds))
         self._arrays = [(n, kind) for n, kind in enumerate(flat) if isinstance(kind, np.dtype)]
         self._types = [np.ndarray if isinstance(kind, np.dtype) else kind for kind in flat]
-        self._types = [int if kind is bool else kind for kind in self._types]
         self._words = struct.Struct("".join("d" if x is float else "q" for x in self._types)).pack
 
-    def __call__(self, values: Sequence[Any]) -> bytes | None:
+    def __call__(self, values: Sequence[Any]) -> bytes:
         flat: list[Any] = []
         for value, outer in zip_longest(values, self._outer):
-            if type(value) is outer:
-                flat += value
-            else:
-                flat.append(value)
+            flat += value if type(value) is outer else (value,)
         if list(map(type, flat)) != self._types:
-            return None
+            flat = list(_converted(self._kinds, values))
         for place, dtype in self._arrays:
-            if (array := flat[place]).dtype is not dtype or not array.flags.c_contiguous:
-                return None
+            array = flat[place]
+            if not (
+                isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.c_contiguous
+            ):
+                raise InvalidError(f"the kernel takes a contiguous array of {dtype} here")
             flat[place] = address_of(array)
         try:
             return self._words(*flat)
-        except struct.error:
-            return None
+        except (struct.error, TypeError, OverflowError) as error:
+            raise InvalidError(
+                f"the kernel takes 64-bit numbers of its own types: {error}"
+            ) from None
 
 
-def _pack(kinds: Sequence[Any], values: Sequence[Any]) -> bytes:
+def _leaves(kinds: Sequence[Any]) -> Iterator[Any]:
+    for kind in kinds:
+        yield from _leaves(kind[1]) if type(kind) is tuple else [kind]
+
+
+def _converted(kinds: Sequence[Any], values: Sequence[Any]) -> Iterator[Any]:
     if len(kinds) != len(values):
         raise InvalidError(f"the kernel takes {len(kinds)} arguments, not {len(values)}")
-    words = b""
     for kind, value in zip(kinds, values, strict=True):
-        if kind is int and type(value) is int and -(2**63) <= value < 2**63:
-            words += _WORD(value)
-        elif type(kind) is type:
-            words += _number(kind, value)
-        elif type(kind) is tuple:
-            if not isinstance(value, tuple):
-                raise InvalidError(f"the kernel takes a {kind[0].__name__} here, not {value!r}")
-            words += _pack(kind[1], value)
-        elif isinstance(value, np.ndarray) and value.dtype == kind and value.flags.c_contiguous:
-            words += _WORD(address_of(value))
+        if type(kind) is not tuple:
+            yield value.item() if isinstance(value, np.generic) else value
+        elif isinstance(value, tuple):
+            yield from _converted(kind[1], value)
         else:
-            raise InvalidError(f"the kernel takes a contiguous array of {kind} here")
-    return words
-
-
-def _number(kind: type, value: Any) -> bytes:
-    try:
-        if not isinstance(value, np.complexfloating):  # which would lose its imaginary part
-            number = bool(value) if isinstance(value, np.bool_) else value
-            return struct.pack("d" if kind is float else "q", number)
-    except (struct.error, TypeError):
-        pass
-    raise InvalidError(f"the kernel takes a 64-bit {kind.__name__} here, not {value!r}")
+            raise InvalidError(f"the kernel takes a {kind[0].__name__} here, not {value!r}")
