@@ -141,6 +141,8 @@ def _race(machine: Machine, line: str, extent: int, row: Row) -> None:
         if isinstance(result, tw.Array):
             result = library.from_dlpack(result.copy())
         # The check is relative to the largest element, which must not be 0.
-        return torch.from_dlpack(library.append(library.full(1, 1e-300), library.asarray(result, complex)))
+        return torch.from_dlpack(
+            library.append(library.full(1, 1e-300), library.asarray(result, complex))
+        )
 
     race(machine, row, _contestants(machine, line, extent), read=read, tolerance=1e-9)
