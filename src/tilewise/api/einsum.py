@@ -53,13 +53,12 @@ def einsum(
         raise InvalidError(f"order is one of 'C', 'F', 'A' and 'K', not {brief(order)}")
     if not (isinstance(casting, str) and casting in _CASTING_RULES):
         raise InvalidError(f"{brief(casting)} is not one of NumPy's casting rules")
-    is_plain = out is None and dtype is None and casting == "same_kind" and optimize is True
-    if is_plain and len(arguments) > 2:
+    wanted = None if dtype is None else as_dtype(dtype)
+    if out is None and casting == "same_kind" and optimize is True and len(arguments) > 2:
         text, *given = arguments
         values = [value for x in given if isinstance(x, Array) and (value := x._value)]
         if type(text) is str and len(values) == len(given):
-            return result_of(text, (), values)
-    wanted = None if dtype is None else as_dtype(dtype)
+            return result_of(text, (), values, dtype=wanted)
     if casting == "unsafe" and wanted is not None:
         arguments = tuple(_without_objects(x, wanted) for x in arguments)
     product, left = _parse(arguments, optimize)
@@ -139,6 +138,8 @@ def _parse(arguments: Sequence[Any], optimize: Any) -> tuple[Expression, Names]:
 
 def _as_arrays(given: Sequence[Any]) -> tuple[Array, ...]:
     """Numbers and lists have no device of their own, so they join the arrays."""
+    if all(isinstance(x, Array) for x in given):
+        return tuple(given)
     can_share = all(type(x) is np.ndarray and foreign.can_share(x) for x in given)
     if can_share and (host := backend_for(None)).on_host:
         return tuple(holding(foreign.host_tensor(x, host, default_tiling(x.shape))) for x in given)

@@ -436,10 +436,16 @@ def holding(value: Held, screening_error: float = 0.0) -> Array:
     return array
 
 
-def result_of(form: Form | str, left: Names, operands: Sequence[Held], *scalars: Any) -> Array:
+def result_of(
+    form: Form | str,
+    left: Names,
+    operands: Sequence[Held],
+    *scalars: Any,
+    dtype: DType | None = None,
+) -> Array:
     """A new array from a user's statement whose result is not nested."""
     array = _new(Array)
-    value, array._screening_error = evaluate(form, left, operands, scalars, None, None, True)
+    value, array._screening_error = evaluate(form, left, operands, scalars, None, dtype, True)
     array._value, array._is_scalar = value, not value.structure.shape
     return array
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import cupy
 
-from tilewise.compute.backend import Buffer, HostBytes, Run
+from tilewise.compute.backend import Buffer, HostBytes
 from tilewise.compute.cards import FORKED
 from tilewise.compute.cuda import driver
 from tilewise.errors import BackendUnavailableError, CopyError, DeviceError, Error
@@ -70,17 +70,8 @@ class CardContext:
             if switches:
                 self._pop(self._popped)
 
-    def bound(self, run: Run) -> Run:
-        """A launch that selects this card, and costs almost nothing more where it is current."""
-        address = self.address
-
-        def on_card(out: Buffer, inputs: Any, scalars: Any, workspace: Buffer) -> None:
-            if _current_context() == address:
-                run(out, inputs, scalars, workspace)
-            else:
-                self.run(run, out, inputs, scalars, workspace)
-
-        return on_card
+    def is_current(self) -> bool:
+        return bool(_current_context() == self.address)
 
     def call(self, name: str, *arguments: Any, kind: type[Error] = DeviceError) -> None:
         """One call of the driver."""

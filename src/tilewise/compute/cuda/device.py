@@ -195,4 +195,4 @@ class CudaBackend(CardMemory):
             launch = self.context.run(kernel.prepare, table, settings)
         if isinstance(launch, str):
             return launch
-        return replace(launch, run=self.context.bound(self.loans.bound(launch.run)))
+        return replace(launch, run=self.loans.bound(launch.run))

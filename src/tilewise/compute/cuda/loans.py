@@ -57,10 +57,13 @@ class Loans:
                     self.returned.remove(reference)
 
     def bound(self, run: Run) -> Run:
-        """A launch that is ``ordered``, and costs almost nothing more where that is idle."""
+        """A launch on this card that is ``ordered``, at almost no cost where neither needs work."""
+        context = self._context
 
         def in_order(out: Buffer, inputs: Any, scalars: Any, workspace: Buffer) -> None:
-            if self._in_use and (self._side_streams() or self._of_strangers):
+            if not context.is_current():
+                context.run(in_order, out, inputs, scalars, workspace)
+            elif self._in_use and self._shared and (self._side_streams() or self._of_strangers):
                 with self.ordered([out, *inputs]):
                     run(out, inputs, scalars, workspace)
             else:
@@ -105,11 +108,13 @@ class Loans:
         return self._context.run(self._side_streams)
 
     def _side_streams(self) -> list[int]:
-        streams = {cupy.cuda.get_current_stream().ptr}
+        of_cupy = of_pytorch = cupy.cuda.get_current_stream().ptr
         if getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)():
             # The public ``current_stream`` takes as long as a launch.
-            streams.add(sys.modules["torch"]._C._cuda_getCurrentRawStream(self._context.ordinal))
-        return list(streams - {0, dlpack.LEGACY_STREAM, self._context.here.stream})
+            of_pytorch = sys.modules["torch"]._C._cuda_getCurrentRawStream(self._context.ordinal)
+        if not (of_cupy or of_pytorch):
+            return []
+        return list({of_cupy, of_pytorch} - {0, dlpack.LEGACY_STREAM, self._context.here.stream})
 
     def _wait(self, later: int, earlier: int) -> None:
         event = CudaEvent(self._context, c_void_p(earlier), timed=False)
