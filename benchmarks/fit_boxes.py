@@ -14,8 +14,8 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from benchmarks.families import Shape, gate_shapes, random_shapes
-from tilewise.compute.cuda.contract.box import plan_box, prepare_box
-from tilewise.compute.cuda.contract.box_cost import Geometry, count_work, estimate
+from tilewise.compute.cuda.contract.box import plan_box, prepare_box, work_as_laid_out
+from tilewise.compute.cuda.contract.box_cost import estimate
 from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_weights import WEIGHTS, Weights
 from tilewise.compute.cuda.contract.route import CYCLES_PER_MICROSECOND
@@ -63,7 +63,7 @@ def measure(gpu, table: Contraction, data) -> list[tuple]:
 
 def fit(card, cases: list[tuple[Contraction, list[tuple]]]) -> Weights:
     """Errors count most for the fastest boxes, and for what sets one apart from its rivals."""
-    work = _joined([_work(card, table, [box for box, _ in timings]) for table, timings in cases])
+    work = _joined([work_as_laid_out(card, t, box) for t, timings in cases for box, _ in timings])
     times = [np.array([time for _, time in timings]) for _, timings in cases]
     case = np.arange(len(cases)).repeat(list(map(len, times)))
     care = np.concatenate([(each.min() / each) ** 1.5 for each in times])
@@ -77,11 +77,6 @@ def fit(card, cases: list[tuple[Contraction, list[tuple]]]) -> Weights:
 
     found = least_squares(residuals, start, loss="soft_l1", f_scale=0.08, max_nfev=30)
     return Weights(*np.exp(found.x))
-
-
-def _work(card, table, boxes):
-    columns = [(b.edges, b.warp.counts(table.dtype, b.swapped), b.parts, b.shares) for b in boxes]
-    return count_work(card, Geometry(table), *(np.array(x).T for x in zip(*columns, strict=True)))
 
 
 def _joined(items):

@@ -22,6 +22,7 @@ _LEAST_AREA, _MOST_AREA = 512, 4096
 _STATIC_SHARED_BYTES = 44 << 10
 _SAMPLE = 256  # boxes by which the shape of a tile is chosen
 _LEAST_FILL, _LEAST_SIZE = 0.3, 1024  # of a box that is worth tiling
+_WORTH_A_KERNEL = 1.9  # times fewer blocks
 _WIDEST_EDGE, _SKEWED_ROW_BYTES = 128, 512
 _MOST_SKEW_GROWTH = (1.5, 1.15)  # in the number of tiles: of one box, and of many
 
@@ -98,12 +99,22 @@ def plan_tiling(boxes: Boxes, common: bool = False) -> Tiling | None:
         boxes = group_axes(boxes, lead, fastest)
         area = max(area, _LEAST_AREA)
         if common:
-            shape = (edge := _sector_edge(boxes), area // edge)
+            plain = _common_tiling(boxes, area, staged)
         else:
             shape = _choose_shape(boxes, area, boxes.itemsizes[lead], bool(staged))
-        plain = Tiling(boxes, shape, staged, common=common)
+            plain = Tiling(boxes, shape, staged)
         options = [_on_sectors(plain), plain]
     return next((t for t in options if t.shared_bytes <= _STATIC_SHARED_BYTES), None)
+
+
+def _common_tiling(boxes: Boxes, area: int, staged: tuple[int, ...]) -> Tiling:
+    """The usual tile. Short elements keep all lanes busy, so idle ones call for another shape."""
+    edges = (_sector_edge(boxes), *(32, area // 16) * (boxes.itemsizes[0] < 8))
+    best, *others = (Tiling(boxes, (x, area // x), staged, common=True) for x in edges)
+    for other in others:
+        if _WORTH_A_KERNEL * other.counts.sum() <= best.counts.sum():
+            best = other
+    return best
 
 
 def _choose_shape(boxes: Boxes, area: int, itemsize: int, turned: bool) -> tuple[int, int]:

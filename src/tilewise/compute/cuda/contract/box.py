@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cuda.card import Card
+from tilewise.compute.cuda.contract.box_cost import Geometry, Work, count_work, estimate
 from tilewise.compute.cuda.contract.box_order import box_order
 from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_shapes import Box
 from tilewise.compute.cuda.contract.box_tables import Tables, lowest, span, tabulate
+from tilewise.compute.cuda.contract.box_weights import WEIGHTS
 from tilewise.compute.cuda.contract.indexing import A, B, C, swapped
 from tilewise.compute.cuda.contract.route import (
     KEPT_FORMS,
@@ -28,6 +30,7 @@ from tilewise.tables import Contraction
 
 # In a long run this kernel draws more power than cuBLAS, and the card lowers its clock.
 _LONG_CYCLES, _THROTTLED = 3e6, 1.06
+_MOST_LAID_OUT, _CLOSE = 6, 1.03
 
 
 class Plan(NamedTuple):
@@ -48,11 +51,31 @@ def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
 
 @lru_cache(maxsize=KEPT_FORMS)
 def _searched(card: Card, table: Contraction) -> tuple[Plan, float] | None:
-    # The search only estimates what a box takes of shared memory.
-    for box, cycles in best_boxes(card, table):
+    """The search hopes for the best of each box, so the leaders are weighed again as laid out."""
+    weights, weighed = WEIGHTS[table.dtype.name], list[tuple[float, Box]]()
+    for box, hoped in best_boxes(card, table):
+        if weighed and (len(weighed) == _MOST_LAID_OUT or min(weighed)[0] <= _CLOSE * hoped):
+            break
+        if work := work_as_laid_out(card, table, box):
+            weighed.append((float(estimate(work, weights)[0]), box))
+    for cycles, box in sorted(weighed):
         if plan := plan_box(card, table, box):
             return plan, cycles
     return None
+
+
+def work_as_laid_out(card: Card, table: Contraction, box: Box) -> Work | None:
+    """The counts of one box, with the stages and the bank conflicts that its tables have."""
+    if not (tables := _tabulated(card, table, box, True)):
+        return None
+    given = box.edges, box.warp.counts(table.dtype, box.swapped), box.parts, box.shares
+    work = count_work(card, Geometry(table), *(np.array([each]).T for each in given))
+    stages, sheets = np.array([tables.stages]), np.array([tables.sheets])
+    turns = np.array([tables.turns * max(1, table.dtype.itemsize // 4)])
+    return work._replace(
+        schedule=work.schedule._replace(stages=stages, sheets=sheets),
+        arithmetic=work.arithmetic._replace(turns=turns),
+    )
 
 
 def refusal(card: Card, table: Contraction) -> str | None:
@@ -67,13 +90,18 @@ def refusal(card: Card, table: Contraction) -> str | None:
 
 def plan_box(card: Card, table: Contraction, box: Box) -> Plan | None:
     """None if the box does not fit."""
-    oriented = _oriented(into_parts(table) if box.parts > 1 else table, box)
-    anywhere, aligned = (tabulate(card, *oriented, aligned) for aligned in (False, True))
+    anywhere, aligned = (_tabulated(card, table, box, aligned) for aligned in (False, True))
     if not (anywhere and aligned):
         return None
     if aligned.jobs <= card.multiprocessors:
         return Plan(box, (anywhere, aligned), np.empty(0, np.uint32))
-    return Plan(box, (anywhere, aligned), box_order(oriented[0], oriented[1].edges))
+    oriented, turned = _oriented(table, box)
+    return Plan(box, (anywhere, aligned), box_order(oriented, turned.edges))
+
+
+@lru_cache(maxsize=_MOST_LAID_OUT + 1)
+def _tabulated(card: Card, table: Contraction, box: Box, aligned: bool) -> Tables | None:
+    return tabulate(card, *_oriented(table, box), aligned)
 
 
 def prepare_box(gpu: Gpu, table: Contraction, plan: Plan) -> Launch:
@@ -108,7 +136,8 @@ def box_launcher(gpu: Gpu, table: Contraction, plan: Plan) -> Launcher:
 
 
 def _oriented(table: Contraction, box: Box) -> tuple[Contraction, Box]:
-    """With A as the operand that gives the warps their rows."""
+    """With A as the operand that gives the warps their rows, and C as the kernel writes it."""
+    table = into_parts(table) if box.parts > 1 else table
     if not box.swapped:
         return table, box
     m, n, k = (len(table.batch) + count for count in (0, len(table.m), len(table.m + table.n)))

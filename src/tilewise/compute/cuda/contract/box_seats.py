@@ -7,6 +7,7 @@ line of shared memory, the terms differ in some bits and the rows in the others.
 
 from functools import cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,11 +18,17 @@ _SAMPLED_STEPS = 4
 _SCALE = 1000  # means are whole numbers, so that ties fall alike on every host
 
 
-def seat(rows: Ints, columns: Ints, terms: Ints, itemsize: int) -> tuple[Ints, Ints, Ints]:
-    """Orders for the rows, the columns and the terms.
+class Seating(NamedTuple):
+    """Orders for the rows, the columns and the terms."""
 
-    All are given by their offsets in bytes; ``terms`` has a row for A and one for B.
-    """
+    rows: Ints
+    columns: Ints
+    terms: Ints
+    turns: tuple[float, float]  # that a read of A and a read of B take, 1 without conflicts
+
+
+def seat(rows: Ints, columns: Ints, terms: Ints, itemsize: int) -> Seating:
+    """All are given by their offsets in bytes; ``terms`` has a row for A and one for B."""
     unit = max(itemsize, 4)
     banks = LINE // unit
     of_terms = np.concatenate([_orders(each // unit, banks, 4) for each in terms])
@@ -34,7 +41,8 @@ def seat(rows: Ints, columns: Ints, terms: Ints, itemsize: int) -> tuple[Ints, I
         found.append((orders[turns.argmin(axis=1)], turns.min(axis=1)))
     (of_rows, row_turns), (of_columns, column_turns) = found
     best = (2 * row_turns + column_turns).argmin()
-    return of_rows[best], of_columns[best], of_terms[best]
+    taken = row_turns[best] / _SCALE, column_turns[best] / _SCALE
+    return Seating(of_rows[best], of_columns[best], of_terms[best], taken)
 
 
 @cache

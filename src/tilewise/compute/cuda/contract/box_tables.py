@@ -43,6 +43,9 @@ class Tables(NamedTuple):
     words: NDArray[np.uint32]  # what is copied into shared memory
     jobs: int
     shared_bytes: int
+    stages: int
+    sheets: int
+    turns: float  # that a read of shared memory takes on average, 1 without bank conflicts
 
 
 class _Index(NamedTuple):
@@ -104,7 +107,7 @@ def tabulate(card: Card, table: Contraction, box: Box, aligned: bool) -> Tables 
     parts_aligned = box.parts == 1 or outputs * table.out_dtype.itemsize % WIDE_BYTES == 0
     a, b = (_lay(table, indices, slot, aligned) for slot in (A, B))
     c = _lay(table, indices, C, aligned and parts_aligned)
-    seats, warps, terms = _seats(table, box, indices, (a, b, c))
+    seats, warps, terms, turns = _seats(table, box, indices, (a, b, c))
     written, overlap = _sheet_runs(c, box.warp.writers(table.dtype))
 
     words, fields, end = [seats], list[int](), 4 * seats.size
@@ -143,7 +146,8 @@ def tabulate(card: Card, table: Contraction, box: Box, aligned: bool) -> Tables 
     fields += [start, stages, stage, a.nbytes, sheet_start, sheets, c.nbytes, box.shares, zero]
     flat = np.resize(np.concatenate([each.ravel() for each in words]), start // 4)
     shape = np.array(fields).astype(np.uint32).tobytes()
-    return Tables(shape, flat.astype(np.uint32), boxes * box.parts, zero + WIDE_BYTES)
+    jobs, shared_bytes = boxes * box.parts, zero + WIDE_BYTES
+    return Tables(shape, flat.astype(np.uint32), jobs, shared_bytes, stages, sheets, turns)
 
 
 def _indices(table: Contraction, box: Box) -> list[_Index]:
@@ -293,14 +297,14 @@ def _sheet_runs(laid: _Laid, writers: int) -> tuple[_Runs, tuple[int, int]]:
 
 def _seats(
     table: Contraction, box: Box, indices: Sequence[_Index], laid: Sequence[_Laid]
-) -> tuple[Ints, int, list[Ints]]:
-    """The seats of all warps' matrices, the number of warps, and the terms under each flag."""
+) -> tuple[Ints, int, list[Ints], float]:
+    """The seats of all warps' matrices, the warps, the terms under each flag, and the turns."""
     groups = [[x for x in indices if x.group == group and x.edge > 1] for group in range(4)]
     batch, m, n, k = (
         _offsets(group, *([each.pitches.get(x, 0) for x in group] for each in laid))
         for group in groups
     )
-    of_m, of_n, of_k = seat(m[A], n[B], k[:C], table.dtype.itemsize)
+    of_m, of_n, of_k, (a_turns, b_turns) = seat(m[A], n[B], k[:C], table.dtype.itemsize)
     if len(of_n) <= 4:  # a lane's second column is then left out
         of_n = np.column_stack([of_n, np.full(len(of_n), -1)]).ravel()
     height, width, matrices, _ = box.warp
@@ -319,7 +323,8 @@ def _seats(
         listed = np.full((round_up(len(new), together) + together, 2), _NOWHERE)
         listed[: len(new)] = new
         terms.append(listed.reshape(-1, together // 4, 4, 2).swapaxes(1, 2).reshape(-1, 2))
-    return seats.reshape(-1, height + width, 2), prod(seats.shape[:3]), terms
+    turns = (height * a_turns + width * b_turns) / (height + width)
+    return seats.reshape(-1, height + width, 2), prod(seats.shape[:3]), terms, turns
 
 
 def _dealt_lines(offsets: Ints, order: Ints, each: int) -> Ints:

@@ -32,7 +32,7 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
     "gemm in pieces": pieces_route,
 }
 # The estimates of the other routes leave out more than those of a plain GEMM and of a box.
-_HANDICAPS = {"cublas gemm": 0.92, "box contract": 0.96}
+_HANDICAPS = {"cublas gemm": 0.92, "box contract": 0.96, "direct contract": 1.08}
 _WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that a box might save on each run
 
 

@@ -73,7 +73,8 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
     edge = 2 * _TILE if is_coarse else _TILE
     if is_half(dtype) and gemm.batch > 1 and not table.batch:  # each reads all of one operand again
         edge *= 2
-    terms = gemm.batch * round_up(gemm.m, edge) * round_up(gemm.n, edge) * (gemm.k + 16)
+    depth = gemm.k + (48 if dtype == COMPLEX128 else 16)  # storing a tile costs as some more terms
+    terms = gemm.batch * round_up(gemm.m, edge) * round_up(gemm.n, edge) * depth
     tiles = gemm.batch * ceil_div(gemm.m, edge) * ceil_div(gemm.n, edge)
     if min(gemm.m, gemm.n) == 1:  # it has kernels for vectors
         terms, tiles = 0, gemm.batch
