@@ -102,6 +102,9 @@ def multiplied(function, factors, text, ours=None):
 
     def in_type(dtype):
         values = [t.in_type(dtype) if t.in_type else t.value.astype(dtype) for t in factors]
+        if dtype == np.float32:  # a sum that cancels would leave the model's own rounding errors
+            values = [value.astype("f8") for value in values]
+            return np.asarray(function(*values)).astype(dtype)
         return np.asarray(function(*values))
 
     term = applied(function, factors, text, ours)
@@ -385,6 +388,7 @@ class Scene(Maker):
         self.half_rounding = 1e-2  # NumPy rounds float16 after each operation
         rows = self.rng.choices(range(shape[0]), k=3) if shape and shape[0] else []
         rest = {"n": self.rng.randrange(len(shape) or 1), "key": self.key(shape), "rows": rows}
+        self.with_rules += "a @= a" in text and a.array.rule is not None  # it meets its own legs
         self.log.append(f"{text} with a={a.story} b={b.story} {rest}")
         self.scale = max(3600, largest(a.model) * largest(b.model), largest(a.model) ** 2)
         models, arrays = {"a": a.model, "b": b.model}, {"a": a.array, "b": b.array}

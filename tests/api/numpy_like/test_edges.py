@@ -1,6 +1,7 @@
 """Places where a careless reading of NumPy's rules would give a wrong value without a word."""
 
 import pickle
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
@@ -124,3 +125,13 @@ def test_the_mean_of_nothing_is_nan_in_any_storage():
     x = np.zeros((2, 0))
     for array in (tw.asarray(x), tw.asarray(x, sparse=True), tw.sparse.asarray(x)):
         assert np.isnan(array.mean(1).to_numpy()).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("name", ["max", "prod", "sum", "all"])
+def test_a_reduction_over_any_axes_or_none_of_a_transposed_array(device, name):
+    x = np.random.default_rng(0).integers(-2, 3, (5, 2, 3)).astype(float)
+    array = tw.asarray(x, device=device)
+    for order in permutations(range(3)):
+        for axes in (some for count in range(4) for some in combinations(range(3), count)):
+            found, expected = (getattr(each.transpose(order), name)(axes) for each in (array, x))
+            np.testing.assert_array_equal(found.to_numpy(), expected, str((order, axes)))

@@ -43,7 +43,7 @@ def new_boxes(w: Words, indices: int, tensors: int, reduces: int) -> int:
     boxes, width, rank = zeros(w, _BOXES), 1 + w[tensors], 0
     for n in range(indices + 1, indices + 1 + w[indices]):
         rank += is_long(w, w[n])
-    rank = max(min(rank + reduces, w[indices]), 2)
+    rank = max(rank + reduces, 2)  # a reduction may need a unit axis to sum over
     w[boxes + FIRST], w[boxes + RANK] = extend(w, w[TABLES], 0), rank
     w[boxes + _WIDTH], w[boxes + _INDICES] = width, indices
     w[boxes + _SIZES], w[boxes + OPERANDS] = take(w, width), take(w, width)
@@ -170,7 +170,7 @@ def _longest(w: Words, axes: int, width: int, count: int) -> int:
 def _arrange_sum(w: Words, axes: int, width: int, count: int, itemsize: int) -> None:
     """Vectors lie across the totals and down a summed axis, or else along a summed axis.
 
-    If every axis is kept, a summed one had extent 1, so a unit axis follows them.
+    If every axis is kept, the unit axis that follows them is summed.
     """
     summed = axes
     while summed < axes + count * width and w[summed + 1]:
