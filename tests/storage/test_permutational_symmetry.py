@@ -164,6 +164,17 @@ def test_the_screening_error_covers_all_images():
     assert 0 < np.linalg.norm(result.to_numpy() - x @ x) <= result.screening_error
 
 
+@pytest.mark.parametrize("tiles", [(6, 2, 1), (3, 3, 3), (2, 7)])
+def test_a_screened_sum_over_a_symmetric_pair_counts_each_term_once(tiles):
+    rng, small = np.random.default_rng(5), np.repeat([1, 1e-6], [tiles[0], 9 - tiles[0]])
+    x, y = permuted_sum(rng.normal(size=(9, 9, 9)), (0, 1), 1) * small, rng.normal(size=(9, 9))
+    S, Y = tw.asarray(x, tiles=[tiles] * 3, symmetric=(0, 1)), tw.asarray(y, tiles=[tiles] * 2)
+    with tw.options(threshold=1e-2):
+        result = tw.einsum("kli,kl->i", S, Y)
+    error = np.linalg.norm(result.to_numpy() - np.einsum("kli,kl->i", x, y))
+    assert 0 < error <= result.screening_error < 1e-2
+
+
 @pytest.mark.parametrize(
     ("make_bad", "message"),
     [

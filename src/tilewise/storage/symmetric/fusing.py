@@ -40,13 +40,13 @@ from tilewise.storage.symmetric.moves import unpacked_view
 from tilewise.storage.symmetric.proof import Prover
 from tilewise.storage.symmetric.rearrange import Arranged, rearranged
 from tilewise.storage.symmetric.slabs import in_slabs, slabs_for
-from tilewise.structure.axis import Tiling, cuts_of
+from tilewise.structure.axis import Axis, Tiling, cuts_of
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.bundles import Arrangement, Bundle, Column
 from tilewise.structure.layout import Layout, interned
 from tilewise.structure.pattern import Pattern
 from tilewise.structure.permutations import Group, Order, Signed, exchange
-from tilewise.structure.rows import are_equal
+from tilewise.structure.rows import are_equal, sorted_union
 from tilewise.structure.views import Broadcast, Selected
 from tilewise.tensors.convert import retiled, uploaded
 from tilewise.tensors.stores import through
@@ -107,7 +107,7 @@ class Fuser:
     def _weighted(self, node: Node, args: list[Node], summed: Order, own: Sequence[Fused]) -> Node:
         weights, beside = [], self.draft.places[next(node.inputs()).slot]
         for index, _, bundle, folded in own:
-            layout, counts = _weights(bundle)
+            layout, counts = _weights(bundle, self.draft.request.screened)
             counts = counts if folded is None else counts / bundle.group.size
             if len(counts) and (counts != 1).any():
                 make = partial(_uploaded, layout, counts, node.dtype)
@@ -264,12 +264,17 @@ def _folding(
     return Arrangement.of(tiling, [*kept, fold]), ((tuple(range(rank)), 1), swap)
 
 
-def _weights(bundle: Bundle) -> tuple[Layout, NDArray[Any]]:
-    """How many images each element of the fused axis has, as a view of one number for each run."""
+def _weights(bundle: Bundle, is_measured: bool) -> tuple[Layout, NDArray[Any]]:
+    """How many images each element of the fused axis has, as a view of one number for each run.
+
+    A run may end inside a tile. Screening measures each tile in one piece, so it needs finer ones.
+    """
     _, weights, _, axis, starts = bundle.cells
     runs = np.flatnonzero(np.diff(weights, prepend=0))
     numbers = np.arange(len(runs))
     pattern = Pattern((0,), (np.append(starts[runs], starts[-1]),), numbers[:, None])
+    if is_measured:
+        axis = Axis(np.diff(sorted_union(pattern.cuts[0], cuts_of(axis))))
     return interned((axis,), True, Blocks(pattern, numbers, 0 * pattern.coords)), weights[runs]
 
 
