@@ -36,6 +36,7 @@ def iterations(events):
 
 def test_resuming_the_iterations_and_then_the_triples(tmp_path, tuned_device, monkeypatch):
     monkeypatch.setattr(chem.triples.slices, "tile_edge", lambda *_: 1)
+    monkeypatch.setattr(chem.triples.slices, "_LEAST_REPORTED", 0)  # as if the slices were large
     path = tmp_path / "cc.h5"
     path.touch()  # as mktemp leaves it
     with pytest.raises(Killed):

@@ -34,9 +34,12 @@ def triples_arrays(o, v):
 def test_the_triples_are_never_stored(device):
     arrays, fast = triples_arrays(5, 7), tw.jit(triples_energy)
     given, whole = [tw.asarray(x, device=device) for x in arrays], 8 * 35**3
-    unlimited = fast.explain(tw, *given, 0.1)
+    with tw.options(streams=1, execution_space=None):  # else the figures leave statements out
+        unlimited = fast.explain(tw, *given, 0.1)
+        with tw.options(memory_limit=whole // 2):
+            limited = fast.explain(tw, *given, 0.1)
     with tw.options(memory_limit=whole // 2):
-        limited, found = fast.explain(tw, *given, 0.1), fast(tw, *given, 0.1)
+        found = fast(tw, *given, 0.1)
     assert limited.scratch <= whole // 2 < whole < unlimited.scratch
     assert limited.flops < 4 * unlimited.flops
     for ours, theirs in zip(found, triples_energy(np, *arrays, 0.1), strict=True):

@@ -96,17 +96,21 @@ class Expression(Operators):
 
     def __radd__(self, other: complex) -> Expression:
         if type(other) is float and self._is_kept_by(other):
-            form = Form("product", (SCALAR, self._form))
-            return checked(form, self._arrays, (1.0, *self._scalars), self._depth + 1)
+            return self._times_one(1.0)
         if type(other) is not int or other != 0:
             return _join("sum", other, self)
         # Python's sum() starts from 0. That must not make a sum of sparse terms dense, but as in
         # NumPy it turns booleans into integers, so that they are counted.
         has_booleans = any(not x._is_empty and x.dtype == BOOL for x in self._arrays)
-        if not _may_be_boolean(self._form, has_booleans):
-            return self
-        form = Form("product", (SCALAR, self._form))
-        return checked(form, self._arrays, (1, *self._scalars), self._depth + 1)
+        return self._times_one(1) if _may_be_boolean(self._form, has_booleans) else self
+
+    def _times_one(self, one: float) -> Expression:
+        """In the type that adding a zero gives. A bare trace would be summed in that type too."""
+        form = self._form
+        if form.kind == "operand" and len(set(form.names)) < len(form.names):
+            form = Form("keep", (form,))
+        scaled = Form("product", (SCALAR, form))
+        return checked(scaled, self._arrays, (one, *self._scalars), self._depth + 2)
 
     def _is_kept_by(self, addend: object) -> bool:
         """Whether this adds 0 to arrays whose rule or storage a sum with a number would lose."""

@@ -135,3 +135,26 @@ def test_a_reduction_over_any_axes_or_none_of_a_transposed_array(device, name):
         for axes in (some for count in range(4) for some in combinations(range(3), count)):
             found, expected = (getattr(each.transpose(order), name)(axes) for each in (array, x))
             np.testing.assert_array_equal(found.to_numpy(), expected, str((order, axes)))
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [(bool, 0), ("i1", 0.0)])
+def test_adding_zero_to_a_trace_does_not_widen_its_sum(dtype, zero):
+    x = np.full((2, 2, 2), 100).astype(dtype)
+    expected = np.einsum("ijj->i", x) + zero
+    for array in (tw.asarray(x), tw.asarray(x, tiles=1, symmetric=(0, 1))):
+        for term in (array["i,j,j"] + zero, zero + array["i,j,j"]):
+            np.testing.assert_array_equal(term.evaluate("i").to_numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("types", [("c8", "i1"), ("f8", "c8"), ("c8", "c16")])
+def test_isin_compares_complex_numbers_with_any_others(device, types):
+    x, among = np.arange(6).astype(types[0]), np.array([1, 4, 9]).astype(types[1])
+    found = np.isin(tw.asarray(x, device=device), tw.asarray(among, device=device))
+    np.testing.assert_array_equal(found.to_numpy(), np.isin(x, among))
+
+
+def test_the_inverse_of_unique_gives_each_nan_a_place_of_its_own(device):
+    x = np.array([2, np.nan, -0.0, 0.0, np.nan, 2, np.inf, np.nan])
+    values, inverse = (r.to_numpy() for r in np.unique_inverse(tw.asarray(x, device=device)))
+    np.testing.assert_array_equal(values[inverse], x)
+    assert sorted(inverse[np.isnan(x)]) == [3, 4, 5]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api import shaping
-from tilewise.api.asarray import on_host
+from tilewise.api.asarray import asarray, on_host
 from tilewise.api.creation import full
 from tilewise.api.numpy_like.axes import ravel, take
 from tilewise.api.numpy_like.operands import (
@@ -59,10 +59,13 @@ def roll(a: Any, shift: int | Sequence[int], axis: Axes = None) -> Array:
             tiling=tiling_like(array, *moves),
         )
         return found
+    tiling, keeps_tiles = tiling_like(array, *moves)(array.shape), not array.sparse
     for number, step in moves.items():
         halves = [part_along(array, number, half) for half in (slice(-step, None), slice(-step))]
         array = shaping.concatenate(halves if step else [array], number)
-    return array if moves else array.copy()
+    if not moves:
+        return array.copy()
+    return asarray(array, tiles=tiling, copy=None) if keeps_tiles else array
 
 
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Array:

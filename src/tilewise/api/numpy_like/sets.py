@@ -5,6 +5,8 @@ Of a sparse array they read only what it stores.
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tilewise.api.asarray import asarray
 from tilewise.api.creation import zeros
 from tilewise.api.numpy_like.axes import ravel, stack
@@ -149,13 +151,14 @@ def isin(
         stored = isin(holding(own.entries.values), among, False, invert)._contents()
         if not isin(zeros((), array.dtype, device=array.device), among, False, invert):
             return holding(own.holding(own.entries._replace(values=whole(stored)).pruned()))
-    found = by_library(
-        "isin",
-        lambda library, x, tests: library.isin(x, tests, assume_unique, invert),
-        array,
-        among,
-        tiling=tiling_like(array),
-    )
+
+    def work(library: Any, x: Any, tests: Any) -> Any:
+        if (common := np.result_type(x.dtype, tests.dtype)).kind == "c":
+            # CuPy cannot compare complex numbers with those of another type.
+            x, tests = x.astype(common, copy=False), tests.astype(common, copy=False)
+        return library.isin(x, tests, assume_unique, invert)
+
+    found = by_library("isin", work, array, among, tiling=tiling_like(array))
     return spread_like(asarray(found, sparse=array.sparse, copy=None), array)
 
 
