@@ -5,7 +5,7 @@ import pytest
 
 from support.cuda_offline import A100, OfflineGpu
 from tilewise.compute.backend import Launch, Settings, choose_kernel
-from tilewise.compute.cuda.half_sum import prepare_half_sum
+from tilewise.compute.cuda.half_sum import NAME, prepare_half_sum
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import FLOAT16, bfloat16
 from tilewise.testing._cases import contraction
@@ -56,6 +56,7 @@ def test_compiles_what_it_accepts(subscripts, extents):
         ("float16", "bmk,bnk->mn", (9, 129, 128, 384), "16 bytes"),
         ("float16", "bmk,bnk->mn", (2, 64, 128, 384), "short"),
         ("float16", "mk,nk->mn", (1024, 4096, 4096), "plain GEMM"),
+        ("float16", "bkm,nk->mnb", (120, 4224, 8, 1024), "no clear gain"),
         ("float16", "k,nk->n", (4096, 8), "matrices"),
     ],
 )
@@ -116,7 +117,7 @@ def test_long_sums_of_one_sign_do_not_drift(hopper):
         rng, FLOAT16, "zbmk,zbnk->zmn", (2, terms // 2, 2, 2, stack), accumulate=False
     )
     a, b = (rng.random((stack, 2, 2, terms // 2), np.float32).astype(FLOAT16) for _ in "ab")
-    launch = prepare_half_sum(backend, case.table, Settings())
+    launch = prepare_half_sum(backend, case.table, Settings(kernels=(("cuda", (NAME,)),)))
     out, inputs = (
         backend.allocate(stack * 16),
         [backend.upload(x.ravel().view("u1")) for x in (a, b)],

@@ -15,6 +15,8 @@ from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda import driver
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code, c_type
+from tilewise.compute.cuda.contract.dense import faster_route
+from tilewise.compute.cuda.contract.route import CYCLES_PER_MICROSECOND
 from tilewise.compute.cuda.contract.thin import in_parts
 from tilewise.compute.cuda.gpu import Gpu, Grid
 from tilewise.compute.cuda.half_layout import DEPTH, EDGE, Layout, Tensor, fit_layout
@@ -23,6 +25,7 @@ from tilewise.dtypes import is_half
 from tilewise.tables import Contraction
 from tilewise.tables.gemm import as_gemm
 
+NAME = "cuda half sum"
 _THREADS = 288
 # By the panels of a tile. Deeper queues measure slower where blocks share what they read.
 _STAGES = {1: 3, 2: 4}
@@ -35,6 +38,8 @@ _REMEMBERED_ADDRESSES = 16
 # A multiprocessor's cycles for one panel: to fetch it from the L2 cache or from memory, to multiply
 # by it, and to pass its sums through the workspace.
 _FETCH_CYCLES, _MEMORY_CYCLES, _PRODUCT_CYCLES, _PART_CYCLES = 360, 1000, 512, 6000
+_ROUNDING = 1.4  # the cost of a result in 16 bits, which takes a second pass
+_WORTH_COMPARING = 20 * CYCLES_PER_MICROSECOND  # no other kernel gains on so short a run
 # The random start keeps tokens apart from whatever else a workspace once held.
 _tokens = count(secrets.randbits(62) | 1 << 62)
 
@@ -47,9 +52,28 @@ class _Split(NamedTuple):
     tiles: int
     parts: int
     cost: float
+    swapped: bool = False
 
 
 def prepare_half_sum(gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
+    if isinstance(split := _best_split(gpu, table), str):
+        return split
+    if split.parts == 1 and not isinstance(as_gemm(table), str):
+        return "it is a plain GEMM that fills the card"
+    cycles = split.cost * (_ROUNDING if table.rounds else 1)
+    if cycles > _WORTH_COMPARING and (reason := faster_route(NAME, gpu, table, settings, cycles)):
+        return reason
+    if table.rounds:
+        return in_parts(
+            gpu,
+            table,
+            1,
+            lambda into: _prepare(gpu, into, cast(_Split, _best_split(gpu, into)), settings),
+        )
+    return _prepare(gpu, table, split, settings)
+
+
+def _best_split(gpu: Gpu, table: Contraction) -> _Split | str:
     if not is_half(table.dtype):
         return "the operands are not 16-bit floats"
     if gpu.card.capability != (9, 0):
@@ -62,18 +86,9 @@ def prepare_half_sum(gpu: Gpu, table: Contraction, settings: Settings) -> Launch
     options = (_split(gpu.card, x, n) for x in (layout, layout.transposed()) for n in _STAGES)
     accurate = (x for x in options if x.panels == 1 or layout.steps <= x.parts * _MOST_WIDE_STEPS)
     split = min(accurate, key=lambda option: (option.cost, option.layout.n.c != 1))
-    if split.parts == 1 and not isinstance(as_gemm(table), str):
-        return "it is a plain GEMM that fills the card"
     if max(layout.steps, split.tiles) >= 2**31:
         return "a count exceeds 32 bits"
-    # Atomics gain only in pairs, and only where C needs no clearing or the parts are large.
-    atomics_gain = split.layout.n.c == 1 and (table.accumulate or split.panels > 1)
-    atomic = atomics_gain and split.parts > 1 and not settings.deterministic
-    if table.rounds:
-        return in_parts(
-            gpu, table, 1, lambda into: cast(Launch, prepare_half_sum(gpu, into, settings))
-        )
-    return _prepare(gpu, table, split, swapped=split.layout is not layout, atomic=atomic)
+    return split._replace(swapped=split.layout is not layout)
 
 
 def _split(card: Card, layout: Layout, panels: int) -> _Split:
@@ -90,8 +105,11 @@ def _split(card: Card, layout: Layout, panels: int) -> _Split:
     return _Split(layout, panels, tiles_m, tiles_n, tiles, parts, cycles + panels * _PART_CYCLES)
 
 
-def _prepare(gpu: Gpu, table: Contraction, split: _Split, *, swapped: bool, atomic: bool) -> Launch:
-    layout, panels, tiles_m, tiles_n, tiles, parts, _ = split
+def _prepare(gpu: Gpu, table: Contraction, split: _Split, settings: Settings) -> Launch:
+    layout, panels, tiles_m, tiles_n, tiles, parts, _, swapped = split
+    # Atomics gain only in pairs, and only where C needs no clearing or the parts are large.
+    atomics_gain = layout.n.c == 1 and (table.accumulate or panels > 1)
+    atomic = atomics_gain and parts > 1 and not settings.deterministic
     problem = _PROBLEM.pack(
         *(table.offsets[2], layout.m.c, layout.n.c, layout.stack.c),
         *(layout.m.extent, layout.n.extent, tiles_m, tiles_n, tiles, parts),

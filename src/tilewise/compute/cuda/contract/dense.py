@@ -59,7 +59,21 @@ def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -
     fastest, best = _fastest(gpu, table, settings)
     if fastest == name or _is_asked(name, settings):
         return _built(name, gpu, table, settings)
-    own, other = (each.cycles / CYCLES_PER_MICROSECOND for each in (route, best))
+    return _no_gain(route.cycles, fastest, best)
+
+
+def faster_route(
+    name: str, gpu: Gpu, table: Contraction, settings: Settings, cycles: float
+) -> str | None:
+    """Why a kernel that is no route should decline a table that would take it so long."""
+    if _is_asked(name, settings) or index_to_cut(table) is not None:
+        return None
+    fastest, best = _fastest(gpu, table, settings)
+    return _no_gain(cycles, fastest, best) if best.cycles < cycles else None
+
+
+def _no_gain(cycles: float, fastest: str, best: Route) -> str:
+    own, other = cycles / CYCLES_PER_MICROSECOND, best.cycles / CYCLES_PER_MICROSECOND
     return f"estimated at {own:,.1f} µs, no clear gain on the {other:,.1f} µs of {fastest}"
 
 
