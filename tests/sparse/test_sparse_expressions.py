@@ -206,3 +206,9 @@ def test_what_cannot_be_listed_is_refused():
         S.map_reduce(np.cos, "sum", axis=0)
     with pytest.raises(tw.TooLargeError):
         S.to_numpy()
+
+
+@pytest.mark.parametrize("length", [0, 4])
+def test_a_sum_of_no_entries_is_zero_even_times_nan(length):
+    nothing = tw.sparse.asarray(np.zeros(length))
+    assert (nothing["i"] * np.nan).sum() == (nothing["i"] * tw.asarray(np.nan)[""]).sum() == 0

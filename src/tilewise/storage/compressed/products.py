@@ -87,7 +87,8 @@ class _Product:
                 add = partial(Entries.summed, indices=alone)
                 self.sparse[n] = self.terms.step("sum of runs", add, [entries], kept, entries.size)
                 return True
-            if not entries.indices:
+            # Numbers are absorbed first, so that a sum of no entries stays zero even times NaN.
+            if not entries.indices and all(factor.free for factor in self.dense):
                 self.dense.append(self.terms.leaf(self.sparse.pop(n)))
                 return True
         return False
