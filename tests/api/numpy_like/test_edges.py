@@ -158,3 +158,23 @@ def test_the_inverse_of_unique_gives_each_nan_a_place_of_its_own(device):
     values, inverse = (r.to_numpy() for r in np.unique_inverse(tw.asarray(x, device=device)))
     np.testing.assert_array_equal(values[inverse], x)
     assert sorted(inverse[np.isnan(x)]) == [3, 4, 5]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "np.sort(x)",
+        "np.argsort(x, kind='stable')",
+        "np.lexsort((x, x))",
+        "np.partition(x, 2)[2]",
+        "np.median(x)",
+        "np.nanmedian(x)",
+        "np.unique(x)",
+        "np.isin(x, x)",
+    ],
+)
+def test_a_nan_with_its_sign_bit_set_is_sorted_last(device, dtype, line):
+    x = np.array([3, -np.nan, -1, np.inf, np.nan, -np.nan, 2, -np.inf, 5], dtype)
+    found = eval(line, {"np": np, "x": tw.asarray(x, device=device)})
+    np.testing.assert_array_equal(found.to_numpy(), eval(line), strict=True)

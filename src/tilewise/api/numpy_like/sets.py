@@ -13,7 +13,7 @@ from tilewise.api.numpy_like.axes import ravel, stack
 from tilewise.api.numpy_like.operands import as_array, as_arrays, computed, indexed, names_of
 from tilewise.api.numpy_like.stored import entries, stores_less
 from tilewise.api.shaping.arguments import axis_number, compressed
-from tilewise.api.shaping.native import by_library, spread_like, tiling_like
+from tilewise.api.shaping.native import by_library, sorting, spread_like, tiling_like
 from tilewise.arrays.array import Array, holding
 from tilewise.dtypes import is_bfloat16
 from tilewise.errors import InvalidError
@@ -115,7 +115,7 @@ def unique(
             return found[0], found[1] + (found[0] == 0) * (absent - 1)
         return found if any(flags) else [found]
 
-    values, *others = by_library("unique", work, source, on_host=axis is not None)
+    values, *others = by_library("unique", sorting(work), source, on_host=axis is not None)
     values = values.astype(array.dtype) if is_bfloat16(array.dtype) else values
     return (values, *others) if others else values
 
@@ -158,7 +158,7 @@ def isin(
             x, tests = x.astype(common, copy=False), tests.astype(common, copy=False)
         return library.isin(x, tests, assume_unique, invert)
 
-    found = by_library("isin", work, array, among, tiling=tiling_like(array))
+    found = by_library("isin", sorting(work), array, among, tiling=tiling_like(array))
     return spread_like(asarray(found, sparse=array.sparse, copy=None), array)
 
 

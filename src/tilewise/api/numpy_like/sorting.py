@@ -19,7 +19,7 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping.arguments import axis_number, sortable_entries
 from tilewise.api.shaping.indexing import check_positions
-from tilewise.api.shaping.native import Work, by_library, spread_like, tiling_like
+from tilewise.api.shaping.native import Work, by_library, sorting, spread_like, tiling_like
 from tilewise.arrays.array import Array, holding, scalar_if_rank_0
 from tilewise.dtypes import FLOAT64, kind_of, promote
 from tilewise.errors import InvalidError
@@ -121,9 +121,8 @@ def _arranged(name: str, a: Any, axis: int | None, work: Work, descending: bool 
     if not name.startswith("arg") and (own := sortable_entries(array)):
         rising = holding(own.holding(ordering.sorted_along(own.entries, [number])))
         return flip(rising, number).copy() if descending else rising
-    found = by_library(
-        name, lambda library, x: work(library, x, number), array, tiling=tiling_like(array, number)
-    )
+    along = sorting(lambda library, x: work(library, x, number))
+    found = by_library(name, along, array, tiling=tiling_like(array, number))
     if not name.startswith("arg"):
         found = asarray(found, array.dtype, sparse=array.sparse, copy=None)
     return spread_like(found, array)
@@ -142,7 +141,7 @@ def lexsort(keys: Any) -> Array:
             order = order[library.argsort(key[order], kind="stable")]
         return order
 
-    found: Array = by_library("lexsort", work, *rows)
+    found: Array = by_library("lexsort", sorting(work), *rows)
     return found
 
 
@@ -246,7 +245,7 @@ def _quantiles(
             values = of_lines(np, *_sparse_lines(ordering.sorted_along(own.entries, axes), length))
         found = asarray(values, device=array.device, distribution="replicated")
     else:
-        found = by_library("quantile", work, array)
+        found = by_library("quantile", sorting(work), array)
     result = scalar_if_rank_0(found.astype(dtype, copy=False))
     return with_unit_axes(result, [given.ndim + n for n in axes]) if keepdims else result
 

@@ -97,6 +97,20 @@ def by_library(
     return scalar_if_rank_0(holding(placed(found, device)))
 
 
+def sorting(work: Work) -> Work:
+    """For work that sorts. CuPy would put a NaN first if its sign bit is set, as in ``inf * 0``."""
+
+    def with_plain_nans(library: Any, *views: Any) -> Any:
+        if library is not np:
+            views = tuple(
+                library.where(x == x, x, x.dtype.type(np.nan)) if x.dtype.kind == "f" else x
+                for x in views
+            )
+        return work(library, *views)
+
+    return with_plain_nans
+
+
 def write_by_library(name: str, work: Work, target: Array, *arrays: Array) -> None:
     """``work(library, *views)``, which writes to the first; all must be ``direct``."""
     check_devices([target, *arrays])
