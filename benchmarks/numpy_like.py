@@ -72,6 +72,8 @@ def namespace(machine: Machine) -> Iterator[Case]:
     large = machine.extent(machine.choose(1500, 1500, 4000), 2)
     for size, extent in (("small", 16), ("large", max(large, 8))):
         for line in (*_lines(FUNCTIONS), *_ufuncs()):
+            if machine.on_gpu and "np.block" in line:  # which CuPy lacks
+                continue
             yield _case(machine, f"NumPy's functions, {size}", line, extent)
 
 
