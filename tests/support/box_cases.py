@@ -1,13 +1,15 @@
 """Cases for the box kernel and the product in pieces, on a card or on its emulation."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from tilewise.compute.cuda.contract import pieces
+from tilewise.compute.cuda.contract import panel_layout, panels, pieces
 from tilewise.compute.cuda.contract.box import plan_box, prepare_box
 from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_shapes import Box
+from tilewise.compute.cuda.contract.indexing import walk
 from tilewise.testing._cases import contraction
 from tilewise.testing._data import pick
 from tilewise.testing._layouts import STYLES
@@ -48,6 +50,15 @@ def random_launch(gpu, rng, table, warp):
         box = Box(warp, swapped, tuple(edges), parts, bool(rng.integers(2)))
         if plan := plan_box(gpu.card, table, box):
             return prepare_box(gpu, table, plan)
+
+
+def panels_launch(gpu, rng, table):
+    """Any layouts and any tile, whatever they cost."""
+    terms = walk(table.k, int(rng.integers(2)))
+    both = [pick(rng, panel_layout.layouts(table, slot, terms)) for slot in (0, 1)]
+    wide = replace(gpu.card, multiprocessors=8)  # so that some sums are split
+    _, tile = pick(rng, list(panels.weighed_tiles(wide, table, pick(rng, (1, 3)))))
+    return panels.prepare_panels(gpu, table, both, tile)
 
 
 def pieces_launch(gpu, table):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilewise as tw
-from support.box_cases import best_launches, pieces_launch, random_case, random_launch
+from support.box_cases import best_launches, panels_launch, pieces_launch, random_case, random_launch
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda.contract import blocks, box, permuted
 from tilewise.compute.cuda.contract.box_shapes import warps
@@ -56,6 +56,13 @@ def test_the_best_boxes(hopper, seed):
     rng = generator("best boxes", seed)
     case = random_case(rng, (*TUNED, "float16", "bfloat16")[seed % 6], 500)
     check(hopper, case, rng, best_launches(hopper, case.table, 2))
+
+
+@pytest.mark.parametrize("seed", seeds(48))
+def test_any_panels(hopper, seed):
+    rng, dtype = generator("any panels", seed), (*TUNED, "float16", "bfloat16")[seed % 6]
+    case = random_case(rng, dtype, 700, **(ROUNDED if seed % 6 > 3 and seed > 12 else {}))
+    check(hopper, case, rng, [panels_launch(hopper, rng, case.table) for _ in range(3)])
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.box_cases import best_launches, pieces_launch, random_case, random_launch
+from support.box_cases import best_launches, panels_launch, pieces_launch, random_case, random_launch
 from support.cuda_offline import H100
 from support.emulated_cuda import EmulatedGpu
 from tilewise.compute.backend import Settings
@@ -45,6 +45,16 @@ def test_any_box(gpu, dtype, warp, flags, seed):
     rng = generator("any box", dtype, seed)
     case = random_case(rng, dtype, 30, **flags)
     check(gpu, case, rng, random_launch(gpu, rng, case.table, warp))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex128", "bfloat16"])
+def test_any_panels(gpu, dtype, seed):
+    rng = generator("any panels", dtype, seed)
+    flags = {"rounds": True, "accumulate": False} if dtype == "bfloat16" and seed % 3 else {}
+    case = random_case(rng, dtype, 300 if dtype == "bfloat16" else 100, **flags)
+    check(gpu, case, rng, panels_launch(gpu, rng, case.table))
 
 
 @pytest.mark.parametrize("seed", seeds(2))

@@ -46,6 +46,24 @@ template <int PENDING> void wait_for_products() {}
 template <class V> void pin(V&) {}
 inline uint64 matrix_descriptor(uint32 address, uint32) { return address / 16; }
 
+// A turned matrix has its next 64 rows 64 lines further on.
+template <class Half, bool TURNED> float element_of(uint64 matrix, int row, int term) {
+  const uint32 at = 16 * matrix + (TURNED ? 128 * (row / 64 * 64 + term) + row % 64 * 2
+                                          : 128 * row + 2 * term);
+  return widen(*reinterpret_cast<Half*>(shared_memory + (at ^ (at >> 3 & 0x70))));
+}
+
+template <class Half, bool TURN_A, bool TURN_B, int COUNT>
+void multiply_add(float (&sums)[COUNT], uint64 a, uint64 b) {
+  const int top = threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, left = threadIdx.x % 4 * 2;
+  for (int i = 0; i < COUNT; i++) {
+    for (int k = 0; k < 16; k++) {
+      sums[i] += element_of<Half, TURN_A>(a, top + i % 4 / 2 * 8, k) *
+                 element_of<Half, TURN_B>(b, i / 4 * 8 + left + i % 2, k);
+    }
+  }
+}
+
 inline void multiply_add(float (&sums)[64], const uint32 (&a)[4], uint64 b, bool adds) {
   const Pack<uint32, 4>* all = of_lanes(Pack<uint32, 4>{{a[0], a[1], a[2], a[3]}});
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;

@@ -32,7 +32,7 @@ from tilewise.tables.elementwise import Ints
 Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
 GROUPS = ((0, 1, 3), (0, 2, 3), (0, 1, 2))  # of A, B and C, among batch, m, n and k
-_MOST_HALF_TERMS = 16384  # in a part of a sum, since tensor cores truncate as they add
+MOST_HALF_TERMS = 16384  # in a part of a sum, since tensor cores truncate as they add
 
 
 class Geometry:
@@ -160,7 +160,7 @@ def count_work(
     if parts is None:
         most = np.minimum(steps // 2, max(1, int(sum(geometry.nbytes[:C]) // geometry.nbytes[C])))
         most = most // (1 + table.rounds)  # parts are wider than a rounded result
-        least = -(-table.sizes[K] // _MOST_HALF_TERMS) if is_half(table.dtype) else 1
+        least = -(-table.sizes[K] // MOST_HALF_TERMS) if is_half(table.dtype) else 1
         wanted = np.maximum(np.arange(4)[:, None] * processors // boxes, least)
         parts = np.maximum(np.minimum(wanted, most), 1)
     steps, parts = -(-steps // parts), -(-steps // -(-steps // parts))

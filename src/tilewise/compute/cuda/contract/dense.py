@@ -8,6 +8,7 @@ from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cuda.contract.box import box_route
 from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.gemm import gemm_route
+from tilewise.compute.cuda.contract.panels import panel_route
 from tilewise.compute.cuda.contract.permuted import permuted_route
 from tilewise.compute.cuda.contract.pieces import pieces_route
 from tilewise.compute.cuda.contract.route import (
@@ -28,6 +29,7 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
     "permute then gemm": permuted_route,
     "direct contract": direct_route,
     "thin contract": thin_route,
+    "panel contract": panel_route,
     "box contract": box_route,
     "gemm in pieces": pieces_route,
 }

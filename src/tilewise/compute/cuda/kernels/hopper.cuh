@@ -102,7 +102,7 @@ template <int PENDING> DEVICE void wait_for_products() {
 }
 
 // Keeps the compiler from moving uses of `sums` across a wait.
-DEVICE void pin(float (&sums)[64]) {
+template <int N> DEVICE void pin(float (&sums)[N]) {
 #pragma unroll
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
@@ -112,40 +112,47 @@ template <int N> DEVICE void pin(uint32 (&words)[N]) {
   for (uint32& word : words) asm volatile("" : "+r"(word)::"memory");
 }
 
-#define SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
-#define ALL_SUMS SUMS_16(0), SUMS_16(16), SUMS_16(32), SUMS_16(48)
-#define INSTRUCTION(TYPE) \
-  " wgmma.mma_async.sync.aligned.m64n128k16.f32." TYPE "." TYPE " {" \
-  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
-  "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, " \
-  "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
-  "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
-#define PRODUCT(TYPE) \
-  asm volatile("{ .reg .pred p; setp.eq.u32 p, 0, 0;" INSTRUCTION(TYPE) \
-               "%64, %65, p, 1, 1, %66, %67; }" \
-               : ALL_SUMS : "l"(a), "l"(b), "n"(int(TURN_A)), "n"(int(TURN_B)))
+#define FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define SIXTEEN(i) FOUR(i), FOUR(i + 4), FOUR(i + 8), FOUR(i + 12)
+#define SUMS_64 SIXTEEN(0), SIXTEEN(16)
+#define SUMS_128 SUMS_64, SIXTEEN(32), SIXTEEN(48)
+#define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
+#define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
+#define TEN(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" \
+  #t "8, %" #t "9, "
+#define THIRTY TEN() TEN(1) TEN(2)
+#define SIXTY THIRTY TEN(3) TEN(4) TEN(5)
+#define NINETY SIXTY TEN(6) TEN(7) TEN(8)
+#define NAMES_64 THIRTY "%30, %31}, "
+#define NAMES_128 SIXTY "%60, %61, %62, %63}, "
+#define NAMES_192 NINETY "%90, %91, %92, %93, %94, %95}, "
+#define NAMES_256 NINETY TEN(9) TEN(10) TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, "
+#define INSTRUCTION(N, TYPE) \
+  " wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" NAMES_##N
+#define PRODUCT(N, TYPE, OPERANDS) \
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, 0, 0;" INSTRUCTION(N, TYPE) OPERANDS "; }" \
+               : SUMS_##N : "l"(a), "l"(b), "n"(int(TURN_A)), "n"(int(TURN_B)))
+#define OF_WIDTH(N, OPERANDS) \
+  if constexpr (2 * COUNT == N && is_same<T, bfloat16>) PRODUCT(N, "bf16", OPERANDS); \
+  else if constexpr (2 * COUNT == N) PRODUCT(N, "f16", OPERANDS)
 
-// Starts sums[64 × 128] += a[64 × 16] b[16 × 128] in a warpgroup. Thread t holds, in sums[4 j + i],
-// row 16 (t / 32) + t % 32 / 4 + 8 (i / 2) and column 8 j + 2 (t % 4) + i % 2.
+// Starts sums[64 × N] += a[64 × 16] b[16 × N] in a warpgroup, for N = 2 COUNT. Thread t holds, in
+// sums[4 j + i], row 16 (t / 32) + t % 32 / 4 + 8 (i / 2) and column 8 j + 2 (t % 4) + i % 2.
 // TURN_A and TURN_B say that the lines of that matrix do not run along k.
-template <class T, bool TURN_A, bool TURN_B>
-DEVICE void multiply_add(float (&sums)[64], uint64 a, uint64 b) {
-  if constexpr (is_same<T, bfloat16>) PRODUCT("bf16");
-  else PRODUCT("f16");
+template <class T, bool TURN_A, bool TURN_B, int COUNT>
+DEVICE void multiply_add(float (&sums)[COUNT], uint64 a, uint64 b) {
+  static_assert(COUNT % 32 == 0 && COUNT <= 128);
+  OF_WIDTH(64, "%32, %33, p, 1, 1, %34, %35");
+  OF_WIDTH(128, "%64, %65, p, 1, 1, %66, %67");
+  OF_WIDTH(192, "%96, %97, p, 1, 1, %98, %99");
+  OF_WIDTH(256, "%128, %129, p, 1, 1, %130, %131");
 }
 
 // The same in bfloat16 with `a` in registers, where each warp holds 16 rows as it does for
 // `tensor_multiply_halves`. Unless it `adds`, the old sums are dropped.
 DEVICE void multiply_add(float (&sums)[64], const uint32 (&a)[4], uint64 b, bool adds) {
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %69, 0;" INSTRUCTION("bf16")
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %69, 0;" INSTRUCTION(128, "bf16")
                "{%64, %65, %66, %67}, %68, p, 1, 1, 0; }"
-               : ALL_SUMS
+               : SUMS_128
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(uint32(adds)));
 }
-
-#undef PRODUCT
-#undef INSTRUCTION
-#undef ALL_SUMS
-#undef SUMS_16
-#undef SUMS_4
