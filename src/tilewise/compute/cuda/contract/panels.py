@@ -59,7 +59,7 @@ _THREADS, _STATIC_BYTES, _ALIGNMENT = 512, 4352, 1024
 _LEAST_STAGES, _MOST_STAGES = 3, 8
 _LEAST_STEPS = 4  # in a part of a split sum
 _BAND = 12  # columns of tiles that run together
-_MOST_PLACES = 2**32
+_MOST_PLACES, _MOST_SUMS = 2**32, 2**31  # in the workspace
 
 
 class Tile(NamedTuple):
@@ -106,7 +106,7 @@ def _fastest(gpu: Gpu, table: Contraction, room: float) -> Route | None:
     places = both[A].places + both[B].places
     if places >= _MOST_PLACES or (left := room - places * WIDE_BYTES - _ALIGNMENT) <= 0:
         return None
-    most_parts = max(1, int(left // (prod(table.sizes[:3]) * table.sum_dtype.itemsize)))
+    most_parts = max(1, int(min(left / table.sum_dtype.itemsize, _MOST_SUMS)) // prod(table.sizes[:3]))
     cycles, tile = min(weighed_tiles(gpu.card, table, most_parts), default=(inf, None))
     cycles += LAUNCH_CYCLES + sum(panels.cycles(gpu.card) for panels in both)
     return tile and Route(cycles, partial(prepare_panels, gpu, table, both, tile))

@@ -117,7 +117,6 @@ template <int N> DEVICE void pin(uint32 (&words)[N]) {
 #define SUMS_64 SIXTEEN(0), SIXTEEN(16)
 #define SUMS_128 SUMS_64, SIXTEEN(32), SIXTEEN(48)
 #define SUMS_192 SUMS_128, SIXTEEN(64), SIXTEEN(80)
-#define SUMS_256 SUMS_192, SIXTEEN(96), SIXTEEN(112)
 #define TEN(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" \
   #t "8, %" #t "9, "
 #define THIRTY TEN() TEN(1) TEN(2)
@@ -126,7 +125,6 @@ template <int N> DEVICE void pin(uint32 (&words)[N]) {
 #define NAMES_64 THIRTY "%30, %31}, "
 #define NAMES_128 SIXTY "%60, %61, %62, %63}, "
 #define NAMES_192 NINETY "%90, %91, %92, %93, %94, %95}, "
-#define NAMES_256 NINETY TEN(9) TEN(10) TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, "
 #define INSTRUCTION(N, TYPE) \
   " wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE " {" NAMES_##N
 #define PRODUCT(N, TYPE, OPERANDS) \
@@ -141,11 +139,10 @@ template <int N> DEVICE void pin(uint32 (&words)[N]) {
 // TURN_A and TURN_B say that the lines of that matrix do not run along k.
 template <class T, bool TURN_A, bool TURN_B, int COUNT>
 DEVICE void multiply_add(float (&sums)[COUNT], uint64 a, uint64 b) {
-  static_assert(COUNT % 32 == 0 && COUNT <= 128);
+  static_assert(COUNT % 32 == 0 && COUNT <= 96);
   OF_WIDTH(64, "%32, %33, p, 1, 1, %34, %35");
   OF_WIDTH(128, "%64, %65, p, 1, 1, %66, %67");
   OF_WIDTH(192, "%96, %97, p, 1, 1, %98, %99");
-  OF_WIDTH(256, "%128, %129, p, 1, 1, %130, %131");
 }
 
 // The same in bfloat16 with `a` in registers, where each warp holds 16 rows as it does for

@@ -81,40 +81,52 @@ struct Side {
   uint32 size, step;
 };
 
-// Writes a sheet, N elements at a time.
+// Writes a sheet, N elements at a time. A lane keeps a few positions of the slow side while it goes
+// along the fast one. Those beyond the edge repeat its first, so that they need no test.
 template <int N, bool ADD>
-DEVICE void write_sheet(const Shape& shape, const char* sheet, Stored* c, Side fast, Side slow,
-                        int phase) {
+DEVICE void write_sheet(const Shape& shape, const char* sheet, Stored* c, uint32 matrix, Side fast,
+                        Side slow, int phase) {
   using Piece = Pack<Stored, N>;
-  constexpr int AT_ONCE = least(8, (ADD ? 16 : 32) / sizeof(Piece));
+  constexpr int AT_ONCE = least(5, (ADD ? 32 : 48) / sizeof(Piece));
+  constexpr int ALONG = sizeof(Piece) <= 4 && !ADD ? 2 : 1;
   uint32 top = threadIdx.x % 32;
   const int lane = shape.head.take_digit(top), apart = N * shape.head.value;
   if (top >= shape.together) return;
-  top += (threadIdx.x - WORKERS) / 32 * shape.together;
+  top += (threadIdx.x - WORKERS) / 32 * AT_ONCE * shape.together;
 #pragma unroll 1
-  for (int first = N * lane - phase; first < int(fast.size); first += AT_ONCE * apart) {
-    int32 offsets[AT_ONCE];
-    auto exists = [&](int i) { return uint32(first + i * apart) < fast.size; };
+  for (; top < slow.size; top += WRITERS / 32 * AT_ONCE * shape.together) {
+    uint32 offsets[AT_ONCE], lines[AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; i++) offsets[i] = exists(i) ? fast.offsets[first + i * apart] : 0;
+    for (int i = 0; i < AT_ONCE; i++) {
+      const uint32 y = top + i * shape.together < slow.size ? top + i * shape.together : top;
+      offsets[i] = matrix + slow.offsets[y], lines[i] = y * slow.step;
+    }
 #pragma unroll 1
-    for (uint32 y = top; y < slow.size; y += WRITERS / 32 * shape.together) {
-      Stored* line = c + slow.offsets[y];
-      const int from = y * slow.step + first * fast.step;
-      Piece values[AT_ONCE], old[AT_ONCE];
+    for (int first = N * lane - phase; first < int(fast.size); first += ALONG * apart) {
+      Piece values[ALONG][AT_ONCE];
+      uint32 starts[ALONG];
+      auto exists = [&](int j) { return uint32(first + j * apart) < fast.size; };
+      auto place = [&](int j, int i) {
+        return reinterpret_cast<Piece*>(c + int32(starts[j] + offsets[i]));
+      };
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++) {
-        if (!exists(i)) continue;
-        values[i] = *reinterpret_cast<const Piece*>(sheet + (from + i * apart * fast.step));
-        if constexpr (ADD) old[i] = *reinterpret_cast<Piece*>(line + offsets[i]);
+      for (int j = 0; j < ALONG; j++) {
+        const uint32 x = exists(j) ? first + j * apart : 0;
+        starts[j] = fast.offsets[x];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) {
+          values[j][i] = *reinterpret_cast<const Piece*>(sheet + (lines[i] + x * fast.step));
+        }
       }
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++) {
+      for (int j = 0; j < ALONG; j++) {
+        if (!exists(j)) continue;
 #pragma unroll
-        for (int j = 0; j < N; j++) {
-          if constexpr (ADD) values[i].at[j] = old[i].at[j] + values[i].at[j];
+        for (int i = 0; i < AT_ONCE; i++) {
+          if constexpr (ADD) values[j][i].at[0] = place(j, i)->at[0] + values[j][i].at[0];
         }
-        if (exists(i)) store_whole(reinterpret_cast<Piece*>(line + offsets[i]), values[i]);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; i++) store_whole(place(j, i), values[j][i]);
       }
     }
   }
@@ -134,20 +146,21 @@ DEVICE void write(const Shape& shape, Barriers& barriers, const char* sheet, Sto
       const uint32 own = i - across * job.sizes[0], first = across ? job.first[1] : job.first[0];
       offsets[across][own] = locate(shape.axes, shape.sides[across], first + own).offsets[2];
     }
-    Stored* matrix = c + locate(shape.axes, shape.batch, job.matrix).offsets[2] +
-                     uint64(job.part) * shape.part_elements;
-    const Side rows{offsets[0], job.sizes[0], shape.room.row_step};
-    const Side columns{offsets[1], job.sizes[1], shape.room.column_step};
-    const Side fast = shape.fast ? columns : rows, slow = shape.fast ? rows : columns;
+    const uint32 matrix =
+        locate(shape.axes, shape.batch, job.matrix).offsets[2] + job.part * shape.part_elements;
+    auto side = [&](uint32 across) {
+      return Side{offsets[across], across ? job.sizes[1] : job.sizes[0], shape.room.steps[across]};
+    };
+    const Side fast = side(shape.fast), slow = side(!shape.fast);
     const int phase = (shape.fast ? job.first[1] : job.first[0]) % shape.period;
     meet<1, WRITERS>();
     barriers.laid.wait(turn.parity);
     if constexpr (is_half<Stored>) {
-      if (wide) write_sheet<WIDE, false>(shape, sheet, matrix, fast, slow, phase);
-      else write_sheet<1, false>(shape, sheet, matrix, fast, slow, phase);
+      if (wide) write_sheet<WIDE, false>(shape, sheet, c, matrix, fast, slow, phase);
+      else write_sheet<1, false>(shape, sheet, c, matrix, fast, slow, phase);
     } else if (shape.flags & ACCUMULATE) {
-      write_sheet<1, !is_half<Stored>>(shape, sheet, matrix, fast, slow, phase);
-    } else write_sheet<1, false>(shape, sheet, matrix, fast, slow, phase);
+      write_sheet<1, !is_half<Stored>>(shape, sheet, c, matrix, fast, slow, phase);
+    } else write_sheet<1, false>(shape, sheet, c, matrix, fast, slow, phase);
     barriers.written.arrive();
     turn.advance(1), table.advance(2);
   }

@@ -34,8 +34,8 @@ DEVICE uint32 place_of_line(const Operand& operand, uint32 matrix, uint32 line) 
   return cell + line % EDGE * LINE_CHUNKS + swizzle(line);
 }
 
-// Reads the first `count` elements of a lane's span, and takes the others to be zero.
-DEVICE void read_span(Scratch& scratch, const T* own, int count, bool conjugated) {
+// Reads a lane's span, and clears all but its first `count` elements.
+DEVICE void read_span(Scratch& scratch, const T* tensor, int32 own, int count, bool conjugated) {
   constexpr int WIDE = 16 / sizeof(T);
   const uint32 lane = threadIdx.x % 32;
 #pragma unroll 1
@@ -45,7 +45,7 @@ DEVICE void read_span(Scratch& scratch, const T* own, int count, bool conjugated
     for (int i = 0; i < AT_ONCE; i += 4) {
       const Pack<int32, 4> four = scratch.offsets[(first + i) / 4];
 #pragma unroll
-      for (int j = 0; j < 4; j++) values[i + j] = i + j < count - first ? own[four.at[j]] : T{};
+      for (int j = 0; j < 4; j++) values[i + j] = tensor[int32(uint32(own) + four.at[j])];
     }
 #pragma unroll
     for (int i = 0; i < AT_ONCE; i += WIDE) {
@@ -56,6 +56,10 @@ DEVICE void read_span(Scratch& scratch, const T* own, int count, bool conjugated
       memcpy(&words, &chunk, 16);
       scratch.chunks[lane][(first + i) / WIDE ^ turn_of(lane)] = words;
     }
+  }
+#pragma unroll 1
+  for (uint32 i = count; i < SPAN; i++) {
+    reinterpret_cast<T*>(scratch.chunks[lane])[i ^ WIDE * turn_of(lane)] = T{};
   }
 }
 
@@ -74,7 +78,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)
   if (top >= operand.lines) return;
 
   for (uint32 i = lane; i < SPAN; i += 32) {
-    scratch.offsets[i / 4].at[i % 4] = locate(shape.axes, operand.x, x + i).offsets[0];
+    const Position at = locate(shape.axes, operand.x, x + i);
+    scratch.offsets[i / 4].at[i % 4] = at.exists ? at.offsets[0] : 0;
   }
   const Position at = locate(shape.axes, operand.y, top + lane);
   uint32 matrix = at.offsets[1], line = at.offsets[2];
@@ -86,7 +91,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)
   const int count = operand.x.size - x;
   __syncwarp();
   wait_for_previous_kernel();
-  read_span(scratch, (of_b ? b : a) + at.offsets[0], at.exists ? count : 0, operand.conjugated);
+  read_span(scratch, of_b ? b : a, at.exists * at.offsets[0], at.exists * count, operand.conjugated);
   __syncwarp();
 
 #pragma unroll

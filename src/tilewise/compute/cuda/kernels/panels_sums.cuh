@@ -15,7 +15,7 @@ struct Barriers {
 // Shared memory holds the stages, each step with A before B, and then the sheet. All in bytes.
 struct Room {
   uint32 stages, step, b_start;
-  uint32 sheet, row_step, column_step;
+  uint32 sheet, steps[2];  // on it, from row to row and from column to column
   uint32 turned[2];
 };
 
@@ -58,23 +58,27 @@ template <class S> DEVICE Pack<S, 2> rounded_pair(float first, float second) {
 }
 
 // Each warpgroup has 64 rows, and all the columns.
-template <int COUNT, bool TURN_A, bool TURN_B>
-DEVICE void add_steps(Worker& worker, float (&sums)[COUNT], int steps, bool has_rows) {
+template <bool TURN_A, bool TURN_B, int PIECES, int COUNT>
+DEVICE void add_steps(Worker& worker, float (&sums)[PIECES][COUNT], int steps, bool has_rows) {
   const uint32 start = shared_address(worker.memory), own = uniform(threadIdx.x / 128) * CELL_BYTES;
   worker.for_each_stage(steps, [&](uint32 step, int) {
     if (!has_rows) return;
     const uint64 a = matrix_descriptor(start + step + own, TURN_A * CELL_BYTES);
     const uint64 b = matrix_descriptor(start + step + worker.room.b_start, TURN_B * CELL_BYTES);
-    pin(sums);
+    for (auto& piece : sums) pin(piece);
     begin_products();
 #pragma unroll
     for (int term = 0; term < EDGE; term += 16) {
-      multiply_add<T, TURN_A, TURN_B>(sums, a + term * (TURN_A ? LINE_BYTES : 2) / 16,
-                                      b + term * (TURN_B ? LINE_BYTES : 2) / 16);
+      const int in_a = term * (TURN_A ? LINE_BYTES : 2), in_b = term * (TURN_B ? LINE_BYTES : 2);
+#pragma unroll
+      for (int i = 0; i < PIECES; i++) {
+        const int piece = i * 2 * COUNT * LINE_BYTES;
+        multiply_add<T, TURN_A, TURN_B>(sums[i], a + in_a / 16, b + (in_b + piece) / 16);
+      }
     }
     commit_products();
     wait_for_products<0>();  // meanwhile the other warpgroup keeps the tensor cores busy
-    pin(sums);
+    for (auto& piece : sums) pin(piece);
   });
 }
 
@@ -85,21 +89,24 @@ DEVICE void multiply_tile(Worker& worker, int rows, int columns, int steps) {
   }
   const Room& room = worker.room;
   const bool has_rows = uniform(threadIdx.x / 128) * EDGE < rows;
-  float sums[COLUMNS / 2] = {};
+  // One instruction for 256 columns needs more registers than so many threads can start with.
+  constexpr int PIECES = ceil_div(COLUMNS, 192);
+  float sums[PIECES][COLUMNS / 2 / PIECES] = {};
   switch (room.turned[0] + 2 * room.turned[1]) {
-    case 0: add_steps<COLUMNS / 2, false, false>(worker, sums, steps, has_rows); break;
-    case 1: add_steps<COLUMNS / 2, true, false>(worker, sums, steps, has_rows); break;
-    case 2: add_steps<COLUMNS / 2, false, true>(worker, sums, steps, has_rows); break;
-    default: add_steps<COLUMNS / 2, true, true>(worker, sums, steps, has_rows);
+    case 0: add_steps<false, false>(worker, sums, steps, has_rows); break;
+    case 1: add_steps<true, false>(worker, sums, steps, has_rows); break;
+    case 2: add_steps<false, true>(worker, sums, steps, has_rows); break;
+    default: add_steps<true, true>(worker, sums, steps, has_rows);
   }
   worker.with_sheet([&](char* sheet) {
     using Two = Pack<Stored, 2>;
     const uint32 row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
 #pragma unroll
     for (int i = 0; i < COLUMNS / 4; i++) {
-      Two* line = reinterpret_cast<Two*>(sheet + (row + i % 2 * 8) * room.row_step);
+      Two* line = reinterpret_cast<Two*>(sheet + (row + i % 2 * 8) * room.steps[0]);
+      const float* two = &sums[0][0] + 2 * i;
       line[threadIdx.x % 4 + i / 2 * 4] =
-          rounded_pair<Stored>(worker.alpha * sums[2 * i], worker.alpha * sums[2 * i + 1]);
+          rounded_pair<Stored>(worker.alpha * two[0], worker.alpha * two[1]);
     }
   });
 }
@@ -187,7 +194,7 @@ DEVICE void multiply_tile(Worker& worker, int rows, int columns, int steps) {
   if (down > 0 && across > 0) add_steps(worker, sums, steps, down, across);
   else worker.for_each_stage(steps, [](uint32, int) {});
   worker.with_sheet([&](char* sheet) {
-    const uint32 pitch = worker.room.column_step, lane = threadIdx.x % 32;
+    const uint32 pitch = worker.room.steps[1], lane = threadIdx.x % 32;
     sheet += (left + lane % 4 * 2) * pitch + (top + lane / 4) * sizeof(Stored);
 #pragma unroll
     for (int n = 0; n < FRAGMENTS; n++) {
