@@ -58,6 +58,8 @@ from tilewise.tables import Contraction
 _THREADS, _STATIC_BYTES, _ALIGNMENT = 512, 4352, 1024
 _LEAST_STAGES, _MOST_STAGES = 3, 8
 _LEAST_STEPS = 4  # in a part of a split sum
+RUNS_FROM = 48
+_MOST_SUMS_OF_A_TILE = 96 * 128
 _BAND = 12  # columns of tiles that run together
 _MOST_PLACES, _MOST_SUMS = 2**32, 2**31  # in the workspace
 
@@ -115,8 +117,9 @@ def _fastest(gpu: Gpu, table: Contraction, room: float) -> Route | None:
 def tile_edges(dtype: DType) -> Iterator[tuple[int, int]]:
     if is_half(dtype):
         return product([128], range(64, 257, 64))
-    fragment = 8 if dtype.kind == "c" else 16
-    return product(range(2 * fragment, 8 * fragment + 1, fragment), range(64, 129, 32))
+    parts = 2 if dtype.kind == "c" else 1
+    reals = product(range(32, 129, 16), (64, 128) if parts == 2 else (64, 96, 128))
+    return ((m // parts, n // parts) for m, n in reals if round_up(m, 32) * n <= _MOST_SUMS_OF_A_TILE)
 
 
 def weighed_tiles(card: Card, table: Contraction, most_parts: int) -> Iterator[tuple[float, Tile]]:
@@ -152,6 +155,8 @@ def _writing(table: Contraction) -> _Writing:
     lanes = run // width if wide else run
     is_interleaved = lanes <= 16 and run_of(along.axes + across.axes, C) > run
     head, period = (lanes, run) if is_interleaved else (32, 1)
+    if not wide and run >= RUNS_FROM and all(axis.strides[C] > 0 for axis in along.axes):
+        head, period = 64, min(run, 1 << 30)
     box = along.box(head * (width if wide else 1)) + across.box(32 // head)
     # Matrices that share lines of C run together, so that those are finished while in L2.
     batch_band = max(1, int(2 * SECTOR / size / nearest(table.batch, C)))
@@ -168,7 +173,7 @@ def _room(card: Card, table: Contraction, tile: Tile, writing: _Writing) -> tupl
         steps = size, round_up(tile.rows * size, 2 * WIDE_BYTES) + WIDE_BYTES
         sheet = tile.columns * steps[1]
     step = (tile.rows + tile.columns) * line
-    stage = step * (1 if is_half(table.dtype) or table.dtype.kind == "c" else 2)
+    stage = step * (1 if is_half(table.dtype) else 2)
     stages = min((card.shared_per_block - _STATIC_BYTES - _ALIGNMENT - sheet) // stage, _MOST_STAGES)
     start = stages * stage
     return stages, step, tile.rows * line, start, *steps, _ALIGNMENT + start + sheet

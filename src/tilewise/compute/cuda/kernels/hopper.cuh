@@ -54,7 +54,8 @@ struct Turn {
   }
 };
 
-// Shows this thread's shared-memory writes to the copy engine.
+// Orders this thread's use of shared memory before the copy engine's. Reads need that too: a
+// barrier's arrival can overtake one that is queued behind stores, and so can the next copy.
 DEVICE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Copies a multiple of 16 bytes between addresses that are such multiples too.

@@ -53,14 +53,14 @@ DEVICE void copy(const Shape& shape, Barriers& barriers, char* memory, const uin
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       const Source source = shape.sources[i];
-      places[i] = source.start + job.matrix * source.matrix + job.first[i] * LINE_CHUNKS +
+      places[i] = source.start + job.matrix * source.matrix + job.first[i] * PARTS * LINE_CHUNKS +
                   job.part * shape.part_steps * source.step;
-      bytes[i] = min(source.rows - job.first[i], shape.edges[i]) * LINE_BYTES;
+      bytes[i] = min(source.rows - job.first[i], shape.edges[i]) * PARTS * LINE_BYTES;
     }
 #pragma unroll 1
-    for (int left = job.steps; left > 0; left -= STAGE_STEPS, ring.advance(room.stages)) {
+    for (int left = job.steps, count; left > 0; left -= count, ring.advance(room.stages)) {
       Barrier& filled = barriers.filled[ring.stage];
-      const int count = min(left, STAGE_STEPS);
+      count = STAGE_STEPS - left % STAGE_STEPS;  // an odd step comes first
       barriers.emptied[ring.stage].wait(ring.parity ^ 1);
       filled.arrive_expecting(count * (bytes[0] + bytes[1]));
       char* to = memory + ring.stage * STAGE_STEPS * room.step;
@@ -132,6 +132,50 @@ DEVICE void write_sheet(const Shape& shape, const char* sheet, Stored* c, uint32
   }
 }
 
+// The same where the fast side has long runs, each of a `period`. Writing part of a sector is slow,
+// so the lanes start each run at the sector that it starts in.
+template <int N, bool ADD>
+DEVICE void write_runs(const Shape& shape, const char* sheet, Stored* c, uint32 matrix, Side fast,
+                       Side slow, int phase) {
+  using Piece = Pack<Stored, N>;
+  constexpr int AT_ONCE = least(5, (ADD ? 32 : 48) / sizeof(Piece));
+  constexpr int ALONG = sizeof(Piece) <= 4 && !ADD ? 2 : 1;
+  const uint32 own = (threadIdx.x - WORKERS) / 32 * AT_ONCE;
+#pragma unroll 1
+  for (int start = 0, end = shape.period - phase; start < fast.size; start = end, end += shape.period) {
+    const uint32 length = min(uint32(end), fast.size) - start, first = matrix + fast.offsets[start];
+#pragma unroll 1
+    for (uint32 top = own; top < slow.size; top += WRITERS / 32 * AT_ONCE) {
+      uint32 offsets[AT_ONCE], lines[AT_ONCE], places[AT_ONCE];
+#pragma unroll
+      for (int i = 0; i < AT_ONCE; i++) {
+        const uint32 y = top + i < slow.size ? top + i : top;
+        offsets[i] = first + slow.offsets[y], lines[i] = y * slow.step + start * fast.step;
+        const uint32 early = (uint32(uint64(c)) / sizeof(Stored) + offsets[i]) % (32 / sizeof(Stored));
+        places[i] = N * (threadIdx.x % 32) - (N == 1) * early;
+      }
+#pragma unroll 1
+      for (uint32 done = 0; done < length + (N == 1) * (32 / sizeof(Stored) - 1); done += ALONG * 32 * N) {
+        Piece values[ALONG * AT_ONCE];
+        auto x = [&](int i) { return places[i / ALONG] + done + i % ALONG * 32 * N; };
+        auto to = [&](int i) { return reinterpret_cast<Piece*>(c + int32(offsets[i / ALONG] + x(i))); };
+#pragma unroll
+        for (int i = 0; i < ALONG * AT_ONCE; i++) {
+          const uint32 from = lines[i / ALONG] + min(x(i), length - N) * fast.step;
+          values[i] = *reinterpret_cast<const Piece*>(sheet + from);
+          if constexpr (ADD) {
+            if (x(i) < length) values[i].at[0] = to(i)->at[0] + values[i].at[0];
+          }
+        }
+#pragma unroll
+        for (int i = 0; i < ALONG * AT_ONCE; i++) {
+          if (x(i) < length) store_whole(to(i), values[i]);
+        }
+      }
+    }
+  }
+}
+
 DEVICE void write(const Shape& shape, Barriers& barriers, const char* sheet, Stored* c) {
   constexpr int WIDE = 16 / sizeof(Stored);
   __shared__ int32 tables[2][2][MOST_EDGE];  // for every other tile, and for each side
@@ -155,7 +199,13 @@ DEVICE void write(const Shape& shape, Barriers& barriers, const char* sheet, Sto
     const int phase = (shape.fast ? job.first[1] : job.first[0]) % shape.period;
     meet<1, WRITERS>();
     barriers.laid.wait(turn.parity);
-    if constexpr (is_half<Stored>) {
+#ifdef NO_WRITE
+    if (shape.jobs) {} else
+#endif
+    if (!shape.together && !wide) {
+      if (!is_half<Stored> && shape.flags & ACCUMULATE) write_runs<1, !is_half<Stored>>(shape, sheet, c, matrix, fast, slow, phase);
+      else write_runs<1, false>(shape, sheet, c, matrix, fast, slow, phase);
+    } else if constexpr (is_half<Stored>) {
       if (wide) write_sheet<WIDE, false>(shape, sheet, c, matrix, fast, slow, phase);
       else write_sheet<1, false>(shape, sheet, c, matrix, fast, slow, phase);
     } else if (shape.flags & ACCUMULATE) {
@@ -182,14 +232,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   // The others touch global memory only after the one that copies, so it waits for all.
   if (threadIdx.x < WORKERS) {
-    set_register_count<200, true>();
+    set_register_count<184, true>();
     Worker worker{shape.room, barriers, memory, alpha};
     for (uint32 number = blockIdx.x; number < shape.jobs; number += gridDim.x) {
       const Job job(shape, number);
       multiply_tile(worker, job.sizes[0], job.sizes[1], job.steps);
     }
   } else {
-    set_register_count<56, false>();
+    set_register_count<72, false>();
     if (threadIdx.x < WORKERS + WRITERS) write(shape, barriers, memory + shape.room.sheet, c);
     else if (threadIdx.x == THREADS - 1) {
       wait_for_previous_kernel();

@@ -29,6 +29,10 @@ struct Scratch {
 // Permutes a lane's chunks, so that neither the lanes nor the lines meet in a bank.
 DEVICE uint32 turn_of(uint32 lane) { return (lane * LINE_CHUNKS + lane % 8 * LINE_CHUNKS / 8) % 8; }
 
+DEVICE uint32 in_span(uint32 element, uint32 part) {
+  return (element / EDGE * PARTS + part) * EDGE + element % EDGE;
+}
+
 DEVICE uint32 place_of_line(const Operand& operand, uint32 matrix, uint32 line) {
   const uint32 cell = operand.start + matrix * operand.matrix + line / EDGE * operand.y_step;
   return cell + line % EDGE * LINE_CHUNKS + swizzle(line);
@@ -36,7 +40,7 @@ DEVICE uint32 place_of_line(const Operand& operand, uint32 matrix, uint32 line) 
 
 // Reads a lane's span, and clears all but its first `count` elements.
 DEVICE void read_span(Scratch& scratch, const T* tensor, int32 own, int count, bool conjugated) {
-  constexpr int WIDE = 16 / sizeof(T);
+  constexpr int WIDE = 16 / sizeof(Real);
   const uint32 lane = threadIdx.x % 32;
 #pragma unroll 1
   for (int first = 0; first < SPAN; first += AT_ONCE) {
@@ -47,19 +51,26 @@ DEVICE void read_span(Scratch& scratch, const T* tensor, int32 own, int count, b
 #pragma unroll
       for (int j = 0; j < 4; j++) values[i + j] = tensor[int32(uint32(own) + four.at[j])];
     }
+    Real parts[PARTS * AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; i += WIDE) {
-      Pack<T, WIDE> chunk;
+    for (int i = 0; i < AT_ONCE; i++) {
+      const T value = factor<T>(values[i], conjugated);
+      Real own[PARTS];
+      memcpy(own, &value, sizeof(T));
 #pragma unroll
-      for (int j = 0; j < WIDE; j++) chunk.at[j] = factor<T>(values[i + j], conjugated);
+      for (int part = 0; part < PARTS; part++) parts[in_span(i, part)] = own[part];
+    }
+#pragma unroll
+    for (int i = 0; i < PARTS * AT_ONCE; i += WIDE) {
       uint4 words;
-      memcpy(&words, &chunk, 16);
+      memcpy(&words, parts + i, 16);
       scratch.chunks[lane][(first + i) / WIDE ^ turn_of(lane)] = words;
     }
   }
 #pragma unroll 1
-  for (uint32 i = count; i < SPAN; i++) {
-    reinterpret_cast<T*>(scratch.chunks[lane])[i ^ WIDE * turn_of(lane)] = T{};
+  for (uint32 i = PARTS * count; i < PARTS * SPAN; i++) {
+    Real* own = reinterpret_cast<Real*>(scratch.chunks[lane]);
+    own[in_span(i / PARTS, i % PARTS) ^ WIDE * turn_of(lane)] = Real{};
   }
 }
 
@@ -99,9 +110,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)
     const uint32 y = (32 * i + lane) / LINE_CHUNKS, chunk = lane % LINE_CHUNKS;
     const uint32 to = (__shfl_sync(~0u, place, y) ^ chunk) + x / EDGE * operand.x_step;
 #pragma unroll
-    for (int cell = 0; cell < SPAN / EDGE; cell++) {
+    for (int cell = 0; cell < CHUNKS / LINE_CHUNKS; cell++) {
       const uint4 words = scratch.chunks[y][(cell * LINE_CHUNKS + chunk) ^ turn_of(y)];
-      if (top + y < operand.lines && cell * EDGE < count) panels[to + cell * operand.x_step] = words;
+      const uint32 further = cell / PARTS * operand.x_step + cell % PARTS * (CELL_BYTES / 16);
+      if (top + y < operand.lines && cell / PARTS * EDGE < count) panels[to + further] = words;
     }
   }
 }

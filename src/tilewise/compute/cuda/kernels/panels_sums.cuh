@@ -6,7 +6,7 @@
 
 using Stored = STORED;
 constexpr int WORKERS = 256, MOST_STAGES = 8;
-constexpr int STAGE_STEPS = is_half<T> || is_complex<T> ? 1 : 2;
+constexpr int STAGE_STEPS = is_half<T> ? 1 : 2;
 
 struct Barriers {
   Barrier filled[MOST_STAGES], emptied[MOST_STAGES], laid, written;
@@ -26,20 +26,34 @@ struct Worker {
   char* memory;
   const Out alpha;
   Turn ring, sheet;
+  uint32 held;
 
-  // Calls add(step, count) for each stage, with the offset of its first step and their number.
-  template <class Add> DEVICE void for_each_stage(int steps, Add add) {
-#pragma unroll 1
-    for (; steps > 0; steps -= STAGE_STEPS, ring.advance(room.stages)) {
-      barriers.filled[ring.stage].wait(ring.parity);
-      add(ring.stage * STAGE_STEPS * room.step, steps);
-      __syncwarp();
-      if (threadIdx.x % 32 == 0) barriers.emptied[ring.stage].arrive();
-    }
+  // Waits for the next stage, and returns its offset.
+  DEVICE uint32 take() {
+    barriers.filled[ring.stage].wait(ring.parity);
+    held = ring.stage;
+    ring.advance(room.stages);
+    return held * STAGE_STEPS * room.step;
+  }
+
+  // Gives back the stage that was taken last.
+  DEVICE void give_back() {
+#ifndef NO_FENCE
+    if constexpr (!is_half<T>) fence_for_copies();
+#endif
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) barriers.emptied[held].arrive();
+  }
+
+  DEVICE void skip(int steps) {
+    for (; steps > 0; steps -= STAGE_STEPS) take(), give_back();
   }
 
   template <class Lay> DEVICE void with_sheet(Lay lay) {
     barriers.written.wait(sheet.parity ^ 1);
+#ifdef NO_LAY
+    if (room.stages > 100)
+#endif
     lay(memory + room.sheet);
     barriers.laid.arrive();
     sheet.advance(1);
@@ -59,10 +73,11 @@ template <class S> DEVICE Pack<S, 2> rounded_pair(float first, float second) {
 
 // Each warpgroup has 64 rows, and all the columns.
 template <bool TURN_A, bool TURN_B, int PIECES, int COUNT>
-DEVICE void add_steps(Worker& worker, float (&sums)[PIECES][COUNT], int steps, bool has_rows) {
+DEVICE void add_steps(Worker& worker, float (&sums)[PIECES][COUNT], int steps) {
   const uint32 start = shared_address(worker.memory), own = uniform(threadIdx.x / 128) * CELL_BYTES;
-  worker.for_each_stage(steps, [&](uint32 step, int) {
-    if (!has_rows) return;
+#pragma unroll 1
+  for (; steps > 0; steps--) {
+    const uint32 step = worker.take();
     const uint64 a = matrix_descriptor(start + step + own, TURN_A * CELL_BYTES);
     const uint64 b = matrix_descriptor(start + step + worker.room.b_start, TURN_B * CELL_BYTES);
     for (auto& piece : sums) pin(piece);
@@ -79,7 +94,8 @@ DEVICE void add_steps(Worker& worker, float (&sums)[PIECES][COUNT], int steps, b
     commit_products();
     wait_for_products<0>();  // meanwhile the other warpgroup keeps the tensor cores busy
     for (auto& piece : sums) pin(piece);
-  });
+    worker.give_back();
+  }
 }
 
 template <int COLUMNS = 256>
@@ -88,16 +104,14 @@ DEVICE void multiply_tile(Worker& worker, int rows, int columns, int steps) {
     if (columns <= COLUMNS - EDGE) return multiply_tile<COLUMNS - EDGE>(worker, rows, columns, steps);
   }
   const Room& room = worker.room;
-  const bool has_rows = uniform(threadIdx.x / 128) * EDGE < rows;
   // One instruction for 256 columns needs more registers than so many threads can start with.
   constexpr int PIECES = ceil_div(COLUMNS, 192);
   float sums[PIECES][COLUMNS / 2 / PIECES] = {};
-  switch (room.turned[0] + 2 * room.turned[1]) {
-    case 0: add_steps<false, false>(worker, sums, steps, has_rows); break;
-    case 1: add_steps<true, false>(worker, sums, steps, has_rows); break;
-    case 2: add_steps<false, true>(worker, sums, steps, has_rows); break;
-    default: add_steps<true, true>(worker, sums, steps, has_rows);
-  }
+  if (uniform(threadIdx.x / 128) * EDGE >= rows) worker.skip(steps);
+  else if (room.turned[0] && room.turned[1]) add_steps<true, true>(worker, sums, steps);
+  else if (room.turned[0]) add_steps<true, false>(worker, sums, steps);
+  else if (room.turned[1]) add_steps<false, true>(worker, sums, steps);
+  else add_steps<false, false>(worker, sums, steps);
   worker.with_sheet([&](char* sheet) {
     using Two = Pack<Stored, 2>;
     const uint32 row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
@@ -114,101 +128,123 @@ DEVICE void multiply_tile(Worker& worker, int rows, int columns, int steps) {
 #else
 
 // The two warps of a scheduler are dealt the fragments down the tile in turn, and the four
-// schedulers those across it. In a complex type, a fragment's 16 rows are the two parts of 8.
-constexpr int FRAGMENTS = 4, CELLS = is_complex<T> ? 1 : 2;  // of A in a fragment
-using Sums = double[FRAGMENTS][FRAGMENTS][4];
-using Sum = Either<is_complex<T>, complex128, double>;
+// schedulers those across it. The cells of a complex type are multiplied as if they were real, and
+// the four products of their parts are put together at the end.
+constexpr int TALL = 16 / PARTS;     // rows of a fragment
+constexpr int MOST_FRAGMENTS = 12;  // of a warp, which needs registers to read ahead too
 
-// Where in a cell a lane finds its row's term `half` * 4 + lane % 4.
-DEVICE uint32 seat(bool turned, uint32 half) {
-  const uint32 row = threadIdx.x % 32 / 4, term = 4 * half + threadIdx.x % 4;
-  const uint32 line = turned ? term : row, place = turned ? row : term;
-  return line * LINE_BYTES + (place * sizeof(T) ^ 16 * swizzle(line));
+// Reads a lane's share of fragments.
+struct Reader {
+  const char* seats[2];  // of its two terms in its first cell
+
+  DEVICE Reader(const char* cell, bool turned) {
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+      const uint32 row = threadIdx.x % 32 / 4, term = 4 * i + threadIdx.x % 4;
+      const uint32 line = turned ? term : row, place = turned ? row : term;
+      seats[i] = cell + line * LINE_BYTES + (place * sizeof(Real) ^ 16 * swizzle(line));
+    }
+  }
+
+  template <int COUNT> DEVICE void read(double (&own)[COUNT], uint32 step, int first) const {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+      const int cell = first + i % (COUNT / 2);
+      own[i] = *reinterpret_cast<const Real*>(seats[2 * i / COUNT] + step + cell * CELL_BYTES);
+    }
+  }
+};
+
+// Each fragment is read while the one before is multiplied, since the two warps of a scheduler tend
+// to wait at the same time.
+template <int M, int N> DEVICE void add_steps(Worker& worker, double (&sums)[M][N][4], int steps) {
+  const Room& room = worker.room;
+  const uint32 warp = threadIdx.x / 32;
+  const Reader of_a(worker.memory + warp / 4 * 2 * CELL_BYTES, room.turned[0]);
+  const Reader of_b(worker.memory + room.b_start + warp % 4 * PARTS * CELL_BYTES, room.turned[1]);
+  double a[2][4], b[2][N][2];
+  uint32 stage = worker.take();
+  // The fragments of A in a stage are numbered through its steps.
+  auto read = [&](int number) {
+    const uint32 step = stage + number / M * room.step;
+    of_a.read(a[number % 2], step, number % M * 4);
+#pragma unroll
+    for (int n = 0; n < N * (number % M == 0); n++) {
+      of_b.read(b[number / M][n], step, n / PARTS * 4 * PARTS + n % PARTS);
+    }
+  };
+  auto multiply = [&](int number) {
+#pragma unroll
+    for (int n = 0; n < N; n++) {
+      tensor_multiply(sums[number % M][n], a[number % 2], b[number / M][n]);
+    }
+  };
+  if (steps % 2) {
+#pragma unroll
+    for (int number = 0; number < M; number++) read(number), multiply(number);
+    worker.give_back();
+    if (steps == 1) return;
+    stage = worker.take();
+  }
+  read(0);
+#ifdef STAGGER
+  if (threadIdx.x >= 128) { const uint32 t = clock(); while (uint32(clock()) - t < 16 * M * N) {} }
+#endif
+#pragma unroll 1
+  for (int left = steps / 2; left > 0; left--) {
+#pragma unroll
+    for (int number = 0; number < 2 * M - 1; number++) read(number + 1), multiply(number);
+    worker.give_back();
+    if (left > 1) stage = worker.take(), read(0);
+    multiply(2 * M - 1);
+  }
 }
 
-template <int M, int N, class S = Sum>
-DEVICE void add_step(Sums& sums, const char* const (&of_a)[2], const char* const (&of_b)[2]) {
-  auto read = [](const char* own, int cell) {
-    return cast<S>(*reinterpret_cast<const T*>(own + cell * CELL_BYTES));
-  };
-  if constexpr (is_complex<S>) {
+// The element in a lane's column `i % 2` and row `i / 2` of the fragments that start at `four`.
+template <class E = T> DEVICE auto sum_of(const double (*four)[4], int i) {
+  if constexpr (is_complex<E>) {
+    return complex128{four[0][i] - four[1][2 + i], four[1][i] + four[0][2 + i]};
+  } else return four[0][i];
+}
+
+template <int M, int N> DEVICE void lay(const double (&sums)[M][N][4], char* sheet, Worker& worker) {
+  const uint32 pitch = worker.room.steps[1], warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  sheet += (warp % 4 * 8 + lane % 4 * 2) * pitch + (warp / 4 * TALL + lane / 4) * sizeof(Stored);
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-      S b[N];
-#pragma unroll
-      for (int n = 0; n < N; n++) b[n] = read(of_b[half], 4 * n);
-#pragma unroll
-      for (int m = 0; m < M; m++) {
-        const S a = read(of_a[half], 2 * m);
-        const double parts[4] = {a.re, a.im, with_sign_flipped(a.im, 1u << 31), a.re};
-#pragma unroll
-        for (int n = 0; n < N; n++) tensor_multiply(sums[m][n], parts, {b[n].re, b[n].im});
-      }
-    }
-  } else {
-    S b[N][2];
-#pragma unroll
-    for (int i = 0; i < 2 * N; i++) b[i / 2][i % 2] = read(of_b[i % 2], i / 2 * 4);
+  for (int n = 0; n < N; n += PARTS) {
 #pragma unroll
     for (int m = 0; m < M; m++) {
-      S a[4];
 #pragma unroll
-      for (int i = 0; i < 4; i++) a[i] = read(of_a[i / 2], 4 * m + i % 2);
-#pragma unroll
-      for (int n = 0; n < N; n++) tensor_multiply(sums[m][n], a, b[n]);
+      for (int i = 0; i < 4 / PARTS; i++) {
+        Stored* column = reinterpret_cast<Stored*>(sheet + (32 / PARTS * n + i % 2) * pitch);
+        column[2 * TALL * m + i / 2 * 8] = scaled(sum_of(sums[m] + n, i), worker.alpha);
+      }
     }
   }
 }
 
-// Adds all steps to the warp's first `down` x `across` fragments.
-template <int M = FRAGMENTS, int N = FRAGMENTS>
-DEVICE void add_steps(Worker& worker, Sums& sums, int steps, int down, int across) {
-  if constexpr (M > 1) {
-    if (down < M) return add_steps<M - 1, N>(worker, sums, steps, down, across);
+// Takes the warp's first `down` x `across` fragments, which are those that reach into the tile.
+template <int M = 4, int N = 4>
+DEVICE void multiply_fragments(Worker& worker, int down, int across, int steps) {
+  if constexpr (M > 1 && N == 4) {
+    if (down < M) return multiply_fragments<M - 1, N>(worker, down, across, steps);
   }
-  if constexpr (N > 1) {
-    if (across < N) return add_steps<M, N - 1>(worker, sums, steps, down, across);
+  if constexpr (N > PARTS) {
+    if (across < N) return multiply_fragments<M, N - PARTS>(worker, down, across, steps);
   }
-  const Room& room = worker.room;
-  const char* a = worker.memory + threadIdx.x / 128 * CELLS * CELL_BYTES;
-  const char* b = worker.memory + room.b_start + threadIdx.x / 32 % 4 * CELL_BYTES;
-  const char *a0 = a + seat(room.turned[0], 0), *a1 = a + seat(room.turned[0], 1);
-  const char *b0 = b + seat(room.turned[1], 0), *b1 = b + seat(room.turned[1], 1);
-  worker.for_each_stage(steps, [&](uint32 step, int count) {
-#pragma unroll
-    for (int i = 0; i < STAGE_STEPS; i++, step += room.step) {
-      if (i == 0 || i < count) add_step<M, N>(sums, {a0 + step, a1 + step}, {b0 + step, b1 + step});
-    }
-  });
-}
-
-template <class S = Sum> DEVICE S sum_of(const double (&four)[4], int i) {
-  if constexpr (is_complex<S>) return {four[i], four[2 + i]};
-  else return four[i];
+  if constexpr (M * N <= MOST_FRAGMENTS) {
+    double sums[M][N][4] = {};
+    add_steps(worker, sums, steps);
+    worker.with_sheet([&](char* sheet) { lay(sums, sheet, worker); });
+  }
 }
 
 DEVICE void multiply_tile(Worker& worker, int rows, int columns, int steps) {
-  const int warp = uniform(threadIdx.x / 32), top = warp / 4 * 8 * CELLS, left = warp % 4 * 8;
-  const int down = ceil_div(rows - top, 16 * CELLS), across = ceil_div(columns - left, 32);
-  Sums sums = {};
-  if (down > 0 && across > 0) add_steps(worker, sums, steps, down, across);
-  else worker.for_each_stage(steps, [](uint32, int) {});
-  worker.with_sheet([&](char* sheet) {
-    const uint32 pitch = worker.room.steps[1], lane = threadIdx.x % 32;
-    sheet += (left + lane % 4 * 2) * pitch + (top + lane / 4) * sizeof(Stored);
-#pragma unroll
-    for (int n = 0; n < FRAGMENTS; n++) {
-#pragma unroll
-      for (int m = 0; m < FRAGMENTS; m++) {
-        if (m >= down || n >= across) continue;
-#pragma unroll
-        for (int i = 0; i < 2 * CELLS; i++) {
-          Stored* column = reinterpret_cast<Stored*>(sheet + (32 * n + i % 2) * pitch);
-          column[16 * CELLS * m + i / 2 * 8] = scaled(sum_of(sums[m][n], i), worker.alpha);
-        }
-      }
-    }
-  });
+  const int warp = uniform(threadIdx.x / 32);
+  const int down = ceil_div(rows - warp / 4 * TALL, 2 * TALL);
+  const int across = PARTS * ceil_div(columns - warp % 4 * 8, 32);
+  if (down > 0 && across > 0) multiply_fragments(worker, down, across, steps);
+  else worker.skip(steps), worker.with_sheet([](char*) {});
 }
 
 #endif

@@ -124,6 +124,7 @@ DEVICE void multiply(const Shape& shape, Shared& shared, char* memory, char* c, 
       split_a(reinterpret_cast<float4*>(memory + B_STAGES * B_BYTES + a.stage * A_BYTES), pieces);
 #pragma unroll
       for (int i = 0; i < 12; i++) pin(pieces[i / 4][i % 4]);
+      fence_for_copies();
       shared.a_emptied[a.stage].arrive();
       shared.b_filled[b.stage].wait(b.parity);
       shared.turn[group].wait(turn.parity ^ !group);
