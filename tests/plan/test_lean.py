@@ -9,7 +9,7 @@ from tilewise.plan import lean
 
 @pytest.fixture(autouse=True)
 def small_arrays_count(monkeypatch, plain_options):
-    monkeypatch.setattr(lean, "LEAST_BYTES", 1 << 16)
+    monkeypatch.setattr(lean, "LARGE_BYTES", 1 << 16)
 
 
 @pytest.mark.parametrize("accumulates", [False, True])

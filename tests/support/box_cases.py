@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from tilewise.compute.cuda.contract import panel_layout, panels, pieces
+from tilewise.compute.cuda.contract import panel_groups, panel_layout, panels, pieces
 from tilewise.compute.cuda.contract.box import plan_box, prepare_box
 from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_shapes import Box
@@ -57,8 +57,12 @@ def panels_launch(gpu, rng, table):
     terms = walk(table.k, int(rng.integers(2)))
     both = [pick(rng, panel_layout.layouts(table, slot, terms)) for slot in (0, 1)]
     wide = replace(gpu.card, multiprocessors=8)  # so that some sums are split
-    _, tile = pick(rng, list(panels.weighed_tiles(wide, table, pick(rng, (1, 3)))))
-    return panels.prepare_panels(gpu, table, both, tile)
+    _, tiling = pick(rng, sorted(panels.weighed_tilings(wide, table, pick(rng, (1, 3)))))
+    return panels.prepare_panels(gpu, table, both, tiling)
+
+
+def grouped_panels_launch(gpu, table):
+    return panel_groups.grouped_panel_route(gpu, table, np.inf).build()
 
 
 def pieces_launch(gpu, table):

@@ -7,10 +7,9 @@ from tilewise.ir.request import SAME
 from tilewise.plan.lower import lower
 from tilewise.plan.slices import MAX_SLICES, Slicing, finer, slice_count
 from tilewise.plan.statement import Bound
-from tilewise.plan.steps import Plan
+from tilewise.plan.steps import LARGE_BYTES, Plan
 from tilewise.tables import Map, Reduction
 
-LEAST_BYTES = 4 << 20  # of scratch that is worth the further steps
 _SHARE = 7 / 8  # the rest is for the kernels' workspace
 _ROUNDS = 6
 
@@ -19,12 +18,12 @@ def lean_plan(statement: Bound) -> tuple[Slicing, Plan]:
     """The statement whole, or in a few slices if it is one contraction that needs them."""
     slicing: Slicing = {}
     plan = lower(statement, slicing)
-    if plan.arena < LEAST_BYTES or not _is_one_contraction(statement, plan):
+    if plan.arena < LARGE_BYTES or not _is_one_contraction(statement, plan):
         return slicing, plan
     sizes = (spec.layout.elements * spec.dtype.itemsize for spec in statement.request.operands)
     result = plan.layout.elements * plan.dtype.itemsize
     is_read = any(spec.alias == SAME for spec in statement.request.operands)
-    room = max(int(_SHARE * (sum(sizes) + result * (not is_read))), LEAST_BYTES - 1)
+    room = max(int(_SHARE * (sum(sizes) + result * (not is_read))), LARGE_BYTES - 1)
     for _ in range(_ROUNDS):
         if plan.arena <= room:
             break

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import prod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from tilewise.dtypes import FLOAT32, is_half
 from tilewise.errors import TooLargeError
@@ -34,7 +34,7 @@ from tilewise.plan.slices import (
     windows,
 )
 from tilewise.plan.statement import Bound
-from tilewise.plan.steps import TARGET, Plan, Schedule
+from tilewise.plan.steps import LARGE_BYTES, TARGET, Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
 from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.layout import Layout, check_size
@@ -89,6 +89,8 @@ def _store_part(lowering: "Lowering", part: Node, result: _Result, window: Windo
 
 def _finished(lowering: "Lowering", result: _Result) -> Plan:
     schedule, value = lowering.schedule, lowering.statement.value
+    if not result.in_place and lowering.holds_all and sum(schedule.sizes) >= LARGE_BYTES:
+        schedule.borrow_result(result.layout.elements * value.dtype.itemsize)
     return Plan(
         tuple(schedule.steps),
         result.layout,
@@ -133,6 +135,7 @@ class Lowering:
     """The five methods that place data and make tables are what a plan for many ranks replaces."""
 
     statement: Bound
+    holds_all: ClassVar[bool] = True  # of the result, rather than one rank's share
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(first_scratch=1 + len(self.statement.request.operands))

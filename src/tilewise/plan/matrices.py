@@ -18,7 +18,7 @@ Axes: TypeAlias = Sequence[tuple[int, ...]]
 
 _VECTOR_BYTES = 16
 # The vectors in the shortest row that is padded; more if all three tensors are copied.
-_PADDED, _TIGHTLY_PADDED = 8, 64
+AMPLE, TIGHT = 8, 64
 _SLACK_ROWS = 3
 
 
@@ -66,9 +66,12 @@ def gathered(
     merged: Merged,
     dtype: DType,
     by_columns: bool,
-    is_tight: bool,
+    least: int | None,
 ) -> Gathered:
-    """A layout of scratch in which the merged matrices are contiguous."""
+    """A layout of scratch in which the merged matrices are contiguous.
+
+    Rows of at ``least`` so many vectors are padded; with None, nothing is added.
+    """
     pattern, holder = blocks.pattern, merged.holder
     extents, columns = pattern.extents, [pattern.columns(group) for group in axes]
     sizes = np.empty((len(merged.entries.rows), 3), np.int64)
@@ -77,7 +80,6 @@ def gathered(
     sizes[:, 2] = merged.columns.size[merged.entries.columns]
 
     order = [0, 2, 1] if by_columns else [0, 1, 2]
-    least = _TIGHTLY_PADDED if is_tight else _PADDED
     padded = sizes[:, order]
     padded[:, 2] = _padded(padded[:, 2], dtype, least)
     strides = row_major_strides(padded)[:, order]
@@ -95,7 +97,7 @@ def gathered(
     )
     matrices = Matrices(offsets[:-1], sizes, strides)
     # Kernels read a few rows past a ragged edge, and must copy a matrix if nothing lies there.
-    slack = min(_SLACK_ROWS, int(padded[-1, 1])) * int(padded[-1, 2])
+    slack = min(_SLACK_ROWS, int(padded[-1, 1])) * int(padded[-1, 2]) * (least is not None)
     return Gathered(matrices, Blocks(pattern, corners, block_strides), int(offsets[-1]) + slack)
 
 
@@ -103,7 +105,9 @@ def take(matrices: Matrices, rows: Ints) -> Matrices:
     return Matrices(*(column.take(rows, axis=0) for column in matrices))
 
 
-def _padded(lengths: Ints, dtype: DType, least: int) -> Ints:
+def _padded(lengths: Ints, dtype: DType, least: int | None) -> Ints:
     """Rounded up to whole vectors, except where that would waste much."""
+    if least is None:
+        return lengths
     width = max(1, _VECTOR_BYTES // dtype.itemsize)
     return np.where(lengths >= least * width, -(-lengths // width) * width, lengths)

@@ -13,7 +13,7 @@ from tilewise.ir.nodes import Operand, Product
 from tilewise.plan import matrices
 from tilewise.plan.merge import Merged, best_merge
 from tilewise.plan.pair import Entries, Pairs, list_pairs
-from tilewise.plan.steps import Schedule, Step
+from tilewise.plan.steps import LARGE_BYTES, Schedule, Step
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.pattern import Pattern, common_cuts
 from tilewise.structure.products import Groups, number_segments
@@ -154,9 +154,12 @@ def _schedule_grouped(
             stacks.append(found if is_rising(order) else matrices.take(found, np.argsort(order)))
             continue
         tensor, blocks = tensors[role], grid.blocks[role]
-        copy = matrices.gathered(
-            blocks, axes, grid.entries[role], merged[role], tensor.dtype, by_columns[role], is_tight
-        )
+        where = blocks, axes, grid.entries[role], merged[role], tensor.dtype, by_columns[role]
+        copy = matrices.gathered(*where, matrices.TIGHT if is_tight else matrices.AMPLE)
+        # Three copies are too many, unless one fits into the result before that is written.
+        is_large = sum(elements) * tensor.dtype.itemsize >= LARGE_BYTES
+        if is_tight and is_large and role < 2 and elements[role] <= elements[2] < copy.elements:
+            copy = matrices.gathered(*where, None)
         tensors[role] = schedule.scratch(tensor.dtype, copy.blocks, copy.elements)
         stacks.append(copy.matrices)
         if role < 2:

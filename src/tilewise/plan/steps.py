@@ -1,7 +1,7 @@
 """A plan: tables in order, the buffers that each uses, and where scratch lies."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tilewise.dtypes import DType
@@ -12,6 +12,7 @@ from tilewise.structure.layout import Layout
 from tilewise.tables import Table
 
 ALIGNMENT = 256
+LARGE_BYTES = 4 << 20  # of scratch that is worth making smaller
 # Buffers are numbered: the target, then the operands, then scratch.
 TARGET = 0
 
@@ -52,13 +53,33 @@ class Schedule:
         self.sizes.append(elements * dtype.itemsize)
         return Operand(dtype, (), self.first_scratch + len(self.sizes) - 1, blocks)
 
-    def arena(self) -> tuple[tuple[int, int], ...]:
-        """Places for the scratch, such that buffers whose lives do not overlap share memory."""
+    def _lives(self) -> dict[int, tuple[int, int]]:
+        """The first and the last step of each buffer, numbered from the first scratch."""
         lives: dict[int, tuple[int, int]] = {}
         for time, step in enumerate(self.steps):
             for operand in (step.out, *step.inputs):
-                if (number := operand.slot - self.first_scratch) >= 0:
-                    lives[number] = (lives.get(number, (time, time))[0], time)
+                number = operand.slot - self.first_scratch
+                lives[number] = (lives.get(number, (time, time))[0], time)
+        return lives
+
+    def borrow_result(self, nbytes: int) -> None:
+        """Move the largest scratch that dies before a new result is begun into its buffer."""
+        lives = self._lives()
+        begun, _ = lives.get(TARGET - self.first_scratch, (0, 0))
+        early = [n for n, (_, dies) in lives.items() if n >= 0 and dies < begun]
+        if not (fitting := [n for n in early if self.sizes[n] <= nbytes]):
+            return
+        slot = self.first_scratch + max(fitting, key=self.sizes.__getitem__)
+
+        def moved(operand: Operand) -> Operand:
+            return replace(operand, slot=TARGET) if operand.slot == slot else operand
+
+        for time, (table, out, inputs, scalars) in enumerate(self.steps[:begun]):
+            self.steps[time] = Step(table, moved(out), tuple(map(moved, inputs)), scalars)
+
+    def arena(self) -> tuple[tuple[int, int], ...]:
+        """Places for the scratch, such that buffers whose lives do not overlap share memory."""
+        lives = {number: life for number, life in self._lives().items() if number >= 0}
         placed: dict[int, tuple[int, int]] = {}
         in_use: list[list[tuple[int, int]]] = [[] for _ in self.steps]
         begun: list[list[tuple[int, int]]] = [[] for _ in self.steps]

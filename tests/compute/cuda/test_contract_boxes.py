@@ -1,23 +1,34 @@
 """The box kernel, the product in pieces and Ampere's instruction, on a card."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 
 import tilewise as tw
-from support.box_cases import best_launches, panels_launch, pieces_launch, random_case, random_launch
+from support.box_cases import (
+    best_launches,
+    grouped_panels_launch,
+    panels_launch,
+    pieces_launch,
+    random_case,
+    random_launch,
+)
 from tilewise.compute.backend import Settings, choose_kernel
 from tilewise.compute.cuda.contract import blocks, box, permuted
 from tilewise.compute.cuda.contract.box_shapes import warps
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
+from tilewise.compute.cuda.contract.panel_layout import fastest_layouts
+from tilewise.compute.cuda.contract.panels import Tiling, prepare_panels
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import TUNED, as_dtype
 from tilewise.testing._cases import contraction, grouped
 from tilewise.testing._check import Trial
 from tilewise.testing._data import fractions, generator, seeds, whole_numbers
+from tilewise.testing._layouts import TILE_STYLES
 
 ROUNDED = {"rounds": True, "accumulate": False}
 
@@ -63,6 +74,28 @@ def test_any_panels(hopper, seed):
     rng, dtype = generator("any panels", seed), (*TUNED, "float16", "bfloat16")[seed % 6]
     case = random_case(rng, dtype, 700, **(ROUNDED if seed % 6 > 3 and seed > 12 else {}))
     check(hopper, case, rng, [panels_launch(hopper, rng, case.table) for _ in range(3)])
+
+
+@pytest.mark.parametrize("style", TILE_STYLES)
+@pytest.mark.parametrize("dtype", [*TUNED, "float16", "bfloat16"], ids=str)
+def test_grouped_panels(hopper, dtype, style):
+    rng = generator("grouped panels", dtype, style)
+    for edges in (rng.integers(1, 280, (3, 3)).tolist(), rng.integers(1, 20, (3, 14)).tolist()):
+        case = grouped(rng, dtype, *edges, style, batches=(1, 2))
+        check(hopper, case, rng, [grouped_panels_launch(hopper, case.table)])
+
+
+def test_a_stage_is_not_refilled_while_its_reads_queue_behind_stores(hopper):
+    """Small tiles release stages soon after reading them, and scattered stores clog the queue."""
+    rng = generator("clogged")
+    case = contraction(rng, "complex64", "zpa,zpi->iaz", (545, 162, 150, 8))
+    both, trial = (
+        fastest_layouts(hopper.card, case.table),
+        Trial(case, rng, whole_numbers, exact=True),
+    )
+    for swapped, edges in list(product((False, True), ((16, 32), (16, 64), (24, 64)))) * 4:
+        launch = prepare_panels(hopper, case.table, both, Tiling(swapped, edges, 1))
+        trial.run(hopper, launch, launch.detail)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -5,7 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.box_cases import best_launches, panels_launch, pieces_launch, random_case, random_launch
+from support.box_cases import (
+    best_launches,
+    grouped_panels_launch,
+    panels_launch,
+    pieces_launch,
+    random_case,
+    random_launch,
+)
 from support.cuda_offline import H100
 from support.emulated_cuda import EmulatedGpu
 from tilewise.compute.backend import Settings
@@ -16,6 +23,7 @@ from tilewise.dtypes import FLOAT64
 from tilewise.testing._cases import contraction, grouped
 from tilewise.testing._check import Trial
 from tilewise.testing._data import fractions, generator, seeds, whole_numbers
+from tilewise.testing._layouts import TILE_STYLES
 
 
 @pytest.fixture
@@ -55,6 +63,15 @@ def test_any_panels(gpu, dtype, seed):
     flags = {"rounds": True, "accumulate": False} if dtype == "bfloat16" and seed % 3 else {}
     case = random_case(rng, dtype, 300 if dtype == "bfloat16" else 100, **flags)
     check(gpu, case, rng, panels_launch(gpu, rng, case.table))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", TILE_STYLES)
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "bfloat16"])
+def test_grouped_panels(gpu, dtype, style):
+    rng = generator("grouped panels", dtype, style)
+    case = grouped(rng, dtype, [5, 133, 1], [3, 70, 16], [13, 140], style, batches=(1, 2))
+    check(gpu, case, rng, grouped_panels_launch(gpu, case.table))
 
 
 @pytest.mark.parametrize("seed", seeds(2))

@@ -13,6 +13,7 @@ inline void wait_for_all_copies() {}
 inline void prefetch_into_l2(const void*) {}
 inline uint32 fresh_thread_index() { return threadIdx.x; }
 inline uint32 pinned(uint32 x) { return x; }
+template <class V> V* summed_once(V* address) { return address; }
 inline int uniform(int x) { return x; }
 inline void meet_some(uint32 count) { named_meetings[1].attend(count); }
 template <int NAME, int COUNT> void meet() { named_meetings[NAME].attend(COUNT); }

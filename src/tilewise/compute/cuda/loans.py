@@ -6,9 +6,10 @@ Other libraries do not say where they work, so the host waits for the whole card
 
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import c_void_p
+from functools import partial
 from typing import Any
 
 import cupy
@@ -18,15 +19,19 @@ from tilewise.compute.backend import Buffer, Run
 from tilewise.compute.cuda.context import CardContext, CudaEvent
 from tilewise.compute.queues import whole_of
 
+_current_stream = cupy.cuda.get_current_stream
+
 
 class Loans:
     """The buffers of one card that are lent to other libraries, or borrowed from them."""
 
     def __init__(self, context: CardContext) -> None:
         self._context = context
-        self._in_use = False
+        # Asking a weak set whether it is empty would cost every launch a microsecond.
+        self._in_use = self._met_strangers = False
         self._shared: weakref.WeakSet[Buffer] = weakref.WeakSet()
         self._of_strangers: weakref.WeakSet[Buffer] = weakref.WeakSet()
+        self._of_pytorch: Callable[[], int] | None = None  # gives its current stream
         self._pointers: dict[weakref.ref[Buffer], Any] = {}
         # Waiting where a buffer is dropped would lose a Ctrl-C, so ``settle`` does that later.
         self.returned: list[weakref.ref[Buffer]] = []
@@ -38,6 +43,7 @@ class Loans:
         self._in_use = True
         self._shared.add(whole_of(buffer))
         if of_stranger:
+            self._met_strangers = True
             self._of_strangers.add(whole_of(buffer))
 
     def outlive_streams(self, buffer: Any) -> None:
@@ -63,7 +69,9 @@ class Loans:
         def in_order(out: Buffer, inputs: Any, scalars: Any, workspace: Buffer) -> None:
             if not context.is_current():
                 context.run(in_order, out, inputs, scalars, workspace)
-            elif self._in_use and self._shared and (self._side_streams() or self._of_strangers):
+            elif self._in_use and (
+                self._side_streams() or (self._met_strangers and self._of_strangers)
+            ):
                 with self.ordered([out, *inputs]):
                     run(out, inputs, scalars, workspace)
             else:
@@ -108,10 +116,14 @@ class Loans:
         return self._context.run(self._side_streams)
 
     def _side_streams(self) -> list[int]:
-        of_cupy = of_pytorch = cupy.cuda.get_current_stream().ptr
-        if getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)():
+        of_cupy = of_pytorch = _current_stream().ptr
+        if self._of_pytorch:
+            of_pytorch = self._of_pytorch()
+        elif getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)():
             # The public ``current_stream`` takes as long as a launch.
-            of_pytorch = sys.modules["torch"]._C._cuda_getCurrentRawStream(self._context.ordinal)
+            ask = sys.modules["torch"]._C._cuda_getCurrentRawStream
+            self._of_pytorch = partial(ask, self._context.ordinal)
+            of_pytorch = self._of_pytorch()
         if not (of_cupy or of_pytorch):
             return []
         return list({of_cupy, of_pytorch} - {0, dlpack.LEGACY_STREAM, self._context.here.stream})

@@ -49,6 +49,7 @@ def lower_share(statement: Bound, slicing: Slicing, ranks: Ranks, sample: bool =
 class _Spreading(Lowering):
     ranks: Ranks
     methods: list[str] = field(default_factory=list)
+    holds_all = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

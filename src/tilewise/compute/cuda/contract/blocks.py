@@ -122,7 +122,7 @@ _GROUPED = {
 }
 # Small tiles go to single warps.
 _UNSTAGED = {
-    "f": (Block(32, 24, 16, 32, 24, 0, 16, loads=21), Block(16, 16, 16, 16, 16, 0, 32, loads=12)),
+    "f": (Block(32, 24, 16, 32, 24, 0, 20, loads=14), Block(16, 16, 16, 16, 16, 0, 32, loads=12)),
     "c": (Block(16, 16, 16, 16, 16, 0, 16, loads=32),),
 }
 # What runs the whole tiles of such a block instead, where they are many. A member takes 16 or 64 of

@@ -25,7 +25,7 @@ from tilewise.compute.cuda.contract.route import (
 )
 from tilewise.compute.cuda.contract.thin import as_launch, in_parts, into_parts
 from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
-from tilewise.dtypes import is_half
+from tilewise.dtypes import DType, is_half
 from tilewise.tables import Contraction
 
 # In a long run this kernel draws more power than cuBLAS, and the card lowers its clock.
@@ -78,13 +78,22 @@ def work_as_laid_out(card: Card, table: Contraction, box: Box) -> Work | None:
     )
 
 
-def refusal(card: Card, table: Contraction) -> str | None:
-    if card.capability not in ((9, 0), (10, 0)):
-        return "the card lacks Hopper's barriers or its shared memory"
-    if not is_half(table.dtype) and not uses_float64_tensor_cores(card, table.dtype):
-        return f"the card has no fast tensor cores for {table.dtype.name}"
+def refusal(card: Card, table: Contraction, in_warpgroups: bool = False) -> str | None:
+    if reason := card_refusal(card, table.dtype, in_warpgroups):
+        return reason
     if max(span(table, slot) for slot in (A, B, C)) >= 2**31:
         return "an offset exceeds 32 bits"
+    return None
+
+
+def card_refusal(card: Card, dtype: DType, in_warpgroups: bool) -> str | None:
+    """Of a kernel with a ring of stages, which may multiply 16-bit floats ``in_warpgroups``."""
+    if card.capability not in ((9, 0), (10, 0)):
+        return "the card lacks Hopper's barriers or its shared memory"
+    if is_half(dtype) and in_warpgroups and card.capability != (9, 0):
+        return "the card lacks Hopper's 16-bit products"
+    if not is_half(dtype) and not uses_float64_tensor_cores(card, dtype):
+        return f"the card has no fast tensor cores for {dtype.name}"
     return None
 
 

@@ -16,7 +16,9 @@ from tilewise.compute.cuda.contract.route import (
     KEPT_FORMS,
     Route,
     form_of,
+    is_asked,
     memory_cycles,
+    no_gain,
     terms_per_cycle,
 )
 from tilewise.compute.cuda.contract.slices import halves, in_turn, index_to_cut
@@ -35,7 +37,8 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
 }
 # The estimates of the other routes leave out more than those of a plain GEMM and of a box.
 _HANDICAPS = {"cublas gemm": 0.92, "box contract": 0.96, "direct contract": 1.08}
-_WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that a box might save on each run
+_SEARCHED = (panel_route, box_route)
+_WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that one of those might save on each run
 
 
 def prepare_sliced(gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
@@ -59,24 +62,19 @@ def prepare_route(name: str, gpu: Gpu, table: Contraction, settings: Settings) -
     if isinstance(route, str):
         return route
     fastest, best = _fastest(gpu, table, settings)
-    if fastest == name or _is_asked(name, settings):
+    if fastest == name or is_asked(name, settings):
         return _built(name, gpu, table, settings)
-    return _no_gain(route.cycles, fastest, best)
+    return no_gain(route.cycles, fastest, best.cycles)
 
 
 def faster_route(
     name: str, gpu: Gpu, table: Contraction, settings: Settings, cycles: float
 ) -> str | None:
     """Why a kernel that is no route should decline a table that would take it so long."""
-    if _is_asked(name, settings) or index_to_cut(table) is not None:
+    if is_asked(name, settings) or index_to_cut(table) is not None:
         return None
     fastest, best = _fastest(gpu, table, settings)
-    return _no_gain(cycles, fastest, best) if best.cycles < cycles else None
-
-
-def _no_gain(cycles: float, fastest: str, best: Route) -> str:
-    own, other = cycles / CYCLES_PER_MICROSECOND, best.cycles / CYCLES_PER_MICROSECOND
-    return f"estimated at {own:,.1f} µs, no clear gain on the {other:,.1f} µs of {fastest}"
+    return no_gain(cycles, fastest, best.cycles) if best.cycles < cycles else None
 
 
 def _built(name: str, gpu: Gpu, table: Contraction, settings: Settings) -> Launch:
@@ -97,15 +95,11 @@ def _routes(gpu: Gpu, table: Contraction, settings: Settings) -> dict[str, Route
     )
     for name, route in ROUTES.items():
         best = min((x.cycles for x in routes.values() if isinstance(x, Route)), default=inf)
-        if route is box_route and best < roof + _WORTH_A_SEARCH and not _is_asked(name, settings):
+        if route in _SEARCHED and best < roof + _WORTH_A_SEARCH and not is_asked(name, settings):
             routes[name] = "another route is so near the limit that a search would not pay"
         else:
             routes[name] = route(gpu, table, settings)
     return routes
-
-
-def _is_asked(name: str, settings: Settings) -> bool:
-    return name in dict(settings.kernels).get("cuda", ())
 
 
 def _fastest(gpu: Gpu, table: Contraction, settings: Settings) -> tuple[str, Route]:

@@ -12,16 +12,15 @@ from tilewise.compute.cuda.compiler import Code
 from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block
 from tilewise.compute.cuda.contract.bundles import Bundles
 from tilewise.compute.cuda.contract.jobs import Jobs, Schedule, schedule
-from tilewise.compute.cuda.contract.kinds import STEP, THIN_BITS
+from tilewise.compute.cuda.contract.kinds import STEP, THIN_BITS, lies_along_rows
 from tilewise.compute.cuda.contract.route import LINE, ceil_div, element_macro, flags_of, round_up
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
 from tilewise.compute.cuda.mapping import prepare_zeros
-from tilewise.structure.rows import volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
 _WORK, _BUNDLES = "10PiI", "3PI4x"  # the fields of ``Work`` and of ``Bundles``
-_WARPS = 4  # in a block of the kernel without stages
+_WARPS, _WARP_BYTES = 4, 1568  # in a block of the kernel without stages, and of its ``Own``
 _WAVES = 3  # of jobs, beyond which blocks that can stay do so
 
 # start(addresses, alpha), with the addresses of C, the workspace, A and B.
@@ -81,8 +80,8 @@ class _Launches:
         self._starts: list[Callable[[int], _Start]] = []  # given the address of the tables
         self._has_stages = False  # of the latest launch
         self._listed: list[NDArray[np.uint8]] = []
-        b = Matrices(table.b.offsets, table.b.extents[:, [0, 2, 1]], table.b.strides[:, [0, 2, 1]])
-        self._modes = _direction(table.a), _direction(b)
+        b = table.b.transposed()
+        self._modes = tuple(ALONG_ROWS * lies_along_rows(side) for side in (table.a, b))
         self._tables = [self._list(_stacks(side)) for side in (table.a, b, plan.targets)]
         self._tables += map(self._list, (table.pair_a, table.pair_b))
         self._fields = len(table.c.offsets), flags_of(table)
@@ -99,7 +98,10 @@ class _Launches:
         address, count = self._list(jobs), len(jobs)
         if block.loads:
             code = block.code("grouped_warps", self._dtype, LOADS=block.loads)
-            self._add(code, Grid(ceil_div(count, _WARPS), 32 * _WARPS), address, "I", (count,))
+            # Pieces of one output share what they read; others only wait for the block's slowest.
+            warps = _WARPS if 2 * np.count_nonzero(np.diff(jobs[:, 0])) < count else 1
+            grid = Grid(ceil_div(count, warps), 32 * warps, _WARP_BYTES * warps)
+            self._add(code, grid, address, "I", (count,))
             return
         if not block.stays:
             code = block.code("grouped_blocks", self._dtype)
@@ -154,7 +156,7 @@ class _Launches:
         early = bool(self._starts) and self._gpu.card.capability >= (9, 0)
         # Beside blocks with stages, which take it for shared memory, warps would have no L1 cache.
         early &= code.entry != "grouped_warps" or not self._has_stages
-        self._has_stages = grid.shared > 0
+        self._has_stages = grid.shared > 0 and code.entry != "grouped_warps"
         signature = (*self._head, *formats, *"P" * (counter is not None))
         launch = self._gpu.launcher(code, grid._replace(early=early), signature)
 
@@ -173,11 +175,3 @@ class _Launches:
 def _stacks(matrices: Matrices) -> Ints:
     """An array of ``Stack``."""
     return np.column_stack([matrices.offsets, matrices.strides, matrices.extents[:, 1:]])
-
-
-def _direction(matrices: Matrices) -> int:
-    """The way to copy an operand, whose columns are summed, that suits most of its elements."""
-    _, extents, strides = matrices
-    reach = np.where((extents > 1) & (strides != 0), np.abs(strides), np.inf)
-    sizes = volumes(extents)
-    return ALONG_ROWS if 2 * sizes[reach[:, 1] < reach[:, 2]].sum() > sizes.sum() else 0

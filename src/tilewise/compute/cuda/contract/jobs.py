@@ -28,7 +28,7 @@ from tilewise.tables.elementwise import Ints
 
 Jobs: TypeAlias = NDArray[np.int32]  # (jobs, 8), each row a ``Job``
 
-_PANEL_SHARE = 0.22  # of L2, whose two halves may each keep a copy
+PANEL_SHARE = 0.22  # of L2, whose two halves may each keep a copy
 
 
 class Schedule(NamedTuple):
@@ -51,6 +51,13 @@ class _Stretches(NamedTuple):
     last_steps: Ints  # where it ends within its last pair
 
 
+def estimate(card: Card, table: GroupedContraction) -> float:
+    steps = np.add.reduceat((-(-table.a.extents[:, 2] // STEP))[table.pair_a], table.first[:-1])
+    return (
+        LAUNCH_CYCLES + assign(card, table, (*grouped_menu(card, table.dtype), None), steps).total
+    )
+
+
 def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None] = ()) -> Schedule:
     among = among or (*grouped_menu(card, table.dtype), None)
     depths = table.a.extents[:, 2]
@@ -67,7 +74,7 @@ def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None
     length = kinds.lasts / parts
     usual = max(kinds.total / 32, 4 * float(np.median(length)))
     longer = log2_ceil(length / usual)
-    turn = turns(table, int(card.l2_bytes * _PANEL_SHARE))
+    turn = turns(table, int(card.l2_bytes * PANEL_SHARE))
     order = np.argsort((turn - longer * (turn.max() + 1))[stretches.output], kind="stable")
     launches, bundled = [], []
     for number in np.flatnonzero(np.bincount(kinds.numbers)).tolist():

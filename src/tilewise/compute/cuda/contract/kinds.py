@@ -17,7 +17,7 @@ from tilewise.compute.cuda.contract.route import (
 )
 from tilewise.dtypes import DType
 from tilewise.structure.rows import volumes
-from tilewise.tables import GroupedContraction
+from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -87,6 +87,14 @@ def assign(
     chosen = numbers, np.arange(len(numbers))
     spread = terms[of_output], pairs[of_output]
     return Kinds(numbers[of_output], spread, lasts[chosen][of_output], totals[chosen].sum())
+
+
+def lies_along_rows(matrices: Matrices) -> bool:
+    """Whether most elements have their nearest neighbours in the next row."""
+    _, extents, strides = matrices
+    reach = np.where((extents > 1) & (strides != 0), np.abs(strides), np.inf)
+    sizes = volumes(extents)
+    return bool(2 * sizes[reach[:, 1] < reach[:, 2]].sum() > sizes.sum())
 
 
 def log2_ceil(values: Any) -> Ints:
@@ -205,6 +213,6 @@ def _choose(cycles: Floats) -> Ints:
             return choice
         without = [cycles[kinds[kinds != kind]].min(axis=0).sum() for kind in kinds]
         total = cycles[kinds].min(axis=0).sum()
-        if min(without) - total > max(3 * LAUNCH_CYCLES, _LEAST_GAIN * total):
+        if min(without) - total > max(5 * LAUNCH_CYCLES, _LEAST_GAIN * total):
             return choice
         kinds = np.delete(kinds, np.argmin(without))

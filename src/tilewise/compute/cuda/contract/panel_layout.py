@@ -11,9 +11,9 @@ from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code, c_type
 from tilewise.compute.cuda.contract.indexing import (
     A,
+    Axis,
     B,
     C,
-    Axis,
     Group,
     divisor,
     pack_groups,
@@ -21,6 +21,7 @@ from tilewise.compute.cuda.contract.indexing import (
     run_of,
     walk,
 )
+from tilewise.compute.cuda.contract.panel_jobs import cell_edge
 from tilewise.compute.cuda.contract.route import (
     LINE,
     SECTOR,
@@ -31,17 +32,24 @@ from tilewise.compute.cuda.contract.route import (
     round_up,
 )
 from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher
-from tilewise.dtypes import DType, is_half
+from tilewise.dtypes import DType
 from tilewise.tables import Contraction
 
-AS_GIVEN = np.dtype("u1")  # the type under which strides are not scaled
-_WARPS = 8
+_AS_GIVEN = np.dtype("u1")  # the type under which strides are not scaled
+WARPS = 8
 # Cycles of a multiprocessor, fitted on Hopper.
-_JOB, _LOADED_LINE, _SECTOR_MOVED, _MEMORY = 120, 1.5, 1.0, 1.1
+_JOB, _LOADED_LINE, _BYTE, _MEMORY = 100, 1.2, 0.01, 1.05
 
 
-def cell_edge(dtype: DType) -> int:
-    return 64 if is_half(dtype) else 8
+def row_unit(dtype: DType, turned: bool) -> int:
+    """A matrix's rows are padded to a multiple of this."""
+    return cell_edge(dtype) if turned else 8
+
+
+def packing_cycles(card: Card, jobs: float, lines: float, fetched: float, written: float) -> float:
+    """Given the warps' jobs, the lines that their loads touch, and the bytes from and to L2."""
+    issuing = _JOB * jobs + _LOADED_LINE * lines + _BYTE * (fetched + written)
+    return overlapped(issuing / card.multiprocessors, _MEMORY * memory_cycles(card, 2 * written))
 
 
 class Panels(NamedTuple):
@@ -60,6 +68,10 @@ class Panels(NamedTuple):
         return ceil_div(self.terms, cell_edge(self.dtype))
 
     @property
+    def row_unit(self) -> int:
+        return row_unit(self.dtype, self.turned)
+
+    @property
     def step_places(self) -> int:
         return self.rows * cell_edge(self.dtype) * self.dtype.itemsize // WIDE_BYTES
 
@@ -76,26 +88,17 @@ class Panels(NamedTuple):
     def jobs(self) -> tuple[int, int, int]:
         """Of the warps: near each other along Y, along X, and further along Y."""
         down = ceil_div(self.y.size + self.matrices * self.blanks, 32)
-        far = ceil_div(down, _WARPS)
+        far = ceil_div(down, WARPS)
         return ceil_div(down, far), ceil_div(self.x.size * self.dtype.itemsize, LINE), far
 
-    def counts(self) -> tuple[float, float, float, float]:
-        """Jobs, the lines that their loads touch, the sectors that move, and the bytes."""
-        size, elements = self.dtype.itemsize, self.x.size * self.y.size
-        of_warp = run_of(self.y.box(32), 0) * size
-        of_block = run_of(self.y.box(32 * _WARPS) + self.x.box(LINE // size), 0) * size
-        lines = elements * size * (1 / LINE + (1 - size / LINE) / of_warp)
-        sectors = elements * size * (1 / SECTOR + (1 - size / SECTOR) / of_block)
-        written = self.places * WIDE_BYTES
-        return prod(self.jobs), lines, sectors + written / SECTOR, elements * size + written
-
     def cycles(self, card: Card) -> float:
-        jobs, lines, sectors, nbytes = self.counts()
-        return overlapped(
-            (_JOB * jobs + _LOADED_LINE * lines) / card.multiprocessors,
-            _SECTOR_MOVED * sectors / card.multiprocessors,
-            _MEMORY * memory_cycles(card, nbytes),
-        )
+        size = self.dtype.itemsize
+        of_warp = run_of(self.y.box(32), 0) * size
+        of_block = run_of(self.y.box(32 * WARPS) + self.x.box(LINE // size), 0) * size
+        nbytes = self.x.size * self.y.size * size
+        lines = nbytes * (1 / LINE + (1 - size / LINE) / of_warp)
+        fetched = nbytes * (1 + (SECTOR - size) / of_block)
+        return packing_cycles(card, prod(self.jobs), lines, fetched, self.places * WIDE_BYTES)
 
 
 def layouts(table: Contraction, slot: int, terms: Group) -> list[Panels]:
@@ -107,7 +110,7 @@ def layouts(table: Contraction, slot: int, terms: Group) -> list[Panels]:
         y = [Axis(extent, (stride, unit, 0)) for extent, stride, unit in _digits(batch, slot)]
         y += [Axis(extent, (stride, 0, unit)) for extent, stride, unit in _digits(across, slot)]
         y.sort(key=lambda axis: reach(axis.strides, 0))
-        padded = round_up(rows.size, cell_edge(table.dtype) if turned else 8)
+        padded = round_up(rows.size, row_unit(table.dtype, turned))
         sizes = batch.size, padded, terms.size
         found.append(Panels(table.dtype, turned, Group(x), Group(tuple(y)), *sizes))
     return found
@@ -132,19 +135,19 @@ def fastest_layouts(card: Card, table: Contraction) -> tuple[Panels, Panels]:
 
 def pack_launcher(gpu: Gpu, table: Contraction, both: Sequence[Panels]) -> Launcher:
     """``launch(workspace, a, b)``. The copy of B follows that of A."""
-    groups, axes = pack_groups([group for x in both for group in (x.x, x.y)], AS_GIVEN, AS_GIVEN)
+    groups, axes = pack_groups([group for x in both for group in (x.x, x.y)], _AS_GIVEN, _AS_GIVEN)
     shape, half = b"", len(groups) // 2
     for slot, panels in enumerate(both):
         near, spans, _ = panels.jobs
         cell = cell_edge(table.dtype) ** 2 * table.dtype.itemsize // WIDE_BYTES
         fields = [*divisor(near), *divisor(spans), *divisor(panels.blanks or 1), prod(panels.jobs)]
         fields += [panels.y.size + panels.matrices * panels.blanks, panels.terms]
-        fields += [slot * both[A].places, panels.steps * panels.step_places]
+        fields += [slot * both[A].places]
         fields += (cell, panels.step_places) if panels.turned else (panels.step_places, cell)
-        fields += [(table.conj_a, table.conj_b)[slot]]
+        fields += [panels.steps * panels.step_places, (table.conj_a, table.conj_b)[slot]]
         shape += groups[slot * half :][:half] + struct.pack("=14I", *fields)
     shape += axes
-    grid = Grid(ceil_div(sum(prod(x.jobs) for x in both), _WARPS), 32 * _WARPS, early=True)
+    grid = Grid(ceil_div(sum(prod(x.jobs) for x in both), WARPS), 32 * WARPS, early=True)
     code = Code.of("panels_pack.cu", "panels_pack", ELEMENT=c_type(table.dtype))
     launch = gpu.launcher(code, grid, ("P", "P", "P", f"{len(shape)}s"))
     return lambda space, a, b: launch(space, a, b, shape)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from tilewise.compute.backend import Launch
+from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import c_type
 from tilewise.dtypes import FLOAT64, TUNED, DType, is_half, real_type
@@ -37,6 +37,15 @@ class Route(NamedTuple):
 
     cycles: float
     build: Callable[[], Launch]
+
+
+def is_asked(name: str, settings: Settings) -> bool:
+    return name in dict(settings.kernels).get("cuda", ())
+
+
+def no_gain(cycles: float, fastest: str, best: float) -> str:
+    own, other = cycles / CYCLES_PER_MICROSECOND, best / CYCLES_PER_MICROSECOND
+    return f"estimated at {own:,.1f} µs, no clear gain on the {other:,.1f} µs of {fastest}"
 
 
 def form_of(table: Contraction) -> Contraction:

@@ -47,9 +47,7 @@ DEVICE void multiply(const Shape& shape, Shared& shared, char* memory, Out alpha
       const Header header = shared.headers[ring.stage];
       warp.add_stage(header.start, {header.terms, header.rounds});
       shift = header.shift;
-#ifndef NO_FENCE
       fence_for_copies();
-#endif
       shared.emptied[ring.stage].arrive();
     }
     warp.scale(alpha);

@@ -104,6 +104,12 @@ DEVICE uint32 fresh_thread_index() {
 // A value that the compiler must keep in a register, because it cannot work it out again.
 DEVICE uint32 pinned(uint32 x) { return __shfl_sync(0xffffffff, x, threadIdx.x % 32); }
 
+// An address whose sum the compiler would else take apart, and add up again at each use.
+template <class V> DEVICE V* summed_once(V* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 // A value that the compiler then knows to be the same throughout the warp.
 DEVICE int uniform(int x) { return __shfl_sync(0xffffffff, x, 0); }
 

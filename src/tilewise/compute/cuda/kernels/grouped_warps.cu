@@ -3,7 +3,7 @@
 // Macros: those of contract_block.cuh, for a block of one warp; LOADS (doubles in flight).
 #include "grouped_store.cuh"
 
-constexpr int WARPS = 4, PARTS = Warp::PARTS;
+constexpr int MOST_WARPS = 4, PARTS = Warp::PARTS;
 
 // The part of a pair that belongs to the job.
 struct alignas(16) Pair {
@@ -71,27 +71,31 @@ DEVICE Pair look_up(const Work& work, const Job& job, int pair) {
           int(a.column_stride), int(b.row_stride), int(b.column_stride), end - first};
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT / WARPS)
+struct Own {
+  Pair pairs[32];
+  Place place;
+};
+
+extern "C" __global__ void __launch_bounds__(32 * MOST_WARPS, RESIDENT / MOST_WARPS)
     grouped_warps(const __grid_constant__ Work work, Out alpha, uint32 jobs) {
-  __shared__ Pair all_pairs[WARPS][32];
-  __shared__ Place places[WARPS];
+  extern __shared__ __align__(16) char memory[];
   release_next_kernel();
-  const uint32 own = uniform(threadIdx.x / 32), number = blockIdx.x * WARPS + own;
+  const uint32 number = uniform((blockIdx.x * uint64(blockDim.x) + threadIdx.x) / 32);
+  Own& own = reinterpret_cast<Own*>(memory)[uniform(threadIdx.x / 32)];
   if (number < jobs) {
     const Job job = work.jobs[number];
-    Pair* pairs = all_pairs[own];
     Warp warp(Lane(), 0, 0, work.flags);
     for (int first = job.pair; first < job.end; first += 32) {
       const int lane = threadIdx.x % 32, count = min(job.end - first, 32);
       const Place place = place_of(work, job);
       const Pair pair = look_up(work, job, first + min(lane, count - 1));
       __syncwarp();
-      pairs[lane] = pair;
-      if (lane == 0) places[own] = place;
+      own.pairs[lane] = pair;
+      if (lane == 0) own.place = place;
       __syncwarp();
-      add_pairs<MI, NI>(warp, pairs, count, place.rows, place.columns);
+      add_pairs<MI, NI>(warp, own.pairs, count, place.rows, place.columns);
     }
-    store_fragments(warp, places[own], alpha, work.flags);
+    store_fragments(warp, own.place, alpha, work.flags);
   }
   end_in_order();
 }

@@ -6,7 +6,6 @@
 // matrix hold anything. A cell of real parts is followed by that of the imaginary ones. Places count
 // chunks of 16 bytes.
 #pragma once
-#include "contract_index.cuh"
 #include "contract_ptx.cuh"
 
 using Real = Either<is_complex<T>, Either<sizeof(T) == 8, float, double>, T>;

@@ -1,219 +1,100 @@
-// Multiplies what panels_pack.cu has laid out, into a C of any strides. Mirrors panels.py.
+// Multiplies operands that lie as panels.cuh says. Mirrors panel_jobs.py.
 //
 // A block stays and takes tile after tile. One thread copies into a ring of stages, eight warps
 // multiply and lay their sums on a sheet, and the other warps write that along C's own order.
-#include "panels_sums.cuh"
+#include "panels_write.cuh"
 
-constexpr int WRITERS = 224, THREADS = WORKERS + WRITERS + 32, MOST_EDGE = 256;
+constexpr int THREADS = WORKERS + WRITERS + 32, MOST_EDGE = 256;
 
-struct Source { uint32 start, matrix, step, rows; };  // places, and the rows that a step holds
+// A tile of C. The blocks take the jobs in turn, and each ends with one that has no steps.
+struct alignas(16) Job {
+  uint16 rows, columns;
+  uint32 steps, stretch;  // its first
+  uint32 phase;
+  int64 start;      // in C
+  uint32 sides[2];  // where the offsets of its rows and of its columns are listed
+};
+
+// Part of a tile's sum, whose steps lie evenly in the copies of A and B.
+struct alignas(16) Stretch { uint32 places[2], apart[2], bytes[2], steps; };
 
 struct Shape {
-  Group batch, sides[2];  // the offsets are those in C, in elements
-  Source sources[2];
-  uint32 edges[2], counts[2];  // of the tiles, down and across
-  uint32 band, batch_band;     // so many columns of tiles run together, and so many matrices
-  uint32 jobs, steps, part_steps, part_elements;
+  const Job* jobs;
+  const Stretch* stretches;
+  const int32* offsets;
   Room room;
-  // A warp writes `head` pieces along the fast side by `together` positions of the other. If C goes
-  // on along the other side after each `period` of the fast one, heads start with those.
-  uint32 fast, together, period, wide, flags;
-  Divisor head;
-  Axis axes[MAX_AXES];
+  Writing writing;
 };
 
-// Numbers go down a band of columns, and then down the next. Returns the row and the column.
-DEVICE uint2 in_bands(uint32 number, uint32 down, uint32 across, uint32 band) {
-  const uint32 left = number / (band * down) * band, width = min(across - left, band);
-  number -= left * down;
-  return {number / width, left + number % width};
-}
-
-struct Job {
-  uint32 part, matrix, first[2], sizes[2], steps;
-
-  DEVICE Job(const Shape& shape, uint32 number) {
-    const uint32 tiles = shape.counts[0] * shape.counts[1], in_part = tiles * shape.batch.size;
-    part = number / in_part;
-    const uint2 own = in_bands(number - part * in_part, tiles, shape.batch.size, shape.batch_band);
-    const uint2 tile = in_bands(own.x, shape.counts[0], shape.counts[1], shape.band);
-    matrix = own.y, first[0] = tile.x * shape.edges[0], first[1] = tile.y * shape.edges[1];
-#pragma unroll
-    for (int i = 0; i < 2; i++) sizes[i] = min(shape.sides[i].size - first[i], shape.edges[i]);
-    steps = min(shape.steps - part * shape.part_steps, shape.part_steps);
+// Calls visit(job, next) for each of the block's jobs, which are looked up well before.
+template <class Visit> DEVICE void for_each_job(const Shape& shape, Visit visit) {
+  const Job* own = shape.jobs + blockIdx.x;
+#pragma unroll 1
+  for (Job job = *own, next = *(own += gridDim.x); job.steps;) {
+    const Job later = *(own += gridDim.x);
+    visit(job, next);
+    job = next, next = later;
   }
-};
+}
 
 DEVICE void copy(const Shape& shape, Barriers& barriers, char* memory, const uint4* panels) {
   const Room& room = shape.room;
   Turn ring;
-  for (uint32 number = blockIdx.x; number < shape.jobs; number += gridDim.x) {
-    const Job job(shape, number);
-    uint32 places[2], bytes[2];
-#pragma unroll
-    for (int i = 0; i < 2; i++) {
-      const Source source = shape.sources[i];
-      places[i] = source.start + job.matrix * source.matrix + job.first[i] * PARTS * LINE_CHUNKS +
-                  job.part * shape.part_steps * source.step;
-      bytes[i] = min(source.rows - job.first[i], shape.edges[i]) * PARTS * LINE_BYTES;
-    }
+  Stretch ahead = shape.stretches[shape.jobs[blockIdx.x].stretch];
+  wait_for_previous_kernel();
+  for_each_job(shape, [&](Job job, Job next) {
+    Stretch now{};
 #pragma unroll 1
-    for (int left = job.steps, count; left > 0; left -= count, ring.advance(room.stages)) {
+    while (job.steps) {
       Barrier& filled = barriers.filled[ring.stage];
-      count = STAGE_STEPS - left % STAGE_STEPS;  // an odd step comes first
       barriers.emptied[ring.stage].wait(ring.parity ^ 1);
-      filled.arrive_expecting(count * (bytes[0] + bytes[1]));
       char* to = memory + ring.stage * STAGE_STEPS * room.step;
-      for (int step = 0; step < count; step++, to += room.step) {
+      ring.advance(room.stages);
+#pragma unroll 1
+      do {  // an odd step comes first, in a stage of its own
+        if (!now.steps) {
+          now = ahead;
+          ahead = shape.stretches[now.steps < job.steps ? ++job.stretch : next.stretch];
+        }
 #pragma unroll
         for (int i = 0; i < 2; i++) {
-          copy_bulk(to + i * room.b_start, panels + places[i], bytes[i], filled);
-          places[i] += shape.sources[i].step;
+          copy_bulk(to + i * room.b_start, panels + now.places[i], now.bytes[i], filled);
+          now.places[i] += now.apart[i];
         }
-      }
+        now.steps--, job.steps--, to += room.step;
+        if (job.steps % STAGE_STEPS) filled.expect(now.bytes[0] + now.bytes[1]);
+      } while (job.steps % STAGE_STEPS);
+      filled.arrive_expecting(now.bytes[0] + now.bytes[1]);
     }
-  }
-}
-
-// A tile's positions along one side: their offsets in C, and their distance on the sheet.
-struct Side {
-  const int32* offsets;
-  uint32 size, step;
-};
-
-// Writes a sheet, N elements at a time. A lane keeps a few positions of the slow side while it goes
-// along the fast one. Those beyond the edge repeat its first, so that they need no test.
-template <int N, bool ADD>
-DEVICE void write_sheet(const Shape& shape, const char* sheet, Stored* c, uint32 matrix, Side fast,
-                        Side slow, int phase) {
-  using Piece = Pack<Stored, N>;
-  constexpr int AT_ONCE = least(5, (ADD ? 32 : 48) / sizeof(Piece));
-  constexpr int ALONG = sizeof(Piece) <= 4 && !ADD ? 2 : 1;
-  uint32 top = threadIdx.x % 32;
-  const int lane = shape.head.take_digit(top), apart = N * shape.head.value;
-  if (top >= shape.together) return;
-  top += (threadIdx.x - WORKERS) / 32 * AT_ONCE * shape.together;
-#pragma unroll 1
-  for (; top < slow.size; top += WRITERS / 32 * AT_ONCE * shape.together) {
-    uint32 offsets[AT_ONCE], lines[AT_ONCE];
-#pragma unroll
-    for (int i = 0; i < AT_ONCE; i++) {
-      const uint32 y = top + i * shape.together < slow.size ? top + i * shape.together : top;
-      offsets[i] = matrix + slow.offsets[y], lines[i] = y * slow.step;
-    }
-#pragma unroll 1
-    for (int first = N * lane - phase; first < int(fast.size); first += ALONG * apart) {
-      Piece values[ALONG][AT_ONCE];
-      uint32 starts[ALONG];
-      auto exists = [&](int j) { return uint32(first + j * apart) < fast.size; };
-      auto place = [&](int j, int i) {
-        return reinterpret_cast<Piece*>(c + int32(starts[j] + offsets[i]));
-      };
-#pragma unroll
-      for (int j = 0; j < ALONG; j++) {
-        const uint32 x = exists(j) ? first + j * apart : 0;
-        starts[j] = fast.offsets[x];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-          values[j][i] = *reinterpret_cast<const Piece*>(sheet + (lines[i] + x * fast.step));
-        }
-      }
-#pragma unroll
-      for (int j = 0; j < ALONG; j++) {
-        if (!exists(j)) continue;
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-          if constexpr (ADD) values[j][i].at[0] = place(j, i)->at[0] + values[j][i].at[0];
-        }
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) store_whole(place(j, i), values[j][i]);
-      }
-    }
-  }
-}
-
-// The same where the fast side has long runs, each of a `period`. Writing part of a sector is slow,
-// so the lanes start each run at the sector that it starts in.
-template <int N, bool ADD>
-DEVICE void write_runs(const Shape& shape, const char* sheet, Stored* c, uint32 matrix, Side fast,
-                       Side slow, int phase) {
-  using Piece = Pack<Stored, N>;
-  constexpr int AT_ONCE = least(5, (ADD ? 32 : 48) / sizeof(Piece));
-  constexpr int ALONG = sizeof(Piece) <= 4 && !ADD ? 2 : 1;
-  const uint32 own = (threadIdx.x - WORKERS) / 32 * AT_ONCE;
-#pragma unroll 1
-  for (int start = 0, end = shape.period - phase; start < fast.size; start = end, end += shape.period) {
-    const uint32 length = min(uint32(end), fast.size) - start, first = matrix + fast.offsets[start];
-#pragma unroll 1
-    for (uint32 top = own; top < slow.size; top += WRITERS / 32 * AT_ONCE) {
-      uint32 offsets[AT_ONCE], lines[AT_ONCE], places[AT_ONCE];
-#pragma unroll
-      for (int i = 0; i < AT_ONCE; i++) {
-        const uint32 y = top + i < slow.size ? top + i : top;
-        offsets[i] = first + slow.offsets[y], lines[i] = y * slow.step + start * fast.step;
-        const uint32 early = (uint32(uint64(c)) / sizeof(Stored) + offsets[i]) % (32 / sizeof(Stored));
-        places[i] = N * (threadIdx.x % 32) - (N == 1) * early;
-      }
-#pragma unroll 1
-      for (uint32 done = 0; done < length + (N == 1) * (32 / sizeof(Stored) - 1); done += ALONG * 32 * N) {
-        Piece values[ALONG * AT_ONCE];
-        auto x = [&](int i) { return places[i / ALONG] + done + i % ALONG * 32 * N; };
-        auto to = [&](int i) { return reinterpret_cast<Piece*>(c + int32(offsets[i / ALONG] + x(i))); };
-#pragma unroll
-        for (int i = 0; i < ALONG * AT_ONCE; i++) {
-          const uint32 from = lines[i / ALONG] + min(x(i), length - N) * fast.step;
-          values[i] = *reinterpret_cast<const Piece*>(sheet + from);
-          if constexpr (ADD) {
-            if (x(i) < length) values[i].at[0] = to(i)->at[0] + values[i].at[0];
-          }
-        }
-#pragma unroll
-        for (int i = 0; i < ALONG * AT_ONCE; i++) {
-          if (x(i) < length) store_whole(to(i), values[i]);
-        }
-      }
-    }
-  }
+  });
 }
 
 DEVICE void write(const Shape& shape, Barriers& barriers, const char* sheet, Stored* c) {
-  constexpr int WIDE = 16 / sizeof(Stored);
   __shared__ int32 tables[2][2][MOST_EDGE];  // for every other tile, and for each side
-  const bool wide = is_half<Stored> && shape.wide && uint64(c) % 16 == 0;
+  const uint32 own = threadIdx.x - WORKERS;
+  int32 ahead[3];  // of a row and of two columns
+  auto look_up = [&](const Job& job) {
+    if (own < job.rows) ahead[0] = shape.offsets[job.sides[0] + own];
+    if (own < job.columns) ahead[1] = shape.offsets[job.sides[1] + own];
+    if (own + WRITERS < job.columns) ahead[2] = shape.offsets[job.sides[1] + own + WRITERS];
+  };
+  look_up(shape.jobs[blockIdx.x]);
   Turn turn, table;
-  for (uint32 number = blockIdx.x; number < shape.jobs; number += gridDim.x) {
-    const Job job(shape, number);
+  for_each_job(shape, [&](Job job, Job next) {
     auto& offsets = tables[table.stage];
-#pragma unroll 1
-    for (uint32 i = threadIdx.x - WORKERS; i < job.sizes[0] + job.sizes[1]; i += WRITERS) {
-      const bool across = i >= job.sizes[0];
-      const uint32 own = i - across * job.sizes[0], first = across ? job.first[1] : job.first[0];
-      offsets[across][own] = locate(shape.axes, shape.sides[across], first + own).offsets[2];
-    }
-    const uint32 matrix =
-        locate(shape.axes, shape.batch, job.matrix).offsets[2] + job.part * shape.part_elements;
+    offsets[0][own] = ahead[0], offsets[1][own] = ahead[1];
+    if (own + WRITERS < MOST_EDGE) offsets[1][own + WRITERS] = ahead[2];
+    look_up(next);
     auto side = [&](uint32 across) {
-      return Side{offsets[across], across ? job.sizes[1] : job.sizes[0], shape.room.steps[across]};
+      return Side{offsets[across], across ? job.columns : job.rows, shape.room.steps[across]};
     };
-    const Side fast = side(shape.fast), slow = side(!shape.fast);
-    const int phase = (shape.fast ? job.first[1] : job.first[0]) % shape.period;
+    const Sheet laid{sheet, side(shape.writing.fast), side(!shape.writing.fast), int(job.phase)};
     meet<1, WRITERS>();
     barriers.laid.wait(turn.parity);
-#ifdef NO_WRITE
-    if (shape.jobs) {} else
-#endif
-    if (!shape.together && !wide) {
-      if (!is_half<Stored> && shape.flags & ACCUMULATE) write_runs<1, !is_half<Stored>>(shape, sheet, c, matrix, fast, slow, phase);
-      else write_runs<1, false>(shape, sheet, c, matrix, fast, slow, phase);
-    } else if constexpr (is_half<Stored>) {
-      if (wide) write_sheet<WIDE, false>(shape, sheet, c, matrix, fast, slow, phase);
-      else write_sheet<1, false>(shape, sheet, c, matrix, fast, slow, phase);
-    } else if (shape.flags & ACCUMULATE) {
-      write_sheet<1, !is_half<Stored>>(shape, sheet, c, matrix, fast, slow, phase);
-    } else write_sheet<1, false>(shape, sheet, c, matrix, fast, slow, phase);
+    write_sheet(shape.writing, laid, summed_once(c + job.start));
     barriers.written.arrive();
     turn.advance(1), table.advance(2);
-  }
+  });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -230,20 +111,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   __syncthreads();
   release_next_kernel();
 
-  // The others touch global memory only after the one that copies, so it waits for all.
+  // C is touched only after the first copies, so only their thread waits for the kernel before.
   if (threadIdx.x < WORKERS) {
-    set_register_count<184, true>();
+    set_register_count<176, true>();
     Worker worker{shape.room, barriers, memory, alpha};
-    for (uint32 number = blockIdx.x; number < shape.jobs; number += gridDim.x) {
-      const Job job(shape, number);
-      multiply_tile(worker, job.sizes[0], job.sizes[1], job.steps);
-    }
+    for_each_job(shape, [&](Job job, Job) {
+      multiply_tile(worker, uniform(job.rows), uniform(job.columns), uniform(job.steps));
+    });
   } else {
-    set_register_count<72, false>();
+    set_register_count<80, false>();
     if (threadIdx.x < WORKERS + WRITERS) write(shape, barriers, memory + shape.room.sheet, c);
-    else if (threadIdx.x == THREADS - 1) {
-      wait_for_previous_kernel();
-      copy(shape, barriers, memory, panels);
-    }
+    else if (threadIdx.x == THREADS - 1) copy(shape, barriers, memory, panels);
   }
 }

@@ -38,9 +38,7 @@ struct Worker {
 
   // Gives back the stage that was taken last.
   DEVICE void give_back() {
-#ifndef NO_FENCE
     if constexpr (!is_half<T>) fence_for_copies();
-#endif
     __syncwarp();
     if (threadIdx.x % 32 == 0) barriers.emptied[held].arrive();
   }
@@ -51,9 +49,6 @@ struct Worker {
 
   template <class Lay> DEVICE void with_sheet(Lay lay) {
     barriers.written.wait(sheet.parity ^ 1);
-#ifdef NO_LAY
-    if (room.stages > 100)
-#endif
     lay(memory + room.sheet);
     barriers.laid.arrive();
     sheet.advance(1);
@@ -187,9 +182,6 @@ template <int M, int N> DEVICE void add_steps(Worker& worker, double (&sums)[M][
     stage = worker.take();
   }
   read(0);
-#ifdef STAGGER
-  if (threadIdx.x >= 128) { const uint32 t = clock(); while (uint32(clock()) - t < 16 * M * N) {} }
-#endif
 #pragma unroll 1
   for (int left = steps / 2; left > 0; left--) {
 #pragma unroll
