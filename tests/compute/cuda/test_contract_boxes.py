@@ -16,13 +16,14 @@ from support.box_cases import (
     random_launch,
 )
 from tilewise.compute.backend import Settings, choose_kernel
-from tilewise.compute.cuda.contract import blocks, box, permuted
+from tilewise.compute.cuda.contract import blocks, box
 from tilewise.compute.cuda.contract.box_shapes import warps
 from tilewise.compute.cuda.contract.dense import ROUTES
 from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.panel_layout import fastest_layouts
 from tilewise.compute.cuda.contract.panels import Tiling, prepare_panels
+from tilewise.compute.cuda.contract.permuted import with_copies
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import TUNED, as_dtype
 from tilewise.testing._cases import contraction, grouped
@@ -116,7 +117,12 @@ def test_copies_for_cublas_are_padded_in_half_precision(cuda, seed):
     rng, backend = generator("padded", seed), get_backend(cuda)
     case = random_case(rng, "float16", 400, **(ROUNDED if seed % 2 else {}))
     moves = (0, 1, 2), (0, 2), (1, 2), (0, 1)
-    routes = (permuted._moving(backend, case.table, Settings(), x, 1 << 40) for x in moves)
+
+    def by_cublas(product, _):
+        route = ROUTES["cublas gemm"](backend, product, Settings())
+        return None if isinstance(route, str) else route
+
+    routes = (with_copies(backend, case.table, Settings(), x, 1 << 40, by_cublas) for x in moves)
     launches = [route.build() for route in routes if route]
     assert "A and B and C permuted" in launches[0].detail
     check(backend, case, rng, launches)

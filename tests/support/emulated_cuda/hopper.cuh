@@ -4,6 +4,8 @@
 
 inline uint32 shared_address(const void* at) { return (const char*)at - shared_memory; }
 
+template <class V> V* settled(V* shared) { return shared; }
+
 struct Barrier {
   int arrivals, missing, bytes, phase;
 
@@ -38,6 +40,7 @@ inline void store_bulk(void* to, const void* from, uint32 bytes) {
   memcpy(to, from, bytes);
 }
 
+inline bool is_elected() { return __syncwarp(), threadIdx.x % 32 == 0; }
 inline void wait_for_bulk_stores() {}
 inline void fence_for_copies() {}
 inline void begin_products() {}

@@ -4,6 +4,7 @@ That pays where matrices with ragged edges are each used many times.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,12 +22,14 @@ from tilewise.compute.cuda.contract.locality import turns
 from tilewise.compute.cuda.contract.panel_jobs import (
     MOST_PLACES,
     Edges,
+    Listed,
     Tiles,
     Writing,
     aligned_panels,
     cell_edge,
     even_cuts,
     multiplier,
+    sheet_side,
     tile_cycles,
     tile_edges,
     tile_units,
@@ -119,6 +122,9 @@ def grouped_panel_route(gpu: Gpu, table: GroupedContraction, room: float) -> Rou
     spans = (np.abs(x.strides[:, 1:] * x.extents[:, 1:]).max() for x in (table.a, table.b))
     if max(spans) >= 2**30 or np.abs(table.c.strides[:, 1:]).max() >= _MOST_STRIDE:
         return "an offset exceeds 32 bits"
+    order = partial(turns, table, int(card.l2_bytes * PANEL_SHARE))
+    if swap := lies_along_rows(table.c) == sheet_side(dtype):
+        table = _transposed(table)
     a = _Copies.of(table.a, dtype, 0)
     b = _Copies.of(table.b.transposed(), dtype, a.starts[-1])
     if b.starts[-1] >= MOST_PLACES or LINE + b.starts[-1] * WIDE_BYTES >= room:
@@ -138,7 +144,19 @@ def grouped_panel_route(gpu: Gpu, table: GroupedContraction, room: float) -> Rou
     busy, edges = min((cycles(edges), edges) for edges in largest)
     packing = sum(_packing_cycles(card, copies) for copies in (a, b))
     total = 2 * LAUNCH_CYCLES + packing + overlapped(busy, memory_cycles(card, table.traffic))
-    return Route(total, partial(_prepare, gpu, table, (a, b), edges, steps))
+
+    def build() -> Launch:
+        listed = _listed(table, (a, b), edges, steps, order().argsort(kind="stable"))
+        return _launch(gpu, table, (a, b), edges, listed, swap)
+
+    return Route(total, build)
+
+
+def _transposed(table: GroupedContraction) -> GroupedContraction:
+    """The same product with A and B exchanged."""
+    a, b, c = (matrices.transposed() for matrices in (table.b, table.a, table.c))
+    table = replace(table, conj_a=table.conj_b, conj_b=table.conj_a)
+    return replace(table, a=a, b=b, c=c, pair_a=table.pair_b, pair_b=table.pair_a)
 
 
 def _packing_cycles(card: Card, copies: _Copies) -> float:
@@ -150,26 +168,31 @@ def _packing_cycles(card: Card, copies: _Copies) -> float:
 
 
 def _writing(table: GroupedContraction) -> Writing:
-    fast = int(not lies_along_rows(table.c))
+    fast = sheet_side(table.dtype)
     sizes, strides = table.c.extents[:, 1 + fast], table.c.strides[:, 1 + fast]
     if ((strides == 1) | (sizes == 1)).all():
         return Writing(fast, _MOST_EDGE, 0, False, _MOST_EDGE, False)
     return Writing(fast, 1, 32, False, 1, False)
 
 
-def _prepare(
-    gpu: Gpu, table: GroupedContraction, both: Sequence[_Copies], edges: Edges, steps: Ints
+def _launch(
+    gpu: Gpu,
+    table: GroupedContraction,
+    both: Sequence[_Copies],
+    edges: Edges,
+    listed: Listed,
+    swap: bool,
 ) -> Launch:
     pack, pack_bytes = _pack_launcher(gpu, table, both)
-    listed, turned = _listed(gpu.card, table, both, edges, steps), [x.turned for x in both]
-    multiply, nbytes = multiplier(gpu, table, edges, turned, _writing(table), *listed)
+    turned = [copies.turned for copies in both]
+    multiply, nbytes = multiplier(gpu, table, edges, turned, _writing(table), listed)
 
     def run(out: Buffer, inputs: Sequence[Buffer], scalars: Sequence[Any], space: Buffer) -> None:
         panels = aligned_panels(space.address)
-        pack(panels, inputs[0].address, inputs[1].address)
+        pack(panels, inputs[swap].address, inputs[not swap].address)
         multiply(out.address, panels, scalars[0].tobytes())
 
-    detail = f"panels in {len(listed[0].rows):,} tiles of up to {edges[0]}×{edges[1]}"
+    detail = f"panels in {len(listed.tiles.rows):,} tiles of up to {edges[0]}×{edges[1]}"
     return Launch(run, detail, LINE + int(both[1].starts[-1]) * WIDE_BYTES, pack_bytes + nbytes)
 
 
@@ -206,10 +229,9 @@ def _pack_launcher(
 
 
 def _listed(
-    card: Card, table: GroupedContraction, both: Sequence[_Copies], edges: Edges, steps: Ints
-) -> tuple[Tiles, list[Any], Ints]:
-    """The tiles, a stretch for each of their pairs, and the offsets of C's rows and columns."""
-    order = turns(table, int(card.l2_bytes * PANEL_SHARE)).argsort(kind="stable")
+    table: GroupedContraction, both: Sequence[_Copies], edges: Edges, steps: Ints, order: Ints
+) -> Listed:
+    """A tile has a stretch for each pair of its output."""
     batch, m, n = table.c.extents.T
     down, across = -(-m // edges[0]), -(-n // edges[1])
     item, number = enumerate_pieces((batch * down * across)[order])
@@ -235,5 +257,5 @@ def _listed(
     start = table.c.offsets[output] + (strides * np.column_stack([matrix, top, left])).sum(axis=1)
     distinct, ramps = np.unique(strides[:, 1:], return_inverse=True)
     lists = _MOST_EDGE * ramps.reshape(-1, 2).T
-    tiles = Tiles(rows, columns, steps[output], offsets_of(pairs)[:-1], 0 * top, start, *lists)
-    return tiles, stretches, np.outer(distinct, np.arange(_MOST_EDGE)).ravel()
+    tiles = Tiles(rows, columns, steps[output], pairs, 0 * top, start, *lists)
+    return Listed(tiles, stretches, np.outer(distinct, np.arange(_MOST_EDGE)).ravel())

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.compiler import Code, c_type
@@ -21,14 +22,17 @@ from tilewise.compute.cuda.contract.route import (
 )
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
 from tilewise.dtypes import DType, is_half
+from tilewise.structure.rows import offsets_of, spread
 from tilewise.tables import Contraction, GroupedContraction
 from tilewise.tables.elementwise import Ints
 
 Product: TypeAlias = Contraction | GroupedContraction
+Words: TypeAlias = NDArray[np.uint32]
 Edges: TypeAlias = tuple[int, int]  # the most rows and columns of a tile
 
 MOST_PLACES = 2**32
 _THREADS, _STATIC_BYTES, _ALIGNMENT = 512, 4352, 1024
+_READ_BESIDE = LINE + 1152  # bytes before and after the sheet
 _LEAST_STAGES, _MOST_STAGES = 3, 8
 _MOST_REAL_SUMS = 96 * 128
 
@@ -44,12 +48,13 @@ class Weights(NamedTuple):
     write: float
     written_byte: float
     store: float  # for each instruction of a warp
+    run: float
     torn: float  # for each sector of which part is written
 
 
 WEIGHTS = {
-    True: Weights(1.1, 40, 0.02, 500, 0.01, 800, 0.03, 3, 4),
-    False: Weights(1.0, 30, 0.02, 500, 0.01, 800, 0.03, 3, 6),
+    True: Weights(1.1, 40, 0.02, 500, 0.01, 800, 0.03, 3, 12, 4),
+    False: Weights(1.0, 30, 0.02, 500, 0.01, 800, 0.03, 3, 12, 6),
 }
 
 
@@ -65,20 +70,31 @@ class Writing(NamedTuple):
 
 
 class Tiles(NamedTuple):
-    """The fields of each ``Job``."""
+    """What makes each ``Job``."""
 
     rows: Ints
     columns: Ints
     steps: Ints
-    stretch: Ints
+    stretches: Ints  # how many it has
     phase: Ints
     start: Ints
     row_offsets: Ints
     column_offsets: Ints
 
 
+class Listed(NamedTuple):
+    tiles: Tiles
+    stretches: Sequence[Any]  # the fields of each ``Stretch`` but the last, tile by tile
+    offsets: Ints  # in C, of rows and of columns
+
+
 def cell_edge(dtype: DType) -> int:
     return 64 if is_half(dtype) else 8
+
+
+def sheet_side(dtype: DType) -> int:
+    """The side along which the sheet is contiguous."""
+    return int(is_half(dtype))
 
 
 def tile_units(dtype: DType) -> Edges:
@@ -109,12 +125,14 @@ def _room(card: Card, dtype: DType, stored: DType, edges: Edges, fast: int) -> t
         steps = (columns + (8 if fast else 10)) * size, size
     else:
         steps = size, round_up(rows * size, 2 * WIDE_BYTES) + WIDE_BYTES
-    sheet, step = max(rows * steps[0], columns * steps[1]), (rows + columns) * line
+    sheet = max(rows * steps[0], columns * steps[1]) + _READ_BESIDE
+    step = (rows + columns) * line
     stage = step * (1 if is_half(dtype) else 2)
     stages = min(
         (card.shared_per_block - _STATIC_BYTES - _ALIGNMENT - sheet) // stage, _MOST_STAGES
     )
-    return stages, step, rows * line, stages * stage, *steps, _ALIGNMENT + stages * stage + sheet
+    start = stages * stage + LINE
+    return stages, step, rows * line, start, *steps, _ALIGNMENT + stages * stage + sheet
 
 
 def tile_cycles(
@@ -131,9 +149,10 @@ def tile_cycles(
     piece = writing.piece if writing.head else along / (1 + (along - 1) / writing.period)
     pieces = along * across / piece
     stores = along * across / (WIDE_BYTES // size if writing.wide else 1) / 32
-    stores = stores + pieces * (not writing.head)
+    stores = stores if writing.head else 0
     torn = pieces * (not writing.aligned) * min(2, 1 + (writing.piece - 1) * size / SECTOR)
     write = w.write + w.written_byte * size * rows * columns + w.store * stores + w.torn * torn
+    write = write + w.run * pieces * (not writing.head)
     lay = w.laid_byte * area * size
     return lay + ((steps * step + w.tile) ** 3 + write**3) ** (1 / 3), write
 
@@ -159,30 +178,38 @@ def _dealt(cycles: Floats, blocks: int) -> Ints:
     return np.where(jobs < len(cycles), jobs, -1)
 
 
+def _records(tiles: Tiles, stretches: Sequence[Any], dealt: Ints) -> tuple[Words, Words]:
+    """Each ``Job`` by round and block, and each ``Stretch`` by block. Those numbered -1 are zero."""
+    ends, firsts = stretches[-1].cumsum(), offsets_of(tiles.stretches)
+    later = ends[firsts[1:] - 1].repeat(tiles.stretches) - ends
+    listed = np.zeros((len(later) + 1, 8), np.uint32)
+    listed[:-1] = np.column_stack(np.broadcast_arrays(*stretches, later))
+    order = dealt.T.ravel()
+    counts, places = np.append(tiles.stretches, 1)[order], np.empty(len(firsts), np.int64)
+    places[order] = offsets_of(counts)[:-1]
+    jobs = np.zeros((len(firsts), 8), np.uint32)
+    sizes, starts = tiles.rows | tiles.columns << 16, (tiles.start, tiles.start >> 32)
+    jobs[:-1] = np.column_stack(
+        [sizes, tiles.steps, places[:-1], tiles.phase, *starts, *tiles[-2:]]
+    )
+    return jobs[dealt], listed[spread(firsts[order], counts)[1]]
+
+
 def multiplier(
     gpu: Gpu,
     table: Product,
     edges: Edges,
     turned: Sequence[bool],
     writing: Writing,
-    tiles: Tiles,
-    stretches: Sequence[Any],
-    offsets: Ints,
+    listed: Listed,
 ) -> tuple[Callable[[int, int, bytes], None], int]:
-    """``launch(c, panels, alpha)``, and the bytes of its tables.
-
-    ``stretches`` has the fields of each ``Stretch``.
-    """
+    """``launch(c, panels, alpha)``, and the bytes of its tables."""
+    tiles, stretches, offsets = listed
     blocks = min(len(tiles.rows), gpu.card.multiprocessors)
     cycles, _ = tile_cycles(gpu.card, table, writing, *tiles[:3])
-    jobs = np.zeros((len(cycles) + 1, 8), np.uint32)
-    fields = tiles.rows | tiles.columns << 16, *tiles[2:6], tiles.start >> 32, *tiles[6:]
-    jobs[:-1] = np.column_stack(fields)
-    listed = np.zeros((len(stretches[0]), 8), np.uint32)
-    listed[:, :-1] = np.column_stack(np.broadcast_arrays(*stretches))
-    parts = jobs[_dealt(cycles, blocks)], listed, offsets.astype(np.uint32)
-    tables = upload_array(gpu, np.concatenate(parts, axis=None))
-    addresses = tables.address + np.cumsum([0, parts[0].nbytes, listed.nbytes], dtype=np.uint64)
+    jobs, sums = _records(tiles, stretches, _dealt(cycles, blocks))
+    tables = upload_array(gpu, np.concatenate([jobs, sums, offsets.astype(np.uint32)], axis=None))
+    addresses = (tables.address + start for start in (0, jobs.nbytes, jobs.nbytes + sums.nbytes))
 
     *room, shared = _room(gpu.card, table.dtype, table.out_dtype, edges, writing.fast)
     head = min(writing.head, edges[1] // 8) if writing.wide else writing.head

@@ -26,17 +26,20 @@ from tilewise.compute.cuda.contract.indexing import (
 from tilewise.compute.cuda.contract.panel_jobs import (
     MOST_PLACES,
     Edges,
+    Listed,
     Tiles,
     Writing,
     aligned_panels,
     cell_edge,
     even_cuts,
     multiplier,
+    sheet_side,
     tile_cycles,
     tile_edges,
     tile_units,
 )
 from tilewise.compute.cuda.contract.panel_layout import Panels, fastest_layouts, pack_launcher
+from tilewise.compute.cuda.contract.permuted import with_copies
 from tilewise.compute.cuda.contract.route import (
     LAUNCH_CYCLES,
     LINE,
@@ -56,7 +59,7 @@ from tilewise.tables.elementwise import Ints
 
 _LEAST_STEPS = 4  # in a part of a split sum
 _BAND = 12  # columns of tiles that run together
-LONG_RUN = 48  # elements of C
+_LONG_RUN = 48  # elements of C
 
 
 class Tiling(NamedTuple):
@@ -72,16 +75,24 @@ def panel_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str
         return "it has too many indices"
     batch, m, n, k = table.sizes
     room = batch * ((m + n) * k * table.dtype.itemsize + m * n * table.sum_dtype.itemsize)
-    if whole := _fastest(gpu, table, room):
+    if whole := _best(gpu, table, settings, room):
         return whole
     # Two halves of the larger operand can take turns in the workspace.
     if dims := table.batch + (table.m if m >= n else table.n):
         cut = max(dims, key=lambda dim: (dim.extent % 2 == 0 or dim.extent > 4, abs(dim.c)))
-        first, second = (_fastest(gpu, piece, room) for piece in halves(table, cut))
+        first, second = (_best(gpu, piece, settings, room) for piece in halves(table, cut))
         if first and second:
             cycles = first.cycles + second.cycles
             return Route(cycles, lambda: in_turn([first.build(), second.build()]))
     return "its copies would be larger than the operands and the result"
+
+
+def _best(gpu: Gpu, table: Contraction, settings: Settings, room: int) -> Route | None:
+    """Where a tile is scattered over C, a compact result and a copy may be faster."""
+    routes = [_fastest(gpu, table, room)]
+    if _writing(table).piece * table.out_dtype.itemsize < SECTOR:
+        routes.append(with_copies(gpu, table, settings, (C,), room, partial(_fastest, gpu)))
+    return min(filter(None, routes), key=lambda route: route.cycles, default=None)
 
 
 def _fastest(gpu: Gpu, table: Contraction, room: float) -> Route | None:
@@ -129,7 +140,8 @@ def _writing(table: Contraction) -> Writing:
     wide = size == 2 and fast == 1 and in_multiples((batch, *sides), along, C, width)
     steps = [axis.strides[C] for group in (batch, *sides) for axis in group.axes]
     aligned = all(step * size % SECTOR == 0 for step in (run, *steps) if abs(step) >= run)
-    if run >= LONG_RUN and not wide and min(steps) > 0:
+    is_forwards = all(axis.strides[C] > 0 for axis in along.axes)
+    if run >= _LONG_RUN and fast == sheet_side(table.dtype) and is_forwards and not wide:
         return Writing(fast, run, 0, False, run, aligned)
     lanes = run // width if wide else run
     is_continued = lanes <= 16 and run_of(along.axes + across.axes, C) > run
@@ -161,7 +173,7 @@ def prepare_panels(gpu: Gpu, table: Contraction, both: Sequence[Panels], tiling:
         into = swapped(into) if tiling.swapped else into
         writing, turned = _writing(into), [panels.turned for _, panels in sources]
         listed = _listed(into, writing, sources, tiling)
-        multiply, nbytes = multiplier(gpu, into, tiling.edges, turned, writing, *listed)
+        multiply, nbytes = multiplier(gpu, into, tiling.edges, turned, writing, listed)
         c_start = into.offsets[C] * into.out_dtype.itemsize
 
         def run(
@@ -179,8 +191,7 @@ def prepare_panels(gpu: Gpu, table: Contraction, both: Sequence[Panels], tiling:
 
 def _listed(
     table: Contraction, writing: Writing, sources: Sequence[tuple[int, Panels]], tiling: Tiling
-) -> tuple[Tiles, list[Any], Ints]:
-    """The tiles, a stretch for each, and the offsets of C's rows and columns."""
+) -> Listed:
     (batch, m, n, k), size, edge = table.sizes, table.dtype.itemsize, cell_edge(table.dtype)
     down, across = ceil_div(m, tiling.edges[0]), ceil_div(n, tiling.edges[1])
     # Matrices that share lines of C run together, so that those are finished while in L2.
@@ -202,8 +213,8 @@ def _listed(
         nbytes.append(-(-own // panels.row_unit) * (panels.row_unit * edge * size))
     matrices, *sides = map(_offsets_in_c, _sides(table))
     start, phase = matrices[matrix] + part * (batch * m * n), firsts[writing.fast] % writing.period
-    jobs = Tiles(*sizes, steps, np.arange(len(steps)), phase, start, firsts[0], m + firsts[1])
-    return jobs, [*places, *apart, *nbytes, steps], np.concatenate(sides)
+    jobs = Tiles(*sizes, steps, np.ones_like(steps), phase, start, firsts[0], m + firsts[1])
+    return Listed(jobs, [*places, *apart, *nbytes, steps], np.concatenate(sides))
 
 
 def _in_bands(number: Ints, down: int, across: int, band: int) -> tuple[Ints, Ints]:

@@ -60,14 +60,24 @@ def _nbytes(table: Contraction, slot: int) -> int:
 
 def _cheapest(gpu: Gpu, table: Contraction, settings: Settings, budget: int) -> Route | None:
     choices = (moved for count in (1, 2, 3) for moved in combinations((A, B, C), count))
-    routes = [_moving(gpu, table, settings, moved, budget) for moved in choices]
+
+    def by_cublas(product: Contraction, _: int) -> Route | None:
+        return None if isinstance(route := gemm_route(gpu, product, settings), str) else route
+
+    routes = [with_copies(gpu, table, settings, moved, budget, by_cublas) for moved in choices]
     return min(filter(None, routes), key=lambda route: route.cycles, default=None)
 
 
-def _moving(
-    gpu: Gpu, table: Contraction, settings: Settings, moved: tuple[int, ...], budget: int
+def with_copies(
+    gpu: Gpu,
+    table: Contraction,
+    settings: Settings,
+    moved: tuple[int, ...],
+    budget: int,
+    multiply: Callable[[Contraction, int], Route | None],
 ) -> Route | None:
-    """The route that copies the tensors ``moved``, if that leaves a GEMM and fits the budget."""
+    """The route that copies the tensors ``moved`` to matrices, if those fit the budget, and if
+    ``multiply`` has a route for their product and the bytes that are left."""
     old = [_ordered(dims, moved) for dims in (table.batch, table.m, table.n, table.k)]
     new, starts, workspace = list(old), {}, 0
     # In 16 bits cuBLAS is only fast on multiples of 8, so sides that are copied twice are padded.
@@ -91,7 +101,7 @@ def _moving(
         accumulate=table.accumulate and C not in moved,
         rounds=table.rounds,
     )
-    if isinstance(gemm := gemm_route(gpu, product, settings), str):
+    if (gemm := multiply(product, budget - workspace)) is None:
         return None
     passes = (2, 2, 2 + table.accumulate)
     copied = sum(passes[slot] * _nbytes(table, slot) for slot in moved)
@@ -176,10 +186,11 @@ def _launch(
             tensors[slot] = space.part(start, end - start)
             if slot != C:
                 copies[slot].run(tensors[slot], [inputs[slot]], (), space)
-        gemm.run(tensors[C], tensors[:C], scalars, space)
+        rest = space.part(end, gemm.workspace) if gemm.workspace else space
+        gemm.run(tensors[C], tensors[:C], scalars, rest)
         if C in starts:
             copies[C].run(out, [tensors[C], out][: 1 + accumulate], (), space)
 
     names = " and ".join("ABC"[slot] for slot in starts)
-    nbytes = sum(copy.nbytes for copy in copies.values())
-    return Launch(run, f"{names} permuted, {gemm.detail}", end, nbytes)
+    nbytes = gemm.nbytes + sum(copy.nbytes for copy in copies.values())
+    return Launch(run, f"{names} permuted, {gemm.detail}", end + gemm.workspace, nbytes)

@@ -164,7 +164,7 @@ template <class V> DEVICE void store_whole(V* to, V x) {
 
 // A store whose line is the first to leave the cache.
 template <class V> DEVICE void store_streaming(V* to, V x) {
-  if constexpr (sizeof(V) >= 4) {
+  if constexpr (sizeof(V) >= 2) {
     Word<V> word;
     memcpy(&word, &x, sizeof(V));
     __stcs(reinterpret_cast<decltype(word)*>(to), word);

@@ -117,11 +117,6 @@ DEVICE void copy_bundles(const Work& work, const Bundles& bundles, Ring<uint32>&
   wait_for_copy_groups<0>();
 }
 
-// The compiler would otherwise work out a shared address anew, slowly, at every use.
-template <class V> DEVICE V* settled(V* shared) {
-  return static_cast<V*>(__cvta_shared_to_generic(uniform(pinned(shared_address(shared)))));
-}
-
 struct Sums {
   double at[MI][NI][4] = {};
 

@@ -1,10 +1,15 @@
 // Hopper's barriers, bulk tensor copies and warpgroup products. Shared addresses are 32-bit.
 #pragma once
-#include "types.cuh"
+#include "contract_ptx.cuh"
 
 struct alignas(64) TensorMap { uint64 opaque[16]; };
 
 DEVICE uint32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// The compiler would otherwise work out a shared address anew, slowly, at every use.
+template <class V> DEVICE V* settled(V* shared) {
+  return static_cast<V*>(__cvta_shared_to_generic(uniform(pinned(shared_address(shared)))));
+}
 
 // A phase ends when all arrivals, and all the bytes that they announced, have come.
 struct Barrier {
@@ -57,6 +62,13 @@ struct Turn {
 // Orders this thread's use of shared memory before the copy engine's. Reads need that too: a
 // barrier's arrival can overtake one that is queued behind stores, and so can the next copy.
 DEVICE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// True in one lane of a warp whose lanes all ask.
+DEVICE bool is_elected() {
+  uint32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
 
 // Copies a multiple of 16 bytes between addresses that are such multiples too.
 DEVICE void copy_bulk(void* to, const void* from, uint32 bytes, Barrier& done) {

@@ -1,10 +1,11 @@
 // Multiplies operands that lie as panels.cuh says. Mirrors panel_jobs.py.
 //
-// A block stays and takes tile after tile. One thread copies into a ring of stages, eight warps
+// A block stays and takes tile after tile. One warp copies into a ring of stages, eight warps
 // multiply and lay their sums on a sheet, and the other warps write that along C's own order.
 #include "panels_write.cuh"
 
 constexpr int THREADS = WORKERS + WRITERS + 32, MOST_EDGE = 256;
+constexpr int AHEAD = 16;  // stretches that are brought into L2 early
 
 // A tile of C. The blocks take the jobs in turn, and each ends with one that has no steps.
 struct alignas(16) Job {
@@ -15,8 +16,12 @@ struct alignas(16) Job {
   uint32 sides[2];  // where the offsets of its rows and of its columns are listed
 };
 
-// Part of a tile's sum, whose steps lie evenly in the copies of A and B.
-struct alignas(16) Stretch { uint32 places[2], apart[2], bytes[2], steps; };
+// Part of a tile's sum, whose steps lie evenly in the copies of A and B. Those of a block follow each
+// other, and end with one that has no steps. An odd step of a tile comes first, in its own stage.
+struct alignas(16) Stretch {
+  uint32 places[2], apart[2], bytes[2];
+  uint32 steps, later;  // its own, and the tile's after it
+};
 
 struct Shape {
   const Job* jobs;
@@ -37,36 +42,34 @@ template <class Visit> DEVICE void for_each_job(const Shape& shape, Visit visit)
   }
 }
 
+// The whole warp runs this, so that its values are known to be uniform, as the copy engine needs.
 DEVICE void copy(const Shape& shape, Barriers& barriers, char* memory, const uint4* panels) {
   const Room& room = shape.room;
+  const Stretch* own = shape.stretches + shape.jobs[blockIdx.x].stretch;
+  Stretch now = *own;
   Turn ring;
-  Stretch ahead = shape.stretches[shape.jobs[blockIdx.x].stretch];
+  uint32 held = 0, bytes = 0;  // steps in the stage that is being filled, and their bytes
   wait_for_previous_kernel();
-  for_each_job(shape, [&](Job job, Job next) {
-    Stretch now{};
 #pragma unroll 1
-    while (job.steps) {
+  for (Stretch next; now.steps; now = next) {
+    next = *++own;
+    prefetch_into_l2(own + AHEAD);
+#pragma unroll 1
+    for (uint32 left = now.steps; left > 0; left--) {
       Barrier& filled = barriers.filled[ring.stage];
-      barriers.emptied[ring.stage].wait(ring.parity ^ 1);
-      char* to = memory + ring.stage * STAGE_STEPS * room.step;
-      ring.advance(room.stages);
-#pragma unroll 1
-      do {  // an odd step comes first, in a stage of its own
-        if (!now.steps) {
-          now = ahead;
-          ahead = shape.stretches[now.steps < job.steps ? ++job.stretch : next.stretch];
-        }
-#pragma unroll
-        for (int i = 0; i < 2; i++) {
-          copy_bulk(to + i * room.b_start, panels + now.places[i], now.bytes[i], filled);
-          now.places[i] += now.apart[i];
-        }
-        now.steps--, job.steps--, to += room.step;
-        if (job.steps % STAGE_STEPS) filled.expect(now.bytes[0] + now.bytes[1]);
-      } while (job.steps % STAGE_STEPS);
-      filled.arrive_expecting(now.bytes[0] + now.bytes[1]);
+      if (!held) barriers.emptied[ring.stage].wait(ring.parity ^ 1);
+      char* to = memory + (ring.stage * STAGE_STEPS + held++) * room.step;
+      bytes += now.bytes[0] + now.bytes[1];
+      const bool is_last = (left - 1 + now.later) % STAGE_STEPS == 0;
+      if (is_elected()) {
+        copy_bulk(to, panels + now.places[0], now.bytes[0], filled);
+        copy_bulk(to + room.b_start, panels + now.places[1], now.bytes[1], filled);
+        if (is_last) filled.arrive_expecting(bytes);
+      }
+      now.places[0] += now.apart[0], now.places[1] += now.apart[1];
+      if (is_last) held = bytes = 0, ring.advance(room.stages);
     }
-  });
+  }
 }
 
 DEVICE void write(const Shape& shape, Barriers& barriers, const char* sheet, Stored* c) {
@@ -101,8 +104,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     panels_multiply(Stored* c, const uint4* panels, Out alpha,
                     const __grid_constant__ Shape shape) {
   extern __shared__ char dynamic[];
-  __shared__ Barriers barriers;
-  char* memory = dynamic + -shared_address(dynamic) % 1024;  // as the swizzle needs
+  __shared__ Barriers all_barriers;
+  Barriers& barriers = *settled(&all_barriers);
+  char* memory = settled(dynamic + -shared_address(dynamic) % 1024);  // as the swizzle needs
   if (threadIdx.x < MOST_STAGES) {
     barriers.filled[threadIdx.x].reset(1), barriers.emptied[threadIdx.x].reset(WORKERS / 32);
   }
@@ -111,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   __syncthreads();
   release_next_kernel();
 
-  // C is touched only after the first copies, so only their thread waits for the kernel before.
+  // C is touched only after the first copies, so only their warp waits for the kernel before.
   if (threadIdx.x < WORKERS) {
     set_register_count<176, true>();
     Worker worker{shape.room, barriers, memory, alpha};
@@ -120,7 +124,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     });
   } else {
     set_register_count<80, false>();
-    if (threadIdx.x < WORKERS + WRITERS) write(shape, barriers, memory + shape.room.sheet, c);
-    else if (threadIdx.x == THREADS - 1) copy(shape, barriers, memory, panels);
+    if (uniform(threadIdx.x / 32) == THREADS / 32 - 1) copy(shape, barriers, memory, panels);
+    else write(shape, barriers, memory + shape.room.sheet, c);
   }
 }

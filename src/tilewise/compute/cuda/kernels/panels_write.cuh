@@ -79,32 +79,49 @@ DEVICE void write_pieces(const Writing& how, const Sheet& sheet, Stored* c) {
   }
 }
 
-// For long runs. Writing part of a sector is slow, so the lanes start each run with its sector.
+// For long runs that are contiguous on the sheet too. Writing part of a sector is slow, so the lanes
+// start each run with its sector. What they read beside a run is dropped.
 template <bool ADD> DEVICE void write_runs(const Writing& how, const Sheet& sheet, Stored* c) {
-  constexpr int ALONG = sizeof(Stored) == 2 ? 9 : sizeof(Stored) == 16 ? 2 : 5;
+  constexpr int DOWN = 2, ALONG = sizeof(Stored) == 2 ? 5 : sizeof(Stored) == 16 ? 2 : 4;
+  constexpr int WARPS = WRITERS / 32;
   const Side fast = sheet.fast, slow = sheet.slow;
 #pragma unroll 1
   for (uint32 start = 0, end = how.period - sheet.phase; start < fast.size;
        start = end, end += how.period) {
     const int length = min(end, fast.size) - start, first = fast.offsets[start];
 #pragma unroll 1
-    for (uint32 y = (threadIdx.x - WORKERS) / 32; y < slow.size; y += WRITERS / 32) {
-      Stored* run = c + (first + slow.offsets[y]);
-      const int early = uint32(uint64(run)) / sizeof(Stored) % SECTOR;
-#pragma unroll 1
-      for (int x = threadIdx.x % 32 - early; x < length; x += 32 * ALONG) {
-        Stored *to = summed_once(run + x), values[ALONG];
-        const uint32 from = y * slow.step + (start + x) * fast.step;
-        auto exists = [&](int j) { return (j > 0 || x >= 0) && 32 * j < length - x; };
+    for (uint32 top = (threadIdx.x - WORKERS) / 32; top < slow.size; top += DOWN * WARPS) {
+      Stored* to[DOWN];
+      const Stored* from[DOWN];
+      int x[DOWN];
 #pragma unroll
-        for (int j = 0; j < ALONG; j++) {
-          if (!exists(j)) continue;
-          values[j] = sheet.at<Stored>(from + 32 * j * fast.step);
-          if constexpr (ADD) values[j] = plus(to[32 * j], values[j]);
+      for (int i = 0; i < DOWN; i++) {
+        const uint32 y = min(top + i * WARPS, slow.size - 1);
+        Stored* run = c + (first + slow.offsets[y]);
+        x[i] = threadIdx.x % 32 - uint32(uint64(run)) / sizeof(Stored) % SECTOR;
+        from[i] = reinterpret_cast<const Stored*>(sheet.start + y * slow.step) + start + x[i];
+        to[i] = summed_once(run + x[i]);
+        if (top + i * WARPS >= slow.size) x[i] = length;
+      }
+#pragma unroll 1
+      while (min(x[0], x[DOWN - 1]) < length) {
+        Stored values[DOWN][ALONG];
+        auto exists = [&](int i, int j) { return uint32(x[i] + 32 * j) < length; };
+#pragma unroll
+        for (int n = 0; n < DOWN * ALONG; n++) {
+          const int i = n / ALONG, j = n % ALONG;
+          values[i][j] = from[i][32 * j];
+          if constexpr (ADD) {
+            if (exists(i, j)) values[i][j] = plus(to[i][32 * j], values[i][j]);
+          }
         }
 #pragma unroll
-        for (int j = 0; j < ALONG; j++) {
-          if (exists(j)) store_whole(to + 32 * j, values[j]);
+        for (int i = 0; i < DOWN; i++) {
+#pragma unroll
+          for (int j = 0; j < ALONG; j++) {
+            if (exists(i, j)) store_streaming(to[i] + 32 * j, values[i][j]);
+          }
+          x[i] += 32 * ALONG, from[i] += 32 * ALONG, to[i] += 32 * ALONG;
         }
       }
     }
