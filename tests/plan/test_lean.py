@@ -27,6 +27,20 @@ def test_tiles_that_are_all_gathered(tuned_device, accumulates):
     np.testing.assert_array_equal(C.to_numpy(), (1 + accumulates) * expected)
 
 
+@pytest.mark.parametrize("into_old", [False, True])
+def test_one_of_three_copies_lies_in_the_result_until_that_is_written(tuned_device, into_old):
+    rng, irreps = np.random.default_rng(0), np.arange(29) // 2 % 2
+    allowed = np.add.outer(*[np.add.outer(irreps, irreps)] * 2) % 2 == 0
+    x, y = rng.integers(1, 9, (2, *allowed.shape)) * 1.0 * allowed
+    A, B = (tw.asarray(z, tiles=2, sparse=True, device=tuned_device) for z in (x, y))
+    expected, product = np.tensordot(x, y), A["i,j,c,d"] * B["c,d,a,b"]
+    explanation = product.explain("i,j,a,b")
+    assert explanation.scratch < 2.1 * A.nbytes and str(explanation).count("contract, ") == 1
+    C = A if into_old else tw.Array()
+    C["i,j,a,b"] = product
+    np.testing.assert_array_equal(C.to_numpy(), expected)
+
+
 def test_an_operand_that_is_converted(device):
     x, y = np.arange(601 * 500).reshape(601, 500).astype(np.int8), np.arange(500.0)
     A, B = (tw.asarray(z, device=device) for z in (x, y))

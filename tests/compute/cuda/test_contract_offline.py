@@ -73,6 +73,20 @@ def test_the_product_in_pieces_compiles(dtype):
     assert entries[1:] == ["pieces_pack", "pieces_gemm", "contract_box"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("card", "dtype"),
+    [(H100, "float32"), (H100, "float16"), (B200, "complex128")],
+    ids=["s", "h", "z"],
+)
+def test_panels_compile(card, dtype):
+    gpu = OfflineGpu(card)
+    queue(gpu, table_of(dtype, "akb,kj->jba", (99, 99, 999, 99)), "panel contract")
+    table = grouped(generator(), dtype, [250] * 2, [64], [250] * 2, "packed", fill=1).table
+    entries = ["panels_pack", "panels_multiply", "grouped_pack", "panels_multiply"]
+    assert queue(gpu, table, "grouped panels") == entries
+
+
 @pytest.mark.parametrize("card", [H100, A100, T4], ids=lambda card: card.name)
 @pytest.mark.parametrize("dtype", [*TUNED, np.dtype("int64")], ids=str)
 def test_blocks_fit_in_shared_memory(card, dtype):
@@ -93,6 +107,7 @@ def test_blocks_fit_in_shared_memory(card, dtype):
         ("float32", "ik,kj->ij", (8192, 8192, 512), "box contract"),
         ("float64", "azp,zjp->ajz", (4105, 108, 6, 144), "box contract"),
         ("bfloat16", "akb,kj->jba", (400, 400, 40, 40), "box contract"),
+        ("bfloat16", "akb,kj->jba", (45, 45, 2001, 2001), "panel contract"),
         ("float64", "akb,kj->jba", (40, 40, 40, 40), "direct contract"),
         ("int32", "ik,kj->ij", (500, 500, 500), "direct contract"),
         ("float64", "ikb,kjb->ijb", (500_000, 3, 3, 3), "thin contract"),
@@ -133,15 +148,24 @@ def test_many_shapes_share_few_kernels_and_bounded_workspace(dtype):
 
 
 def test_a_large_product_is_not_left_to_a_stack_of_narrow_gemms():
-    choice = choose(OfflineGpu(compiles=False), table_of("float64", "dfae,cebf->dcba", (72,) * 6))
+    gpu, table = OfflineGpu(compiles=False), table_of("float64", "dfae,cebf->dcba", (72,) * 6)
+    assert choose(gpu, table).kernel == "panel contract"
+    choice = choose(gpu, table, "permute then gemm")
     assert choice.kernel == "permute then gemm" and "in a batch" not in choice.launch.detail
 
 
 def test_copies_of_all_three_tensors_are_made_in_halves():
     table = table_of("float64", "ikac,kbcj->ijab", (160, 160, 160, 30, 30, 30))
-    choice = choose(OfflineGpu(compiles=False), table)
+    choice = choose(OfflineGpu(compiles=False), table, "permute then gemm")
     assert choice.kernel == "permute then gemm"
     assert 0 < choice.launch.workspace < table.traffic
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_panels_whose_result_would_be_scattered_go_through_a_copy(dtype):
+    table = table_of(dtype, "aqpz,ipzq->iaz", (373, 1010, 58, 13, 75))
+    launch = choose(OfflineGpu(compiles=False), table, "panel contract").launch
+    assert "C permuted, panels" in launch.detail and launch.workspace < table.traffic
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from tilewise.compute.cuda.contract.route import (
     WIDE_BYTES,
     Route,
     form_of,
+    throttled,
     uses_float64_tensor_cores,
 )
 from tilewise.compute.cuda.contract.thin import as_launch, in_parts, into_parts
@@ -28,8 +29,6 @@ from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
 from tilewise.dtypes import DType, is_half
 from tilewise.tables import Contraction
 
-# In a long run this kernel draws more power than cuBLAS, and the card lowers its clock.
-_LONG_CYCLES, _THROTTLED = 3e6, 1.06
 _MOST_LAID_OUT, _CLOSE = 6, 1.03
 
 
@@ -45,8 +44,7 @@ def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
     if not (found := _searched(gpu.card, form_of(table))):
         return "no box fits in shared memory"
     plan, cycles = found
-    cycles *= _THROTTLED if cycles > _LONG_CYCLES else 1
-    return Route(cycles, partial(prepare_box, gpu, table, plan))
+    return Route(throttled(cycles), partial(prepare_box, gpu, table, plan))
 
 
 @lru_cache(maxsize=KEPT_FORMS)

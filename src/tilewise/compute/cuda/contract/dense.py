@@ -35,8 +35,14 @@ ROUTES: dict[str, Callable[[Gpu, Contraction, Settings], Route | str]] = {
     "box contract": box_route,
     "gemm in pieces": pieces_route,
 }
-# The estimates of the other routes leave out more than those of a plain GEMM and of a box.
-_HANDICAPS = {"cublas gemm": 0.92, "box contract": 0.96, "direct contract": 1.08}
+# The estimates of the other routes leave out more than these do.
+_HANDICAPS = {
+    "cublas gemm": 0.92,
+    "box contract": 0.96,
+    "panel contract": 0.95,
+    "direct contract": 0.98,
+    "permute then gemm": 1.02,
+}
 _SEARCHED = (panel_route, box_route)
 _WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that one of those might save on each run
 

@@ -91,7 +91,7 @@ class _Copies(NamedTuple):
         x, _, lines = self.sides
         return -(-lines // 32), -(-x * self.dtype.itemsize // LINE)
 
-    def place(self, stack: Ints, matrix: Ints, row: Any = 0) -> Ints:
+    def place(self, stack: Any, matrix: Ints, row: Any = 0) -> Ints:
         skipped = matrix * (self.steps * self.rows)[stack] + row
         places: Ints = self.starts[stack] + skipped * _row_places(self.dtype)
         return places
@@ -171,8 +171,8 @@ def _writing(table: GroupedContraction) -> Writing:
     fast = sheet_side(table.dtype)
     sizes, strides = table.c.extents[:, 1 + fast], table.c.strides[:, 1 + fast]
     if ((strides == 1) | (sizes == 1)).all():
-        return Writing(fast, _MOST_EDGE, 0, False, _MOST_EDGE, False)
-    return Writing(fast, 1, 32, False, 1, False)
+        return Writing(fast, _MOST_EDGE, 0, False, _MOST_EDGE, 2)
+    return Writing(fast, 1, 32, False, 1, 1)
 
 
 def _launch(

@@ -1,4 +1,4 @@
-"""The tiles of a product of panels: their cost, and their launch. Mirrors ``panels_multiply.cu``."""
+"""The tiles of a product of panels: their cost and launch. Mirrors ``panels_multiply.cu``."""
 
 import struct
 from collections.abc import Callable, Sequence
@@ -14,7 +14,6 @@ from tilewise.compute.cuda.contract.box_cost import Floats
 from tilewise.compute.cuda.contract.indexing import divisor
 from tilewise.compute.cuda.contract.route import (
     LINE,
-    SECTOR,
     WIDE_BYTES,
     flags_of,
     round_up,
@@ -52,9 +51,10 @@ class Weights(NamedTuple):
     torn: float  # for each sector of which part is written
 
 
+# By whether the operands have 16 bits.
 WEIGHTS = {
-    True: Weights(1.1, 40, 0.02, 500, 0.01, 800, 0.03, 3, 12, 4),
-    False: Weights(1.0, 30, 0.02, 500, 0.01, 800, 0.03, 3, 12, 6),
+    True: Weights(1.0, 14, 0.017, 880, 0.053, 410, 0.019, 3.5, 17, 1.2),
+    False: Weights(0.96, 66, 0.013, 1300, 0.008, 600, 0.012, 4.7, 17, 3.0),
 }
 
 
@@ -66,7 +66,7 @@ class Writing(NamedTuple):
     head: int  # 0 for long runs
     wide: bool  # whether a lane takes 16 bytes
     piece: int  # elements that are written together and are contiguous
-    aligned: bool  # whether those start and end with sectors
+    torn: float  # sectors of which such a piece writes only part
 
 
 class Tiles(NamedTuple):
@@ -150,14 +150,18 @@ def tile_cycles(
     pieces = along * across / piece
     stores = along * across / (WIDE_BYTES // size if writing.wide else 1) / 32
     stores = stores if writing.head else 0
-    torn = pieces * (not writing.aligned) * min(2, 1 + (writing.piece - 1) * size / SECTOR)
-    write = w.write + w.written_byte * size * rows * columns + w.store * stores + w.torn * torn
+    write = (
+        w.write
+        + w.written_byte * size * rows * columns
+        + w.store * stores
+        + w.torn * writing.torn * pieces
+    )
     write = write + w.run * pieces * (not writing.head)
     lay = w.laid_byte * area * size
     return lay + ((steps * step + w.tile) ** 3 + write**3) ** (1 / 3), write
 
 
-def even_cuts(sizes: Ints, counts: Ints, number: Ints, unit: int) -> tuple[Ints, Ints]:
+def even_cuts(sizes: Ints | int, counts: Ints | int, number: Ints, unit: int) -> tuple[Ints, Ints]:
     """The start and the size of a piece, of so many that cover a side in whole units."""
     units = -(-sizes // unit)
     start, stop = (unit * (units * n // counts) for n in (number, number + 1))
@@ -179,7 +183,7 @@ def _dealt(cycles: Floats, blocks: int) -> Ints:
 
 
 def _records(tiles: Tiles, stretches: Sequence[Any], dealt: Ints) -> tuple[Words, Words]:
-    """Each ``Job`` by round and block, and each ``Stretch`` by block. Those numbered -1 are zero."""
+    """Each ``Job`` by round and block, and each ``Stretch`` by block. Number -1 is all zeros."""
     ends, firsts = stretches[-1].cumsum(), offsets_of(tiles.stretches)
     later = ends[firsts[1:] - 1].repeat(tiles.stretches) - ends
     listed = np.zeros((len(later) + 1, 8), np.uint32)

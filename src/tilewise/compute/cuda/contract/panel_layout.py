@@ -38,7 +38,7 @@ from tilewise.tables import Contraction
 _AS_GIVEN = np.dtype("u1")  # the type under which strides are not scaled
 WARPS = 8
 # Cycles of a multiprocessor, fitted on Hopper.
-_JOB, _LOADED_LINE, _BYTE, _MEMORY = 100, 1.2, 0.01, 1.05
+_JOB, _LOADED_LINE, _BYTE, _MEMORY = 41, 0.28, 0.039, 0.98
 
 
 def row_unit(dtype: DType, turned: bool) -> int:

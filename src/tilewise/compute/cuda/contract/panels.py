@@ -1,6 +1,6 @@
 """Dense products of operands that are first laid out for the tensor cores, into any C."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import inf, prod
 from typing import Any, NamedTuple
@@ -49,8 +49,9 @@ from tilewise.compute.cuda.contract.route import (
     ceil_div,
     memory_cycles,
     overlapped,
+    throttled,
 )
-from tilewise.compute.cuda.contract.slices import halves, in_turn
+from tilewise.compute.cuda.contract.slices import halves, one_after_another
 from tilewise.compute.cuda.contract.thin import adding_cycles, in_parts, into_parts
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.dtypes import is_half
@@ -75,24 +76,25 @@ def panel_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str
         return "it has too many indices"
     batch, m, n, k = table.sizes
     room = batch * ((m + n) * k * table.dtype.itemsize + m * n * table.sum_dtype.itemsize)
-    if whole := _best(gpu, table, settings, room):
-        return whole
-    # Two halves of the larger operand can take turns in the workspace.
-    if dims := table.batch + (table.m if m >= n else table.n):
-        cut = max(dims, key=lambda dim: (dim.extent % 2 == 0 or dim.extent > 4, abs(dim.c)))
-        first, second = (_best(gpu, piece, settings, room) for piece in halves(table, cut))
-        if first and second:
-            cycles = first.cycles + second.cycles
-            return Route(cycles, lambda: in_turn([first.build(), second.build()]))
-    return "its copies would be larger than the operands and the result"
-
-
-def _best(gpu: Gpu, table: Contraction, settings: Settings, room: int) -> Route | None:
-    """Where a tile is scattered over C, a compact result and a copy may be faster."""
-    routes = [_fastest(gpu, table, room)]
+    ways = [partial(_fastest, gpu, room=room)]
+    # Where a tile is scattered over C, a compact result and a copy of it may be faster.
     if _writing(table).piece * table.out_dtype.itemsize < SECTOR:
-        routes.append(with_copies(gpu, table, settings, (C,), room, partial(_fastest, gpu)))
-    return min(filter(None, routes), key=lambda route: route.cycles, default=None)
+        multiply = partial(_fastest, gpu)
+        ways.append(
+            partial(with_copies, gpu, settings=settings, moved=(C,), budget=room, multiply=multiply)
+        )
+    routes = (way(table) or _in_halves(table, way) for way in ways)
+    best = min(filter(None, routes), key=lambda route: route.cycles, default=None)
+    return best or "its copies would be larger than the operands and the result"
+
+
+def _in_halves(table: Contraction, way: Callable[[Contraction], Route | None]) -> Route | None:
+    """Two halves of the larger operand can take turns in the workspace."""
+    _, m, n, _ = table.sizes
+    if not (dims := table.batch + (table.m if m >= n else table.n)):
+        return None
+    cut = max(dims, key=lambda dim: (dim.extent % 2 == 0 or dim.extent > 4, abs(dim.c)))
+    return one_after_another(list(map(way, halves(table, cut))))
 
 
 def _fastest(gpu: Gpu, table: Contraction, room: float) -> Route | None:
@@ -103,7 +105,7 @@ def _fastest(gpu: Gpu, table: Contraction, room: float) -> Route | None:
     most_parts = max(1, int(left // (prod(table.sizes[:3]) * table.sum_dtype.itemsize)))
     cycles, tiling = min(weighed_tilings(gpu.card, table, most_parts), default=(inf, None))
     cycles += LAUNCH_CYCLES + sum(panels.cycles(gpu.card) for panels in both)
-    return tiling and Route(cycles, partial(prepare_panels, gpu, table, both, tiling))
+    return tiling and Route(throttled(cycles), partial(prepare_panels, gpu, table, both, tiling))
 
 
 def weighed_tilings(
@@ -142,12 +144,15 @@ def _writing(table: Contraction) -> Writing:
     aligned = all(step * size % SECTOR == 0 for step in (run, *steps) if abs(step) >= run)
     is_forwards = all(axis.strides[C] > 0 for axis in along.axes)
     if run >= _LONG_RUN and fast == sheet_side(table.dtype) and is_forwards and not wide:
-        return Writing(fast, run, 0, False, run, aligned)
+        return Writing(fast, run, 0, False, run, 2 * (not aligned))
     lanes = run // width if wide else run
     is_continued = lanes <= 16 and run_of(along.axes + across.axes, C) > run
     head, period = (lanes, run) if is_continued else (32, 1)
     piece = run_of(along.box(head * (width if wide else 1)) + across.box(32 // head), C)
-    return Writing(fast, period, head, wide, piece, aligned)
+    # Single elements of one sector go together. Other tiles write those between, often much later.
+    gap = nearest(table.m + table.n, C) * size / SECTOR
+    torn = min(2, 1 + (piece - 1) * size / SECTOR) if piece > 1 else min(gap, 3)
+    return Writing(fast, period, head, wide, piece, torn * (not aligned))
 
 
 def _cycles(card: Card, table: Contraction, writing: Writing, edges: Edges, parts: int) -> float:
@@ -161,7 +166,7 @@ def _cycles(card: Card, table: Contraction, writing: Writing, edges: Edges, part
     share /= ceil_div(rows, tall) * ceil_div(columns, wide)
     waves = ceil_div(batch * down * across * parts, card.multiprocessors)
     busy = longest * (1 + (waves - 1) * share)
-    return LAUNCH_CYCLES + write / 2 + overlapped(busy, memory_cycles(card, table.traffic))
+    return LAUNCH_CYCLES + float(write) / 2 + overlapped(busy, memory_cycles(card, table.traffic))
 
 
 def prepare_panels(gpu: Gpu, table: Contraction, both: Sequence[Panels], tiling: Tiling) -> Launch:
@@ -213,7 +218,9 @@ def _listed(
         nbytes.append(-(-own // panels.row_unit) * (panels.row_unit * edge * size))
     matrices, *sides = map(_offsets_in_c, _sides(table))
     start, phase = matrices[matrix] + part * (batch * m * n), firsts[writing.fast] % writing.period
-    jobs = Tiles(*sizes, steps, np.ones_like(steps), phase, start, firsts[0], m + firsts[1])
+    jobs = Tiles(
+        sizes[0], sizes[1], steps, np.ones_like(steps), phase, start, firsts[0], m + firsts[1]
+    )
     return Listed(jobs, [*places, *apart, *nbytes, steps], np.concatenate(sides))
 
 

@@ -19,7 +19,7 @@ from tilewise.compute.cuda.contract.route import (
     memory_cycles,
     round_up,
 )
-from tilewise.compute.cuda.contract.slices import halves, in_turn
+from tilewise.compute.cuda.contract.slices import halves, one_after_another
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.compute.cuda.mapping import prepare_map
 from tilewise.dtypes import is_half
@@ -30,6 +30,7 @@ _GROUPS = ((1, 3), (2, 3), (1, 2))  # of A, B and C besides the batch, among bat
 _M, _N, _K = 1, 2, 3
 _HALVES = 8  # in 16 bytes
 _COPY_EFFICIENCY, _HALF_COPY_EFFICIENCY = 0.85, 0.62
+_HOST_CYCLES = 20_000  # for each copy, and three times that for the rest
 _ALIGNMENT = 256
 _LARGE_FLOPS = 2e10
 
@@ -45,10 +46,7 @@ def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | 
     outputs = table.batch + table.m + table.n
     if outputs and (routes[0] is None or table.flops > _LARGE_FLOPS):
         pieces = halves(table, max(outputs, key=lambda dim: abs(dim.c)))
-        first, second = (_cheapest(gpu, piece, settings, budget) for piece in pieces)
-        if first and second:
-            cycles = first.cycles + second.cycles
-            routes.append(Route(cycles, lambda: in_turn([first.build(), second.build()])))
+        routes.append(one_after_another([_cheapest(gpu, x, settings, budget) for x in pieces]))
     best = min(filter(None, routes), key=lambda route: route.cycles, default=None)
     return best or "its copies would be larger than the operands and the result"
 
@@ -112,7 +110,7 @@ def with_copies(
         return prepare_map(gpu, _copy_table(table, slot, old, new), settings, common=True)
 
     build = partial(_launch, gemm.build, copy, starts, workspace, table.accumulate)
-    return Route(gemm.cycles + cycles, build)
+    return Route(max(gemm.cycles + cycles, (3 + len(moved)) * _HOST_CYCLES), build)
 
 
 def _ordered(dims: Sequence[Dim], moved: tuple[int, ...]) -> list[Dim]:

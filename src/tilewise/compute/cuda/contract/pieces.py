@@ -28,7 +28,7 @@ from tilewise.compute.cuda.contract.route import (
     memory_cycles,
     overlapped,
 )
-from tilewise.compute.cuda.contract.slices import halves, in_turn
+from tilewise.compute.cuda.contract.slices import halves, one_after_another
 from tilewise.compute.cuda.contract.tiling import Tiling, access, tile
 from tilewise.compute.cuda.gpu import Gpu, Grid
 from tilewise.compute.cuda.mapping import prepare_zeros
@@ -58,10 +58,8 @@ def pieces_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | st
     room = batch * (m * k + n * k + m * n) * table.dtype.itemsize
     # Two halves of a long sum can take turns in the workspace.
     for pieces in ([table], halves(table, max(table.k, key=lambda dim: (dim.extent > 7, dim.a)))):
-        routes = [_fastest(gpu, piece, room) for piece in pieces]
-        if len(fitting := [route for route in routes if route]) == len(routes):
-            cycles = sum(route.cycles for route in fitting)
-            return Route(cycles, lambda: in_turn([route.build() for route in fitting]))
+        if route := one_after_another([_fastest(gpu, piece, room) for piece in pieces]):
+            return route
     return "its copies would be larger than the operands and the result"
 
 

@@ -15,6 +15,7 @@ from tilewise.tables import Contraction, GroupedContraction
 CYCLES_PER_MICROSECOND = 1800
 LAUNCH_CYCLES = 5000
 _COPY_SHARE = 0.893  # of the memory's peak rate
+_LONG_CYCLES, _THROTTLED = 3e6, 1.06
 L2_BYTES_PER_CYCLE = 32.0
 LINE = 128  # bytes in one request to L2
 SECTOR = 32  # bytes that memory moves at least
@@ -92,6 +93,11 @@ def _plain_rate(card: Card, dtype: DType) -> float:
 
 def memory_cycles(card: Card, nbytes: float) -> float:
     return nbytes * (1e6 * CYCLES_PER_MICROSECOND / (_COPY_SHARE * card.memory_rate))
+
+
+def throttled(cycles: float) -> float:
+    """In a long run our kernels draw more power than cuBLAS, and the card lowers its clock."""
+    return cycles * (_THROTTLED if cycles > _LONG_CYCLES else 1)
 
 
 def overlapped(*cycles: float) -> float:

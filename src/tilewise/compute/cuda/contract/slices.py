@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewise.compute.backend import Buffer, Launch
 from tilewise.compute.cuda.contract.indexing import MAX_AXES
+from tilewise.compute.cuda.contract.route import Route
 from tilewise.tables import Contraction, Dim
 from tilewise.tables.build import make_contraction
 
@@ -36,6 +37,13 @@ def halves(table: Contraction, cut: Dim) -> list[Contraction]:
         flags = {"conj_a": table.conj_a, "conj_b": table.conj_b, "rounds": table.rounds}
         pieces.append(make_contraction(table.dtype, groups, (a, b, c), accumulate=adds, **flags))
     return pieces
+
+
+def one_after_another(routes: Sequence[Route | None]) -> Route | None:
+    """The routes of a table's pieces as one, if each piece has one."""
+    if len(found := [route for route in routes if route]) < len(routes):
+        return None
+    return Route(sum(x.cycles for x in found), lambda: in_turn([x.build() for x in found]))
 
 
 def in_turn(launches: Sequence[Launch]) -> Launch:

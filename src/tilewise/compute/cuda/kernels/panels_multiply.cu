@@ -31,9 +31,10 @@ struct Shape {
   Writing writing;
 };
 
-// Calls visit(job, next) for each of the block's jobs, which are looked up well before.
+// Calls visit(job, next) for each of the block's jobs, which are looked up well before. If the
+// compiler knew their place to be uniform, it would wait for them at once.
 template <class Visit> DEVICE void for_each_job(const Shape& shape, Visit visit) {
-  const Job* own = shape.jobs + blockIdx.x;
+  const Job* own = shape.jobs + pinned(blockIdx.x);
 #pragma unroll 1
   for (Job job = *own, next = *(own += gridDim.x); job.steps;) {
     const Job later = *(own += gridDim.x);
