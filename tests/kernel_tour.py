@@ -19,7 +19,13 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import tilewise as tw
-from support.box_cases import pieces_launch, random_case, random_launch
+from support.box_cases import (
+    grouped_panels_launch,
+    panels_launch,
+    pieces_launch,
+    random_case,
+    random_launch,
+)
 from tilewise.compute.backend import Buffer, Settings
 from tilewise.compute.cuda import lines, moves
 from tilewise.compute.cuda.buffer import DeviceBuffer
@@ -60,6 +66,7 @@ def stops(gpu, types=("float64", "complex64", "float32", "int8")):
         yield from _grouped(gpu, rng, dtype, every=number == 0)
     if gpu.card.capability == (9, 0):
         yield from _boxes(gpu, rng)
+        yield from _panels(gpu, generator("tour of panels"))
         for extents in ((33, 72, 130, 7), (20, 64, 40, 300)):
             for deterministic in (True, False):
                 case = contraction(rng, "float16", "bmk,bnk->mn", extents, accumulate=True)
@@ -126,6 +133,17 @@ def _boxes(gpu, rng):
     for dtype in ("float32", "complex64"):
         case = contraction(rng, dtype, "akb,kj->jba", (3, 45, 131, 300))
         yield Stop(f"pieces {dtype}", case, partial(pieces_launch, gpu, case.table))
+
+
+def _panels(gpu, rng):
+    for dtype in (*TUNED, as_dtype("bfloat16")):
+        flags = {"rounds": True, "accumulate": False} if dtype.itemsize == 2 else {}
+        for _ in range(3):
+            case = random_case(rng, dtype, 200, **flags)
+            prepare = partial(panels_launch, gpu, rng.spawn(1)[0], case.table)
+            yield Stop(f"panels {dtype}", case, prepare)
+        case = grouped(rng, dtype, [136, 5], [68, 7], [4, 131], "ragged", batches=(1, 2), fill=1)
+        yield Stop(f"grouped panels {dtype}", case, partial(grouped_panels_launch, gpu, case.table))
 
 
 def _grouped(gpu, rng, dtype, every):
