@@ -61,7 +61,7 @@ PROGRAMS = {
     ),
     "ccd": Program(
         "CCD on water in STO-3G, {} iterations", 0.8, 1e-7,
-        "small_programs", (12,), (3,),
+        "small_programs", (12, 0), (3, 0),
         {"tilewise": ("our_ccd", (), ()), "NumPy": ("numpy_ccd", (), ())},
     ),
     "circuit": Program(
@@ -70,7 +70,10 @@ PROGRAMS = {
     ),
 }
 # fmt: on
-for name in ("ctmrg", "ccd"):
+PROGRAMS["ccd-warm"] = PROGRAMS["ccd"]._replace(
+    title="CCD on water in STO-3G, {} iterations after the first {}", size=(8, 8), dry_size=(2, 1)
+)
+for name in ("ctmrg", "ccd", "ccd-warm"):
     plain = PROGRAMS[name]
     with_jit = {**plain.contestants, "tilewise": (*plain.contestants["tilewise"][:2], (True,))}
     PROGRAMS[f"{name}-jit"] = plain._replace(

@@ -1,5 +1,6 @@
 """Programs on small dense tensors, beside NumPy. The functions follow those of chains.py."""
 
+from collections import deque
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -48,19 +49,21 @@ def ctmrg(xp, bond, steps, jit=False, beta=0.42):
     return run
 
 
-def our_ccd(iterations, jit=False):
+def _timed_part(steps, untimed, timed):
+    """Each step gives a way to its energy."""
+    deque(islice(steps, untimed))
+    return lambda: deque(islice(steps, timed), maxlen=1).pop()
+
+
+def our_ccd(timed, untimed, jit=False):
     water = chem.read_fcidump(WATER)
     if jit:
         ccd.residual = tw.jit(ccd.residual)
-
-    def run():
-        *_, (energy, _) = islice(ccd.ccd(water, tolerance=0), iterations)
-        return lambda: float(energy)
-
-    return run
+    steps = (partial(float, energy) for energy, _ in ccd.ccd(water, tolerance=0))
+    return _timed_part(steps, untimed, timed)
 
 
-def numpy_ccd(iterations):
+def numpy_ccd(timed, untimed):
     """The same equations on dense arrays."""
     water, einsum = chem.read_fcidump(WATER), partial(np.einsum, optimize=True)
 
@@ -75,7 +78,7 @@ def numpy_ccd(iterations):
         ladders = einsum("abcd,ijcd->ijab", V["vvvv"], t) + einsum("klij,klab->ijab", Woooo, t)
         return V["oovv"] + 0.5 * ladders + ab - ab.swapaxes(2, 3) - ij + ij.swapaxes(0, 1)
 
-    def run():
+    def steps():
         n, pairs = water.orbitals, water.electrons // 2
         spaces = {"o": np.r_[:pairs, n : n + pairs], "v": np.r_[pairs:n, n + pairs : 2 * n]}
         p, q, r, s = np.ix_(*[range(2 * n)] * 4)
@@ -86,15 +89,15 @@ def numpy_ccd(iterations):
         o, v = f["oo"].diagonal(), f["vv"].diagonal()
         gap = np.subtract.outer(np.add.outer(o, o), np.add.outer(v, v))
         t, history = V["oovv"] / gap, []
-        for _ in range(iterations - 1):
+        while True:
+            yield partial(float, 0.25 * np.vdot(V["oovv"], t))
             step = residual(f, V, t) / gap
             history = [*history[-7:], (t + step, step.ravel())]
             iterates, errors = map(np.array, zip(*history, strict=True))
             weights = np.linalg.solve(errors @ errors.T, np.ones(len(errors)))
             t = np.tensordot(weights / weights.sum(), iterates, 1)
-        return lambda: 0.25 * np.vdot(V["oovv"], t)
 
-    return run
+    return _timed_part(steps(), untimed, timed)
 
 
 def circuit(xp, rows, columns, cycles):

@@ -62,6 +62,7 @@ class Options:
     # The trace that ``tw.jit`` is writing, and whether steps run only to show it their structure.
     trace: Any = None
     is_probe: bool = False
+    transcript: Any = None  # of a program whose native calls are to be chained
     # The innermost tape of ``tw.grad``, and whether a tile that is zero has a derivative to carry.
     tape: Any = None
     keeps_zero_tiles: bool = False
@@ -87,7 +88,9 @@ class _Block:
 
 
 # A tape or a trace changes these for each statement, and no plan depends on them.
-_UNPLANNED = frozenset(["graded", "is_probe", "keeps_zero_tiles", "tape", "threshold", "trace"])
+_UNPLANNED = frozenset(
+    ["graded", "is_probe", "keeps_zero_tiles", "tape", "threshold", "trace", "transcript"]
+)
 
 
 def _changed(options: Options, values: dict[str, Any]) -> Options:

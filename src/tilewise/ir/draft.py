@@ -16,8 +16,9 @@ from tilewise.structure.layout import Layout
 class Draft:
     """A program as it is written. The slots of the graphs given to it count in ``places``."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, is_structural: bool = False) -> None:
         self.request, self.statement = request, request.statement
+        self.is_structural = is_structural and not request.screened
         self.places = [Place(register) for register in range(len(request.operands))]
         # The request's own target, as a step would name it.
         self.target: Place | Structure | None = request.target
@@ -95,7 +96,9 @@ class Draft:
 
     def program(self, result: Place, setting: Setting | None = None) -> Program:
         assert result.register is not None and result.layout is None
-        return Program(tuple(self._steps), result.register, setting)
+        return Program(
+            tuple(self._steps), result.register, setting, is_structural=self.is_structural
+        )
 
     def finish(self, value: Node, setting: Setting | None = None) -> Program:
         """End by assigning ``value`` to the request's target."""

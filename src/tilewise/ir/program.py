@@ -82,6 +82,8 @@ class Program:
     types: Mapping[int, Any] = field(default_factory=dict)
     # Those whose structure follows from values. They are computed to check it, read or not.
     checked: frozenset[int] = frozenset()
+    # Whether it looks at no value, and writes only by statements, reading constants as read-only.
+    is_structural: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -32,6 +32,7 @@ from tilewise.structure.blocks import Blocks
 from tilewise.structure.layout import dense_layout, interned, whole
 from tilewise.structure.owners import on_ranks
 from tilewise.structure.pattern import Pattern
+from tilewise.structure.rows import sorted_union
 from tilewise.structure.rule import Rule
 from tilewise.tensors import convert
 from tilewise.tensors.local import from_everyone
@@ -174,7 +175,7 @@ class ByStack(Work):
         pattern, ranks = whole(tiling), np.flatnonzero(np.diff(self._bounds))
         coords = np.zeros((len(ranks), len(tiling)), np.int64)
         coords[:, 0] = np.arange(len(ranks))
-        pattern = Pattern(pattern.indices, (np.unique(self._bounds), *pattern.cuts[1:]), coords)
+        pattern = Pattern(pattern.indices, (sorted_union(self._bounds), *pattern.cuts[1:]), coords)
         blocks = Blocks(pattern, on_ranks(0 * ranks, ranks), Blocks.packed(pattern).strides)
         each = prod(axis.extent for axis in tiling[len(self._batch) :])
         with self.running():

@@ -133,6 +133,8 @@ def evaluate(
                 is_spread = existing is not None and existing.spread is not None
                 runner = _runner(request, backend, options, placed, is_spread)
         runners.put(key, runner, runner.nbytes + sum(map(_nbytes, {*structures[:-1]})))
+    if options.transcript is not None:
+        return options.transcript.run(runner, existing, operands, numbers, options)  # type: ignore[no-any-return]
     return runner.run(existing, operands, numbers, options)
 
 

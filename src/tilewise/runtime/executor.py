@@ -17,6 +17,7 @@ from tilewise.ir.coefficient import Coefficient
 from tilewise.plan.steps import TARGET, Plan
 from tilewise.runtime.launches import Placed, choose_kernels
 from tilewise.runtime.recording import Recorder, open_recorders
+from tilewise.runtime.runner import Native
 from tilewise.runtime.tensor import Tensor, mark_torn
 from tilewise.runtime.wording import caller
 from tilewise.tables import Contraction, GroupedContraction, Table
@@ -109,6 +110,15 @@ class Executable:
             if not alpha.is_ordinary(scalars):
                 return None
         return [coefficient.value(scalars) for coefficient in self._coefficients]
+
+    def native(self, scalars: Sequence[complex]) -> Native | None:
+        """None if a run takes any Python code."""
+        if not self._steps:
+            return Native((), b"", 0)
+        arguments = self.arguments(scalars)
+        if self._chain is None or arguments is None or any(x.guard for x in self._chain.calls):
+            return None
+        return Native(self._chain.calls, b"".join(arguments), self.scratch_bytes)
 
     def run(
         self,

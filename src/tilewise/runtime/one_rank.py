@@ -12,7 +12,7 @@ from tilewise.plan.statement import Bound, analyse
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import allowance, fit
 from tilewise.runtime.lanes import lanes_of
-from tilewise.runtime.runner import Outcome
+from tilewise.runtime.runner import Native, Outcome
 from tilewise.runtime.screening import screened
 from tilewise.runtime.tensor import Tensor, check_room
 from tilewise.structure.cache import Cache
@@ -46,6 +46,9 @@ class OnOneRank:
             count = options.streams
             return lanes.run(count, executable, target, operands, values, options.cancel), error
         return executable.run(target, operands, values, options.cancel), error
+
+    def native(self, numbers: Sequence[complex]) -> Native | None:
+        return self._usual and self._usual.native(numbers)
 
     def _variant(
         self,

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewise.compute.backend import Backend
-from tilewise.compute.scope import Options, overridden
+from tilewise.compute.scope import Options, current, overridden
 from tilewise.errors import within_limits
 from tilewise.ir.program import Action, Lowered, Place, Program
+from tilewise.runtime.chained import Chained, Transcript
 from tilewise.runtime.runner import Outcome
-from tilewise.runtime.tensor import Tensor, mask_of
+from tilewise.runtime.tensor import Tensor, mask_of, tensor_of
 
 _UNKNOWN_BYTES = 64 << 10  # taken for programs that wait for their numbers
+_RUNS_BEFORE_CHAINING, _MOST_CHAINS = 2, 8
 
 
 @dataclass
@@ -35,12 +37,39 @@ class ProgramRunner:
     ) -> None:
         self.lowered, self.backend, self.evaluate = lowered, backend, evaluate
         self.nbytes = lowered.nbytes if isinstance(lowered, Program) else _UNKNOWN_BYTES
+        # For each set of numbers: the runs so far, and then their chain, or None if there is none.
+        self._chains: dict[object, int | Chained | None] = {}
 
     def run(
         self, target: Any, operands: Sequence[Any], numbers: Sequence[complex], options: Options
     ) -> Outcome:
+        watchers = options.rehearsal, options.recorder, options.transcript, options.cancel
+        if watchers != (None,) * 4 or options.memory_limit is not None:
+            return self._run_steps(target, operands, numbers, options)
+        key = repr(numbers), target is not None and tensor_of(target).shared
+        if type(known := self._chains.get(key, 0)) is Chained:
+            return known.run(self.backend, target, operands), 0.0
+        if known == _RUNS_BEFORE_CHAINING and self._program(numbers).is_structural:
+            with overridden({"transcript": (transcript := Transcript(target, operands))}):
+                outcome = self._run_steps(target, operands, numbers, current())
+            self._chains[key] = transcript.chained(outcome[0])
+            return outcome
+        if not known and len(self._chains) > _MOST_CHAINS:
+            self._chains = {}
+        if type(known) is int:
+            self._chains[key] = known + 1
+        return self._run_steps(target, operands, numbers, options)
+
+    def _program(self, numbers: Sequence[complex]) -> Program:
+        return self.lowered if isinstance(self.lowered, Program) else self.lowered(numbers)
+
+    def _run_steps(
+        self, target: Any, operands: Sequence[Any], numbers: Sequence[complex], options: Options
+    ) -> Outcome:
         try:
-            program = self.lowered if isinstance(self.lowered, Program) else self.lowered(numbers)
+            program = self._program(numbers)
+            if options.transcript is not None:
+                options.transcript.is_whole &= program.is_structural
             if options.rehearsal is not None:
                 options.rehearsal.lowered(program, len(operands))
             if program.setting is None:

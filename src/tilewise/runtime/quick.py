@@ -26,7 +26,7 @@ from tilewise.plan.recipe import MOST_LEAVES, recipe_of
 from tilewise.plan.statement import analyse
 from tilewise.runtime.explain import Explanation, describe_recipe, kernel_name
 from tilewise.runtime.networks import is_network
-from tilewise.runtime.runner import Outcome, Runner
+from tilewise.runtime.runner import Native, Outcome, Runner
 from tilewise.runtime.tensor import Tensor, Value
 from tilewise.structure.axis import Tiling, make_tiling, moduli_of, same_charges
 from tilewise.structure.blocks import Blocks
@@ -379,7 +379,7 @@ class Quick:
         if options.cancel is not None:
             options.cancel.check()
         if (scalars := self._constants) is None:
-            scalars = b"".join([x if type(x) is bytes else x.value(numbers) for x in calls.scalars])
+            scalars = self._scalars(numbers)
         if target is not None and self.in_place:
             target.forget_measures()
         else:
@@ -400,6 +400,12 @@ class Quick:
                 addresses, scalars
             )
         return target, 0.0
+
+    def native(self, numbers: Sequence[complex]) -> Native:
+        return Native(self.calls.listed(), self._scalars(numbers), self.calls.scratch)
+
+    def _scalars(self, numbers: Sequence[complex]) -> bytes:
+        return b"".join([x if type(x) is bytes else x.value(numbers) for x in self.calls.scalars])
 
     def _explanation(self) -> Explanation:
         costs = [(flops, nbytes) for _, flops, nbytes in self.calls.steps()]

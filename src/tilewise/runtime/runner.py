@@ -1,7 +1,7 @@
 """What every way of running a statement has in common."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tilewise.compute.scope import Options
 
@@ -10,8 +10,19 @@ from tilewise.compute.scope import Options
 Outcome: TypeAlias = tuple[Any, float]
 
 
+class Native(NamedTuple):
+    """One run as native calls, whose addresses are the scratch, the result and the operands."""
+
+    calls: Sequence[Any]
+    scalars: bytes
+    scratch: int
+
+
 class Runner(Protocol):
-    """Made once for a request, and run on any values that fit it."""
+    """Made once for a request, and run on any values that fit it.
+
+    It may also have ``native(numbers)``, which gives a ``Native`` or None.
+    """
 
     nbytes: int  # that it keeps alive
 

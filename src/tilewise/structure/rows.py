@@ -94,10 +94,13 @@ def is_rising(keys: Ints) -> bool:
 
 
 def sorted_union(*arrays: Ints) -> Ints:
-    """The distinct values of sorted arrays. Merging is far quicker than ``numpy.unique``'s hash."""
+    """The distinct values of arrays, which it merges if they are sorted.
+
+    ``numpy.unique`` is far slower, and its first call imports ``numpy.ma``, which takes 10 ms.
+    """
     merged = np.concatenate(arrays)
     merged.sort(kind="stable")
-    is_new = merged >= 0
+    is_new = merged == merged
     is_new[1:] = merged[1:] > merged[:-1]
     return merged[is_new]
 

@@ -21,7 +21,7 @@ from tilewise.structure.axis import (
 from tilewise.structure.blocks import UNUSED, Blocks, row_major
 from tilewise.structure.layout import Layout, Window, dense_layout, interned, remembered, trimmed
 from tilewise.structure.pattern import Pattern
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, sorted_union
 from tilewise.structure.rule import Rule, checked_rule, rule_moduli, total_of
 from tilewise.structure.selection import Runs
 
@@ -241,7 +241,7 @@ def _axis_of(axis: Axis, pick: range) -> Axis:
 
 def refined(axis: Axis, cuts: Ints) -> Axis:
     """``axis``, with further tile bounds at those of ``cuts`` that it lacks."""
-    merged = np.union1d(cuts_of(axis), cuts)
+    merged = sorted_union(cuts_of(axis), cuts)
     return axis if len(merged) == len(cuts_of(axis)) else Axis(np.diff(merged))
 
 

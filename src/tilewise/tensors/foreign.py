@@ -97,7 +97,7 @@ def host_tensor(array: NDArray[Any], backend: Backend, tiling: Tiling) -> Tensor
 
 def _read(value: Any, dtype: DType | None, must_share: bool) -> NDArray[Any]:
     if isinstance(value, np.ndarray):
-        if np.ma.is_masked(value):
+        if type(value) is not np.ndarray and np.ma.is_masked(value):  # which is slow to import
             raise ValueError("its mask would be lost; call .filled() first")
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):

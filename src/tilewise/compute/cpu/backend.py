@@ -80,6 +80,22 @@ class CpuBackend(PooledMemory):
 
         return Planner(self.machine, recipe)
 
+    def joined(self, runs: Iterable[tuple[Any, bytes, Sequence[Any]]]) -> "tuple[Calls, bytes]":
+        """One list and its scalars, from lists of calls, each with its scalars and its places.
+
+        A place whose position is None is an address.
+        """
+        from tilewise.compute.cpu.native.calls import ABSOLUTE, SCALARS, Calls
+
+        calls, scalars = [], b""
+        for listed, own, given in runs:
+            places = [(ABSOLUTE if slot is None else slot, offset) for slot, offset in given]
+            places.insert(0, (SCALARS, len(scalars)))
+            # Calls that take no time are never parted, so an interruption cannot tear the target.
+            calls += [call.moved(places)._replace(nanoseconds=0.0) for call in listed]
+            scalars += own + bytes(-len(own) % 16)
+        return Calls(calls), scalars
+
     @cached_property
     def combine(self) -> Callable[[Buffer, Sequence[float], Sequence[Buffer]], None]:
         """What writes a real linear combination of whole buffers of doubles."""

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
 from tilewise.storage.compressed import values as dense
@@ -11,7 +9,7 @@ from tilewise.storage.compressed.entries import Entries
 from tilewise.storage.compressed.indices import Indices
 from tilewise.storage.compressed.points import Points, check_count, keys_of
 from tilewise.structure.axis import as_shape
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, sorted_union
 
 NAMES = ("csr", "csc", "coo", "bsr")
 
@@ -104,7 +102,7 @@ def _blocked(points: Points, edges: tuple[int, ...]) -> _Blocked:
     def make() -> _Blocked:
         shape = [extent // edge for extent, edge in zip(points.shape, edges, strict=True)]
         corners = [points.coordinates(axis) // edge for axis, edge in enumerate(edges)]
-        keys = np.unique(keys_of(corners, shape, len(points)))
+        keys = sorted_union(keys_of(corners, shape, len(points)))
         by_block = Points(shape, keys).extended(edges).points
         assert by_block is not None
         by_row, places = by_block.permuted((0, 2, 1, 3))

@@ -14,7 +14,7 @@ from tilewise.structure.axis import Tiling, as_integer, cuts_of, same_charges
 from tilewise.structure.charges import reduced
 from tilewise.structure.layout import Layout
 from tilewise.structure.permutations import MAX_SIZE, Group, Signed, exchange, generated, moved_by
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, shared_ids
 from tilewise.structure.rule import Rule, is_graded, rule_moduli, total_of
 from tilewise.tensors.convert import identity
 from tilewise.tensors.reductions import reduce
@@ -91,7 +91,8 @@ def within_tiles(layout: Layout, group: Group) -> Iterator[Signed]:
     """Generators of all that maps one of these unique tiles onto itself."""
     for points, factor in group.factors:
         rows = _tile_numbers(layout, points)
-        ties = np.unique((rows[:, :, None] == rows[:, None, :]).argmax(axis=2), axis=0).tolist()
+        firsts = (rows[:, :, None] == rows[:, None, :]).argmax(axis=2)
+        ties = shared_ids([firsts], [len(points)] * len(points))[0].tolist()
         own = [factor] if factor.exchange_sign else [factor.keeping(tuple(x)) for x in ties]
         yield from dict.fromkeys(x for each in own for x in each.placed(points, group.degree))
 

@@ -49,7 +49,7 @@ from tilewise.structure.permutations import Group, Order, Signed, exchange
 from tilewise.structure.rows import are_equal, sorted_union
 from tilewise.structure.views import Broadcast, Selected
 from tilewise.tensors.convert import retiled, uploaded
-from tilewise.tensors.stores import through
+from tilewise.tensors.stores import sealed, through
 
 # Multiplications by each element of a factor from which folding it pays whatever its size.
 _WORTH_A_PASS = 64
@@ -279,7 +279,7 @@ def _weights(bundle: Bundle, is_measured: bool) -> tuple[Layout, NDArray[Any]]:
 
 
 def _uploaded(layout: Layout, values: NDArray[Any], dtype: DType, beside: Value) -> Tensor:
-    return uploaded(beside.backend, values.astype(dtype)).viewed(layout)
+    return sealed(uploaded(beside.backend, values.astype(dtype)).viewed(layout))
 
 
 def _exchanges(group: Group, names: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -50,7 +50,7 @@ Unique.lowering = lower
 
 class _Lowering:
     def __init__(self, request: Request, scalars: Sequence[int]) -> None:
-        self.request, self.draft = request, Draft(request)
+        self.request, self.draft = request, Draft(request, is_structural=True)
         self.value, self.free = request.statement.value, request.statement.free
         structures = [spec.structure for spec in request.operands]
         self.groups = list(map(group_of, structures))
@@ -75,6 +75,7 @@ class _Lowering:
             return draft.program(self._symmetric(fresh, own.declared))
         values = self._inheriting(own.tiling)
         if own.declared:
+            draft.is_structural = False
             check = partial(_checked, self.request.statement, own)
             operands = draft.places[: len(self.groups)]
             values = draft.act("check symmetry", check, values, *operands, takes_run=True)

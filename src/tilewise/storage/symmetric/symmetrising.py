@@ -65,7 +65,7 @@ def lower(request: Request) -> Program | None:
     structures = [x for x in (request.target, *(x.structure for x in request.operands)) if x]
     if not all(isinstance(x, Layout | Unique) for x in structures):
         return None
-    draft, value = Draft(request), request.statement.value
+    draft, value = Draft(request, is_structural=True), request.statement.value
     is_plain = all(isinstance(x, Layout) for x in structures)
     is_plain &= request.target is not None or request.statement.reduces
 

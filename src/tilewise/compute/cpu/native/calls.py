@@ -7,7 +7,7 @@ launches can be joined into one list.
 import ctypes
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -136,6 +136,17 @@ class _Record(NamedTuple):
     threads: Field
     places: Field
     plan_bytes: Field
+
+
+def decoded(words: Any) -> Iterator[Call]:
+    """The calls in an array that starts with a list of records. Each keeps the array."""
+    start = len(_List._fields)
+    for _ in range(_List(*words[:start].tolist()).records):
+        places = start + len(_Record._fields)
+        kernel, tasks, threads, count, nbytes = words[start:places].tolist()
+        start = (plan := places + 2 * count) + nbytes // 8
+        pairs = tuple(map(tuple, words[places:plan].reshape(-1, 2).tolist()))
+        yield Call(kernel, words[plan:start].tobytes(), tasks, threads, pairs, 0.0, words)
 
 
 class _Packers(dict[int, Callable[..., bytes]]):

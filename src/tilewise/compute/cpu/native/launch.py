@@ -24,7 +24,7 @@ from tilewise.compute.cpu.native.pool import MAX_THREADS, Header
 from tilewise.compute.cpu.native.values import I64, POINTER, Value
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, sorted_union
 
 
 class Tables:
@@ -87,8 +87,7 @@ def balance(costs: Any, threads: int, tasks_each: int = 8) -> Ints:
         return np.array([0, len(costs)])
     total = np.cumsum(costs, dtype=np.float64)
     marks = np.linspace(0, total[-1], threads * tasks_each + 1)[1:-1]
-    bounds: Ints = np.unique([0, *np.searchsorted(total - costs / 2, marks), len(costs)])
-    return bounds
+    return sorted_union(np.array([0, len(costs)]), np.searchsorted(total - costs / 2, marks))
 
 
 def bind(

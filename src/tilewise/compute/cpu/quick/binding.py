@@ -18,7 +18,7 @@ from tilewise.compute.cpu.elementwise.map import any_layout_map
 from tilewise.compute.cpu.elementwise.reduce import any_layout_fold
 from tilewise.compute.cpu.machine import Machine
 from tilewise.compute.cpu.native import translate
-from tilewise.compute.cpu.native.calls import as_words, list_runner
+from tilewise.compute.cpu.native.calls import Call, as_words, decoded, list_runner
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled, loaded, object_code
 from tilewise.compute.cpu.native.launch import KernelFunction
@@ -74,6 +74,9 @@ class Calls(NamedTuple):
     @property
     def flops(self) -> int:
         return memoryview(self.report).cast("q")[-2]
+
+    def listed(self) -> list[Call]:
+        return list(decoded(self.memory))
 
     def steps(self) -> list[tuple["Calls", int, int]]:
         """Each step on its own, with its flops and bytes."""

@@ -26,6 +26,7 @@ from tilewise.compute.cuda.contract.box_weights import WEIGHTS
 from tilewise.compute.cuda.contract.indexing import A, B, C, reach
 from tilewise.compute.cuda.contract.route import SECTOR
 from tilewise.dtypes import DType
+from tilewise.structure.rows import sorted_union
 from tilewise.tables import Contraction
 from tilewise.tables.elementwise import Ints
 
@@ -50,7 +51,7 @@ def best_boxes(
 
     def weigh(ways: Ints, cares: int) -> tuple[Ints, Ints, Floats, Schedule]:
         batch, m, n = (offers[group].best(ways[group])[:cares] for group in range(K))
-        k, numbers = np.unique(depths[:cares])[:, None], np.arange(ways.shape[1])
+        k, numbers = sorted_union(depths[:cares])[:, None], np.arange(ways.shape[1])
         *picks, way = np.broadcast_arrays(batch[0], m[:, None, None], n[:, None], k, numbers)
         # Ways that differ only in warps that would stay idle are the same.
         keys = np.ravel_multi_index((*picks, ways[_NUMBER, way]), (*counts, len(shapes)))
@@ -125,7 +126,7 @@ def _pieces(extent: int) -> Ints:
     """Edges that cut an index evenly, and those that also keep its runs aligned."""
     even = -(-extent // -(-extent // _LADDER))
     aligned = (np.minimum(-(-even // n) * n, extent) for n in (4, 8) if extent % 2 == 0)
-    return np.unique([even, *aligned])
+    return sorted_union(even, *aligned)
 
 
 @cache

@@ -72,7 +72,7 @@ def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None
 
     # Long jobs start first, and the others keep the order that is best for the cache.
     length = kinds.lasts / parts
-    usual = max(kinds.total / 32, 4 * float(np.median(length)))
+    usual = max(kinds.total / 32, 4 * float(np.sort(length)[len(length) // 2]))
     longer = log2_ceil(length / usual)
     turn = turns(table, int(card.l2_bytes * PANEL_SHARE))
     order = np.argsort((turn - longer * (turn.max() + 1))[stretches.output], kind="stable")

@@ -16,7 +16,7 @@ from tilewise.compute.cuda.contract.route import (
     terms_per_cycle,
 )
 from tilewise.dtypes import DType
-from tilewise.structure.rows import volumes
+from tilewise.structure.rows import sorted_union, volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
@@ -208,7 +208,7 @@ def _choose(cycles: Floats) -> Ints:
     kinds = np.arange(len(cycles))
     while True:
         choice: Ints = kinds[cycles[kinds].argmin(axis=0)]
-        kinds = np.unique(choice)
+        kinds = sorted_union(choice)
         if len(kinds) == 1:
             return choice
         without = [cycles[kinds[kinds != kind]].min(axis=0).sum() for kind in kinds]
