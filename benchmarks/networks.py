@@ -5,6 +5,7 @@ not timed. The contestants take turns, and their results must agree.
 """
 
 import argparse
+import gc
 import importlib
 import multiprocessing
 import sys
@@ -95,6 +96,7 @@ def prepared(program: Program, contestant: str, dry: bool = False):
 
 def _timed(*which):
     run = prepared(*which)
+    gc.collect()  # or what the imports left would bring on a full collection
     start = time.process_time()
     result = run()
     return time.process_time() - start, result()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any, ClassVar, NoReturn, Protocol, cast
 
@@ -374,18 +374,9 @@ class Expression(Operators):
         return self._wrap(kind, bound)
 
     def _symmetrised(self, kind: Kind, given: Sequence[Labels]) -> Expression:
-        form = Form(kind, (), tuple(map(as_text, given)))
-        deals, names = list(map(deal_of, form.names)), self._own(permuted_names(form), kind)
-        is_short = any(len(deal) < 2 or not all(deal) for deal in deals)
-        if not deals or is_short or INNER in names or len(set(names)) < len(names):
-            raise InvalidError(
-                f'.{kind} takes groups of two or more distinct indices, as in .{kind}("i,j", "a,b")'
-            )
-        for text, deal in zip(form.names, deals, strict=True):
-            lengths = {len(unit) for hand in deal for unit in hand}
-            if len(lengths) > 1 or 0 in lengths:
-                raise InvalidError(f"the brackets in {brief(text)} need equally many indices")
-        return self._wrap(kind, form.names)
+        groups = tuple(map(as_text, given))
+        self._own(_permuted(kind, groups), kind)
+        return self._wrap(kind, groups)
 
     def _values(self, left: Names | None = None) -> list[Tensor | Storage]:
         values: list[Any] = [array._value for array in self._arrays]
@@ -521,6 +512,22 @@ def _join(kind: Kind, left: Any, right: Any, wrapper: Kind | None = None) -> Exp
     arrays, scalars = first._arrays + second._arrays, first._scalars + second._scalars
     joined = checked(_new_form((kind, parts, (), brackets, ())), arrays, scalars, depth)
     return joined if len(parts) < _LONG else _Growing(joined, Expression(Form(kind), ()))
+
+
+@lru_cache(maxsize=256)
+def _permuted(kind: Kind, groups: Names) -> Names:
+    """The indices in a symmetriser's groups, which must be well formed."""
+    deals, names = list(map(deal_of, groups)), permuted_names(Form(kind, (), groups))
+    is_short = any(len(deal) < 2 or not all(deal) for deal in deals)
+    if not deals or is_short or INNER in names or len(set(names)) < len(names):
+        raise InvalidError(
+            f'.{kind} takes groups of two or more distinct indices, as in .{kind}("i,j", "a,b")'
+        )
+    for text, deal in zip(groups, deals, strict=True):
+        lengths = {len(unit) for hand in deal for unit in hand}
+        if len(lengths) > 1 or 0 in lengths:
+            raise InvalidError(f"the brackets in {brief(text)} need equally many indices")
+    return names
 
 
 def checked(

@@ -5,6 +5,7 @@ launch than all of this arithmetic. The choice depends on the arrays alone, so t
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +13,12 @@ from numpy.typing import NDArray
 
 import tilewise as tw
 from tilewise.arrays.array import holding
+from tilewise.compute.selection import get_backend
+from tilewise.dtypes import FLOAT64
 from tilewise.ir.request import Structure
 from tilewise.runtime.options import current
-from tilewise.runtime.tensor import Tensor, allocate, tensor_of
-from tilewise.storage.symmetric.storage import Symmetric
+from tilewise.runtime.tensor import Tensor, allocate, held_boxes, tensor_of
+from tilewise.storage.symmetric.storage import Symmetric, Unique
 from tilewise.structure.layout import Layout
 
 # Past this, one fused pass on threads is quicker than NumPy's several.
@@ -51,13 +54,36 @@ def alike(arrays: Sequence[Any]) -> bool:
     return all(x is not None and x.structure is first.structure for x in arrays)
 
 
-def is_plain(array: Flat | None) -> bool:
-    """Whether each value counts once in an inner product."""
-    return array is not None and array.structure is array.tensor.layout
+def has_inner(array: Flat | None) -> bool:
+    """Whether it is known how often each value counts in an inner product."""
+    own = array and array.structure
+    return own is not None and (type(own) is Layout or _images(own) is not None)
+
+
+@lru_cache(maxsize=8)
+def _images(own: Unique) -> NDArray[Any] | None:
+    """How many elements of a symmetric array each stored value stands for."""
+    if not own.arrangement.is_complete:
+        return None
+    tensor = allocate(get_backend("cpu"), own.layout, FLOAT64)
+    counts = [
+        x and np.repeat(x.cells.weights, np.diff(x.cells.starts))
+        for _, x in own.arrangement.columns
+    ]
+    for corner, box in held_boxes(tensor):
+        box[...] = 1
+        for axis, (start, along) in enumerate(zip(corner, counts, strict=True)):
+            if along is not None:
+                np.moveaxis(box, axis, -1)[...] *= along[start : start + box.shape[axis]]
+    images: NDArray[Any] = tensor.buffer.memory.view(FLOAT64)
+    return images
 
 
 def inner(x: Any, y: Any) -> Any:
-    x, y = x.values, y.values
+    own, x, y = x.structure, x.values, y.values
+    if type(own) is not Layout:
+        with np.errstate(all="ignore"):
+            y = y * _images(own)
     if len(x) <= _PIECE:
         return np.vdot(x, y).item()
     starts = range(0, len(x), _PIECE)

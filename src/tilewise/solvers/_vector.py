@@ -106,7 +106,7 @@ class Vector:
     def inner(self, other: "Vector") -> Any:
         total = 0.0
         for n, pair in enumerate(zip(self.flats, other.flats, strict=True)):
-            if _flat.is_plain(pair[0]) and _flat.alike(pair):
+            if _flat.has_inner(pair[0]) and _flat.alike(pair):
                 total += _flat.inner(*pair)
             else:
                 total += whole(self.parts[n]).inner(whole(other.parts[n]))
@@ -130,7 +130,7 @@ class Vector:
 
 def _norm(array: tw.Array, flat: _flat.Flat | None) -> float:
     # Squares that leave the range of floats need the statement's scaling.
-    if _flat.is_plain(flat) and 1e-280 < (square := _flat.inner(flat, flat).real) < math.inf:
+    if _flat.has_inner(flat) and 1e-280 < (square := _flat.inner(flat, flat).real) < math.inf:
         return math.sqrt(square)
     return float(whole(array).norm())
 

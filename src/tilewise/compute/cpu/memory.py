@@ -112,8 +112,8 @@ class PooledMemory(HostMemory):
             self._unchecked = 0
             if available_memory() < 2 * nbytes + self.limit:
                 self.release()
-        # NumPy asks for huge pages for large arrays, which only whole aligned ones can get.
-        alignment = _HUGE_PAGE if nbytes >= _LEAST_HUGE else _ALIGNMENT
+        # NumPy asks for huge pages from 4 MiB, which only whole aligned ones can get.
+        alignment = _HUGE_PAGE if nbytes >= _HUGE_PAGE else _ALIGNMENT
         try:
             block = super().allocate(nbytes + alignment)
         except TooLargeError:
