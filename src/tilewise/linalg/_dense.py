@@ -146,7 +146,8 @@ class Library(ABC):
 
     def largest(self, x: Dense) -> float:
         """The greatest magnitude, within a factor of √2; NaN if any element is."""
-        if x.size <= _LARGE // 16:
+        # On the host a copy costs fresh pages, and on a card each reduction costs a wait.
+        if x.size <= (_LARGE // 16 if self.xp is np else _LARGE):
             return float(abs(x).max()) if x.size else 0.0
         parts = (x.real, x.imag) if x.dtype.kind == "c" else (x,)
         return float(np.max([abs(float(end)) for p in parts for end in (p.max(), p.min())]))
