@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.api import shaping
-from tilewise.api.numpy_like import card_indexing, host_indexing
+from tilewise.api.numpy_like.indexing import read_directly
 from tilewise.api.numpy_like.lists import Listed, as_indices
 from tilewise.api.numpy_like.operands import (
     Axes,
@@ -140,8 +140,7 @@ def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
     )
     if chosen.dtype.kind == "b":
         raise InvalidError("indices must be integers, not bool; for a mask use compress")
-    quick = host_indexing if array.device == "cpu" else card_indexing
-    found = quick.read(array, (slice(None),) * number + (chosen,))
+    found = read_directly(array, (slice(None),) * number + (chosen,))
     return delivered(Listed(array, number, [chosen]).read() if found is None else found, out)
 
 

@@ -29,9 +29,7 @@ def read(a: Array, key: Any) -> Array:
     """A view for slices and integers; a copy for one element, for lists and for masks."""
     parts = key if type(key) is tuple else (key,)
     if not _BASIC.issuperset(map(type, parts)):
-        if (found := host_indexing.read(a, parts)) is not None:
-            return found
-        if (found := card_indexing.read(a, parts)) is not None:
+        if (found := read_directly(a, parts)) is not None:
             return found
         a, parts = _parts(a, key)
         if any(map(_is_array, parts)):
@@ -53,12 +51,20 @@ def _read_listed(a: Array, parts: tuple[Any, ...]) -> Array:
     return listed.read() if found is None else found
 
 
+def read_directly(a: Array, parts: tuple[Any, ...]) -> Array | None:
+    """By lists, straight from the array's memory; None if that does not suit it."""
+    found = host_indexing.read(a, parts)
+    return card_indexing.read(a, parts) if found is None else found
+
+
 def write(a: Array, key: Any, value: Any) -> None:
-    if (isinstance(value, Array) or not _is_long_mask(key)) and host_indexing.write(a, key, value):
-        return
-    if card_indexing.write(a, key, value):
-        return
     parts = key if isinstance(key, tuple) else (key,)
+    if not _BASIC.issuperset(map(type, parts)):
+        suits_host = isinstance(value, Array) or not _is_long_mask(key)
+        if suits_host and host_indexing.write(a, key, value):
+            return
+        if card_indexing.write(a, key, value):
+            return
     if (own := compressed(a)) and not is_statement(own, parts, value):
         a._store(assigned(own, parts, value), 0.0)
         return

@@ -66,7 +66,8 @@ DEVICE void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" :
 // True in one lane of a warp whose lanes all ask.
 DEVICE bool is_elected() {
   uint32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
   return elected;
 }
 

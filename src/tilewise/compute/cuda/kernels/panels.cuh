@@ -3,8 +3,8 @@
 // A matrix is a row of steps of EDGE terms, and a step a column of square cells of EDGE lines. A
 // line holds the terms of one row, or in a turned operand one term of all the cell's rows. So the
 // rows of any tile are contiguous in each step. Terms beyond the sum are zero; rows beyond the
-// matrix hold anything. A cell of real parts is followed by that of the imaginary ones. Places count
-// chunks of 16 bytes.
+// matrix hold anything. A cell of real parts is followed by that of the imaginary ones. Places
+// count chunks of 16 bytes.
 #pragma once
 #include "contract_ptx.cuh"
 

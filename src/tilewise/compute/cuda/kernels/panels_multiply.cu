@@ -16,8 +16,8 @@ struct alignas(16) Job {
   uint32 sides[2];  // where the offsets of its rows and of its columns are listed
 };
 
-// Part of a tile's sum, whose steps lie evenly in the copies of A and B. Those of a block follow each
-// other, and end with one that has no steps. An odd step of a tile comes first, in its own stage.
+// Part of a tile's sum, whose steps lie evenly in the copies of A and B. Those of a block follow
+// each other, and end with one that has no steps. A tile's odd step comes first, in its own stage.
 struct alignas(16) Stretch {
   uint32 places[2], apart[2], bytes[2];
   uint32 steps, later;  // its own, and the tile's after it
@@ -109,7 +109,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   Barriers& barriers = *settled(&all_barriers);
   char* memory = settled(dynamic + -shared_address(dynamic) % 1024);  // as the swizzle needs
   if (threadIdx.x < MOST_STAGES) {
-    barriers.filled[threadIdx.x].reset(1), barriers.emptied[threadIdx.x].reset(WORKERS / 32);
+    barriers.filled[threadIdx.x].reset(1), barriers.emptied[threadIdx.x].reset(READERS);
   }
   if (threadIdx.x == 0) barriers.laid.reset(WORKERS), barriers.written.reset(WRITERS);
   fence_for_copies();

@@ -43,6 +43,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 4)
   Cells cells = operand.cells;
   cells.start += matrix * operand.matrix_places;
   const int count = operand.x.size - x;
-  read_span(scratch, of_b ? b : a, at.exists * at.offsets[0], at.exists * count, operand.conjugated);
+  const int32 own = at.exists * at.offsets[0];
+  read_span(scratch, of_b ? b : a, own, at.exists * count, operand.conjugated);
   write_lines(scratch, panels, cells, x, count, line, operand.lines - top);
 }

@@ -1,8 +1,8 @@
 // Moves part of an operand to where panels.cuh says.
 //
 // X is the side along which the lines run, and Y has all other indices. The host turns an operand
-// so that it is contiguous along Y. A warp takes 32 positions of Y by a span of 128 bytes of X: each
-// lane reads the span at one position, and then the lanes write whole lines together.
+// so that it is contiguous along Y. A warp takes 32 positions of Y by a span of 128 bytes of X:
+// each lane reads the span at one position, and then the lanes write whole lines together.
 #pragma once
 #include "panels.cuh"
 

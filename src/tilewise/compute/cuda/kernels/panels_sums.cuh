@@ -7,6 +7,8 @@
 using Stored = STORED;
 constexpr int WORKERS = 256, MOST_STAGES = 8;
 constexpr int STAGE_STEPS = is_half<T> ? 1 : 2;
+// Those who give a stage back. A warp's products of halves end together, so one lane speaks for it.
+constexpr int READERS = is_half<T> ? WORKERS / 32 : WORKERS;
 
 struct Barriers {
   Barrier filled[MOST_STAGES], emptied[MOST_STAGES], laid, written;
@@ -38,9 +40,8 @@ struct Worker {
 
   // Gives back the stage that was taken last.
   DEVICE void give_back() {
-    if constexpr (!is_half<T>) fence_for_copies();
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) barriers.emptied[held].arrive();
+    is_half<T> ? __syncwarp() : fence_for_copies();
+    if (!is_half<T> || threadIdx.x % 32 == 0) barriers.emptied[held].arrive();
   }
 
   DEVICE void skip(int steps) {
@@ -96,7 +97,8 @@ DEVICE void add_steps(Worker& worker, float (&sums)[PIECES][COUNT], int steps) {
 template <int COLUMNS = 256>
 DEVICE void multiply_tile(Worker& worker, int rows, int columns, int steps) {
   if constexpr (COLUMNS > EDGE) {
-    if (columns <= COLUMNS - EDGE) return multiply_tile<COLUMNS - EDGE>(worker, rows, columns, steps);
+    constexpr int FEWER = COLUMNS - EDGE;
+    if (columns <= FEWER) return multiply_tile<FEWER>(worker, rows, columns, steps);
   }
   const Room& room = worker.room;
   // One instruction for 256 columns needs more registers than so many threads can start with.
@@ -199,7 +201,8 @@ template <class E = T> DEVICE auto sum_of(const double (*four)[4], int i) {
   } else return four[0][i];
 }
 
-template <int M, int N> DEVICE void lay(const double (&sums)[M][N][4], char* sheet, Worker& worker) {
+template <int M, int N>
+DEVICE void lay(const double (&sums)[M][N][4], char* sheet, Worker& worker) {
   const uint32 pitch = worker.room.steps[1], warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   sheet += (warp % 4 * 8 + lane % 4 * 2) * pitch + (warp / 4 * TALL + lane / 4) * sizeof(Stored);
 #pragma unroll

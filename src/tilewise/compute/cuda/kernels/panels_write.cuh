@@ -79,8 +79,8 @@ DEVICE void write_pieces(const Writing& how, const Sheet& sheet, Stored* c) {
   }
 }
 
-// For long runs that are contiguous on the sheet too. Writing part of a sector is slow, so the lanes
-// start each run with its sector. What they read beside a run is dropped.
+// For long runs that are contiguous on the sheet too. Writing part of a sector is slow, so the
+// lanes start each run with its sector. What they read beside a run is dropped.
 template <bool ADD> DEVICE void write_runs(const Writing& how, const Sheet& sheet, Stored* c) {
   constexpr int DOWN = 2, ALONG = sizeof(Stored) == 2 ? 5 : sizeof(Stored) == 16 ? 2 : 4;
   constexpr int WARPS = WRITERS / 32;
@@ -131,8 +131,9 @@ template <bool ADD> DEVICE void write_runs(const Writing& how, const Sheet& shee
 DEVICE void write_sheet(const Writing& how, const Sheet& sheet, Stored* c) {
   constexpr bool CAN_ADD = !is_half<Stored>;
   const bool adds = CAN_ADD && how.flags & ACCUMULATE;
+  const bool is_wide = !CAN_ADD && how.wide && uint64(c) % 16 == 0;
   if (!how.together) adds ? write_runs<CAN_ADD>(how, sheet, c) : write_runs<false>(how, sheet, c);
   else if (adds) write_pieces<1, CAN_ADD>(how, sheet, c);
-  else if (!CAN_ADD && how.wide && uint64(c) % 16 == 0) write_pieces<SECTOR / 2, false>(how, sheet, c);
+  else if (is_wide) write_pieces<SECTOR / 2, false>(how, sheet, c);
   else write_pieces<1, false>(how, sheet, c);
 }
