@@ -60,6 +60,8 @@ from tilewise.tables.elementwise import Ints
 
 _LEAST_STEPS = 4  # in a part of a split sum
 _BAND = 12  # columns of tiles that run together
+_FINISHED, _KEPT = 1024, 0.5  # bytes of C in one piece, and the share of L2 for operands
+_SHARED_SECTOR = 2.2  # the cost of a sector that two matrices write, beside one that is only torn
 _LONG_RUN = 48  # elements of C
 
 
@@ -78,7 +80,7 @@ def panel_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str
     room = batch * ((m + n) * k * table.dtype.itemsize + m * n * table.sum_dtype.itemsize)
     ways = [partial(_fastest, gpu, room=room)]
     # Where a tile is scattered over C, a compact result and a copy of it may be faster.
-    if _writing(table).piece * table.out_dtype.itemsize < SECTOR:
+    if _writing(table).piece * table.out_dtype.itemsize < 2 * SECTOR:
         multiply = partial(_fastest, gpu)
         ways.append(
             partial(with_copies, gpu, settings=settings, moved=(C,), budget=room, multiply=multiply)
@@ -152,6 +154,8 @@ def _writing(table: Contraction) -> Writing:
     # Single elements of one sector go together. Other tiles write those between, often much later.
     gap = nearest(table.m + table.n, C) * size / SECTOR
     torn = min(2, 1 + (piece - 1) * size / SECTOR) if piece > 1 else min(gap, 3)
+    if 1 < piece == nearest(table.batch, C):  # no tile ever finishes such a sector alone
+        torn *= _SHARED_SECTOR
     return Writing(fast, period, head, wide, piece, torn * (not aligned))
 
 
@@ -177,7 +181,7 @@ def prepare_panels(gpu: Gpu, table: Contraction, both: Sequence[Panels], tiling:
     def prepare(into: Contraction) -> Launch:
         into = swapped(into) if tiling.swapped else into
         writing, turned = _writing(into), [panels.turned for _, panels in sources]
-        listed = _listed(into, writing, sources, tiling)
+        listed = _listed(gpu.card, into, writing, sources, tiling)
         multiply, nbytes = multiplier(gpu, into, tiling.edges, turned, writing, listed)
         c_start = into.offsets[C] * into.out_dtype.itemsize
 
@@ -194,16 +198,27 @@ def prepare_panels(gpu: Gpu, table: Contraction, both: Sequence[Panels], tiling:
     return in_parts(gpu, table, tiling.parts, prepare, can_round=True)
 
 
+def _together(card: Card, table: Contraction, edges: Edges) -> int:
+    """How many matrices run side by side, so that the lines of C that they share are finished while
+    in L2. Their operands must stay there too."""
+    (batch, _, n, k), apart = table.sizes, nearest(table.batch, C) * table.out_dtype.itemsize
+    held = (edges[0] + min(n, _BAND * edges[1])) * k * table.dtype.itemsize
+    wanted = max(1, 2 * SECTOR // apart, min(_FINISHED // apart, _KEPT * card.l2_bytes // held))
+    return ceil_div(batch, max(1, round(batch / wanted)))
+
+
 def _listed(
-    table: Contraction, writing: Writing, sources: Sequence[tuple[int, Panels]], tiling: Tiling
+    card: Card,
+    table: Contraction,
+    writing: Writing,
+    sources: Sequence[tuple[int, Panels]],
+    tiling: Tiling,
 ) -> Listed:
     (batch, m, n, k), size, edge = table.sizes, table.dtype.itemsize, cell_edge(table.dtype)
     down, across = ceil_div(m, tiling.edges[0]), ceil_div(n, tiling.edges[1])
-    # Matrices that share lines of C run together, so that those are finished while in L2.
-    near = max(1, int(2 * SECTOR / table.out_dtype.itemsize / nearest(table.batch, C)))
     tiles = batch * down * across
     part, number = np.divmod(np.arange(tiling.parts * tiles), tiles)
-    number, matrix = _in_bands(number, down * across, batch, near)
+    number, matrix = _in_bands(number, down * across, batch, _together(card, table, tiling.edges))
     row, column = _in_bands(number, down, across, ceil_div(across, ceil_div(across, _BAND)))
     firsts, sizes = zip(
         *map(even_cuts, (m, n), (down, across), (row, column), tile_units(table.dtype)), strict=True

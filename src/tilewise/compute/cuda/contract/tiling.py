@@ -32,6 +32,7 @@ from tilewise.tables import Contraction, Dim
 # The model's weights, fitted to timings on Hopper. They only have meaning together.
 _HELPED, _UNHELPED = 0.9, 1.08  # on the arithmetic at its peak rate
 _BEST_SLOWDOWN = 1.28  # on that again, when nothing else limits it
+_COMPLEX_SLOWDOWN = 1.13
 _EDGE_SHARE = 0.56  # of the arithmetic beyond an edge that is still paid for
 _SHORT_RUN = 0.067  # of the bytes by which a run falls short of a line, likewise
 _FRAGMENT_LINE = 0.29  # cycles, like all that follow, for each line that a warp reads
@@ -181,4 +182,5 @@ def estimates(card: Card, table: Contraction, tiling: Tiling, splits: Sequence[i
         )
         return max(busy, blocks * terms * arithmetic * _BEST_SLOWDOWN)
 
-    return [total(parts) for parts in splits]
+    slowdown = _COMPLEX_SLOWDOWN if table.dtype.kind == "c" else 1
+    return [slowdown * total(parts) for parts in splits]
