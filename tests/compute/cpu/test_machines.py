@@ -10,13 +10,14 @@ import pytest
 from tilewise.compute import selection
 from tilewise.compute.backend import Buffer, Settings, choose_kernel
 from tilewise.compute.cpu import CpuBackend
+from tilewise.compute.cpu.contract.micro import shape_for
 from tilewise.compute.cpu.contract.pairs import MANY
 from tilewise.compute.cpu.machine import AVX2, AVX512, NEON
 from tilewise.compute.host import address_of
 from tilewise.dtypes import TUNED
 from tilewise.testing._cases import contraction, grouped, mapping, reduction, tiled_operands
 from tilewise.testing._check import Trial, check, check_sums, launches
-from tilewise.testing._data import generator, whole_numbers
+from tilewise.testing._data import generator, seeds, whole_numbers
 from tilewise.testing._formulas import axpy, convert, copy, dot
 from tilewise.testing._layouts import Box, Operand, lay_out
 
@@ -100,6 +101,15 @@ def test_thousands_of_like_tiles_with_ragged_edges(backend, dtype, edge):
     case = grouped(rng, dtype, *[[edge] * 15] * 3, "packed", fill=0.9)
     assert len(case.table.pair_a) >= MANY
     check("cpu", case, rng)
+
+
+@pytest.mark.parametrize("seed", seeds(4))
+def test_narrow_tiles_take_two_terms_at_a_time(backend, seed):
+    rng, dtype = generator("paired", seed), np.dtype(("float64", "float32")[seed % 2])
+    shape, depth = shape_for(backend.machine, dtype), int(rng.integers(2, 17))
+    rows, columns = (rng.integers(2, most + 1, 1 + seed // 2 % 2) for most in shape[1::2])
+    edges = np.resize(rows, 16).tolist(), [depth] * 14, np.resize(columns, 16).tolist()
+    check_sums("cpu", grouped(rng, dtype, *edges, "packed", fill=0.9), rng)
 
 
 @pytest.mark.parametrize("formula", [copy("float64"), copy("int16"), axpy("complex64")], ids=repr)

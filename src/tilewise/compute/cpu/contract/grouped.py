@@ -28,7 +28,7 @@ from tilewise.compute.cpu.native.launch import (
     useful_threads,
 )
 from tilewise.compute.cpu.native.numbers import parts_of
-from tilewise.structure.rows import Ints, volumes
+from tilewise.structure.rows import Ints, sorted_union, volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.program import copy_program
 
@@ -36,6 +36,7 @@ from tilewise.tables.program import copy_program
 # are compiled in. Only small values are, which bounds the number of kernels.
 _SMALL = 48
 _SHORT = 200_000  # cycles
+_RECENT = 512  # pairs
 
 
 def prepare_grouped(machine: Machine, table: GroupedContraction, settings: Settings) -> Launch:
@@ -131,6 +132,8 @@ def _multiply(
     ]
     stores = _stores(machine, table, outputs, shape)
     deep = bool(short or table.a.extents[:, 2].max() > pairs.deepest_whole(shape))
+    largest = int(outputs.rows.max()), int(outputs.columns.max())
+    paired = pairs.can_pair(shape_for(machine, table.dtype), table.dtype, *largest, known_a)
     variant = pairs.Variant(
         shape,
         table.dtype,
@@ -140,6 +143,8 @@ def _multiply(
         (known_a, known_b),
         known_jobs,
         _sizes(shape, jobs) if folds else None,
+        paired,
+        (paired and _recur(table.pair_a), paired and _recur(table.pair_b)),
     )
     at_once = min(pair_count / len(depths), shape.depth * pair_count / depths.sum())
     plan = pairs.plan_for(
@@ -163,6 +168,12 @@ def _multiply(
         threads=threads,
         detail=f"{shape}, {packed.sum()} of {len(packed)} factors packed{note}",
     )
+
+
+def _recur(tiles: NDArray[np.int32]) -> bool:
+    """Whether pairs mostly take a tile that a recent one took, as along a row of outputs."""
+    sample = tiles[len(tiles) // 2 :][:_RECENT]
+    return 8 * len(sorted_union(sample)) <= len(sample)
 
 
 def _sizes(shape: Shape, jobs: pairs.Job) -> Sizes | None:

@@ -250,6 +250,36 @@ class Tile:
         return [_multiply_add(total.shuffle(swap), across, total * along) for total in totals]
 
 
+class PairedTile:
+    """Real sums of one vector's width, which take two terms at once and so half as many loads.
+
+    Neighbouring lanes hold the two terms. One vector has the even columns, and another the odd.
+    """
+
+    def __init__(self, f: Function, shape: Shape, rows: int) -> None:
+        self.shape, self.sums = shape, Tile(f, shape, rows, 2).sums
+
+    def update(self, rows: Sequence[Value], terms: Sequence[Value], mask: Value | None) -> None:
+        """Given each row's two adjacent elements, and the two terms' vectors."""
+        dtype, lanes = self.shape.dtype, self.shape.lanes
+        vectors = self._unzipped(*(load_masked(x, stored_type(dtype, lanes), mask) for x in terms))
+        for row, sums in zip(rows, self.sums, strict=True):
+            factors = row.load(stored_type(dtype, 2)).shuffle([0, 1] * (lanes // 2))
+            for total, vector in zip(sums, vectors, strict=True):
+                total.set(_multiply_add(factors, vector, total))
+
+    def add_to(self, tile: Tile, has_sums: bool) -> None:
+        for (total,), (even, odd) in zip(tile.sums, self.sums, strict=True):
+            first, second = self._unzipped(even.get(), odd.get())
+            total.set(first + second + total if has_sums else first + second)
+
+    def _unzipped(self, x: Value, y: Value) -> list[Value]:
+        """The even lanes of both in turn, and then the odd ones."""
+        lanes = self.shape.lanes
+        evens = [lane - lane % 2 + lane % 2 * lanes for lane in range(lanes)]
+        return [x.shuffle([lane + odd for lane in evens], y) for odd in (0, 1)]
+
+
 def scatter(
     f: Function,
     shape: Shape,

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from tilewise.compute.cpu.contract.micro import (
     UNROLL,
+    PairedTile,
     Run,
     Shape,
     Sizes,
@@ -32,6 +33,7 @@ from tilewise.tables import GroupedContraction
 
 MANY = 2000  # products, from which the extents and strides that all share are compiled in
 _FEW = 16  # terms in a pair, up to which all its lines are prefetched at once
+_FURTHER = 64 << 10  # bytes of an operand
 _AHEAD = 4096  # bytes of output
 
 
@@ -109,6 +111,9 @@ class Variant(NamedTuple):
     factors: tuple[Known, Known] = ((), ())
     jobs: Known = ()
     sizes: Sizes | None = None  # of the register tiles that occur, if not all
+    paired: bool = False  # see ``can_pair``
+    # If so, whether the tiles of A, and of B, are in the cache but for their first use.
+    recurring: tuple[bool, bool] = (False, False)
 
 
 class _Terms(NamedTuple):
@@ -133,6 +138,13 @@ class _Place(NamedTuple):
 
 def deepest_whole(shape: Shape) -> int:
     return shape.depth + shape.depth // 4
+
+
+def can_pair(shape: Shape, dtype: DType, rows: int, columns: int, known_a: Known) -> bool:
+    """Whether terms go two at a time, since a narrow tile would else wait for its loads."""
+    step, last, depth = (dict(known_a).get(name, 0) for name in ("step", "last_step", "depth"))
+    is_narrow = dtype.kind == "f" and dtype == shape.dtype and columns <= shape.lanes
+    return is_narrow and rows <= shape.rows and step == last == dtype.itemsize and 1 < depth <= _FEW
 
 
 def multiply_pairs(variant: Variant) -> Function:
@@ -231,8 +243,13 @@ class _Loops:
                 tile, starts = Tile(f, shape, height, width), self.starts(width, columns)
                 with f.when(streams.equals(0) & (not self.scatters)):
                     self.prefetch_output(job, c, height, starts)
+                paired = (
+                    PairedTile(f, shape, height) if self.variant.paired and width == 1 else None
+                )
                 with f.loop(terms.start, terms.stop) as pair:
-                    self.add_pair(tile, pair, place, terms)
+                    self.add_pair(tile, paired, pair, place, terms)
+                if paired:
+                    paired.add_to(tile, dict(self.variant.factors[0])["depth"] % 2 > 0)
                 if self.scatters:
                     tile.spill(target, self.spill, starts)
                     continue
@@ -272,7 +289,9 @@ class _Loops:
         lanes = self.shape.lanes
         return [*range(0, (width - 1) * lanes, lanes), columns - lanes] if width > 1 else [0]
 
-    def add_pair(self, tile: Tile, pair: Value, place: _Place, terms: _Terms) -> None:
+    def add_pair(
+        self, tile: Tile, paired: PairedTile | None, pair: Value, place: _Place, terms: _Terms
+    ) -> None:
         f, mask, parts = self.f, None, parts_of(self.dtype)
         offsets = [s * self.dtype.itemsize for s in self.starts(tile.vectors, place.columns)]
         if tile.vectors == 1:
@@ -295,7 +314,10 @@ class _Loops:
         for side, (lines, pace) in enumerate(
             zip(self.variant.prefetches, place.paces, strict=True)
         ):
-            if lines:
+            if self.variant.recurring[side]:
+                # Its uses take turns to fetch the lines of a tile that lies further on.
+                (cursors[side] + _FURTHER + ((pair & 7) * pace * depth >> 3)).prefetch(2)
+            elif lines:
                 start = self.factor(side, later)[1] + place.number * pace * depth
                 streams.append((f.variable(start), pace, lines))
         if not self.variant.prefetches[0] and not self.variant.jobs:
@@ -313,12 +335,17 @@ class _Loops:
                         cursor.set(cursor.opaque())
 
         each = dict(self.variant.factors[0]).get("depth", inf)
-        if each <= _FEW and self.variant.sizes:
+        if each <= _FEW and (self.variant.sizes or paired):
             for address, _, lines in streams:
                 for line in range(ceil(lines * each / UNROLL)):
                     (address + line * LINE).prefetch(1)
             with f.steps(k, depth, 2):  # with more at a time, LLVM would load too far ahead
-                add_terms(2)
+                if paired:
+                    paired.update([a + lane for lane in lanes], [b.get(), b + steps[1]], mask)
+                    for cursor, step in zip(cursors, steps, strict=True):
+                        cursor.set((cursor + step * 2).opaque())
+                else:
+                    add_terms(2)
             add_terms(int(each) % 2)
             return
         # Unrolling every size of tile would take long to compile, and gain little.
