@@ -5,6 +5,7 @@ import pytest
 import scipy.linalg
 
 import tilewise as tw
+from support.scale import SCALE
 from support.signed_groups import AXES, random_array
 from tilewise.solvers import DIIS, cg, cp_als, davidson, eigs, expm_multiply, gmres
 from tilewise.solvers._vector import Vector
@@ -147,10 +148,11 @@ def test_fermionic_vectors():
     assert abs(eigs(apply, v).values) == pytest.approx(abs(np.linalg.eigvals(matrix)).max())
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(24 * SCALE))
 def test_a_packed_value_counts_for_all_its_images_in_an_inner_product(seed):
     rng = np.random.default_rng(seed)
     array, values = random_array(rng, int(rng.integers(2, 5)), AXES[seed % 4])
-    x, y = (Vector.of(array * factor, "x") for factor in (2.0, 1 + 3j))
+    order = rng.permutation(array.ndim).tolist()
+    x, y = (Vector.of((array * factor).transpose(order), "x") for factor in (2.0, 1 + 3j))
     assert x.inner(y) == (2 + 6j) * (values**2).sum()
     assert y.norm == pytest.approx(np.linalg.norm((1 + 3j) * values))

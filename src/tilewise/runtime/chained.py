@@ -71,7 +71,7 @@ class Transcript:
         numbers: Sequence[complex],
         options: Options,
     ) -> Outcome:
-        outcome = runner.run(target, operands, numbers, options)
+        outcome: Outcome = runner.run(target, operands, numbers, options)
         if self.is_whole and hasattr(runner, "native") and (native := runner.native(numbers)):
             self._note(native, outcome[0], operands)
         elif not hasattr(runner, "lowered"):  # a program's own steps come here in turn
@@ -117,8 +117,10 @@ class Transcript:
             return slot, start + buffer.address - home.address
 
         runs = [(x.calls, x.scalars, [(_ARENA, 0), *map(place, own)]) for x, own in self._runs]
+        calls, scalars = tensor.backend.joined(runs)  # type: ignore[attr-defined]
         return Chained(
-            *tensor.backend.joined(runs),  # type: ignore[attr-defined]
+            calls,
+            scalars,
             end,
             (tensor.buffer.nbytes, tensor.layout, tensor.dtype) if is_new else None,
             None if result is tensor else (type(result), result.structure),

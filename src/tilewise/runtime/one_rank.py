@@ -48,7 +48,7 @@ class OnOneRank:
         return executable.run(target, operands, values, options.cancel), error
 
     def native(self, numbers: Sequence[complex]) -> Native | None:
-        return self._usual and self._usual.native(numbers)
+        return None if self._usual is None else self._usual.native(numbers)
 
     def _variant(
         self,

@@ -66,15 +66,15 @@ def _images(own: Unique) -> NDArray[Any] | None:
     if not own.arrangement.is_complete:
         return None
     tensor = allocate(get_backend("cpu"), own.layout, FLOAT64)
-    counts = [
-        x and np.repeat(x.cells.weights, np.diff(x.cells.starts))
-        for _, x in own.arrangement.columns
-    ]
+    counts = {
+        axis: np.repeat(bundle.cells.weights, np.diff(bundle.cells.starts))
+        for axis, (_, bundle) in enumerate(own.arrangement.columns)
+        if bundle
+    }
     for corner, box in held_boxes(tensor):
         box[...] = 1
-        for axis, (start, along) in enumerate(zip(corner, counts, strict=True)):
-            if along is not None:
-                np.moveaxis(box, axis, -1)[...] *= along[start : start + box.shape[axis]]
+        for axis, along in counts.items():
+            np.moveaxis(box, axis, -1)[...] *= along[corner[axis] :][: box.shape[axis]]
     images: NDArray[Any] = tensor.buffer.memory.view(FLOAT64)
     return images
 

@@ -93,14 +93,14 @@ def is_rising(keys: Ints) -> bool:
     return not np.count_nonzero(keys[1:] <= keys[:-1])
 
 
-def sorted_union(*arrays: Ints) -> Ints:
+def sorted_union(*arrays: NDArray[Any]) -> Ints:
     """The distinct values of arrays, which it merges if they are sorted.
 
     ``numpy.unique`` is far slower, and its first call imports ``numpy.ma``, which takes 10 ms.
     """
     merged = np.concatenate(arrays)
     merged.sort(kind="stable")
-    is_new = merged == merged
+    is_new = np.ones(len(merged), bool)
     is_new[1:] = merged[1:] > merged[:-1]
     return merged[is_new]
 
