@@ -68,6 +68,14 @@ def test_a_declared_target_still_refuses_values_without_its_symmetry():
         S["i,j"] = tw.asarray(x)["i,j"]
 
 
+def test_numbers_count_by_their_bits():
+    S = 1 * tw.ones((3, 3), symmetric=[(0, 1)])
+    for zero in [0.0] * RUNS + [-0.0] * RUNS:
+        assert (np.signbit((S * zero).to_numpy()) == np.signbit(zero)).all()
+    with pytest.raises(tw.InvalidError, match="does not fit"):
+        (S["i,j"] * 10**5000).evaluate("i,j")
+
+
 def test_operands_that_overlapped_at_first_need_not_later():
     x = np.random.default_rng(0).normal(size=(20, 5))
     s = summed_over(x[:5], [((1, 0), 1)])

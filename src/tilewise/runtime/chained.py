@@ -58,8 +58,7 @@ class Transcript:
         self._writes_target = False
         # Of all overlaps, only these are the same in every call that has this runner.
         self.is_whole = all(
-            not share_bytes(x.buffer, y.buffer)
-            or (x.buffer.address == y.buffer.address and x.structure is y.structure)
+            not share_bytes(x.buffer, y.buffer) or _identity(x) == _identity(y)
             for x, y in combinations(given, 2)
         )
 
@@ -97,7 +96,7 @@ class Transcript:
         """None if it missed some work, or if the result is neither the target nor new and whole."""
         tensor, target = tensor_of(result), self._target
         is_new = target is None or tensor is not tensor_of(target)
-        own = next((x for x in self._written if x.address == tensor.buffer.address), None)
+        own = next((x for x in self._written if x is tensor.buffer), None)
         has_calls = any(native.calls for native, _ in self._runs)
         if not (self.is_whole and has_calls) or (is_new and (own is None or tensor.shared)):
             return None
@@ -127,6 +126,10 @@ class Transcript:
             self._writes_target,
             self._constants,
         )
+
+
+def _identity(value: Value) -> tuple[object, ...]:
+    return value.buffer.address, value.structure, value.dtype
 
 
 def _holder(buffers: Sequence[Buffer], part: Buffer) -> int | None:

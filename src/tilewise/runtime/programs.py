@@ -1,5 +1,6 @@
 """Runs the program that a statement on special storage was lowered to."""
 
+import pickle
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ class ProgramRunner:
         watchers = options.rehearsal, options.recorder, options.transcript, options.cancel
         if watchers != (None,) * 4 or options.memory_limit is not None:
             return self._run_steps(target, operands, numbers, options)
-        key = repr(numbers), target is not None and tensor_of(target).shared
+        # As bytes, 0.0 differs from -0.0, and a NaN equals itself.
+        key = pickle.dumps(numbers), target is not None and tensor_of(target).shared
         if type(known := self._chains.get(key, 0)) is Chained:
             return known.run(self.backend, target, operands), 0.0
         if known == _RUNS_BEFORE_CHAINING and self._program(numbers).is_structural:

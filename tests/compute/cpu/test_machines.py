@@ -17,9 +17,9 @@ from tilewise.compute.host import address_of
 from tilewise.dtypes import TUNED
 from tilewise.testing._cases import contraction, grouped, mapping, reduction, tiled_operands
 from tilewise.testing._check import Trial, check, check_sums, launches
-from tilewise.testing._data import generator, seeds, whole_numbers
+from tilewise.testing._data import generator, pick, seeds, whole_numbers
 from tilewise.testing._formulas import axpy, convert, copy, dot
-from tilewise.testing._layouts import Box, Operand, lay_out
+from tilewise.testing._layouts import TILE_STYLES, Box, Operand, lay_out
 
 UNITS = {machine.unit: machine for machine in (AVX512, AVX2, NEON)}
 
@@ -109,7 +109,8 @@ def test_narrow_tiles_take_two_terms_at_a_time(backend, seed):
     shape, depth = shape_for(backend.machine, dtype), int(rng.integers(2, 17))
     rows, columns = (rng.integers(2, most + 1, 1 + seed // 2 % 2) for most in shape[1::2])
     edges = np.resize(rows, 16).tolist(), [depth] * 14, np.resize(columns, 16).tolist()
-    check_sums("cpu", grouped(rng, dtype, *edges, "packed", fill=0.9), rng)
+    style = pick(rng, TILE_STYLES) if seed % 3 == 2 else "packed"
+    check_sums("cpu", grouped(rng, dtype, *edges, style, fill=0.9), rng)
 
 
 @pytest.mark.parametrize("formula", [copy("float64"), copy("int16"), axpy("complex64")], ids=repr)
