@@ -98,7 +98,7 @@ def sorted_union(*arrays: NDArray[Any]) -> Ints:
 
     ``numpy.unique`` is far slower, and its first call imports ``numpy.ma``, which takes 10 ms.
     """
-    merged = np.concatenate(arrays)
+    merged = np.concatenate(arrays, axis=None)
     merged.sort(kind="stable")
     is_new = np.ones(len(merged), bool)
     is_new[1:] = merged[1:] > merged[:-1]
