@@ -141,6 +141,14 @@ def offsets_of(sizes: Ints) -> Ints:
     return offsets
 
 
+def box_offsets(axes: Sequence[tuple[int, int]]) -> Ints:
+    """Of every element of a box, given the extent and the stride of each axis, fastest first."""
+    offsets = np.arange(axes[0][0]) * axes[0][1] if axes else np.zeros(1, np.int64)
+    for extent, stride in axes[1:]:
+        offsets = (np.arange(extent)[:, None] * stride + offsets).ravel()
+    return offsets
+
+
 def volumes(extents: Ints) -> Ints:
     """The product of each row; NumPy's own reduction is slow along a short last axis."""
     if len(extents) < extents.shape[1]:

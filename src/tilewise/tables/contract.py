@@ -130,10 +130,6 @@ class Matrices(NamedTuple):
     def elements(self) -> int:
         return int(volumes(self.extents).sum())
 
-    def transposed(self) -> "Matrices":
-        """The same stacks with rows and columns exchanged."""
-        return Matrices(self.offsets, self.extents[:, [0, 2, 1]], self.strides[:, [0, 2, 1]])
-
 
 @dataclass(frozen=True, eq=False)
 class GroupedContraction(_Product):

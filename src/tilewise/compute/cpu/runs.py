@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.machine import LINE
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, box_offsets
 
 FRACTION = 16  # bits after the point in a position in a list of lines
 
@@ -14,14 +14,6 @@ FRACTION = 16  # bits after the point in a position in a list of lines
 class Axis(NamedTuple):
     extent: int
     stride: int
-
-
-def offsets_of(axes: Sequence[Axis]) -> Ints:
-    """Of every element of a box whose axes are listed fastest first."""
-    offsets = np.arange(axes[0][0]) * axes[0][1] if axes else np.zeros(1, np.int64)
-    for extent, stride in axes[1:]:
-        offsets = (np.arange(extent)[:, None] * stride + offsets).ravel()
-    return offsets
 
 
 def cache_lines(axes: Sequence[Axis], itemsize: int) -> Ints:
@@ -34,4 +26,4 @@ def cache_lines(axes: Sequence[Axis], itemsize: int) -> Ints:
         else:
             outer.append(Axis(extent, stride * itemsize))
     run = np.minimum(np.arange(0, span - itemsize + LINE, LINE), span - itemsize)
-    return (offsets_of(outer)[:, None] + run).ravel()
+    return (box_offsets(outer)[:, None] + run).ravel()

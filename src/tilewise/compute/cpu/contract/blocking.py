@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from math import ceil, prod
 
 from tilewise.compute.cpu.contract.cuts import Chunks
-from tilewise.compute.cpu.contract.forms import A, B, C, swapped
+from tilewise.compute.cpu.contract.forms import A, B, C
 from tilewise.compute.cpu.contract.micro import Shape
 from tilewise.compute.cpu.contract.scheme import Budget, Scheme, scheme_for
 from tilewise.compute.cpu.contract.tasks import split_work
 from tilewise.compute.cpu.machine import Machine
 from tilewise.tables import Contraction, Dim
+from tilewise.tables.mirror import swapped
 
 SCATTER_COST = 1.5  # cycles for each element
 

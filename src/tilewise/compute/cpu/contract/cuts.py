@@ -8,8 +8,8 @@ import numpy as np
 
 from tilewise.compute.cpu.contract.forms import A, B, C
 from tilewise.compute.cpu.contract.micro import Shape
-from tilewise.compute.cpu.runs import Axis, offsets_of
-from tilewise.structure.rows import Ints
+from tilewise.compute.cpu.runs import Axis
+from tilewise.structure.rows import Ints, box_offsets
 from tilewise.tables import Contraction, Dim
 
 Chunks: TypeAlias = tuple[list[int], ...]  # for each index of m, n and k, its extent in a block
@@ -42,12 +42,12 @@ class Kind(NamedTuple):
         """As (vectors, width). Padding repeats the last element of a run."""
         axes, length = self.axes(tensor), self.run_length
         if self.width == 1:
-            return offsets_of(axes)[:, None]
+            return box_offsets(axes)[:, None]
         places = np.minimum(np.arange(length + -length % self.width), length - 1)
         if self.overlaps:
             places[-self.width :] = np.arange(length - self.width, length)
-        inner = offsets_of(axes[: self.run])[places]
-        return (offsets_of(axes[self.run :])[:, None] + inner).reshape(-1, self.width)
+        inner = box_offsets(axes[: self.run])[places]
+        return (box_offsets(axes[self.run :])[:, None] + inner).reshape(-1, self.width)
 
     def counts(self) -> Ints:
         """The new elements in each vector; negative if they are its last lanes."""

@@ -1,4 +1,4 @@
-"""Other forms of a dense contraction: mirrored, sliced, or with a tensor moved to a workspace."""
+"""Other forms of a dense contraction: sliced, or with a tensor moved to a workspace."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewise.compute.cpu.elementwise.boxes import Boxes
-from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
+from tilewise.tables import Contraction, Dim
 from tilewise.tables.build import make_contraction
 
 A, B, C = 1, 2, 3  # positions of the strides in a Dim
@@ -22,34 +22,6 @@ def dims_of(table: Contraction, tensor: int) -> list[Dim]:
 def tensor_sizes(table: Contraction) -> dict[int, int]:
     batch, m, n, k = table.sizes
     return {A: batch * m * k, B: batch * k * n, C: batch * m * n}
-
-
-def swapped(table: Contraction) -> Contraction:
-    """The same contraction with A and B in each other's roles."""
-    groups = (
-        tuple(Dim(dim.extent, dim.b, dim.a, dim.c) for dim in dims)
-        for dims in (table.batch, table.n, table.m, table.k)
-    )
-    batch, m, n, k = groups
-    a, b, c = table.offsets
-    flags = (table.dtype, table.conj_b, table.conj_a, table.accumulate)
-    return Contraction(*flags, batch, m, n, k, (b, a, c))
-
-
-def transposed(matrices: Matrices) -> Matrices:
-    order = np.array([0, 2, 1])
-    return Matrices(
-        matrices.offsets, matrices.extents.take(order, 1), matrices.strides.take(order, 1)
-    )
-
-
-def swapped_pairs(table: GroupedContraction) -> GroupedContraction:
-    """The same products with A and B in each other's roles."""
-    flags = (table.dtype, table.conj_b, table.conj_a, table.accumulate)
-    a, b, c = map(transposed, (table.b, table.a, table.c))
-    return GroupedContraction(
-        *flags, a, b, c, table.first, table.pair_b, table.pair_a, table.gathered
-    )
 
 
 def sliced(table: Contraction, group: str, position: int, start: int, stop: int) -> Contraction:

@@ -11,7 +11,6 @@ from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import pairs
 from tilewise.compute.cpu.contract.blocking import SCATTER_COST
 from tilewise.compute.cpu.contract.factors import Factors, has_gaps, panel_width, place_factors
-from tilewise.compute.cpu.contract.forms import swapped_pairs, transposed
 from tilewise.compute.cpu.contract.jobs import Outputs, cut_jobs
 from tilewise.compute.cpu.contract.micro import DEEP, UNROLL, Shape, Sizes, Stores, shape_for
 from tilewise.compute.cpu.contract.split import grouped_parts, then_add_parts
@@ -30,6 +29,7 @@ from tilewise.compute.cpu.native.launch import (
 from tilewise.compute.cpu.native.numbers import parts_of
 from tilewise.structure.rows import Ints, sorted_union, volumes
 from tilewise.tables import GroupedContraction, Matrices
+from tilewise.tables.mirror import swapped_pairs, transposed
 from tilewise.tables.program import copy_program
 
 # Where many small products make loop overheads count, the extents and strides that they all share

@@ -19,9 +19,9 @@ from tilewise.compute.cpu.native.launch import Tables
 from tilewise.compute.cpu.native.numbers import parts_of, scalar_of, stored_type
 from tilewise.compute.cpu.native.values import POINTER, Value
 from tilewise.compute.cpu.native.vectors import concatenate, load_transposed, transposed_depth
-from tilewise.compute.cpu.runs import Axis, cache_lines, offsets_of
+from tilewise.compute.cpu.runs import Axis, cache_lines
 from tilewise.dtypes import DType
-from tilewise.structure.rows import Ints
+from tilewise.structure.rows import Ints, box_offsets
 
 _BAND = 8  # steps of k taken for one vector before the next, unless k is the contiguous index
 
@@ -58,7 +58,7 @@ def plan_packing(
     """How to pack one shape of block, of the rows or columns ``side``, from A or B."""
     width, axes, summed = side.width, side.axes(tensor), terms.axes(tensor)
     size, step_bytes = dtype.itemsize, width * register_type(dtype).itemsize
-    lanes, depths = side.offsets(tensor), offsets_of(summed)
+    lanes, depths = side.offsets(tensor), box_offsets(summed)
     vectors, steps = np.arange(len(lanes)), np.arange(len(depths))
     depth = transposed_depth(size)
     along_k = _transpositions(summed, 1, depth)

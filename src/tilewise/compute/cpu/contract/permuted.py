@@ -19,7 +19,6 @@ from tilewise.compute.cpu.contract.forms import (
     dims_of,
     relocated,
     sliced,
-    swapped,
     tensor_sizes,
 )
 from tilewise.compute.cpu.contract.micro import Shape, shape_for
@@ -29,6 +28,7 @@ from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.launch import in_turn
 from tilewise.tables import Contraction
+from tilewise.tables.mirror import swapped
 
 
 def prepare_permuted(machine: Machine, table: Contraction, settings: Settings) -> Launch | str:

@@ -10,7 +10,7 @@ import numpy as np
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cpu.contract import indirect, pairs
 from tilewise.compute.cpu.contract.factors import has_gaps, panel_width, strip_height
-from tilewise.compute.cpu.contract.forms import UNIT, swapped_pairs, transposed
+from tilewise.compute.cpu.contract.forms import UNIT
 from tilewise.compute.cpu.contract.micro import Shape, shape_for
 from tilewise.compute.cpu.contract.split import LEAST_TERMS
 from tilewise.compute.cpu.contract.thin import is_thin, small_thin
@@ -23,6 +23,7 @@ from tilewise.compute.cpu.native.launch import Tables, bind, in_turn, redirected
 from tilewise.dtypes import DType, arithmetic_type
 from tilewise.structure.rows import Ints, offsets_of, row_major_strides, spread, volumes
 from tilewise.tables import Contraction, Dim, GroupedContraction, Matrices
+from tilewise.tables.mirror import swapped_pairs, transposed
 from tilewise.tables.program import copy_program
 
 _MOST_TERMS = 1 << 25  # multiplications in all

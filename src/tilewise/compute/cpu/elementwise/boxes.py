@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tilewise.compute.cpu.native.launch import Tables
-from tilewise.compute.cpu.runs import Axis, offsets_of
+from tilewise.compute.cpu.runs import Axis
 from tilewise.errors import TooLargeError
-from tilewise.structure.rows import Ints, spread, volumes
+from tilewise.structure.rows import Ints, box_offsets, spread, volumes
 from tilewise.tables import Map, Matrices, Reduction
 
 MAX_RANK = 256
@@ -126,7 +126,7 @@ class Boxes(NamedTuple):
             box = rows[:, 1, 1].argmin()
             alike = (self.extents == self.extents[box]).all(axis=1)
             rows[alike, 1, 1:] = [
-                tables.add(offsets_of([*map(Axis, self.extents[box], strides)][::-1]))
+                tables.add(box_offsets([*map(Axis, self.extents[box], strides)][::-1]))
                 for strides in (self.strides[box] * itemsizes).T
             ]
         return tables.add(rows)

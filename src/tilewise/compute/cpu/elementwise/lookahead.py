@@ -14,8 +14,8 @@ from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.launch import Tables
 from tilewise.compute.cpu.native.values import Operand, Value
-from tilewise.compute.cpu.runs import FRACTION, Axis, cache_lines, offsets_of
-from tilewise.structure.rows import Ints
+from tilewise.compute.cpu.runs import FRACTION, Axis, cache_lines
+from tilewise.structure.rows import Ints, box_offsets
 
 _WAY = 64 << 10  # addresses this far apart compete for one set of the second cache
 _MOST_SHAPES = 8
@@ -90,7 +90,7 @@ def list_lines(
             return cache_lines(axes(blocks, block, operand), itemsizes[operand])
         # Of a streamed output only the ends of runs are read, since they share their lines.
         run, *outer = axes(streamed_runs, block, 0)[::-1]
-        return offsets_of([Axis(2, run.extent - 1), *outer]) * itemsizes[0]
+        return box_offsets([Axis(2, run.extent - 1), *outer]) * itemsizes[0]
 
     counts = [len(lines(largest, operand)) for operand in range(len(itemsizes))]
     # An input with few lines is broadcast, and stays in cache.

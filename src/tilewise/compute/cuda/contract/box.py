@@ -15,7 +15,7 @@ from tilewise.compute.cuda.contract.box_search import best_boxes
 from tilewise.compute.cuda.contract.box_shapes import Box
 from tilewise.compute.cuda.contract.box_tables import Tables, lowest, span, tabulate
 from tilewise.compute.cuda.contract.box_weights import WEIGHTS
-from tilewise.compute.cuda.contract.indexing import A, B, C, swapped
+from tilewise.compute.cuda.contract.indexing import A, B, C
 from tilewise.compute.cuda.contract.route import (
     KEPT_FORMS,
     WIDE_BYTES,
@@ -28,6 +28,7 @@ from tilewise.compute.cuda.contract.thin import as_launch, in_parts, into_parts
 from tilewise.compute.cuda.gpu import Gpu, Grid, Launcher, upload_array
 from tilewise.dtypes import DType, is_half
 from tilewise.tables import Contraction
+from tilewise.tables.mirror import swapped
 
 _MOST_LAID_OUT, _CLOSE = 6, 1.03
 

@@ -7,14 +7,7 @@ from math import prod
 from tilewise.compute.backend import Launch, Settings
 from tilewise.compute.cuda.card import Card
 from tilewise.compute.cuda.contract.blocks import WIDE_COPIES, Block, describe, menu
-from tilewise.compute.cuda.contract.indexing import (
-    A,
-    B,
-    C,
-    divisor,
-    pack_groups,
-    swapped,
-)
+from tilewise.compute.cuda.contract.indexing import A, B, C, divisor, pack_groups
 from tilewise.compute.cuda.contract.route import (
     LAUNCH_CYCLES,
     WIDE_BYTES,
@@ -32,6 +25,7 @@ from tilewise.compute.cuda.contract.thin import (
 from tilewise.compute.cuda.contract.tiling import Tiling, estimates, tile, tilings
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.tables import Contraction
+from tilewise.tables.mirror import swapped
 
 _BAND = 16  # blocks
 _LEAST_STEPS = 4  # in a part of a split sum

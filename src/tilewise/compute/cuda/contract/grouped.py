@@ -18,6 +18,7 @@ from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
 from tilewise.compute.cuda.mapping import prepare_zeros
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
+from tilewise.tables.mirror import transposed
 
 _WORK, _BUNDLES = "10PiI", "3PI4x"  # the fields of ``Work`` and of ``Bundles``
 _WARPS, _WARP_BYTES = 4, 1568  # in a block of the kernel without stages, and of its ``Own``
@@ -80,7 +81,7 @@ class _Launches:
         self._starts: list[Callable[[int], _Start]] = []  # given the address of the tables
         self._has_stages = False  # of the latest launch
         self._listed: list[NDArray[np.uint8]] = []
-        b = table.b.transposed()
+        b = transposed(table.b)
         self._modes = tuple(ALONG_ROWS * lies_along_rows(side) for side in (table.a, b))
         self._tables = [self._list(_stacks(side)) for side in (table.a, b, plan.targets)]
         self._tables += map(self._list, (table.pair_a, table.pair_b))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tilewise.compute.cuda.contract.route import SECTOR, ceil_div, round_up
 from tilewise.dtypes import DType
-from tilewise.tables import Contraction, Dim
+from tilewise.tables import Dim
 
 A, B, C = 0, 1, 2
 MAX_AXES = 48
@@ -153,14 +153,3 @@ def pack_groups(groups: Sequence[Group], dtype: DType, stored: DType) -> tuple[b
 
 def divisor(value: int) -> tuple[int, int]:
     return value, (2**32 - 1) // value
-
-
-def swapped(table: Contraction) -> Contraction:
-    """The same contraction with A and B exchanged."""
-    batch, m, n, k = (
-        tuple(Dim(dim.extent, dim.b, dim.a, dim.c) for dim in dims)
-        for dims in (table.batch, table.n, table.m, table.k)
-    )
-    a, b, c = table.offsets
-    flags = table.conj_b, table.conj_a, table.accumulate
-    return Contraction(table.dtype, *flags, batch, m, n, k, (b, a, c), table.rounds)

@@ -20,7 +20,7 @@ from tilewise.compute.cuda.contract.kinds import (
     even_edges,
     log2_ceil,
 )
-from tilewise.compute.cuda.contract.locality import turns
+from tilewise.compute.cuda.contract.locality import in_bands, turns
 from tilewise.compute.cuda.contract.route import LAUNCH_CYCLES
 from tilewise.structure.rows import offsets_of, volumes
 from tilewise.tables import GroupedContraction, Matrices
@@ -138,10 +138,9 @@ def _jobs(
         item, number = enumerate_pieces(batch * down * across)
         matrix, number = np.divmod(number, (down * across)[item])
         # Within a large output, blocks go down bands of columns, as in the direct kernel.
-        band, number = np.divmod(number, 16 * down[item])
-        row, column = np.divmod(number, np.minimum(across[item] - 16 * band, 16))
+        row, column = in_bands(number, down[item], across[item], 16)
         rows, columns = even_edges(m, block.rows, 16)[item], even_edges(n, block.columns, 8)[item]
-        place = (matrix, row * rows, (16 * band + column) * columns)
+        place = (matrix, row * rows, column * columns)
     steps = sums.last_steps if block is None or block.loads else sums.steps
     stretch = (column[item] for column in (sums.pair, sums.end, sums.skipped, steps))
     return np.stack([sums.target[item], *place, *stretch], axis=1, dtype=np.int32)

@@ -1,4 +1,4 @@
-"""An order of a grouped contraction's outputs in which tiles are reused while they are in L2."""
+"""Orders of a contraction's outputs in which tiles are reused while they are in L2."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,13 @@ class _Lines(NamedTuple):
 
     of_output: Ints
     of_tile: Ints
+
+
+def in_bands(number: Ints, down: Ints | int, across: Ints | int, band: int) -> tuple[Ints, Ints]:
+    """The row and the column, if numbers go down a band of columns and then down the next."""
+    left = number // (band * down) * band
+    row, column = np.divmod(number - left * down, np.minimum(across - left, band))
+    return row, left + column
 
 
 def turns(table: GroupedContraction, panel_bytes: int) -> Ints:

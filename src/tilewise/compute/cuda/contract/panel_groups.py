@@ -4,7 +4,6 @@ That pays where matrices with ragged edges are each used many times.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,6 +28,7 @@ from tilewise.compute.cuda.contract.panel_jobs import (
     cell_edge,
     even_cuts,
     multiplier,
+    row_places,
     sheet_side,
     tile_cycles,
     tile_edges,
@@ -52,6 +52,7 @@ from tilewise.dtypes import DType, is_half
 from tilewise.structure.rows import offsets_of, spread
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
+from tilewise.tables.mirror import swapped_pairs, transposed
 
 NAME = "grouped panels"
 _LEAST_CYCLES = 15 * LAUNCH_CYCLES  # of arithmetic, below which weighing it would not pay
@@ -74,7 +75,7 @@ class _Copies(NamedTuple):
         batch, rows, terms = matrices.extents.T
         unit = row_unit(dtype, turned := not lies_along_rows(matrices))
         rows, steps = -(-rows // unit) * unit, -(-terms // cell_edge(dtype))
-        starts = start + offsets_of(batch * steps * rows * _row_places(dtype))
+        starts = start + offsets_of(batch * steps * rows * row_places(dtype))
         return _Copies(matrices, dtype, turned, rows, steps, starts)
 
     @property
@@ -93,12 +94,8 @@ class _Copies(NamedTuple):
 
     def place(self, stack: Any, matrix: Ints, row: Any = 0) -> Ints:
         skipped = matrix * (self.steps * self.rows)[stack] + row
-        places: Ints = self.starts[stack] + skipped * _row_places(self.dtype)
+        places: Ints = self.starts[stack] + skipped * row_places(self.dtype)
         return places
-
-
-def _row_places(dtype: DType) -> int:
-    return cell_edge(dtype) * dtype.itemsize // WIDE_BYTES
 
 
 def prepare_grouped_panels(gpu: Gpu, table: GroupedContraction, settings: Settings) -> Launch | str:
@@ -124,9 +121,9 @@ def grouped_panel_route(gpu: Gpu, table: GroupedContraction, room: float) -> Rou
         return "an offset exceeds 32 bits"
     order = partial(turns, table, int(card.l2_bytes * PANEL_SHARE))
     if swap := lies_along_rows(table.c) == sheet_side(dtype):
-        table = _transposed(table)
+        table = swapped_pairs(table)
     a = _Copies.of(table.a, dtype, 0)
-    b = _Copies.of(table.b.transposed(), dtype, a.starts[-1])
+    b = _Copies.of(transposed(table.b), dtype, a.starts[-1])
     if b.starts[-1] >= MOST_PLACES or LINE + b.starts[-1] * WIDE_BYTES >= room:
         return "its copies would be larger than the operands and the result"
 
@@ -150,13 +147,6 @@ def grouped_panel_route(gpu: Gpu, table: GroupedContraction, room: float) -> Rou
         return _launch(gpu, table, (a, b), edges, listed, swap)
 
     return Route(total, build)
-
-
-def _transposed(table: GroupedContraction) -> GroupedContraction:
-    """The same product with A and B exchanged."""
-    a, b, c = (matrices.transposed() for matrices in (table.b, table.a, table.c))
-    table = replace(table, conj_a=table.conj_b, conj_b=table.conj_a)
-    return replace(table, a=a, b=b, c=c, pair_a=table.pair_b, pair_b=table.pair_a)
 
 
 def _packing_cycles(card: Card, copies: _Copies) -> float:
@@ -206,8 +196,8 @@ def _pack_launcher(
         stack, matrix = enumerate_pieces(extents[:, 0])
         offset = offsets[stack] + matrix * strides[stack, 0]
         x, y = (1, 2) if copies.turned else (2, 1)
-        cell = np.full(len(stack), cell_edge(table.dtype) * _row_places(table.dtype))
-        steps = cell, copies.rows[stack] * _row_places(table.dtype)
+        cell = np.full(len(stack), cell_edge(table.dtype) * row_places(table.dtype))
+        steps = cell, copies.rows[stack] * row_places(table.dtype)
         fields = [offset, offset >> 32, strides[stack, x], strides[stack, y]]
         fields += [*(side[stack] for side in copies.sides), copies.place(stack, matrix)]
         fields += [*steps[:: 1 if copies.turned else -1], slot, (table.conj_a, table.conj_b)[slot]]
@@ -247,7 +237,7 @@ def _listed(
     places, apart, nbytes = [], [], []
     sides = zip(both, (table.pair_a, table.pair_b), (top, left), (rows, columns), strict=True)
     for copies, stacks, first, size in sides:
-        unit, each = row_unit(table.dtype, copies.turned), _row_places(table.dtype)
+        unit, each = row_unit(table.dtype, copies.turned), row_places(table.dtype)
         places.append(copies.place(stacks[pair], matrix[tile], first[tile]))
         apart.append(copies.rows[stacks[pair]] * each)
         nbytes.append((-(-size // unit) * (unit * each * WIDE_BYTES))[tile])

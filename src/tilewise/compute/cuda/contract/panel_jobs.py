@@ -92,6 +92,11 @@ def cell_edge(dtype: DType) -> int:
     return 64 if is_half(dtype) else 8
 
 
+def row_places(dtype: DType) -> int:
+    """That one row of a matrix takes in one step."""
+    return cell_edge(dtype) * dtype.itemsize // WIDE_BYTES
+
+
 def sheet_side(dtype: DType) -> int:
     """The side along which the sheet is contiguous."""
     return int(is_half(dtype))

@@ -21,7 +21,7 @@ from tilewise.compute.cuda.contract.indexing import (
     run_of,
     walk,
 )
-from tilewise.compute.cuda.contract.panel_jobs import cell_edge
+from tilewise.compute.cuda.contract.panel_jobs import cell_edge, row_places
 from tilewise.compute.cuda.contract.route import (
     LINE,
     SECTOR,
@@ -73,7 +73,7 @@ class Panels(NamedTuple):
 
     @property
     def step_places(self) -> int:
-        return self.rows * cell_edge(self.dtype) * self.dtype.itemsize // WIDE_BYTES
+        return self.rows * row_places(self.dtype)
 
     @property
     def places(self) -> int:
@@ -139,7 +139,7 @@ def pack_launcher(gpu: Gpu, table: Contraction, both: Sequence[Panels]) -> Launc
     shape, half = b"", len(groups) // 2
     for slot, panels in enumerate(both):
         near, spans, _ = panels.jobs
-        cell = cell_edge(table.dtype) ** 2 * table.dtype.itemsize // WIDE_BYTES
+        cell = cell_edge(table.dtype) * row_places(table.dtype)
         fields = [*divisor(near), *divisor(spans), *divisor(panels.blanks or 1), prod(panels.jobs)]
         fields += [panels.y.size + panels.matrices * panels.blanks, panels.terms]
         fields += [slot * both[A].places]

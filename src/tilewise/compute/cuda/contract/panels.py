@@ -20,9 +20,9 @@ from tilewise.compute.cuda.contract.indexing import (
     in_multiples,
     nearest,
     run_of,
-    swapped,
     walk,
 )
+from tilewise.compute.cuda.contract.locality import in_bands
 from tilewise.compute.cuda.contract.panel_jobs import (
     MOST_PLACES,
     Edges,
@@ -33,6 +33,7 @@ from tilewise.compute.cuda.contract.panel_jobs import (
     cell_edge,
     even_cuts,
     multiplier,
+    row_places,
     sheet_side,
     tile_cycles,
     tile_edges,
@@ -55,8 +56,9 @@ from tilewise.compute.cuda.contract.slices import halves, one_after_another
 from tilewise.compute.cuda.contract.thin import adding_cycles, in_parts, into_parts
 from tilewise.compute.cuda.gpu import Gpu
 from tilewise.dtypes import is_half
+from tilewise.structure.rows import box_offsets
 from tilewise.tables import Contraction
-from tilewise.tables.elementwise import Ints
+from tilewise.tables.mirror import swapped
 
 _LEAST_STEPS = 4  # in a part of a split sum
 _BAND = 12  # columns of tiles that run together
@@ -214,12 +216,12 @@ def _listed(
     sources: Sequence[tuple[int, Panels]],
     tiling: Tiling,
 ) -> Listed:
-    (batch, m, n, k), size, edge = table.sizes, table.dtype.itemsize, cell_edge(table.dtype)
+    (batch, m, n, k), each, edge = table.sizes, row_places(table.dtype), cell_edge(table.dtype)
     down, across = ceil_div(m, tiling.edges[0]), ceil_div(n, tiling.edges[1])
     tiles = batch * down * across
     part, number = np.divmod(np.arange(tiling.parts * tiles), tiles)
-    number, matrix = _in_bands(number, down * across, batch, _together(card, table, tiling.edges))
-    row, column = _in_bands(number, down, across, ceil_div(across, ceil_div(across, _BAND)))
+    number, matrix = in_bands(number, down * across, batch, _together(card, table, tiling.edges))
+    row, column = in_bands(number, down, across, ceil_div(across, ceil_div(across, _BAND)))
     firsts, sizes = zip(
         *map(even_cuts, (m, n), (down, across), (row, column), tile_units(table.dtype)), strict=True
     )
@@ -228,26 +230,15 @@ def _listed(
     places, apart, nbytes = [], [], []
     for (start, panels), first, own in zip(sources, firsts, sizes, strict=True):
         skipped = (matrix * panels.steps + step) * panels.rows + first
-        places.append(start + skipped * (edge * size // WIDE_BYTES))
+        places.append(start + skipped * each)
         apart.append(panels.step_places)
-        nbytes.append(-(-own // panels.row_unit) * (panels.row_unit * edge * size))
-    matrices, *sides = map(_offsets_in_c, _sides(table))
+        nbytes.append(-(-own // panels.row_unit) * (panels.row_unit * each * WIDE_BYTES))
+    matrices, *sides = (
+        box_offsets([(axis.extent, axis.strides[C]) for axis in group.axes])
+        for group in _sides(table)
+    )
     start, phase = matrices[matrix] + part * (batch * m * n), firsts[writing.fast] % writing.period
     jobs = Tiles(
         sizes[0], sizes[1], steps, np.ones_like(steps), phase, start, firsts[0], m + firsts[1]
     )
     return Listed(jobs, [*places, *apart, *nbytes, steps], np.concatenate(sides))
-
-
-def _in_bands(number: Ints, down: int, across: int, band: int) -> tuple[Ints, Ints]:
-    """The row and the column, if numbers go down a band of columns and then down the next."""
-    left = number // (band * down) * band
-    row, column = np.divmod(number - left * down, np.minimum(across - left, band))
-    return row, left + column
-
-
-def _offsets_in_c(group: Group) -> Ints:
-    offsets = np.zeros(1, np.int64)
-    for axis in group.axes:
-        offsets = np.add.outer(np.arange(axis.extent) * axis.strides[C], offsets).ravel()
-    return offsets

@@ -18,7 +18,7 @@ from tilewise.compute.cuda.compiler import Code, c_type
 from tilewise.compute.cuda.contract.blocks import Block
 from tilewise.compute.cuda.contract.box import box_launcher, plan_box, refusal
 from tilewise.compute.cuda.contract.box_search import best_boxes
-from tilewise.compute.cuda.contract.indexing import A, B, C, divisor, nearest, pack_groups, swapped
+from tilewise.compute.cuda.contract.indexing import A, B, C, divisor, nearest, pack_groups
 from tilewise.compute.cuda.contract.route import (
     LAUNCH_CYCLES,
     SECTOR,
@@ -34,6 +34,7 @@ from tilewise.compute.cuda.gpu import Gpu, Grid
 from tilewise.compute.cuda.mapping import prepare_zeros
 from tilewise.dtypes import FLOAT32, real_type
 from tilewise.tables import Contraction
+from tilewise.tables.mirror import swapped
 
 # Plain float32 may have the smaller error over fewer real terms, and so may cuBLAS where a result
 # has so few tiles that it cuts the sum into parts.

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.compute.backend import Launch, Settings
-from tilewise.compute.cpu.contract.forms import GROUPS, MEMBERS, A, B, C, swapped, tensor_sizes
+from tilewise.compute.cpu.contract.forms import GROUPS, MEMBERS, A, B, C, tensor_sizes
 from tilewise.compute.cpu.contract.micro import Shape, shape_for
 from tilewise.compute.cpu.contract.moved import with_copies
 from tilewise.compute.cpu.contract.permuted import interleaved, packing_cycles
@@ -25,6 +25,7 @@ from tilewise.compute.cpu.elementwise.boxes import Boxes
 from tilewise.compute.cpu.machine import LINE, Machine
 from tilewise.compute.cpu.native.numbers import parts_of
 from tilewise.tables import Contraction, Dim
+from tilewise.tables.mirror import swapped
 
 _LONGEST_MIXED = 16  # vectors in a run that ends within an index
 _LONG = 8  # vectors in a run that would gain nothing from an index of another role
