@@ -28,7 +28,7 @@ class Chained(NamedTuple):
     result: tuple[Any, ...] | None  # the bytes, layout and type of a new tensor
     packed: tuple[type, Any] | None  # the class and the packing around it
     writes_target: bool
-    constants: list[Buffer]
+    constants: list[Buffer]  # which the calls name by address
 
     def run(self, backend: Backend, target: Any, operands: Sequence[Value]) -> Any:
         if self.writes_target:

@@ -40,12 +40,15 @@ class ProgramRunner:
         self.nbytes = lowered.nbytes if isinstance(lowered, Program) else _UNKNOWN_BYTES
         # For each set of numbers: the runs so far, and then their chain, or None if there is none.
         self._chains: dict[object, int | Chained | None] = {}
+        self._may_chain = backend.on_host and (
+            not isinstance(lowered, Program) or lowered.is_structural
+        )
 
     def run(
         self, target: Any, operands: Sequence[Any], numbers: Sequence[complex], options: Options
     ) -> Outcome:
         watchers = options.rehearsal, options.recorder, options.transcript, options.cancel
-        if watchers != (None,) * 4 or options.memory_limit is not None:
+        if not self._may_chain or watchers != (None,) * 4 or options.memory_limit is not None:
             return self._run_steps(target, operands, numbers, options)
         # As bytes, 0.0 differs from -0.0, and a NaN equals itself.
         key = pickle.dumps(numbers), target is not None and tensor_of(target).shared
