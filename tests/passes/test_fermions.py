@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from support.fermion_oracle import Dense, random_array, random_axis
+from support.lazy_device import lazy_device
 from support.ranks import run_marked
 
 GROUPS = ["Z2", "U1", "U1xZ2"]
@@ -76,6 +77,15 @@ def test_random_networks_under_jit(device, seed):
 @pytest.mark.on_ranks
 @pytest.mark.parametrize("seed", range(30))
 def test_pairs_with_many_tiles_of_each_charge(tuned_device, seed):
+    check_pair(seed, tuned_device)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pairs_on_a_device_that_takes_tables(seed, plain_options):
+    check_pair(seed, lazy_device().device)
+
+
+def check_pair(seed, device):
     """The native planner merges some of these into sectors, and leaves others where they lie."""
     rng = np.random.default_rng(seed)
     dtype = ("float64", "complex128", "float32")[seed % 3]
@@ -92,7 +102,7 @@ def test_pairs_with_many_tiles_of_each_charge(tuned_device, seed):
     for turn, own in ((1, "abcde"[:stop]), (-1, "abcde"[start:])):
         names, conj = rng.permutation(list(own)).tolist(), rng.choice([1, -1])
         signs = [turn * conj * arrows[name] for name in names]
-        X = random_array(rng, [legs[name] for name in names], signs, dtype, device=tuned_device)
+        X = random_array(rng, [legs[name] for name in names], signs, dtype, device=device)
         factors.append(X[names].conj() if conj < 0 else X[names])
         dense.append(Dense.of(X, names).conj() if conj < 0 else Dense.of(X, names))
     free = rng.permutation([*"abcde"[:start], *"abcde"[stop:]]).tolist()

@@ -1,15 +1,14 @@
 """The native planner of small statements, against NumPy and against the general planner."""
 
 import itertools
-import operator
 from concurrent.futures import ThreadPoolExecutor
-from functools import reduce
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
+from support.block_statements import Case, environment, moved_to, refusal
 from support.scale import SCALE
 from tilewise.compute import selection
 from tilewise.compute.cpu import CpuBackend
@@ -19,81 +18,8 @@ from tilewise.compute.cpu.machine import AVX2, AVX512
 GENERAL = {"kernels": {"cpu": ["small map"]}}
 
 
-class Case:
-    """A sum of one or two products on axes with charges, in some of many kinds of layout."""
-
-    def __init__(self, seed):
-        self.rng = rng = np.random.default_rng(seed)
-        self.dtype = rng.choice(["f8", "f8", "c16", "f4", "i8", "c8"])
-        most, self.kind = rng.choice([2, 4, 14]), rng.choice(["dense", "ruled", "ruled", "any"])
-        self.axes = {name: self.axis(most if name in "ijk" else 2) for name in "ijklmn"}
-        self.left = "".join(rng.permutation(list("ijlm"))[: rng.integers(0, 5)])
-        terms = [self.term() for _ in range(rng.choice([1, 1, 2]))]
-        self.expression = reduce(operator.sub, (term for term, _ in terms))
-        self.expected = reduce(operator.sub, (value for _, value in terms))
-
-    def axis(self, most):
-        sizes = self.rng.integers(1, most + 1, self.rng.integers(1, 5))
-        return tw.Axis(sizes, charges=self.rng.integers(-1, 2, len(sizes)))
-
-    def array(self, names, arrows=None):
-        """With ``arrows``, each leg points against the last one of its name."""
-        rng, order = self.rng, self.rng.permutation(len(names))
-        is_view, arrows = rng.random() < 0.3, {} if arrows is None else arrows
-        stored = [names[n] for n in order] if is_view else names
-        axes = [self.axes[name] for name in stored]
-        arrows |= {name: -arrows.get(name, int(rng.choice([-1, 1]))) for name in names}
-        kind = rng.choice(["dense", "ruled", "tiles"]) if self.kind == "any" else self.kind
-        shape, rule = [axis.extent for axis in axes], None
-        x = rng.integers(-3, 4, shape) + (
-            1j * rng.integers(-3, 4, shape) if "c" in self.dtype else 0
-        )
-        if kind == "ruled" and names:
-            rule = tw.Rule([arrows[name] for name in stored])
-            x = x * tw.ones(shape, "i8", tiles=axes, rule=rule).to_numpy()
-        elif kind == "tiles":
-            kept = np.array(rng.random([len(axis) for axis in axes]) < 0.7)
-            x = x * reduce(lambda k, n: k.repeat(axes[n].sizes, n), range(len(axes)), kept)
-        x = np.asarray(x, self.dtype)
-        array = tw.asarray(x, tiles=axes, rule=rule, sparse=kind == "tiles" and bool(names))
-        return array.transpose(np.argsort(order)) if is_view else array
-
-    def term(self):
-        rng, count = self.rng, self.rng.choice([1, 2, 2, 2, 3])
-        names = [""] * count
-        for name in self.left + "kn"[: rng.integers(0, 3) if count > 1 else 0]:
-            copies = 1 + (count > 1 and (name not in self.left or rng.random() < 0.1))
-            for n in rng.permutation(count)[:copies]:
-                names[n] += name
-        names = ["".join(rng.permutation(list(own))) for own in names]
-        arrows = {} if rng.random() < 0.5 else None
-        arrays, conj = [self.array(own, arrows) for own in names], rng.random(count) < 0.3
-        parts = [array[",".join(own)] for array, own in zip(arrays, names, strict=True)]
-        product = reduce(
-            operator.mul, (x.conj() if c else x for x, c in zip(parts, conj, strict=True))
-        )
-        values = (
-            x.to_numpy().conj() if c else x.to_numpy() for x, c in zip(arrays, conj, strict=True)
-        )
-        value = np.einsum(f"{','.join(names)}->{self.left}", *values, optimize=True)
-        return (2 * product, 2 * value) if rng.random() < 0.3 else (product, value)
-
-
 def is_quick(expression, names):
     return "planned natively" in expression.explain(names)
-
-
-def on_reference(expression):
-    arrays = tuple(x.to_device("reference") for x in expression._arrays)
-    return tw.Expression(expression._form, arrays, expression._scalars)
-
-
-def refusal(expression, names):
-    try:
-        expression.evaluate(names)
-    except tw.InvalidError as error:
-        return str(error)
-    return None
 
 
 @pytest.mark.slow
@@ -103,7 +29,11 @@ def test_random_statements_get_the_layout_that_the_general_planner_gives(batch, 
     with tw.options(device="cpu", comm=None):
         for seed in range(40 * batch, 40 * batch + 40):
             case = Case(seed)
-            names, results, general = ",".join(case.left), [], on_reference(case.expression)
+            names, results, general = (
+                ",".join(case.left),
+                [],
+                moved_to("reference", case.expression),
+            )
             message = refusal(general, names)
             assert refusal(case.expression, names) == message, seed
             if message is not None:
@@ -143,7 +73,7 @@ def test_masks_of_elementwise_values_are_as_the_general_planner_has_them(batch, 
             case.kind = case.rng.choice(["ruled", "tiles"])
             whole, part = case.array("jil")["j,i,l"], case.array("il")["i,l"]
             for masked in (x + y).mask(whole), x.mask(part) - y, (x + 1).mask(whole).mask(part):
-                general = on_reference(masked)
+                general = moved_to("reference", masked)
                 taken += is_quick(masked, "i,j,l")
                 ours, theirs = masked.evaluate("i,j,l"), general.evaluate("i,j,l")
                 assert_array_equal(ours.to_numpy(), theirs.to_numpy(), f"seed {seed}")
@@ -163,7 +93,7 @@ def test_both_planners_refuse_a_wrong_arrow_after_a_right_one(plain_options):
     assert is_quick(A["i,k,n"] * A["j,n,k"], "i,j")
     wrong = A["i,k,n"] * B["j,n,k"]
     assert "the wrong arrow" in refusal(wrong, "i,j")
-    assert refusal(wrong, "i,j") == refusal(on_reference(wrong), "i,j")
+    assert refusal(wrong, "i,j") == refusal(moved_to("reference", wrong), "i,j")
 
 
 def sites(bond, seed):
@@ -253,26 +183,9 @@ def test_block_matrices_in_every_orientation(edge, tiles, machine, plain_options
 def test_blocks_of_an_environment_in_every_order(bond, dtype, plain_options):
     """Blocks that are matrices are read where they lie, and others are gathered or listed."""
     rng = np.random.default_rng(bond)
-    channel, spin = tw.Axis([1] * 4, charges=[0, 0, 1, -1]), tw.Axis([1, 1], charges=[0, 1])
-    link = tw.Axis(rng.integers(1, bond + 1, 3), charges=range(3))
-    axes = dict.fromkeys("abcd", link) | dict.fromkeys("pqst", spin) | {"v": channel}
-
-    def factor(names, signs):
-        order = np.arange(len(names)) if rng.random() < 0.6 else rng.permutation(len(names))
-        tiles, rule = [axes[names[n]] for n in order], tw.Rule([signs[n] for n in order])
-        allowed = tw.ones(tiles=tiles, rule=rule, dtype=dtype, device="cpu").to_numpy()
-        x = allowed * (rng.integers(-2, 3, (*allowed.shape, 2)) @ [1, 1j if "c" in dtype else 0])
-        array = tw.asarray(x.astype(dtype), tiles=tiles, rule=rule, device="cpu")
-        return array[",".join(names[n] for n in order)], x.transpose(np.argsort(order))
-
     for _ in range(4 * SCALE):
-        L, left = factor("vcpas", (-1, -1, -1, 1, 1))
-        theta, middle = factor("astb", (1, 1, 1, -1))
-        R, right = factor("vtbqd", (-1, -1, 1, 1, -1))
-        product, names = L.conj() * theta * R, rng.choice(["cpqd", "cpqd", "dqpc", "pcdq"])
-        assert is_quick(product, ",".join(names))
-        values = left.conj(), middle, right
-        expected = np.einsum(f"vcpas,astb,vtbqd->{names}", *values, optimize=("greedy", 10**9))
+        product, names, expected = environment(rng, bond, dtype, "cpu")
+        assert is_quick(product, names)
         for threads in 1, 3:
             with tw.options(threads=threads):
-                assert_array_equal(product.evaluate(",".join(names)).to_numpy(), expected)
+                assert_array_equal(product.evaluate(names).to_numpy(), expected)

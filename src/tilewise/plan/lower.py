@@ -34,7 +34,7 @@ from tilewise.plan.slices import (
     windows,
 )
 from tilewise.plan.statement import Bound
-from tilewise.plan.steps import LARGE_BYTES, TARGET, Plan, Schedule
+from tilewise.plan.steps import TARGET, Plan, Schedule
 from tilewise.plan.terms import Scaled, split_products, without_term
 from tilewise.structure.blocks import UNUSED, Blocks
 from tilewise.structure.layout import Layout, check_size
@@ -89,7 +89,7 @@ def _store_part(lowering: "Lowering", part: Node, result: _Result, window: Windo
 
 def _finished(lowering: "Lowering", result: _Result) -> Plan:
     schedule, value = lowering.schedule, lowering.statement.value
-    if not result.in_place and lowering.holds_all and sum(schedule.sizes) >= LARGE_BYTES:
+    if not result.in_place and lowering.holds_all:
         schedule.borrow_result(result.layout.elements * value.dtype.itemsize)
     return Plan(
         tuple(schedule.steps),

@@ -37,7 +37,7 @@ class Plan:
 
     @property
     def arena(self) -> int:
-        return max((start + aligned(nbytes) for start, nbytes in self.scratch), default=0)
+        return arena_bytes(self.scratch)
 
 
 @dataclass
@@ -64,6 +64,8 @@ class Schedule:
 
     def borrow_result(self, nbytes: int) -> None:
         """Move the largest scratch that dies before a new result is begun into its buffer."""
+        if sum(self.sizes) < LARGE_BYTES:
+            return
         lives = self._lives()
         begun, _ = lives.get(TARGET - self.first_scratch, (0, 0))
         early = [n for n, (_, dies) in lives.items() if n >= 0 and dies < begun]
@@ -91,6 +93,10 @@ class Schedule:
             for places in (begun[born], *in_use[born : dies + 1]):
                 places.append(placed[number])
         return tuple(placed.get(number, (0, 0)) for number in range(len(self.sizes)))
+
+
+def arena_bytes(places: Iterable[tuple[int, int]]) -> int:
+    return max((start + aligned(nbytes) for start, nbytes in places), default=0)
 
 
 def aligned(nbytes: int) -> int:

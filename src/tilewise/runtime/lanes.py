@@ -14,6 +14,7 @@ from tilewise.compute.backend import Backend, Buffer, share_bytes
 from tilewise.compute.cancel import CancelToken
 from tilewise.compute.once import Once
 from tilewise.compute.queues import Event, QueuedBackend, has_queues
+from tilewise.compute.scope import Options
 from tilewise.errors import Error
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.tensor import Tensor
@@ -110,6 +111,19 @@ def _meet(some: list[Buffer], others: list[Buffer]) -> bool:
 
 
 _lanes: Once[Backend, Lanes] = Once()
+
+
+def run_in_lane(
+    executable: Executable,
+    target: Tensor | None,
+    operands: Sequence[Tensor],
+    arguments: Sequence[Any],
+    options: Options,
+) -> Tensor:
+    """On one of several streams, if the options ask for them and the device has them."""
+    if options.streams > 1 and (lanes := lanes_of(executable.backend)):
+        return lanes.run(options.streams, executable, target, operands, arguments, options.cancel)
+    return executable.run(target, operands, arguments, options.cancel)
 
 
 def lanes_of(backend: Backend) -> Lanes | None:

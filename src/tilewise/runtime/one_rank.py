@@ -11,7 +11,7 @@ from tilewise.plan.plain import plain_plan
 from tilewise.plan.statement import Bound, analyse
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.fit import allowance, fit
-from tilewise.runtime.lanes import lanes_of
+from tilewise.runtime.lanes import run_in_lane
 from tilewise.runtime.runner import Native, Outcome
 from tilewise.runtime.screening import screened
 from tilewise.runtime.tensor import Tensor, check_room
@@ -42,10 +42,7 @@ class OnOneRank:
             executable, error = self._variant(literal, operands, numbers, options)
             values = executable.arguments(numbers)
             assert values is not None, "a literal plan folds no scalars, so it takes any"
-        if options.streams > 1 and (lanes := lanes_of(self.backend)):
-            count = options.streams
-            return lanes.run(count, executable, target, operands, values, options.cancel), error
-        return executable.run(target, operands, values, options.cancel), error
+        return run_in_lane(executable, target, operands, values, options), error
 
     def native(self, numbers: Sequence[complex]) -> Native | None:
         return None if self._usual is None else self._usual.native(numbers)

@@ -1,4 +1,4 @@
-"""Small statements, on a back end that plans them natively: a new layout costs microseconds.
+"""Statements that the compiled planner takes, so that a new layout costs microseconds.
 
 All that does not depend on sizes is settled once, in a template. Whether a statement comes this way
 depends on its layouts alone, so its bits never depend on what ran before.
@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewise.compute.backend import Backend
 from tilewise.compute.scope import Options
-from tilewise.dtypes import DType
+from tilewise.dtypes import TUNED, DType
 from tilewise.errors import Error
 from tilewise.ir.nodes import Contract, Fold, Node, Symmetrised, is_multilinear
 from tilewise.ir.request import Request, Spec
@@ -37,7 +37,8 @@ from tilewise.structure.rule import Rule, rule_moduli
 from tilewise.structure.signs import parity_changes
 from tilewise.tables.recipe import Pair, Recipe
 
-MOST_ELEMENTS, _MOST_SKETCHED = 1 << 20, 1 << 14
+_MOST_ELEMENTS, _MOST_ON_CARDS = 1 << 20, 1 << 27  # of an operand
+_MOST_SKETCHED = 1 << 14
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
 _FLOPS_OF_A_SHORT_SUM = 32  # for each element of the result
 _ONLY_BYTES, _TERM_TYPES = frozenset([bytes]), frozenset(map(np.dtype, "fdFD"))
@@ -105,7 +106,13 @@ class _Template:
     ) -> None:
         self.recipe, self.backend, self.request, self.term = recipe, backend, request, term
         self.dtype = recipe.steps[-1].dtype if request is None else request.statement.value.dtype
-        self.planner = backend.planner_for(recipe)
+        if backend.on_host:
+            self.planner = backend.planner_for(recipe)
+        else:
+            from tilewise.runtime.tabled import TablePlanner
+
+            operands = len(request.operands) if request else len(term.labels)  # type: ignore[union-attr]
+            self.planner = TablePlanner(recipe, operands)
         self.leaves = [leaf.operand for leaf in recipe.leaves]
         self.has_blocks = recipe.is_sparse or any(leaf.is_sparse for leaf in recipe.leaves)
         # The axes that must have equal tiles, as places among the operands and then the target.
@@ -134,7 +141,7 @@ class _Template:
         assert self.term is not None
         return self.term.statement(self.dtype)
 
-    def runner(self, layouts: list[Any], options: Options, given: Given | None) -> "Quick | None":
+    def runner(self, layouts: list[Any], options: Options, given: Given | None) -> Runner | None:
         """For the operands' layouts, and then the target's or None."""
         target, recipe = layouts[-1], self.recipe
         alike = self.alike + self.of_result if target and recipe.is_sparse else self.alike
@@ -159,7 +166,7 @@ class _Template:
             return None
         if calls.table is None:
             assert target is not None
-            return Quick(self, calls, target, in_place=True)
+            return self._finished(calls, target, options)
         if target is None:
             tiling = tuple([layouts[slot].tiling[axis] for slot, axis in self.axes[: recipe.rank]])
         elif target.shape != _extents(calls.table):
@@ -171,7 +178,12 @@ class _Template:
         if target is not None and target.rule is not None and target.rule != rule:
             return None
         layout = packed_from_table(tiling, recipe.is_sparse, calls.table, rule, calls.elements)
-        return Quick(self, calls, layout, in_place=False)
+        return self._finished(calls, layout, options)
+
+    def _finished(self, calls: Any, layout: Layout, options: Options) -> Runner | None:
+        if self.backend.on_host:
+            return Quick(self, calls, layout)
+        return self.planner.runner(calls, layout, self.statement, self.backend, options)  # type: ignore[no-any-return]
 
     def _rule_of_term(self, layouts: list[Any]) -> tuple[bool, Rule | None]:
         """Whether it is a term whose legs plainly fit; and if so, the result's rule."""
@@ -241,14 +253,14 @@ def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner |
     if len(layouts) > MOST_LEAVES + 1:
         return None
     for layout in layouts[:-1]:
-        if not _is_small(layout):
+        if not _is_small(layout, _MOST_ELEMENTS) and not _is_small(layout, _most(given.backend())):
             return None
         kinds.append(~len(layout.shape) if layout.sparse else len(layout.shape))
     if target is not None:
         if (
             type(target) is not Layout
             or not target.is_small
-            or target.elements > MOST_ELEMENTS
+            or (target.elements > _MOST_ELEMENTS and target.elements > _most(given.backend()))
             or 0 in target.shape
         ):
             return None
@@ -285,7 +297,8 @@ def _template(
 ) -> _Template | _Unsuited:
     backend, specs, existing = given.backend(), given.specs(), given.target
     is_spread = any(spec.is_spread for spec in specs) or (existing and existing.spread)
-    if is_spread or not hasattr(type(backend), "planner_for"):
+    has_blocks = any(sketch.tiles is not None for sketch in sketches[: len(specs)])
+    if is_spread or not _most(backend) or not (backend.on_host or has_blocks):
         return _Unsuited(False)
     with_target = existing is not None and target is not None and target.elements > 0
     stand_ins = [sketch.stand_in() for sketch in sketches]
@@ -299,7 +312,7 @@ def _template(
     if target is None and (term := _plain_product(request)):
         sparse = [spec.layout.sparse for spec in own]
         return _Template(term_recipe(term, own[0].dtype, sparse), backend, request, term)
-    nodes, has_blocks = list(request.statement.value.walk()), any(x.layout.sparse for x in own)
+    nodes = list(request.statement.value.walk())
     # What absent tiles do to a product or a least value is settled from the pattern.
     if any(
         isinstance(x, Symmetrised) or (has_blocks and isinstance(x, Fold) and x.op != "largest")
@@ -309,7 +322,19 @@ def _template(
     if is_rough and any(isinstance(x, Contract) and _factors(x) > 2 for x in nodes):
         return _Unsuited(True)
     recipe = recipe_of(analyse(request), with_target)
-    return _Template(recipe, backend, request, None) if recipe else _Unsuited(False)
+    if recipe is None or not (backend.on_host or _suits_tables(recipe)):
+        return _Unsuited(False)
+    return _Template(recipe, backend, request, None)
+
+
+def _suits_tables(recipe: Recipe) -> bool:
+    """Whether it is one map, or products that the general planner would give no fewer passes.
+
+    That one adds products to their targets, folds numbers into them, and takes batches.
+    """
+    steps = recipe.steps[:-1]
+    pairs = [x for x in steps if isinstance(x, Pair) and x.dtype in TUNED and not x.groups[0]]
+    return not steps or (len(pairs) == len(steps) and pairs[-1].ends and recipe.is_sparse)
 
 
 def _plain_product(request: Request) -> Term | None:
@@ -326,11 +351,11 @@ def signed_runner(
     term: Term, layouts: list[Any], dtype: DType, backend: Backend, options: Options
 ) -> Runner | None:
     """For fermionic factors, whose signs cost no pass. Last comes the target's layout or None."""
-    if not hasattr(type(backend), "planner_for") or dtype not in _TERM_TYPES:
+    if not (most := _most(backend)) or dtype not in _TERM_TYPES:
         return None
     *factors, target = layouts
     for layout, labels in zip(layouts, (*term.labels, range(term.rank)), strict=True):
-        if layout and not (_is_small(layout) and len(layout.shape) == len(labels)):
+        if layout and not (_is_small(layout, most) and len(layout.shape) == len(labels)):
             return None
     if not all(x.is_graded for x in factors) or (target and target.sparse != (term.rank > 0)):
         return None
@@ -342,8 +367,15 @@ def signed_runner(
     return template.runner(layouts, options, None)
 
 
-def _is_small(layout: Any) -> bool:
-    return type(layout) is Layout and layout.is_small and 0 < layout.elements <= MOST_ELEMENTS
+def _most(backend: Backend) -> int:
+    """The elements of an operand up to which a back end's statements may come this way."""
+    if not backend.on_host:
+        return _MOST_ON_CARDS
+    return _MOST_ELEMENTS if hasattr(type(backend), "planner_for") else 0
+
+
+def _is_small(layout: Any, most: int) -> bool:
+    return type(layout) is Layout and layout.is_small and 0 < layout.elements <= most
 
 
 def _factors(node: Node) -> int:
@@ -357,8 +389,9 @@ class Quick:
 
     __slots__ = ("_constants", "calls", "in_place", "layout", "nbytes", "template")
 
-    def __init__(self, template: _Template, calls: Any, layout: Layout, in_place: bool) -> None:
-        self.template, self.calls, self.layout, self.in_place = template, calls, layout, in_place
+    def __init__(self, template: _Template, calls: Any, layout: Layout) -> None:
+        self.template, self.calls, self.layout = template, calls, layout
+        self.in_place = calls.table is None
         self.nbytes = calls.memory.nbytes + layout.nbytes
         is_constant = _ONLY_BYTES.issuperset(map(type, calls.scalars))
         self._constants = b"".join(calls.scalars) if is_constant else None

@@ -194,12 +194,12 @@ def test_jobs_cover_every_term_once(seed):
     table = grouped(rng, "float64", rows, depths, columns, "packed", batches=(1, 3)).table
     plan = jobs.schedule(H100, table)
     depths, terms = table.a.extents[table.pair_a, 2], 0
-    for block, listed in plan.launches:
+    for block, listed in plan.launches + ([(None, plan.thin.jobs)] if plan.thin else []):
         step = block.depth if block else STEP
         for target, batch, top, left, pair, end, skipped, steps in listed.tolist():
             _, m, n = plan.targets.extents[target]
             if block is None:
-                area = min(64 >> (left & 255) + (left >> 8), batch * m * n - top)
+                area = min(64 << plan.thin.shift >> (left & 255) + (left >> 8), batch * m * n - top)
             else:
                 rows, columns = even_edges(m, block.rows, 16), even_edges(n, block.columns, 8)
                 assert rows <= block.rows and columns <= block.columns

@@ -46,6 +46,7 @@ class Code(NamedTuple):
         return f'{defines}#include "{self.file}"\n'
 
 
+@cache
 def c_type(dtype: DType) -> str:
     """An element type's name in ``types.cuh``, which follows NumPy's."""
     return dtype.name

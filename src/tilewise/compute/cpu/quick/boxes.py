@@ -2,7 +2,9 @@
 
 from tilewise.compute.cpu.quick.cells import (
     ITEMSIZE,
+    NBYTES,
     OFFSET,
+    OWN_INDICES,
     SLOT,
     START,
     STRIDES,
@@ -14,6 +16,7 @@ from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
     BYTES,
     FLOPS,
+    LISTS_TABLES,
     MOST_BYTES,
     RECORDS,
     TABLES,
@@ -204,8 +207,42 @@ def traffic(w: Words, boxes: int) -> int:
     return nbytes
 
 
+def list_map(w: Words, formula: int, keys: int, indices: int, tensors: int) -> None:
+    """Its record is its kernel, its tensors, its rank, and where its boxes start and end.
+
+    A box has a row of its extents, and then one of each tensor's offset and strides.
+    """
+    push(w, w[RECORDS], w[formula + KERNEL])
+    for n in range(tensors + 1, tensors + 1 + w[tensors]):
+        add_listed_tensor(w, w[n])
+    record, width = extend(w, w[RECORDS], 3), 1 + w[indices]
+    box = extend(w, w[TABLES], w[keys] * (1 + w[tensors]) * width)
+    w[record], w[record + 1], w[record + 2] = w[indices], box, extend(w, w[TABLES], 0)
+    for cell in range(keys + 1, keys + 1 + w[keys]):
+        for n in range(1, width):
+            w[box + n] = extent(w, w[cell], w[indices + n])
+        for tensor in range(tensors + 1, tensors + 1 + w[tensors]):
+            box, row = box + width, row_at(w, w[tensor], w[cell])
+            w[box] = w[row + OFFSET]
+            for n in range(1, width):
+                w[box + n] = w[row + STRIDES + w[indices + n]]
+        box += width
+
+
+def add_listed_tensor(w: Words, tensor: int) -> None:
+    """Its slot, start and bytes, and the list of its indices."""
+    for n in range(tensor + SLOT, tensor + NBYTES + 1):
+        push(w, w[RECORDS], w[n])
+    indices = w[tensor + OWN_INDICES]
+    for n in range(indices, indices + 1 + w[indices]):
+        push(w, w[RECORDS], w[n])
+
+
 def call_map(w: Words, formula: int, keys: int, indices: int, tensors: int) -> None:
     """Write a list of cells of the first tensor from the others."""
+    if w[LISTS_TABLES]:
+        list_map(w, formula, keys, indices, tensors)
+        return
     boxes = new_boxes(w, indices, tensors, False)
     for cell in range(keys + 1, keys + 1 + w[keys]):
         for n in range(w[tensors]):

@@ -10,13 +10,13 @@ from tilewise.compute.cpu.quick.words import (
     MASKS,
     MOST_BYTES,
     MOST_CELLS,
+    SCRATCH,
     SHIFTS,
     Declined,
     Words,
     find,
     new_list,
     new_numbering,
-    new_scratch,
     number,
     push,
     take,
@@ -24,19 +24,20 @@ from tilewise.compute.cpu.quick.words import (
 )
 
 # A tensor. Its cells are numbered by their keys.
-SLOT, START, ITEMSIZE, MASK, KEYS, ROWS, _TENSOR = range(7)
+SLOT, START, NBYTES, ITEMSIZE, OWN_INDICES, MASK, KEYS, ROWS, _TENSOR = range(9)
 # A cell's row: its offset in elements, and then its stride along every index of the statement.
 OFFSET, STRIDES = 0, 1
 # A leaf of a recipe.
 _LEAF_SLOT, _LEAF_ITEMSIZE, LEAF_INDICES, LEAF_IS_SPARSE = range(4)
 
 
-def new_tensor(w: Words, slot: int, itemsize: int, mask: int, keys: int) -> int:
+def new_tensor(w: Words, slot: int, itemsize: int, indices: int, keys: int) -> int:
     """With a row of zeros for each key of a numbering."""
     if w[keys] > MOST_CELLS or not w[keys]:
         raise Declined
     tensor = zeros(w, _TENSOR)
-    w[tensor + SLOT], w[tensor + ITEMSIZE], w[tensor + MASK] = slot, itemsize, mask
+    w[tensor + SLOT], w[tensor + ITEMSIZE] = slot, itemsize
+    w[tensor + OWN_INDICES], w[tensor + MASK] = indices, mask_of(w, indices)
     w[tensor + KEYS], w[tensor + ROWS] = keys, zeros(w, w[keys] * (STRIDES + w[INDICES]))
     return tensor
 
@@ -93,14 +94,19 @@ def lay_out(w: Words, row: int, key: int, indices: int, stride: int) -> int:
 
 def packed(w: Words, keys: int, indices: int, itemsize: int) -> int:
     """A tensor in scratch with row-major cells, end to end."""
-    tensor, elements = new_tensor(w, ARENA_SLOT, itemsize, mask_of(w, indices), keys), 0
+    tensor, elements = new_tensor(w, ARENA_SLOT, itemsize, indices, keys), 0
     for cell in range(w[keys]):
         row = row_of(w, tensor, cell)
         w[row + OFFSET] = elements
         elements += volume(w, w[keys + 1 + cell], indices)
         lay_out(w, row, w[keys + 1 + cell], indices, 1)
-    w[tensor + START] = new_scratch(w, elements * itemsize)
+    give_scratch(w, tensor, elements)
     return tensor
+
+
+def give_scratch(w: Words, tensor: int, elements: int) -> None:
+    w[tensor + START], w[tensor + NBYTES] = w[SCRATCH], elements * w[tensor + ITEMSIZE]
+    w[SCRATCH] += (w[tensor + NBYTES] + 63) & -64
 
 
 def whole_grid(w: Words, indices: int) -> int:
@@ -186,9 +192,7 @@ def leaf_tensor(w: Words, leaf: int, table: int) -> int:
         raise Declined
     keys = new_numbering(w, count)
     w[keys] = count
-    tensor = new_tensor(
-        w, w[leaf + _LEAF_SLOT], w[leaf + _LEAF_ITEMSIZE], mask_of(w, indices), keys
-    )
+    tensor = new_tensor(w, w[leaf + _LEAF_SLOT], w[leaf + _LEAF_ITEMSIZE], indices, keys)
     w[keys] = 0
     for box in range(boxes):
         for cell in range(_cells_in(w, places, coords + box * rank, rank)):

@@ -57,12 +57,12 @@ KNOWN_OF_JOBS = (
     *(("batch_stop", 1), ("a_pace", 0), ("b_pace", 0)),
 )
 _FACTOR, _JOB, _PLAN = 6, 9, 12  # the other fields, and those of its plan
-_NO_MATRIX = 1 << 62
+NO_MATRIX = 1 << 62
 _TALL = 24  # rows, which repay packing the other factor
 UNFIT, AS_ROWS, AS_VECTORS = range(3)
 
 
-def _stride(w: Words, direction: int, key: int, row: int) -> int:
+def stride_along(w: Words, direction: int, key: int, row: int) -> int:
     """Between the positions of a block along a direction; 0 if there is only one."""
     group, indices, stride, size = w[direction + GROUP], w[direction + LONG], 0, 1
     if w[direction + MERGES]:
@@ -73,7 +73,7 @@ def _stride(w: Words, direction: int, key: int, row: int) -> int:
         if own > 1:
             stride = stride if size > 1 else w[row + STRIDES + index]
             if w[row + STRIDES + index] != stride * size or not stride:
-                return _NO_MATRIX
+                return NO_MATRIX
             size *= own
     return stride
 
@@ -83,8 +83,8 @@ def fit(w: Words, product: int, factor: int) -> int:
     keys, side, found = w[product + CELLS + factor], w[product + SIDES + factor], AS_VECTORS
     for cell in range(keys + 1, keys + 1 + w[keys]):
         row = row_at(w, w[product + factor], w[cell])
-        stride = _stride(w, side, w[cell], row)
-        if stride == _NO_MATRIX or _stride(w, w[product + INNER], w[cell], row) == _NO_MATRIX:
+        stride = stride_along(w, side, w[cell], row)
+        if stride == NO_MATRIX or stride_along(w, w[product + INNER], w[cell], row) == NO_MATRIX:
             return UNFIT
         found = AS_ROWS if stride < 0 or stride > 1 else found
     return found
@@ -98,9 +98,9 @@ def call_on_matrices(w: Words, product: int, across: int) -> int:
     for output in range(w[outputs]):
         key, pair = w[outputs + 1 + output], w[pairs + 1 + first]
         row, shape = row_at(w, w[product + C], key), shapes + 6 * output
-        by_row = _stride(w, w[product + SIDES + down], key, row)
-        by_column = _stride(w, w[product + SIDES + across], key, row)
-        if by_row == _NO_MATRIX or by_column < 0 or by_column > 1:
+        by_row = stride_along(w, w[product + SIDES + down], key, row)
+        by_column = stride_along(w, w[product + SIDES + across], key, row)
+        if by_row == NO_MATRIX or by_column < 0 or by_column > 1:
             return False
         height, width, depth = _side(w, product, down, pair), _side(w, product, across, pair), 0
         while first < w[pairs] and w[pairs + 1 + first] >> 32 == output:
@@ -158,7 +158,7 @@ def call_on_matrices(w: Words, product: int, across: int) -> int:
 def _strays(w: Words, product: int, factor: int, pair: int) -> int:
     """Whether the terms of a block lie on many pages, or in few sets of the first cache."""
     key = w[w[product + CELLS + factor] + cell_of_pair(pair, factor)]
-    stride = _stride(w, w[product + INNER], key, row_at(w, w[product + factor], key))
+    stride = stride_along(w, w[product + INNER], key, row_at(w, w[product + factor], key))
     pace = abs(stride) * w[w[product + STEP] + STEP_ITEMSIZE]
     return int(pace >= 4096 or (pace > 0 and pace % 1024 == 0))
 
@@ -185,7 +185,8 @@ def _factors(w: Words, product: int, factor: int) -> int:
         )
         if width and depth:
             row = row_at(w, w[product + factor], key)
-            lane, pace = _stride(w, side, key, row) * size, _stride(w, inner, key, row) * size
+            lane = stride_along(w, side, key, row) * size
+            pace = stride_along(w, inner, key, row) * size
             w[record], w[record + 1], w[record + 2] = w[row + OFFSET] * size, depth, lane
             w[record + 3], w[record + 4], w[record + 5] = pace, pace, lane
             w[BYTES] += width * depth * size

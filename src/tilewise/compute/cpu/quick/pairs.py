@@ -6,6 +6,7 @@ from tilewise.compute.cpu.quick.sectors import GROUP, LOW, SEGMENTS, length
 from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
     FLOPS,
+    LISTS_TABLES,
     MOST_BYTES,
     MOST_PAIRS,
     MOST_TERMS,
@@ -75,7 +76,7 @@ def list_pairs(w: Words, product: int) -> None:
             w[product + WRITTEN] += size
             w[starts + output + 1] += 1
             w[pair], pair, other = output << 32 | cell << 16 | other, pair + 1, w[links + other]
-    if count == 1 and thinnest < _THIN and terms > _MOST_THIN_TERMS:
+    if count == 1 and (w[LISTS_TABLES] or (thinnest < _THIN and terms > _MOST_THIN_TERMS)):
         raise Declined
     if count > 1 and stored * w[RESULT_ITEMSIZE] > w[MOST_BYTES]:
         raise Declined

@@ -5,6 +5,7 @@ from tilewise.compute.cpu.quick.boxes import call_map
 from tilewise.compute.cpu.quick.cells import (
     ITEMSIZE,
     KEYS,
+    OWN_INDICES,
     STRIDES,
     is_long,
     mask_of,
@@ -12,6 +13,7 @@ from tilewise.compute.cpu.quick.cells import (
     whole_grid,
 )
 from tilewise.compute.cpu.quick.formulas import INPUTS, STEP_ITEMSIZE
+from tilewise.compute.cpu.quick.listing import has_matrices, list_product
 from tilewise.compute.cpu.quick.matrices import AS_ROWS, AS_VECTORS, UNFIT, call_on_matrices, fit
 from tilewise.compute.cpu.quick.pairs import (
     BATCH,
@@ -40,7 +42,7 @@ from tilewise.compute.cpu.quick.pairs import (
     N,
     list_pairs,
 )
-from tilewise.compute.cpu.quick.results import result
+from tilewise.compute.cpu.quick.results import result, take_back_result
 from tilewise.compute.cpu.quick.sectors import (
     GROUP,
     LONG,
@@ -58,8 +60,8 @@ from tilewise.compute.cpu.quick.sectors import (
 )
 from tilewise.compute.cpu.quick.signs import is_negated
 from tilewise.compute.cpu.quick.words import (
-    INDICES,
     IS_SPARSE,
+    LISTS_TABLES,
     MAY_MERGE,
     MOST_CELLS,
     RESULT,
@@ -88,6 +90,8 @@ def multiply(w: Words, step: int, registers: int) -> int:
     w[product + CELLS], w[product + CELLS + 1] = a_keys, b_keys
     w[product + PLACES] = mark(w, a_keys, rows, inner, 0)
     w[product + PLACES + 1] = mark(w, b_keys, columns, inner, 1)
+    if w[LISTS_TABLES]:
+        return _as_table(w, product)
     is_plain = not (w[batch] or w[step + SIGNS + A] or w[step + SIGNS + B] or w[step + SIGNS + C])
     w[product + GROUPS] = is_plain and w[a_keys] + w[b_keys] > 2
     for factor in range(2 * w[product + GROUPS]):
@@ -109,6 +113,27 @@ def multiply(w: Words, step: int, registers: int) -> int:
     return int(w[product + C])
 
 
+def _as_table(w: Words, product: int) -> int:
+    """Its kernels take matrices with any strides, but no signs."""
+    step = w[product + STEP]
+    for factor in range(2):
+        w[product + FITS + factor] = UNFIT if w[step + SIGNS + factor] else fit(w, product, factor)
+    _choose_merges(w, product)
+    list_pairs(w, product)
+    for factor in range(2):
+        if _is_gathered(w, product, factor) or w[product + FITS + factor] == UNFIT:
+            _gather(w, product, factor, _streams_by_side(w, product, factor))
+    if _may_end(w, product) and not w[step + SIGNS + C]:
+        w[product + C] = result(w, w[product + OUTPUTS])
+        if not has_matrices(w, product, w[RESULT]):
+            take_back_result(w)
+    if not w[RESULT]:
+        is_along_rows = w[step + ENDS] and _fastest_side(w, step) == 1
+        w[product + C] = _in_scratch(w, product, A if is_along_rows else B)
+    list_product(w, product)
+    return int(w[product + C])
+
+
 def _vector_sides(w: Words, product: int, a_fit: int, b_fit: int) -> int:
     """A bit for each factor along whose side the kernel for matrices can lay its vectors."""
     if not w[product + GROUPS] or a_fit == UNFIT or b_fit == UNFIT:
@@ -118,8 +143,13 @@ def _vector_sides(w: Words, product: int, a_fit: int, b_fit: int) -> int:
 
 def _output_sides(w: Words, product: int) -> int:
     """A bit for each factor along whose side the output can be contiguous."""
-    step, fastest = w[product + STEP], -1
-    for index in range(w[w[RESULT_INDICES]] if _may_end(w, product) else 0):
+    return _fastest_side(w, w[product + STEP]) if _may_end(w, product) else 3
+
+
+def _fastest_side(w: Words, step: int) -> int:
+    """The same for the result."""
+    fastest = -1
+    for index in range(w[w[RESULT_INDICES]]):
         fastest = index if is_long(w, index) else fastest
     for n in range(w[step + M] + 1, w[step + M] + 1 + w[w[step + M]]):
         if w[n] == fastest:
@@ -175,6 +205,11 @@ def _choose_merges(w: Words, product: int) -> None:
 def _cost(w: Words, product: int) -> int:
     """As the directions now merge."""
     copied = (_is_gathered(w, product, A) > 0) | (_is_gathered(w, product, B) > 0) << 1
+    if w[LISTS_TABLES]:
+        copied |= (w[product + FITS] == UNFIT) | (w[product + FITS + 1] == UNFIT) << 1
+        if w[w[product + STEP] + ENDS] and not (_may_end(w, product) and _is_in_order(w, product)):
+            copied |= 4
+        return cost(w, product + PLACES, product + SIDES, 0, copied)
     a_fit = AS_VECTORS if copied & 1 else w[product + FITS]
     sides = _vector_sides(w, product, a_fit, AS_VECTORS if copied & 2 else w[product + FITS + 1])
     if w[product + GROUPS] and not (sides or copied):
@@ -185,19 +220,36 @@ def _cost(w: Words, product: int) -> int:
     return cost(w, product + PLACES, product + SIDES, sides, copied)
 
 
+def _is_in_order(w: Words, product: int) -> int:
+    """Whether the long indices of each side follow each other in the result too."""
+    for side in range(product + SIDES, product + SIDES + 2):
+        own = w[w[side] + LONG]
+        for n in range(own + 1, own + w[own]):
+            index = w[n] + 1
+            while index < w[n + 1] and not is_long(w, index):
+                index += 1
+            if index != w[n + 1]:
+                return False
+    return True
+
+
+def _streams_by_side(w: Words, product: int, factor: int) -> int:
+    """Whether a factor's fastest index is one of its side, and not a summed one."""
+    tensor, own = w[product + factor], w[w[product + SIDES + factor] + GROUP]
+    summed = w[w[product + INNER] + GROUP]
+    if not (w[own] and w[summed]):
+        return int(w[own] > 0)
+    return int(_weight(w, tensor, w[own + w[own]]) < _weight(w, tensor, w[summed + w[summed]]))
+
+
 def _gather_merged(w: Words, product: int) -> None:
     """A copy keeps the fastest index, so that it streams, unless no factor would suit vectors."""
     for factor in range(2):
         if not _is_gathered(w, product, factor):
             continue
-        tensor, own = w[product + factor], w[w[product + SIDES + factor] + GROUP]
-        summed = w[w[product + INNER] + GROUP]
-        streams = w[own] and _weight(w, tensor, w[own + w[own]]) < _weight(
-            w, tensor, w[summed + w[summed]]
-        )
         is_last = factor == B or not _is_gathered(w, product, B)
         is_needed = is_last and w[product + GROUPS] and w[product + FITS + 1 - factor] == AS_ROWS
-        _gather(w, product, factor, streams or is_needed)
+        _gather(w, product, factor, is_needed or _streams_by_side(w, product, factor))
 
 
 def _make_fit(w: Words, product: int) -> None:
@@ -225,16 +277,11 @@ def _gather(w: Words, product: int, factor: int, by_side: int) -> None:
     """Make a factor's blocks matrices, contiguous along its side or else along the sum."""
     step, tensor, keys = w[product + STEP], w[product + factor], w[product + CELLS + factor]
     side, inner, signs = w[product + SIDES + factor], w[product + INNER], w[step + SIGNS + factor]
-    indices = new_list(w, w[INDICES])
     slow, fast = inner if by_side else side, side if by_side else inner
     copy, tensors = (
         as_matrices(w, keys, w[step + BATCH], slow, fast, w[tensor + ITEMSIZE]),
         new_list(w, 2),
     )
-    for role in range(3):
-        group = w[step + BATCH] if role == 0 else w[(slow if role == 1 else fast) + GROUP]
-        for n in range(group + 1, group + 1 + w[group]):
-            push(w, indices, w[n])
     push(w, tensors, copy)
     push(w, tensors, tensor)
     for negated in range(2 if signs else 1):
@@ -243,7 +290,8 @@ def _gather(w: Words, product: int, factor: int, by_side: int) -> None:
             if is_negated(w, signs, w[cell]) == negated:
                 push(w, cells, w[cell])
         if w[cells]:
-            call_map(w, w[step + (NEGATED_COPY if negated else COPY)], cells, indices, tensors)
+            formula = w[step + (NEGATED_COPY if negated else COPY)]
+            call_map(w, formula, cells, w[copy + OWN_INDICES], tensors)
     w[product + factor], w[product + FITS + factor] = copy, AS_VECTORS if by_side else AS_ROWS
 
 
@@ -258,10 +306,16 @@ def _across(w: Words, product: int, sides: int) -> int:
 
 
 def _output(w: Words, product: int, across: int) -> int:
-    step, outputs = w[product + STEP], w[product + OUTPUTS]
-    rows, columns = w[product + SIDES], w[product + SIDES + 1]
+    outputs = w[product + OUTPUTS]
     if _may_end(w, product) and (w[IS_SPARSE] or w[outputs] == w[whole_grid(w, w[RESULT_INDICES])]):
         return result(w, outputs)
+    return _in_scratch(w, product, across)
+
+
+def _in_scratch(w: Words, product: int, across: int) -> int:
+    """The output as matrices that are contiguous along the side of the factor ``across``."""
+    step, outputs = w[product + STEP], w[product + OUTPUTS]
+    rows, columns = w[product + SIDES], w[product + SIDES + 1]
     cells = new_list(w, MOST_CELLS)
     for output in range(outputs + 1, outputs + 1 + w[outputs]):
         row = along(w, rows, w[output])

@@ -4,7 +4,6 @@ from tilewise.compute.cpu.quick.cells import (
     KEYS,
     OFFSET,
     STRIDES,
-    mask_of,
     new_tensor,
     row_at,
     row_of,
@@ -46,9 +45,13 @@ def result(w: Words, keys: int) -> int:
     return int(w[RESULT])
 
 
+def take_back_result(w: Words) -> None:
+    w[RESULT], w[IN_PLACE], w[ELEMENTS] = 0, False, 0
+
+
 def _new_result(w: Words, keys: int) -> int:
     rank = w[w[RESULT_INDICES]]
-    tensor = new_tensor(w, RESULT_SLOT, w[RESULT_ITEMSIZE], mask_of(w, w[RESULT_INDICES]), keys)
+    tensor = new_tensor(w, RESULT_SLOT, w[RESULT_ITEMSIZE], w[RESULT_INDICES], keys)
     runs, corners, most = take(w, rank), new_list(w, w[keys]), 2 + w[keys] * (2 * rank + 1)
     for index in range(rank):
         w[runs + index] = _runs(w, keys, index)

@@ -7,7 +7,7 @@ in the other two directions. That turns each symmetry sector into one product.
 from tilewise.compute.cpu.quick.cells import (
     KEYS,
     OFFSET,
-    START,
+    give_scratch,
     is_long,
     lay_out,
     mask_of,
@@ -17,6 +17,8 @@ from tilewise.compute.cpu.quick.cells import (
 )
 from tilewise.compute.cpu.quick.words import (
     ARENA_SLOT,
+    INDICES,
+    LISTS_TABLES,
     MOST_BYTES,
     MOST_PAIRS,
     Declined,
@@ -25,7 +27,6 @@ from tilewise.compute.cpu.quick.words import (
     mixed,
     new_list,
     new_numbering,
-    new_scratch,
     number,
     push,
     take,
@@ -39,6 +40,7 @@ _HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = range(7, 12)
 # Costs in sixteenths of a cycle. Kernels round a matrix's sides up.
 _SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 40, 900
 _PER_PAIR_IN_PLACE, _PER_READ_IN_PLACE = 900, 1
+_WIDE_BYTES, _PADDED = 16, 8  # in tables, rows of so many such vectors are padded to whole ones
 LOW = (1 << 16) - 1
 
 
@@ -174,29 +176,35 @@ def _add_sides(w: Words, places: int, side: int, inner: int, sums: int, grain: i
 
 def as_matrices(w: Words, cells: int, batch: int, slow: int, fast: int, itemsize: int) -> int:
     """A tensor in scratch with a list of cells, in which each block is a row-major matrix."""
-    keys, blocks, elements, filled = new_numbering(w, w[cells]), new_numbering(w, w[cells]), 0, 0
+    keys, blocks, elements = new_numbering(w, w[cells]), new_numbering(w, w[cells]), 0
     for cell in range(cells + 1, cells + 1 + w[cells]):
         number(w, keys, w[cell])
-    tensor = new_tensor(w, ARENA_SLOT, itemsize, w[slow + _OWN_MASK] | w[fast + _OWN_MASK], keys)
-    starts = take(w, w[cells])
+    indices = new_list(w, w[INDICES])
+    for role in range(3):
+        group = batch if role == 0 else w[(slow if role == 1 else fast) + GROUP]
+        for n in range(group + 1, group + 1 + w[group]):
+            push(w, indices, w[n])
+    tensor, starts = new_tensor(w, ARENA_SLOT, itemsize, indices, keys), take(w, w[cells])
+    grain, gaps = max(1, _WIDE_BYTES // itemsize) if w[LISTS_TABLES] else 1, 0
     for cell in range(w[keys]):
         key, row, known = w[keys + 1 + cell], row_of(w, tensor, cell), w[blocks]
         one, other = along(w, slow, key), along(w, fast, key)
         top, left = head_of(w, slow, one), head_of(w, fast, other)
         block, width = number(w, blocks, top << 30 | left), length(w, fast, left)
-        size = lay_out(w, row, key, batch, length(w, slow, top) * width)
+        pitch = (width + grain - 1) & -grain if width >= _PADDED * grain else width
+        size = lay_out(w, row, key, batch, length(w, slow, top) * pitch)
         if block == known:
-            w[starts + block] = elements
-            elements += size
+            w[starts + block] = (elements + grain - 1) & -grain if pitch % grain == 0 else elements
+            elements, gaps = w[starts + block] + size, gaps + size // pitch * width
         down = w[w[slow + _STARTS] + one] if w[slow + MERGES] else 0
         w[row + OFFSET] = (
             w[starts + block]
-            + down * width
+            + down * pitch
             + (w[w[fast + _STARTS] + other] if w[fast + MERGES] else 0)
         )
-        height = lay_out(w, row, key, w[slow + GROUP], width) // width
-        filled += volume(w, key, batch) * height * lay_out(w, row, key, w[fast + GROUP], 1)
-    if filled != elements or elements * itemsize > w[MOST_BYTES]:
+        height = lay_out(w, row, key, w[slow + GROUP], pitch) // pitch
+        gaps -= volume(w, key, batch) * height * lay_out(w, row, key, w[fast + GROUP], 1)
+    if gaps or elements * itemsize > w[MOST_BYTES]:
         raise Declined  # a block has a gap only if two marks are equal by chance
-    w[tensor + START] = new_scratch(w, elements * itemsize)
+    give_scratch(w, tensor, elements)
     return tensor

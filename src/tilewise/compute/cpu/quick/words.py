@@ -14,12 +14,12 @@ class Declined(Exception):
 
 # The head of the workspace. What Python reads after planning comes first.
 WANTED_STEP, WANTED_MASK, SCRATCH, MOST_THREADS, IN_PLACE, ELEMENTS, OUTPUT_WORDS = range(7)
-RESULT_TABLE, USED, REPORT = range(7, 10)
-TOP, RECORDS, TABLES, FIXUPS, CALLS, MOST_PLACES, SCALAR_BYTES, FLOPS, BYTES = range(10, 19)
+RESULT_TABLE, USED, REPORT, RECORDS = range(7, 11)
+TOP, TABLES, FIXUPS, CALLS, MOST_PLACES, SCALAR_BYTES, FLOPS, BYTES = range(11, 19)
 THREADS, CUTS, SHIFTS, MASKS, TARGET, RESULT, PARITIES = range(19, 26)
 # Then comes the recipe, which starts with these.
 INDICES, LEAVES, STEPS, RESULT_INDICES, RESULT_ITEMSIZE, IS_SPARSE, HAS_TARGET = range(26, 33)
-MOST_TERMS, MOST_BYTES, MAY_MERGE, RECIPE_END = range(33, 37)
+MOST_TERMS, MOST_BYTES, LISTS_TABLES, MAY_MERGE, RECIPE_END = range(33, 38)
 WORKSPACE_WORDS = 1 << 21
 MOST_CELLS, MOST_PAIRS = 1 << 14, 1 << 14  # of one tensor, and of one product
 
@@ -116,13 +116,6 @@ def number(w: Words, keys: int, key: int) -> int:
     if not w[slot]:
         w[slot] = push(w, keys, key) - keys
     return int(w[slot] - 1)
-
-
-def new_scratch(w: Words, nbytes: int) -> int:
-    """Where so many bytes start in the arena."""
-    start: int = w[SCRATCH]
-    w[SCRATCH] += (nbytes + 63) & -64
-    return start
 
 
 def useful_threads(w: Words, nanoseconds: int) -> int:

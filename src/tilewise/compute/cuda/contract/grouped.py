@@ -11,7 +11,7 @@ from tilewise.compute.backend import Buffer, Launch, Settings
 from tilewise.compute.cuda.compiler import Code
 from tilewise.compute.cuda.contract.blocks import ALONG_ROWS, Block
 from tilewise.compute.cuda.contract.bundles import Bundles
-from tilewise.compute.cuda.contract.jobs import Jobs, Schedule, schedule
+from tilewise.compute.cuda.contract.jobs import Jobs, Schedule, Thin, schedule
 from tilewise.compute.cuda.contract.kinds import STEP, THIN_BITS, lies_along_rows
 from tilewise.compute.cuda.contract.route import LINE, ceil_div, element_macro, flags_of, round_up
 from tilewise.compute.cuda.gpu import Gpu, Grid, upload_array
@@ -58,16 +58,17 @@ def prepare_grouped(
     launches = _Launches(gpu, table, plan)
     for block, bundles in plan.bundled:
         launches.add_bundles(block, bundles)
-    for kind, jobs in plan.launches:
-        if kind is None:
-            launches.add_thin(jobs, product=True)
-        else:
-            launches.add_blocks(kind, jobs)
-    if len(plan.additions):
+    for block, jobs in plan.launches:
+        launches.add_blocks(block, jobs)
+    if plan.thin:
+        launches.add_thin(plan.thin, product=True)
+    if plan.additions:
         launches.add_thin(plan.additions, product=False)
 
     details = [f"{len(x.members):,} bundles of {b.members} {b} blocks" for b, x in plan.bundled]
-    details += [f"{len(jobs):,} {block or 'thin'} blocks" for block, jobs in plan.launches]
+    details += [f"{len(jobs):,} {block} blocks" for block, jobs in plan.launches]
+    if plan.thin:
+        details.append(f"{len(plan.thin.jobs) << plan.thin.shift:,} thin blocks")
     if parts := len(plan.targets.offsets) - len(table.c.offsets):
         details.append(f"long sums in {parts:,} parts")
     return launches.together(", ".join(details))
@@ -90,10 +91,11 @@ class _Launches:
         # In the workspace, the parts of split sums are followed by the counters.
         self._counters = self._end = round_up(plan.workspace * table.out_dtype.itemsize, 4)
 
-    def add_thin(self, jobs: Jobs, product: bool) -> None:
+    def add_thin(self, thin: Thin, product: bool) -> None:
         element = element_macro(self._dtype)
         code = Code.of("grouped_thin.cu", "grouped_thin", ELEMENT=element, PRODUCT=product)
-        self._add(code, Grid(len(jobs), 1 << THIN_BITS), self._list(jobs), "i", (STEP,))
+        grid = Grid(len(thin.jobs) << thin.shift, 1 << THIN_BITS)
+        self._add(code, grid, self._list(thin.jobs), "ii", (STEP, thin.shift))
 
     def add_blocks(self, block: Block, jobs: Jobs) -> None:
         address, count = self._list(jobs), len(jobs)

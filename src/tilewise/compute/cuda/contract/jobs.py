@@ -28,13 +28,23 @@ from tilewise.tables.elementwise import Ints
 
 Jobs: TypeAlias = NDArray[np.int32]  # (jobs, 8), each row a ``Job``
 
+_THIN_JOBS = 4  # at least, for the average output, so that few blocks lie beyond its end
+_MOST_SHIFT = 10
 PANEL_SHARE = 0.22  # of L2, whose two halves may each keep a copy
 
 
+class Thin(NamedTuple):
+    """Jobs of the thin kernel. Large outputs get several blocks in each, to keep the list short."""
+
+    jobs: Jobs
+    shift: int  # log2 of the blocks in a job
+
+
 class Schedule(NamedTuple):
-    launches: list[tuple[Block | None, Jobs]]  # None stands for the thin kernel
+    launches: list[tuple[Block, Jobs]]
+    thin: Thin | None
     bundled: list[tuple[Block, Bundles]]
-    additions: Jobs  # those that add up split sums
+    additions: Thin | None  # which add up split sums
     targets: Matrices  # the outputs, and after them the parts in the workspace
     workspace: int  # elements
 
@@ -76,7 +86,7 @@ def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None
     longer = log2_ceil(length / usual)
     turn = turns(table, int(card.l2_bytes * PANEL_SHARE))
     order = np.argsort((turn - longer * (turn.max() + 1))[stretches.output], kind="stable")
-    launches, bundled = [], []
+    launches, bundled, thin = [], [], None
     for number in np.flatnonzero(np.bincount(kinds.numbers)).tolist():
         chosen = order[kinds.numbers[stretches.output[order]] == number]
         if (bundler := bundling(block := among[number], table.dtype)) is not None:
@@ -86,14 +96,19 @@ def schedule(card: Card, table: GroupedContraction, among: Sequence[Block | None
             if taken.any():
                 bundled.append((bundler, bundle(table, bundler, outputs[taken])))
                 chosen = chosen[~taken]
-        if len(chosen):
-            mine = _Stretches(*(column[chosen] for column in stretches))
-            launches.append((block, _jobs(table, block, mine, kinds.spread)))
-    return Schedule(launches, bundled, _additions(table, parts), targets, workspace)
+        mine = _Stretches(*(column[chosen] for column in stretches))
+        if block is None:
+            thin = _thin_jobs(table, mine, kinds.spread)
+        elif len(chosen):
+            launches.append((block, _jobs(table, block, mine)))
+    additions = _additions(table, parts) if workspace else None
+    return Schedule(launches, thin, bundled, additions, targets, workspace)
 
 
 def _count_parts(table: GroupedContraction, steps: Ints, wanted: Floats) -> Ints:
     """Split the sums that would outlast the rest, as far as there is room for the parts."""
+    if wanted.max() <= 1:
+        return np.ones_like(steps)
     parts = np.clip(np.ceil(wanted).astype(np.int64), 1, np.maximum(steps // LEAST_STEPS, 1))
     sizes = volumes(table.c.extents)
     parts[sizes >= THIN_ELEMENTS] = 1
@@ -105,6 +120,10 @@ def _count_parts(table: GroupedContraction, steps: Ints, wanted: Floats) -> Ints
 def _split(
     table: GroupedContraction, before: Ints, parts: Ints
 ) -> tuple[_Stretches, Matrices, int]:
+    if parts.max() == 1:
+        output, pair, end = np.arange(len(parts)), table.first[:-1], table.first[1:]
+        steps = before[end] - before[pair], before[end] - before[end - 1]
+        return _Stretches(output, output, pair, end, 0 * output, *steps), table.c, 0
     output, part = enumerate_pieces(parts)
     pair, end = table.first[output], table.first[output + 1]
     steps = before[end] - before[pair]
@@ -125,40 +144,50 @@ def _split(
     return stretches, targets, int(sizes.sum())
 
 
-def _jobs(
-    table: GroupedContraction, block: Block | None, sums: _Stretches, spread: tuple[Ints, Ints]
-) -> Jobs:
+def _jobs(table: GroupedContraction, block: Block, sums: _Stretches) -> Jobs:
     batch, m, n = table.c.extents[sums.output].T
-    if block is None:
-        terms, pairs = (bits[sums.output] for bits in spread)
-        item, top = _elements(batch * m * n, terms + pairs)
-        place = (batch[item], top, (terms | pairs << 8)[item])
-    else:
-        down, across = -(-m // block.rows), -(-n // block.columns)
-        item, number = enumerate_pieces(batch * down * across)
-        matrix, number = np.divmod(number, (down * across)[item])
-        # Within a large output, blocks go down bands of columns, as in the direct kernel.
-        row, column = in_bands(number, down[item], across[item], 16)
-        rows, columns = even_edges(m, block.rows, 16)[item], even_edges(n, block.columns, 8)[item]
-        place = (matrix, row * rows, column * columns)
-    steps = sums.last_steps if block is None or block.loads else sums.steps
-    stretch = (column[item] for column in (sums.pair, sums.end, sums.skipped, steps))
-    return np.stack([sums.target[item], *place, *stretch], axis=1, dtype=np.int32)
+    down, across = -(-m // block.rows), -(-n // block.columns)
+    steps, counts = sums.last_steps if block.loads else sums.steps, batch * down * across
+    rows, columns = even_edges(m, block.rows, 16), even_edges(n, block.columns, 8)
+    jobs = _repeated(
+        counts, sums.target, 0, rows, columns, sums.pair, sums.end, sums.skipped, steps
+    )
+    item, number = enumerate_pieces(counts)
+    jobs[:, 1], number = np.divmod(number, (down * across)[item])
+    # Within a large output, blocks go down bands of columns, as in the direct kernel.
+    row, column = in_bands(number, down[item], across[item], 16)
+    jobs[:, 2] *= row
+    jobs[:, 3] *= column
+    return jobs
 
 
-def _elements(sizes: Ints, lane_bits: Ints) -> tuple[Ints, Ints]:
-    """The thin kernel's jobs: for each, its item and its first element."""
-    together = 1 << (THIN_BITS - lane_bits)
-    item, number = enumerate_pieces(-(-sizes // together))
-    return item, number * together[item]
+def _thin_jobs(table: GroupedContraction, sums: _Stretches, spread: tuple[Ints, Ints]) -> Thin:
+    extents, (terms, pairs) = table.c.extents[sums.output], (bits[sums.output] for bits in spread)
+    stretch = sums.pair, sums.end, sums.skipped, sums.last_steps
+    return _thin(sums.target, extents, terms + pairs, terms | pairs << 8, *stretch)
 
 
-def _additions(table: GroupedContraction, parts: Ints) -> Jobs:
+def _additions(table: GroupedContraction, parts: Ints) -> Thin:
     split = np.flatnonzero(parts > 1)
-    extents, counts = table.c.extents[split], parts[split]
-    end = len(parts) + np.cumsum(counts)
-    lane_bits = np.minimum(log2_ceil(counts / 16), 4)
-    item, top = _elements(extents.prod(axis=1), lane_bits)
-    unused = np.zeros_like(item)
-    columns = (split[item], extents[item, 0], top, lane_bits[item], (end - counts)[item], end[item])
-    return np.stack([*columns, unused, unused], axis=1, dtype=np.int32)
+    counts = parts[split]
+    end, lane_bits = len(parts) + np.cumsum(counts), np.minimum(log2_ceil(counts / 16), 4)
+    return _thin(split, table.c.extents[split], lane_bits, lane_bits, end - counts, end, 0, 0)
+
+
+def _thin(outputs: Ints, extents: Ints, lane_bits: Ints, *rest: Ints | int) -> Thin:
+    """Given log2 of the threads for each element, and the fields of a ``Job`` from ``left`` on."""
+    blocks = -(-volumes(extents) >> (THIN_BITS - lane_bits))
+    shift = min(
+        max(1, int(blocks.sum()) // (_THIN_JOBS * len(blocks))).bit_length() - 1, _MOST_SHIFT
+    )
+    counts = -(-blocks >> shift)
+    jobs = _repeated(counts, outputs, extents[:, 0], 1 << (THIN_BITS + shift - lane_bits), *rest)
+    jobs[:, 2] *= enumerate_pieces(counts)[1]
+    return Thin(jobs, shift)
+
+
+def _repeated(counts: Ints, *fields: Ints | int) -> Jobs:
+    jobs = np.empty((len(counts), len(fields)), np.int32)
+    for column, field in enumerate(fields):
+        jobs[:, column] = field
+    return jobs.repeat(counts, axis=0)

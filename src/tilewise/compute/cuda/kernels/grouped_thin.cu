@@ -1,18 +1,19 @@
-// Grouped outputs too thin for a block's tile, element by element.
+// Grouped outputs too thin for a block's tile, element by element. A job has 2^shift blocks.
 // Macros: ELEMENT; PRODUCT, without which a job adds up the parts `pair` to `end` of a split sum.
 #include "grouped_tables.cuh"
 
 constexpr int THREADS = 64, TOGETHER = 4;
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    grouped_thin(const __grid_constant__ Work work, Out alpha, int step) {
+    grouped_thin(const __grid_constant__ Work work, Out alpha, int step, int shift) {
   __shared__ Total shared[THREADS];
-  const Job job = work.jobs[blockIdx.x];
+  const Job job = work.jobs[blockIdx.x >> shift];
   const Stack c = work.c[job.output];
   // An element's threads are spread over k, and then over the pairs.
   const uint32 term_bits = job.left & 255, lane_bits = term_bits + (job.left >> 8);
   const uint32 lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1);
-  const uint32 element = job.top + (threadIdx.x >> lane_bits), width = c.columns;
+  const uint32 thread = (blockIdx.x & (1 << shift) - 1) * THREADS + threadIdx.x;
+  const uint32 element = job.top + (thread >> lane_bits), width = c.columns;
   const uint32 n = element % width, m = element / width % uint32(c.rows);
   const uint32 batch = element / width / uint32(c.rows);
   const bool exists = batch < job.batch;
