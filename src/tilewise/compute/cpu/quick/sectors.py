@@ -41,6 +41,7 @@ _HEADS, _STARTS, _TOTALS, NEXT, _DIRECTION = range(7, 12)
 _SIDE, _PER_PAIR, _PER_READ, _PER_COPIED, _PER_COPIED_CELL = 8, 7000, 4, 40, 900
 _PER_PAIR_IN_PLACE, _PER_READ_IN_PLACE = 900, 1
 _WIDE_BYTES, _PADDED = 16, 8  # in tables, rows of so many such vectors are padded to whole ones
+_PER_READ_ON_CARDS, _PER_LAUNCH = 32, 200_000_000  # in multiply-adds, fitted on Hopper
 LOW = (1 << 16) - 1
 
 
@@ -139,10 +140,12 @@ def cost(w: Words, places: int, directions: int, sides: int, copied: int) -> int
     of_a = _add_sides(w, w[places], rows, inner, sums, 1 if sides & 2 else _SIDE)
     of_b = _add_sides(w, w[places + 1], columns, inner, sums + 2, 1 if sides == 1 else _SIDE)
     total = (of_a if copied & 1 else 0) + (of_b if copied & 2 else 0)
-    per_read, per_pair = (
-        _PER_READ_IN_PLACE if sides else _PER_READ,
-        _PER_PAIR_IN_PLACE if sides else _PER_PAIR,
-    )
+    per_read = _PER_READ_IN_PLACE if sides else _PER_READ
+    per_pair = _PER_PAIR_IN_PLACE if sides else _PER_PAIR
+    if w[LISTS_TABLES]:
+        # Three copies may take so much room that the product has to run in two slices.
+        launches = 7 if copied == 7 else (copied & 1) + (copied >> 1 & 1) + (copied >> 2)
+        per_read, total = _PER_READ_ON_CARDS, total + launches * _PER_LAUNCH
     for own in range(count):
         heights, of_a, widths, of_b = (
             w[sums + 4 * own],
