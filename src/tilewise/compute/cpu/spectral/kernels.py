@@ -13,7 +13,7 @@ from tilewise.compute.cpu.machine import LINE, host_machine
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.values import BIT, POINTER, Operand, Value
-from tilewise.compute.cpu.spectral.rows import REAL, Reals, Reflections, Rows
+from tilewise.compute.cpu.spectral.rows import BAND, REAL, Reals, Reflections, Rows, whole_bands
 from tilewise.compute.cpu.spectral.steps import Band, diagonalise_symmetric, diagonalise_upper
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
@@ -50,7 +50,7 @@ def _scratch_words(shape: tuple[int, ...], dtype: DType, lanes: int) -> int:
     short, long = sorted(shape) if len(shape) == 2 else (0, 0)
     if not 0 < short <= _MOST_SHORT * lanes or long > _MOST_LONG * lanes or dtype.char not in "dD":
         return 0
-    return dtype.itemsize // 4 * (short + 3) * (short + long + 2 * lanes) + LINE
+    return dtype.itemsize // 4 * (short + BAND + 3) * (short + long + 2 * max(lanes, BAND)) + LINE
 
 
 def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
@@ -91,13 +91,14 @@ class _Kernel(Function):
         self.parts, self.lanes = parts, lanes
         self.given = given = self.read(_Arguments, self.args[0])
         self._top = given.scratch + LINE + (-given.scratch.convert("ptrtoint", "i64") & LINE - 1)
-        self.matrix = self.rows(given.height + 1, given.width)
+        self.matrix = self.rows(whole_bands(given.height), given.width)
+        self.spare = self.rows(1, given.width)
         d, e = (self.rows(1, given.height + 1) for _ in range(2))
         e.clear(1)
         self.band = Band(self, Reals(d.start), Reals(e.start + 8), given.height, given.scratch)
 
     def rows(self, count: Operand, length: Value) -> Rows:
-        width = length + (self.lanes - 1) & -self.lanes
+        width = whole_bands(length) + (self.lanes - 1) & -self.lanes
         start, self._top = self._top, self._top + width * count * (8 * self.parts)
         return Rows(self, start, width, self.parts, self.lanes)
 
@@ -109,7 +110,7 @@ class _Kernel(Function):
     def copy_in(self) -> Value:
         """Returns whether all elements are in range."""
         given, fits = self.given, self.variable(self.constant(1, BIT))
-        self.matrix.clear(given.height)
+        self.matrix.clear(whole_bands(given.height))
         with self.loop(0, given.height) as row, self.loop(0, given.width) as column:
             source = given.matrix + row * given.row_stride + column * given.column_stride
             number = tuple((source + 8 * part).load(REAL) for part in range(self.parts))
@@ -124,7 +125,8 @@ class _Kernel(Function):
         with self.loop(k + own.offset, self.given.width) as column:
             own.rows.set(k, column, self.matrix.get(k, column))
         left = own.make(k)
-        own.reflect_rows(k, self.matrix, k + 1, self.given.height, back=False)
+        with self.matrix.bands(k + 1, self.given.height) as band:  # earlier rows are of no more use
+            own.reflect_band(k, self.matrix, band, back=False)
         return left
 
     def copy_out(self, sides: Sequence[tuple[Rows, Value, Value]], are_singular: bool) -> None:
@@ -149,7 +151,7 @@ def _svd(parts: int, lanes: int) -> Function:
     f = _Kernel(parts, lanes)
     height, width, band = f.given.height, f.given.width, f.band
     of_rows, of_columns = f.reflections(width, 0), f.reflections(height, 1)
-    short, long = f.rows(height, height), f.matrix
+    short, long = f.rows(whole_bands(height), height), f.matrix
     with f.when(f.copy_in()):
         with f.loop(0, height) as k:
             band.d.set(k, f.reflect_row(of_rows, k))
@@ -157,7 +159,7 @@ def _svd(parts: int, lanes: int) -> Function:
                 with f.loop(k + 1, height) as row:
                     of_columns.rows.set(k, row, f.matrix.get(row, k))
                 band.e.set(k, of_columns.make(k))
-                of_columns.reflect_columns(k, f.matrix, height, conjugated=False)
+                of_columns.reflect_columns(k, f.matrix, height, f.spare, conj=False)
         of_rows.accumulate(long, height)
         of_columns.accumulate(short, height)
         diagonalise_upper(band, long, short)  # the transpose of what is left
@@ -174,7 +176,7 @@ def _eigh(parts: int, lanes: int) -> Function:
             band.d.set(k, f.matrix.get(k, k)[0])
             with f.when(k + 1 < size):
                 band.e.set(k, f.reflect_row(own, k))
-                own.reflect_columns(k, f.matrix, size, conjugated=True)
+                own.reflect_columns(k, f.matrix, size, f.spare, conj=True)
         own.accumulate(f.matrix, size)
         diagonalise_symmetric(band, f.matrix)
         f.copy_out([(f.matrix, size, f.given.short)], are_singular=False)

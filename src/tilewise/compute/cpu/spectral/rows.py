@@ -9,6 +9,7 @@ from tilewise.compute.cpu.native.numbers import Number
 from tilewise.compute.cpu.native.values import Operand, Type, Value
 
 REAL = Type("double")
+BAND = 4  # rows that are reflected together. Those that fill the last band hold zeros.
 # A smaller sum of squares may have lost digits to underflow, and counts as zero.
 _LEAST_SQUARE = 1e-280
 
@@ -69,23 +70,44 @@ class Rows(NamedTuple):
         with self.f.loop(0, count) as row, self.vectors() as column:
             self.set(row, column, self.real(0, self.lanes))
 
-    def inner(self, row: Operand, other: "Rows", other_row: Operand, first: Operand) -> Number:
-        """With the conjugate of a row of another matrix."""
-        sums = [self.f.variable(zero) for zero in self.real(0, self.lanes)]
+    @contextmanager
+    def bands(self, first: Operand, stop: Value) -> Iterator[list[Value]]:
+        """The rows of each band, from the one that holds row ``first``."""
+        with self.f.loop(self.f.constant(first) & -BAND, stop, BAND) as top:
+            yield [top + n for n in range(BAND)]
+
+    def inner(self, rows: Sequence[Value], other: "Rows", own: Value, first: Value) -> list[Number]:
+        """Of each row with the conjugate of a row of another matrix."""
+        sums = [[self.f.variable(zero) for zero in self.real(0, self.lanes)] for _ in rows]
         with self.vectors(first) as column:
-            x, y = self.get(row, column, self.lanes), other.get(other_row, column, self.lanes)
-            for total, value in zip(sums, _plus_product(tuple(sums), x, conjugate(y)), strict=True):
-                total.set(value)
-        return tuple(map(_across_lanes, sums))
+            y = conjugate(other.get(own, column, self.lanes))
+            for row, parts in zip(rows, sums, strict=True):
+                new = _plus_product(tuple(parts), self.get(row, column, self.lanes), y)
+                for total, value in zip(parts, new, strict=True):
+                    total.set(value)
+        return [tuple(map(_across_lanes, parts)) for parts in sums]
 
     def add(
-        self, row: Operand, factor: Number, other: "Rows", source: Operand, first: Operand
+        self, rows: Sequence[Value], by: Sequence[Number], other: "Rows", own: Operand, first: Value
     ) -> None:
-        """Add a multiple of a row of another matrix."""
-        factor = tuple(part.splat(self.lanes) for part in factor)
+        """Add to each row a multiple of a row of another matrix."""
+        factors = list(map(self._spread, by))
         with self.vectors(first) as column:
-            old, term = self.get(row, column, self.lanes), other.get(source, column, self.lanes)
-            self.set(row, column, _plus_product(old, factor, term))
+            term = other.get(own, column, self.lanes)
+            olds = [self.get(row, column, self.lanes) for row in rows]
+            for row, factor, old in zip(rows, factors, olds, strict=True):
+                self.set(row, column, _plus_product(old, factor, term))
+
+    def gather(
+        self, rows: Sequence[Value], by: Sequence[Number], into: "Rows", first: Value
+    ) -> None:
+        """Add a multiple of each row to the one row of another matrix."""
+        factors = list(map(self._spread, by))
+        with self.vectors(first) as column:
+            total = into.get(0, column, self.lanes)
+            for row, factor in zip(rows, factors, strict=True):
+                total = _plus_product(total, factor, self.get(row, column, self.lanes))
+            into.set(0, column, total)
 
     def rotate(self, row: Value, cosine: Value, sine: Value) -> None:
         """Mix a row with the next."""
@@ -95,6 +117,9 @@ class Rows(NamedTuple):
             (x,), (y,) = (planes.get(row + n, column, self.lanes) for n in (0, 1))
             planes.set(row, column, (c.apply("fmuladd", x, s * y),))
             planes.set(row + 1, column, (c.apply("fmuladd", y, -s * x),))
+
+    def _spread(self, number: Number) -> Number:
+        return tuple(part.splat(self.lanes) for part in number)
 
     def _addresses(self, row: Operand, column: Operand) -> Sequence[Value]:
         first = self.start + self.width * row * (8 * self.parts)
@@ -111,7 +136,7 @@ class Reflections(NamedTuple):
     def make(self, k: Value) -> Value:
         """Turn row k into the one that leaves only its first element, and return that real one."""
         rows, first = self.rows, k + self.offset
-        square, head = rows.inner(k, rows, k, first)[0], rows.get(k, first)
+        square, head = rows.inner([k], rows, k, first)[0][0], rows.get(k, first)
         counts = square > _LEAST_SQUARE
         beta = -counts.select(square, 1).apply("sqrt").apply("copysign", head[0])
         scale = (beta.like(1) / beta).splat(rows.lanes)
@@ -123,41 +148,42 @@ class Reflections(NamedTuple):
         self.factors.set(0, k, tuple(counts.select(-part / size, 0) for part in conjugate(head)))
         return counts.select(beta, 0)
 
-    def reflect_rows(self, k: Value, matrix: Rows, start: Value, stop: Value, back: bool) -> None:
+    def reflect_band(self, k: Value, matrix: Rows, band: Sequence[Value], back: bool) -> None:
         tau, first = self.factors.get(0, k), k + self.offset
         minus_tau = tuple(-part for part in (conjugate(tau) if back else tau))
-        with matrix.f.loop(start, stop) as row:
-            overlap = matrix.inner(row, self.rows, k, first)
-            matrix.add(row, _product(minus_tau, overlap), self.rows, k, first)
+        overlaps = matrix.inner(band, self.rows, k, first)
+        matrix.add(band, [_product(minus_tau, x) for x in overlaps], self.rows, k, first)
 
-    def reflect_columns(self, k: Value, matrix: Rows, stop: Value, conjugated: bool) -> None:
-        """Those of the block after row and column k. Row ``stop`` of the matrix is scratch."""
-        f, first = matrix.f, k + 1
+    def reflect_columns(self, k: Value, matrix: Rows, stop: Value, spare: Rows, conj: bool) -> None:
+        """Those of the block after row and column k."""
 
         def turned(number: Number) -> Number:
-            return conjugate(number) if conjugated else number
+            return conjugate(number) if conj else number
 
-        with matrix.vectors(first) as column:
-            sums = [f.variable(zero) for zero in matrix.real(0, matrix.lanes)]
-            with f.loop(first, stop) as row:
-                v = tuple(x.splat(matrix.lanes) for x in conjugate(turned(self.rows.get(k, row))))
-                own = _plus_product(tuple(sums), v, matrix.get(row, column, matrix.lanes))
-                for total, value in zip(sums, own, strict=True):
-                    total.set(value)
-            matrix.set(stop, column, tuple(sums))
+        spare.clear(1)
+        with matrix.bands(first := k + 1, stop) as band:
+            matrix.gather(
+                band, [conjugate(turned(self.rows.get(k, n))) for n in band], spare, first
+            )
         minus_tau = tuple(-part for part in turned(self.factors.get(0, k)))
-        with f.loop(first, stop) as row:
-            matrix.add(row, _product(minus_tau, turned(self.rows.get(k, row))), matrix, stop, first)
+        with matrix.bands(first, stop) as band:
+            factors = [_product(minus_tau, turned(self.rows.get(k, n))) for n in band]
+            matrix.add(band, factors, spare, 0, first)
 
     def accumulate(self, into: Rows, count: Value) -> None:
-        """The first rows of the inverse of their product."""
+        """The first rows of the inverse of their product. A band stays in the first cache."""
         f = into.f
-        into.clear(count)
+        into.clear(whole_bands(count))
         with f.loop(0, count) as row:
             into.set(row, row, into.real(1))
-        with f.loop(self.offset, count) as done:
-            k = count - 1 - done
-            self.reflect_rows(k, into, k + self.offset, count, back=True)
+        with into.bands(0, count) as band:
+            end = (band[-1] < count).select(band[-1] + 1, count) - self.offset
+            with f.loop(0, end) as done:
+                self.reflect_band(end - 1 - done, into, band, back=True)
+
+
+def whole_bands(count: Operand) -> Operand:
+    return count + (BAND - 1) & -BAND
 
 
 def rotation(f: Function, x: Value, y: Value) -> tuple[Value, Value, Value]:
