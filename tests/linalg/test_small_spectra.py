@@ -62,3 +62,37 @@ def test_a_diagonal_keeps_all_its_digits(least):
     a = tw.asarray(np.diag(values), device="cpu")
     assert_array_equal(tw.linalg.svd(a).s.to_numpy(), values)
     assert_array_equal(tw.linalg.eigh(a)[0].to_numpy(), values[::-1])
+
+
+CALLS = [
+    ("svd", {}),
+    ("svd", {"full_matrices": False}),
+    ("svd", {"rows": (2, 0), "max_rank": 4}),
+    ("svd", {"columns": 1, "max_discarded": 0.3, "degeneracy": 0.05}),
+    ("eigh", {"rows": (0, 1)}),
+    ("eigh", {"rows": (3, 2), "columns": (1, 0), "max_rank": 3}),
+    *((name, {"mode": mode}) for name in ("qr", "lq") for mode in (None, "economic", "full")),
+    ("qr", {"rows": (1, 2), "positive": True}),
+    ("lq", {"rows": 1, "positive": True}),
+    ("qr", {"mode": "r"}),
+    ("lq", {"mode": "l"}),
+]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+@pytest.mark.parametrize(("name", "keywords"), CALLS)
+def test_a_lone_matrix_gets_what_any_sector_does(name, keywords, dtype, plain_options):
+    rng, is_split = np.random.default_rng(0), {"rows", "columns"} & keywords.keys()
+    for extents in rng.integers(1, 6, (12, 3)).tolist():
+        shape = 2 * extents[:2] if name == "eigh" else extents if is_split else extents[:2]
+        x = rng.normal(size=(*shape, 2)) @ ([1, 1j] if dtype == "c16" else [1, 0])
+        if name == "eigh":
+            x = x + x.transpose(2, 3, 0, 1).conj() * (1 + 1e-12)
+        a, results = tw.asarray(x.T, tiles=2, device="cpu").T, []
+        for limit in None, 1 << 30:  # which takes the general way
+            with tw.options(memory_limit=limit):
+                results.append(getattr(tw.linalg, name)(a, **keywords))
+        assert getattr(results[0], "discarded", 0) == getattr(results[1], "discarded", 0)
+        for ours, general in zip(*results, strict=True):
+            assert ours._contents().layout is general._contents().layout
+            assert_array_equal(ours.to_numpy(), general.to_numpy(), strict=True)

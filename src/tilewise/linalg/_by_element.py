@@ -139,7 +139,7 @@ class ByStack(Work):
         return matrix.tiling[: matrix.split] if side == ROWS else matrix.tiling[matrix.split :]
 
     def _bond_axes(self, bond: Bond) -> Tiling:
-        bond.axes = bond.axes or (self._plain_axis(len(bond.sectors)),)
+        bond.axes = bond.axes or (self.a.plain_axis(len(bond.sectors)),)
         return bond.axes
 
     def _assembled(

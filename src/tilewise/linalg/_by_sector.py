@@ -251,7 +251,7 @@ class BySector(Work):
             elif self.a.sparse and len(cuts) > 2:
                 axis = Axis(np.diff(cuts))
             else:
-                axis = self._plain_axis(len(sectors))
+                axis = self.a.plain_axis(len(sectors))
             if self._holders > 1:
                 cuts = finest(cuts, even_cuts(len(sectors), isqrt(self._holders - 1) + 1))
             coords = np.arange(len(cuts) - 1)[:, None]

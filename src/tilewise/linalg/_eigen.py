@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Real
+from operator import eq
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +24,7 @@ from tilewise.linalg._dense import (
     adjoint,
 )
 from tilewise.linalg._kinds import work_on
+from tilewise.linalg._lone import factorised_alone, factors_of
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._truncation import Truncation, everything, where
 from tilewise.linalg._work import ALL, COLUMNS, ROWS, Choice, Needs
@@ -98,6 +100,15 @@ def eigh(
         raise InvalidError(f"the type of eigh is 1, 2 or 3, not {type!r}")
     truncation = Truncation.of(max_rank, max_discarded, degeneracy)
     by_index, by_value = _subset(subset_by_index, subset_by_value, truncation)
+    is_usual = b is None and check_hermitian and not (eigvals_only or by_index or by_value)
+    (matrix, *_), discarded = operands, 0.0
+    if is_usual and eq(*matrix.extents) and (found := factorised_alone("eigh", matrix)):
+        w, v = found
+        if truncation.truncates:
+            places, discarded = truncation.largest(abs(w))
+            w, v = w[kept := np.sort(places)], v[:, kept]
+        v, w = factors_of(matrix, v, w, None)
+        return EighResult((w, v), discarded)
     settings = lower, eigvals_only, type, by_index, by_value, truncation, sort, check_hermitian
     ordered = () if check_hermitian else (ROWS, COLUMNS)
     work = work_on(Needs("eigh", settings, paired=True, ordered=ordered, shared_from=3), *operands)

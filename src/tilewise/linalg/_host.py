@@ -93,7 +93,7 @@ class Host(Library):
         return list(arrays)
 
     def is_surely_finite(self, x: Dense) -> bool:
-        return x.size <= _SMALL * 8 and math.isfinite(np.vdot(flat := x.ravel("K"), flat).real)
+        return x.size <= _SMALL * 8 and _has_finite_norm(x)
 
     def chunk(self, elements: int) -> int:
         return _PANEL // max(4 * elements, 1) if elements <= _SMALL else 1
@@ -182,11 +182,7 @@ class Host(Library):
         return (u, s, vh) if vectors else (None, s, None)
 
     def _qr(self, a: Dense) -> Any:
-        rank, room = min(a.shape), _BLOCK * a.shape[1]
-        reflectors, tau, _ = _call("geqrf", a, room)
-        r = reflectors[:rank].copy()
-        np.putmask(r, _below(*r.shape), 0)
-        return _call("orgqr", reflectors[:, :rank], tau, room, True)[0], r
+        return _qr(a)
 
     def _eigh(self, a: Dense, vectors: bool) -> Any:
         if vectors and (found := spectral.eigh(a)):
@@ -255,6 +251,23 @@ class _Calling:
 
 _BLOCK = 64  # no LAPACK's blocks have more columns
 _SMALL_BELOW = np.tri(_BLOCK, _BLOCK, -1, bool)
+
+
+def small_qr(a: Dense) -> Any:
+    """None if the matrix needs more care: with the BLAS's threads, or with extreme elements."""
+    return _qr(a) if a.size <= _SMALL and _has_finite_norm(a) else None
+
+
+def _qr(a: Dense) -> Any:
+    rank, room = min(a.shape), _BLOCK * a.shape[1]
+    reflectors, tau, _ = _call("geqrf", a, room)
+    r = reflectors[:rank].copy()
+    np.putmask(r, _below(*r.shape), 0)
+    return _call("orgqr", reflectors[:, :rank], tau, room, True)[0], r
+
+
+def _has_finite_norm(x: Dense) -> bool:
+    return math.isfinite(np.vdot(flat := x.ravel("K"), flat).real)
 
 
 def _call(name: str, *arguments: Any, like: Dense = None) -> Any:

@@ -11,7 +11,7 @@ from tilewise.arrays.array import Array, nested_of
 from tilewise.arrays.expression import Expression
 from tilewise.errors import InvalidError
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Tiling, as_integer, cuts_of
+from tilewise.structure.axis import Axis, Tiling, as_integer, cuts_of, default_tiling
 from tilewise.structure.blocks import Blocks
 from tilewise.structure.lazy import cached_property
 from tilewise.structure.partition import even_cuts, process_grid
@@ -118,6 +118,13 @@ class Matrix:
         if list(map(len, cuts)) != list(map(len, pattern.cuts)):
             pattern = pattern.regrid(dict(enumerate(cuts)))[0]
         return Pattern(pattern.indices, tuple(cuts), pattern.coords)
+
+    def plain_axis(self, length: int) -> Axis:
+        """A new axis with the tiles of one of its own that is as long, if there is one."""
+        for axis in reversed(self.tiling):
+            if axis.extent == length:
+                return Axis(axis.sizes) if axis.group or axis.spaces else axis
+        return default_tiling((length, length))[0]
 
     def transposed(self) -> "Matrix":
         order = self.order[self.split :] + self.order[: self.split]

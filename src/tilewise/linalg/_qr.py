@@ -9,6 +9,7 @@ from tilewise.arrays.calls import guarded
 from tilewise.errors import InvalidError
 from tilewise.linalg._dense import Dense, diagonal
 from tilewise.linalg._kinds import work_on
+from tilewise.linalg._lone import factorised_alone, factors_of
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._work import COLUMNS, ROWS, Needs
 
@@ -82,6 +83,12 @@ def _orthogonalised(
     matrix = Matrix.of(a, "a", rows, columns)
     plain = rows is None and columns is None and matrix.rule is None
     full = mode == "full" or (plain and mode != "economic")
+    is_completed = full and matrix.shape[side] > matrix.shape[other]
+    if not is_completed and (found := factorised_alone("qr", matrix, turned=side == COLUMNS)):
+        q, r = _made_positive(*found) if positive else found
+        left, right = (q, r) if side == ROWS else (r.T, q.T)
+        factors = factors_of(matrix, left, None, right)
+        return (factors[other],) if mode == alone else (factors[side], factors[other])
     needs = Needs(
         function,
         (mode, positive),
@@ -97,17 +104,19 @@ def _orthogonalised(
     def turned(matrices: list[Dense]) -> list[Dense]:
         return matrices if side == ROWS else [each.swapaxes(-1, -2) for each in matrices]
 
-    def made_positive(q: Dense, r: Dense) -> None:
-        # Householder's reflections leave the diagonal real.
-        signs = (1 - 2 * (diagonal(r).real < 0)).astype(r.dtype)
-        q *= signs[..., None, :]
-        r *= signs[..., None]
-
     parts = work.factorise("qr", turned(work.gather()))
     bases, triangles = [q for q, _ in parts], [r for _, r in parts]
     if positive:
-        work.each(made_positive, bases, triangles)
+        work.each(_made_positive, bases, triangles)
     bond = work.echelon(other)
     bond = work.extended(bond, side, full) if plain or full else bond
     triangle = work.factor(bond, other, turned(triangles), orthonormal=False)
     return (triangle,) if mode == alone else (work.factor(bond, side, turned(bases)), triangle)
+
+
+def _made_positive(q: Dense, r: Dense) -> tuple[Dense, Dense]:
+    """In place. Householder's reflections leave the diagonal real."""
+    signs = (1 - 2 * (diagonal(r).real < 0)).astype(r.dtype)
+    q *= signs[..., None, :]
+    r *= signs[..., None]
+    return q, r

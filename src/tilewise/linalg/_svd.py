@@ -11,6 +11,7 @@ from tilewise.dtypes import real_type
 from tilewise.errors import InvalidError
 from tilewise.linalg._dense import Dense, Library, adjoint
 from tilewise.linalg._kinds import work_on
+from tilewise.linalg._lone import factorised_alone, factors_of
 from tilewise.linalg._matrix import Axes, Matrix
 from tilewise.linalg._truncation import Truncation
 from tilewise.linalg._work import COLUMNS, ROWS, Needs
@@ -102,6 +103,11 @@ def svd(
     sketch = _sketch(method, truncation.max_rank, iterations, seed)
     plain = rows is None and columns is None and matrix.rule is None and not truncation.truncates
     full = compute_uv and (plain if full_matrices is None else full_matrices)
+    is_usual = compute_uv and sketch is None and not (full and matrix.shape[0] != matrix.shape[1])
+    if is_usual and (found := factorised_alone("svd", matrix)):
+        (u, s, vh), (places, discarded) = found, truncation.largest(found[1])
+        rank = len(places)
+        return SVDResult(factors_of(matrix, u[:, :rank], s[:rank], vh[:rank]), discarded)
     settings = full, compute_uv, truncation, sort, sketch
     shared_from = 0 if sketch else 16 if compute_uv else 3
     needs = Needs("svd", settings, complete=plain or full, panelled=True, shared_from=shared_from)

@@ -27,7 +27,7 @@ from tilewise.notation.form import Form
 from tilewise.runtime.evaluate import evaluate
 from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor
-from tilewise.structure.axis import Axis, Tiling, default_tiling
+from tilewise.structure.axis import Tiling
 from tilewise.structure.layout import dense_layout
 from tilewise.structure.rows import Ints
 from tilewise.structure.rule import Rule
@@ -370,13 +370,6 @@ class Work(ABC):
     def _replicated(self, values: NDArray[Any], tiling: Tiling) -> Array:
         buffer = self._device.upload(np.ascontiguousarray(values).reshape(-1).view(np.uint8))
         return holding(Tensor(self._device, buffer, dense_layout(tiling), values.dtype))
-
-    def _plain_axis(self, length: int) -> Axis:
-        """A new axis with the tiles of one of the matrix's that is as long, if there is one."""
-        for axis in reversed(self.a.tiling):
-            if axis.extent == length:
-                return Axis(axis.sizes) if axis.group or axis.spaces else axis
-        return default_tiling((length, length))[0]
 
 
 def as_columns(places: Ints) -> Columns:

@@ -13,13 +13,22 @@ from tilewise.compute.cpu.machine import LINE, host_machine
 from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.values import BIT, POINTER, Operand, Value
-from tilewise.compute.cpu.spectral.rows import BAND, REAL, Reals, Reflections, Rows, whole_bands
-from tilewise.compute.cpu.spectral.steps import Band, diagonalise_symmetric, diagonalise_upper
+from tilewise.compute.cpu.spectral.rows import (
+    BAND,
+    REAL,
+    Reals,
+    Reflections,
+    Rows,
+    conjugate,
+    whole_bands,
+)
+from tilewise.compute.cpu.spectral.steps import Band, diagonalise_symmetric, diagonalise_upper, most
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
 
 # Nothing is scaled, so the squares of all elements but zeros must be far from the ends of floats.
 _SMALLEST, _LARGEST = 1e-100, 1e100
+_MOST_ASYMMETRY = 2.0**-28
 # Past this many vectors on the shorter side or on the longer, LAPACK's blocked methods win.
 _MOST_SHORT, _MOST_LONG = 16, 48
 
@@ -63,7 +72,8 @@ def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
 
 
 def eigh(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
-    """``w, v`` of a matrix that is exactly Hermitian; None if it is one for LAPACK."""
+    """``w, v`` of a square matrix's Hermitian part; None if that is not nearly all of it, or if it
+    is one for LAPACK."""
     found = _run(_eigh, a.T, False)
     return found and (found[0], found[1].T)
 
@@ -120,6 +130,19 @@ class _Kernel(Function):
         given.scratch[0] = 1
         return fits
 
+    def make_hermitian(self) -> Value:
+        """Returns whether it was so within the root of the rounding error, with room to spare."""
+        gap, largest = (self.variable(self.constant(0, REAL)) for _ in range(2))
+        with self.loop(0, self.given.height) as row, self.loop(0, row + 1) as column:
+            own, mirror = self.matrix.get(row, column), conjugate(self.matrix.get(column, row))
+            mean = tuple((x + y) * 0.5 for x, y in zip(own, mirror, strict=True))
+            self.matrix.set(column, row, conjugate(mean))
+            self.matrix.set(row, column, mean)
+            for x, y in zip(own, mirror, strict=True):
+                gap.set(most(gap, (x - y).apply("fabs")))
+                largest.set(most(largest, x.apply("fabs")))
+        return gap <= largest * _MOST_ASYMMETRY
+
     def reflect_row(self, own: Reflections, k: Value) -> Value:
         """Clear the end of row k, and return what is left of it."""
         with self.loop(k + own.offset, self.given.width) as column:
@@ -171,7 +194,7 @@ def _eigh(parts: int, lanes: int) -> Function:
     """The rows that it gives are the conjugates of the matrix's vectors."""
     f = _Kernel(parts, lanes)
     size, band, own = f.given.height, f.band, f.reflections(f.given.height, 1)
-    with f.when(f.copy_in()):
+    with f.when(f.copy_in()), f.when(f.make_hermitian()):
         with f.loop(0, size) as k:
             band.d.set(k, f.matrix.get(k, k)[0])
             with f.when(k + 1 < size):

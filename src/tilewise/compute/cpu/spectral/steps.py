@@ -31,8 +31,8 @@ class Band(NamedTuple):
             first, largest = f.variable(last), f.variable(d.get(last).apply("fabs"))
             with f.while_(lambda: e.get(first - 1).differs(0)):
                 first.add(-1)
-                largest.set(_most(largest, _most(*(x.get(first).apply("fabs") for x in (d, e)))))
-            least = _most(largest * _ROUNDING, largest.like(_NEGLIGIBLE))
+                largest.set(most(largest, most(*(x.get(first).apply("fabs") for x in (d, e)))))
+            least = most(largest * _ROUNDING, largest.like(_NEGLIGIBLE))
             is_whole = f.variable(first < last)
             with f.loop(first, last) as k, f.when(e.get(k).apply("fabs") <= least):
                 e.set(k, least.like(0))
@@ -44,7 +44,7 @@ class Band(NamedTuple):
         self.failed[0] = (last > 0).convert("zext", "i64")
 
 
-def _most(x: Value, y: Value) -> Value:
+def most(x: Value, y: Value) -> Value:
     return (x > y).select(x, y)
 
 
