@@ -400,7 +400,7 @@ class Expression(Operators):
         return Expression(form, self._arrays + other._arrays, self._scalars + other._scalars)
 
     def _own(self, names: Names, method: str) -> Names:
-        used = dict.fromkeys(mentioned(self._form))
+        used = _mentioned(self._form)
         for name in names:
             if name not in used:
                 raise InvalidError(
@@ -528,6 +528,11 @@ def _permuted(kind: Kind, groups: Names) -> Names:
         if len(lengths) > 1 or 0 in lengths:
             raise InvalidError(f"the brackets in {brief(text)} need equally many indices")
     return names
+
+
+@lru_cache(maxsize=64)
+def _mentioned(form: Form) -> dict[str, None]:
+    return dict.fromkeys(mentioned(form))
 
 
 def checked(

@@ -38,7 +38,7 @@ class Chained(NamedTuple):
         else:
             nbytes, layout, dtype = self.result
             result = Tensor(backend, backend.allocate(nbytes), layout, dtype)
-        arena = backend.allocate(self.arena)
+        arena = backend.allocate(self.arena) if self.arena else result.buffer
         addresses = [arena.address, result.buffer.address, *[x.buffer.address for x in operands]]
         if target is not None:
             addresses.append(target.buffer.address)

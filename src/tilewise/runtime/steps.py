@@ -35,7 +35,9 @@ def unset_like(own: Type) -> Tensor:
         assert tensor.spread is not None
         tensor.spread.tiling = ranks[2]
         return tensor
-    elements = int(reach(layout.blocks)[1].max(initial=0))
+    elements = (
+        layout.elements if layout.is_canonical else int(reach(layout.blocks)[1].max(initial=0))
+    )
     return Tensor(
         own.backend, own.backend.allocate(elements * own.dtype.itemsize), layout, own.dtype
     )

@@ -145,7 +145,8 @@ def _weights(overlaps: NDArray[Any], norms: NDArray[Any]) -> NDArray[Any]:
     # Errors shrink by orders of magnitude, so B is scaled to a unit diagonal. The small shift keeps
     # it invertible when errors are linearly dependent, as they soon are with few unknowns.
     lengths = np.sqrt(overlaps.real.diagonal())
-    scaled = overlaps.real / lengths / lengths[:, None] + 1e-12 * np.eye(len(norms))
+    scaled = overlaps.real / lengths / lengths[:, None]
+    scaled.flat[:: len(norms) + 1] += 1e-12
     inverse_norms = norms.min() / norms
     weights = np.linalg.solve(scaled, inverse_norms) * inverse_norms
     return np.asarray(weights / weights.sum())

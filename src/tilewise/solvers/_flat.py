@@ -5,8 +5,9 @@ launch than all of this arithmetic. The choice depends on the arrays alone, so t
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from tilewise.runtime.options import current
 from tilewise.runtime.tensor import Tensor, allocate, held_boxes, tensor_of
 from tilewise.storage.symmetric.storage import Symmetric, Unique
 from tilewise.structure.layout import Layout
+from tilewise.structure.lazy import cached_property
 
 # Past this, one fused pass on threads is quicker than NumPy's several.
 _MOST_ELEMENTS = 1 << 17
@@ -27,10 +29,19 @@ _MOST_ELEMENTS = 1 << 17
 _PIECE = 1 << 13
 
 
-class Flat(NamedTuple):
+@dataclass(eq=False)
+class Flat:
     tensor: Tensor
     values: NDArray[Any]
     structure: Structure  # the tensor's layout, or the symmetry that it is packed by
+
+    @cached_property
+    def weighted(self) -> NDArray[Any] | None:
+        """Each value times how often it counts in an inner product; None if that is not known."""
+        if type(own := self.structure) is Layout:
+            return self.values
+        with np.errstate(all="ignore"):
+            return None if (images := _images(own)) is None else self.values * images
 
 
 def flat(array: tw.Array) -> Flat | None:
@@ -50,14 +61,7 @@ def flat(array: tw.Array) -> Flat | None:
 
 
 def alike(arrays: Sequence[Any]) -> bool:
-    first = arrays[0]
-    return all(x is not None and x.structure is first.structure for x in arrays)
-
-
-def has_inner(array: Flat | None) -> bool:
-    """Whether it is known how often each value counts in an inner product."""
-    own = array and array.structure
-    return own is not None and (type(own) is Layout or _images(own) is not None)
+    return None not in arrays and len({id(x.structure) for x in arrays}) == 1
 
 
 @lru_cache(maxsize=8)
@@ -79,23 +83,26 @@ def _images(own: Unique) -> NDArray[Any] | None:
     return images
 
 
-def inner(x: Any, y: Any) -> Any:
-    own, x, y = x.structure, x.values, y.values
-    if type(own) is not Layout:
-        with np.errstate(all="ignore"):
-            y = y * _images(own)
-    if len(x) <= _PIECE:
+def inner(first: Flat | None, second: Flat | None) -> Any:
+    """None if it takes a statement."""
+    if first is None or second is None or first.structure is not second.structure:
+        return None
+    if (y := second.weighted) is None:
+        return None
+    if len(x := first.values) <= _PIECE:
         return np.vdot(x, y).item()
     starts = range(0, len(x), _PIECE)
     return sum(np.vdot(x[n : n + _PIECE], y[n : n + _PIECE]).item() for n in starts)
 
 
 def combined(weights: Sequence[complex], arrays: Sequence[Any]) -> tw.Array:
-    (like, first, structure), others = arrays[0], [x.values for x in arrays[1:]]
-    tensor = allocate(like.backend, like.layout, np.result_type(weights[0], first, *others))
-    if type(weights[0]) is float and all(x.dtype is tensor.dtype for x in (first, *others)):
+    like, structure = arrays[0].tensor, arrays[0].structure
+    if type(weights[0]) is float and len({x.tensor.dtype for x in arrays}) == 1:
+        tensor = allocate(like.backend, like.layout, like.dtype)
         like.backend.combine(tensor.buffer, weights, [x.tensor.buffer for x in arrays])
         return _array(tensor, structure)
+    first, *others = [x.values for x in arrays]
+    tensor = allocate(like.backend, like.layout, np.result_type(weights[0], first, *others))
     total = tensor.buffer.memory.view(tensor.dtype)
     with np.errstate(all="ignore"):
         np.multiply(first, weights[0], total)

@@ -94,6 +94,8 @@ class Vector:
         return Vector(tuple(parts), self.container)
 
     def as_precise_as(self, other: "Vector") -> "Vector":
+        if None not in self.flats:  # which are in double precision
+            return self
         least = np.float32 if other.epsilon > np.finfo(np.float64).eps else np.float64
         types = [np.result_type(inexact(part.dtype), least) for part in self.parts]
         parts = (x if x.dtype == t else x.astype(t) for x, t in zip(self.parts, types, strict=True))
@@ -106,10 +108,9 @@ class Vector:
     def inner(self, other: "Vector") -> Any:
         total = 0.0
         for n, pair in enumerate(zip(self.flats, other.flats, strict=True)):
-            if _flat.has_inner(pair[0]) and _flat.alike(pair):
-                total += _flat.inner(*pair)
-            else:
-                total += whole(self.parts[n]).inner(whole(other.parts[n]))
+            if (own := _flat.inner(*pair)) is None:
+                own = whole(self.parts[n]).inner(whole(other.parts[n]))
+            total += own
         return self._agreed(total)
 
     @cached_property
@@ -130,7 +131,7 @@ class Vector:
 
 def _norm(array: tw.Array, flat: _flat.Flat | None) -> float:
     # Squares that leave the range of floats need the statement's scaling.
-    if _flat.has_inner(flat) and 1e-280 < (square := _flat.inner(flat, flat).real) < math.inf:
+    if 1e-280 < (square := (_flat.inner(flat, flat) or 0).real) < math.inf:
         return math.sqrt(square)
     return float(whole(array).norm())
 

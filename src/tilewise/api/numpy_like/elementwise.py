@@ -21,6 +21,7 @@ from tilewise.errors import InvalidError
 from tilewise.notation.form import Form, Names
 from tilewise.runtime.tensor import Tensor
 from tilewise.storage.compressed.storage import Compressed
+from tilewise.storage.symmetric.storage import Symmetric
 from tilewise.structure.axis import as_integer
 
 __all__ = [
@@ -37,7 +38,7 @@ __all__ = [
     "where",
 ]
 
-_PLAIN_OR_COMPRESSED = (Tensor, Compressed)
+_FROM_VALUES = (Tensor, Compressed, Symmetric)  # the kinds whose statements need only those
 # The functions whose statements do not depend on the values of their numbers.
 _ARITHMETIC, _ANY_NUMBER = frozenset(["add", "subtract", "multiply", "divide"]), (1.0, "")
 
@@ -106,7 +107,7 @@ def _without_broadcasting(name: str, operands: Sequence[Any]) -> Array | None:
     and Python's numbers. None for any other."""
     values, numbers, terms, common = [], [], list[Any](), ()
     for x in operands:
-        if isinstance(x, Array) and isinstance(value := x._value, _PLAIN_OR_COMPRESSED):
+        if isinstance(x, Array) and isinstance(value := x._value, _FROM_VALUES):
             if (shape := value.structure.shape) and common and shape != common:
                 return None
             values.append(value)

@@ -18,7 +18,7 @@ from tilewise.api.numpy_like.operands import (
 )
 from tilewise.api.shaping import broadcast_to, concatenate, sliced
 from tilewise.api.shaping.arguments import axis_numbers, by_entries
-from tilewise.api.shaping.native import by_library, is_quicker_by_numpy
+from tilewise.api.shaping.native import adopted, is_quicker_by_numpy, on_numpy
 from tilewise.arrays.array import Array, holding
 from tilewise.arrays.expression import Expression
 from tilewise.arrays.functions import applied
@@ -28,6 +28,7 @@ from tilewise.notation.form import Form
 from tilewise.runtime.tensor import check_room
 from tilewise.storage.compressed import slices
 from tilewise.structure.axis import as_integer
+from tilewise.structure.layout import dense_layout
 from tilewise.tensors.local import home_for
 from tilewise.tensors.scatter import backend_for
 
@@ -68,14 +69,14 @@ def diag(v: Any, k: int = 0) -> Array:
     That matrix stores whole tiles; ``diagonal_array`` stores the vector alone.
     """
     a, shift = as_array(v), as_integer(k, "k")
-    if a.ndim == 2:
+    if len(shape := a.shape) == 2:
         return diagonal(a, shift)
-    if a.ndim != 1:
-        raise InvalidError(f"diag takes a vector or a matrix, not shape {a.shape}")
+    if len(shape) != 1:
+        raise InvalidError(f"diag takes a vector or a matrix, not shape {shape}")
     if own := by_entries(a):
         return holding(own.holding(slices.on_diagonal(own.entries, 2, shift)))
-    size = len(a) + abs(shift)
-    if not shift and (a.sparse or a.axes[0].group):
+    size, axes = shape[0] + abs(shift), a.axes
+    if not shift and (a.sparse or axes[0].group):
         matrix = holding(diagonal_array(a)._contents()).copy()
         return matrix.truncate() if a.sparse else matrix
     if a.sparse:
@@ -83,8 +84,9 @@ def diag(v: Any, k: int = 0) -> Array:
         matrix[max(-shift, 0) :, max(shift, 0) :][: len(a), : len(a)] = diag(a)
         return matrix.truncate()
     if not shift and size <= _SHORT and current().trace is None and is_quicker_by_numpy(a):
-        square: Array = by_library("diag", lambda _, x: np.diag(x), a, tiling=lambda _: 2 * a.axes)
-        return square
+        vector, square = a._contents(), np.zeros(size * size, a.dtype)
+        square[:: size + 1] = on_numpy(vector)
+        return holding(adopted(square, vector.backend, dense_layout(2 * axes), vector.dtype))
     check_room(size**2, a.dtype, backend_for(a.device), home_for())
     if shift:
         padding = zeros(abs(shift), a.dtype, device=a.device)

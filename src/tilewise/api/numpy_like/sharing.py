@@ -39,9 +39,10 @@ def refuse_gathering(a: Array) -> None:
 
 def as_numpy(a: Array, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
     """The array's own memory if it is dense and in one piece, else a copy."""
-    if dlpack_device(a)[0] != dlpack.CPU:
+    if not (held := root_of(a)._held()).backend.on_host:
         raise ExportError(f"this array is on {a.device}; copy it with to_numpy()")
-    refuse_gathering(a)
+    if held.spread is not None:
+        refuse_gathering(a)
     converts = dtype is not None and np.dtype(dtype) != a.dtype
     tensor = None if copy or converts else _lent(a)
     if tensor is None:
@@ -49,9 +50,11 @@ def as_numpy(a: Array, dtype: DTypeLike | None = None, copy: bool | None = None)
             raise ExportError("another type needs a copy" if converts else _NOT_ONE_BLOCK)
         return np.asarray(a.to_numpy(), dtype)
     tensor.backend.synchronize()
-    place = tensor.layout.place_in_bytes(tensor.dtype.itemsize)
-    view: NDArray[Any] = np.ndarray(a.shape, a.dtype, tensor.buffer.memory, *place)
-    view.flags.writeable = view.flags.writeable and not tensor.read_only
+    layout, dtype = tensor.layout, tensor.dtype
+    place = layout.place_in_bytes(dtype.itemsize)
+    view: NDArray[Any] = np.ndarray(layout.shape, dtype, tensor.buffer.memory, *place)
+    if tensor.read_only:
+        view.flags.writeable = False
     return view
 
 

@@ -143,14 +143,11 @@ class _Kernel(Function):
                 largest.set(most(largest, x.apply("fabs")))
         return gap <= largest * _MOST_ASYMMETRY
 
-    def reflect_row(self, own: Reflections, k: Value) -> Value:
-        """Clear the end of row k, and return what is left of it."""
+    def reflection_of_row(self, own: Reflections, k: Value) -> Value:
+        """Make the one that clears the end of row k, and return what it leaves of that."""
         with self.loop(k + own.offset, self.given.width) as column:
             own.rows.set(k, column, self.matrix.get(k, column))
-        left = own.make(k)
-        with self.matrix.bands(k + 1, self.given.height) as band:  # earlier rows are of no more use
-            own.reflect_band(k, self.matrix, band, back=False)
-        return left
+        return own.make(k)
 
     def copy_out(self, sides: Sequence[tuple[Rows, Value, Value]], are_singular: bool) -> None:
         """In order of their values, the rows of each side, given their length and their place."""
@@ -177,12 +174,14 @@ def _svd(parts: int, lanes: int) -> Function:
     short, long = f.rows(whole_bands(height), height), f.matrix
     with f.when(f.copy_in()):
         with f.loop(0, height) as k:
-            band.d.set(k, f.reflect_row(of_rows, k))
+            band.d.set(k, f.reflection_of_row(of_rows, k))
+            with f.matrix.bands(k + 1, height) as rows:  # earlier rows are of no more use
+                of_rows.reflect_band(k, f.matrix, rows, back=False)
             with f.when(k + 1 < height):
                 with f.loop(k + 1, height) as row:
                     of_columns.rows.set(k, row, f.matrix.get(row, k))
                 band.e.set(k, of_columns.make(k))
-                of_columns.reflect_columns(k, f.matrix, height, f.spare, conj=False)
+                of_columns.reflect_columns(k, f.matrix, height, f.spare)
         of_rows.accumulate(long, height)
         of_columns.accumulate(short, height)
         diagonalise_upper(band, long, short)  # the transpose of what is left
@@ -198,8 +197,8 @@ def _eigh(parts: int, lanes: int) -> Function:
         with f.loop(0, size) as k:
             band.d.set(k, f.matrix.get(k, k)[0])
             with f.when(k + 1 < size):
-                band.e.set(k, f.reflect_row(own, k))
-                own.reflect_columns(k, f.matrix, size, f.spare, conj=True)
+                band.e.set(k, f.reflection_of_row(own, k))
+                own.reflect_both_sides(k, f.matrix, size, f.spare)
         own.accumulate(f.matrix, size)
         diagonalise_symmetric(band, f.matrix)
         f.copy_out([(f.matrix, size, f.given.short)], are_singular=False)

@@ -76,7 +76,9 @@ class Rows(NamedTuple):
         with self.f.loop(self.f.constant(first) & -BAND, stop, BAND) as top:
             yield [top + n for n in range(BAND)]
 
-    def inner(self, rows: Sequence[Value], other: "Rows", own: Value, first: Value) -> list[Number]:
+    def inner(
+        self, rows: Sequence[Operand], other: "Rows", own: Value, first: Value
+    ) -> list[Number]:
         """Of each row with the conjugate of a row of another matrix."""
         sums = [[self.f.variable(zero) for zero in self.real(0, self.lanes)] for _ in rows]
         with self.vectors(first) as column:
@@ -87,16 +89,15 @@ class Rows(NamedTuple):
                     total.set(value)
         return [tuple(map(_across_lanes, parts)) for parts in sums]
 
-    def add(
-        self, rows: Sequence[Value], by: Sequence[Number], other: "Rows", own: Operand, first: Value
-    ) -> None:
-        """Add to each row a multiple of a row of another matrix."""
-        factors = list(map(self._spread, by))
+    def add(self, rows: Sequence[Operand], first: Value, *terms: "Term") -> None:
+        factors = [list(map(self._spread, term.factors)) for term in terms]
         with self.vectors(first) as column:
-            term = other.get(own, column, self.lanes)
-            olds = [self.get(row, column, self.lanes) for row in rows]
-            for row, factor, old in zip(rows, factors, olds, strict=True):
-                self.set(row, column, _plus_product(old, factor, term))
+            totals = [self.get(row, column, self.lanes) for row in rows]
+            for term, own in zip(terms, factors, strict=True):
+                vector = term.matrix.get(term.row, column, self.lanes)
+                totals = [_plus_product(x, by, vector) for x, by in zip(totals, own, strict=True)]
+            for row, total in zip(rows, totals, strict=True):
+                self.set(row, column, total)
 
     def gather(
         self, rows: Sequence[Value], by: Sequence[Number], into: "Rows", first: Value
@@ -126,6 +127,14 @@ class Rows(NamedTuple):
         return [first + self.width * (8 * part) + column * 8 for part in range(self.parts)]
 
 
+class Term(NamedTuple):
+    """One row of a matrix, with a factor for each of the rows to which it is added."""
+
+    factors: Sequence[Number]
+    matrix: Rows
+    row: Operand
+
+
 class Reflections(NamedTuple):
     """Number k takes a row y to ``y − τ·⟨y, v⟩·v``, where v is zero before ``k + offset``."""
 
@@ -152,23 +161,31 @@ class Reflections(NamedTuple):
         tau, first = self.factors.get(0, k), k + self.offset
         minus_tau = tuple(-part for part in (conjugate(tau) if back else tau))
         overlaps = matrix.inner(band, self.rows, k, first)
-        matrix.add(band, [_product(minus_tau, x) for x in overlaps], self.rows, k, first)
+        matrix.add(band, first, Term([_product(minus_tau, x) for x in overlaps], self.rows, k))
 
-    def reflect_columns(self, k: Value, matrix: Rows, stop: Value, spare: Rows, conj: bool) -> None:
+    def reflect_columns(self, k: Value, matrix: Rows, stop: Value, spare: Rows) -> None:
         """Those of the block after row and column k."""
-
-        def turned(number: Number) -> Number:
-            return conjugate(number) if conj else number
-
         spare.clear(1)
         with matrix.bands(first := k + 1, stop) as band:
-            matrix.gather(
-                band, [conjugate(turned(self.rows.get(k, n))) for n in band], spare, first
-            )
-        minus_tau = tuple(-part for part in turned(self.factors.get(0, k)))
+            matrix.gather(band, [conjugate(self.rows.get(k, n)) for n in band], spare, first)
+        minus_tau = tuple(-part for part in self.factors.get(0, k))
         with matrix.bands(first, stop) as band:
-            factors = [_product(minus_tau, turned(self.rows.get(k, n))) for n in band]
-            matrix.add(band, factors, spare, 0, first)
+            factors = [_product(minus_tau, self.rows.get(k, n)) for n in band]
+            matrix.add(band, first, Term(factors, spare, 0))
+
+    def reflect_both_sides(self, k: Value, matrix: Rows, stop: Value, w: Rows) -> None:
+        """Those of a Hermitian block A, by adding ``vᴴw + wᴴv`` with ``w = u − ½τ⟨u, v⟩v`` and
+        ``u = −τ̄·vA``."""
+        v, first, tau = self.rows, k + 1, self.factors.get(0, k)
+        minus_conj_tau = tuple(-part for part in conjugate(tau))
+        w.clear(1)
+        with matrix.bands(first, stop) as band:
+            matrix.gather(band, [_product(minus_conj_tau, v.get(k, n)) for n in band], w, first)
+        share = _product(tuple(part * -0.5 for part in tau), w.inner([0], v, k, first)[0])
+        w.add([0], first, Term([share], v, k))
+        with matrix.bands(first, stop) as band:
+            of_w = Term([conjugate(v.get(k, n)) for n in band], w, 0)
+            matrix.add(band, first, of_w, Term([conjugate(w.get(0, n)) for n in band], v, k))
 
     def accumulate(self, into: Rows, count: Value) -> None:
         """The first rows of the inverse of their product. A band stays in the first cache."""
