@@ -3,7 +3,7 @@
 Dense arrays have three axes with extents from 2 to 32, and stand beside NumPy. Charged ones are
 sites of a matrix product state with U(1) and a bond of about 32, beside TeNPy's np_conserved.
 A time is the geometric mean over the layouts. Each door has layouts of its own, and two more
-beforehand load its kernels.
+beforehand load its kernels. With ``--device``, the peers stay on the CPU.
 """
 
 import argparse
@@ -134,25 +134,29 @@ def charged(rng, _):
     return ours, peers
 
 
-def _seconds(door, case):
+def _seconds(door, case, waits=False):
     start = time.perf_counter()
     door(*case)
+    if waits:
+        tw.synchronize()
     return time.perf_counter() - start
 
 
 def _size(result):
     """The same for every order and gauge."""
+    if isinstance(result, tw.Array):
+        return np.linalg.norm(result.to_numpy())
     return np.linalg.norm(result.to_ndarray() if isinstance(result, npc.Array) else result)
 
 
-def measure(doors, cases):
+def measure(doors, cases, on_card):
     """Our cold and warm time, and the peer's."""
     ours, peer = doors
-    cold = [_seconds(ours, mine) for mine, _ in cases]
+    cold = [_seconds(ours, mine, on_card) for mine, _ in cases]
     theirs = [_seconds(peer, other) for _, other in cases]
-    warm = [min(_seconds(ours, mine) for _ in range(2)) for mine, _ in cases]
+    warm = [min(_seconds(ours, mine, on_card) for _ in range(2)) for mine, _ in cases]
     for mine, other in cases:
-        if not np.isclose(_size(np.asarray(ours(*mine))), _size(peer(*other)), 1e-10):
+        if not np.isclose(_size(ours(*mine)), _size(peer(*other)), 1e-10):
             raise AssertionError("the results differ")
     return [geometric_mean(times[2:]) for times in (cold, warm, theirs)]
 
@@ -162,14 +166,18 @@ def main() -> int:
     parser.add_argument("--cases", type=re.compile, default="", help='a regex, such as "dense qr"')
     parser.add_argument("--count", type=positive, default=29, help="layouts for each door")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu")
     arguments = parser.parse_args()
-    tw.configure(threads=1)
+    tw.configure(threads=1, device=arguments.device)
+    on_card = arguments.device != "cpu"
     rng, rows = np.random.default_rng(arguments.seed), []
     for draw, doors in (dense, DENSE), (charged, CHARGED):
         for name, pair in doors.items():
             if arguments.cases.search(title := f"{draw.__name__} {name}"):
-                cold, warm, peer = measure(pair, [draw(rng, n) for n in range(arguments.count + 2)])
-                ratios = f"{peer / cold:.2f}", str(TARGETS.get(title, "")), f"{peer / warm:.2f}"
+                cases = [draw(rng, n) for n in range(arguments.count + 2)]
+                cold, warm, peer = measure(pair, cases, on_card)
+                target = "" if on_card else str(TARGETS.get(title, ""))
+                ratios = f"{peer / cold:.2f}", target, f"{peer / warm:.2f}"
                 rows.append([title, *(quantity(t, "s") for t in (cold, warm, peer)), *ratios])
     print(table(["Door", "Cold", "Warm", "Peer", "Peer ÷ cold", "Target", "Peer ÷ warm"], rows))
     return 0

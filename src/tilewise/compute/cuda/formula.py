@@ -63,12 +63,13 @@ def prepare_formula(gpu: Gpu, program: Program, boxes: Boxes, schedule: Schedule
     index = np.int32 if boxes.is_narrow else np.int64
     records = boxes.records(index)
     words = next((n for n in _INLINE_WORDS if len(boxes) == 1 and records.size <= n), 0)
-    resident = []
+    resident, addresses = None, (0, 0)
     if not words:
         jobs = np.stack(schedule.jobs(), axis=1, dtype=index, casting="unsafe")
-        resident = [upload_array(gpu, records), upload_array(gpu, jobs)]
+        resident = upload_array(gpu, np.concatenate([jobs, records], axis=None))
+        addresses = resident.address + jobs.nbytes, resident.address
     table = _TABLE_HEAD.pack(
-        *([buffer.address for buffer in resident] or (0, 0)),
+        *addresses,
         schedule.teams,
         schedule.part_length,
         boxes.rank_x,
@@ -108,9 +109,9 @@ def prepare_formula(gpu: Gpu, program: Program, boxes: Boxes, schedule: Schedule
         start = launcher(False) if packs and not are_aligned(out, inputs) else usual
         start(table, out.address, *map(_address, inputs), *map(_scalar_bytes, scalars))
 
-    run.resident = resident  # type: ignore[attr-defined]  # ``table`` holds only their addresses
+    run.resident = resident  # type: ignore[attr-defined]  # ``table`` holds only its address
     detail = f"{schedule.detail}, packs of {schedule.width}, {records.itemsize * 8}-bit indices"
-    return Launch(run, detail, nbytes=len(table) + sum(buffer.nbytes for buffer in resident))
+    return Launch(run, detail, nbytes=len(table) + (resident.nbytes if resident else 0))
 
 
 def _access(boxes: Boxes, schedule: Schedule, operand: int) -> str:

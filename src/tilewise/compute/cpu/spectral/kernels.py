@@ -2,6 +2,7 @@
 
 import ctypes
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -45,6 +46,13 @@ class _Arguments(NamedTuple):
     scratch: Address  # its first word is set if there is no result
 
 
+class _Scratch(threading.local):
+    """Kept from call to call, since fresh pages would take a tenth of the time."""
+
+    words = np.empty(0, np.int64)
+
+
+_scratch = _Scratch()
 _packed = struct.Struct(f"{len(_Arguments._fields)}q").pack
 
 
@@ -82,7 +90,9 @@ def _run(build: Any, a: NDArray[Any], has_two_sides: bool) -> tuple[NDArray[Any]
     shape, dtype, lanes = a.shape, a.dtype, host_machine().vector_bytes // 8
     if not (words := _scratch_words(shape, dtype, lanes)):
         return None
-    values, scratch = np.empty(shape[0]), np.empty(words, np.int64)
+    if len(scratch := _scratch.words) < words:
+        scratch = _scratch.words = np.empty(2 * words, np.int64)
+    values = np.empty(shape[0])
     short = np.empty(shape[:1] * 2, dtype)
     long = np.empty(shape, dtype) if has_two_sides else short
     places = address_of(values), address_of(short), address_of(long), address_of(scratch)

@@ -43,8 +43,12 @@ _HANDICAPS = {
     "direct contract": 0.98,
     "permute then gemm": 1.02,
 }
-_SEARCHED = (panel_route, box_route)
-_WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND  # that one of those might save on each run
+# Weighing a route takes longer than a small product, so one that cannot win is left out. These are
+# the microseconds under which none of each one's estimates lies, in the order of weighing.
+_FLOORS = {"thin contract": 0, "direct contract": 5, "cublas gemm": 17, "permute then gemm": 17}
+_SEARCHED = ("panel contract", "box contract")
+# One of those has to promise so much on each run, or a quarter of a run that takes twice as long.
+_WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND
 
 
 def prepare_sliced(gpu: Gpu, table: Contraction, settings: Settings) -> Launch | str:
@@ -99,12 +103,14 @@ def _routes(gpu: Gpu, table: Contraction, settings: Settings) -> dict[str, Route
         memory_cycles(gpu.card, table.traffic),
         prod(table.sizes) / terms_per_cycle(gpu.card, table.dtype, True) / gpu.card.multiprocessors,
     )
-    for name, route in ROUTES.items():
+    near = min(roof + _WORTH_A_SEARCH, max(4 / 3 * roof, 2 * _WORTH_A_SEARCH))
+    for name in dict.fromkeys([*_FLOORS, *ROUTES]):
         best = min((x.cycles for x in routes.values() if isinstance(x, Route)), default=inf)
-        if route in _SEARCHED and best < roof + _WORTH_A_SEARCH and not is_asked(name, settings):
-            routes[name] = "another route is so near the limit that a search would not pay"
+        enough = near if name in _SEARCHED else _FLOORS.get(name, 0) * CYCLES_PER_MICROSECOND
+        if best < enough and not is_asked(name, settings):
+            routes[name] = "another route is so near the limit that weighing this would not pay"
         else:
-            routes[name] = route(gpu, table, settings)
+            routes[name] = ROUTES[name](gpu, table, settings)
     return routes
 
 
