@@ -1,6 +1,7 @@
 """The box kernel, the product in pieces and Ampere's instruction, on a card."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -23,7 +24,7 @@ from tilewise.compute.cuda.contract.direct import direct_route
 from tilewise.compute.cuda.contract.grouped import prepare_grouped
 from tilewise.compute.cuda.contract.panel_layout import fastest_layouts
 from tilewise.compute.cuda.contract.panels import Tiling, prepare_panels
-from tilewise.compute.cuda.contract.permuted import with_copies
+from tilewise.compute.cuda.contract.permuted import by_cublas, with_copies
 from tilewise.compute.selection import get_backend
 from tilewise.dtypes import TUNED, as_dtype
 from tilewise.testing._cases import contraction, grouped
@@ -116,16 +117,24 @@ def test_every_route_rounds_its_sums_once(cuda, dtype, subscripts, extents):
 def test_copies_for_cublas_are_padded_in_half_precision(cuda, seed):
     rng, backend = generator("padded", seed), get_backend(cuda)
     case = random_case(rng, "float16", 400, **(ROUNDED if seed % 2 else {}))
-    moves = (0, 1, 2), (0, 2), (1, 2), (0, 1)
-
-    def by_cublas(product, _):
-        route = ROUTES["cublas gemm"](backend, product, Settings())
-        return None if isinstance(route, str) else route
-
-    routes = (with_copies(backend, case.table, Settings(), x, 1 << 40, by_cublas) for x in moves)
+    moves, multiply = [(0, 1, 2), (0, 2), (1, 2), (0, 1)], partial(by_cublas, backend, Settings())
+    routes = (with_copies(backend, case.table, Settings(), x, 1 << 40, multiply) for x in moves)
     launches = [route.build() for route in routes if route]
     assert "A and B and C permuted" in launches[0].detail
     check(backend, case, rng, launches)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+def test_a_small_operand_that_lies_scattered_is_copied_first(cuda, plain_options, dtype):
+    rng, subscripts = generator("scattered", dtype), "qbpa,ijpqk->kiajb"
+    a, b = (rng.integers(-2, 3, shape) for shape in ((5, 134, 2, 19), (21, 24, 2, 5, 24)))
+    A, B = (tw.asarray(x, device=cuda).astype(dtype) for x in (a, b))
+    with tw.options(kernels={"cuda": ["box contract"]}):
+        assert "permuted, boxes" in tw.explain(subscripts, A, B)
+        result = tw.einsum(subscripts, A, B).astype("f4").to_numpy()
+    assert np.array_equal(
+        result, np.einsum(subscripts, a.astype("f4"), b.astype("f4"), optimize=True)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

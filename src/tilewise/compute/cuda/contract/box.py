@@ -16,8 +16,10 @@ from tilewise.compute.cuda.contract.box_shapes import Box
 from tilewise.compute.cuda.contract.box_tables import Tables, lowest, span, tabulate
 from tilewise.compute.cuda.contract.box_weights import WEIGHTS
 from tilewise.compute.cuda.contract.indexing import A, B, C
+from tilewise.compute.cuda.contract.permuted import bytes_of, with_copies
 from tilewise.compute.cuda.contract.route import (
     KEPT_FORMS,
+    SECTOR,
     WIDE_BYTES,
     Route,
     form_of,
@@ -31,6 +33,7 @@ from tilewise.tables import Contraction
 from tilewise.tables.mirror import swapped
 
 _MOST_LAID_OUT, _CLOSE = 6, 1.03
+_SMALL_SHARE = 1 / 25  # of all bytes
 
 
 class Plan(NamedTuple):
@@ -42,10 +45,28 @@ class Plan(NamedTuple):
 def box_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
     if reason := refusal(gpu.card, table):
         return reason
-    if not (found := _searched(gpu.card, form_of(table))):
+    if not (route := _as_it_lies(gpu, table)):
         return "no box fits in shared memory"
-    plan, cycles = found
-    return Route(throttled(cycles), partial(prepare_box, gpu, table, plan))
+    if not (scattered := _scattered(gpu.card, form_of(table))):
+        return route
+    copied = with_copies(
+        gpu, table, settings, scattered, table.traffic, partial(_as_it_lies, gpu), 1
+    )
+    return copied if copied and copied.cycles < route.cycles else route
+
+
+def _as_it_lies(gpu: Gpu, table: Contraction, _: int = 0) -> Route | None:
+    found = _searched(gpu.card, form_of(table))
+    return found and Route(throttled(found[1]), partial(prepare_box, gpu, table, found[0]))
+
+
+def _scattered(card: Card, table: Contraction) -> tuple[int, ...]:
+    """An operand so small that a copy costs nothing, of which the best box reads short runs."""
+    found, slot = _searched(card, table), min(A, B, key=partial(bytes_of, table))
+    if found is None or bytes_of(table, slot) > _SMALL_SHARE * table.traffic:
+        return ()
+    run, _ = Geometry(table).runs(slot, np.array([found[0].box.edges]).T)
+    return (slot,) * bool(run[0] < 2 * SECTOR)
 
 
 @lru_cache(maxsize=KEPT_FORMS)

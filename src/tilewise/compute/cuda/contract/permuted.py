@@ -30,7 +30,7 @@ _GROUPS = ((1, 3), (2, 3), (1, 2))  # of A, B and C besides the batch, among bat
 _M, _N, _K = 1, 2, 3
 _HALVES = 8  # in 16 bytes
 _COPY_EFFICIENCY, _HALF_COPY_EFFICIENCY = 0.85, 0.62
-_HOST_CYCLES = 20_000  # for each copy, and three times that for the rest
+_HOST_CYCLES = 20_000  # for each launch
 _ALIGNMENT = 256
 _LARGE_FLOPS = 2e10
 
@@ -39,7 +39,7 @@ def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | 
     if reason := cublas.refusal(gpu.card, table.dtype):
         return reason
     # Sums that are rounded would else have taken twice the room of C.
-    budget = sum(_nbytes(table, slot) for slot in (A, B, C)) + table.rounds * _nbytes(table, C)
+    budget = sum(bytes_of(table, slot) for slot in (A, B, C)) + table.rounds * bytes_of(table, C)
     routes = [_cheapest(gpu, table, settings, budget)]
     # Copies of all three tensors would take too much room, so two halves take turns in it. In a
     # large product that can also beat a poor GEMM on fewer copies.
@@ -51,19 +51,20 @@ def permuted_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | 
     return best or "its copies would be larger than the operands and the result"
 
 
-def _nbytes(table: Contraction, slot: int) -> int:
+def bytes_of(table: Contraction, slot: int) -> int:
     sizes, dtype = table.sizes, table.out_dtype if slot == C else table.dtype
     return sizes[0] * prod(sizes[group] for group in _GROUPS[slot]) * dtype.itemsize
 
 
 def _cheapest(gpu: Gpu, table: Contraction, settings: Settings, budget: int) -> Route | None:
     choices = (moved for count in (1, 2, 3) for moved in combinations((A, B, C), count))
-
-    def by_cublas(product: Contraction, _: int) -> Route | None:
-        return None if isinstance(route := gemm_route(gpu, product, settings), str) else route
-
-    routes = [with_copies(gpu, table, settings, moved, budget, by_cublas) for moved in choices]
+    multiply = partial(by_cublas, gpu, settings)
+    routes = [with_copies(gpu, table, settings, moved, budget, multiply) for moved in choices]
     return min(filter(None, routes), key=lambda route: route.cycles, default=None)
+
+
+def by_cublas(gpu: Gpu, settings: Settings, product: Contraction, _: int) -> Route | None:
+    return None if isinstance(route := gemm_route(gpu, product, settings), str) else route
 
 
 def with_copies(
@@ -73,9 +74,13 @@ def with_copies(
     moved: tuple[int, ...],
     budget: int,
     multiply: Callable[[Contraction, int], Route | None],
+    launches: int = 3,
 ) -> Route | None:
     """The route that copies the tensors ``moved`` to matrices, if those fit the budget, and if
-    ``multiply`` has a route for their product and the bytes that are left."""
+    ``multiply`` has a route for their product and the bytes that are left.
+
+    For the host, that route is worth so many ``launches``.
+    """
     old = [_ordered(dims, moved) for dims in (table.batch, table.m, table.n, table.k)]
     new, starts, workspace = list(old), {}, 0
     # In 16 bits cuBLAS is only fast on multiples of 8, so sides that are copied twice are padded.
@@ -102,7 +107,7 @@ def with_copies(
     if (gemm := multiply(product, budget - workspace)) is None:
         return None
     passes = (2, 2, 2 + table.accumulate)
-    copied = sum(passes[slot] * _nbytes(table, slot) for slot in moved)
+    copied = sum(passes[slot] * bytes_of(table, slot) for slot in moved)
     efficiency = _HALF_COPY_EFFICIENCY if is_half(table.dtype) else _COPY_EFFICIENCY
     cycles = 2 * len(moved) * LAUNCH_CYCLES + memory_cycles(gpu.card, copied / efficiency)
 
@@ -110,7 +115,7 @@ def with_copies(
         return prepare_map(gpu, _copy_table(table, slot, old, new), settings, common=True)
 
     build = partial(_launch, gemm.build, copy, starts, workspace, table.accumulate)
-    return Route(max(gemm.cycles + cycles, (3 + len(moved)) * _HOST_CYCLES), build)
+    return Route(max(gemm.cycles + cycles, (launches + len(moved)) * _HOST_CYCLES), build)
 
 
 def _ordered(dims: Sequence[Dim], moved: tuple[int, ...]) -> list[Dim]:

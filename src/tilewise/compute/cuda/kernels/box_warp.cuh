@@ -20,6 +20,11 @@ template <class S = Stored, class From> DEVICE S rounded(From x) {
   else return cast<S>(x);
 }
 
+// In integers, which leaves the float64 units alone.
+DEVICE double with_sign_flipped(double x, uint32 bit) {
+  return __hiloint2double(__double2hiint(x) ^ bit, __double2loint(x));
+}
+
 struct Warp {
   char* memory;
   const Seat* seats;

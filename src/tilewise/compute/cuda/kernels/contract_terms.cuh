@@ -27,11 +27,6 @@ template <class Sum, class From> DEVICE Sum factor(From x, bool conjugated) {
   return cast<Sum>(conjugated ? conj(x) : x);
 }
 
-// In integers, which leaves the float64 units alone.
-DEVICE double with_sign_flipped(double x, uint32 bit) {
-  return __hiloint2double(__double2hiint(x) ^ bit, __double2loint(x));
-}
-
 template <class Sum> DEVICE Sum plus(Sum x, Sum y) {
   if constexpr (is_same<T, bool>) return x | y;
   else return x + y;
