@@ -230,6 +230,13 @@ class Tile:
         dtype, lanes = target.dtype, self.shape.lanes
         alpha = target.alpha.load(stored_type(dtype, 1))
         sums = [row[vector].get() for row in self.sums]
+        if dtype == self.shape.dtype and dtype.kind == "f":
+            # After a short sum, multiplying by 1 would take a twentieth of the time.
+            scaled = [self.f.variable(total) for total in sums]
+            with self.f.when(target.alpha.load(Type(scalar_of(dtype))).differs(1)):
+                for total in scaled:
+                    total.set(total * alpha.shuffle([0] * lanes))
+            return [total.get() for total in scaled]
         if self.parts == 1:
             scale = decode(alpha.shuffle([0] * lanes), dtype)
             numbers = (cast((total,), self.shape.dtype, dtype) for total in sums)
