@@ -41,12 +41,12 @@ def factorised_alone(routine: str, matrix: Matrix, turned: bool = False) -> Any:
 
 def factors_of(
     matrix: Matrix, left: Dense | None, values: Dense | None, right: Dense | None
-) -> list[Array]:
+) -> Any:
     """Arrays of those that are given: vectors as columns, their values, and vectors as rows."""
     length = left.shape[1] if right is None else len(right)  # type: ignore[union-attr]
     bond, tiling, split = (matrix.plain_axis(length),), matrix.tiling, matrix.split
     parts = (left, tiling[:split] + bond), (values, bond), (right, bond + tiling[split:])
-    return [_holding(matrix, *part) for part in parts if part[0] is not None]
+    return tuple([_holding(matrix, *part) for part in parts if part[0] is not None])
 
 
 def _holding(matrix: Matrix, values: Dense, tiling: Tiling) -> Array:

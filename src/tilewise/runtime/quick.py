@@ -5,8 +5,6 @@ depends on its layouts alone, so its bits never depend on what ran before.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
-from math import log2, prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,24 +22,22 @@ from tilewise.passes.terms import Term, term_of_statement, term_recipe, term_rul
 from tilewise.passes.tiling import axis_sources
 from tilewise.plan.recipe import MOST_LEAVES, recipe_of
 from tilewise.plan.statement import analyse
-from tilewise.runtime.explain import Explanation, describe_recipe, kernel_name
+from tilewise.runtime.called import Quick
 from tilewise.runtime.networks import is_network
-from tilewise.runtime.runner import Native, Outcome, Runner
-from tilewise.runtime.tensor import Tensor, Value
-from tilewise.structure.axis import Tiling, make_tiling, moduli_of, same_charges
-from tilewise.structure.blocks import Blocks
+from tilewise.runtime.runner import Runner
+from tilewise.runtime.sketches import Sketch, rough_sketch, sketch_of, sketch_of_target
+from tilewise.runtime.tensor import Value
+from tilewise.structure.axis import Tiling, moduli_of, same_charges
 from tilewise.structure.cache import Cache
-from tilewise.structure.layout import Layout, dense_layout, packed_from_table
-from tilewise.structure.pattern import Pattern
+from tilewise.structure.layout import Layout, packed_from_table
 from tilewise.structure.rule import Rule, rule_moduli
 from tilewise.structure.signs import parity_changes
 from tilewise.tables.recipe import Pair, Recipe
 
 _MOST_ELEMENTS, _MOST_ON_CARDS = 1 << 20, 1 << 27  # of an operand
-_MOST_SKETCHED = 1 << 14
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
 _FLOPS_OF_A_SHORT_SUM = 32  # for each element of the result
-_ONLY_BYTES, _TERM_TYPES = frozenset([bytes]), frozenset(map(np.dtype, "fdFD"))
+_TERM_TYPES = frozenset(map(np.dtype, "fdFD"))
 
 
 class Given(Protocol):
@@ -56,43 +52,6 @@ class Given(Protocol):
 
     def request(self, specs: tuple[Spec, ...], like: Layout | None) -> Request:
         """For any layouts of the operands and of the target."""
-
-
-class _Sketch(NamedTuple):
-    """As much of a layout as the order of three or more factors is chosen by."""
-
-    shape: tuple[int, ...]
-    tiles: tuple[int, ...] | None  # None if it is dense
-    halvings: int  # of its density
-
-    @lru_cache(maxsize=512)  # noqa: B019
-    def stand_in(self) -> Layout:
-        tiling = make_tiling(max(self.shape, default=1), self.shape)
-        if self.tiles is None:
-            return dense_layout(tiling)
-        grid = tuple(map(min, self.tiles, self.shape))
-        cuts = tuple(
-            np.arange(n + 1) * extent // n for n, extent in zip(grid, self.shape, strict=True)
-        )
-        count = min(max(prod(grid) >> self.halvings, 1), _MOST_SKETCHED)
-        coords = np.empty((count, len(grid)), np.int64)
-        rest = np.arange(count) * (min(prod(grid), 1 << 48) // count)
-        for column in reversed(range(len(grid))):
-            rest, coords[:, column] = np.divmod(rest, grid[column])
-        return Layout(tiling, True, Blocks.packed(Pattern(tuple(range(len(grid))), cuts, coords)))
-
-
-@lru_cache(maxsize=4096)
-def _rounded(number: int) -> int:
-    return round(2 ** (round(2 * log2(number)) / 2))
-
-
-def _sketch(layout: Layout) -> _Sketch:
-    shape = tuple(map(_rounded, layout.shape))
-    if not layout.sparse:
-        return _Sketch(shape, None, 0)
-    tiles = tuple([1 << len(axis).bit_length() - 1 for axis in layout.tiling])
-    return _Sketch(shape, tiles, (prod(layout.shape) // layout.elements).bit_length() - 1)
 
 
 class _Template:
@@ -111,7 +70,7 @@ class _Template:
         else:
             from tilewise.runtime.tabled import TablePlanner
 
-            operands = len(request.operands) if request else len(term.labels)  # type: ignore[union-attr]
+            operands = len(term.labels) if term else len(request.operands) if request else 0
             self.planner = TablePlanner(recipe, operands)
         self.leaves = [leaf.operand for leaf in recipe.leaves]
         self.has_blocks = recipe.is_sparse or any(leaf.is_sparse for leaf in recipe.leaves)
@@ -183,7 +142,8 @@ class _Template:
     def _finished(self, calls: Any, layout: Layout, options: Options) -> Runner | None:
         if self.backend.on_host:
             return Quick(self, calls, layout)
-        return self.planner.runner(calls, layout, self.statement, self.backend, options)  # type: ignore[no-any-return]
+        tabled: Runner | None = self.planner.runner(calls, layout, self, options)
+        return tabled
 
     def _rule_of_term(self, layouts: list[Any]) -> tuple[bool, Rule | None]:
         """Whether it is a term whose legs plainly fit; and if so, the result's rule."""
@@ -270,30 +230,20 @@ def quick_runner(facts: list[Any], layouts: list[Any], given: Given) -> Runner |
         (*facts, *kinds) if len(layouts) > 1 or given.target else (*facts, *kinds, given.backend())
     )
     if (found := _templates.get(key)) is None:
-        sketches = [
-            _Sketch((2,) * len(x.tiling), (1,) * len(x.tiling) if x.sparse else None, 0)
-            for x in layouts
-            if x is not None
-        ]
+        sketches = [rough_sketch(x) for x in layouts if x is not None]
         found = _template(given, sketches, target, is_rough=True)
         _templates.put(key, found, _TEMPLATE_BYTES)
     if type(found) is _Unsuited and found.needs_sketches:
-        sketches = list(map(_sketch, layouts[:-1]))
-        sketches += [] if target is None else [_sketch_of_target(target)]
+        sketches = list(map(sketch_of, layouts[:-1]))
+        sketches += [] if target is None else [sketch_of_target(target)]
         if (found := _templates.get(key := (*key, *sketches))) is None:
             found = _template(given, sketches, target, is_rough=False)
             _templates.put(key, found, _TEMPLATE_BYTES)
     return found.runner(layouts, given.options, given) if type(found) is _Template else None
 
 
-def _sketch_of_target(layout: Layout) -> _Sketch:
-    return _Sketch(
-        tuple(map(_rounded, layout.shape)), (1,) * len(layout.tiling) if layout.sparse else None, 0
-    )
-
-
 def _template(
-    given: Given, sketches: Sequence[_Sketch], target: Layout | None, is_rough: bool
+    given: Given, sketches: Sequence[Sketch], target: Layout | None, is_rough: bool
 ) -> _Template | _Unsuited:
     backend, specs, existing = given.backend(), given.specs(), given.target
     is_spread = any(spec.is_spread for spec in specs) or (existing and existing.spread)
@@ -382,72 +332,3 @@ def _factors(node: Node) -> int:
     if is_multilinear(node):
         return sum(map(_factors, node.args))
     return int(bool(node.free))
-
-
-class Quick:
-    """Runs all of a statement in one native call, which nothing can stop half-way."""
-
-    __slots__ = ("_constants", "calls", "in_place", "layout", "nbytes", "template")
-
-    def __init__(self, template: _Template, calls: Any, layout: Layout) -> None:
-        self.template, self.calls, self.layout = template, calls, layout
-        self.in_place = calls.table is None
-        self.nbytes = calls.memory.nbytes + layout.nbytes
-        is_constant = _ONLY_BYTES.issuperset(map(type, calls.scalars))
-        self._constants = b"".join(calls.scalars) if is_constant else None
-
-    def run(
-        self,
-        target: Any,
-        operands: Sequence[Value],
-        numbers: Sequence[complex],
-        options: Options,
-    ) -> Outcome:
-        calls, backend, dtype = self.calls, self.template.backend, self.template.dtype
-        if (rehearsal := options.rehearsal) is not None:
-            rehearsal.planned(self._explanation(), self.template.statement)
-            if not rehearsal.is_live:
-                buffer = rehearsal.hollow(self.layout.elements * dtype.itemsize)
-                return target if self.in_place else Tensor(backend, buffer, self.layout, dtype), 0.0
-        if options.cancel is not None:
-            options.cancel.check()
-        if (scalars := self._constants) is None:
-            scalars = self._scalars(numbers)
-        if target is not None and self.in_place:
-            target.forget_measures()
-        else:
-            buffer = backend.allocate(self.layout.elements * dtype.itemsize)
-            target = Tensor(backend, buffer, self.layout, dtype)
-        arena = backend.allocate(calls.scratch) if calls.scratch else target.buffer
-        addresses = [arena.address, target.buffer.address]
-        for operand in operands:
-            addresses.append(operand.buffer.address)
-        if options.recorder is None:
-            calls.run(addresses, scalars)
-            return target, 0.0
-        for step, (own, flops, nbytes) in zip(
-            self.template.recipe.steps, calls.steps(), strict=False
-        ):
-            work = _Work(flops, nbytes, step.dtype if isinstance(step, Pair) else None)
-            options.recorder.timed(backend, kernel_name(step), "", work, own.run)(
-                addresses, scalars
-            )
-        return target, 0.0
-
-    def native(self, numbers: Sequence[complex]) -> Native:
-        return Native(self.calls.listed(), self._scalars(numbers), self.calls.scratch)
-
-    def _scalars(self, numbers: Sequence[complex]) -> bytes:
-        return b"".join([x if type(x) is bytes else x.value(numbers) for x in self.calls.scalars])
-
-    def _explanation(self) -> Explanation:
-        costs = [(flops, nbytes) for _, flops, nbytes in self.calls.steps()]
-        return describe_recipe(
-            self.template.recipe, costs, self.layout, self.calls.scratch, self.template.backend
-        )
-
-
-class _Work(NamedTuple):
-    flops: int
-    traffic: int
-    dtype: Any  # of a product

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tilewise.compute.backend import Backend
 from tilewise.compute.cpu.quick.tabling import Place, Tabler
 from tilewise.compute.cpu.quick.words import ARENA_SLOT, RESULT_SLOT
 from tilewise.compute.scope import Options
@@ -13,6 +12,7 @@ from tilewise.ir.coefficient import Coefficient
 from tilewise.ir.nodes import Operand
 from tilewise.ir.statement import Statement
 from tilewise.plan.steps import Plan, Schedule, Step, arena_bytes
+from tilewise.runtime.called import Template
 from tilewise.runtime.executor import Executable
 from tilewise.runtime.explain import describe
 from tilewise.runtime.fit import allowance
@@ -66,21 +66,16 @@ class TablePlanner:
         return Scheduled(tuple(schedule.steps), schedule.arena(), found.result, found.elements)
 
     def runner(
-        self,
-        found: Scheduled,
-        layout: Layout,
-        statement: Statement,
-        backend: Backend,
-        options: Options,
+        self, found: Scheduled, layout: Layout, template: Template, options: Options
     ) -> "Tabled | None":
         """None if it has to be sliced."""
         steps, places, table, _ = found
         plan = Plan(
             steps, layout, self._dtype, table is None, self._first_scratch, places, self._names
         )
-        executable = Executable(plan, backend, options.settings)
+        executable = Executable(plan, backend := template.backend, options.settings)
         fits = executable.scratch_bytes <= allowance(backend, options.memory_limit)
-        return Tabled(plan, executable, statement) if fits else None
+        return Tabled(plan, executable, template.statement) if fits else None
 
 
 @lru_cache(maxsize=1024)

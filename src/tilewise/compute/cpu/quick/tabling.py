@@ -81,8 +81,9 @@ class Tabler(Encoder):
             c, a, b = map(_matrices, stacks)
             copies.update(places[: step.ends])
             gathered = sum([x.nbytes for x in places if x in copies])
-            listed = first.copy(), *pairs.astype(np.int32).reshape(2, -1)
-            table = GroupedContraction(step.dtype, *step.conj, False, a, b, c, *listed, gathered)
+            pair_a, pair_b = pairs.astype(np.int32).reshape(2, -1)
+            head = step.dtype, *step.conj, False
+            table = GroupedContraction(*head, a, b, c, first.copy(), pair_a, pair_b, gathered)
             yield Listed(table, places, ())
 
     def _compiled(self, step: Elementwise | Pair, formula: Formula) -> Compiled:
@@ -92,7 +93,8 @@ class Tabler(Encoder):
     def _pair_kernels(self, number: int, step: Pair, is_wanted: bool = False) -> PairKernels:
         copy = copy_program(step.dtype, step.dtype)
         programs = copy, (*copy, Instruction("neg", step.dtype, (0,)))
-        return PairKernels(*(self._compiled(step, Formula(own, (0,), ())) for own in programs))
+        plain, negated = (self._compiled(step, Formula(own, (0,), ())) for own in programs)
+        return PairKernels(plain, negated)
 
 
 def _matrices(stacks: Ints) -> Matrices:

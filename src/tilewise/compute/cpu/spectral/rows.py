@@ -199,7 +199,7 @@ class Reflections(NamedTuple):
                 self.reflect_band(end - 1 - done, into, band, back=True)
 
 
-def whole_bands(count: Operand) -> Operand:
+def whole_bands(count: Value) -> Value:
     return count + (BAND - 1) & -BAND
 
 

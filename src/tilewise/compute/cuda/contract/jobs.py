@@ -122,8 +122,8 @@ def _split(
 ) -> tuple[_Stretches, Matrices, int]:
     if parts.max() == 1:
         output, pair, end = np.arange(len(parts)), table.first[:-1], table.first[1:]
-        steps = before[end] - before[pair], before[end] - before[end - 1]
-        return _Stretches(output, output, pair, end, 0 * output, *steps), table.c, 0
+        steps, last = before[end] - before[pair], before[end] - before[end - 1]
+        return _Stretches(output, output, pair, end, 0 * output, steps, last), table.c, 0
     output, part = enumerate_pieces(parts)
     pair, end = table.first[output], table.first[output + 1]
     steps = before[end] - before[pair]
