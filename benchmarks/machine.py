@@ -134,13 +134,16 @@ class Machine:
         """Lend the threads to a peer that has none of its own."""
         return list((self._pool.map if len(items) > 1 else map)(function, items))
 
-    def time(self, call: Callable[[], Any], calls: int = 1) -> tuple[float, Any]:
+    def time(self, call: Callable[[], Any], calls: int = 1, warming: int = 0) -> tuple[float, Any]:
         """Seconds for each of some calls back to back, from idle to idle, and the last result."""
+        if self.on_gpu and self._last_turn > _LONG_TURN:
+            time.sleep(min(3 * self._last_turn, 0.12))
+        # More than one long call would lower a card's clock.
+        for _ in range(min(warming, 1) if self.on_gpu else warming):
+            call()
         self._wait()
         if not self.on_gpu and self.threads > 1:
             _let_workers_rest()
-        elif self.on_gpu and self._last_turn > _LONG_TURN:
-            time.sleep(min(3 * self._last_turn, 0.12))
         start = time.perf_counter()
         for _ in range(calls - 1):
             call()

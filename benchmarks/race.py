@@ -123,10 +123,10 @@ def race(
 
 
 def _improve(machine: Machine, costs: dict[str, float], name: str, call: Call) -> None:
-    # Else only those would find their memory in cache who follow a peer that shares it.
-    for _ in range(_WARMING * (not machine.on_gpu and costs[name] < _SHORT)):
-        call()
-    costs[name] = min(costs[name], machine.time(call, _calls(machine, costs[name]))[0])
+    # Else only those would find their memory in cache who follow a peer that shares it. And after a
+    # long wait for a card, the host takes 200 µs more over its first call.
+    calls, warming = _calls(machine, costs[name]), _WARMING * (costs[name] < _SHORT)
+    costs[name] = min(costs[name], machine.time(call, calls, warming)[0])
 
 
 def _calls(machine: Machine, seconds: float) -> int:

@@ -34,7 +34,7 @@ def flat_plan(request: Request) -> Plan | None:
         fits = target.sparse and target.tiling == layout.tiling and target.rule is None
         if request.target_exists or not fits:
             return None
-    statement = _flat_statement(request.statement)
+    statement = flat_statement(request.statement)
     # A view's blocks may lie end to end too, but in an order that no new array may have.
     if statement is None or len(layout.blocks.offsets) < 2 or not layout.is_canonical:
         return None
@@ -56,7 +56,7 @@ def _on_vectors(request: Request) -> Plan:
 
 
 @lru_cache(maxsize=1024)
-def _flat_statement(statement: Statement) -> Statement | None:
+def flat_statement(statement: Statement) -> Statement | None:
     """The same on one index, if every operand has all the indices in one order."""
     value, free = statement.value, statement.free
     labels = {leaf.labels for leaf in value.inputs()}

@@ -20,6 +20,7 @@ from tilewise.passes.conserve import inferred_rule
 from tilewise.passes.legs import mismatch
 from tilewise.passes.terms import Term, term_of_statement, term_recipe, term_rule
 from tilewise.passes.tiling import axis_sources
+from tilewise.plan.flat import flat_statement
 from tilewise.plan.recipe import MOST_LEAVES, recipe_of
 from tilewise.plan.statement import analyse
 from tilewise.runtime.called import Quick
@@ -32,7 +33,7 @@ from tilewise.structure.cache import Cache
 from tilewise.structure.layout import Layout, packed_from_table
 from tilewise.structure.rule import Rule, rule_moduli
 from tilewise.structure.signs import parity_changes
-from tilewise.tables.recipe import Pair, Recipe
+from tilewise.tables.recipe import Elementwise, Pair, Recipe
 
 _MOST_ELEMENTS, _MOST_ON_CARDS = 1 << 20, 1 << 27  # of an operand
 _TEMPLATE_BYTES, _LITTLE = 16 << 10, 1 << 20
@@ -89,6 +90,8 @@ class _Template:
             self.axes = axis_sources(request, recipe.is_sparse)
         products = sum([type(step) is Pair for step in recipe.steps])
         self.is_one_product = request is not None and products == 1
+        # On a card, one pass over whole buffers is planned more quickly without tables.
+        self.is_flat = bool(request and not backend.on_host and flat_statement(request.statement))
         self.term_rules: dict[object, tuple[bool, Rule | None]] = {}
         self.fits: dict[object, bool] = {}
         self.rules: dict[object, Rule | None] = {}
@@ -103,6 +106,8 @@ class _Template:
     def runner(self, layouts: list[Any], options: Options, given: Given | None) -> Runner | None:
         """For the operands' layouts, and then the target's or None."""
         target, recipe = layouts[-1], self.recipe
+        if self.is_flat and len({*layouts} - {None}) == 1:
+            return None
         alike = self.alike + self.of_result if target and recipe.is_sparse else self.alike
         for one, first, other, second in alike:
             mine, theirs = layouts[one].tiling[first], layouts[other].tiling[second]
@@ -280,11 +285,16 @@ def _template(
 def _suits_tables(recipe: Recipe) -> bool:
     """Whether it is one map, or products that the general planner would give no fewer passes.
 
-    That one adds products to their targets, folds numbers into them, and takes batches.
+    That one takes batches, folds numbers into products, and adds those to what needs no map.
     """
-    steps = recipe.steps[:-1]
+    *steps, last = recipe.steps
     pairs = [x for x in steps if isinstance(x, Pair) and x.dtype in TUNED and not x.groups[0]]
-    return not steps or (len(pairs) == len(steps) and pairs[-1].ends and recipe.is_sparse)
+    if not steps or len(pairs) < len(steps) or not recipe.is_sparse:
+        return not steps
+    assert isinstance(last, Elementwise)
+    others = [1 << n for n, tensor in enumerate(last.inputs) if tensor < len(recipe.leaves)]
+    rest = last.formula(sum(others)) if len(others) == len(last.inputs) - 1 else None
+    return pairs[-1].ends or (rest is not None and len(rest.program) > 1)
 
 
 def _plain_product(request: Request) -> Term | None:

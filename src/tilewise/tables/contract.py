@@ -168,7 +168,7 @@ class GroupedContraction(_Product):
         operands = (self.a.elements + self.b.elements) * self.dtype.itemsize
         return max(0, operands + self.c.elements * self.out_dtype.itemsize - self.gathered)
 
-    @property
+    @cached_property
     def depths(self) -> Ints:
         # The length of the whole sum behind each output.
         return np.add.reduceat(self.a.extents[:, 2][self.pair_a], self.first[:-1])

@@ -27,7 +27,8 @@ from tilewise.tables.program import copy_program
 # Up to this many elements the launch is the whole cost, so one variant serves every layout.
 SMALL = 1 << 15
 _MOST_SHIFT = 31  # elements by which a flat pass may start early
-_TEAM_SIZES = (256, 64, 32, 16, 8, 4)
+_TEAM_SHIFTS = np.array([8, 6, 5, 4, 3, 2])
+_TEAM_SIZES = 1 << _TEAM_SHIFTS
 _TEAM_OVERHEAD = 4  # finding a job costs about as much as this many more lanes
 
 
@@ -112,8 +113,9 @@ def _flat(boxes: Boxes) -> Schedule:
 def _teams(boxes: Boxes, width: int) -> Schedule:
     items = items_per_thread(boxes, width, most=4)
     packs = -(-boxes.sizes // (width * items))
-    lanes = min(_TEAM_SIZES, key=lambda n: int((-(-packs // n)).sum()) * (n + _TEAM_OVERHEAD))
-    counts = -(-packs // lanes)
+    teams = packs + (_TEAM_SIZES[:, None] - 1) >> _TEAM_SHIFTS[:, None]
+    best = (teams.sum(axis=1) * (_TEAM_SIZES + _TEAM_OVERHEAD)).argmin()
+    lanes, counts = int(_TEAM_SIZES[best]), teams[best]
     return Schedule(
         "map_boxes",
         f"teams of {lanes} threads",

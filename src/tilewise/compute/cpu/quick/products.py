@@ -128,8 +128,7 @@ def _as_table(w: Words, product: int) -> int:
         if not has_matrices(w, product, w[RESULT]):
             take_back_result(w)
     if not w[RESULT]:
-        is_along_rows = w[step + ENDS] and _fastest_side(w, step) == 1
-        w[product + C] = _in_scratch(w, product, A if is_along_rows else B)
+        w[product + C] = _in_scratch(w, product, A if _fastest_side(w, step) == 1 else B)
     list_product(w, product)
     return int(w[product + C])
 

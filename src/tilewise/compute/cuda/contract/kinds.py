@@ -16,7 +16,7 @@ from tilewise.compute.cuda.contract.route import (
     terms_per_cycle,
 )
 from tilewise.dtypes import DType
-from tilewise.structure.rows import sorted_union, volumes
+from tilewise.structure.rows import distinct, sorted_union, volumes
 from tilewise.tables import GroupedContraction, Matrices
 from tilewise.tables.elementwise import Ints
 
@@ -27,6 +27,7 @@ THIN_ELEMENTS = 2**31 - (1 << THIN_BITS)  # in one of its outputs, at most
 STEP = 16  # terms in a step of the thin kernel, and of the estimates
 LEAST_STEPS = 8  # in a part of a split sum
 _LEAST_GAIN = 0.03  # for a further launch, whose last jobs leave the card idle
+_PER_DOUBLING = 3  # lengths of sums that are told apart
 _SAMPLE = 256  # tiles
 _MIXERS = np.random.default_rng(0).integers(2**62, size=6) * 2 + 1
 
@@ -39,7 +40,7 @@ class Kinds(NamedTuple):
 
 
 class _Shapes(NamedTuple):
-    """The distinct shapes of work among the outputs."""
+    """One of each lot of outputs whose work has about the same shape."""
 
     batch: Ints
     m: Ints
@@ -115,12 +116,13 @@ def _distinct(table: GroupedContraction, steps: Ints) -> tuple[_Shapes, Ints]:
         table.b.strides[:, 1][table.pair_b[leading]],
     )
     along_k = np.abs(np.where(m >= n, a, b)) == 1
-    columns = (batch, m, n, np.diff(table.first), table.depths, along_k)
-    keys = sum(column * mixer for column, mixer in zip(columns, _MIXERS, strict=True))
-    _, of_output, counts = np.unique(keys, return_inverse=True, return_counts=True)
-    example = np.empty(len(counts), np.int64)
-    example[of_output] = np.arange(len(steps))
-    return _Shapes._make([*(column[example] for column in (*columns, steps)), counts]), of_output
+    columns = np.array([batch, m, n, np.diff(table.first), table.depths, along_k, steps])
+    rough = columns[:-1].copy()
+    rough[1:3] = np.where(rough[1:3] > 8, rough[1:3] + 7 & -8, rough[1:3])  # in whole fragments
+    rough[3:5] = _PER_DOUBLING * np.log2(rough[3:5])
+    rough[5] += 2 * (batch * m * n >= THIN_ELEMENTS)
+    example, of_output = distinct(_MIXERS @ rough)
+    return _Shapes._make([*columns[:, example], np.bincount(of_output)]), of_output
 
 
 def _thin_spread(shapes: _Shapes) -> tuple[Ints, Ints]:
@@ -211,8 +213,8 @@ def _choose(cycles: Floats) -> Ints:
         kinds = sorted_union(choice)
         if len(kinds) == 1:
             return choice
-        without = [cycles[kinds[kinds != kind]].min(axis=0).sum() for kind in kinds]
-        total = cycles[kinds].min(axis=0).sum()
-        if min(without) - total > max(5 * LAUNCH_CYCLES, _LEAST_GAIN * total):
+        best, second = np.sort(cycles[kinds], axis=0)[:2]
+        gains = np.bincount(choice, second - best)[kinds]
+        if gains.min() > max(5 * LAUNCH_CYCLES, _LEAST_GAIN * best.sum()):
             return choice
-        kinds = np.delete(kinds, np.argmin(without))
+        kinds = kinds[kinds != kinds[gains.argmin()]]
