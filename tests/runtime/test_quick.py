@@ -9,10 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewise as tw
 from support.block_statements import Case, environment, moved_to, refusal
+from support.lazy_device import lazy_device
 from support.scale import SCALE
 from tilewise.compute import selection
 from tilewise.compute.cpu import CpuBackend
 from tilewise.compute.cpu.machine import AVX2, AVX512
+from tilewise.compute.cpu.quick.encoding import Encoder
 
 # Naming a kernel asks for the planner that chooses among kernels.
 GENERAL = {"kernels": {"cpu": ["small map"]}}
@@ -189,3 +191,23 @@ def test_blocks_of_an_environment_in_every_order(bond, dtype, plain_options):
         for threads in 1, 3:
             with tw.options(threads=threads):
                 assert_array_equal(product.evaluate(names).to_numpy(), expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", "lazy"])
+def test_a_statement_may_interrupt_the_planning_of_another(device, plain_options, monkeypatch):
+    """As one in a signal's handler or a finaliser can."""
+    device = lazy_device().device if device == "lazy" else device
+    outer, inner = (environment(np.random.default_rng(n), 7 + n, "f8", device) for n in (3, 4))
+    planned, waiting = Encoder._planned, [inner]
+
+    def interrupted(*arguments):
+        head = planned(*arguments)
+        if waiting:
+            product, names, expected = waiting.pop()
+            assert_array_equal(product.evaluate(names).to_numpy(), expected)
+        return head
+
+    monkeypatch.setattr(Encoder, "_planned", interrupted)
+    product, names, expected = outer
+    assert_array_equal(product.evaluate(names).to_numpy(), expected)
+    assert not waiting

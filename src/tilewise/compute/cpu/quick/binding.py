@@ -29,8 +29,9 @@ from tilewise.compute.cpu.quick.encoding import (
     Limits,
     PairKernels,
     entry,
-    workspace,
+    workspaces,
 )
+from tilewise.compute.cpu.workspaces import Workspace
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
 from tilewise.tables.program import Instruction, copy_program, operation_count
@@ -103,10 +104,15 @@ class Planner(Encoder):
 
         A plan that ``merges`` blocks may copy its factors and its result.
         """
-        if (head := self._planned(tables, threads, merges)) is None:
-            return None
+        space = workspaces.take()
+        head = self._planned(space, tables, threads, merges)
+        calls = head and self._calls(space, head)
+        workspaces.give_back(space)
+        return calls or None
+
+    def _calls(self, space: Workspace, head: tuple[int, ...]) -> Calls:
+        memory, address = space
         _, _, scratch, most, in_place, elements, size, *lists, _ = head
-        memory, address = workspace()
         table, used, report = [memory[n + 1 : n + 1 + memory[n]] for n in lists]
         scalars = [scalar for owner in used for scalar in self._owners[owner]]
         calls = np.empty(size, np.int64)

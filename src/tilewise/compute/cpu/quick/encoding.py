@@ -9,8 +9,6 @@ from functools import cache
 from inspect import getsource
 from typing import NamedTuple
 
-import numpy as np
-
 from tilewise.compute.cpu.native import translate
 from tilewise.compute.cpu.native.calls import as_words
 from tilewise.compute.cpu.native.jit import loaded, object_code
@@ -29,12 +27,12 @@ from tilewise.compute.cpu.quick import (
     signs,
     words,
 )
-from tilewise.compute.host import address_of
+from tilewise.compute.cpu.workspaces import Workspace, Workspaces
 from tilewise.tables.recipe import Elementwise, Formula, Pair, Recipe, Signs
 
 _HEAD = struct.Struct(f"{words.RECORDS + 1}q")
 _FIRST = words.RECIPE_END + 1  # the handle of a recipe's first word after its head
-_threads = threading.local()
+workspaces = Workspaces(words.WORKSPACE_WORDS)
 
 
 class Compiled(NamedTuple):
@@ -84,10 +82,10 @@ class Encoder(ABC):
         """The kernel for matrices may be missing until it ``is_wanted``."""
 
     def _planned(
-        self, tables: Sequence[bytes], threads: int, merges: bool
+        self, space: Workspace, tables: Sequence[bytes], threads: int, merges: bool
     ) -> tuple[int, ...] | None:
-        """The head of this thread's workspace after planning; None if the planner declines."""
-        enter, (memory, address) = entry(), workspace()
+        """The head of the workspace after planning; None if the planner declines."""
+        enter, (memory, address) = entry(), space
         while True:
             given = b"".join([self._words[merges], *tables])
             declined = enter(address, given, len(given) >> 3, threads)
@@ -170,16 +168,6 @@ class _Writer:
     def finished(self, *head: int) -> list[bytes]:
         rest = as_words([self.fields(), *self.words])
         return [as_words([*head, merges]) + rest for merges in (0, 1)]
-
-
-def workspace() -> tuple[memoryview, int]:
-    """This thread's. Most of its pages are never touched."""
-    try:
-        found: tuple[memoryview, int] = _threads.workspace
-    except AttributeError:
-        memory = np.empty(words.WORKSPACE_WORDS, np.int64)
-        found = _threads.workspace = memory.data.cast("B").cast("q"), address_of(memory)
-    return found
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.quick import words
-from tilewise.compute.cpu.quick.encoding import Compiled, Encoder, Limits, PairKernels, workspace
+from tilewise.compute.cpu.quick.encoding import Compiled, Encoder, Limits, PairKernels, workspaces
 from tilewise.compute.cpu.quick.listing import STACK
 from tilewise.tables import GroupedContraction, Instruction, Map, Matrices, Placement
 from tilewise.tables.build import make_map
@@ -45,9 +45,13 @@ class Tabler(Encoder):
 
     def plan(self, tables: Sequence[bytes], merges: bool) -> Tables | None:
         """Given each leaf's table, and for signs each index's parities. None if it declines."""
-        if (head := self._planned(tables, 1, merges)) is None:
-            return None
-        memory = np.asarray(workspace()[0])
+        space = workspaces.take()
+        head = self._planned(space, tables, 1, merges)
+        found = head and self._tables(np.asarray(space.words), head)
+        workspaces.give_back(space)
+        return found or None
+
+    def _tables(self, memory: Ints, head: tuple[int, ...]) -> Tables:
         records, result = (
             memory[start + 1 :][: memory[start]]
             for start in (head[words.RECORDS], head[words.RESULT_TABLE])

@@ -2,7 +2,6 @@
 
 import ctypes
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ from tilewise.compute.cpu.spectral.rows import (
     whole_bands,
 )
 from tilewise.compute.cpu.spectral.steps import Band, diagonalise_symmetric, diagonalise_upper, most
+from tilewise.compute.cpu.workspaces import Workspaces
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
 
@@ -46,28 +46,18 @@ class _Arguments(NamedTuple):
     scratch: Address  # its first word is set if there is no result
 
 
-class _Scratch(threading.local):
-    """Kept from call to call, since fresh pages would take a tenth of the time."""
-
-    words = np.empty(0, np.int64)
-
-
-_scratch = _Scratch()
 _packed = struct.Struct(f"{len(_Arguments._fields)}q").pack
 
 
 def suits(a: NDArray[Any]) -> bool:
     """By its type and shape. Extreme elements are found only by the kernels."""
-    return _scratch_words(a.shape, a.dtype, host_machine().vector_bytes // 8) > 0
+    return _fits(a.shape, a.dtype, host_machine().vector_bytes // 8)
 
 
 @lru_cache(maxsize=4096)
-def _scratch_words(shape: tuple[int, ...], dtype: DType, lanes: int) -> int:
-    """0 for a matrix that is left to LAPACK."""
+def _fits(shape: tuple[int, ...], dtype: DType, lanes: int) -> bool:
     short, long = sorted(shape) if len(shape) == 2 else (0, 0)
-    if not 0 < short <= _MOST_SHORT * lanes or long > _MOST_LONG * lanes or dtype.char not in "dD":
-        return 0
-    return dtype.itemsize // 4 * (short + BAND + 3) * (short + long + 2 * max(lanes, BAND)) + LINE
+    return 0 < short <= _MOST_SHORT * lanes and long <= _MOST_LONG * lanes and dtype.char in "dD"
 
 
 def svd(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
@@ -88,16 +78,23 @@ def eigh(a: NDArray[Any]) -> tuple[NDArray[Any], ...] | None:
 
 def _run(build: Any, a: NDArray[Any], has_two_sides: bool) -> tuple[NDArray[Any], ...] | None:
     shape, dtype, lanes = a.shape, a.dtype, host_machine().vector_bytes // 8
-    if not (words := _scratch_words(shape, dtype, lanes)):
+    if not _fits(shape, dtype, lanes):
         return None
-    if len(scratch := _scratch.words) < words:
-        scratch = _scratch.words = np.empty(2 * words, np.int64)
-    values = np.empty(shape[0])
+    values, scratch = np.empty(shape[0]), (pool := _scratches(lanes)).take()
     short = np.empty(shape[:1] * 2, dtype)
     long = np.empty(shape, dtype) if has_two_sides else short
-    places = address_of(values), address_of(short), address_of(long), address_of(scratch)
+    places = address_of(values), address_of(short), address_of(long), scratch.address
     _loaded(build, dtype.itemsize // 8, lanes)(_packed(address_of(a), *shape, *a.strides, *places))
-    return None if scratch.item(0) else (values, short, long)
+    has_failed = scratch.words[0]
+    pool.give_back(scratch)
+    return None if has_failed else (values, short, long)
+
+
+@cache
+def _scratches(lanes: int) -> Workspaces:
+    """With room for the largest complex matrix."""
+    short, long = _MOST_SHORT * lanes, _MOST_LONG * lanes
+    return Workspaces(4 * (short + BAND + 3) * (short + long + 2 * max(lanes, BAND)) + LINE)
 
 
 @cache
