@@ -45,7 +45,7 @@ _HANDICAPS = {
 }
 # Weighing a route takes longer than a small product, so one that cannot win is left out. These are
 # the microseconds under which none of each one's estimates lies, in the order of weighing.
-_FLOORS = {"thin contract": 0, "direct contract": 5, "cublas gemm": 17, "permute then gemm": 17}
+_FLOORS = {"thin contract": 0, "direct contract": 5, "cublas gemm": 27, "permute then gemm": 27}
 _SEARCHED = ("panel contract", "box contract")
 # One of those has to promise so much on each run, or a quarter of a run that takes twice as long.
 _WORTH_A_SEARCH = 10 * CYCLES_PER_MICROSECOND

@@ -29,6 +29,7 @@ _TILE = 32  # its smallest, which costs _TILE_CYCLES however little is in it
 _TILE_CYCLES = 800
 _LONE_TILE = 64 * 64  # what a tile costs for each term where there are too few to fill the card
 _CALL_CYCLES = 30_000  # that the host takes over a call
+_EXTRA_CYCLES = 14_000  # by which a call outlasts its work, more than one of our kernels does
 
 
 def gemm_route(gpu: Gpu, table: Contraction, settings: Settings) -> Route | str:
@@ -69,8 +70,7 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
     rate = terms_per_cycle(card, dtype, vendor=True) / _SLOWDOWN.get(dtype.name, 1)
     if cublas.uses_tf32(card, dtype, settings):
         rate *= _TF32_SPEED_UP
-    is_coarse = is_half(dtype) or (dtype == COMPLEX128 and max(gemm.m, gemm.n) > _TILE)
-    edge = 2 * _TILE if is_coarse else _TILE
+    edge = 2 * _TILE if is_half(dtype) else _TILE
     if is_half(dtype) and gemm.batch > 1 and not table.batch:  # each reads all of one operand again
         edge *= 2
     depth = gemm.k + (48 if dtype == COMPLEX128 else 16)  # storing a tile costs as some more terms
@@ -87,7 +87,7 @@ def _cycles(card: Card, table: Contraction, gemm: Gemm, settings: Settings) -> f
     if terms and gemm.batch > 1:  # it then never splits a sum
         busy *= 1.27 if dtype == FLOAT32 else 1.1
         busy = overlapped(busy, gemm.k * arithmetic * _LONE_TILE / rate)
-    return LAUNCH_CYCLES + overlapped(busy, _CALL_CYCLES)
+    return LAUNCH_CYCLES + _EXTRA_CYCLES + overlapped(busy, _CALL_CYCLES)
 
 
 def _misalignment(gemm: Gemm, table: Contraction) -> tuple[float, float]:
