@@ -47,8 +47,10 @@ class Sweep(NamedTuple):
 
 def count_parts(machine: Machine, sweep: Sweep) -> int:
     """Enough to occupy many threads, if there are few outputs. The number fixes the bits."""
-    sizes, counts = tensor_sizes(sweep.table), _counts(sweep, _chunks(machine, sweep, 1))
-    most = max(sizes.values()) // max(_TERMS_IN_PART * sizes[C], _LEAST_PART)
+    sizes = tensor_sizes(sweep.table)
+    if (most := max(sizes.values()) // max(_TERMS_IN_PART * sizes[C], _LEAST_PART)) < 2:
+        return 1
+    counts = _counts(sweep, _chunks(machine, sweep, 1))
     return max(1, min(most, counts[3], _MOST_PARTS // prod(counts[:3])))
 
 

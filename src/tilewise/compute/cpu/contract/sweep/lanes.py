@@ -63,7 +63,7 @@ def ways(machine: Machine, table: Contraction) -> Iterator[Lanes]:
     """Those whose workspace is under half of the three tensors."""
     lanes = shape_for(machine, table.dtype).lanes
     for swap, form in ((False, table), (True, swapped(table))):
-        sizes = tensor_sizes(form)
+        sizes, is_b_spread = tensor_sizes(form), B in interleaved(machine, form)
         indices = [_Index(name, dim) for name in GROUPS for dim in getattr(form, name)[::-1]]
         runs = [each for tensor in (A, B, C) for each in _runs(indices, tensor, lanes)]
         if sizes[A] < sizes[B] + swap:
@@ -73,7 +73,7 @@ def ways(machine: Machine, table: Contraction) -> Iterator[Lanes]:
             runs = [each for each in runs if {index.group for index in each[0]} == {"m"}]
         for run, others in runs:
             if {index.group for index in run} != {"n"}:
-                way, moved = _costed(machine, form, sizes, run, others)
+                way, moved = _costed(machine, form, sizes, is_b_spread, run, others)
                 if 2 * moved < sum(sizes.values()):
                     yield way._replace(swapped=swap)
 
@@ -103,19 +103,20 @@ def _costed(
     machine: Machine,
     table: Contraction,
     sizes: dict[int, int],
+    is_b_spread: bool,
     run: list[_Index],
     others: list[_Index],
 ) -> tuple[Lanes, int]:
     """The way along one run, and how many elements it has in the workspace."""
     groups, length = {index.group for index in run}, int(prod(index.dim.extent for index in run))
     role: Role = "m" if groups == {"m"} else "k" if groups == {"k"} else "batch"
-    counts = {g: prod(index.dim.extent for index in others if index.group == g) for g in GROUPS}
+    counts = dict.fromkeys(GROUPS, 1)
+    for group, dim in others:
+        counts[group] *= dim.extent
     moved = [t for t in (A, B, C) if role in MEMBERS[t] and not _has_run(run, t)]
     copied = sum(prod(counts[group] for group in MEMBERS[t]) * length for t in moved)
     # Elements of B that each have a line to themselves are better gathered once.
-    if (sparse := role == "m" and B in interleaved(machine, table)) and sizes[B] < max(
-        sizes.values()
-    ):
+    if (sparse := role == "m" and is_b_spread) and sizes[B] < max(sizes.values()):
         moved, copied, sparse = [*moved, B], copied + sizes[B], False
 
     full, parts = shape_for(machine, table.dtype), parts_of(table.dtype)
