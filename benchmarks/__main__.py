@@ -21,6 +21,7 @@ TABLES = {
     "bmk": "dense",
     "random": "unseen",
     "matvec": "unseen",
+    "matmul": "unseen",
     "gates": "unseen",
     "half": "unseen",
     "sparse": "sparse",
@@ -53,7 +54,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", type=re.compile, default="", help='a regex to find in "SECTION: CASE"')
     add("--repeats", type=positive, help="timed rounds; 2 on the CPU and 3 on a GPU by default")
     add("--shrink", type=positive, default=1, help="divide operand sizes by this, for a dry run")
-    add("--seed", type=int, default=0, help="of the tables random, gates and half")
+    add("--seed", type=int, default=0, help="of the tables random, matmul, gates and half")
     add("--count", type=positive, default=24, help="cases that those draw, in each type")
     add("--precompile", action="store_true", help="build contractions' kernels first, on all cores")
     add("--json", type=Path, metavar="FILE", help="save the results here after every case")

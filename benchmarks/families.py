@@ -53,6 +53,22 @@ def random_shapes(seed: int, on_gpu: bool) -> Iterator[Shape]:
             yield shape
 
 
+def matrix_shapes(seed: int, on_gpu: bool) -> Iterator[Shape]:
+    """Products that a vendor's GEMM takes as they lie: at times transposed, or in a batch."""
+    rng = np.random.default_rng([seed, on_gpu, 2])
+    sides, most, most_terms = ((24, 20_000), 1e8, 3e10) if on_gpu else ((8, 5000), 1e7, 5e8)
+    while True:
+        grain = 8 if rng.random() < 0.4 else 1
+        extents = {i: round(exp(rng.uniform(*np.log(sides))) / grain) * grain for i in "ijk"}
+        if batch := "z" * (rng.random() < 0.25):
+            extents[batch] = round(exp(rng.uniform(log(2), log(150))))
+        a, b = rng.choice(["ik", "ki"]), rng.choice(["kj", "jk"])
+        shape = Shape(f"{batch}{a},{batch}{b}->{batch}ij", extents)
+        terms = prod(extents.values())
+        if most_terms / 300 < terms < most_terms and max(map(prod, shape.shapes)) <= most:
+            yield shape
+
+
 def gate_shapes(seed: int, rank: int = 26) -> Iterator[Shape]:
     """A small tensor takes 1 to 8 axes of a large one, and adds as many, one more or one fewer.
 

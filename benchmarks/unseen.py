@@ -8,7 +8,7 @@ import torch
 
 import tilewise as tw
 from benchmarks.dense import einsum_calls, operands, prepare, set_roof
-from benchmarks.families import LAYERS, Shape, gate_shapes, random_shapes
+from benchmarks.families import LAYERS, Shape, gate_shapes, matrix_shapes, random_shapes
 from benchmarks.machine import HALVES, TUNED, Machine
 from benchmarks.race import race
 from benchmarks.results import OURS, Aim, Case, Row
@@ -21,20 +21,31 @@ _RANDOM = {
     "complex64": (0.85, 1.2),
 }
 _GATES, _HALF = (0.8, 0.95), (0.45, 0.7)
+_WORST = Aim("peer", "worst", 0.95)
 _SIDES = ((1000, 1000), (3001, 2001), (100_000, 30), (30, 100_000))
 _MOST_AXES = 24  # that PyTorch is sure to permute on a GPU
 
 
 def random(machine: Machine) -> Iterator[Case]:
     for dtype in machine.types(TUNED if machine.on_gpu else TUNED[:1]):
-        yield from _cases(machine, "Random", _drawn(machine), dtype, _RANDOM[dtype])
+        aims = _on_gpu(machine, _RANDOM[dtype]) or (Aim("peer", "mean", 1.8, 2), _WORST)
+        yield from _cases(machine, "Random", _drawn(machine), dtype, aims)
+
+
+def matmul(machine: Machine) -> Iterator[Case]:
+    drawn = islice(matrix_shapes(machine.seed, machine.on_gpu), machine.count)
+    shapes = [_shrunk(machine, shape) for shape in drawn]
+    for dtype in machine.types(TUNED, among=(*TUNED, *HALVES)):
+        yield from _cases(
+            machine, "Matrix products", shapes, dtype, (Aim("peer", "mean", 1), _WORST)
+        )
 
 
 def gates(machine: Machine) -> Iterator[Case]:
     rank = max(10, machine.choose(22, 24, 26) - machine.shrink.bit_length() + 1)
     for dtype in machine.types(["complex64"]):
         shapes = islice(gate_shapes(machine.seed, rank), machine.count)
-        yield from _cases(machine, "Gates", shapes, dtype, _GATES)
+        yield from _cases(machine, "Gates", shapes, dtype, _on_gpu(machine, _GATES))
 
 
 def matvec(machine: Machine) -> Iterator[Case]:
@@ -60,7 +71,9 @@ def _matvec(machine: Machine, shape: Shape, row: Row) -> None:
 def half(machine: Machine) -> Iterator[Case]:
     layers = [_shrunk(machine, shape, machine.choose(64, 8, 1)) for shape in LAYERS]
     for dtype in machine.types(["bfloat16"], among=HALVES):
-        yield from _cases(machine, "Half", [*_drawn(machine), *layers], dtype, _HALF)
+        yield from _cases(
+            machine, "Half", [*_drawn(machine), *layers], dtype, _on_gpu(machine, _HALF)
+        )
 
 
 def _drawn(machine: Machine) -> list[Shape]:
@@ -74,11 +87,13 @@ def _shrunk(machine: Machine, shape: Shape, factor: int = 1) -> Shape:
     return shape._replace(extents=extents)
 
 
+def _on_gpu(machine: Machine, share: tuple[float, float]) -> tuple[Aim, ...]:
+    return (Aim("limit", "mean", *share), _WORST) if machine.on_gpu else ()
+
+
 def _cases(
-    machine: Machine, section: str, shapes: Iterable[Shape], dtype: str, share: tuple[float, float]
+    machine: Machine, section: str, shapes: Iterable[Shape], dtype: str, aims: tuple[Aim, ...]
 ) -> Iterator[Case]:
-    mean = Aim("limit", "mean", *share) if machine.on_gpu else Aim("peer", "mean", 1.8, 2)
-    aims = (mean, Aim("peer", "worst", 0.95)) if machine.on_gpu or section == "Random" else ()
     for shape in shapes:
         measure = partial(_measure, machine, shape)
         yield Case(

@@ -40,7 +40,7 @@ def python(*arguments):
 def test_a_wrong_result_fails_its_own_case_and_no_other(tmp_path):
     saved, chart = tmp_path / "results.json", tmp_path / "chart.svg"
     tables = ["gemm", "ladder", "tccg", "sparse", "permutation", "vector", "overhead", "planning"]
-    tables += ["csr", "random", "matvec", "gates", "indexing", "namespace"]
+    tables += ["csr", "random", "matvec", "matmul", "gates", "indexing", "namespace"]
     options = ["--shrink=512", "--threads=1", "--repeats=1", "--dtype=float64", "--json", saved]
     options += ["--count=2"]
     cases = "--cases=^(?!TCCG|Perm|NumPy)|TCCG: ab-|Perm.*: dcba|NumPy.*sort"
