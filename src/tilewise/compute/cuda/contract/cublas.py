@@ -1,8 +1,8 @@
 """cuBLAS's GEMM, through CuPy's bindings and a handle of our own."""
 
+import ctypes
 import threading
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -24,7 +24,8 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _DEFAULT_ALGORITHM = -1
 _NO_REDUCED_PRECISION_SUMS = 16
 
-# multiply(c, a, b, alpha), with the addresses of the three tensors' first elements.
+# multiply(c, a, b, alpha), with the addresses of the tensors' first elements, and a scalar of the
+# sums' type.
 Multiply = Callable[[int, int, int, Any], None]
 
 
@@ -49,11 +50,15 @@ class _Handle:
             raise DeviceError(f"cuBLAS failed to start: {error}") from error
 
     def call(self, name: str, *arguments: int) -> None:
-        # The bindings queue on CuPy's current stream, which a side queue sets to its own.
-        elsewhere = self._cuda.get_current_stream().ptr != self._stream
+        function = getattr(self._library, name)
         try:
-            with self._lock, self._cuda.Stream.null if elsewhere else nullcontext():
-                getattr(self._library, name)(self._handle, *arguments)
+            with self._lock:
+                # The bindings queue on CuPy's current stream, which a side queue sets to its own.
+                if self._cuda.get_current_stream().ptr == self._stream:
+                    function(self._handle, *arguments)
+                else:
+                    with self._cuda.Stream.null:
+                        function(self._handle, *arguments)
         except self._library.CUBLASError as error:
             raise LaunchError(f"cuBLAS failed in {name}: {error}") from error
 
@@ -94,15 +99,16 @@ def bind(gpu: Gpu, gemm: Gemm, table: Contraction, settings: Settings) -> Multip
         of_right += (right.batch_stride,)
         of_c += (gemm.c_batch_stride, gemm.batch)
 
-    handles = _handles.setdefault(gpu, {})
+    handles, size = _handles.setdefault(gpu, {}), sum_dtype.itemsize
+    beta, pair = np.array(accumulate, sum_dtype).tobytes(), ctypes.c_char * (2 * size)
 
     def multiply(c: int, a: int, b: int, alpha: Any) -> None:
         if (handle := handles.get(stream := gpu.stream)) is None:
             handle = handles.setdefault(stream, _Handle(stream))
-        scalars = np.array((alpha, accumulate), sum_dtype)
-        at = scalars.ctypes.data
+        scalars = pair.from_buffer_copy(alpha.tobytes() + beta)
+        at = ctypes.addressof(scalars)
         first, second = (b, a) if left.slot else (a, b)
-        operands = (at, first, *of_left, second, *of_right, at + sum_dtype.itemsize, c, *of_c)
+        operands = (at, first, *of_left, second, *of_right, at + size, c, *of_c)
         handle.call(name, *shape, *operands, compute, _DEFAULT_ALGORITHM)
 
     return multiply
