@@ -49,8 +49,8 @@ class Quick:
         if (rehearsal := options.rehearsal) is not None:
             rehearsal.planned(self._explanation(), self.template.statement)
             if not rehearsal.is_live:
-                buffer = rehearsal.hollow(self.layout.elements * dtype.itemsize)
-                return target if self.in_place else Tensor(backend, buffer, self.layout, dtype), 0.0
+                made = rehearsal.hollow_tensor(backend, self.layout, dtype)
+                return target if self.in_place else made, 0.0
         if options.cancel is not None:
             options.cancel.check()
         if (scalars := self._constants) is None:

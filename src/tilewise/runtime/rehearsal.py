@@ -8,6 +8,7 @@ import numpy as np
 
 from tilewise.compute.backend import Backend, Buffer
 from tilewise.compute.scope import Options, overridden
+from tilewise.dtypes import DType
 from tilewise.errors import within_limits
 from tilewise.ir.printer import program_text, statement_text
 from tilewise.ir.program import Program
@@ -21,6 +22,7 @@ from tilewise.runtime.runner import Outcome
 from tilewise.runtime.screening import screened
 from tilewise.runtime.spaces import InSpace
 from tilewise.runtime.tensor import Spread, Tensor, local_buffer
+from tilewise.structure.layout import Layout
 
 # Memory that is only pretended starts here, where no device has any.
 _HOLLOW = 1 << 62
@@ -38,6 +40,9 @@ class Rehearsal:
     def hollow(self, nbytes: int) -> Buffer:
         self._next_address += nbytes
         return Buffer(np.empty(0, np.uint8), self._next_address - nbytes, nbytes)
+
+    def hollow_tensor(self, backend: Backend, layout: Layout, dtype: DType) -> Tensor:
+        return Tensor(backend, self.hollow(layout.elements * dtype.itemsize), layout, dtype)
 
     def lowered(self, program: Program, operands: int) -> None:
         self.stages[f"storage lowered:\n{program_text(program, operands)}"] = None
@@ -105,8 +110,7 @@ class Rehearsed:
         if target is not None and plan.in_place:
             return target, 0.0
         if home is None:
-            buffer = rehearsal.hollow(plan.layout.elements * plan.dtype.itemsize)
-            return Tensor(self.backend, buffer, plan.layout, plan.dtype), 0.0
+            return rehearsal.hollow_tensor(self.backend, plan.layout, plan.dtype), 0.0
         buffer = local_buffer(self.backend, plan.layout, plan.dtype, home.comm.rank)
         spread_as = Spread(home, plan.layout.tiling)
         return Tensor(self.backend, buffer, plan.layout, plan.dtype, spread=spread_as), 0.0

@@ -47,7 +47,7 @@ class TablePlanner:
         self._dtype, self._names = recipe.steps[-1].dtype, recipe.names
 
     def plan(self, tables: Sequence[bytes], threads: int, merges: bool = True) -> Scheduled | None:
-        if (found := self._tabler.plan(tables, merges)) is None:
+        if (found := self._tabler.plan(tables, 1, merges)) is None:
             return None
         schedule, numbers = Schedule(self._first_scratch), dict[int, int]()
 
@@ -100,8 +100,7 @@ class Tabled:
         if (rehearsal := options.rehearsal) is not None:
             rehearsal.planned(describe(plan, backend := executable.backend), self._statement)
             if not rehearsal.is_live:
-                nbytes = plan.layout.elements * plan.dtype.itemsize
-                made = Tensor(backend, rehearsal.hollow(nbytes), plan.layout, plan.dtype)
+                made = rehearsal.hollow_tensor(backend, plan.layout, plan.dtype)
                 return target if plan.in_place else made, 0.0
         values = executable.arguments(numbers)
         assert values is not None, "no number is folded into a product"

@@ -18,10 +18,7 @@ from tilewise.compute.cpu.native.function import Address, Field, Function
 from tilewise.compute.cpu.native.jit import compiled
 from tilewise.compute.cpu.native.launch import KernelFunction
 from tilewise.compute.cpu.native.pool import Header, each_task, the_pool
-from tilewise.compute.cpu.quick import (
-    matrices,
-    planner,
-)
+from tilewise.compute.cpu.quick import matrices, planner
 from tilewise.compute.cpu.quick.encoding import (
     ABSENT,
     Compiled,
@@ -29,12 +26,12 @@ from tilewise.compute.cpu.quick.encoding import (
     Limits,
     PairKernels,
     entry,
-    workspaces,
+    gathering_formulas,
 )
 from tilewise.compute.cpu.workspaces import Workspace
 from tilewise.compute.host import address_of
 from tilewise.dtypes import DType
-from tilewise.tables.program import Instruction, copy_program, operation_count
+from tilewise.tables.program import operation_count
 from tilewise.tables.recipe import Elementwise, Formula, Pair, Recipe
 
 # Multiplications in one product, and the bytes of one map in units of the machine's small ones.
@@ -87,7 +84,7 @@ def _with_kernel(kernel: int, owner: int, formula: Formula) -> Compiled:
     return Compiled(kernel, owner, nbytes, operation_count(formula.program), formula.reads)
 
 
-class Planner(Encoder):
+class Planner(Encoder[Calls]):
     def __init__(self, machine: Machine, recipe: Recipe) -> None:
         self._machine, self._has_blocks = machine, any(leaf.is_sparse for leaf in recipe.leaves)
         # The scalars of calls. A product's are listed under its step's number.
@@ -99,18 +96,7 @@ class Planner(Encoder):
         terms, share = _SPARSE_LIMITS if self._has_blocks else _DENSE_LIMITS
         super().__init__(recipe, Limits(terms, share * machine.small_bytes, lists_tables=False))
 
-    def plan(self, tables: Sequence[bytes], threads: int, merges: bool = True) -> Calls | None:
-        """Given each leaf's table, and for signs each index's parities. None if it declines.
-
-        A plan that ``merges`` blocks may copy its factors and its result.
-        """
-        space = workspaces.take()
-        head = self._planned(space, tables, threads, merges)
-        calls = head and self._calls(space, head)
-        workspaces.give_back(space)
-        return calls or None
-
-    def _calls(self, space: Workspace, head: tuple[int, ...]) -> Calls:
+    def _read(self, space: Workspace, head: tuple[int, ...]) -> Calls:
         memory, address = space
         _, _, scratch, most, in_place, elements, size, *lists, _ = head
         table, used, report = [memory[n + 1 : n + 1 + memory[n]] for n in lists]
@@ -143,15 +129,9 @@ def _of_pairs(
 ) -> tuple[Compiled, Compiled, tuple[int, ...]]:
     """The formulas that gather a factor as it is and negated, and the kernels with their sizes."""
     shape, kernel, lister = any_layout_product(machine, dtype)
-    plain = copy_program(dtype, dtype)
     copy, negated = (
-        _with_kernel(any_layout_map(machine, program), 0, Formula(program, (0,), ()))
-        if is_needed
-        else ABSENT
-        for program, is_needed in [
-            (plain, has_blocks),
-            ((*plain, Instruction("neg", dtype, (0,))), has_signs),
-        ]
+        _with_kernel(any_layout_map(machine, own.program), 0, own) if is_needed else ABSENT
+        for own, is_needed in zip(gathering_formulas(dtype), (has_blocks, has_signs), strict=True)
     )
     deepest = min(indirect.PANEL_BYTES // (shape.columns * shape.dtype.itemsize), indirect.LISTED)
     sizes = (shape.lanes, shape.rows, shape.columns, deepest)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from inspect import getsource
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from tilewise.compute.cpu.native import translate
 from tilewise.compute.cpu.native.calls import as_words
@@ -28,11 +28,15 @@ from tilewise.compute.cpu.quick import (
     words,
 )
 from tilewise.compute.cpu.workspaces import Workspace, Workspaces
+from tilewise.dtypes import DType
+from tilewise.tables.program import Instruction, copy_program
 from tilewise.tables.recipe import Elementwise, Formula, Pair, Recipe, Signs
 
 _HEAD = struct.Struct(f"{words.RECORDS + 1}q")
 _FIRST = words.RECIPE_END + 1  # the handle of a recipe's first word after its head
-workspaces = Workspaces(words.WORKSPACE_WORDS)
+_workspaces = Workspaces(words.WORKSPACE_WORDS)
+
+T = TypeVar("T")
 
 
 class Compiled(NamedTuple):
@@ -63,7 +67,14 @@ class Limits(NamedTuple):
     lists_tables: bool  # in place of calls
 
 
-class Encoder(ABC):
+@cache
+def gathering_formulas(dtype: DType) -> tuple[Formula, Formula]:
+    """Those that copy a factor as it is, and negated."""
+    plain = copy_program(dtype, dtype)
+    return Formula(plain, (0,), ()), Formula((*plain, Instruction("neg", dtype, (0,))), (0,), ())
+
+
+class Encoder(ABC, Generic[T]):
     """For one recipe. Most kernels are prepared when some layout first needs them."""
 
     def __init__(self, recipe: Recipe, limits: Limits) -> None:
@@ -73,6 +84,21 @@ class Encoder(ABC):
             for mask in getattr(step, "likely", ()):
                 self._add_kernel(number, mask)
         self._words = self._encoded()
+
+    def plan(self, tables: Sequence[bytes], threads: int, merges: bool = True) -> T | None:
+        """Given each leaf's table, and for signs each index's parities. None if it declines.
+
+        A plan that ``merges`` blocks may copy its factors and its result.
+        """
+        space = _workspaces.take()
+        head = self._planned(space, tables, threads, merges)
+        found = None if head is None else self._read(space, head)
+        _workspaces.give_back(space)
+        return found
+
+    @abstractmethod
+    def _read(self, space: Workspace, head: tuple[int, ...]) -> T:
+        """The plan, in memory of its own."""
 
     @abstractmethod
     def _compiled(self, step: Elementwise, formula: Formula) -> Compiled: ...

@@ -7,12 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewise.compute.cpu.quick import words
-from tilewise.compute.cpu.quick.encoding import Compiled, Encoder, Limits, PairKernels, workspaces
+from tilewise.compute.cpu.quick.encoding import (
+    Compiled,
+    Encoder,
+    Limits,
+    PairKernels,
+    gathering_formulas,
+)
 from tilewise.compute.cpu.quick.listing import STACK
-from tilewise.tables import GroupedContraction, Instruction, Map, Matrices, Placement
+from tilewise.compute.cpu.workspaces import Workspace
+from tilewise.tables import GroupedContraction, Map, Matrices, Placement
 from tilewise.tables.build import make_map
 from tilewise.tables.elementwise import Ints
-from tilewise.tables.program import copy_program
 from tilewise.tables.recipe import Elementwise, Formula, Pair, Recipe
 
 # A large card needs about as long for so much work as the general planner does to plan it.
@@ -38,20 +44,13 @@ class Tables(NamedTuple):
     elements: int
 
 
-class Tabler(Encoder):
+class Tabler(Encoder[Tables]):
     def __init__(self, recipe: Recipe) -> None:
         self._maps: dict[int, Formula] = {}  # by the numbers that stand for their kernels
         super().__init__(recipe, _LIMITS)
 
-    def plan(self, tables: Sequence[bytes], merges: bool) -> Tables | None:
-        """Given each leaf's table, and for signs each index's parities. None if it declines."""
-        space = workspaces.take()
-        head = self._planned(space, tables, 1, merges)
-        found = head and self._tables(np.asarray(space.words), head)
-        workspaces.give_back(space)
-        return found or None
-
-    def _tables(self, memory: Ints, head: tuple[int, ...]) -> Tables:
+    def _read(self, space: Workspace, head: tuple[int, ...]) -> Tables:
+        memory = np.asarray(space.words)
         records, result = (
             memory[start + 1 :][: memory[start]]
             for start in (head[words.RECORDS], head[words.RESULT_TABLE])
@@ -95,9 +94,7 @@ class Tabler(Encoder):
         return Compiled(id(formula), 0, 0, 0, formula.reads)
 
     def _pair_kernels(self, number: int, step: Pair, is_wanted: bool = False) -> PairKernels:
-        copy = copy_program(step.dtype, step.dtype)
-        programs = copy, (*copy, Instruction("neg", step.dtype, (0,)))
-        plain, negated = (self._compiled(step, Formula(own, (0,), ())) for own in programs)
+        plain, negated = (self._compiled(step, own) for own in gathering_formulas(step.dtype))
         return PairKernels(plain, negated)
 
 
