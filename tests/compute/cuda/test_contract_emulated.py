@@ -57,7 +57,7 @@ def test_any_box(gpu, dtype, warp, flags, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", seeds(6))
-@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "complex64", "complex128", "bfloat16"])
 def test_any_panels(gpu, dtype, seed):
     rng = generator("any panels", dtype, seed)
     flags = {"rounds": True, "accumulate": False} if dtype == "bfloat16" and seed % 3 else {}
